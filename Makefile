@@ -1,0 +1,92 @@
+# make demo    set up .venv and run the Lightning Indexer over 128K keys
+# make build   rebuild the extension in .venv after a change to the C++
+# make test    the C++ tests, plain and sanitized, and the Python tests
+# make lint    clang-format, clang-tidy, ruff and mypy
+# make format  apply the formatters
+# make test-install   install outside the checkout, as a user would, and run from there
+
+PYTHON ?= python3
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+SANITIZE ?= address,undefined
+
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+
+CMAKE := "$(BIN)/cmake"
+CTEST := "$(BIN)/ctest" --output-on-failure --no-tests=error --parallel $(JOBS)
+PY := "$(BIN)/python"
+# Two builds in one directory corrupt it.
+LOCK := $(if $(shell command -v flock),flock .venv/build.lock)
+CXX_FILES = $(shell find include src tilelib tests examples python -name '*.h' -o -name '*.cpp')
+
+# Installs the requirements that a Python expression takes from pyproject.toml, which it sees as `toml`.
+install = $(PY) -c 'import tomllib; toml = tomllib.load(open("pyproject.toml", "rb")); print(*$(1), sep="\n")' \
+	| $(PY) -m pip install --quiet --requirement /dev/stdin
+
+.PHONY: demo build test test-cpp test-sanitized test-python test-install lint format clean
+.NOTPARALLEL:
+
+demo: build
+	"$(BIN)/tilewright" demo
+
+build: build/release/.installed
+	$(LOCK) $(CMAKE) --build build/release --target _core
+	$(LOCK) $(CMAKE) --install build/release --component python \
+		--prefix "$$($(PY) -c 'import sysconfig; print(sysconfig.get_path("platlib"))')"
+
+test: test-cpp test-sanitized test-python
+
+test-cpp: build
+	$(LOCK) $(CMAKE) -B build/release -DTILEWRIGHT_TESTS=ON
+	$(LOCK) $(CMAKE) --build build/release
+	$(CTEST) --test-dir build/release
+
+test-sanitized: .venv/.base
+	$(CMAKE) -B build/sanitized -G Ninja -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-Og \
+		-DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_SANITIZE=$(SANITIZE)
+	$(CMAKE) --build build/sanitized
+	$(CTEST) --test-dir build/sanitized
+
+test-python: build .venv/.extra-test .venv/.extra-torch
+	$(PY) -m pytest -n 2
+
+test-install: build
+	tests/install.sh
+
+lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/mypy"
+	@"$(BIN)/clang-format" --dry-run --Werror $(CXX_FILES)
+	$(CMAKE) -B build/lint -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+		-DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_PYTHON=ON -DPython_EXECUTABLE=$(PY)
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) "$(BIN)/clang-tidy" --quiet -p build/lint
+
+format: .venv/.extra-lint
+	"$(BIN)/ruff" check --fix-only
+	"$(BIN)/ruff" format
+	@"$(BIN)/clang-format" -i $(CXX_FILES)
+
+clean:
+	rm -rf build dist
+
+.venv/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON")'
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml | .venv/pyvenv.cfg
+	$(call install,toml["build-system"]["requires"] + toml["project"]["dependencies"] + ["cmake>=3.25"] + ["ninja"])
+	touch $@
+
+.venv/.extra-%: .venv/.base
+	$(call install,toml["project"]["optional-dependencies"]["$*"])
+	touch $@
+
+# Editable, so Python changes need no rebuild; without isolation, so that CMake can reuse the build directory.
+build/release/.installed: .venv/.base
+	@echo "Building Tilewright; the first time takes a few minutes."
+	$(LOCK) $(PY) -m pip install --quiet --no-build-isolation --no-deps --config-settings=build-dir=build/release \
+		--editable .
+	touch $@

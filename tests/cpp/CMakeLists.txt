@@ -1,0 +1,62 @@
+include(CheckCXXSourceRuns)
+include(FetchContent)
+
+set(INSTALL_GTEST OFF)
+FetchContent_Declare(
+  googletest
+  GIT_REPOSITORY https://github.com/google/googletest.git
+  GIT_TAG v1.15.2
+  GIT_SHALLOW ON
+  FIND_PACKAGE_ARGS NAMES GTest COMPONENTS GTest GMock)
+FetchContent_MakeAvailable(googletest)
+
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB_RECURSE tilelib_tests CONFIGURE_DEPENDS tilelib/*_test.cpp)
+list(REMOVE_ITEM tests ${tilelib_tests} "")
+
+function(add_test_program name)
+  add_executable(${name} ${ARGN})
+  tilewright_configure(${name})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main)
+endfunction()
+
+add_test_program(tilewright_tests ${tests})
+target_link_libraries(tilewright_tests PRIVATE tilewright ${CMAKE_DL_LIBS})
+target_precompile_headers(tilewright_tests PRIVATE ${TILEWRIGHT_STD_HEADERS} <gmock/gmock.h> <gtest/gtest.h>)
+# Checks need no speed, and optimising their macros is most of the time that they take to build.
+target_compile_options(tilewright_tests PRIVATE -O0)
+add_test(NAME tilewright COMMAND tilewright_tests)
+set_tests_properties(tilewright PROPERTIES ENVIRONMENT TILEWRIGHT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+
+# Builds tilelib's tests as generated code is built for a target with these features (see src/jit/host.cpp),
+# and runs them if this processor can.
+function(add_tilelib_tests target)
+  set(flags ${ARGN})
+  list(TRANSFORM flags PREPEND -m)
+  add_test_program(tilelib_${target} ${tilelib_tests})
+  target_include_directories(tilelib_${target} PRIVATE ${PROJECT_SOURCE_DIR}/tilelib)
+  target_compile_options(tilelib_${target} PRIVATE -O2 -fno-math-errno -fno-strict-aliasing ${flags})
+  add_test(NAME tilelib_${target} COMMAND tilelib_${target})
+  if(ARGN)
+    list(GET ARGN -1 newest)
+    check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"${newest}\"); }" CPU_RUNS_${target})
+    if(NOT CPU_RUNS_${target})
+      set_tests_properties(tilelib_${target} PROPERTIES DISABLED ON)
+    endif()
+  endif()
+endfunction()
+
+if(tilelib_tests)
+  add_tilelib_tests(portable)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set(avx2 fma f16c bmi bmi2 popcnt avx2)
+    set(avx512 ${avx2} avx512f avx512dq avx512vl avx512bw)
+    add_tilelib_tests(avx2 ${avx2})
+    add_tilelib_tests(avx512 ${avx512})
+    add_tilelib_tests(avx512_vnni ${avx512} avx512vnni)
+    add_tilelib_tests(avx512_bf16 ${avx512} avx512vnni avx512bf16)
+    # The linter sees their code through the other three.
+    set_target_properties(tilelib_avx512 tilelib_avx512_vnni PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  endif()
+endif()
