@@ -1,0 +1,124 @@
+// The operations of the language, beside Tensor's operators. They have NumPy's names and meaning, except as
+// docs/cpp.md says, and throw CompileError when misused. At least one operand must come from a Builder.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tilewright/tensor.h"
+
+namespace tilewright {
+
+// One axis, several, or by default all. Negative axes count from the end.
+struct Axes {
+  Axes() = default;
+  Axes(int axis) : list(std::in_place, 1, axis) {}
+  Axes(std::initializer_list<int> axes) : list(axes) {}
+  Axes(std::vector<int> axes) : list(std::move(axes)) {}
+
+  std::optional<std::vector<int>> list;
+};
+
+// ---- Elementwise.
+
+Tensor floor_divide(const Tensor& a, const Tensor& b);
+Tensor power(const Tensor& base, const Tensor& exponent);
+Tensor maximum(const Tensor& a, const Tensor& b);
+Tensor minimum(const Tensor& a, const Tensor& b);
+Tensor clip(const Tensor& x, const std::optional<Tensor>& low, const std::optional<Tensor>& high);
+Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b);
+Tensor logical_and(const Tensor& a, const Tensor& b);
+Tensor logical_or(const Tensor& a, const Tensor& b);
+Tensor logical_xor(const Tensor& a, const Tensor& b);
+Tensor logical_not(const Tensor& x);
+Tensor isnan(const Tensor& x);
+Tensor abs(const Tensor& x);
+Tensor floor(const Tensor& x);
+Tensor ceil(const Tensor& x);
+Tensor round(const Tensor& x);  // ties to even
+Tensor exp(const Tensor& x);
+Tensor log(const Tensor& x);
+Tensor log1p(const Tensor& x);
+Tensor sqrt(const Tensor& x);
+Tensor rsqrt(const Tensor& x);
+Tensor tanh(const Tensor& x);
+Tensor erf(const Tensor& x);
+Tensor sin(const Tensor& x);
+Tensor cos(const Tensor& x);
+Tensor bitcast(const Tensor& x, DType dtype);  // between types of one size
+Tensor copy(const Tensor& x);
+
+Tensor relu(const Tensor& x);
+Tensor sigmoid(const Tensor& x);
+Tensor silu(const Tensor& x);
+Tensor softplus(const Tensor& x);
+Tensor gelu(const Tensor& x, std::string_view approximate = "none");  // or "tanh"
+
+// ---- Reductions and scans. An item where `where` is false is absent, whatever it holds.
+
+struct ReduceOptions {
+  Axes axis = Axes();
+  bool keepdims = false;
+  std::optional<Tensor> where = std::nullopt;
+};
+
+Tensor sum(const Tensor& x, const ReduceOptions& options = {});
+Tensor mean(const Tensor& x, const ReduceOptions& options = {});
+Tensor logsumexp(const Tensor& x, const ReduceOptions& options = {});
+// No items are an error, unless `where` is given: then the result is the lowest or highest value, or index
+// -1.
+Tensor max(const Tensor& x, const ReduceOptions& options = {});
+Tensor min(const Tensor& x, const ReduceOptions& options = {});
+Tensor argmax(const Tensor& x, const ReduceOptions& options = {});  // over one axis or all
+Tensor argmin(const Tensor& x, const ReduceOptions& options = {});
+
+Tensor softmax(const Tensor& x, const Axes& axis = -1, const std::optional<Tensor>& where = std::nullopt);
+Tensor cumsum(const Tensor& x, std::optional<int> axis = std::nullopt);
+
+// ---- Selection. Ties keep their order, and NaN comes last.
+
+struct TopKOptions {
+  int axis = -1;
+  bool sorted = true;
+  std::optional<Tensor> where = std::nullopt;
+};
+
+struct TopKResult {
+  Tensor values;
+  Tensor indices;
+};
+
+TopKResult topk(const Tensor& x, int64_t k, const TopKOptions& options = {});
+// With no axis, of the flattened tensor.
+Tensor sort(const Tensor& x, std::optional<int> axis = -1);
+Tensor argsort(const Tensor& x, std::optional<int> axis = -1);
+
+// ---- Contractions.
+
+Tensor matmul(const Tensor& a, const Tensor& b);
+Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands);
+
+// ---- Views. Those of reshape and broadcast_to are read-only.
+
+Tensor transpose(const Tensor& x, const Axes& axes = Axes());
+Tensor swapaxes(const Tensor& x, int first, int second);
+Tensor squeeze(const Tensor& x, const Axes& axis = Axes());
+Tensor expand_dims(const Tensor& x, const Axes& axis);
+std::vector<Tensor> split(const Tensor& x, int64_t sections, int axis = 0);
+std::vector<Tensor> split(const Tensor& x, const std::vector<Index>& cuts, int axis = 0);
+Tensor reshape(const Tensor& x, const Shape& shape);  // one size may be -1
+Tensor broadcast_to(const Tensor& x, const Shape& shape);
+
+// ---- New tensors from others. With no axis, the operands are flattened.
+
+Tensor concatenate(const std::vector<Tensor>& parts, std::optional<int> axis = 0);
+Tensor stack(const std::vector<Tensor>& parts, int axis = 0);
+Tensor repeat(const Tensor& x, const Index& count, std::optional<int> axis = std::nullopt);
+Tensor zeros_like(const Tensor& x, std::optional<DType> dtype = std::nullopt);
+Tensor ones_like(const Tensor& x, std::optional<DType> dtype = std::nullopt);
+Tensor full_like(const Tensor& x, const Tensor& value, std::optional<DType> dtype = std::nullopt);
+
+}  // namespace tilewright
