@@ -1,0 +1,34 @@
+// The directory that holds compiled kernels, as <key>.so. Many processes use it at once, with no lock.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+namespace tilewright::jit {
+
+// TILEWRIGHT_CACHE_DIR, or else tilewright under XDG_CACHE_HOME or ~/.cache, as an absolute path.
+std::filesystem::path cache_location();
+
+// Creates `directory` for this user alone, if it is missing. Throws std::system_error if that fails, and
+// CompileError if someone else could put code in it.
+void open_cache(const std::filesystem::path& directory);
+
+// Removes the least recently used kernels beyond `max_bytes`, and what killed builds left behind. Files that
+// are not ours are never touched: the user may have named a directory with other things in it.
+void trim_cache(const std::filesystem::path& directory, uintmax_t max_bytes);
+
+// A private directory inside the cache, so on its file system, for one build. Throws std::system_error.
+class BuildDirectory {
+ public:
+  explicit BuildDirectory(const std::filesystem::path& cache);
+  BuildDirectory(const BuildDirectory&) = delete;
+  BuildDirectory& operator=(const BuildDirectory&) = delete;
+  ~BuildDirectory();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace tilewright::jit

@@ -1,0 +1,150 @@
+#include "jit/toolchain.h"
+
+#include <cerrno>
+#include <cstdlib>
+#include <iterator>
+#include <sstream>
+#include <system_error>
+
+#include "jit/embedded.h"
+#include "jit/files.h"
+#include "jit/process.h"
+#include "tilewright/error.h"
+
+namespace tilewright::jit {
+namespace {
+
+namespace fs = std::filesystem;
+using Words = std::vector<std::string>;
+
+// Contraction is off so that only the multiply-adds that tilelib asks for are fused, under every compiler.
+constexpr const char* kFlags[] = {"-std=c++20",
+                                  "-O2",
+                                  "-ffp-contract=off",
+                                  "-fno-math-errno",
+                                  "-fno-strict-aliasing",
+                                  "-fno-exceptions",
+                                  "-fno-rtti",
+                                  "-fPIC",
+                                  "-shared",
+                                  "-fvisibility=hidden",
+                                  "-pipe"};
+// Leaving out the C++ library, which the linker would read for nothing, is most of the time of a link.
+constexpr const char* kLibraries[] = {"-nostdlib", "-lm", "-lc", "-lgcc"};
+
+constexpr const char* kInstallAdvice =
+    "install GCC 12+ or Clang 16+ (for example `apt install g++`), or set CXX to the path of one";
+
+// Tells a compiler that cannot do the job from a source that is wrong.
+constexpr std::string_view kSoundSource = R"(
+#if defined(__clang__) ? __clang_major__ < 16 : __GNUC__ < 12
+#error this compiler is too old
+#endif
+template <class T> concept Sized = sizeof(T) > 0;
+static_assert(Sized<int>);
+)";
+
+Words find_compiler() {
+  const char* variable = std::getenv("CXX");
+  const std::string setting = variable ? variable : "";
+  std::istringstream stream(setting);
+  Words words(std::istream_iterator<std::string>(stream), {});
+  if (words.empty()) {
+    for (const char* name : {"c++", "g++", "clang++"}) {
+      if (auto path = find_program(name)) return {*path};
+    }
+    throw CompileError(std::string("no C++ compiler found on PATH: ") + kInstallAdvice);
+  }
+  if (auto path = find_program(setting)) return {*path};  // its path may have spaces in it
+  auto path = find_program(words[0]);
+  if (!path)
+    throw CompileError("the C++ compiler that CXX names, '" + words[0] +
+                       "', was not found: " + kInstallAdvice);
+  words[0] = *path;
+  return words;
+}
+
+bool mentions(const std::string& text, std::string_view phrase) {
+  return text.find(phrase) != std::string::npos;
+}
+
+// The start of the compiler's complaint, without the name of a directory that will be gone when it is read.
+std::string first_diagnostics(std::string output, const fs::path& directory, int lines) {
+  const std::string prefix = directory.string() + "/";
+  for (size_t at = 0; (at = output.find(prefix, at)) != std::string::npos;) output.erase(at, prefix.size());
+  std::istringstream stream(output);
+  std::string kept;
+  for (std::string line; lines-- > 0 && std::getline(stream, line);)
+    kept += (kept.empty() ? "" : "\n") + line;
+  return kept.empty() ? "it produced nothing" : kept;
+}
+
+struct Attempt {
+  std::string library;  // empty if it failed
+  std::string output;
+};
+
+// Throws if the fault lies with the machine, and so with neither the compiler nor the source.
+Attempt attempt(Words command, std::string_view source, const fs::path& directory, const std::string& name) {
+  const fs::path input = directory / (name + ".cpp");
+  const fs::path output = directory / (name + ".so");
+  write_file(input, source);
+  command.insert(command.end(), {"-I", directory, input, "-o", output});
+  command.insert(command.end(), std::begin(kLibraries), std::end(kLibraries));
+  // Messages in English, since we read them; and no temporary files where we would not remove them.
+  const Outcome outcome = run_program(command, {"LC_ALL=C", "TMPDIR=" + directory.string()});
+  if (outcome.succeeded) return {.library = read_file(output), .output = outcome.output};
+
+  if (mentions(outcome.output, "No space left on device"))
+    throw std::system_error(ENOSPC, std::generic_category());
+  if (mentions(outcome.output, "Disk quota exceeded"))
+    throw std::system_error(EDQUOT, std::generic_category());
+  if (outcome.signal != 0 || mentions(outcome.output, "Killed") ||
+      mentions(outcome.output, "out of memory")) {
+    throw CompileError("the C++ compiler " + command[0] + " was interrupted, or ran out of memory");
+  }
+  return {.output = outcome.output};
+}
+
+}  // namespace
+
+Toolchain::Toolchain(const Target& target)
+    : compiler_(find_compiler()), flags_(std::begin(kFlags), std::end(kFlags)) {
+  flags_.insert(flags_.end(), target.flags.begin(), target.flags.end());
+}
+
+void Toolchain::identify(Hash& hash) const {
+  for (const std::string& flag : flags_) hash.add(flag);
+  // Any word may be the compiler proper, as in "ccache g++".
+  for (const std::string& word : compiler_) {
+    const auto program = find_program(word);
+    if (!program) {
+      hash.add(word);
+      continue;
+    }
+    std::error_code ignored;
+    const fs::path real = fs::canonical(*program, ignored);
+    // The name counts too, because wrappers and multi-call compilers act on it.
+    hash.add(fs::path(word).filename().string()).add(real.string());
+    hash.add(static_cast<int64_t>(fs::file_size(real, ignored)));
+    hash.add(fs::last_write_time(real, ignored).time_since_epoch().count());
+  }
+}
+
+std::string Toolchain::compile(std::string_view source, const fs::path& directory) const {
+  for (const EmbeddedFile& header : tilelib_headers()) write_file(directory / header.path, header.text);
+  Words command = compiler_;
+  command.insert(command.end(), flags_.begin(), flags_.end());
+
+  Attempt kernel = attempt(command, source, directory, "kernel");
+  if (!kernel.library.empty()) return std::move(kernel.library);
+
+  if (const Attempt check = attempt(command, kSoundSource, directory, "check"); check.library.empty()) {
+    throw CompileError("the C++ compiler " + compiler_[0] + " cannot build C++20 for this processor (" +
+                       first_diagnostics(check.output, directory, 1) + "): " + kInstallAdvice);
+  }
+  throw InternalError("the C++ compiler rejected generated code, which is a bug in Tilewright:\n" +
+                      first_diagnostics(kernel.output, directory, 20));
+}
+
+}  // namespace tilewright::jit

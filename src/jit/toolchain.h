@@ -1,0 +1,32 @@
+// The system's C++ compiler, as we use it on generated code.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/target.h"
+#include "jit/hash.h"
+
+namespace tilewright::jit {
+
+class Toolchain {
+ public:
+  // CXX, which may hold arguments, or else the first of c++, g++ and clang++ on PATH. Starts no process.
+  // Throws CompileError if there is none.
+  explicit Toolchain(const Target& target);
+
+  // Adds what decides the machine code besides the source: the flags, and which build of which compiler.
+  void identify(Hash& hash) const;
+
+  // The bytes of a shared library, built in the empty `directory`. Throws std::system_error if that cannot
+  // be written, CompileError if the compiler is at fault, and InternalError if the source is.
+  std::string compile(std::string_view source, const std::filesystem::path& directory) const;
+
+ private:
+  std::vector<std::string> compiler_;
+  std::vector<std::string> flags_;
+};
+
+}  // namespace tilewright::jit

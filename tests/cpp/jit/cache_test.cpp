@@ -1,0 +1,205 @@
+#include "jit/cache.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <csignal>
+#include <filesystem>
+#include <vector>
+
+#include "jit/cache_directory.h"
+#include "jit/files.h"
+#include "jit/host.h"
+#include "process_support.h"
+#include "tilewright/error.h"
+
+namespace tilewright::jit {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using testing::ScopedVariable;
+using ::testing::ThrowsMessage;
+
+class Cache : public ::testing::Test {
+ protected:
+  // The value of a C++ expression, by way of a kernel.
+  int evaluate(const std::string& expression) {
+    const Library library = load_or_build(expression, target, [&] {
+      ++builds;
+      return "#include \"tilelib/abi.h\"\n"
+             "extern \"C\" [[gnu::visibility(\"default\")]]\n"
+             "bool tilewright_kernel(tl::Runtime*, void* const* data, const tl::index*) {\n"
+             "  int& x = *static_cast<int*>(data[0]);\n"
+             "  x = " +
+             expression + ";\n  return true;\n}\n";
+    });
+    int value = 0;
+    void* data[] = {&value};
+    library.entry()(nullptr, data, nullptr);
+    return value;
+  }
+
+  template <class Exception = CompileError>
+  std::string failure(const std::string& expression = "1") {
+    try {
+      evaluate(expression);
+    } catch (const Exception& error) {
+      return error.what();
+    }
+    return "no error";
+  }
+
+  std::vector<fs::path> files() const { return {fs::directory_iterator(cache), fs::directory_iterator()}; }
+
+  fs::path script(const std::string& name, const std::string& body) const {
+    fs::path path = root.path() / name;
+    write_file(path, "#!/bin/sh\n" + body + "\n");
+    fs::permissions(path, fs::perms::owner_all);
+    return path;
+  }
+
+  testing::TemporaryDirectory root;
+  fs::path cache = root.path() / "it's $(a) cache/kernels";
+  ScopedVariable location{"TILEWRIGHT_CACHE_DIR", cache.c_str()};
+  Target target = host_target();
+  int builds = 0;
+};
+
+TEST_F(Cache, BuildsEachRecipeOnceIntoAPrivateDirectory) {
+  EXPECT_EQ(evaluate("6 * 7"), 42);
+  EXPECT_EQ(evaluate("__builtin_exp(x + 2.0)"), 7);
+  EXPECT_EQ(evaluate("6 * 7"), 42);
+  EXPECT_EQ(builds, 2);
+  EXPECT_EQ(files().size(), 2U);
+  EXPECT_EQ(fs::status(cache).permissions(), fs::perms::owner_all);
+}
+
+TEST_F(Cache, TheKeyCoversTheTargetAndTheCompiler) {
+  target.flags.emplace_back("-DN=1");
+  EXPECT_EQ(evaluate("N"), 1);
+  target.flags.back() = "-DN=2";
+  EXPECT_EQ(evaluate("N"), 2);
+  target.l2_bytes *= 2;
+  EXPECT_EQ(evaluate("N"), 2);
+  EXPECT_EQ(builds, 3);
+
+  const ScopedVariable wrapped("CXX", ("env " + script("cxx", "exec c++ -DM=3 \"$@\"").string()).c_str());
+  EXPECT_EQ(evaluate("M"), 3);
+  script("cxx", "exec c++ -DM=44 \"$@\"");
+  EXPECT_EQ(evaluate("M"), 44);
+}
+
+TEST_F(Cache, AWarmHitStartsNoCompiler) {
+  const fs::path compiler = script("my compiler", "echo run >> \"$0.log\"; exec c++ \"$@\"");
+  const ScopedVariable choice("CXX", compiler.c_str());
+  EXPECT_EQ(evaluate("5") + evaluate("5"), 10);
+  EXPECT_EQ(read_file(compiler.string() + ".log"), "run\n");
+}
+
+TEST_F(Cache, RebuildsADamagedEntry) {
+  evaluate("5");
+  const fs::path entry = files().at(0);
+  const std::string sound = read_file(entry);
+  std::string flipped = sound;
+  flipped[sound.size() / 2] ^= 1;
+  evaluate("6");
+  const std::string other = read_file(files().at(files().at(0) == entry ? 1 : 0));
+  for (const std::string& damaged : {std::string(), sound.substr(0, sound.size() / 2), flipped, other}) {
+    write_file(entry, damaged);
+    builds = 0;
+    EXPECT_EQ(evaluate("5") + evaluate("5"), 10);
+    EXPECT_EQ(builds, 1);
+  }
+}
+
+TEST_F(Cache, EightProcessesRaceForOneEntry) {
+  std::vector<pid_t> children(8);
+  for (pid_t& child : children) child = testing::start_child([&] { return evaluate("9") == 9; });
+  for (pid_t child : children) EXPECT_TRUE(testing::child_passed(child));
+  EXPECT_EQ(files().size(), 1U);
+  EXPECT_EQ(evaluate("9"), 9);
+  EXPECT_EQ(builds, 0);
+}
+
+TEST_F(Cache, BuildsWhenTheApplicationIgnoresItsChildren) {
+  EXPECT_TRUE(testing::child_passed(testing::start_child([&] {
+    std::signal(SIGCHLD, SIG_IGN);
+    return evaluate("9") == 9;
+  })));
+}
+
+TEST_F(Cache, TrimsTheLeastRecentlyUsedAndLeavesOtherFilesAlone) {
+  evaluate("1");
+  const fs::path kept = files().at(0);
+  evaluate("2");
+  const fs::path foreign = cache / "libmine.so";
+  write_file(foreign, std::string(100000, 'x'));
+  const BuildDirectory abandoned(cache);
+  for (const fs::path& file : files()) {
+    fs::last_write_time(file, fs::file_time_type::clock::now() - std::chrono::hours(file == kept ? 3 : 2));
+  }
+  const BuildDirectory in_progress(cache);
+  evaluate("1");
+  trim_cache(cache, fs::file_size(kept));
+  EXPECT_THAT(files(), ::testing::UnorderedElementsAre(kept, foreign, in_progress.path()));
+}
+
+TEST_F(Cache, DefaultsToTheUsersCacheDirectory) {
+  const ScopedVariable unset("TILEWRIGHT_CACHE_DIR", nullptr);
+  const ScopedVariable caches("XDG_CACHE_HOME", "/caches");
+  EXPECT_EQ(cache_location(), "/caches/tilewright");
+  const ScopedVariable no_caches("XDG_CACHE_HOME", "");
+  const ScopedVariable home("HOME", "/home/me");
+  EXPECT_EQ(cache_location(), "/home/me/.cache/tilewright");
+  const ScopedVariable no_home("HOME", nullptr);
+  EXPECT_THAT([] { cache_location(); }, ThrowsMessage<CompileError>(HasSubstr("set TILEWRIGHT_CACHE_DIR")));
+}
+
+TEST_F(Cache, RefusesADirectoryThatOthersCanWrite) {
+  evaluate("1");
+  fs::permissions(cache, fs::perms::all);
+  EXPECT_THAT(failure(), AllOf(HasSubstr("other users can write"), HasSubstr(cache.string())));
+}
+
+TEST_F(Cache, AnUnwritableCacheNamesTheVariableToSet) {
+  write_file(cache.parent_path(), "a file, not a directory");
+  EXPECT_THAT(failure(), AllOf(HasSubstr(cache.string()), HasSubstr("Not a directory"),
+                               HasSubstr("TILEWRIGHT_CACHE_DIR")));
+}
+
+TEST_F(Cache, AFullDiskIsNotBlamedOnTheCompiler) {
+  const ScopedVariable choice("CXX", script("cxx", "echo 'ld: No space left on device' >&2; exit 1").c_str());
+  EXPECT_THAT(failure(), AllOf(HasSubstr("No space left"), HasSubstr("TILEWRIGHT_CACHE_DIR")));
+}
+
+TEST_F(Cache, AMissingCompilerSaysInOneLineWhatToInstall) {
+  const ScopedVariable wrong("CXX", "no-such-compiler -O1");
+  EXPECT_THAT(failure(),
+              AllOf(HasSubstr("'no-such-compiler'"), HasSubstr("install GCC 12"), Not(HasSubstr("\n"))));
+  const ScopedVariable unset("CXX", nullptr);
+  const ScopedVariable path("PATH", root.path().c_str());
+  EXPECT_THAT(failure(), AllOf(HasSubstr("no C++ compiler"), HasSubstr("set CXX"), Not(HasSubstr("\n"))));
+}
+
+TEST_F(Cache, AnUnfitCompilerIsNotOurBug) {
+  const ScopedVariable old("CXX", script("cxx", "echo 'unrecognized option -std=c++20' >&2; exit 1").c_str());
+  EXPECT_THAT(failure(),
+              AllOf(HasSubstr("cannot build C++20"), HasSubstr("unrecognized option"), HasSubstr("set CXX")));
+  const ScopedVariable silent("CXX", "true");
+  EXPECT_THAT(failure(), HasSubstr("it produced nothing"));
+  const ScopedVariable killed("CXX", script("killed", "kill -TERM $$").c_str());
+  EXPECT_THAT(failure(), HasSubstr("interrupted"));
+}
+
+TEST_F(Cache, RejectedSourceIsAnInternalErrorAndLeavesNothingBehind) {
+  EXPECT_THAT(failure<InternalError>("undeclared_name"),
+              AllOf(HasSubstr("kernel.cpp:5"), HasSubstr("undeclared_name"), Not(HasSubstr(cache.string()))));
+  EXPECT_THAT(files(), ::testing::IsEmpty());
+}
+
+}  // namespace
+}  // namespace tilewright::jit
