@@ -1,0 +1,190 @@
+// Reductions along and across the lanes. NaN propagates, and nothing reduces to the identity.
+#pragma once
+
+#include "arithmetic.h"
+#include "transpose.h"
+
+namespace tl {
+
+struct Sum {
+  template <class T>
+  static constexpr T identity = 0;
+  template <class V>
+  TL_INLINE static V combine(V a, V b) {
+    return add(a, b);
+  }
+};
+struct Max {
+  template <class T>
+  static constexpr T identity = detail::lowest<T>;
+  template <class V>
+  TL_INLINE static V combine(V a, V b) {
+    return maximum(a, b);
+  }
+};
+struct Min {
+  template <class T>
+  static constexpr T identity = detail::highest<T>;
+  template <class V>
+  TL_INLINE static V combine(V a, V b) {
+    return minimum(a, b);
+  }
+};
+
+namespace detail {
+
+template <class Op, class T, int N>
+TL_INLINE Vec<T, N> identity() {
+  return splat(Op::template identity<T>, Full<N>{});
+}
+
+template <class Op, class T, int N, class Lanes>
+TL_INLINE void accumulate(Vec<T, N>& total, Vec<T, N> v, Lanes lanes) {
+  total = Op::combine(total, Vec<T, N>{fill_dead(v.raw, Op::template identity<T>, lanes)});
+}
+
+// Combines lanes that lie `Distance` apart, and leaves a's results and b's in alternate blocks.
+template <class Op, int Distance, class T, int N>
+TL_INLINE Vec<T, N> fold_pair(Vec<T, N> a, Vec<T, N> b) {
+  return Op::combine(Vec<T, N>{shuffle<upper_row<N, Distance>>(a.raw, b.raw)},
+                     Vec<T, N>{shuffle<lower_row<N, Distance>>(a.raw, b.raw)});
+}
+
+// Folds rows[0], rows[Distance], rows[2 Distance]... of N into one vector. At a distance of 1, its lane i is
+// the reduction of rows[i], for three instructions a row.
+template <class Op, int Distance, class T, int N>
+TL_INLINE Vec<T, N> fold_square(const Vec<T, N>* rows) {
+  if constexpr (Distance == N) {
+    return *rows;
+  } else {
+    return fold_pair<Op, Distance>(fold_square<Op, 2 * Distance>(rows),
+                                   fold_square<Op, 2 * Distance>(rows + Distance));
+  }
+}
+
+// The reduction of one vector, in the order of `fold_square` and so with the same bits.
+template <class Op, int Distance = 1, class T, int N>
+TL_INLINE Vec<T, N> fold(Vec<T, N> v) {
+  if constexpr (Distance < N) {
+    v = fold<Op, 2 * Distance>(v);
+    v = fold_pair<Op, Distance>(v, v);
+  }
+  return v;
+}
+
+template <class Op, class T, int N>
+TL_OUTLINE void fold_rows(T* out, const Vec<T, N>* rows, index count) {
+  index i = 0;
+  for (; i + N <= count; i += N) store(out + i, fold_square<Op, 1>(rows + i), Full<N>{});
+  for (; i < count; ++i) out[i] = fold<Op>(rows[i]).raw[0];
+}
+
+// A pairwise sum of vectors that arrive one by one. Level l holds the sum of 2^l of them, if that bit of the
+// count is set.
+template <class V>
+TL_INLINE void push_pairwise(V* levels, index& count, V v) {
+  TL_ROLLED for (index bits = count++; bits & 1; bits >>= 1) v = add(v, *levels++);
+  *levels = v;
+}
+template <class V>
+TL_INLINE V finish_pairwise(const V* levels, index count, V v) {
+  TL_ROLLED for (; count != 0; count &= count - 1) v = add(v, levels[__builtin_ctzll(count)]);
+  return v;
+}
+
+// One row's items, reduced to one vector.
+template <class Op, class T, int N, int Unroll, class Extent, class Fn>
+TL_INLINE Vec<T, N> reduce_to_vector(index i, index repeats, Extent n, Fn& fn) {
+  // As in NumPy, this many items are added in sequence, and those sums pairwise.
+  constexpr int kRun = 16;
+  constexpr bool kUnrolled = Unroll > 1 && may_reach<Extent, N * Unroll>;
+  constexpr int kTotals = kUnrolled ? Unroll : 1;
+  Vec<T, N> totals[kTotals];
+  Vec<T, N> levels[64];
+  index runs = 0;
+  int steps = 0;
+  TL_UNROLL for (int u = 0; u < kTotals; ++u) totals[u] = identity<Op, T, N>();
+  const auto take_totals = [&]() TL_INLINE_LAMBDA {
+    Vec<T, N> all = totals[0];
+    TL_UNROLL for (int u = 1; u < kTotals; ++u) all = Op::combine(all, totals[u]);
+    TL_UNROLL for (int u = 0; u < kTotals; ++u) totals[u] = identity<Op, T, N>();
+    return all;
+  };
+  const auto count_step = [&]() TL_INLINE_LAMBDA {
+    if constexpr (is<Op, Sum> && is_float<T>) {
+      if (++steps < kRun) return;
+      steps = 0;
+      push_pairwise(levels, runs, take_totals());
+    }
+  };
+  TL_ROLLED for (index r = 0; r < repeats; ++r) {
+    index first = 0;
+    if constexpr (kUnrolled) {
+      TL_ROLLED for (; first + N * Unroll <= n; first += N * Unroll) {
+        TL_UNROLL for (int u = 0; u < Unroll; ++u) {
+          totals[u] = Op::combine(totals[u], fn(i, r, first + u * N, Full<N>{}));
+        }
+        count_step();
+      }
+    }
+    if constexpr (!kUnrolled || !is_multiple<Extent, N * Unroll>) {
+      for_vectors_in<N, Extent>(first, n, [&](index j, auto lanes) TL_INLINE_LAMBDA {
+        accumulate<Op>(totals[0], fn(i, r, j, lanes), lanes);
+        count_step();
+      });
+    }
+  }
+  return finish_pairwise(levels, runs, take_totals());
+}
+
+}  // namespace detail
+
+// out[i] reduces fn(i, r, j, lanes) over r < repeats and j < n, with `Unroll` independent accumulators.
+// A row's result has the same bits wherever the row stands.
+template <class Op, int N, int Unroll, class T, class Extent, class Fn>
+TL_INLINE void reduce_rows(T* out, index rows, index repeats, Extent n, Fn&& fn) {
+  constexpr index kBatch = 32;
+  Vec<T, N> partial[kBatch];
+  for (index first = 0; first < rows; first += kBatch) {
+    const index count = min(kBatch, rows - first);
+    TL_ROLLED for (index i = 0; i < count; ++i) {
+      partial[i] = detail::reduce_to_vector<Op, T, N, Unroll>(first + i, repeats, n, fn);
+    }
+    detail::fold_rows<Op>(out + first, partial, count);
+  }
+}
+
+// out[j] reduces fn(r, j, lanes) over r < rows.
+template <class Op, int N, class T, class Extent, class Fn>
+TL_INLINE void reduce_columns(T* out, index rows, Extent n, Fn&& fn) {
+  using namespace detail;
+  // A band of rows is walked along a strip of columns, which the prefetchers see as a few long streams.
+  // Bands add up to blocks and blocks to the result, which keeps the error of a long sum small.
+  constexpr index kBand = 8;
+  constexpr index kBlock = 64 * kBand;
+  constexpr index kStrip = 128 * N;
+  Vec<T, N> block[kStrip / N];
+  for (index left = 0; left < n; left += kStrip) {
+    const index width = min(kStrip, n - left);
+    index top = 0;
+    do {
+      const index bottom = min(rows, top + kBlock);
+      TL_ROLLED for (index j = 0; j < width; j += N) block[j / N] = identity<Op, T, N>();
+      for (index band = top; band < bottom; band += kBand) {
+        const index end = min(bottom, band + kBand);
+        for_vectors_in<N, Extent>(0, width, [&](index j, auto lanes) TL_INLINE_LAMBDA {
+          Vec<T, N> total = identity<Op, T, N>();
+          TL_ROLLED for (index r = band; r < end; ++r) total = Op::combine(total, fn(r, left + j, lanes));
+          block[j / N] = Op::combine(block[j / N], total);
+        });
+      }
+      for_vectors_in<N, Extent>(0, width, [&](index j, auto lanes) TL_INLINE_LAMBDA {
+        T* p = out + left + j;
+        store(p, top == 0 ? block[j / N] : Op::combine(load(p, lanes), block[j / N]), lanes);
+      });
+      top += kBlock;
+    } while (top < rows);
+  }
+}
+
+}  // namespace tl

@@ -1,0 +1,40 @@
+// Picks the instruction set. Each target defines, in tl::target and on the compiler's own vectors:
+//
+//   kVectorBytes, kHasFma, kHasHalf
+//   load(p, lanes)              widens to 32 bits; dead lanes are zero, and their memory is not touched
+//   store(p, v, lanes)          truncates each lane to the type in memory
+//   store_selected(p, v, bits)  the lanes whose bit is set
+//   load_bytes(p, count), store_bytes(p, v, count)   the start of a whole register; the rest loads as zero
+//   greater_bits(a, b), equal_bits(a, b)             a comparison of integers, with one bit for each lane
+//   compress(p, v, bits)        writes the selected lanes side by side, and anything after them up to p[N);
+//                               returns their number
+//   larger(a, b), smaller(a, b) of floats; b if they are equal or either is NaN
+//   fma(a, b, c), horner_step(a, b, c)               a * b + c, in c's register and in a's
+//   sqrt(v), round<Mode>(v)
+//   scale(v, n)                 v * 2^n, for v near 1 and a whole number n within 250 of zero
+//   dot<T>(sum, a, b)           adds the products of the T in each lane, for each narrow T that it supports
+//   from_half(v), to_half(v)    if kHasHalf
+#pragma once
+
+#if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VL__)
+#include "target_avx512.h"
+#elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
+#include "target_avx2.h"
+#else
+#include "target_portable.h"
+#endif
+
+namespace tl::detail {
+
+// The lanes of a whole register.
+template <class T>
+inline constexpr int kLanes = target::kVectorBytes / sizeof(Widened<T>);
+template <class T>
+using Register = Raw<Widened<T>, kLanes<T>>;
+
+template <class Mask>
+TL_INLINE bool any(Mask mask) {
+  return target::greater_bits(Mask{}, mask) != 0;
+}
+
+}  // namespace tl::detail

@@ -1,0 +1,138 @@
+// AVX-512 F, BW, DQ and VL, with the BF16 and VNNI dot products where they are enabled.
+#pragma once
+
+#include "target_x86.h"
+
+namespace tl::target {
+
+inline constexpr int kVectorBytes = 64;
+
+template <int N>
+TL_INLINE u16 live_bits(Part<N> lanes) {
+  return u16((1U << lanes.count) - 1);
+}
+TL_INLINE u64 first_bits(index count) { return count < 64 ? (u64{1} << count) - 1 : ~u64{0}; }
+
+template <class T, int N>
+TL_INLINE auto load(const T* p, Part<N> lanes) {
+  using V = Raw<Widened<T>, N>;
+  V v;
+  if constexpr (sizeof(T) < 4) {
+    TL_WIDENING_ASM("%1, %0%{%2%}%{z%}", "=v"(v) : "m"(memory<N>(p)), "Yk"(live_bits(lanes)))
+  } else {
+    TL_FLOAT_ASM("vmovu", "%1, %0%{%2%}%{z%}", "=v"(v) : "m"(memory<N>(p)), "Yk"(live_bits(lanes)))
+  }
+  return v;
+}
+
+template <class V>
+TL_INLINE Halves<width_of<V>> narrow_to_halves(V v) {
+  Halves<width_of<V>> halves;
+  asm("vpmovdw %1, %0" : "=v"(halves) : "v"(v));
+  return halves;
+}
+
+template <class T, class V, int N>
+TL_INLINE void store(T* p, V v, Full<N>) {
+  if constexpr (sizeof(T) == 1) {
+    asm("vpmovdb %1, %0" : "=m"(memory<N>(p)) : "v"(v));
+  } else if constexpr (sizeof(T) == 2) {
+    asm("vpmovdw %1, %0" : "=m"(memory<N>(p)) : "v"(v));
+  } else {
+    __builtin_memcpy(p, &v, sizeof v);
+  }
+}
+template <class T, class V>
+TL_INLINE void store_selected(T* p, V v, u16 bits) {
+  if constexpr (sizeof(T) == 1) {
+    asm("vpmovdb %1, %0%{%2%}" : "+m"(memory<width_of<V>>(p)) : "v"(v), "Yk"(bits));
+  } else if constexpr (sizeof(T) == 2) {
+    asm("vpmovdw %1, %0%{%2%}" : "+m"(memory<width_of<V>>(p)) : "v"(v), "Yk"(bits));
+  } else {
+    TL_FLOAT_ASM("vmovu", "%1, %0%{%2%}", "+m"(memory<width_of<V>>(p)) : "v"(v), "Yk"(bits))
+  }
+}
+template <class T, class V, int N>
+TL_INLINE void store(T* p, V v, Part<N> lanes) {
+  store_selected(p, v, live_bits(lanes));
+}
+
+TL_INLINE auto load_bytes(const void* p, index count) {
+  Raw<i32, 16> v;
+  asm("vmovdqu8 %1, %0%{%2%}%{z%}" : "=v"(v) : "m"(memory<64>((const char*)p)), "Yk"(first_bits(count)));
+  return v;
+}
+template <class V>
+TL_INLINE void store_bytes(void* p, V v, index count) {
+  asm("vmovdqu8 %1, %0%{%2%}" : "+m"(memory<64>((char*)p)) : "v"(v), "Yk"(first_bits(count)));
+}
+
+template <int Predicate, class V>
+TL_INLINE u16 compare_bits(V a, V b) {
+  u16 bits;
+  if constexpr (sizeof(LaneOf<V>) == 4) {
+    asm("vpcmpd %3, %2, %1, %0" : "=k"(bits) : "v"(a), "v"(b), "i"(Predicate));
+  } else {
+    asm("vpcmpq %3, %2, %1, %0" : "=k"(bits) : "v"(a), "v"(b), "i"(Predicate));
+  }
+  return bits;
+}
+template <class V>
+TL_INLINE u16 greater_bits(V a, V b) {
+  return compare_bits<6>(a, b);
+}
+template <class V>
+TL_INLINE u16 equal_bits(V a, V b) {
+  return compare_bits<0>(a, b);
+}
+
+// In the register and then a plain store: compressing straight into memory is microcoded on Zen 4.
+template <class T, class V>
+TL_INLINE index compress(T* p, V v, u16 bits) {
+  TL_FLOAT_ASM("vcompress", "%0, %0%{%1%}", "+v"(v) : "Yk"(bits))
+  __builtin_memcpy(p, &v, sizeof v);
+  return __builtin_popcount(bits);
+}
+
+template <Rounding Mode, class V>
+TL_INLINE V round(V v) {
+  V result;
+  TL_FLOAT_ASM("vrndscale", "%2, %1, %0", "=v"(result) : "v"(v), "i"(int(Mode)))
+  return result;
+}
+template <class V>
+TL_INLINE V scale(V v, V n) {
+  V result;
+  asm("vscalefps %2, %1, %0" : "=v"(result) : "v"(v), "v"(n));
+  return result;
+}
+
+#ifdef __AVX512BF16__
+inline constexpr bool kHasBf16 = true;
+#else
+inline constexpr bool kHasBf16 = false;
+#endif
+#ifdef __AVX512VNNI__
+inline constexpr bool kHasVnni = true;
+#else
+inline constexpr bool kHasVnni = false;
+#endif
+
+// For i8, the bytes of `a` are taken as unsigned.
+template <class T, class Sum, class V>
+TL_INLINE Sum dot(Sum sum, V a, V b) {
+  if constexpr (is<T, bf16>) {
+    static_assert(is<T, bf16> == kHasBf16, "a bf16 dot product needs AVX512BF16");
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  } else if constexpr (is<T, i8>) {
+    static_assert(is<T, i8> == kHasVnni, "an i8 dot product needs AVX512VNNI");
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  } else if constexpr (kHasVnni) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  } else {
+    sum = dot_i16(sum, a, b);
+  }
+  return sum;
+}
+
+}  // namespace tl::target

@@ -1,0 +1,104 @@
+// Any processor: 16-byte vectors and no instruction by name.
+#pragma once
+
+#include "target_generic.h"
+
+namespace tl::target {
+
+inline constexpr int kVectorBytes = 16;
+inline constexpr bool kHasFma = false;
+inline constexpr bool kHasHalf = false;
+
+using generic::scale;
+using generic::store_bytes;
+using generic::store_selected;
+
+template <class T, int N>
+TL_INLINE auto load(const T* p, Full<N>) {
+  return cast<Widened<T>>(generic::load_unaligned<Raw<T, N>>(p));
+}
+template <class T, int N>
+TL_INLINE auto load(const T* p, Part<N> lanes) {
+  return lanes.count == N ? load(p, Full<N>{}) : generic::load_first<N>(p, lanes.count);
+}
+
+template <class T, class V, int N>
+TL_INLINE void store(T* p, V v, Full<N>) {
+  const auto narrow = cast<T>(v);
+  __builtin_memcpy(p, &narrow, sizeof narrow);
+}
+template <class T, class V, int N>
+TL_INLINE void store(T* p, V v, Part<N> lanes) {
+  generic::store_first(p, v, lanes.count);
+}
+
+TL_INLINE auto load_bytes(const void* p, index count) { return generic::load_bytes<Raw<i32, 4>>(p, count); }
+
+template <class Mask>
+TL_INLINE u32 mask_bits(Mask mask) {
+  u32 bits = 0;
+  TL_UNROLL for (int i = 0; i < width_of<Mask>; ++i) bits |= u32(mask[i]) & 1U << i;
+  return bits;
+}
+template <class V>
+TL_INLINE u32 greater_bits(V a, V b) {
+  return mask_bits(a > b);
+}
+template <class V>
+TL_INLINE u32 equal_bits(V a, V b) {
+  return mask_bits(a == b);
+}
+
+template <class T, class V>
+TL_INLINE index compress(T* p, V v, u32 bits) {
+  index count = 0;
+  TL_UNROLL for (int i = 0; i < width_of<V>; ++i) {
+    p[count] = v[i];
+    count += bits >> i & 1;
+  }
+  return count;
+}
+
+template <class V>
+TL_INLINE V larger(V a, V b) {
+  return a > b ? a : b;
+}
+template <class V>
+TL_INLINE V smaller(V a, V b) {
+  return a < b ? a : b;
+}
+template <class V>
+TL_INLINE V fma(V a, V b, V c) {
+  return a * b + c;
+}
+template <class V>
+TL_INLINE V horner_step(V a, V b, V c) {
+  return fma(a, b, c);
+}
+
+// A float32 root that is rounded twice, through float64, is still rounded correctly.
+template <class V>
+TL_INLINE V sqrt(V v) {
+  TL_UNROLL for (int i = 0; i < width_of<V>; ++i) v[i] = LaneOf<V>(__builtin_sqrt(v[i]));
+  return v;
+}
+
+template <Rounding Mode, class V>
+TL_INLINE V round(V v) {
+  constexpr LaneOf<V> kAllWhole = is<LaneOf<V>, f32> ? 0x1p23 : 0x1p52;
+  const auto sign = as_signed(v) & lowest<SignedLike<LaneOf<V>>>;
+  const V magnitude = (V)(as_signed(v) ^ sign);
+  V whole = (V)(as_signed(magnitude + kAllWhole - kAllWhole) | sign);
+  if constexpr (Mode == Rounding::kDown) whole = whole > v ? whole - 1 : whole;
+  if constexpr (Mode == Rounding::kUp) whole = whole < v ? whole + 1 : whole;
+  return magnitude < kAllWhole ? (V)(as_signed(whole) | sign) : v;
+}
+
+template <class T, class Sum, class V>
+Sum dot(Sum sum, V a, V b) = delete;
+template <class V>
+void from_half(V v) = delete;
+template <class V>
+void to_half(V v) = delete;
+
+}  // namespace tl::target

@@ -1,0 +1,108 @@
+// What AVX2 and AVX-512 share. Instructions are written as assembly because GCC's and Clang's builtins
+// differ, and because one template then serves every vector width.
+#pragma once
+
+#include "target_generic.h"
+
+// One floating-point instruction, in its form for the lanes of V.
+#define TL_FLOAT_ASM(name, operands, ...)   \
+  if constexpr (sizeof(LaneOf<V>) == 4) {   \
+    asm(name "ps " operands : __VA_ARGS__); \
+  } else {                                  \
+    asm(name "pd " operands : __VA_ARGS__); \
+  }
+
+// The load of a narrow T into 32-bit lanes.
+#define TL_WIDENING_ASM(operands, ...)        \
+  if constexpr (is<T, i8>) {                  \
+    asm("vpmovsxbd " operands : __VA_ARGS__); \
+  } else if constexpr (is<T, u8>) {           \
+    asm("vpmovzxbd " operands : __VA_ARGS__); \
+  } else if constexpr (is<T, i16>) {          \
+    asm("vpmovsxwd " operands : __VA_ARGS__); \
+  } else {                                    \
+    asm("vpmovzxwd " operands : __VA_ARGS__); \
+  }
+
+namespace tl::target {
+
+inline constexpr bool kHasFma = true;
+inline constexpr bool kHasHalf = true;
+
+// The N elements at p as a memory operand, which tells the compiler what an instruction may touch.
+template <int N, class T>
+TL_INLINE auto& memory(T* p) {
+  return *(char (*)[N * sizeof(T)]) p;
+}
+
+template <class T, int N>
+TL_INLINE auto load(const T* p, Full<N>) {
+  Raw<Widened<T>, N> v;
+  if constexpr (sizeof(T) >= 4) {
+    __builtin_memcpy(&v, p, sizeof v);
+  } else {
+    TL_WIDENING_ASM("%1, %0", "=v"(v) : "m"(memory<N>(p)))
+  }
+  return v;
+}
+
+template <class V>
+TL_INLINE V larger(V a, V b) {
+  V result;
+  TL_FLOAT_ASM("vmax", "%2, %1, %0", "=v"(result) : "v"(a), "v"(b))
+  return result;
+}
+template <class V>
+TL_INLINE V smaller(V a, V b) {
+  V result;
+  TL_FLOAT_ASM("vmin", "%2, %1, %0", "=v"(result) : "v"(a), "v"(b))
+  return result;
+}
+template <class V>
+TL_INLINE V fma(V a, V b, V c) {
+  TL_FLOAT_ASM("vfmadd231", "%2, %1, %0", "+v"(c) : "v"(a), "v"(b))
+  return c;
+}
+template <class V>
+TL_INLINE V horner_step(V a, V b, V c) {
+  TL_FLOAT_ASM("vfmadd213", "%2, %1, %0", "+v"(a) : "v"(b), "v"(c))
+  return a;
+}
+template <class V>
+TL_INLINE V sqrt(V v) {
+  V result;
+  TL_FLOAT_ASM("vsqrt", "%1, %0", "=v"(result) : "v"(v))
+  return result;
+}
+
+// N 16-bit lanes, in a register of at least 128 bits.
+template <int N>
+using Halves = Raw<u16, (N < 8 ? 8 : N)>;
+
+// Defined by each target, for lanes below 2^16.
+template <class V>
+TL_INLINE Halves<width_of<V>> narrow_to_halves(V v);
+
+template <class V>
+TL_INLINE auto from_half(V bits) {
+  Raw<f32, width_of<V>> result;
+  asm("vcvtph2ps %1, %0" : "=v"(result) : "v"(narrow_to_halves(bits)));
+  return result;
+}
+template <class V>
+TL_INLINE auto to_half(V v) {
+  Halves<width_of<V>> halves;
+  Raw<i32, width_of<V>> bits;
+  asm("vcvtps2ph $0, %1, %0" : "=v"(halves) : "v"(v));
+  asm("vpmovzxwd %1, %0" : "=v"(bits) : "v"(halves));
+  return bits;
+}
+
+template <class V>
+TL_INLINE V dot_i16(V sum, V a, V b) {
+  V products;
+  asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
+  return sum;
+}
+
+}  // namespace tl::target

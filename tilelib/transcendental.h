@@ -1,0 +1,158 @@
+// Transcendental functions: vectorised for f32, and through the C library for f64. The polynomials are
+// minimax fits on the stated intervals. docs/tilelib.md gives the errors.
+#pragma once
+
+#include "arithmetic.h"
+
+namespace tl {
+namespace detail {
+
+using target::generic::kRoundingShift;
+
+// ln 2 in two parts. The first is short enough that its product with an exponent is exact.
+inline constexpr f32 kLn2High = 0x1.62ep-1f;
+inline constexpr f32 kLn2Low = 0x1.0bfbe8p-15f;
+inline constexpr f32 kNan = __builtin_nanf("");
+
+template <class V>
+TL_INLINE V add_product(V sum, V v, f32 factor) {
+  return target::fma(v, broadcast<V>(factor), sum);
+}
+
+// Coefficients from the constant term up.
+template <class V, class... Higher>
+TL_INLINE V polynomial(V x, f32 constant, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return broadcast<V>(constant);
+  } else {
+    return target::horner_step(polynomial(x, higher...), x, broadcast<V>(constant));
+  }
+}
+
+template <class V>
+TL_INLINE V with_sign_of(V v, V size) {
+  return as<f32>(as<i32>(size) ^ sign_bit(v));
+}
+
+// exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, for |x| up to 150.
+template <class V>
+TL_INLINE V exp_in_range(V x) {
+  const V n =
+      target::horner_step(x, broadcast<V>(0x1.715476p+0f), broadcast<V>(kRoundingShift)) - kRoundingShift;
+  const V r = add_product(add_product(x, n, -kLn2High), n, -kLn2Low);
+  return target::scale(
+      polynomial(r, 1.0f, 0x1.fffff6p-1f, 0x1.fffdc4p-2f, 0x1.555a7ep-3f, 0x1.573acep-5f, 0x1.0fa13ap-7f), n);
+}
+
+template <class V>
+TL_INLINE V exp_f32(V x) {
+  return exp_in_range(target::smaller(broadcast<V>(150), target::larger(broadcast<V>(-150), x)));
+}
+
+// log(x) + small, from x = 2^n (1 + f) with 1 + f between sqrt(1/2) and sqrt(2).
+template <class V>
+TL_INLINE V log_plus(V x, V small) {
+  constexpr u32 kSqrtHalf = 0x3f3504f3;
+  const auto subnormal = x < 0x1p-126f;
+  const auto offset = as<u32>(subnormal ? x * 0x1p23f : x) - kSqrtHalf;
+  const V n = cast<f32>((as<i32>(offset) >> 23) - (subnormal & 23));
+  const V f = as<f32>((offset & 0x7fffff) + kSqrtHalf) - 1;
+  const V curve = polynomial(f, -0x1.fffffap-2f, 0x1.5556f2p-2f, -0x1.0004acp-2f, 0x1.98d328p-3f,
+                             -0x1.535b14p-3f, 0x1.317fc2p-3f, -0x1.250e82p-3f, 0x1.65f78ep-4f);
+  const V result = add_product(f + target::fma(f * f, curve, add_product(small, n, kLn2Low)), n, kLn2High);
+  const V outside = x == 0 ? broadcast<V>(lowest<f32>) : broadcast<V>(kNan);
+  return x > 0 ? (x < highest<f32> ? result : x) : outside;
+}
+
+template <class V>
+TL_INLINE V log1p_f32(V x) {
+  const V sum = 1 + x;
+  const V lost = x - (sum - 1);
+  return x == 0 ? x : log_plus(sum, lost / sum);
+}
+
+template <class V>
+TL_INLINE V tanh_f32(V x) {
+  const V a = target::smaller(broadcast<V>(10), magnitude(x));
+  const V square = a * a;
+  const V curve =
+      polynomial(square, -0x1.555532p-2f, 0x1.1106f6p-3f, -0x1.b835a4p-5f, 0x1.51f8cep-6f, -0x1.750ce2p-8f);
+  return with_sign_of(x, a < 0.625f ? target::fma(a * square, curve, a) : 1 - 2 / (exp_in_range(a + a) + 1));
+}
+
+template <class V>
+TL_INLINE V erf_f32(V x) {
+  const V a = target::smaller(broadcast<V>(4), magnitude(x));
+  const V curve = polynomial(a * a, 0x1.06eba8p-3f, -0x1.81273ep-2f, 0x1.ce2ce6p-4f, -0x1.b7f71ap-6f,
+                             0x1.53f224p-8f, -0x1.a3515ep-11f, 0x1.4771fcp-14f);
+  const V log_erfc = polynomial(a - 1, -0x1.d97fcp+0f, -0x1.51c988p+1f, -0x1.afb44ap-1f, -0x1.520508p-5f,
+                                0x1.35bcd2p-7f, -0x1.8426dp-10f, 0x1.792cd8p-14f);
+  return with_sign_of(x, a < 1 ? target::fma(a, curve, a) : 1 - exp_in_range(log_erfc));
+}
+
+// a - n pi / 2, which cancels almost entirely near a multiple, for n below 2^20.
+template <class V>
+TL_INLINE V subtract_quarter_turns(V a, V n) {
+  if constexpr (target::kHasFma) {
+    return add_product(add_product(add_product(a, n, -0x1.921fb6p+0f), n, 0x1.777a5cp-25f), n,
+                       0x1.ee59dap-50f);
+  } else {
+    using Wide = Raw<f64, width_of<V>>;
+    const Wide turns = __builtin_convertvector(n, Wide);
+    const Wide rest =
+        __builtin_convertvector(a, Wide) - turns * 0x1.921fb544p+0 - turns * 0x1.0b4611a626331p-34;
+    return __builtin_convertvector(rest, V);
+  }
+}
+
+inline f64 scalar_exp(f64 x) { return __builtin_exp(x); }
+inline f64 scalar_log(f64 x) { return __builtin_log(x); }
+inline f64 scalar_log1p(f64 x) { return __builtin_log1p(x); }
+inline f64 scalar_tanh(f64 x) { return __builtin_tanh(x); }
+inline f64 scalar_erf(f64 x) { return __builtin_erf(x); }
+inline f64 scalar_sin(f64 x) { return __builtin_sin(x); }
+inline f64 scalar_cos(f64 x) { return __builtin_cos(x); }
+
+// The fits reach to 0.84 rather than pi / 4, because n may be off by one for a large argument.
+template <bool Cosine, class V>
+TL_INLINE V sine_f32(V x) {
+  const V a = magnitude(x);
+  const V shifted = add_product(broadcast<V>(kRoundingShift), a, 0x1.45f306p-1f);
+  const V r = subtract_quarter_turns(a, shifted - kRoundingShift);
+  const V square = r * r;
+  const V sine =
+      target::fma(r * square, polynomial(square, -0x1.55553ep-3f, 0x1.11046cp-7f, -0x1.985676p-13f), r);
+  const V cosine = polynomial(square, 1.0f, -0.5f, 0x1.555544p-5f, -0x1.6c08b6p-10f, 0x1.98f9fep-16f);
+  const auto quadrant = as<u32>(shifted) + u32{Cosine};
+  V result = with_sign_of(as<f32>(quadrant << 30), (quadrant & 1) != 0 ? cosine : sine);
+  if constexpr (!Cosine) result = with_sign_of(x, result);
+  const auto huge = a > 0x1p19f;
+  if (any(huge)) [[unlikely]] {
+    result = huge ? each_lane<(Cosine ? scalar_cos : scalar_sin)>(x) : result;
+  }
+  return result;
+}
+
+}  // namespace detail
+
+#define TL_TRANSCENDENTAL(name, vectorised)                   \
+  template <int N>                                            \
+  TL_INLINE Vec<f32, N> name(Vec<f32, N> x) {                 \
+    return {detail::vectorised};                              \
+  }                                                           \
+  template <int N>                                            \
+  TL_INLINE Vec<f64, N> name(Vec<f64, N> x) {                 \
+    return {detail::each_lane<detail::scalar_##name>(x.raw)}; \
+  }
+
+TL_TRANSCENDENTAL(exp, exp_f32(x.raw))
+TL_TRANSCENDENTAL(log, log_plus(x.raw, {}))
+TL_TRANSCENDENTAL(log1p, log1p_f32(x.raw))
+TL_TRANSCENDENTAL(tanh, tanh_f32(x.raw))
+TL_TRANSCENDENTAL(erf, erf_f32(x.raw))
+TL_TRANSCENDENTAL(sin, sine_f32<false>(x.raw))
+TL_TRANSCENDENTAL(cos, sine_f32<true>(x.raw))
+
+#undef TL_TRANSCENDENTAL
+
+}  // namespace tl
