@@ -146,7 +146,7 @@ TL_INLINE V sine_f32(V x) {
   }
 
 TL_TRANSCENDENTAL(exp, exp_f32(x.raw))
-TL_TRANSCENDENTAL(log, log_plus(x.raw, {}))
+TL_TRANSCENDENTAL(log, log_plus(x.raw, decltype(x.raw){}))
 TL_TRANSCENDENTAL(log1p, log1p_f32(x.raw))
 TL_TRANSCENDENTAL(tanh, tanh_f32(x.raw))
 TL_TRANSCENDENTAL(erf, erf_f32(x.raw))
