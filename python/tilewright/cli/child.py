@@ -1,0 +1,40 @@
+"""`python -m tilewright.cli.child CASE WHO THREADS`: one call in a new process, for the benchmark."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.cli.cases import CASES
+from tilewright.cli.errors import reported
+from tilewright.cli.measure import OURS, compiled_peer, load_torch
+from tilewright.cli.timing import time_calls
+
+
+def _status_bytes(field: str) -> int:
+    (kilobytes,) = re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(kilobytes) * 1024
+
+
+def _main(name: str, who: str, threads: str) -> None:
+    tw.set_num_threads(int(threads))
+    (workload,) = (case.workload() for case in CASES if case.name == name)
+    torch = None if who == OURS else load_torch()
+    run = compiled_peer(workload, torch) if torch else workload.kernel
+    arguments = workload.tensors(torch) if torch else workload.arguments
+
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak from making the arguments
+    before = _status_bytes("VmRSS")
+    seconds, result = time_calls(lambda: run(*arguments))
+    extra_bytes = max(_status_bytes("VmHWM") - before - np.asarray(result).nbytes, 0)
+
+    error = workload.check(who, result, peer=who != OURS)
+    print(json.dumps({"seconds": seconds, "error": error, "extra_bytes": extra_bytes}))
+
+
+if __name__ == "__main__":
+    with reported():
+        _main(*sys.argv[1:])

@@ -1,0 +1,78 @@
+"""What this machine can do at best, measured by small C++ probes on the threads that kernels use."""
+
+import platform
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Literal, get_args
+
+import numpy as np
+
+import tilewright as tw
+from tilewright import _core
+from tilewright.cli.timing import Timing
+
+Resource = Literal["float32", "bfloat16", "int8", "memory"]
+RESOURCES: tuple[Resource, ...] = get_args(Resource)
+
+_PEAK_STEPS = 8192  # a few milliseconds in all
+_READ_TASKS, _READ_TASK_BYTES = 1024, 1 << 20  # far more than any cache
+
+
+@dataclass(frozen=True)
+class Limit:
+    """`run` does `work`, in operations or bytes, as fast as the machine can."""
+
+    run: Callable[[], object]
+    work: float
+
+    def rate(self, timing: Timing) -> float:
+        return self.work / timing.seconds
+
+    def share(self, timing: Timing, work: float, contender: Timing) -> float:
+        """The fraction of this limit that a contender reached, in the same rounds, on its own `work`."""
+        return work / self.work * timing.ratio_to(contender)
+
+
+def limit(resource: Resource) -> Limit:
+    return _read_bandwidth() if resource == "memory" else _peak(resource)
+
+
+def describe() -> str:
+    model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    threads = tw.get_num_threads()
+    return (
+        f"{model[1] if model else platform.machine()}, target {_core.target_name()}, "
+        f"{threads} thread{'s' if threads > 1 else ''}"
+    )
+
+
+def _probe(name: str) -> _core.Probe:
+    return _core.Probe((files("tilewright.cli") / "probes" / name).read_text())
+
+
+def _peak(resource: Resource) -> Limit:
+    probe = _probe("peak.cpp")
+    operations = np.zeros(1)
+
+    def run() -> None:
+        probe.run([operations.ctypes.data], [RESOURCES.index(resource), _PEAK_STEPS])
+
+    run()
+    return Limit(run, float(operations[0]))
+
+
+def _read_bandwidth() -> Limit:
+    probe = _probe("read.cpp")
+    # Written, because untouched pages would all be one page of zeros; with room to start on a cache line.
+    words = np.ones(_READ_TASKS * _READ_TASK_BYTES // 8 + 8, np.uint64)
+    sums = np.zeros(_READ_TASKS, np.uint64)
+
+    def run() -> object:
+        start = words.ctypes.data + -words.ctypes.data % 64
+        probe.run([start, sums.ctypes.data], [_READ_TASKS, _READ_TASK_BYTES])
+        return sums
+
+    return Limit(run, _READ_TASKS * _READ_TASK_BYTES)

@@ -1,0 +1,52 @@
+// Reads a buffer once, on every worker. data: the buffer, of 64-bit words, and one word per task to receive
+// its sum. integers: the tasks, and the bytes of each, a multiple of 4096.
+#include "tilelib/abi.h"
+
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 8;
+#elif defined(__AVX2__)
+constexpr int kLanes = 4;
+#else
+constexpr int kLanes = 2;
+#endif
+
+// One stream alone does not keep a core's prefetchers busy.
+constexpr int kStreams = 4;
+
+using Word = __UINT64_TYPE__;
+using Vector [[gnu::vector_size(8 * kLanes)]] = Word;
+
+struct Buffer {
+  const char* bytes;
+  Word* sums;
+  tl::index task_bytes;
+};
+
+void read(const void* closure, tl::index task, char* /*scratch*/) {
+  const Buffer& buffer = *static_cast<const Buffer*>(closure);
+  const char* start = buffer.bytes + task * buffer.task_bytes;
+  const tl::index stream_bytes = buffer.task_bytes / kStreams;
+  Vector sum = {};
+  for (tl::index at = 0; at < stream_bytes; at += sizeof(Vector)) {
+#pragma GCC unroll 8
+    for (int stream = 0; stream < kStreams; ++stream) {
+      Vector words;
+      __builtin_memcpy(&words, start + stream * stream_bytes + at, sizeof words);
+      sum += words;
+    }
+  }
+  Word total = 0;
+  for (int lane = 0; lane < kLanes; ++lane) total += sum[lane];
+  buffer.sums[task] = total;
+}
+
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] bool tilewright_kernel(tl::Runtime* runtime, void* const* data,
+                                                                 const tl::index* integers) {
+  const Buffer buffer{static_cast<const char*>(data[0]), static_cast<Word*>(data[1]), integers[1]};
+  return runtime->launch(runtime, integers[0], 0, static_cast<double>(integers[0] * integers[1]), read,
+                         &buffer);
+}

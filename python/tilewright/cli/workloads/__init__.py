@@ -1,0 +1,1 @@
+"""What the benchmark runs. Each operator is here three times: as a kernel, in PyTorch and in float64."""

@@ -1,0 +1,49 @@
+#include "bindings/probe.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "jit/cache.h"
+#include "jit/host.h"
+#include "runtime/call.h"
+
+namespace tilewright {
+namespace {
+
+namespace nb = nanobind;
+
+// A kernel written by hand against tilelib/abi.h, built and run exactly as a generated one is.
+class Probe {
+ public:
+  explicit Probe(const std::string& source)
+      : library_(jit::load_or_build(source, jit::host_target(), [&] { return std::string(source); })) {}
+
+  void run(const std::vector<uintptr_t>& addresses, const std::vector<int64_t>& integers) const {
+    std::vector<void*> data(addresses.size());
+    std::ranges::transform(addresses, data.begin(),
+                           [](uintptr_t address) { return std::bit_cast<void*>(address); });
+    runtime::call(library_.entry(), data.data(), integers.data());
+  }
+
+ private:
+  jit::Library library_;
+};
+
+}  // namespace
+
+void bind_probe(nb::module_& module) {
+  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  nb::class_<Probe>(module, "Probe")
+      .def(nb::init<const std::string&>(), nb::arg("source"))
+      .def("run", &Probe::run, nb::arg("addresses"), nb::arg("integers"), Unlocked());
+  module.def("target_name", [] { return jit::host_target().name; });
+  module.def("usable_targets", &jit::usable_targets);
+}
+
+}  // namespace tilewright

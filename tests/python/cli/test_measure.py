@@ -1,0 +1,93 @@
+"""The benchmark's instruments: they must count the right work and notice a wrong result."""
+
+import dataclasses
+from functools import partial
+
+import numpy as np
+import pytest
+
+from tilewright import _core
+from tilewright.cli import machine, measure
+from tilewright.cli.errors import CommandError
+from tilewright.cli.timing import Timing
+from tilewright.cli.workloads import dense, indexer
+
+small_indexer = partial(indexer.workload, 2, 3000, heads=16, size=32)
+
+WORKLOADS = {
+    "matmul-float32": partial(dense.matmul, 96, "float32"),
+    "matmul-bfloat16": partial(dense.matmul, 96, "bfloat16"),
+    "softmax": partial(dense.softmax, 5, 300),
+    "add-rmsnorm": partial(dense.add_rmsnorm, 5, 300),
+    **{name: partial(small_indexer, activation=name) for name in ("relu", "gelu", "silu", "square")},
+    **{name: partial(small_indexer, reduction=name) for name in ("max", "logsumexp")},
+    **{name: partial(small_indexer, dtype=name) for name in ("float32", "float16", "int8")},
+}
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_kernel_and_peer_agree_with_the_reference(name):
+    torch = pytest.importorskip("torch")
+    workload = WORKLOADS[name]()
+    assert workload.check("ours", workload.kernel(*workload.arguments)) <= workload.tolerance
+    theirs = workload.peer(torch)(*workload.tensors(torch))
+    assert workload.check("theirs", theirs, peer=True) <= workload.peer_tolerance
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda top: top[:, ::-1],
+        lambda top: top[:, :-1],
+        lambda top: top[::-1],
+        lambda top: np.where(top == top[0, -1], top[0, -2], top),
+        lambda top: np.where(top == top[0, -1], -1, top),
+    ],
+    ids=["ascending", "short", "other query", "duplicate", "padding"],
+)
+def test_a_wrong_ranking_is_refused(spoil):
+    workload = small_indexer(dtype="float32")
+    right = indexer.in_numpy(*workload.arguments)
+    workload.check("NumPy", right)
+    with pytest.raises(CommandError, match="NumPy gave a wrong result"):
+        workload.check("NumPy", spoil(right))
+
+
+def test_a_result_that_goes_wrong_only_while_timed_is_refused():
+    calls = iter([0.0])
+    flaky = dataclasses.replace(dense.tiny(), kernel=lambda x, y: x + y + next(calls, np.nan))
+    with pytest.raises(CommandError, match="Tilewright gave a wrong result"):
+        measure.speed(flaky, None)
+
+
+def test_a_ratio_is_taken_within_each_round():
+    assert Timing([2, 20, 3]).ratio_to(Timing([1, 10, 9])) == 2
+
+
+# Products per instruction for float32, bfloat16 and int8, from the instruction set manuals.
+PRODUCTS = {
+    "avx512_bf16": (16, 32, 64),
+    "avx512_vnni": (16, 16, 64),
+    "avx512": (16, 16, 32),
+    "avx2": (8, 8, 16),
+    "portable": (4, 4, 4),
+}
+
+
+@pytest.mark.parametrize("target", _core.usable_targets())
+def test_peak_probes_count_the_products_of_each_targets_instruction(target, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", target)
+    work = [machine.limit(resource).work for resource in ("float32", "bfloat16", "int8")]
+    instructions = np.divide(work, PRODUCTS[target])
+    assert instructions[0] == instructions[1] == instructions[2] > 0
+
+
+def test_the_bandwidth_probe_reads_every_byte_that_it_counts():
+    limit = machine.limit("memory")
+    assert limit.run().sum() * 8 == limit.work
+
+
+def test_a_call_in_a_new_process_is_checked_and_its_memory_measured():
+    result = measure.peak_memory("indexer-decode")
+    assert result.error < 1e-4
+    assert 0 < result.extra_bytes < 64 * 131072 * 4  # less than the product that must never exist
