@@ -25,11 +25,11 @@ class Call {
   void interpret() const;
 
  private:
-  void bind(int position, std::span<const Argument> arguments);
-  void bind_array(int position, std::span<const Argument> arguments);
+  void bind(const Parameter& parameter, const Argument& argument);
+  void bind(const Parameter& parameter, const ArrayRef& array);
+  void check_overlaps(std::span<const Argument> arguments) const;
   void check_requirements() const;
   [[nodiscard]] int64_t evaluate(const Index& index) const;
-  [[nodiscard]] Extents evaluate(const ir::Shape& shape) const;
 
   const Program& program_;
   alignas(int64_t) std::array<std::byte, 2048> storage_;

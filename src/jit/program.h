@@ -5,16 +5,28 @@
 #include <mutex>
 
 #include "ir/function.h"
-#include "tilelib/abi.h"
+#include "jit/library.h"
 #include "tilewright/kernel.h"
 
 namespace tilewright::jit {
 
 // No tensor may have more elements, so that sizes in bytes, and sums of a few, stay within 64 bits.
 inline constexpr int64_t kMaxElements = int64_t{1} << 56;
+inline constexpr std::string_view kElementLimit = "a tensor may have at most 2**56 elements";
 
-// Whether the sizes that are not 0 multiply to at most kMaxElements, and none is negative.
-bool within_limit(std::span<const int64_t> shape);
+// Multiplies sizes. It leaves out zeros, since the strides of an empty tensor must not overflow either.
+struct ElementCount {
+  int64_t product = 1;
+
+  // False if the size is negative, or takes the product over the limit.
+  [[nodiscard]] bool multiply(int64_t size) {
+    return size == 0 ||
+           (size > 0 && !__builtin_mul_overflow(product, size, &product) && product <= kMaxElements);
+  }
+};
+
+// How a message ends: " (model.py:12)", or nothing if the location is unknown.
+std::string suffix(const ir::Location& location);
 
 struct Parameter {
   enum class Kind : uint8_t { Tensor, Integer, Float };
@@ -48,7 +60,7 @@ class Program {
 
  private:
   mutable std::mutex mutex_;
-  mutable std::shared_ptr<const void> library_;
+  mutable std::optional<Library> library_;
   mutable std::atomic<tl::Entry> entry_ = nullptr;
 };
 

@@ -1,0 +1,204 @@
+#include "tilewright/builder.h"
+
+#include <cmath>
+
+#include "frontend/assign.h"
+#include "frontend/nest.h"
+#include "frontend/types.h"
+
+namespace tilewright {
+
+using namespace frontend;
+using ParameterKind = jit::Parameter::Kind;
+
+namespace {
+
+Dimension declare(Graph& graph, const std::string& parameter, int axis, const Dim& dim) {
+  if (dim.size && *dim.size < 0)
+    throw ValueError(text(parameter, ": axis ", axis, " has a negative size, ", *dim.size));
+  if (const auto known = graph.named_sizes.find(dim.name); known != graph.named_sizes.end()) {
+    if (known->second.constant() == dim.size) return {known->second, dim.name};
+    const auto show = [](std::optional<int64_t> size) { return size ? text(*size) : "dynamic"; };
+    const auto first =
+        std::ranges::find_if(graph.parameters, [&](const auto& p) { return contains(p.dims, dim.name); });
+    throw ValueError(text(parameter, ": dimension ", dim.name, " is ", show(dim.size), " at axis ", axis,
+                          ", but ", show(known->second.constant()), " in ",
+                          first == graph.parameters.end() ? parameter : first->name));
+  }
+  const std::string hint = dim.name.empty() ? text(parameter, "_size", axis) : dim.name;
+  const Index size = dim.size ? *dim.size : graph.new_integer(hint, ir::kNonNegative);
+  if (!dim.name.empty()) graph.named_sizes[dim.name] = size;
+  return {size, dim.name};
+}
+
+Tensor add_parameter(const Operation& op, jit::Parameter parameter, const Dims& dims) {
+  Graph& graph = *op.graph();
+  Tensor tensor = op.wrap(parameter.array, dims);
+  handle(tensor).name = parameter.name;
+  handle(tensor).storage->parameter = length(graph.parameters);
+  graph.function.arguments.push_back(parameter.array);
+  graph.parameters.push_back(std::move(parameter));
+  return tensor;
+}
+
+Tensor filled(std::string_view name, const std::shared_ptr<Graph>& graph, const Shape& shape,
+              const Tensor& value, DType dtype) {
+  const Operation op(name, {value}, graph);
+  const Dims result = op.dims(shape);
+  op.require_broadcast(value, result);
+  return materialize(op, value, result, dtype);
+}
+
+Tensor integer_range(const Operation& op, const Index& start, const Index& stop, int64_t step, DType dtype) {
+  // Within this, the arithmetic below cannot overflow.
+  constexpr int64_t kLargest = int64_t{1} << 61;
+  for (const Index& bound : {start, stop, Index(step)}) {
+    const Message otherwise = say(bound, " is beyond the limit of 2**61");
+    op.require(max(bound, 0) - kLargest, otherwise);
+    op.require(-kLargest - min(bound, 0), otherwise);
+  }
+  const Index count = step > 0 ? ceil_div(stop - start, step) : ceil_div(start - stop, -step);
+  Nest nest(op, {{max(count, 0)}});
+  return nest.map(nest.iota(start + step * nest.point()[0]).to(dtype));
+}
+
+Tensor float_range(const Operation& op, double start, double stop, double step, DType dtype) {
+  const double count = std::ceil((stop - start) / step);
+  if (std::isnan(count) || count > static_cast<double>(jit::kMaxElements)) {
+    op.fail("from ", start, " to ", stop, " in steps of ", step, " is too long: ", jit::kElementLimit);
+  }
+  Nest nest(op, {{static_cast<int64_t>(std::max(count, 0.0))}});
+  return nest.map((start + step * nest.iota(nest.point()[0]).to(DType::Float64)).to(dtype));
+}
+
+// A local that already lies in a buffer, and is returned whole, needs no copy.
+ir::Value result_buffer(const Operation& op, const Tensor& x) {
+  const Handle& result = handle(x);
+  if (result.storage && result.storage->parameter < 0) {
+    const ir::Value& value = result.storage->value;
+    const auto origins = result.whole();
+    const auto in_place = [&](int axis) { return (*origins)[axis] < 0 || (*origins)[axis] == axis; };
+    bool as_stored = origins && value->shape == x.shape();
+    for (int axis = 0; axis < x.rank(); ++axis) as_stored = as_stored && in_place(axis);
+    if (value->space == ir::Space::Buffer && as_stored && !contains(op.function().results, value))
+      return value;
+  }
+  return to_buffer(op, x);
+}
+
+void add_hints(const Operation& op) {
+  Graph& graph = *op.graph();
+  for (const auto& [dimension, size] : graph.tiles) {
+    if (!graph.named_sizes.contains(dimension)) {
+      op.fail("a tile size is given for '", dimension, "', but no argument has a dimension of that name");
+    }
+    for (const jit::Parameter& parameter : graph.parameters) {
+      for (int axis = 0; axis < length(parameter.dims); ++axis) {
+        if (parameter.dims[axis] == dimension) graph.function.hints.push_back({parameter.array, axis, size});
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Builder::Builder(std::string name) : graph_(std::make_shared<Graph>()) {
+  graph_->function.name = std::move(name);
+}
+Builder::~Builder() { graph_->close(); }
+
+Tensor Builder::argument(std::string name, DType dtype, const std::vector<Dim>& shape,
+                         std::optional<int> unit_axis) {
+  const Operation op(name, {}, graph_);
+  const int rank = length(shape);
+  if (rank > ir::kMaxRank)
+    throw ValueError(text(name, ": it has rank ", rank, ", but the limit is ", ir::kMaxRank));
+  const int unit = unit_axis && rank > 0 ? op.axis(*unit_axis, rank) : -1;
+
+  jit::Parameter parameter{.name = name};
+  Dims declared;
+  for (int axis = 0; axis < rank; ++axis) {
+    declared.push_back(declare(*graph_, name, axis, shape[axis]));
+    parameter.dims.push_back(shape[axis].name);
+  }
+  op.limit(sizes(declared));
+  parameter.array = graph_->function.new_buffer(name, dtype, sizes(declared));
+  for (int axis = 0; axis < rank; ++axis) {
+    Index& stride = parameter.array->strides[axis];
+    if (declared[axis].is_one()) {
+      stride = 0;
+    } else {
+      stride = axis == unit ? 1 : graph_->new_integer(text(name, "_stride", axis));
+    }
+  }
+  return add_parameter(op, std::move(parameter), declared);
+}
+
+Index Builder::integer_argument(std::string name) {
+  const Operation op(name, {}, graph_);
+  Index symbol = op.graph()->new_integer(name);
+  graph_->parameters.push_back({.kind = ParameterKind::Integer, .name = std::move(name), .symbol = symbol});
+  return symbol;
+}
+
+Tensor Builder::float_argument(std::string name) {
+  const Operation op(name, {}, graph_);
+  const ir::Value array = graph_->function.new_buffer(name, DType::Float64, {});
+  Tensor value =
+      add_parameter(op, {.kind = ParameterKind::Float, .name = std::move(name), .array = array}, {});
+  handle(value).weak = true;
+  handle(value).access = Access::Scalar;
+  return value;
+}
+
+Tensor Builder::scalar(const Tensor& number) {
+  const Operation op("scalar", {number}, graph_);
+  Handle attached = handle(number);
+  attached.graph = op.graph();
+  return TensorAccess::wrap(std::move(attached));
+}
+
+Tensor Builder::zeros(const Shape& shape, DType dtype) { return filled("zeros", graph_, shape, 0, dtype); }
+Tensor Builder::ones(const Shape& shape, DType dtype) { return filled("ones", graph_, shape, 1, dtype); }
+Tensor Builder::full(const Shape& shape, const Tensor& value, std::optional<DType> dtype) {
+  return filled("full", graph_, shape, value, dtype.value_or(value.dtype()));
+}
+
+Tensor Builder::arange(const Tensor& start, const Tensor& stop, const Tensor& step,
+                       std::optional<DType> dtype) {
+  const Operation op("arange", {start, stop, step}, graph_);
+  const auto number = [&](const Tensor& x, std::string_view otherwise) {
+    if (!handle(x).constant) op.fail(otherwise);
+    return ir::to_double(*handle(x).constant);
+  };
+  const double stride = number(step, "the step must be a constant");
+  if (stride == 0) op.fail("the step cannot be 0");
+  const auto first = handle(start).as_index();
+  const auto last = handle(stop).as_index();
+  if (const auto increment = handle(step).as_index(); first && last && increment) {
+    return integer_range(op, *first, *last, *increment->constant(), dtype.value_or(DType::Int64));
+  }
+  constexpr std::string_view kRule =
+      "the bounds must be integers that are known at the call, or all be constants";
+  return float_range(op, number(start, kRule), number(stop, kRule), stride, dtype.value_or(DType::Float32));
+}
+
+void Builder::set_tile(std::string dimension, int64_t size) {
+  if (size < 1 || size > std::numeric_limits<int32_t>::max()) {
+    throw ValueError(text("the tile size of '", dimension, "' must be from 1 to 2**31 - 1, not ", size));
+  }
+  graph_->tiles[std::move(dimension)] = size;
+}
+
+void Builder::set_label(std::string label) { graph_->label = std::move(label); }
+const std::string& Builder::label() const { return graph_->label; }
+void Builder::set_locator(std::function<SourceLocation()> locate) { graph_->locate = std::move(locate); }
+
+Kernel Builder::finish(const std::vector<Tensor>& results) {
+  const Operation op("return", results, graph_);
+  add_hints(Operation("tiles", {}, graph_));
+  for (const Tensor& result : results) graph_->function.results.push_back(result_buffer(op, result));
+  return graph_->finish();
+}
+
+}  // namespace tilewright

@@ -1,0 +1,65 @@
+// What a Tensor is inside: a number, or a view of storage.
+#pragma once
+
+#include "ir/function.h"
+#include "ir/support.h"
+#include "tilewright/tensor.h"
+
+namespace tilewright::frontend {
+
+class Graph;
+
+struct Dimension {
+  Index size;
+  std::string name;  // maybe empty
+
+  [[nodiscard]] bool is_one() const { return size.constant() == 1; }
+};
+using Dims = std::vector<Dimension>;
+
+Shape sizes(const Dims& dims);
+
+// What views share. A write replaces `value`, or stores into it, and so every view sees the write.
+struct Storage {
+  ir::Value value;
+  int parameter = -1;  // its position, if it is an argument
+};
+
+enum class Access : uint8_t {
+  Writable,
+  ReadOnly,  // a view whose points may share an element, or lie in no regular pattern
+  Scalar,    // a value of rank 0 that never changes, like NumPy's scalars
+};
+
+struct Handle {
+  std::shared_ptr<Graph> graph;  // null for a number that has met no builder
+  DType dtype = DType::Float32;  // of a weak scalar: bool, int64 or float64
+  bool weak = false;
+  Access access = Access::Scalar;
+  Dims dims;
+  std::string name;
+
+  // Exactly one of `constant`, `symbolic` and `storage` is set.
+  std::optional<ir::Scalar> constant;
+  std::optional<Index> symbolic;
+  std::shared_ptr<Storage> storage;
+  // The point `vars` of this tensor is the point `at` of its storage.
+  std::vector<Index> vars;
+  std::vector<Index> at;
+
+  [[nodiscard]] ir::Element element(const std::vector<Index>& point) const;
+  // The value of a weak integer or bool that is known before the kernel runs.
+  [[nodiscard]] std::optional<Index> as_index() const;
+  // If this views each element of its storage once: for each of its axes, the storage's, or -1 for a new one.
+  [[nodiscard]] std::optional<std::vector<int>> whole() const;
+};
+
+struct TensorAccess {
+  static Handle& get(const Tensor& tensor) { return *tensor.handle_; }
+  static Tensor wrap(Handle handle) { return Tensor(std::make_shared<Handle>(std::move(handle))); }
+};
+
+inline Handle& handle(const Tensor& tensor) { return TensorAccess::get(tensor); }
+inline const Dims& dims(const Tensor& tensor) { return handle(tensor).dims; }
+
+}  // namespace tilewright::frontend

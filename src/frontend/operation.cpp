@@ -1,0 +1,178 @@
+#include "frontend/operation.h"
+
+namespace tilewright::frontend {
+
+void append(Message& message, const Index& index) { message.emplace_back(index); }
+
+void append(Message& message, const Shape& shape) {
+  append(message, "(");
+  for (int axis = 0; axis < length(shape); ++axis) {
+    if (axis > 0) append(message, ", ");
+    append(message, shape[axis]);
+  }
+  append(message, shape.size() == 1 ? ",)" : ")");
+}
+
+void append(Message& message, const Tensor& tensor) {
+  append(message, text(tensor.name().empty() ? "a tensor" : tensor.name(), " of shape "));
+  append(message, tensor.shape());
+}
+
+Operation::Operation(std::string_view name, const std::vector<Tensor>& operands, std::shared_ptr<Graph> graph)
+    : name_(name), graph_(std::move(graph)) {
+  // An open builder is preferred, since it knows the user's line.
+  for (const Tensor& operand : operands) {
+    const std::shared_ptr<Graph>& owner = handle(operand).graph;
+    if (!graph_ && owner && owner->is_open()) graph_ = owner;
+  }
+  if (graph_ && !graph_->is_open()) fail("the kernel is already finished");
+  for (const Tensor& operand : operands) {
+    const std::shared_ptr<Graph>& owner = handle(operand).graph;
+    if (!owner || owner == graph_) continue;
+    fail(operand, " belongs to ", owner->is_open() ? "another kernel" : "a kernel that is finished",
+         "; pass its data as an argument instead");
+  }
+  if (!graph_) fail("no operand belongs to a kernel; give it a tensor, or Builder::scalar of a number");
+  for (const Tensor& operand : operands) {
+    if (handle(operand).symbolic) check(*handle(operand).symbolic);
+  }
+}
+
+Operation::Operation(std::string_view name, const Tensor& x, const std::optional<Tensor>& optional)
+    : Operation(name, {x, optional.value_or(x)}) {}
+
+void Operation::refuse(const Message& message) const {
+  const auto show = [](const auto& part) { return std::visit([](const auto& p) { return text(p); }, part); };
+  const ir::Location location = graph_ ? graph_->location() : ir::Location{};
+  throw CompileError(text(name_, ": ", join(message, "", show), jit::suffix(location)));
+}
+
+void Operation::require(const Index& at_most_zero, const Message& otherwise) const {
+  if (ir::provably_at_most(at_most_zero, 0)) return;
+  if (ir::provably_at_most(1, at_most_zero)) refuse(otherwise);
+  Message message = say(name_, ": ");
+  message.insert(message.end(), otherwise.begin(), otherwise.end());
+  graph_->add(ir::Requirement{at_most_zero, std::move(message)});
+}
+
+Dimension Operation::match(const Dimension& a, const Dimension& b, const Message& otherwise) const {
+  require(a.size - b.size, otherwise);
+  require(b.size - a.size, otherwise);
+  return {b.size.constant() ? b.size : a.size, a.name.empty() ? b.name : a.name};
+}
+
+void Operation::check(const Index& index) const {
+  if (!graph_->owns(index)) fail("the integer ", index, " belongs to another kernel");
+}
+
+void Operation::check_rank(const Dims& dims) const {
+  if (length(dims) > ir::kMaxRank) {
+    fail("shape ", sizes(dims), " has rank ", dims.size(), ", but the limit is ", ir::kMaxRank);
+  }
+}
+
+Index Operation::size(const Index& size) const {
+  check(size);
+  require(-max(size, -1), say("a size cannot be negative, but is ", size));
+  // The passes then know from the expression alone that it is not negative.
+  return max(size, 0);
+}
+
+Dims Operation::dims(const Shape& shape) const {
+  Dims result;
+  for (const Index& given : shape) result.push_back({size(given)});
+  limit(sizes(result));
+  return result;
+}
+
+int Operation::axis(int axis, int rank) const {
+  if (axis < -rank || axis >= rank) fail("axis ", axis, " is out of range for rank ", rank);
+  return axis < 0 ? axis + rank : axis;
+}
+
+std::vector<int> Operation::axes(const Axes& axes, int rank) const {
+  std::vector<int> result;
+  for (int i = 0; i < (axes.list ? length(*axes.list) : rank); ++i) {
+    const int next = axes.list ? axis((*axes.list)[i], rank) : i;
+    if (contains(result, next)) fail("axis ", next, " is given twice");
+    result.push_back(next);
+  }
+  return result;
+}
+
+Dims Operation::broadcast(const std::vector<Tensor>& operands) const {
+  int rank = 0;
+  for (const Tensor& operand : operands) rank = std::max(rank, operand.rank());
+  Dims result(rank, Dimension{1});
+  for (int axis = 0; axis < rank; ++axis) {
+    const Tensor* first = nullptr;
+    for (const Tensor& operand : operands) {
+      const int own = axis - (rank - operand.rank());
+      if (own < 0 || frontend::dims(operand)[own].is_one()) continue;
+      const Dimension& dim = frontend::dims(operand)[own];
+      if (first == nullptr) {
+        first = &operand;
+        result[axis] = dim;
+        continue;
+      }
+      const bool fixed = dim.size.constant() && result[axis].size.constant();
+      result[axis] = match(result[axis], dim,
+                           say("cannot broadcast ", *first, " with ", operand,
+                               fixed ? "" : "; dynamic sizes must match, as only a static 1 broadcasts"));
+    }
+  }
+  return result;
+}
+
+void Operation::require_broadcast(const Tensor& x, const Dims& target) const {
+  const Message otherwise = say("cannot broadcast ", x, " to shape ", sizes(target));
+  const int skipped = length(target) - x.rank();
+  if (skipped < 0) refuse(otherwise);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Dimension& dim = frontend::dims(x)[axis];
+    if (!dim.is_one()) match(dim, target[skipped + axis], otherwise);
+  }
+}
+
+void Operation::require_mask(const std::optional<Tensor>& where, const Tensor& x) const {
+  if (!where) return;
+  if (where->dtype() != DType::Bool) fail("where= must be bool, not ", where->dtype());
+  require_broadcast(*where, frontend::dims(x));
+}
+
+void Operation::limit(const Shape& shape) const {
+  Shape dynamic;
+  jit::ElementCount count;
+  for (const Index& size : shape) {
+    if (!size.constant()) {
+      dynamic.push_back(size);
+    } else if (!count.multiply(*size.constant())) {
+      fail("shape ", shape, " is too large: ", jit::kElementLimit);
+    }
+  }
+  if (!dynamic.empty()) graph_->limit(std::move(dynamic), count.product);
+}
+
+void Operation::emit(ir::Op op) const {
+  if (graph_->is_full()) {
+    fail("a kernel may have at most ", kMaxOperations, " operations; work on whole tensors, not in a loop");
+  }
+  graph_->add(std::move(op));
+}
+
+Handle Operation::new_handle(DType dtype, const Dims& dims) const {
+  check_rank(dims);
+  limit(sizes(dims));
+  Handle result{.graph = graph_, .dtype = dtype, .access = Access::Writable, .dims = dims};
+  for (const Dimension& dim : dims) result.vars.push_back(function().new_axis(dim.name, dim.size).var);
+  return result;
+}
+
+Tensor Operation::wrap(const ir::Value& value, const Dims& dims) const {
+  Handle result = new_handle(value->dtype, dims);
+  result.storage = std::make_shared<Storage>(Storage{value});
+  result.at = result.vars;
+  return TensorAccess::wrap(std::move(result));
+}
+
+}  // namespace tilewright::frontend

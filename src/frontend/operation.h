@@ -1,0 +1,74 @@
+// One operation of the language as the user wrote it: whose kernel it is in, and how it refuses.
+#pragma once
+
+#include "frontend/graph.h"
+#include "tilewright/ops.h"
+
+namespace tilewright::frontend {
+
+// Text in which sizes stay symbolic, so that a call can fill in their values.
+using Message = decltype(ir::Requirement::message);
+
+void append(Message& message, const Index& index);
+void append(Message& message, const Shape& shape);
+void append(Message& message, const Tensor& tensor);  // "q of shape (t, 64)"
+template <class Part>
+void append(Message& message, const Part& part) {
+  message.emplace_back(text(part));
+}
+
+template <class... Parts>
+Message say(const Parts&... parts) {
+  Message message;
+  (append(message, parts), ...);
+  return message;
+}
+
+class Operation {
+ public:
+  // The operands must be of one open builder: `graph`, if given.
+  Operation(std::string_view name, const std::vector<Tensor>& operands,
+            std::shared_ptr<Graph> graph = nullptr);
+  Operation(std::string_view name, const Tensor& x, const std::optional<Tensor>& optional);
+
+  [[nodiscard]] const std::shared_ptr<Graph>& graph() const { return graph_; }
+  [[nodiscard]] ir::Function& function() const { return graph_->function; }
+
+  template <class... Parts>
+  [[noreturn]] void fail(const Parts&... parts) const {
+    refuse(say(parts...));
+  }
+  // Refuses now if `at_most_zero` is always positive; otherwise, unless it never is, each call checks it.
+  void require(const Index& at_most_zero, const Message& otherwise) const;
+  // Requires two sizes to be equal, and gives the one about which more is known.
+  Dimension match(const Dimension& a, const Dimension& b,
+                  const Message& otherwise) const;  // NOLINT(*-nodiscard)
+
+  // Checks what the user supplied.
+  void check(const Index& index) const;
+  void check_rank(const Dims& dims) const;
+  [[nodiscard]] Index size(const Index& size) const;
+  [[nodiscard]] Dims dims(const Shape& shape) const;
+  [[nodiscard]] int axis(int axis, int rank) const;
+  [[nodiscard]] std::vector<int> axes(const Axes& axes, int rank) const;  // distinct, in the given order
+
+  [[nodiscard]] Dims broadcast(const std::vector<Tensor>& operands) const;
+  void require_broadcast(const Tensor& x, const Dims& target) const;
+  void require_mask(const std::optional<Tensor>& where, const Tensor& x) const;
+  // Limits the product of these sizes.
+  void limit(const Shape& shape) const;
+
+  void emit(ir::Op op) const;
+  // A writable tensor of these dimensions, for the caller to give its storage and its `at`.
+  [[nodiscard]] Handle new_handle(DType dtype, const Dims& dims) const;
+  // The whole of `value`.
+  [[nodiscard]] Tensor wrap(const ir::Value& value, const Dims& dims) const;
+
+ private:
+  [[noreturn]] void refuse(const Message& message) const;
+
+  std::string_view name_;
+  std::shared_ptr<Graph> graph_;
+};
+
+}  // namespace tilewright::frontend

@@ -1,0 +1,56 @@
+#include "frontend/types.h"
+
+namespace tilewright::frontend {
+namespace {
+
+// Bool, integer or float, in that order.
+int kind(DType dtype) { return ir::is_float(dtype) ? 2 : static_cast<int>(ir::is_integer(dtype)); }
+
+}  // namespace
+
+bool all_weak(const std::vector<Tensor>& operands) {
+  return std::ranges::all_of(operands, [](const Tensor& x) { return handle(x).weak; });
+}
+
+DType promote(DType a, DType b) {
+  if (a == b) return a;
+  if (a > b) std::swap(a, b);
+  if (ir::is_float(b)) return arithmetic_type(b);
+  return a == DType::Int8 && b == DType::UInt8 ? DType::Int16 : b;
+}
+
+DType common_type(const std::vector<Tensor>& operands) {
+  std::optional<DType> strong;
+  DType weak = DType::Bool;
+  for (const Tensor& operand : operands) {
+    const Handle& x = handle(operand);
+    if (x.weak) {
+      weak = std::max(weak, x.dtype);
+    } else {
+      strong = promote(strong.value_or(x.dtype), x.dtype);
+    }
+  }
+  if (!strong) return weak;
+  return kind(weak) > kind(*strong) ? default_type(weak) : *strong;
+}
+
+DType strong_type(const std::vector<Tensor>& operands) {
+  return all_weak(operands) ? default_type(common_type(operands)) : common_type(operands);
+}
+
+DType float_type(const std::vector<Tensor>& operands) {
+  return all_weak(operands) ? DType::Float64 : promote(common_type(operands), DType::Float32);
+}
+
+ir::Interval range(DType dtype) {
+  return {ir::to_integer(ir::lowest(dtype)), ir::to_integer(ir::highest(dtype))};
+}
+
+bool may_exceed(const Tensor& x, DType dtype) {
+  if (!handle(x).weak || handle(x).dtype != DType::Int64 || !ir::is_integer(dtype)) return false;
+  const auto index = handle(x).as_index();
+  const ir::Interval bounds = index ? ir::bounds(*index) : ir::Interval{};
+  return bounds.low < range(dtype).low || bounds.high > range(dtype).high;
+}
+
+}  // namespace tilewright::frontend
