@@ -37,7 +37,7 @@ class Call {
   std::pmr::vector<int64_t> symbols_{&memory_};  // by id
   std::pmr::vector<int64_t> integers_{&memory_};
   std::pmr::vector<double> floats_{&memory_};
-  std::pmr::vector<void*> data_{&memory_};
+  std::pmr::vector<void*> data_ = std::pmr::vector<void*>(&memory_);  // braces would make it an item
 };
 
 }  // namespace tilewright::jit
