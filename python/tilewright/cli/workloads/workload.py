@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -61,7 +60,7 @@ def normal(seed: int, shape: tuple[int, ...], dtype: str, scale: float = 1.0) ->
 
 def rounding(dtype: str) -> float:
     """The error to allow for rounding to `dtype` once, after sums in float32."""
-    return max(float(ml_dtypes.finfo(dtype).eps) * 0.6, 2e-5)
+    return {"bfloat16": 5e-3, "float16": 6e-4, "float32": 2e-5}[dtype]
 
 
 def relative_error(result: Array, reference: Array) -> float:
