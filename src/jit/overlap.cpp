@@ -51,6 +51,21 @@ class Search {
     count_ = std::min(count_, kept + 1);
   }
 
+  // The fewest of the largest step that need be tried.
+  [[nodiscard]] int64_t fewest(int count, int64_t low, int64_t greatest) const {
+    const int64_t size = steps_[count - 1].size;
+    const auto leaving = [&](int64_t reach) { return ceil_div(std::max<int64_t>(low - reach, 0), size); };
+    if (count == 1) return leaving(0);
+    // Enough of the next step can be traded for more of this one, so some answer has few of the next, or
+    // nearly the most of this.
+    const Step& next = steps_[count - 2];
+    const int64_t common = std::gcd(size, next.size);
+    const int64_t few = std::min(next.most, size / common - 1);
+    const int64_t traded =
+        std::min(leaving(reach_[count - 2] + few * next.size), greatest - next.size / common + 1);
+    return std::max(leaving(reach_[count - 1]), traded);
+  }
+
   // With the `count` smallest steps.
   Overlap search(int count, int64_t low, int64_t high) {
     low = std::max<int64_t>(low, 0);
@@ -60,8 +75,9 @@ class Search {
     if (round_up(low, divisor_[count]) > high) return Overlap::No;
 
     const auto [size, most] = steps_[count - 1];
-    const int64_t fewest = ceil_div(std::max<int64_t>(low - reach_[count - 1], 0), size);
-    for (int64_t times = std::min(most, high / size); times >= fewest; --times) {
+    const int64_t greatest = std::min(most, high / size);
+    const int64_t least = fewest(count, low, greatest);
+    for (int64_t times = greatest; times >= least; --times) {
       if (--budget_ < 0) return Overlap::Unknown;
       const Overlap found = search(count - 1, low - times * size, high - times * size);
       if (found != Overlap::No) return found;
