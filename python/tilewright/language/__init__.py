@@ -1,0 +1,4 @@
+"""The Python language: it traces a function into the C++ builder, which holds all the rules.
+
+Private. The public names are those of `tilewright` itself.
+"""

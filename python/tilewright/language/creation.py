@@ -1,0 +1,46 @@
+"""New tensors."""
+
+from tilewright import _core
+from tilewright.language import operands
+from tilewright.language.dtypes import as_optional_dtype
+from tilewright.language.operands import Operand, value
+from tilewright.language.shapes import Shape
+from tilewright.language.tensor import Tensor
+from tilewright.language.tracing import here
+
+
+def full(shape: Shape, fill_value: Operand, dtype: object = None) -> Tensor:
+    """A tensor filled with one value. By default it has that value's type: float32 for a Python float."""
+    return Tensor(here().full(operands.shape(shape), value(fill_value), as_optional_dtype(dtype)))
+
+
+def zeros(shape: Shape, dtype: object = None) -> Tensor:
+    """A tensor of zeros, by default float32."""
+    return full(shape, 0.0, dtype)
+
+
+def ones(shape: Shape, dtype: object = None) -> Tensor:
+    """A tensor of ones, by default float32."""
+    return full(shape, 1.0, dtype)
+
+
+def full_like(x: Operand, /, fill_value: Operand, dtype: object = None) -> Tensor:
+    """One value in the shape of x, and by default in its type."""
+    return Tensor(_core.full_like(value(x), value(fill_value), as_optional_dtype(dtype)))
+
+
+def zeros_like(x: Operand, /, dtype: object = None) -> Tensor:
+    """Zeros in the shape of x, and by default in its type."""
+    return full_like(x, 0, dtype)
+
+
+def ones_like(x: Operand, /, dtype: object = None) -> Tensor:
+    """Ones in the shape of x, and by default in its type."""
+    return full_like(x, 1, dtype)
+
+
+def arange(start: Operand, /, stop: Operand | None = None, step: Operand = 1, dtype: object = None) -> Tensor:
+    """The numbers of `range`: int64, or float32 if any argument is a float. Integer bounds may be dynamic."""
+    if stop is None:
+        start, stop = 0, start
+    return Tensor(here().arange(value(start), value(stop), value(step), as_optional_dtype(dtype)))

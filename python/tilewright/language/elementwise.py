@@ -1,0 +1,148 @@
+"""Functions of each element. Operands broadcast, and Python numbers take the type that they meet."""
+
+from tilewright import _core
+from tilewright._core import CompileError
+from tilewright.language.operands import Operand, describe, value
+from tilewright.language.tensor import Tensor, as_tensor
+
+
+def abs(x: Operand, /) -> Tensor:
+    """The absolute value."""
+    return Tensor(_core.abs(value(x)))
+
+
+def floor(x: Operand, /) -> Tensor:
+    """Round down. The result is still a float."""
+    return Tensor(_core.floor(value(x)))
+
+
+def ceil(x: Operand, /) -> Tensor:
+    """Round up. The result is still a float."""
+    return Tensor(_core.ceil(value(x)))
+
+
+def round(x: Operand, /) -> Tensor:
+    """Round to the nearest whole number, and halves to the even one."""
+    return Tensor(_core.round(value(x)))
+
+
+def exp(x: Operand, /) -> Tensor:
+    """e to the power x."""
+    return Tensor(_core.exp(value(x)))
+
+
+def log(x: Operand, /) -> Tensor:
+    """The natural logarithm."""
+    return Tensor(_core.log(value(x)))
+
+
+def log1p(x: Operand, /) -> Tensor:
+    """log(1 + x), accurate for small x."""
+    return Tensor(_core.log1p(value(x)))
+
+
+def sqrt(x: Operand, /) -> Tensor:
+    """The square root."""
+    return Tensor(_core.sqrt(value(x)))
+
+
+def rsqrt(x: Operand, /) -> Tensor:
+    """1 / sqrt(x)."""
+    return Tensor(_core.rsqrt(value(x)))
+
+
+def tanh(x: Operand, /) -> Tensor:
+    """The hyperbolic tangent."""
+    return Tensor(_core.tanh(value(x)))
+
+
+def erf(x: Operand, /) -> Tensor:
+    """The error function."""
+    return Tensor(_core.erf(value(x)))
+
+
+def sin(x: Operand, /) -> Tensor:
+    """The sine of an angle in radians."""
+    return Tensor(_core.sin(value(x)))
+
+
+def cos(x: Operand, /) -> Tensor:
+    """The cosine of an angle in radians."""
+    return Tensor(_core.cos(value(x)))
+
+
+def relu(x: Operand, /) -> Tensor:
+    """maximum(x, 0)."""
+    return Tensor(_core.relu(value(x)))
+
+
+def sigmoid(x: Operand, /) -> Tensor:
+    """1 / (1 + exp(-x))."""
+    return Tensor(_core.sigmoid(value(x)))
+
+
+def silu(x: Operand, /) -> Tensor:
+    """x * sigmoid(x)."""
+    return Tensor(_core.silu(value(x)))
+
+
+def softplus(x: Operand, /) -> Tensor:
+    """log(1 + exp(x)), without overflow."""
+    return Tensor(_core.softplus(value(x)))
+
+
+def isnan(x: Operand, /) -> Tensor:
+    """Whether x is NaN."""
+    return Tensor(_core.isnan(value(x)))
+
+
+def logical_not(x: Operand, /) -> Tensor:
+    """Whether x is zero."""
+    return Tensor(_core.logical_not(value(x)))
+
+
+def maximum(a: Operand, b: Operand, /) -> Tensor:
+    """The greater of the two, or NaN if either is."""
+    return Tensor(_core.maximum(value(a), value(b)))
+
+
+def minimum(a: Operand, b: Operand, /) -> Tensor:
+    """The lesser of the two, or NaN if either is."""
+    return Tensor(_core.minimum(value(a), value(b)))
+
+
+def logical_and(a: Operand, b: Operand, /) -> Tensor:
+    """Whether both are non-zero."""
+    return Tensor(_core.logical_and(value(a), value(b)))
+
+
+def logical_or(a: Operand, b: Operand, /) -> Tensor:
+    """Whether either is non-zero."""
+    return Tensor(_core.logical_or(value(a), value(b)))
+
+
+def logical_xor(a: Operand, b: Operand, /) -> Tensor:
+    """Whether exactly one is non-zero."""
+    return Tensor(_core.logical_xor(value(a), value(b)))
+
+
+def gelu(x: Operand, /, approximate: str = "none") -> Tensor:
+    """x * (1 + erf(x / sqrt(2))) / 2, or with `approximate="tanh"` the usual approximation."""
+    if not isinstance(approximate, str):
+        raise CompileError(f'gelu: approximate must be "none" or "tanh", not {describe(approximate)}')
+    return Tensor(_core.gelu(value(x), approximate))
+
+
+def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """minimum(maximum(x, min), max). Either bound may be None."""
+    return as_tensor(x).clip(min, max)
+
+
+def where(condition: Operand, a: Operand, b: Operand, /) -> Tensor:
+    """a where the condition holds, and b elsewhere."""
+    return Tensor(_core.where(value(condition), value(a), value(b)))
+
+
+def bitcast(x: Operand, /, dtype: object) -> Tensor:
+    """The same bits as another type of the same size."""
+    return as_tensor(x).bitcast(dtype)

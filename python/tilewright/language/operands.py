@@ -1,0 +1,107 @@
+"""From what a user passes to an operation to what the builder takes."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilewright import _core
+from tilewright._core import CompileError
+from tilewright.language.tracing import Traced, here
+
+Operand: TypeAlias = Traced | float | np.generic
+Axes: TypeAlias = int | Sequence[int] | None
+Subscript: TypeAlias = _core.Index | _core.Slice | _core.NewAxis | _core.Ellipsis
+
+
+class TracedIndex(Traced):
+    """An integer that is known when the kernel is called, and so can be a size or a bound."""
+
+    __slots__ = ("_index",)
+
+    def __init__(self, index: _core.Index) -> None:
+        super().__init__(_core.Value(index))
+        self._index = index
+
+
+def describe(x: object) -> str:
+    return repr(x) if isinstance(x, Traced | numbers.Number | str | None) else f"a {type(x).__name__}"
+
+
+def integer(x: object, what: str, bits: int = 64) -> int:
+    """A compile-time integer."""
+    if not isinstance(x, numbers.Integral) or isinstance(x, bool):
+        raise CompileError(f"{what} must be a constant integer, not {describe(x)}")
+    if not -(1 << bits - 1) <= int(x) < 1 << bits - 1:
+        raise CompileError(f"{what} must fit in {bits} bits, unlike {x}")
+    return int(x)
+
+
+def axis(x: object) -> int:
+    return integer(x, "an axis", bits=32)
+
+
+def optional_axis(x: object) -> int | None:
+    return None if x is None else axis(x)
+
+
+def _items(x: object) -> Sequence[Any]:
+    return x if isinstance(x, tuple | list | range) else [x]
+
+
+def axes(x: object) -> list[int] | None:
+    return None if x is None else [axis(item) for item in _items(x)]
+
+
+def index(x: object, what: str) -> _core.Index:
+    if isinstance(x, TracedIndex):
+        return x._index
+    if not isinstance(x, numbers.Integral):
+        advice = ": indices and sizes cannot depend on a tensor's contents" if isinstance(x, Traced) else ""
+        raise CompileError(f"{what} must be an integer, a size or a tw.Int, not {describe(x)}{advice}")
+    return _core.Index(integer(x, what))
+
+
+def shape(x: object) -> list[_core.Index]:
+    return [index(item, "a size") for item in _items(x)]
+
+
+def value(x: object) -> _core.Value:
+    builder = here()
+    if isinstance(x, np.generic):
+        x = x.item()
+    if isinstance(x, Traced):
+        return builder.scalar(x._value) if isinstance(x, TracedIndex) else x._value
+    if isinstance(x, bool | float):
+        return builder.scalar(_core.Value(x))
+    if isinstance(x, int):
+        return builder.scalar(_core.Value(integer(x, "an integer")))
+    if hasattr(x, "__array__"):
+        raise CompileError(f"a kernel cannot capture an array ({describe(x)}): pass it as an argument")
+    raise CompileError(f"an operand must be a tensor or a real number, not {describe(x)}")
+
+
+def optional_value(x: object) -> _core.Value | None:
+    return None if x is None else value(x)
+
+
+def values(parts: object) -> list[_core.Value]:
+    if not isinstance(parts, tuple | list):
+        raise CompileError(f"expected a list or tuple of tensors, not {describe(parts)}")
+    return [value(part) for part in parts]
+
+
+def _subscript(item: object) -> Subscript:
+    if item is None:
+        return _core.NewAxis()
+    if item is Ellipsis:
+        return _core.Ellipsis()
+    if not isinstance(item, slice):
+        return index(item, "an index")
+    start, stop = (None if x is None else index(x, "a slice's bound") for x in (item.start, item.stop))
+    return _core.Slice(start, stop, 1 if item.step is None else integer(item.step, "a slice's step"))
+
+
+def subscripts(key: object) -> list[Subscript]:
+    return [_subscript(item) for item in (key if isinstance(key, tuple) else [key])]

@@ -1,0 +1,102 @@
+"""Operations along axes: reductions, scans, selection and contractions.
+
+`axis` is one axis, a tuple of them, or None for all. An item where `where` is false is absent,
+whatever it holds.
+"""
+
+from typing import NamedTuple
+
+from tilewright import _core
+from tilewright._core import CompileError
+from tilewright.language import operands
+from tilewright.language.operands import Axes, Operand, optional_value, value
+from tilewright.language.tensor import Tensor, as_tensor, reduce
+
+
+def sum(x: Operand, /, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
+    """The sum, which is int64 for integers and bool."""
+    return reduce(_core.sum, x, axis, keepdims, where)
+
+
+def mean(x: Operand, /, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
+    """The mean of the items that are present."""
+    return reduce(_core.mean, x, axis, keepdims, where)
+
+
+def max(x: Operand, /, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
+    """The greatest item, or NaN if there is one. If all are excluded, the type's lowest value."""
+    return reduce(_core.max, x, axis, keepdims, where)
+
+
+def min(x: Operand, /, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
+    """The least item, or NaN if there is one. If all are excluded, the type's highest value."""
+    return reduce(_core.min, x, axis, keepdims, where)
+
+
+def argmax(
+    x: Operand, /, axis: int | None = None, *, keepdims: bool = False, where: Operand | None = None
+) -> Tensor:
+    """The int32 index of the first greatest item, or of the first NaN. If all are excluded, -1."""
+    return reduce(_core.argmax, x, axis, keepdims, where)
+
+
+def argmin(
+    x: Operand, /, axis: int | None = None, *, keepdims: bool = False, where: Operand | None = None
+) -> Tensor:
+    """The int32 index of the first least item, or of the first NaN. If all are excluded, -1."""
+    return reduce(_core.argmin, x, axis, keepdims, where)
+
+
+def logsumexp(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None
+) -> Tensor:
+    """log(sum(exp(x))), without overflow. If all items are excluded, -inf."""
+    return reduce(_core.logsumexp, x, axis, keepdims, where)
+
+
+def softmax(x: Operand, /, axis: Axes = -1, *, where: Operand | None = None) -> Tensor:
+    """exp(x) / sum(exp(x)). Excluded items give 0, and so does a row that is all -inf."""
+    return Tensor(_core.softmax(value(x), operands.axes(axis), optional_value(where)))
+
+
+def cumsum(x: Operand, /, axis: int | None = None) -> Tensor:
+    """The running sum along an axis, or of the flattened tensor."""
+    return as_tensor(x).cumsum(axis)
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def topk(x: Operand, /, k: int, axis: int = -1, *, sorted: bool = True, where: Operand | None = None) -> TopK:
+    """The k greatest items and their int32 indices: descending, ties to the lower index, NaN last.
+
+    With `sorted=False`, the same items by ascending index. If there are fewer than k, the rest are -inf
+    (or an integer type's minimum) and -1.
+    """
+    count, along = operands.integer(k, "k"), operands.axis(axis)
+    values, indices = _core.topk(value(x), count, along, bool(sorted), optional_value(where))
+    return TopK(Tensor(values), Tensor(indices))
+
+
+def sort(x: Operand, /, axis: int | None = -1) -> Tensor:
+    """The items in ascending order, NaN last."""
+    return Tensor(_core.sort(value(x), operands.optional_axis(axis)))
+
+
+def argsort(x: Operand, /, axis: int | None = -1) -> Tensor:
+    """The int32 indices that sort the items. Equal items keep their order."""
+    return Tensor(_core.argsort(value(x), operands.optional_axis(axis)))
+
+
+def matmul(a: Operand, b: Operand, /) -> Tensor:
+    """`a @ b`, in float32; in int32 for int8, and in float64 for float64. Leading axes broadcast."""
+    return as_tensor(a) @ b
+
+
+def einsum(equation: str, /, *factors: Operand) -> Tensor:
+    """A sum of products in Einstein's notation, such as "thd,sd->ths". Types are as for matmul."""
+    if not isinstance(equation, str):
+        raise CompileError(f"einsum: the equation must be a string, not {operands.describe(equation)}")
+    return Tensor(_core.einsum(equation, operands.values(factors)))

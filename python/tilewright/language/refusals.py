@@ -1,0 +1,49 @@
+"""What Python and NumPy may ask of a run-time value, and cannot have."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tilewright._core import CompileError
+
+
+class Refusals:
+    """Each would need a value while the kernel is traced, when there is none yet."""
+
+    __slots__ = ()
+
+    # NumPy's arrays and scalars leave `scalar * tensor` to us.
+    __array_priority__ = 1000
+
+    def __bool__(self) -> NoReturn:
+        raise CompileError(
+            f"{self!r} is a run-time value, so it cannot decide an if, a while, an assert, and, or, not, "
+            "min or max: use tw.where, &, |, ~, tw.minimum or tw.maximum"
+        )
+
+    def __index__(self) -> NoReturn:
+        raise CompileError(
+            f"{self!r} is a run-time value, so it cannot be a Python integer, as int() and range() need: "
+            "work on whole tensors with tw.arange, convert with astype, or leave the size out of dynamic="
+        )
+
+    def __float__(self) -> NoReturn:
+        raise CompileError(
+            f"{self!r} is a run-time value, so it cannot be a Python number, as float() and math's functions "
+            "need: use it as it is, with tw.sqrt and the like"
+        )
+
+    def item(self) -> NoReturn:
+        self.__float__()
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise CompileError(f"{self!r} is a run-time value, which NumPy cannot read: use tw's functions")
+
+    def __array_function__(self, function: Callable[..., Any], *args: object) -> NoReturn:
+        raise CompileError(f"NumPy's {function.__name__} cannot read a run-time value: use tw's functions")
+
+    @classmethod
+    def __torch_function__(cls, function: Callable[..., Any], *args: object, **kwargs: object) -> NoReturn:
+        raise CompileError(
+            f"PyTorch's {function.__name__} cannot read a run-time value: use tw's functions, and pass "
+            "tensors as arguments rather than capturing them"
+        )

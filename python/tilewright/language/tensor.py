@@ -1,0 +1,284 @@
+"""The run-time values of a kernel, with their operators and methods."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tilewright import _core
+from tilewright._core import CompileError
+from tilewright.language import operands
+from tilewright.language.dtypes import DType, as_dtype
+from tilewright.language.operands import Axes, Operand, TracedIndex, optional_value, value
+from tilewright.language.refusals import Refusals
+from tilewright.language.tracing import Traced
+
+Binary = Callable[[_core.Value, _core.Value], _core.Value]
+Reduction = Callable[[_core.Value, list[int] | None, bool, _core.Value | None], _core.Value]
+
+
+def _operator(function: Binary, *, reflected: bool = False) -> Callable[[Any, Operand], Tensor]:
+    def method(self: Any, other: Operand) -> Tensor:
+        a, b = (other, self) if reflected else (self, other)
+        return Tensor(function(value(a), value(b)))
+
+    return method
+
+
+def _in_place(function: Binary) -> Callable[[Any, Operand], Tensor]:
+    return _operator(lambda target, other: _core.update(target, function(target, other)))
+
+
+def reduce(function: Reduction, x: Operand, axis: Axes, keepdims: bool, where: Operand | None) -> Tensor:
+    return Tensor(function(value(x), operands.axes(axis), bool(keepdims), optional_value(where)))
+
+
+class _Operators(Refusals):
+    __slots__ = ()
+
+    __add__ = _operator(_core.add)
+    __radd__ = _operator(_core.add, reflected=True)
+    __sub__ = _operator(_core.subtract)
+    __rsub__ = _operator(_core.subtract, reflected=True)
+    __mul__ = _operator(_core.multiply)
+    __rmul__ = _operator(_core.multiply, reflected=True)
+    __truediv__ = _operator(_core.divide)
+    __rtruediv__ = _operator(_core.divide, reflected=True)
+    __floordiv__ = _operator(_core.floor_divide)
+    __rfloordiv__ = _operator(_core.floor_divide, reflected=True)
+    __mod__ = _operator(_core.remainder)
+    __rmod__ = _operator(_core.remainder, reflected=True)
+    __pow__ = _operator(_core.power)
+    __rpow__ = _operator(_core.power, reflected=True)
+    __matmul__ = _operator(_core.matmul)
+    __rmatmul__ = _operator(_core.matmul, reflected=True)
+    __lshift__ = _operator(_core.left_shift)
+    __rlshift__ = _operator(_core.left_shift, reflected=True)
+    __rshift__ = _operator(_core.right_shift)
+    __rrshift__ = _operator(_core.right_shift, reflected=True)
+    __xor__ = _operator(_core.bitwise_xor)
+    __rxor__ = _operator(_core.bitwise_xor, reflected=True)
+    __and__ = _operator(_core.bitwise_and)
+    __rand__ = _operator(_core.bitwise_and, reflected=True)
+    __or__ = _operator(_core.bitwise_or)
+    __ror__ = _operator(_core.bitwise_or, reflected=True)
+    __lt__ = _operator(_core.less)
+    __le__ = _operator(_core.less_equal)
+    __gt__ = _operator(_core.greater)
+    __ge__ = _operator(_core.greater_equal)
+    __eq__ = _operator(_core.equal)  # type: ignore[assignment]
+    __ne__ = _operator(_core.not_equal)  # type: ignore[assignment]
+
+    def __neg__(self) -> Tensor:
+        return Tensor(_core.negative(value(self)))
+
+    def __pos__(self) -> Tensor:
+        return Tensor(_core.copy(value(self)))
+
+    def __invert__(self) -> Tensor:
+        return Tensor(_core.invert(value(self)))
+
+    def __abs__(self) -> Tensor:
+        return Tensor(_core.abs(value(self)))
+
+    def astype(self, dtype: object) -> Tensor:
+        """Convert to another type. A float that is too large for an integer or for FP8 saturates."""
+        return Tensor(_core.astype(value(self), as_dtype(dtype)))
+
+
+class Tensor(Traced, _Operators):
+    """A tensor inside a kernel: it has a type and a shape, and gets its data when the kernel runs.
+
+    Annotate a parameter with `Annotated[Tensor, "t h d"]` to name its axes. Each method is described under
+    the function of the same name.
+    """
+
+    __slots__ = ()
+
+    __iadd__ = _in_place(_core.add)
+    __isub__ = _in_place(_core.subtract)
+    __imul__ = _in_place(_core.multiply)
+    __itruediv__ = _in_place(_core.divide)
+    __ifloordiv__ = _in_place(_core.floor_divide)
+    __imod__ = _in_place(_core.remainder)
+    __ipow__ = _in_place(_core.power)
+    __imatmul__ = _in_place(_core.matmul)
+    __ilshift__ = _in_place(_core.left_shift)
+    __irshift__ = _in_place(_core.right_shift)
+    __ixor__ = _in_place(_core.bitwise_xor)
+    __iand__ = _in_place(_core.bitwise_and)
+    __ior__ = _in_place(_core.bitwise_or)
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """An int for each static size, and a tw.Int for each dynamic one."""
+        return tuple(map(_integer, self._value.shape))
+
+    @property
+    def ndim(self) -> int:
+        return len(self._value.shape)
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two axes swapped."""
+        return self.swapaxes(-1, -2)
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(map(str, self._value.shape))
+        return f"{self._value.name or 'Tensor'}: {self.dtype}[{sizes}]"
+
+    def __len__(self) -> int:
+        if self.ndim == 0 or isinstance(self.shape[0], Int):
+            raise CompileError(
+                f"len() and iteration need a first axis of static size, which {self!r} lacks: use .shape[0], "
+                "and work on the whole tensor"
+            )
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: object) -> Tensor:
+        return Tensor(_core.subscript(value(self), operands.subscripts(key)))
+
+    def __setitem__(self, key: object, new: Operand) -> None:
+        _core.assign(value(self), operands.subscripts(key), value(new))
+
+    def copy(self) -> Tensor:
+        """A tensor that later writes to this one do not change."""
+        return Tensor(_core.copy(value(self)))
+
+    def bitcast(self, dtype: object) -> Tensor:
+        return Tensor(_core.bitcast(value(self), as_dtype(dtype)))
+
+    def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        return Tensor(_core.clip(value(self), optional_value(min), optional_value(max)))
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return Tensor(_core.reshape(value(self), operands.shape(shape[0] if len(shape) == 1 else shape)))
+
+    def transpose(self, *axes: Axes) -> Tensor:
+        return Tensor(
+            _core.transpose(value(self), operands.axes(axes[0] if len(axes) == 1 else axes or None))
+        )
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        return Tensor(_core.swapaxes(value(self), operands.axis(axis1), operands.axis(axis2)))
+
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        return Tensor(_core.squeeze(value(self), operands.axes(axis)))
+
+    def repeat(self, repeats: int | Int, axis: int | None = None) -> Tensor:
+        return Tensor(
+            _core.repeat(value(self), operands.index(repeats, "repeats"), operands.optional_axis(axis))
+        )
+
+    def cumsum(self, axis: int | None = None) -> Tensor:
+        return Tensor(_core.cumsum(value(self), operands.optional_axis(axis)))
+
+    def sum(self, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
+        return reduce(_core.sum, self, axis, keepdims, where)
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
+        return reduce(_core.mean, self, axis, keepdims, where)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
+        return reduce(_core.max, self, axis, keepdims, where)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
+        return reduce(_core.min, self, axis, keepdims, where)
+
+    def argmax(
+        self, axis: int | None = None, *, keepdims: bool = False, where: Operand | None = None
+    ) -> Tensor:
+        return reduce(_core.argmax, self, axis, keepdims, where)
+
+    def argmin(
+        self, axis: int | None = None, *, keepdims: bool = False, where: Operand | None = None
+    ) -> Tensor:
+        return reduce(_core.argmin, self, axis, keepdims, where)
+
+
+class Float(Tensor):
+    """Annotates a parameter that is a run-time number. Like a float, it takes the type that it meets."""
+
+    __slots__ = ()
+
+
+def _integer(index: _core.Index) -> int | Int:
+    constant = index.constant()
+    return Int(index) if constant is None else constant
+
+
+def _is_integer(x: object) -> bool:
+    return isinstance(x, Int | numbers.Integral) and not isinstance(x, bool)
+
+
+def _index_operator(name: str, *, reflected: bool = False) -> Callable[[Any, Operand], Any]:
+    on_tensors = _operator(getattr(_core, name), reflected=reflected)
+
+    def method(self: Int, other: Operand) -> Any:
+        if not _is_integer(other):
+            return on_tensors(self, other)
+        a, b = self._index, operands.index(other, "an integer")
+        return _integer(getattr(_core.Index, name)(*((b, a) if reflected else (a, b))))
+
+    return method
+
+
+class Int(TracedIndex, _Operators):
+    """A run-time integer: a dynamic size, or a parameter with this annotation.
+
+    With other integers, `+ - * // %` give an Int, which can be a size, an index or a slice's bound. With
+    floats and tensors it is a scalar that takes the type that it meets.
+    """
+
+    __slots__ = ()
+
+    __add__ = _index_operator("add")
+    __radd__ = _index_operator("add", reflected=True)
+    __sub__ = _index_operator("subtract")
+    __rsub__ = _index_operator("subtract", reflected=True)
+    __mul__ = _index_operator("multiply")
+    __rmul__ = _index_operator("multiply", reflected=True)
+    __floordiv__ = _index_operator("floor_divide")
+    __rfloordiv__ = _index_operator("floor_divide", reflected=True)
+    __mod__ = _index_operator("remainder")
+    __rmod__ = _index_operator("remainder", reflected=True)
+
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    def __pos__(self) -> Any:
+        return self
+
+    # Where the answer is the same in every call it is a bool, so that `x.shape == y.shape` can be tested.
+    def __eq__(self, other: Any) -> Any:
+        difference = self - other if _is_integer(other) else None
+        return difference == 0 if isinstance(difference, int) else as_tensor(self) == other
+
+    def __ne__(self, other: Any) -> Any:
+        equal = self == other
+        return not equal if isinstance(equal, bool) else ~equal
+
+    def __repr__(self) -> str:
+        return str(self._index)
+
+
+def as_tensor(x: Operand) -> Tensor:
+    return x if isinstance(x, Tensor) else Tensor(value(x))

@@ -1,0 +1,111 @@
+"""The kernel that this thread is tracing, and where in the user's source it has got to."""
+
+import contextlib
+import linecache
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextvars import ContextVar
+from types import FrameType
+from typing import NamedTuple
+
+from tilewright import _core
+from tilewright._core import CompileError
+
+_DIRECTORY = os.path.dirname(__file__) + os.sep
+_builder: ContextVar[_core.Builder] = ContextVar("builder")
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+
+
+class Traced:
+    """What stands for a run-time value while a kernel is traced."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: _core.Value) -> None:
+        self._value = value
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_DIRECTORY) or frame.f_globals is vars(contextlib)
+
+
+def user_frame() -> FrameType:
+    frame = sys._getframe(1)
+    while _is_ours(frame) and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
+def printable(text: str) -> str:
+    """A file's name, in particular, need not be valid Unicode."""
+    return text.encode(errors="replace").decode()
+
+
+def here() -> _core.Builder:
+    """The builder, told of the user's line and variable names. Every operation starts with this."""
+    builder = _builder.get(None)
+    if builder is None:
+        raise CompileError(
+            "Tilewright's operations work only inside a kernel: decorate the function with tw.jit"
+        )
+    frame = user_frame()
+    builder.set_location(printable(frame.f_code.co_filename), frame.f_lineno)
+    for name, value in frame.f_locals.items():
+        if issubclass(type(value), Traced) and not value._value.name:
+            value._value.name = name
+    return builder
+
+
+@contextlib.contextmanager
+def building(builder: _core.Builder) -> Iterator[None]:
+    token = _builder.set(builder)
+    try:
+        yield
+    finally:
+        _builder.reset(token)
+
+
+def _last_user_line(error: CompileError) -> Location | None:
+    steps = [step for step in traceback.walk_tb(error.__traceback__) if not _is_ours(step[0])]
+    return Location(steps[-1][0].f_code.co_filename, steps[-1][1]) if steps else None
+
+
+@contextlib.contextmanager
+def showing_source(default: Location) -> Iterator[None]:
+    """Adds the user's line to a CompileError, and takes our own frames out of its traceback."""
+    try:
+        yield
+    except CompileError as error:
+        file, line = _last_user_line(error) or default
+        message, place = str(error), f"{printable(os.path.basename(file))}:{line}"
+        if place not in message:
+            message += f" ({place})"
+        if source := linecache.getline(file, line).strip():
+            message += f"\n    {source}"
+        error.args = (message,)
+        entry = error.__traceback__
+        while entry and entry.tb_next:
+            if _is_ours(entry.tb_next.tb_frame):
+                entry.tb_next = entry.tb_next.tb_next
+            else:
+                entry = entry.tb_next
+        raise
+
+
+@contextlib.contextmanager
+def label(name: str) -> Iterator[None]:
+    """Name the work in a `with` block, for profiles. It never changes the meaning."""
+    builder = here()
+    if not isinstance(name, str):
+        raise CompileError(f"a label must be a string, not {name!r}")
+    outer, builder.label = builder.label, printable(name)
+    try:
+        yield
+    finally:
+        builder.label = outer

@@ -1,0 +1,150 @@
+#include "bindings/dispatcher.h"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "ir/print.h"
+#include "jit/call.h"
+#include "jit/host.h"
+#include "passes/pipeline.h"
+
+namespace tilewright::bindings {
+
+// A variable that the kernel read, and what it was bound to.
+struct Guard {
+  nb::handle holder;  // a dict, or a closure's cell
+  nb::handle name;
+  nb::handle value;
+
+  [[nodiscard]] bool holds() const {
+    PyObject* from = holder.ptr();
+    return value.is(PyCell_Check(from) ? PyCell_GET(from) : PyDict_GetItem(from, name.ptr()));
+  }
+};
+
+// A tilewright.language.tracer.Specialisation, unpacked.
+struct Specialisation {
+  explicit Specialisation(nb::object traced)
+      : owner(std::move(traced)),
+        kernel(nb::cast<Kernel>(owner.attr("program"))),
+        tuple_type(owner.attr("tuple_type").ptr()) {
+    for (const nb::handle guard : owner.attr("guards")) {
+      guards.push_back({guard.attr("holder").ptr(), guard.attr("name").ptr(), guard.attr("value").ptr()});
+    }
+  }
+
+  [[nodiscard]] const jit::Program& program() const { return jit::KernelAccess::program(kernel); }
+
+  nb::object owner;  // keeps alive what the handles and the key point to
+  Kernel kernel;
+  nb::handle tuple_type;  // None for one result, or none
+  std::vector<Guard> guards;
+};
+
+namespace {
+
+// While this thread traces a kernel, the kernels that it calls are inlined.
+thread_local bool tracing = false;
+
+struct TracingScope {
+  TracingScope() { tracing = true; }
+  ~TracingScope() { tracing = false; }
+};
+
+nb::object pack(nb::object results, nb::handle tuple_type) {
+  if (tuple_type.is_none()) {
+    return PyTuple_GET_SIZE(results.ptr()) == 0 ? nb::none() : nb::borrow(PyTuple_GET_ITEM(results.ptr(), 0));
+  }
+  if (tuple_type.is(results.type())) return results;
+  auto* type = reinterpret_cast<PyTypeObject*>(tuple_type.ptr());
+  return checked(PyTuple_Type.tp_new(type, nb::make_tuple(results).ptr(), nullptr));
+}
+
+void mark_written(const jit::Program& program, const Arguments& arguments) {
+  const Torch* torch = arguments.torch();
+  for (size_t i = 0; torch && i < program.parameters.size(); ++i) {
+    const nb::handle source = arguments.source(i);
+    if (program.parameters[i].written && torch->is_tensor(source)) torch->mark_written(source);
+  }
+}
+
+nb::object run(const Specialisation& specialisation, const Arguments& arguments, Action action) {
+  jit::Call call(specialisation.program(), arguments.run_time());
+  nb::object results = checked(PyTuple_New(call.result_count()));
+  for (int i = 0; i < call.result_count(); ++i) {
+    const DType dtype = call.result_dtype(i);
+    const Extents shape = call.result_shape(i);
+    const size_t bytes = call.result_bytes(i);
+    const Torch* torch = arguments.torch();
+    auto [result, data] = torch ? torch->empty(dtype, shape, bytes) : numpy::empty(dtype, shape, bytes);
+    call.set_result(i, data);
+    PyTuple_SET_ITEM(results.ptr(), i, result.release().ptr());
+  }
+  mark_written(specialisation.program(), arguments);
+  {
+    const nb::gil_scoped_release unlocked;
+    action == Action::Run ? call.run() : call.interpret();
+  }
+  return pack(std::move(results), specialisation.tuple_type);
+}
+
+std::string source(const jit::Program& program) {
+  const nb::gil_scoped_release unlocked;
+  return program.source();
+}
+
+std::vector<std::pair<std::string, std::string>> after_each_pass(const jit::Program& program) {
+  const nb::gil_scoped_release unlocked;
+  std::vector<std::pair<std::string, std::string>> steps;
+  passes::lower(program.function, jit::host_target(),
+                [&](std::string_view pass, const ir::Function& function) {
+                  steps.emplace_back(pass, ir::print(function));
+                });
+  return steps;
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(nb::object tracer)
+    : tracer_(std::move(tracer)), name_(nb::cast<std::string>(tracer_.attr("name"))) {
+  for (const nb::handle parameter : tracer_.attr("parameters")) parameters_.emplace_back(parameter);
+}
+
+nb::object Dispatcher::operator()(Action action, const PythonArguments& passed) {
+  if (tracing) {
+    const nb::object inlined = tracer_.attr("inline");
+    return checked(PyObject_Vectorcall(inlined.ptr(), passed.values, passed.positional, passed.keywords));
+  }
+  const Arguments arguments(name_, parameters_, passed);
+  auto specialisation = find(arguments.key());
+  if (!specialisation) specialisation = specialise(arguments);
+  if (action == Action::Source) return nb::cast(source(specialisation->program()));
+  if (action == Action::Passes) return nb::cast(after_each_pass(specialisation->program()));
+  return run(*specialisation, arguments, action);
+}
+
+std::shared_ptr<const Specialisation> Dispatcher::find(std::string_view key) const {
+  const auto found = table_.find(key);
+  if (found == table_.end() || !std::ranges::all_of(found->second->guards, &Guard::holds)) return nullptr;
+  return found->second;
+}
+
+std::shared_ptr<const Specialisation> Dispatcher::specialise(const Arguments& arguments) {
+  const auto [constants, tensors] = arguments.describe();
+  const TracingScope scope;
+  auto traced = std::make_shared<const Specialisation>(tracer_.attr("specialise")(constants, tensors));
+  // Threads that traced at once all take the first one's program, and so share its compilation.
+  if (auto first = find(arguments.key())) return first;
+  // Dropping a stale entry may run Python, so that waits until the table is in order.
+  const auto stale = std::exchange(table_[std::string(arguments.key())], traced);
+  return traced;
+}
+
+int Dispatcher::traverse(visitproc visit, void* arg) const {
+  Py_VISIT(tracer_.ptr());
+  for (const auto& [key, specialisation] : table_) Py_VISIT(specialisation->owner.ptr());
+  return 0;
+}
+
+}  // namespace tilewright::bindings

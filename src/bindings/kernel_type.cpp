@@ -1,0 +1,112 @@
+#include "bindings/kernel_type.h"
+
+#include <structmember.h>
+
+#include "bindings/dispatcher.h"
+
+namespace tilewright::bindings {
+namespace {
+
+struct KernelObject {
+  PyObject base;
+  vectorcallfunc call;
+  PyObject* attributes;
+  PyObject* weak_references;
+  Dispatcher* dispatcher;
+};
+
+KernelObject& unwrap(PyObject* self) { return *reinterpret_cast<KernelObject*>(self); }
+
+template <Action action>
+PyObject* dispatch(PyObject* self, PyObject* const* values, size_t count, PyObject* keywords) {
+  try {
+    const auto positional = static_cast<size_t>(PyVectorcall_NARGS(count));
+    return (*unwrap(self).dispatcher)(action, {values, positional, keywords}).release().ptr();
+  } catch (const std::exception&) {
+    raise_in_python();
+    return nullptr;
+  }
+}
+
+PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
+  PyObject* tracer = nullptr;
+  if (!PyArg_UnpackTuple(arguments, "Kernel", 1, 1, &tracer)) return nullptr;
+  try {
+    nb::object self = checked(type->tp_alloc(type, 0));
+    unwrap(self.ptr()).call = dispatch<Action::Run>;
+    unwrap(self.ptr()).dispatcher = new Dispatcher(nb::borrow(tracer));
+    return self.release().ptr();
+  } catch (const std::exception&) {
+    raise_in_python();
+    return nullptr;
+  }
+}
+
+// There is no tp_clear: every cycle through a kernel also passes through a dict or a cell, which has one.
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(unwrap(self).attributes);
+  return unwrap(self).dispatcher ? unwrap(self).dispatcher->traverse(visit, arg) : 0;
+}
+
+void destroy(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  PyObject_GC_UnTrack(self);
+  PyObject_ClearWeakRefs(self);
+  Py_CLEAR(unwrap(self).attributes);
+  delete unwrap(self).dispatcher;
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+PyObject* represent(PyObject* self) {
+  return PyUnicode_FromFormat("<tilewright kernel %s>", unwrap(self).dispatcher->name().c_str());
+}
+
+// Like a function, a kernel is pickled by name and copied by reference.
+PyObject* reduce(PyObject* self, PyObject* /*unused*/) {
+  return PyObject_GetAttrString(self, "__qualname__");
+}
+
+template <class Function>
+void* erased(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
+template <Action action>
+PyMethodDef method(const char* name, const char* doc) {
+  return {name, reinterpret_cast<PyCFunction>(erased(dispatch<action>)), METH_FASTCALL | METH_KEYWORDS, doc};
+}
+
+}  // namespace
+
+void bind_kernel_type(nb::module_& m) {
+  static PyMethodDef methods[] = {
+      method<Action::Interpret>("interpret",
+                                "Call the kernel in the reference interpreter: slow, and no compiler."),
+      method<Action::Source>("source", "The C++ that is generated for these arguments."),
+      method<Action::Passes>("_passes", "The name of each pass, and the IR after it, for these arguments."),
+      {"__reduce__", reduce, METH_NOARGS, nullptr},
+      {}};
+  static PyMemberDef members[] = {
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(KernelObject, call), READONLY, nullptr},
+      {"__dictoffset__", T_PYSSIZET, offsetof(KernelObject, attributes), READONLY, nullptr},
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(KernelObject, weak_references), READONLY, nullptr},
+      {}};
+  static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict}, {}};
+  PyType_Slot slots[] = {{Py_tp_new, erased(create)},
+                         {Py_tp_dealloc, erased(destroy)},
+                         {Py_tp_traverse, erased(traverse)},
+                         {Py_tp_call, erased(PyVectorcall_Call)},
+                         {Py_tp_repr, erased(represent)},
+                         {Py_tp_methods, methods},
+                         {Py_tp_members, members},
+                         {Py_tp_getset, properties},
+                         {}};
+  PyType_Spec spec{
+      "tilewright._core.Kernel", sizeof(KernelObject), 0,
+      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE, slots};
+  m.attr("Kernel") = checked(PyType_FromSpec(&spec));
+}
+
+}  // namespace tilewright::bindings

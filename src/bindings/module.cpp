@@ -1,0 +1,24 @@
+#include "bindings/kernel_type.h"
+#include "bindings/language.h"
+#include "bindings/numpy.h"
+#include "bindings/probe.h"
+#include "tilewright/threads.h"
+
+NB_MODULE(_core, m) {
+  using namespace tilewright;
+  using namespace tilewright::bindings;
+
+  // A daemon thread or a stored traceback may hold a kernel at exit, which is no fault of the user's.
+  nb::set_leak_warnings(false);
+
+  numpy::load();
+  bind_errors(m);
+  bind_language(m);
+  bind_kernel_type(m);
+  bind_probe(m);
+
+  m.def("set_num_threads", set_num_threads, nb::arg("count"),
+        "Set how many threads a call may use, for the whole process. Results do not depend on it.");
+  m.def("get_num_threads", get_num_threads,
+        "How many threads a call may use. The default respects affinity and container quotas.");
+}
