@@ -13,10 +13,61 @@ using Accumulator = Choose<is<T, bf16>, f32, Widened<T>>;
 
 // The rows that go through every panel before the next ones start, so that they come from memory once.
 template <int Rows>
-inline constexpr index kChunk = 96 / Rows * Rows;
+inline constexpr index kChunk = 192 / Rows * Rows;
+
+inline constexpr index kMostRows = 16;
+inline constexpr index kMostRowsAhead = 32;
+
+// How far ahead of a tile its prefetches run: some kilobytes for short rows, and one tile for long ones.
+template <class T, int Rows>
+TL_INLINE index rows_ahead(index depth) {
+  return depth * size_of<T> <= 1024 ? kMostRowsAhead : Rows;
+}
+
+// Hides a value from the optimiser, which then neither derives others from it nor hoists what depends on it.
+// Either would take registers that the hot loop cannot spare.
+template <class T>
+TL_INLINE T opaque(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// The addresses of rows [first, last) of m, and of some more to prefetch. Rows past the end repeat the last
+// one, so a tile may stick out.
+template <class T, class RowAt>
+struct Chunk {
+  index first;
+  index last;
+  index m;
+  RowAt& row_at;
+  const T** addresses;
+  index known = first;
+
+  // A few at a time, so that the work hides behind the arithmetic.
+  TL_INLINE const T* const* rows(index i, index count) {
+    TL_ROLLED for (; known < i + count; ++known) addresses[known - first] = row_at(min(known, m - 1));
+    return addresses + (i - first);
+  }
+};
+
+// The lane that holds `count` elements from p, and zeros.
+template <class T>
+TL_INLINE SignedLike<T> read_group(const T* p, index count) {
+  constexpr int G = kGroup<T>;
+  UnsignedLike<T> bits = 0;
+  if (count == G) {
+    __builtin_memcpy(&bits, p, sizeof bits);
+  } else if constexpr (G > 1) {
+    TL_UNROLL for (int g = 0; g < G - 1; ++g) {
+      if (g == 0 || g < count) bits |= u32{__builtin_bit_cast(Choose<G == 2, u16, u8>, p[g])} << 32 / G * g;
+    }
+  }
+  return SignedLike<T>(bits);
+}
 
 template <class T, int Rows, int Vectors>
 struct RegisterTile {
+  static_assert(Rows <= kMostRows);
   static constexpr int G = kGroup<T>;
   using Sums = Register<Accumulator<T>>;
 
@@ -33,9 +84,9 @@ struct RegisterTile {
   }
 
   // Adds the group at `at` in each row, of which `count` elements exist.
-  TL_INLINE void add_group(const T* const* rows, index at, index count, const Groups<T>* packed) {
+  TL_INLINE void add_group(const T* const* rows, index at, index count, const Groups<T>* panel) {
     Groups<T> columns[Vectors];
-    TL_UNROLL for (int v = 0; v < Vectors; ++v) columns[v] = packed[v];
+    TL_UNROLL for (int v = 0; v < Vectors; ++v) columns[v] = panel[v];
     TL_UNROLL for (int r = 0; r < Rows; ++r) {
       Groups<T> a = broadcast<Groups<T>>(read_group(rows[r] + at, count));
       if constexpr (is<T, i8>) a ^= kByteSigns;
@@ -43,26 +94,9 @@ struct RegisterTile {
     }
   }
 
-  TL_INLINE static SignedLike<T> read_group(const T* p, index count) {
-    T group[G] = {};
-    if (count == G) {
-      __builtin_memcpy(group, p, sizeof group);
-      return __builtin_bit_cast(SignedLike<T>, group);
-    }
-    UnsignedLike<T> bits = 0;
-    if constexpr (G > 1) {
-      TL_UNROLL for (int g = 0; g < G - 1; ++g) {
-        if (g == 0 || g < count) bits |= (u32(widen(p[g])) & ~0U >> (32 - 32 / G)) << 32 / G * g;
-      }
-    }
-    return SignedLike<T>(bits);
-  }
-
-  // For each cache line that it reads of `rows`, it prefetches one of `ahead`.
+  // For each cache line that it reads, it prefetches one of a later row.
   template <class Depth, class Step>
-  TL_INLINE void multiply(const T* const* rows, const T* const* ahead, Depth depth, Step step,
-                          const Groups<T>* panel) {
-    constexpr index kLine = kCacheLine / size_of<T>;
+  TL_INLINE void multiply(const T* const* addresses, Depth depth, Step step, const Groups<T>* panel) {
     TL_UNROLL for (int r = 0; r < Rows; ++r) {
       TL_UNROLL for (int v = 0; v < Vectors; ++v) {
         if constexpr (is<T, i8>) {
@@ -72,22 +106,29 @@ struct RegisterTile {
         }
       }
     }
+    const T* rows[Rows];
+    TL_UNROLL for (int r = 0; r < Rows; ++r) rows[r] = addresses[r];
+    const T* const* ahead = addresses + rows_ahead<T, Rows>(depth);
     const index whole = depth - depth % G;
+    // If GCC knows that the loop runs, it keeps a second copy of the sums for what follows.
+    index k = opaque(index{0});
     if constexpr (is<Step, Fixed<1>>) {
-      TL_ROLLED for (index k = 0; k < whole;) {
+      constexpr index kLine = kCacheLine / size_of<T>;
+      TL_ROLLED while (k < whole) {
+        ahead = opaque(ahead);
         TL_UNROLL for (int r = 0; r < Rows; ++r) __builtin_prefetch(ahead[r] + k, 0, 2);
-        const index end = is_multiple<Depth, kLine> ? k + kLine : min(k + kLine, whole);
-        TL_ROLLED do {
+        const index end = min(k + kLine, whole);
+        do {
           add_group(rows, k, G, panel);
-          k += G;
+          k = opaque(k + G);
           panel += Vectors;
-        }
-        while (k < end);
+        } while (is_multiple<Depth, kLine> ? (k & (kLine - 1)) != 0 : k < end);
       }
     } else {
-      TL_ROLLED for (index k = 0; k < whole; k += G, panel += Vectors) {
-        __builtin_prefetch(ahead[0] + k * step, 0, 2);
-        add_group(rows, k * step, G, panel);
+      // Such rows are usually side by side, in one cache line for each k.
+      TL_ROLLED for (; k < whole; k += G, panel += Vectors) {
+        __builtin_prefetch(ahead[Rows - 1] + k * step, 0, 2);
+        add_group(rows, opaque(k * step), G, panel);
       }
     }
     if constexpr (!is_multiple<Depth, G>) {
@@ -96,26 +137,20 @@ struct RegisterTile {
   }
 };
 
-// Rows [first, last) of m against the panel whose first column is j. A tile that sticks out repeats the last
-// row.
-template <int Rows, int Vectors, bool InRegisters, class T, class Depth, class RowAt, class Step, class Lanes,
+// A chunk against the panel whose first column is j.
+template <int Rows, int Vectors, bool InRegisters, class T, class RowAt, class Depth, class Step, class Lanes,
           class Fn>
-TL_INLINE void multiply_panel(index first, index last, index m, Depth depth, RowAt& row_at, Step step,
-                              const Groups<T>* panel, index j, Lanes lanes, Fn& fn) {
+TL_INLINE void multiply_panel(Chunk<T, RowAt>& chunk, Depth depth, Step step, const Groups<T>* panel, index j,
+                              Lanes lanes, Fn& fn) {
   using Result = Vec<Accumulator<T>, kLanes<T>>;
-  constexpr index kRowsAhead = 2 * Rows;
-  TL_ROLLED for (index i = first; i < last; i += Rows) {
-    const T* rows[Rows];
-    const T* ahead[Rows];
-    TL_UNROLL for (int r = 0; r < Rows; ++r) {
-      rows[r] = row_at(min(i + r, m - 1));
-      ahead[r] = row_at(min(i + r + kRowsAhead, m - 1));
-    }
+  TL_ROLLED for (index i = chunk.first; i < chunk.last; i = opaque(i + Rows)) {
     RegisterTile<T, Rows, Vectors> tile;
-    tile.multiply(rows, ahead, depth, step, panel);
+    tile.multiply(chunk.rows(i, rows_ahead<T, Rows>(depth) + Rows), depth, step, panel);
+    const index live = min(Rows, chunk.last - i);
+    j = opaque(j);  // What fn loads for these columns stays out of the loop over k.
     if constexpr (InRegisters) {
       TL_UNROLL for (int r = 0; r < Rows; ++r) {
-        if (i + r >= last) break;
+        if (r > 0 && r >= live) break;
         TL_UNROLL for (int v = 0; v < Vectors; ++v)
             fn(i + r, j + v * kLanes<T>, lanes, Result{tile.sums[r][v]});
       }
@@ -124,7 +159,7 @@ TL_INLINE void multiply_panel(index first, index last, index m, Depth depth, Row
       TL_UNROLL for (int r = 0; r < Rows; ++r) {
         TL_UNROLL for (int v = 0; v < Vectors; ++v) spilled[r][v].raw = tile.sums[r][v];
       }
-      TL_ROLLED for (index r = 0; r < min(Rows, last - i); ++r) {
+      TL_ROLLED for (index r = 0; r < live; ++r) {
         TL_ROLLED for (index v = 0; v < Vectors; ++v) fn(i + r, j + v * kLanes<T>, lanes, spilled[r][v]);
       }
     }
@@ -139,10 +174,12 @@ TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth 
   constexpr int L = kLanes<T>;
   const PackedLayout<T, Vectors> layout(n, depth);
   const auto* panels = reinterpret_cast<const Groups<T>*>(packed);
+  const T* addresses[kChunk<Rows> + kMostRowsAhead + kMostRows];
+  Chunk<T, RowAt> chunk{first, last, m, row_at, addresses};
   if constexpr (may_reach<Extent, Vectors * L>) {
     TL_ROLLED for (index j = 0; j < layout.wide_columns; j += Vectors * L) {
-      multiply_panel<Rows, Vectors, InRegisters, T>(first, last, m, depth, row_at, step,
-                                                    panels + layout.offset(j), j, Full<L>{}, fn);
+      multiply_panel<Rows, Vectors, InRegisters>(chunk, depth, step, panels + layout.offset(j), j, Full<L>{},
+                                                 fn);
     }
   }
   if constexpr (!is_multiple<Extent, Vectors * L>) {
@@ -152,8 +189,8 @@ TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth 
     TL_ROLLED for (index j = layout.wide_columns; j < n; j += L) {
       Choose<is_multiple<Extent, L>, Full<L>, Part<L>> lanes;
       if constexpr (!is_multiple<Extent, L>) lanes.count = min(L, n - j);
-      multiply_panel<kNarrowRows, 1, InRegisters, T>(first, last, m, depth, row_at, step,
-                                                     panels + layout.offset(j), j, lanes, fn);
+      multiply_panel<kNarrowRows, 1, InRegisters>(chunk, depth, step, panels + layout.offset(j), j, lanes,
+                                                  fn);
     }
   }
 }

@@ -85,7 +85,7 @@ template <int Vectors, class T, class Extent, class RowAt>
 TL_INLINE void pack_columns(T* packed, Extent n, index depth, RowAt&& row_at) {
   using namespace detail;
   constexpr int G = kGroup<T>;
-  constexpr index kRowsAhead = 16;
+  constexpr index kDistance = 32;
   const PackedLayout<T, Vectors> layout(n, depth);
   auto* out = reinterpret_cast<Groups<T>*>(packed);
   TL_ROLLED for (index g = 0; g < layout.groups; ++g) {
@@ -93,13 +93,13 @@ TL_INLINE void pack_columns(T* packed, Extent n, index depth, RowAt&& row_at) {
     const T* ahead[G];
     TL_UNROLL for (int r = 0; r < G; ++r) {
       rows[r] = row_at(min(g * G + r, depth - 1));
-      ahead[r] = row_at(min(g * G + r + kRowsAhead, depth - 1));
-      __builtin_prefetch(ahead[r] + max(n - 1, 0));
+      ahead[r] = row_at(min(g * G + r + kDistance, depth - 1));
+      __builtin_prefetch(ahead[r] + max(n - 1, 0), 0, 2);
     }
     // Past the depth, the last row was read again and must count as zero.
     const auto live = SignedLike<T>(~UnsignedLike<T>{0} >> 8 * size_of<T> * max(0, (g + 1) * G - depth));
     for_vectors<kLanes<T>>(n, [&](index j, auto lanes) TL_INLINE_LAMBDA {
-      TL_UNROLL for (int r = 0; r < G; ++r) __builtin_prefetch(ahead[r] + j);
+      TL_UNROLL for (int r = 0; r < G; ++r) __builtin_prefetch(ahead[r] + j, 0, 2);
       out[layout.offset(j) + g * layout.stride(j)] = interleave(rows, j, lanes) & live;
     });
   }
