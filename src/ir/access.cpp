@@ -1,0 +1,92 @@
+#include "ir/access.h"
+
+#include "ir/support.h"
+
+namespace tilewright::ir {
+
+Index capacity(const Axis& axis) {
+  const int64_t last = bounds(axis.var).high;
+  return last == Interval{}.high ? axis.extent : last + 1;
+}
+
+std::optional<Index> stride_along(const Element& element, const Index& var) {
+  Index stride;
+  for (size_t d = 0; d < element.at.size(); ++d) {
+    const std::optional<Index> step = slope(element.at[d], var);
+    if (!step) return slope(address(element), var);  // quotients and remainders may yet cancel
+    if (*step != 0) stride = stride + *step * element.value->strides[d];
+  }
+  return stride;
+}
+
+std::optional<Index> stride_in_vector(const Element& element, const Index& var, int lanes) {
+  if (auto stride = stride_along(element, var)) return stride;
+  // These two never enter a function, so they take ids that no function gives out.
+  const Index vector = make_symbol(-2, "vector", kNonNegative);
+  const Index lane = make_symbol(-3, "lane", {0, lanes - 1});
+  Substitution split;
+  split.set(var, vector * lanes + lane);
+  return slope(split(address(element)), lane);
+}
+
+Element destination(const Op& op) {
+  return op.is<Store>() ? op.as<Store>()->target : Element{op.results[0], op.result_vars()};
+}
+
+std::optional<int> transposed_axis(const Op& op) {
+  if (!(op.is<Map>() || op.is<Store>()) || op.lane < 0 || is_pack(op)) return std::nullopt;
+  const Element* source = op.operands[0].as_element();
+  if (source == nullptr) return std::nullopt;
+  const Index& lane = op.axes[op.lane].var;
+  const std::optional<Index> across = stride_along(*source, lane);
+  if (across == Index(0) || across == Index(1) || across == Index(2)) return std::nullopt;
+  const Element target = destination(op);
+  if (stride_along(target, lane) != Index(1)) return std::nullopt;
+  for (int a = 0; a < length(op.axes); ++a) {
+    const Index& var = op.axes[a].var;
+    if (a != op.lane && stride_along(*source, var) == Index(1) && stride_along(target, var)) return a;
+  }
+  return std::nullopt;
+}
+
+int lane_count(const Op& op, const Target& target) {
+  int widest = 4;
+  for (const Expr& operand : op.operands) {
+    for (const Node& node : operand.nodes) widest = std::max(widest, item_size(node.dtype));
+  }
+  return target.vector_bytes / widest;
+}
+
+int dot_group(DType operand) { return item_size(accumulator_type(operand)) / item_size(operand); }
+
+int64_t packed_bytes(DType dtype, int64_t depth, int64_t columns, const Target& target) {
+  const int lanes = target.vector_bytes / item_size(accumulator_type(dtype));
+  return round_up(round_up(columns, lanes) * (round_up(depth, dot_group(dtype)) * item_size(dtype) + 4), 64);
+}
+
+Index work_bytes(const Op& op) {
+  if (!op.is<TopK>() && !op.is<Sort>()) return 0;
+  const Index items = capacity(op.axes[op.find(Role::Ordered)]) + (op.is<TopK>() ? op.as<TopK>()->k : 0);
+  return (items + 64) * (int64_t{3} * (item_size(op.results[0]->dtype) + 4));
+}
+
+Index tile_bytes(const Array& tile, const Target& target) {
+  if (tile.panel == 0) return product(tile.capacity) * item_size(tile.dtype);
+  const size_t outer = tile.capacity.size() - 2;
+  return product(std::span(tile.capacity).first(outer)) *
+         packed_bytes(tile.dtype, offset(tile.capacity[outer]), offset(tile.capacity[outer + 1]), target);
+}
+
+double arithmetic_cost(const Expr& expr) {
+  double cycles = 0;
+  for (const Node& node : expr.nodes) {
+    if (std::holds_alternative<Iota>(node.what)) cycles += 0.5;
+    if (const auto* apply = std::get_if<Apply>(&node.what)) {
+      const bool rounds = apply->fn == Fn::Convert && is_storage(node.dtype);
+      cycles += info(apply->fn).cost * (rounds ? 3 : 1);
+    }
+  }
+  return cycles;
+}
+
+}  // namespace tilewright::ir

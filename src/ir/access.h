@@ -1,0 +1,39 @@
+// How an operation of the Tile IR walks through memory. The cost model and the back ends both ask here, so
+// that what is priced is what is emitted.
+#pragma once
+
+#include "ir/function.h"
+#include "ir/target.h"
+
+namespace tilewright::ir {
+
+// A bound on an axis of a tile: a constant, or else its extent.
+Index capacity(const Axis& axis);
+inline bool is_unit(const Axis& axis) { return axis.extent == 1; }
+
+// The distance in elements between neighbours along `var`, if that is the same everywhere.
+std::optional<Index> stride_along(const Element& element, const Index& var);
+// The same within each aligned run of `lanes` points, which a reshape often keeps when it breaks the former.
+std::optional<Index> stride_in_vector(const Element& element, const Index& var, int lanes);
+
+// The element that a Map or a Store writes.
+Element destination(const Op& op);
+// If `op` only copies, and its source is contiguous along another axis than the lanes: that axis.
+std::optional<int> transposed_axis(const Op& op);
+inline bool is_pack(const Op& op) { return op.is<Map>() && op.results[0]->panel != 0; }
+
+// How many lanes a loop over this operation has: as many as a register holds of its widest type, counting
+// no type as narrower than 32 bits.
+int lane_count(const Op& op, const Target& target);
+
+// How many operands of a matmul one accumulator lane takes in a step.
+int dot_group(DType operand);
+// The bytes that tilelib needs for a packed depth x columns matrix, and for the work of a TopK or a Sort.
+int64_t packed_bytes(DType dtype, int64_t depth, int64_t columns, const Target& target);
+Index work_bytes(const Op& op);
+Index tile_bytes(const Array& tile, const Target& target);
+
+// The cycles that the functions of an expression take for one vector.
+double arithmetic_cost(const Expr& expr);
+
+}  // namespace tilewright::ir

@@ -1,0 +1,82 @@
+// The elementwise functions. Each is one row of the table in elementwise.cpp and a tilelib function of the
+// same name.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "ir/scalar.h"
+
+namespace tilewright::ir {
+
+enum class Fn : uint8_t {
+  Add,
+  Sub,
+  Mul,
+  Divide,
+  FloorDivide,
+  Remainder,
+  Power,
+  Neg,
+  Abs,
+  Minimum,
+  Maximum,
+  Relu,
+  BitAnd,
+  BitOr,
+  BitXor,
+  BitNot,
+  ShiftLeft,
+  ShiftRight,
+  Equal,
+  NotEqual,
+  Less,
+  LessEqual,
+  Exp,
+  Log,
+  Log1p,
+  Sqrt,
+  Rsqrt,
+  Tanh,
+  Erf,
+  Sin,
+  Cos,
+  Floor,
+  Ceil,
+  Round,
+  Where,
+  Convert,
+  Bitcast,
+};
+
+// The types that a function takes. Nothing is promoted in the IR: operands have one type, which is the
+// result's too, except as noted.
+enum class Domain : uint8_t {
+  Number,      // integers, float32, float64
+  Float,       // float32, float64
+  Integer,     //
+  Bits,        // integers and bool
+  Comparison,  // numbers; gives bool
+  Select,      // a bool and two of any type
+  Convert,     // any type to another; a storage type only to or from float32
+  Bitcast,     // any type but bool to another of its size
+};
+
+struct FnInfo {
+  Fn fn;
+  std::string_view name;
+  int arity;
+  Domain domain;
+  double cost;  // roughly, cycles for one vector
+  double (*on_floats)(double, double);
+  int64_t (*on_integers)(int64_t, int64_t);
+};
+
+const FnInfo& info(Fn fn);
+bool well_typed(Fn fn, std::span<const DType> operands, DType result);
+Scalar evaluate(Fn fn, std::span<const Scalar> operands, DType result);
+
+// What a reduction by Add, Minimum or Maximum starts from.
+Scalar identity(Fn combine, DType dtype);
+
+}  // namespace tilewright::ir

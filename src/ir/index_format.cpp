@@ -1,0 +1,87 @@
+// An Index as text.
+#include "ir/index.h"
+#include "ir/support.h"
+
+namespace tilewright::ir {
+namespace {
+
+class Formatter {
+ public:
+  Formatter(Syntax syntax, const std::function<std::string(const Atom&)>& name)
+      : syntax_(syntax), name_(name) {}
+
+  [[nodiscard]] std::string sum(const Index& index) const {
+    std::vector<Term> all(terms(index).begin(), terms(index).end());
+    std::ranges::stable_partition(all, [](const Term& term) { return term.factor > 0; });
+    const bool constant_first = all.empty() || (all[0].factor < 0 && offset(index) > 0);
+    std::string out = constant_first ? number(offset(index)) : "";
+    const auto append = [&](int64_t factor, const std::string& body) {
+      const bool negate = factor < 0 && factor != Interval{}.low;
+      const int64_t size = negate ? -factor : factor;
+      out += out.empty() ? (negate ? "-" : "") : (negate ? " - " : " + ");
+      out += body.empty() ? number(size) : size == 1 ? body : number(size) + " * " + body;
+    };
+    for (const Term& term : all) append(term.factor, atom(*term.atom, term.factor != 1));
+    if (!constant_first && offset(index) != 0) append(offset(index), "");
+    return out;
+  }
+
+ private:
+  [[nodiscard]] std::string number(int64_t value) const {
+    return syntax_ == Syntax::Cpp && value == Interval{}.low ? text("(", value + 1, " - 1)")
+                                                             : std::to_string(value);
+  }
+
+  [[nodiscard]] std::string operand(const Index& index) const {
+    if (offset(index) == 0 && terms(index).size() == 1 && terms(index)[0].factor == 1) {
+      const Atom& only = *terms(index)[0].atom;
+      if (only.kind != Atom::Kind::Product) return atom(only, true);
+    }
+    return index.constant() ? sum(index) : "(" + sum(index) + ")";
+  }
+
+  [[nodiscard]] std::string atom(const Atom& a, bool in_product) const {
+    const auto call = [&](const char* function) {
+      return text(syntax_ == Syntax::Cpp ? "tl::" : "", function, "(", sum(a.operands[0]), ", ",
+                  sum(a.operands[1]), ")");
+    };
+    const auto infix = [&](const char* op) {
+      return join(a.operands, op, [&](const Index& x) { return operand(x); });
+    };
+    switch (a.kind) {
+      case Atom::Kind::Symbol: return name_(a);
+      case Atom::Kind::Product: return infix(" * ");
+      case Atom::Kind::Min: return call("min");
+      case Atom::Kind::Max: return call("max");
+      default: break;
+    }
+    const bool quotient = a.kind == Atom::Kind::Div;
+    // C++ truncates, and traps on zero.
+    if (syntax_ == Syntax::Cpp && (bounds(a.operands[0]).low < 0 || bounds(a.operands[1]).low <= 0)) {
+      return call(quotient ? "floor_div" : "floor_mod");
+    }
+    const std::string body = infix(!quotient ? " % " : syntax_ == Syntax::Cpp ? " / " : " // ");
+    return in_product ? "(" + body + ")" : body;
+  }
+
+  Syntax syntax_;
+  const std::function<std::string(const Atom&)>& name_;
+};
+
+}  // namespace
+
+std::string format(const Index& index, Syntax syntax, const std::function<std::string(const Atom&)>& name) {
+  return Formatter(syntax, name).sum(index);
+}
+
+}  // namespace tilewright::ir
+
+namespace tilewright {
+
+std::string to_string(const Index& index) {
+  return ir::format(index, ir::Syntax::Python, [](const ir::Atom& symbol) { return symbol.name; });
+}
+
+std::ostream& operator<<(std::ostream& out, const Index& index) { return out << to_string(index); }
+
+}  // namespace tilewright

@@ -1,0 +1,55 @@
+// The arrays that operations produce and read.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/index.h"
+#include "ir/scalar.h"
+
+namespace tilewright::ir {
+
+using Shape = std::vector<Index>;
+
+enum class Space : uint8_t {
+  Tensor,  // Tensor IR: defined once, by one operation, and nowhere in particular
+  Tile,    // Tile IR: defined once, in a worker's scratch
+  Buffer,  // both: memory, which Store changes; an argument, a result or workspace
+};
+
+struct Array {
+  int id = -1;
+  std::string name;  // a hint for people: any text, not unique, maybe empty
+  Space space = Space::Tensor;
+  DType dtype = DType::Float32;
+  Shape shape;    // of a tile: its valid extent
+  Shape strides;  // buffers and tiles, in elements
+
+  // Tiles only.
+  Shape capacity;  // a bound on the shape: constants, except along an axis that is sorted or scanned
+  int panel = 0;   // if not 0, the last two axes are packed for a matmul that is this many vectors wide
+  std::optional<Index> offset;  // bytes into the scratch; none if it never leaves the registers
+
+  [[nodiscard]] int rank() const { return static_cast<int>(shape.size()); }
+};
+
+// An array's identity is its address.
+using Value = std::shared_ptr<Array>;
+
+struct ValueLess {
+  bool operator()(const Value& a, const Value& b) const { return a->id < b->id; }
+};
+
+// value[at...]. Whoever builds one sees to it that the indices are within the shape.
+struct Element {
+  Value value;
+  std::vector<Index> at;
+  friend bool operator==(const Element&, const Element&) = default;
+};
+
+Shape row_major_strides(const Shape& shape);
+// How many elements from the start of its buffer or tile `element` lies.
+Index address(const Element& element);
+
+}  // namespace tilewright::ir
