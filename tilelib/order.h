@@ -51,8 +51,8 @@ TL_INLINE T* carve(void*& work, index count) {
 
 // For each lane of `keys`, how many of all[0, count) are smaller.
 template <class V>
-TL_INLINE V count_smaller(V keys, const LaneOf<V>* all, index count) {
-  V smaller{};
+TL_INLINE auto count_smaller(V keys, const LaneOf<V>* all, index count) {
+  decltype(as_signed(keys)) smaller{};
   TL_ROLLED for (index i = 0; i < count; ++i) smaller = all[i] < keys ? smaller + 1 : smaller;
   return smaller;
 }

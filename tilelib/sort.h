@@ -2,6 +2,7 @@
 #pragma once
 
 #include "order.h"
+#include "scan.h"
 
 namespace tl {
 namespace detail {
@@ -15,11 +16,12 @@ TL_INLINE void sort_by_ranks(const K* keys, const i32* positions, index n, Emit&
   using V = Register<K>;
   for (index first = 0; first < n; first += N) {
     const V v = target::load(keys + first, Full<N>{});
-    V ranks = count_smaller(v, keys, n);
-    // An equal key comes first if it stands earlier.
-    V mine = lane_numbers<V>() + K(first);
-    TL_ROLLED for (index i = 0; i < min(n, first + N); ++i) ranks -= (v == keys[i]) & (mine > K(i));
-    TL_ROLLED for (index i = 0; i < min(N, n - first); ++i) emit(ranks[i], positions[first + i]);
+    const index live = min(N, n - first);
+    // An equal key comes first if it stands earlier: in an earlier vector, or an earlier lane of this one.
+    V ranks = count_smaller(v, keys + first, n - first);
+    TL_ROLLED for (index i = 0; i < first; ++i) ranks = keys[i] <= v ? ranks + 1 : ranks;
+    TL_ROLLED for (index i = 0; i < live; ++i) ranks -= (keys[first + i] == v) & (K(i) < lane_numbers<V>());
+    TL_ROLLED for (index i = 0; i < live; ++i) emit(ranks[i], positions[first + i]);
   }
 }
 
@@ -35,23 +37,20 @@ TL_INLINE void sort_by_bytes(const K* keys, const i32* positions, index n, void*
   constexpr int kBytes = sizeof(K);
   auto* from = carve<Ranked<K>>(work, n);
   auto* to = carve<Ranked<K>>(work, n);
-  u32 counts[kBytes][256] = {};
+  i32 counts[kBytes][256] = {};
   TL_ROLLED for (index i = 0; i < n; ++i) {
     const auto key = UnsignedLike<K>(keys[i] ^ lowest<K>);
     from[i] = {key, positions[i]};
     TL_UNROLL for (int byte = 0; byte < kBytes; ++byte)++ counts[byte][u8(key >> 8 * byte)];
   }
   TL_ROLLED for (int byte = 0; byte < kBytes; ++byte) {
-    u32* next = counts[byte];
-    if (next[u8(from[0].key >> 8 * byte)] == n) continue;
-    TL_ROLLED for (u32 digit = 0, start = 0; digit < 256; ++digit) {
-      const u32 count = next[digit];
-      next[digit] = start;
-      start += count;
-    }
-    TL_ROLLED for (index i = 0; i < n; ++i) {
+    i32* ends = counts[byte];
+    if (ends[u8(from[0].key >> 8 * byte)] == n) continue;
+    scan_row<kLanes<i32>>(ends, fixed<256>,
+                          [&](index j, auto lanes) TL_INLINE_LAMBDA { return load(ends + j, lanes); });
+    TL_ROLLED for (index i = n - 1; i >= 0; --i) {
       const Ranked<K> item = from[i];
-      to[next[u8(item.key >> 8 * byte)]++] = item;
+      to[--ends[u8(item.key >> 8 * byte)]] = item;
     }
     auto* sorted = to;
     to = from;
@@ -81,7 +80,7 @@ TL_OUTLINE void sort(T* out_values, i32* out_indices, const T* values, const i32
     out_values[rank] = values[position];
     out_indices[rank] = indices[position];
   };
-  if (count <= 32 + 4 * N) {
+  if (count <= 16 + 8 * N) {
     sort_by_ranks(keys, positions, count, emit);
   } else {
     sort_by_bytes(keys, positions, count, work, emit);

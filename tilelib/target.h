@@ -5,7 +5,7 @@
 //   store(p, v, lanes)          truncates each lane to the type in memory
 //   store_selected(p, v, bits)  the lanes whose bit is set
 //   load_bytes(p, count), store_bytes(p, v, count)   the start of a whole register; the rest loads as zero
-//   greater_bits(a, b), equal_bits(a, b)             a comparison of integers, with one bit for each lane
+//   greater_bits(a, b), equal_bits(a, b)             a comparison, with one bit for each lane
 //   compress(p, v, bits)        writes the selected lanes side by side, and anything after them up to p[N);
 //                               returns their number
 //   larger(a, b), smaller(a, b) of floats; b if they are equal or either is NaN

@@ -67,23 +67,28 @@ TL_INLINE void store_bytes(void* p, V v, index count) {
   asm("vmovdqu8 %1, %0%{%2%}" : "+m"(memory<64>((char*)p)) : "v"(v), "Yk"(first_bits(count)));
 }
 
-template <int Predicate, class V>
+// Predicates that mean the same for integers and for floats.
+enum class Comparison { kEqual = 0, kLess = 1 };
+
+template <Comparison Predicate, class V>
 TL_INLINE u16 compare_bits(V a, V b) {
   u16 bits;
-  if constexpr (sizeof(LaneOf<V>) == 4) {
-    asm("vpcmpd %3, %2, %1, %0" : "=k"(bits) : "v"(a), "v"(b), "i"(Predicate));
+  if constexpr (is<LaneOf<V>, i32>) {
+    asm("vpcmpd %3, %2, %1, %0" : "=k"(bits) : "v"(a), "v"(b), "i"(int(Predicate)));
+  } else if constexpr (is<LaneOf<V>, i64>) {
+    asm("vpcmpq %3, %2, %1, %0" : "=k"(bits) : "v"(a), "v"(b), "i"(int(Predicate)));
   } else {
-    asm("vpcmpq %3, %2, %1, %0" : "=k"(bits) : "v"(a), "v"(b), "i"(Predicate));
+    TL_FLOAT_ASM("vcmp", "%3, %2, %1, %0", "=k"(bits) : "v"(a), "v"(b), "i"(int(Predicate)))
   }
   return bits;
 }
 template <class V>
 TL_INLINE u16 greater_bits(V a, V b) {
-  return compare_bits<6>(a, b);
+  return compare_bits<Comparison::kLess>(b, a);
 }
 template <class V>
 TL_INLINE u16 equal_bits(V a, V b) {
-  return compare_bits<0>(a, b);
+  return compare_bits<Comparison::kEqual>(a, b);
 }
 
 // In the register and then a plain store: compressing straight into memory is microcoded on Zen 4.

@@ -5,6 +5,7 @@
 #include "abi.h"
 #include "arithmetic.h"
 #include "convert.h"
+#include "launch.h"
 #include "load_store.h"
 #include "matmul.h"
 #include "pack.h"

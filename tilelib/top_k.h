@@ -13,13 +13,13 @@ struct Cut {
   index ties;
 };
 
-// The lane that has `rank` lanes before it in order.
+// The lane that has `rank` lanes below it. None is NaN.
 template <class V>
 TL_INLINE LaneOf<V> lane_of_rank(V keys, index rank) {
   using K = LaneOf<V>;
   K all[width_of<V>];
   __builtin_memcpy(all, &keys, sizeof keys);
-  const V early = count_smaller(keys, all, width_of<V>) <= K(rank) ? keys : lowest<K>;
+  const V early = count_smaller(keys, all, width_of<V>) <= SignedLike<K>(rank) ? keys : lowest<K>;
   return fold<Max>(Vec<K, width_of<V>>{early}).raw[0];
 }
 
@@ -36,12 +36,12 @@ TL_INLINE K choose_pivot(const K* keys, index n, index k, u64& random) {
   return lane_of_rank(sample.raw, rank + (2 * rank < N ? N / 8 : -N / 8));
 }
 
-// Quickselect for the k-th key, from 1. Overwrites the keys.
+// Quickselect for the k-th key, from 1. Both arrays have room for n keys and a vector.
 template <class K>
-TL_OUTLINE Cut<K> find_cut(K* keys, index n, index k) {
+TL_OUTLINE Cut<K> find_cut(K* keys, index n, index k, K* spare) {
   constexpr int N = kLanes<K>;
   using V = Register<K>;
-  for (u64 random = n;;) {
+  for (u64 random = n;; keys = spare) {
     // The padding is never below a pivot, so it is never counted there.
     target::store(keys + n, broadcast<V>(highest<K>), Full<N>{});
     const K pivot =
@@ -60,7 +60,7 @@ TL_OUTLINE Cut<K> find_cut(K* keys, index n, index k) {
     const K flip = k <= before ? 0 : -1;
     TL_ROLLED for (index i = 0, kept = 0; i < n; i += N) {
       const V v = target::load(keys + i, Full<N>{});
-      kept += target::compress(keys + kept, v, target::greater_bits(broadcast<V>(pivot ^ flip), v ^ flip));
+      kept += target::compress(spare + kept, v, target::greater_bits(broadcast<V>(pivot ^ flip), v ^ flip));
     }
     n = flip ? n - through : before;
     k -= through & flip;
@@ -81,48 +81,61 @@ struct Items {
   }
 };
 
-// A key that none of the first k is above, for k up to N: each lane's best is a different item.
+// Not memcpy, which is slow to start.
 template <class T>
-TL_INLINE Key<T> bound_by_lanes(const T* values, const i32* indices, index n, index k) {
-  constexpr int N = kLanes<T>;
-  auto best = identity<Min, Key<T>, N>();
-  for_vectors<N>(n, [&](index i, auto lanes) TL_INLINE_LAMBDA {
-    const auto present = less(splat(kAbsent, lanes), load(indices + i, lanes));
-    const Vec<Key<T>, N> keys{order_keys<true>(target::load(values + i, lanes))};
-    accumulate<Min>(best, where(present, keys, best), lanes);
+TL_OUTLINE void copy_items(T* values, i32* indices, const T* from_values, const i32* from_indices, index n) {
+  for_vectors<kLanes<T>>(n, [&](index i, auto lanes) TL_INLINE_LAMBDA {
+    store(values + i, load(from_values + i, lanes), lanes);
+    store(indices + i, load(from_indices + i, lanes), lanes);
   });
-  return lane_of_rank(best.raw, k - 1);
 }
 
+// A value that the k largest all reach, for k up to N: each lane's largest is a different item.
 template <class T>
-TL_INLINE Key<T> last_key(const T* values, index n) {
+TL_INLINE T bound_by_lanes(const T* values, const i32* indices, index n, index k) {
   constexpr int N = kLanes<T>;
-  auto last = identity<Max, Key<T>, N>();
+  auto best = identity<Max, T, N>();
   for_vectors<N>(n, [&](index i, auto lanes) TL_INLINE_LAMBDA {
-    accumulate<Max>(last, Vec<Key<T>, N>{order_keys<true>(target::load(values + i, lanes))}, lanes);
+    const Vec<i32, N> at{fill_dead(target::load(indices + i, lanes), kAbsent, lanes)};
+    const auto v = where(less(splat(kAbsent, lanes), at), load(values + i, lanes), identity<Max, T, N>()).raw;
+    if constexpr (is_float<T>) {
+      best.raw = target::larger(v, best.raw);  // Passes over NaN.
+    } else {
+      best = maximum(best, {v});
+    }
   });
-  return fold<Max>(last).raw[0];
+  return lane_of_rank(best.raw, N - k);
+}
+
+// The last in order: NaN, if there is one.
+template <class T>
+TL_INLINE T last_value(const T* values, index n) {
+  constexpr int N = kLanes<T>;
+  auto last = identity<Min, T, N>();
+  for_vectors<N>(n, [&](index i, auto lanes)
+                        TL_INLINE_LAMBDA { accumulate<Min>(last, load(values + i, lanes), lanes); });
+  return fold<Min>(last).raw[0];
 }
 
 // Moves the first k items in order to the front, without reordering them.
 template <class T>
-TL_INLINE void keep_first(Items<T> items, index k, Key<T>* keys) {
+TL_INLINE void keep_first(Items<T> items, index k, void* work) {
   constexpr int N = kLanes<T>;
+  auto* keys = carve<Key<T>>(work, items.count);
   TL_ROLLED for (index i = 0; i < items.count; i += N) {
     target::store(keys + i, order_keys<true>(target::load(items.values + i, Full<N>{})), Full<N>{});
   }
-  auto [key, ties] = find_cut(keys, items.count, k);
+  auto [key, ties] = find_cut(keys, items.count, k, carve<Key<T>>(work, items.count));
   const auto cut = broadcast<Register<Key<T>>>(key);
-  // What lies past the end can be taken too, but only after all k.
   Items<T> kept{items.values, items.indices, 0};
   TL_ROLLED for (index i = 0; i < items.count; i += N) {
-    const auto v = target::load(items.values + i, Full<N>{});
-    u32 bits = target::greater_bits(cut, order_keys<true>(v));
-    for (u32 tied = target::equal_bits(cut, order_keys<true>(v)); tied != 0 && ties > 0; --ties) {
+    const auto v = target::load(keys + i, Full<N>{});
+    u32 bits = target::greater_bits(cut, v);
+    for (u32 tied = target::equal_bits(cut, v); tied != 0 && ties > 0; --ties) {
       bits |= tied & -tied;
       tied &= tied - 1;
     }
-    kept.append(v, target::load(items.indices + i, Full<N>{}), bits);
+    kept.append(target::load(items.values + i, Full<N>{}), target::load(items.indices + i, Full<N>{}), bits);
   }
 }
 
@@ -153,13 +166,11 @@ TL_OUTLINE void top_k(T* values, i32* indices, index k, const T* new_values, con
   if (k <= 0) return;
   const index held = count_present(indices, k);
 
-  // Only new items with keys up to this can be among the first k.
-  Key<T> bound = highest<Key<T>>;
+  // New items below this cannot be among the largest. Nothing is below NaN.
+  T bound = lowest<T>;
   if (held == k) {
-    bound = last_key(values, k);
-    if (bound == lowest<Key<T>>) return;
-    --bound;
-  } else if (k <= N) {
+    bound = last_value(values, k);
+  } else if (k <= N && n > N) {
     bound = bound_by_lanes(new_values, new_indices, n, k);
   }
 
@@ -167,17 +178,13 @@ TL_OUTLINE void top_k(T* values, i32* indices, index k, const T* new_values, con
   for_vectors<N>(n, [&](index i, auto lanes) TL_INLINE_LAMBDA {
     const auto v = target::load(new_values + i, lanes);
     const auto at = target::load(new_indices + i, lanes);
-    const u32 beyond = target::greater_bits(order_keys<true>(v), broadcast<Register<Key<T>>>(bound));
-    items.append(v, at, present_bits(at, lanes) & ~beyond);
+    items.append(v, at, present_bits(at, lanes) & ~target::greater_bits(broadcast<Register<T>>(bound), v));
   });
-  if (items.count > held) {
-    __builtin_memcpy(items.values, values, held * sizeof(T));
-    __builtin_memcpy(items.indices, indices, held * sizeof(i32));
-    if (items.count > k) keep_first(items, k, carve<Key<T>>(work, k + n));
-    __builtin_memcpy(values, items.values, min(k, items.count) * sizeof(T));
-    __builtin_memcpy(indices, items.indices, min(k, items.count) * sizeof(i32));
-  }
   fill_absent(values, indices, items.count, k);
+  if (items.count == held) return;
+  copy_items(items.values, items.indices, values, indices, held);
+  if (items.count > k) keep_first(items, k, work);
+  copy_items(values, indices, items.values, items.indices, min(k, items.count));
 }
 
 }  // namespace tl

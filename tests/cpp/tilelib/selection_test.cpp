@@ -100,7 +100,7 @@ void check_top_k() {
 template <class T, bool Descending>
 void check_sort() {
   for (int pattern = 0; pattern < kPatterns; ++pattern) {
-    for (const index n : {0, 1, 2, 15, 16, 33, 96, 97, 130, 2048, 5001}) {
+    for (const index n : {0, 1, 2, 15, 16, 33, 80, 144, 145, 2048, 5001}) {
       for (const int percent_absent : {0, 40}) {
         const Arrays<T> in{n};
         const Arrays<T> out{n};
