@@ -46,7 +46,7 @@ class Builder {
   // ---- Parameters, in the order in which a call passes them.
 
   // `unit_axis` must have stride 1 in every call, which makes for faster code. Other strides may be anything.
-  Tensor argument(std::string name, DType dtype, const std::vector<Dim>& shape,
+  Tensor argument(const std::string& name, DType dtype, const std::vector<Dim>& shape,
                   std::optional<int> unit_axis = -1);
   Index integer_argument(std::string name);
   Tensor float_argument(std::string name);  // a weak scalar

@@ -107,7 +107,7 @@ Builder::Builder(std::string name) : graph_(std::make_shared<Graph>()) {
 }
 Builder::~Builder() { graph_->close(); }
 
-Tensor Builder::argument(std::string name, DType dtype, const std::vector<Dim>& shape,
+Tensor Builder::argument(const std::string& name, DType dtype, const std::vector<Dim>& shape,
                          std::optional<int> unit_axis) {
   const Operation op(name, {}, graph_);
   const int rank = length(shape);
