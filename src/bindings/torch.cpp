@@ -55,7 +55,7 @@ Torch::Torch(nb::handle torch)
       is_grad_enabled_(torch.attr("is_grad_enabled")),
       increment_version_(torch.attr("autograd").attr("graph").attr("increment_version")) {
   for (int i = 0; i < kDTypeCount; ++i) dtypes_[i] = torch.attr(text(name(static_cast<DType>(i))).c_str());
-  const std::filesystem::path file = nb::str(torch.attr("__file__")).c_str();
+  const std::filesystem::path file = nb::cast<nb::str>(torch.attr("__file__")).c_str();
   runtime::borrow_openmp((file.parent_path() / "lib" / "libtorch_cpu.so").c_str());
 }
 
@@ -74,7 +74,8 @@ bool Torch::is_tensor(nb::handle object) const {
 
 void Torch::check_readable(nb::handle tensor, std::string_view parameter) const {
   if (!get(tensor, names().is_cpu).is(Py_True)) {
-    refuse<ValueError>(parameter, "is on device ", nb::str(tensor.attr("device")).c_str(),
+    const nb::object device = tensor.attr("device");
+    refuse<ValueError>(parameter, "is on device ", nb::str(device).c_str(),
                        ", but kernels run on the CPU: pass .cpu()");
   }
   if (const nb::object layout = get(tensor, names().layout); !layout.is(strided_)) {
