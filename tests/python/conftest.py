@@ -1,0 +1,90 @@
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+
+import pytest
+
+import tilewright as tw
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # xdist's workers inherit the directory
+        cache = os.environ["TILEWRIGHT_CACHE_DIR"] = tempfile.mkdtemp(prefix="tilewright-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(cache))
+
+
+@pytest.fixture(params=["compiled", "interpret"])
+def mode(request):
+    return request.param
+
+
+@pytest.fixture
+def jit(mode):
+    """`tw.jit`, giving the compiled kernel in one run of the test and the interpreted one in the other."""
+
+    def decorate(function=None, **options):
+        if function is None:
+            return functools.partial(decorate, **options)
+        kernel = tw.jit(function, **options)
+        return kernel if mode == "compiled" else kernel.interpret
+
+    return decorate
+
+
+@pytest.fixture
+def threads():
+    """`tw.set_num_threads`, undone after the test."""
+    before = tw.get_num_threads()
+    yield tw.set_num_threads
+    tw.set_num_threads(before)
+
+
+class Interpreters:
+    """Runs scripts in new Python processes, which share one cache that starts empty."""
+
+    def __init__(self, directory):
+        self.directory = directory
+        self.cache = directory / "cache"
+
+    def start(self, script, **environment):
+        source = "import numpy as np\nimport tilewright as tw\n" + textwrap.dedent(script)
+        return subprocess.Popen(
+            [sys.executable, "-B", "-c", source],
+            cwd=self.directory,
+            env={
+                **os.environ,
+                "TILEWRIGHT_CACHE_DIR": str(self.cache),
+                "PYTHONPATH": os.pathsep.join(sys.path),
+                **environment,
+            },
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    @staticmethod
+    def finish(process):
+        """What the process printed. It must succeed, with nothing to say on stderr."""
+        try:
+            out, err = process.communicate(timeout=300)
+        finally:
+            process.kill()
+        assert (process.returncode, err) == (0, ""), err
+        return out.strip()
+
+    def __call__(self, script, **environment):
+        return self.finish(self.start(script, **environment))
+
+    def libraries(self):
+        return list(self.cache.rglob("*.so"))
+
+
+@pytest.fixture
+def python(tmp_path):
+    return Interpreters(tmp_path)

@@ -1,0 +1,12 @@
+"""Seeded random programs, checked against NumPy. By hand: `cd tests/python && python -m fuzz 0 1000`.
+
+reference.py   what each operation means, with a bound on its rounding error
+program.py     a program as it is being made: its source, its inputs and every value's reference
+operations.py  one function for each kind of statement; add one to test a new operation
+check.py       runs a program and compares
+"""
+
+from .check import BACKENDS, check
+from .operations import generate
+
+__all__ = ["BACKENDS", "check", "generate"]

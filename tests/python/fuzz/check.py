@@ -1,0 +1,59 @@
+"""Runs a program on one back end, and compares what it returns and writes with the reference."""
+
+import os
+from unittest import mock
+
+import numpy as np
+
+from support import is_float, wide
+from tilewright import _core
+
+from .program import CALLS
+
+BACKENDS = ["interpret", *_core.usable_targets()]
+
+
+def compare(what, actual, expected):
+    found, wanted = (actual.dtype, actual.shape), (np.dtype(expected.dtype), expected.data.shape)
+    assert found == wanted, f"{what} is {found}, not {wanted}"
+    right = actual == expected.data
+    if is_float(expected.dtype):
+        with np.errstate(invalid="ignore"):
+            actual = wide(actual)
+            right |= (np.abs(actual - expected.data) <= expected.error) | (
+                np.isnan(actual) & np.isnan(expected.data)
+            )
+    if not right.all():
+        at = tuple(np.argwhere(~right)[0].tolist())
+        raise AssertionError(
+            f"{what} is wrong in {(~right).sum()} of {right.size} places: at {at} it is {actual[at]}, "
+            f"not {expected.data[at]} within {expected.error[at]:.3g}"
+        )
+
+
+def check_call(program, kernel, call):
+    arrays = [argument.array(call) for argument in program.arguments]
+    results = kernel(*(view for view, _ in arrays))
+    for node, actual in zip(program.results, results, strict=True):
+        compare(f"in call {call}, {node}", actual, node.values[call])
+    for argument, (view, memory) in zip(program.arguments, arrays, strict=True):
+        compare(f"after call {call}, {argument.node}", view, argument.node.values[call])
+        if view.flags.writeable:
+            view[...] = argument.inputs[call]
+        assert memory.tobytes() == argument.array(call)[1].tobytes(), (
+            f"call {call} wrote around {argument.node}"
+        )
+
+
+def check(program, backend):
+    script = program.script()
+    try:
+        module = {"__name__": "program"}
+        exec(compile(script, f"<seed {program.seed}>", "exec"), module)
+        kernel = module["kernel"]
+        with mock.patch.dict(os.environ, {} if backend == "interpret" else {"TILEWRIGHT_TARGET": backend}):
+            for call in range(CALLS):
+                check_call(program, kernel.interpret if backend == "interpret" else kernel, call)
+    except Exception as error:
+        error.add_note(f"# Back end: {backend}\n{script}")
+        raise
