@@ -3,7 +3,11 @@
 
 #include "abi.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#define TL_INLINE inline  // Instrumenting every copy takes longer than all the rest.
+#else
 #define TL_INLINE [[gnu::always_inline, gnu::flatten]] inline
+#endif
 #define TL_INLINE_LAMBDA __attribute__((always_inline))
 // For code that is large or rare, so that a kernel compiles it once however often it is used.
 #define TL_OUTLINE [[gnu::noinline, maybe_unused]] static
