@@ -1,0 +1,292 @@
+#include "codegen/cpu/instructions.h"
+
+#include "codegen/cpu/vector_body.h"
+#include "ir/chain.h"
+
+namespace tilewright::cpu {
+namespace {
+
+using namespace ir;
+
+// Arithmetic, in cycles a vector, up to which a loop body is worth several copies.
+constexpr double kLightBody = 4;
+
+// `op` in the variables that the loops will have: those of its chain's head, and 0 along axes of one point.
+Op renamed(Op op, const Op& head, const Alignment& alignment) {
+  Substitution rename;
+  for (size_t a = 0; a < op.axes.size(); ++a) {
+    const Index to = is_unit(op.axes[a]) ? 0
+                     : alignment.empty() ? op.axes[a].var
+                                         : head.axes[alignment[a]].var;
+    rename.set(op.axes[a].var, to);
+    op.axes[a].var = to;
+  }
+  return substitute(std::move(op), rename);
+}
+
+class ChainEmitter {
+ public:
+  ChainEmitter(Source& out, std::span<const Op> chain, const Target& target)
+      : out_(out), lanes_(lane_count(chain[0], target)), transposed_(transposed_axis(chain[0])) {
+    for (size_t i = 0; i < chain.size(); ++i) {
+      ops_.push_back(renamed(chain[i], chain[0],
+                             i == 0 ? Alignment{} : align(chain.first(i), chain[i]).value_or(Alignment{})));
+      for (const Expr& operand : chain[i].operands) cost_ += arithmetic_cost(operand);
+    }
+  }
+
+  void run(const Index& work) {
+    const Op& head = ops_[0];
+    if (head.is<Contract>()) return matmul(head);
+    if (head.is<Concat>()) return concat(head);
+    if (head.is<Scan>()) return scan(head);
+    if (head.is<TopK>() || head.is<Sort>()) return select(head, work);
+    if (is_pack(head)) return pack(head);
+    if (transposed_) return transpose(head, *transposed_);
+    if (ops_.back().is<Reduce>()) return reduce(ops_.back());
+    plain(head, [&](VectorBody& body) { statements(body); });
+  }
+
+ private:
+  using Body = std::function<void(VectorBody&)>;
+
+  // Plain loops over the axes of `op` that are not left to tilelib.
+  void loops(const Op& op, const std::vector<int>& inner, const std::function<void()>& body, int first = 0) {
+    if (first == length(op.axes)) return body();
+    const Axis& axis = op.axes[first];
+    if (is_unit(axis) || contains(inner, first)) return loops(op, inner, body, first + 1);
+    const std::string var = out_.index(axis.var);
+    out_.block(text("for (tl::index ", var, " = 0; ", var, " < ", out_.index(axis.extent), "; ++", var, ")"),
+               [&] { loops(op, inner, body, first + 1); });
+  }
+
+  static bool has_points(const Op& op, int axis) { return axis >= 0 && !is_unit(op.axes[axis]); }
+  static Index size(const Op& op, int axis) { return axis < 0 ? 1 : op.axes[axis].extent; }
+  std::string parameter(const Op& op, int axis) {
+    return has_points(op, axis) ? "tl::index " + out_.index(op.axes[axis].var) : "tl::index";
+  }
+
+  // `element` at the start of these axes.
+  std::string start(const Element& element, const Op& op, const std::vector<int>& axes) {
+    Substitution zeros;
+    for (const int a : axes) {
+      if (has_points(op, a)) zeros.set(op.axes[a].var, 0);
+    }
+    return out_.pointer({element.value, zeros(element.at)});
+  }
+
+  static Index stride(const Element& element, const Op& op, int axis) {
+    return has_points(op, axis) ? stride_along(element, op.axes[axis].var).value_or(1) : 1;
+  }
+
+  // Where each row of a matrix starts, as a lambda.
+  std::string rows(const Element& element, const Op& op, int across, int along) {
+    return text("[&](", parameter(op, across), ") { return ", start(element, op, {along}), "; }");
+  }
+
+  // Ends a tilelib call with a lambda for one vector along the lane axis.
+  void vector_lambda(const std::string& call, const Op& op, const std::string& before,
+                     const std::string& after, const Body& body) {
+    const auto var = has_points(op, op.lane) ? std::optional(op.axes[op.lane].var) : std::nullopt;
+    out_.block(
+        text(call, "[&](", before, parameter(op, op.lane), ", auto lanes", after, ") TL_INLINE_LAMBDA"),
+        [&] {
+          VectorBody statements(out_, var, lanes_);
+          body(statements);
+        },
+        ");");
+  }
+
+  void plain(const Op& op, const Body& body) {
+    loops(op, {op.lane}, [&] {
+      vector_lambda(text("tl::for_vectors<", lanes_, ">(", out_.extent(size(op, op.lane)), ", "), op, "", "",
+                    body);
+    });
+  }
+
+  // The whole chain at one vector. A Reduce hands its terms back to tilelib.
+  void statements(VectorBody& body, std::string sums = "") {
+    for (const Op& op : ops_) {
+      std::string vector = op.is<Contract>() ? sums : body.evaluate(op.operands[0]);
+      if (op.is<Reduce>()) return out_.line("return ", vector, ";");
+      if (op.is<Contract>()) {
+        body.assume(op.results[0], vector);
+      } else if (op.is<Map>() && &op != &ops_.back()) {
+        vector = body.keep(op.results[0], vector);
+      }
+      if (op.is<Store>() || op.results[0]->offset) body.store(destination(op), vector);
+    }
+  }
+
+  static const char* combiner(const Op& reduce) {
+    const Fn fn = reduce.as<Reduce>()->combine;
+    return fn == Fn::Add ? "tl::Sum" : fn == Fn::Maximum ? "tl::Max" : "tl::Min";
+  }
+
+  void reduce(const Op& op) {
+    const Element result = destination(op);
+    const bool in_lanes = op.axes[op.lane].role == Role::Reduced;
+    std::vector<int> repeated;  // the reduced axes outside the lanes, which tilelib counts as one
+    int row = -1;
+    Index repeats = 1;
+    for (int a = 0; a < length(op.axes); ++a) {
+      if (a == op.lane || !has_points(op, a)) continue;
+      if (op.axes[a].role == Role::Reduced) {
+        repeated.push_back(a);
+        repeats = repeats * op.axes[a].extent;
+      } else if (in_lanes && stride(result, op, a) == 1) {
+        row = a;
+      }
+    }
+    std::vector<int> inner = repeated;
+    inner.insert(inner.end(), {op.lane, row});
+    loops(op, inner, [&] {
+      const std::string counter = repeated.size() > 1 ? out_.names.fresh("repeat") : "";
+      const std::string repeat =
+          counter.empty() ? parameter(op, repeated.empty() ? -1 : repeated[0]) : "tl::index " + counter;
+      const std::string counts = text(out_.index(repeats), ", ", out_.extent(size(op, op.lane)), ", ");
+      const std::string call =
+          in_lanes ? text("tl::reduce_rows<", combiner(op), ", ", lanes_, ", ", cost_ <= kLightBody ? 4 : 1,
+                          ">(", start(result, op, {row}), ", ", out_.index(size(op, row)), ", ", counts)
+                   : text("tl::reduce_columns<", combiner(op), ", ", lanes_, ">(",
+                          start(result, op, {op.lane}), ", ", counts);
+      vector_lambda(call, op, text(in_lanes ? parameter(op, row) + ", " : "", repeat, ", "), "",
+                    [&](VectorBody& body) {
+                      std::vector<Axis> axes;
+                      for (const int a : repeated) axes.push_back(op.axes[a]);
+                      if (!counter.empty()) unflatten(out_, counter, axes);
+                      statements(body);
+                    });
+    });
+  }
+
+  void matmul(const Op& op) {
+    const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
+    int depth = -1;
+    for (int a = 0; a < length(op.axes); ++a) {
+      if (op.axes[a].role == Role::Reduced && has_points(op, a)) depth = a;
+    }
+    const Element& streamed = *op.operands[0].as_element();
+    const Op& last = ops_.back();
+    const std::string shape =
+        text(tile.rows, ", ", tile.vectors, ", ", cost_ <= kLightBody ? "true" : "false", ">(");
+    loops(op, {tile.row_axis, op.lane, depth}, [&] {
+      const std::string call = last.is<Reduce>() ? text("tl::matmul_reduce<", combiner(last), ", ", shape,
+                                                        start(destination(last), op, {tile.row_axis}), ", ")
+                                                 : "tl::matmul<" + shape;
+      const std::string row_at = out_.names.fresh(streamed.value->name + "_row");
+      out_.line("const auto ", row_at, " = ", rows(streamed, op, tile.row_axis, depth), ";");
+      const std::string sums = out_.names.fresh("sums");
+      vector_lambda(
+          text(call, out_.index(size(op, tile.row_axis)), ", ", out_.extent(size(op, op.lane)), ", ",
+               out_.extent(size(op, depth)), ", ", row_at, ", ", out_.extent(stride(streamed, op, depth)),
+               ", ", out_.pointer(*op.operands[1].as_element()), ", "),
+          op, parameter(op, tile.row_axis) + ", ", ", auto " + sums,
+          [&](VectorBody& body) { statements(body, sums); });
+    });
+  }
+
+  void pack(const Op& op) {
+    const int columns = length(op.axes) - 1;
+    const int depth = columns - 1;
+    loops(op, {depth, columns}, [&] {
+      out_.line(op.lane == depth ? "tl::pack_rows<" : "tl::pack_columns<", op.results[0]->panel, ">(",
+                out_.pointer(destination(op)), ", ", out_.extent(size(op, columns)), ", ",
+                out_.extent(size(op, depth)), ", ",
+                rows(*op.operands[0].as_element(), op, op.lane == depth ? columns : depth, op.lane), ");");
+    });
+  }
+
+  void transpose(const Op& op, int along) {
+    const Element target = destination(op);
+    loops(op, {op.lane, along}, [&] {
+      out_.line("tl::transpose(", start(target, op, {op.lane, along}), ", ",
+                out_.index(stride(target, op, along)), ", ", out_.extent(size(op, op.lane)), ", ",
+                out_.extent(size(op, along)), ", ", rows(*op.operands[0].as_element(), op, op.lane, along),
+                ");");
+    });
+  }
+
+  void concat(const Op& op) {
+    const auto& [axis, cuts] = *op.as<Concat>();
+    for (size_t i = 0; i < op.operands.size(); ++i) {
+      Op piece{
+          .kind = Store{destination(op)}, .axes = op.axes, .operands = {op.operands[i]}, .lane = op.lane};
+      Axis& along = piece.axes[axis];
+      const Index size = cuts[i + 1] - cuts[i];
+      if (has_points(op, axis)) {
+        along.extent = size;
+        Substitution shift;
+        shift.set(along.var, size == 1 ? cuts[i] : cuts[i] + along.var);
+        piece = substitute(std::move(piece), shift);
+      }
+      const auto emit = [&] {
+        plain(piece,
+              [&](VectorBody& body) { body.store(destination(piece), body.evaluate(piece.operands[0])); });
+      };
+      if (has_points(op, axis) || size == 1) {
+        emit();
+      } else {  // an axis of one point gets no loop, but that point may be another piece's
+        out_.block(text("if (", out_.index(size), " > 0)"), emit);
+      }
+    }
+  }
+
+  void scan(const Op& op) {
+    const int along = op.find(Role::Ordered);
+    const Element result = destination(op);
+    const auto terms = [&](VectorBody& body) {
+      const std::string vector = body.evaluate(op.operands[0]);
+      out_.line("return ", vector, ";");
+    };
+    loops(op, {op.lane, along}, [&] {
+      const std::string first = text(lanes_, ">(", start(result, op, {op.lane, along}), ", ");
+      const std::string width = out_.extent(size(op, op.lane)) + ", ";
+      if (along == op.lane) return vector_lambda("tl::scan_row<" + first + width, op, "", "", terms);
+      vector_lambda(text("tl::scan_columns<", first, out_.index(stride(result, op, along)), ", ",
+                         out_.index(size(op, along)), ", ", width),
+                    op, parameter(op, along) + ", ", "", terms);
+    });
+  }
+
+  void select(const Op& op, const Index& work) {
+    const auto row = [&](const Element& element) { return start(element, op, {op.lane}) + ", "; };
+    loops(op, {op.lane}, [&] {
+      const std::string results =
+          row({op.results[0], op.result_vars()}) + row({op.results[1], op.result_vars()});
+      const std::string items = text(row(*op.operands[0].as_element()), row(*op.operands[1].as_element()),
+                                     out_.index(size(op, op.lane)), ", scratch + ", out_.index(work), ");");
+      if (const auto* top = op.as<TopK>()) {
+        out_.line("tl::top_k(", results, top->k, ", ", items);
+      } else {
+        out_.line("tl::sort<", op.as<Sort>()->descending ? "true" : "false", ">(", results, items);
+      }
+    });
+  }
+
+  Source& out_;
+  int lanes_;
+  std::optional<int> transposed_;
+  std::vector<Op> ops_;
+  double cost_ = 0;
+};
+
+}  // namespace
+
+void unflatten(Source& out, const std::string& counter, std::span<const Axis> axes) {
+  for (size_t a = 0; a < axes.size(); ++a) {
+    Index inner = 1;
+    for (const Axis& later : axes.subspan(a + 1)) inner = inner * later.extent;
+    const auto operand = [&](const Index& x) {
+      return x.constant() || as_symbol(x) != nullptr ? out.index(x) : "(" + out.index(x) + ")";
+    };
+    out.line("const tl::index ", out.index(axes[a].var), " = ", counter,
+             inner == 1 ? "" : " / " + operand(inner), a == 0 ? "" : " % " + operand(axes[a].extent), ";");
+  }
+}
+
+void emit_chain(Source& out, std::span<const Op> chain, const Index& work, const Target& target) {
+  ChainEmitter(out, chain, target).run(work);
+}
+
+}  // namespace tilewright::cpu

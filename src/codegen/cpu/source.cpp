@@ -1,0 +1,101 @@
+#include "codegen/cpu/source.h"
+
+#include <cmath>
+
+namespace tilewright::cpu {
+namespace {
+
+using namespace ir;
+
+bool is_reserved(const std::string& name) {
+  // The keywords of C++ and its GNU dialect, and the names that every generated file uses.
+  constexpr std::string_view kWords =
+      " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t "
+      "char32_t class"
+      " compl concept const consteval constexpr constinit const_cast continue co_await co_return co_yield "
+      "decltype"
+      " default delete do double dynamic_cast else enum explicit export extern false float for friend goto "
+      "if import"
+      " inline int linux long module mutable namespace new noexcept not not_eq nullptr operator or or_eq "
+      "private"
+      " protected public register reinterpret_cast requires return short signed sizeof static static_assert"
+      " static_cast struct switch template this thread_local throw true try typedef typeid typename typeof "
+      "union unix"
+      " unsigned using virtual void volatile wchar_t while xor xor_eq"
+      " data integers lane lanes runtime scratch task tl workspace ";
+  return name.starts_with("TL_") || kWords.find(" " + name + " ") != std::string_view::npos;
+}
+
+}  // namespace
+
+Source::Source() : names(is_reserved) {}
+
+void Source::write(const std::string& content) {
+  if (!content.empty()) text_ += std::string(2 * depth_, ' ') + content;
+  text_ += '\n';
+}
+
+void Source::block(const std::string& head, const std::function<void()>& body, std::string_view tail) {
+  line(head, head.empty() ? "{" : " {");
+  ++depth_;
+  {
+    const Names::Scope scope(names);
+    body();
+  }
+  --depth_;
+  line("}", tail);
+}
+
+void Source::comment(std::string_view content) {
+  std::string safe(content);
+  // A line break would end the comment, and a backslash at its end would swallow the next line.
+  std::ranges::replace_if(safe, [](char c) { return c < ' ' || c > '~' || c == '\\'; }, '_');
+  line("// ", safe);
+}
+
+std::string Source::extent(const Index& x) { return x.constant() ? "tl::fixed<" + index(x) + ">" : index(x); }
+
+// Run-time strides stay factored out, as a person would write them.
+std::string Source::offset(const Element& element) {
+  std::vector<std::string> parts;
+  Index rest;
+  for (size_t d = 0; d < element.at.size(); ++d) {
+    const Index& stride = element.value->strides[d];
+    if (as_symbol(stride) != nullptr && terms(element.at[d]).size() > 1) {
+      parts.push_back(text("(", index(element.at[d]), ") * ", index(stride)));
+    } else {
+      rest = rest + element.at[d] * stride;
+    }
+  }
+  if (rest != 0 || parts.empty()) parts.push_back(index(rest));
+  return join(parts, " + ");
+}
+
+std::string Source::pointer(const Element& element) {
+  const std::string& base = names.of(element.value);
+  const std::string at = offset(element);
+  return at == "0" ? base : text("&", base, "[", at, "]");
+}
+
+std::string Source::item(const Element& element) {
+  return text(names.of(element.value), "[", offset(element), "]");
+}
+
+std::string type_name(DType dtype) {
+  constexpr std::array kNames{"boolean", "i8", "u8", "i16", "i32", "i64", "f8", "f16", "bf16", "f32", "f64"};
+  return text("tl::", kNames.at(static_cast<size_t>(dtype)));
+}
+
+std::string literal(Scalar value) {
+  const DType dtype = value.dtype;
+  const std::string type = type_name(dtype);
+  if (is_storage(dtype) || dtype == DType::Bool) return text(type, "{0x", std::hex, value.bits, "}");
+  if (is_float(dtype) ? !std::isfinite(to_double(value)) : value == lowest(DType::Int64)) {
+    return text("__builtin_bit_cast(", type, ", 0x", std::hex, value.bits,
+                item_size(dtype) == 8 ? "ULL)" : "U)");
+  }
+  if (is_float(dtype)) return text(std::hexfloat, to_double(value), dtype == DType::Float32 ? "f" : "");
+  return text(type, "{", to_integer(value), "}");
+}
+
+}  // namespace tilewright::cpu

@@ -1,0 +1,44 @@
+// The text of a generated file, and how the IR's small things are spelled in it.
+#pragma once
+
+#include "ir/function.h"
+#include "ir/names.h"
+#include "ir/support.h"
+
+namespace tilewright::cpu {
+
+class Source {
+ public:
+  Source();
+
+  template <class... Parts>
+  void line(const Parts&... parts) {
+    write(text(parts...));
+  }
+  // Writes `head {`, then what `body` writes, indented and in a scope of names, then `}tail`.
+  void block(const std::string& head, const std::function<void()>& body, std::string_view tail = "");
+  // Any text, as one line of comment.
+  void comment(std::string_view content);
+
+  std::string index(const Index& x) { return names.format(x, ir::Syntax::Cpp); }
+  // A length that tilelib can specialise on, if it is a constant.
+  std::string extent(const Index& x);
+  std::string pointer(const ir::Element& element);
+  std::string item(const ir::Element& element);
+
+  std::string take() && { return std::move(text_); }
+
+  ir::Names names;
+
+ private:
+  void write(const std::string& content);
+  std::string offset(const ir::Element& element);
+
+  std::string text_;
+  size_t depth_ = 0;
+};
+
+std::string type_name(DType dtype);
+std::string literal(ir::Scalar value);
+
+}  // namespace tilewright::cpu

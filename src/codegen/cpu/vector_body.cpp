@@ -1,0 +1,99 @@
+#include "codegen/cpu/vector_body.h"
+
+#include "ir/access.h"
+
+namespace tilewright::cpu {
+
+using namespace ir;
+
+namespace {
+
+// It never enters a function, so it takes an id that no function gives out.
+Index lane_symbol() { return make_symbol(-2, "each", kNonNegative); }
+
+}  // namespace
+
+std::optional<Index> VectorBody::stride(const Element& element) const {
+  return var_ ? stride_in_vector(element, *var_, lanes_) : Index(0);
+}
+
+Substitution VectorBody::at_lane() const {
+  Substitution shift;
+  if (var_) shift.set(*var_, *var_ + lane_symbol());
+  return shift;
+}
+
+std::string VectorBody::lane_lambda(const std::string& result) {
+  return text("[&](tl::index ", out_.index(lane_symbol()), ") { return ", result, "; }");
+}
+
+std::string VectorBody::load(const Element& element) {
+  if (const auto kept = registers_.find(element.value); kept != registers_.end()) return kept->second;
+  const std::optional<Index> step = stride(element);
+  if (!step)
+    return text("tl::load_each(lanes, ", lane_lambda(out_.item({element.value, at_lane()(element.at)})), ")");
+  if (*step == 0) return text("tl::splat(", out_.item(element), ", lanes)");
+  if (*step == 1) return text("tl::load(", out_.pointer(element), ", lanes)");
+  return text("tl::load_strided(", out_.pointer(element), ", ", out_.extent(*step), ", lanes)");
+}
+
+void VectorBody::store(const Element& target, const std::string& vector) {
+  const std::optional<Index> step = stride(target);
+  if (!step) {
+    out_.line("tl::store_each(", vector, ", lanes, ",
+              lane_lambda(out_.pointer({target.value, at_lane()(target.at)})), ");");
+  } else if (*step == 0 || *step == 1) {  // a target stands still only along an axis of one point
+    out_.line("tl::store(", out_.pointer(target), ", ", vector, ", lanes);");
+  } else {
+    out_.line("tl::store_strided(", out_.pointer(target), ", ", out_.extent(*step), ", ", vector,
+              ", lanes);");
+  }
+}
+
+std::string VectorBody::positions(const Index& index, DType dtype) {
+  const auto typed = [&](const Index& x) {
+    return text("static_cast<", type_name(dtype), ">(", out_.index(x), ")");
+  };
+  const std::optional<Index> step = var_ ? slope(index, *var_) : Index(0);
+  if (!step) return text("tl::load_each(lanes, ", lane_lambda(typed(at_lane()(index))), ")");
+  if (*step == 0) return text("tl::splat(", typed(index), ", lanes)");
+  return text(dtype == DType::Int32 ? "tl::iota32(" : "tl::iota(", out_.index(index), ", ", out_.index(*step),
+              ", lanes)");
+}
+
+std::string VectorBody::bind(const std::string& hint, const std::string& vector) {
+  std::string name = out_.names.fresh(hint);
+  out_.line("const auto ", name, " = ", vector, ";");
+  return name;
+}
+
+const std::string& VectorBody::keep(const Value& tile, const std::string& vector) {
+  return registers_[tile] = bind(tile->name.empty() ? "v" : tile->name + "_v", vector);
+}
+
+std::string VectorBody::evaluate(const Expr& expr) {
+  constexpr size_t kLongestOperand = 60;
+  const std::vector<int> uses = expr.use_counts();
+  std::vector<std::string> texts;
+  for (const Node& node : expr.nodes) {
+    std::string code = std::visit(
+        Match{
+            [&](const Scalar& x) { return text("tl::splat(", literal(x), ", lanes)"); },
+            [&](const Iota& x) { return positions(x.index, node.dtype); },
+            [&](const Element& x) { return load(x); },
+            [&](const Apply& x) {
+              const bool retypes = x.fn == Fn::Convert || x.fn == Fn::Bitcast;
+              return text("tl::", info(x.fn).name, retypes ? "<" + type_name(node.dtype) + ">" : "", "(",
+                          join(x.used(), ", ", [&](int operand) { return texts[operand]; }), ")");
+            },
+        },
+        node.what);
+    const int used = uses[texts.size()];
+    if ((used > 1 && code.starts_with("tl::")) || (used == 1 && code.size() > kLongestOperand))
+      code = bind("v", code);
+    texts.push_back(std::move(code));
+  }
+  return texts.back();
+}
+
+}  // namespace tilewright::cpu

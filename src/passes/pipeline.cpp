@@ -1,0 +1,34 @@
+#include "passes/pipeline.h"
+
+#include "ir/verify.h"
+#include "passes/inline_maps.h"
+#include "passes/plan_buffers.h"
+#include "passes/simplify.h"
+#include "passes/tile_and_fuse.h"
+
+namespace tilewright::passes {
+
+ir::Function lower(ir::Function function, const Target& target, const Observer& observer) {
+  const auto done = [&](std::string_view pass) {
+    ir::verify(function, pass);
+    if (observer) observer(pass, function);
+  };
+
+  // First, so that no later pass meets an empty axis or a sum of one term.
+  simplify(function);
+  done("simplify");
+
+  // Leaves few operations, each worth a tile of its own, which keeps the search below small.
+  inline_maps(function);
+  done("inline_maps");
+
+  tile_and_fuse(function, target);
+  done("tile_and_fuse");
+
+  plan_buffers(function, target);
+  done("plan_buffers");
+
+  return function;
+}
+
+}  // namespace tilewright::passes

@@ -1,0 +1,129 @@
+#include "passes/simplify.h"
+
+#include <utility>
+
+#include "ir/access.h"
+#include "ir/support.h"
+
+namespace tilewright::passes {
+namespace {
+
+using namespace ir;
+
+bool is_empty(const Axis& axis) { return axis.extent == 0; }
+
+class Simplifier {
+ public:
+  explicit Simplifier(Function& function) : function_(function) {}
+
+  void run() {
+    for (Op& op : std::exchange(function_.body.ops, {})) {
+      if (!op.is_primitive()) {
+        function_.body.ops.push_back(std::move(op));
+      } else if (std::ranges::any_of(op.axes, is_empty)) {
+        replace_empty(op);
+      } else {
+        normalise(op);
+        drop_empty_pieces(op);
+        drop_single_reduction(op);
+        keep(std::move(op));
+      }
+    }
+  }
+
+ private:
+  // With no points to visit, each result is what the operation starts from.
+  void replace_empty(const Op& op) {
+    for (const Value& result : op.results) {
+      Scalar value = from_integer(result->dtype, 0);
+      if (const auto* reduce = op.as<Reduce>()) value = identity(reduce->combine, result->dtype);
+      if (op.is<TopK>())
+        value = result == op.results[0] ? lowest(result->dtype) : from_integer(DType::Int32, -1);
+      Op map{.kind = Map{}, .operands = {fill(value)}, .results = {result}, .location = op.location};
+      for (const Index& size : result->shape) map.axes.push_back(function_.new_axis("i", size));
+      function_.body.ops.push_back(std::move(map));
+    }
+  }
+
+  void normalise(Op& op) const {
+    Substitution zeros;
+    for (const Axis& axis : op.axes) {
+      if (is_unit(axis)) zeros.set(axis.var, 0);
+    }
+    if (auto* store = std::get_if<Store>(&op.kind)) store->target.at = zeros(store->target.at);
+    for (Expr& operand : op.operands) {
+      ExprBuilder builder;
+      operand = builder.finish(builder.splice(operand, zeros, [&](const Element& element) {
+        // Such a read is never evaluated: its reader's run-time extent must be 0 too.
+        if (contains(element.value->shape, Index(0)))
+          return builder.constant(from_integer(element.value->dtype, 0));
+        const auto same = replacements_.find(element.value);
+        return builder.element({same == replacements_.end() ? element.value : same->second, element.at});
+      }));
+    }
+  }
+
+  static void drop_empty_pieces(Op& op) {
+    auto* concat = std::get_if<Concat>(&op.kind);
+    if (concat == nullptr) return;
+    for (int i = length(op.operands) - 1; i >= 0 && op.operands.size() > 1; --i) {
+      if (concat->cuts[i] != concat->cuts[i + 1]) continue;
+      op.operands.erase(op.operands.begin() + i);
+      concat->cuts.erase(concat->cuts.begin() + i);
+    }
+    if (op.operands.size() == 1) op.kind = Map{};
+  }
+
+  static void drop_single_reduction(Op& op) {
+    if (!op.is<Reduce>() && !op.is<Contract>()) return;
+    std::erase_if(op.axes, [](const Axis& axis) { return axis.role == Role::Reduced && is_unit(axis); });
+    if (op.find(Role::Reduced) >= 0) return;
+    if (op.is<Contract>()) op.operands = {contraction_term(op)};
+    op.kind = Map{};
+  }
+
+  // Whether two operations compute the same, given that no buffer changed between them.
+  static bool same(const Op& a, const Op& b) {
+    if (a.kind.index() != b.kind.index() || a.axes.size() != b.axes.size() || a.is<Concat>()) return false;
+    if (a.is<Reduce>() && a.as<Reduce>()->combine != b.as<Reduce>()->combine) return false;
+    if (a.is<TopK>() && a.as<TopK>()->k != b.as<TopK>()->k) return false;
+    if (a.is<Sort>() && a.as<Sort>()->descending != b.as<Sort>()->descending) return false;
+    Substitution rename;
+    for (size_t i = 0; i < a.axes.size(); ++i) {
+      if (a.axes[i].extent != b.axes[i].extent || a.axes[i].role != b.axes[i].role) return false;
+      rename.set(b.axes[i].var, a.axes[i].var);
+    }
+    ExprBuilder builder;
+    return std::ranges::equal(a.operands, b.operands, [&](const Expr& x, const Expr& y) {
+      return builder.splice(x) == builder.splice(y, rename);
+    });
+  }
+
+  void keep(Op op) {
+    std::vector<Op>& ops = function_.body.ops;
+    if (op.is<Store>()) {
+      candidates_.clear();
+    } else if (const std::vector<Value> read = arrays_read(op); !read.empty()) {
+      constexpr size_t kMostCompared = 32;
+      std::vector<size_t>& earlier = candidates_[read];
+      for (const size_t position : earlier) {
+        if (!same(ops[position], op)) continue;
+        for (size_t i = 0; i < op.results.size(); ++i)
+          replacements_[op.results[i]] = ops[position].results[i];
+        return;
+      }
+      if (earlier.size() < kMostCompared) earlier.push_back(ops.size());
+    }
+    ops.push_back(std::move(op));
+  }
+
+  Function& function_;
+  std::map<Value, Value> replacements_;
+  std::map<std::vector<Value>, std::vector<size_t>> candidates_;  // by what they read
+};
+
+}  // namespace
+
+void simplify(Function& function) { Simplifier(function).run(); }
+
+}  // namespace tilewright::passes

@@ -1,0 +1,260 @@
+// The cycles of one launch. The constants are those of a recent x86 server core; only their ratios matter.
+#include <cmath>
+
+#include "ir/chain.h"
+#include "ir/support.h"
+#include "passes/tiling/cost.h"
+#include "passes/tiling/layout.h"
+
+namespace tilewright::passes {
+namespace {
+
+using namespace ir;
+
+// Bytes for one core in one cycle.
+constexpr double kL2Rate = 48;
+constexpr double kL3Rate = 16;
+constexpr double kMemoryRate = 6;
+constexpr double kL3Bytes = 16 << 20;
+constexpr double kRunBytes = 256;  // what starting a contiguous run costs, before the prefetcher catches on
+
+constexpr double kNestCycles = 10;
+constexpr double kTaskCycles = 100;
+constexpr double kLaunchCycles = 200;
+constexpr double kWakeCycles = 10000;
+constexpr double kJoinCycles = 500;
+
+struct Time {
+  double compute = 0;
+  double memory = 0;
+  // The two overlap, but not fully.
+  [[nodiscard]] double cycles() const { return std::max(compute, memory) + 0.5 * std::min(compute, memory); }
+};
+
+class Estimator {
+ public:
+  Estimator(std::vector<int64_t> values, const Target& target)
+      : values_(std::move(values)), target_(target), l2_(0.6 * static_cast<double>(target.l2_bytes)) {}
+
+  double run(std::span<const Op> ops) {
+    for (const Op& op : ops) {
+      if (const auto* let = op.as<Let>()) bind(*let);
+    }
+    const Op& launch = ops.back();
+    const double tasks = points(launch);
+    region(launch.regions[0], 1);
+    charge_memory();
+
+    const double cores = target_.cores;
+    const double task = phases_[0].cycles() + kTaskCycles;
+    const double ending = phases_[1].cycles();
+    const double alone = tasks * task + tasks / shares_ * ending;
+    const double together = kWakeCycles + task * (std::max(tasks / cores, 1.0) + 0.5) +
+                            ending * std::max(tasks / shares_ / cores, 1.0);
+    // Scratch that is reserved but seldom touched still counts a little.
+    return (kLaunchCycles + std::min(alone, together)) * (1 + reserved_ / (256 << 20));
+  }
+
+ private:
+  struct Open {
+    std::vector<Index> symbols;  // the loop's variable, and what is named after it
+    double turns;
+  };
+  struct Traffic {
+    double distinct = 0;  // bytes that one task touches
+    std::array<double, 2> total{};
+  };
+
+  [[nodiscard]] double value(const Index& index) const {
+    return std::max(static_cast<double>(evaluate(index, values_)), 0.0);
+  }
+
+  void bind(const Let& let) {
+    values_[symbol_id(let.symbol)] = evaluate(let.value, values_);
+    if (!loops_.empty()) loops_.back().symbols.push_back(let.symbol);
+  }
+
+  [[nodiscard]] double points(const Op& op) const {
+    double count = 1;
+    for (const Axis& axis : op.axes) count *= value(axis.extent);
+    return count;
+  }
+
+  [[nodiscard]] double bytes(const Value& array) const {
+    double count = item_size(array->dtype);
+    for (const Index& size : array->shape) count *= value(size);
+    return count;
+  }
+
+  // Loops are priced by their first turn, in which every variable is 0.
+  void region(const Region& body, double times) {
+    for (size_t i = 0; i < body.ops.size(); ++i) {
+      const Op& op = body.ops[i];
+      if (const auto* let = op.as<Let>()) {
+        bind(*let);
+      } else if (op.is<Loop>()) {
+        loops_.push_back({{op.axes[0].var}, points(op)});
+        region(op.regions[0], times * points(op));
+        loops_.pop_back();
+      } else if (const auto* branch = op.as<If>()) {
+        region(op.regions[value(branch->condition) > 0 ? 0 : 1], times);
+      } else if (const auto* join = op.as<Join>()) {
+        phases_[0].compute += kJoinCycles;
+        shares_ = value(join->count);
+        phase_ = 1;
+      } else if (op.is_primitive()) {
+        primitive(body, i, times);
+      }
+    }
+  }
+
+  void primitive(const Region& body, size_t position, double times) {
+    const Op& op = body.ops[position];
+    phases_[phase_].compute += times * (compute(op) + (op.chained ? 0 : kNestCycles));
+    for (const Element* element : op.elements()) {
+      if (element->value->space == Space::Buffer) touch(op, *element, times);
+    }
+    if (const auto* store = op.as<Store>()) touch(op, store->target, times);
+    const bool heads_chain = position + 1 < body.ops.size() && body.ops[position + 1].chained;
+    if (op.results.empty() || (heads_chain && !outlives_chain(body, position))) return;
+    for (const Value& tile : op.results) {
+      const double size = bytes(tile);
+      footprint_ += size;
+      reserved_ += value(tile_bytes(*tile, target_));
+      // Written once and read once, beyond L1 unless it is small.
+      if (size * 4 > static_cast<double>(target_.l1_bytes)) scratch_traffic_[phase_] += 2 * size * times;
+      phases_[phase_].compute += times * size / target_.vector_bytes;
+    }
+    footprint_ += value(work_bytes(op)) / 3;
+  }
+
+  double compute(const Op& op) {
+    if (op.is<Contract>()) return matmul(op);
+    const double width = op.lane < 0 ? 1 : std::max(value(op.axes[op.lane].extent), 1.0);
+    const double rows = points(op) / width;
+    if (const auto* top = op.as<TopK>())
+      return rows * (100 + 0.3 * width + 1.5 * static_cast<double>(top->k));
+    if (op.is<Sort>()) return rows * (100 + 16 * width);
+
+    const int lanes = lane_count(op, target_);
+    const double vectors = std::ceil(width / lanes);
+    if (is_pack(op))
+      return rows * vectors * (op.lane + 1 == length(op.axes) ? 1.0 : 3.0) / dot_group(op.results[0]->dtype);
+    if (transposed_axis(op)) return rows * vectors * 3;
+    double each = 0;
+    for (const Expr& operand : op.operands) each += arithmetic_cost(operand);
+    if (op.lane < 0) return each;
+    const Axis& lane = op.axes[op.lane];
+    for (const Element* element : op.elements()) each += access_cost(*element, lane.var, lanes);
+    each /= static_cast<double>(op.operands.size());
+    if (const auto* store = op.as<Store>()) each += 2 * access_cost(store->target, lane.var, lanes);
+    if (op.is<Reduce>() || op.is<Scan>())
+      each += lane.role == Role::Ordered ? 6 : lane.role == Role::Free ? 1 : 0.5;
+    // Horizontal steps are cheap for many rows at once.
+    const double fold = lane.role == Role::Reduced ? 12 + 2 * rows : 0;
+    return rows * (vectors * each + (op.chained ? 0 : 1)) + fold;
+  }
+
+  double matmul(const Op& op) {
+    const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
+    const double rows = value(op.axes[tile.row_axis].extent);
+    const double columns = value(op.axes[op.lane].extent);
+    double depth = 1;
+    for (const Axis& axis : op.axes) depth *= axis.role == Role::Reduced ? value(axis.extent) : 1;
+    const double steps = std::ceil(depth / dot_group(op.operands[0].dtype()));
+    const double vectors = std::ceil(columns / lane_count(op, target_));
+    const bool panel_in_l1 =
+        2 * steps * tile.vectors * target_.vector_bytes <= static_cast<double>(target_.l1_bytes);
+    const auto block = [&](double width) {
+      constexpr double kLatency = 4;
+      const double fetch = panel_in_l1 ? 0 : width * target_.vector_bytes / kL2Rate;
+      return 30 + steps * std::max({tile.rows * width / 2, (tile.rows + width) / 2, kLatency, fetch});
+    };
+    const double repeats = points(op) / std::max(rows * columns * depth, 1.0);
+    const double row_blocks = repeats * std::ceil(rows / tile.rows);
+    packed_traffic_ += row_blocks * steps * vectors * target_.vector_bytes * turns();
+    return row_blocks * (std::floor(vectors / tile.vectors) * block(tile.vectors) +
+                         std::fmod(vectors, tile.vectors) * block(1));
+  }
+
+  [[nodiscard]] double turns() const {
+    double count = 1;
+    for (const Open& loop : loops_) count *= loop.turns;
+    return count;
+  }
+
+  void touch(const Op& op, const Element& element, double times) {
+    const Array& buffer = *element.value;
+    // Contiguous runs, supposing that the buffer is dense.
+    double run = item_size(buffer.dtype);
+    double runs = 1;
+    bool dense = true;
+    const int unit = static_cast<int>(std::ranges::find(buffer.strides, Index(1)) - buffer.strides.begin());
+    const auto add = [&](int d) {
+      double touched = 1;
+      for (const Axis& axis : op.axes)
+        touched *= depends_on(element.at[d], axis.var) ? value(axis.extent) : 1;
+      const double size = value(buffer.shape[d]);
+      (dense ? run : runs) *= std::min(touched, size);
+      dense = dense && touched >= size;
+    };
+    if (unit < buffer.rank()) add(unit);
+    for (int d = buffer.rank() - 1; d >= 0; --d) {
+      if (d != unit) add(d);
+    }
+    const double once = runs * (std::max(run, 64.0) + kRunBytes);
+    double distinct = once;
+    for (const Open& loop : loops_) {
+      const auto moves = [&](const Index& at) {
+        return std::ranges::any_of(loop.symbols, [&](const Index& symbol) { return depends_on(at, symbol); });
+      };
+      if (std::ranges::any_of(element.at, moves)) distinct *= loop.turns;
+    }
+    Traffic& traffic = traffic_[element.value];
+    traffic.distinct = std::max(traffic.distinct, distinct);
+    traffic.total[phase_] += once * times;
+  }
+
+  // The share of a working set that does not stay in L2.
+  [[nodiscard]] double misses(double bytes) const {
+    return bytes <= l2_ ? 0 : std::min(1.0, (bytes - l2_) / l2_);
+  }
+
+  void charge_memory() {
+    for (const auto& [buffer, traffic] : traffic_) {
+      const double size = bytes(buffer);
+      const double far = 1 / (2 * size <= l2_ ? kL2Rate : size <= kL3Bytes ? kL3Rate : kMemoryRate);
+      const double again = 1 / kL2Rate + misses(traffic.distinct + footprint_) * far;
+      double unseen = traffic.distinct;
+      for (const int phase : {0, 1}) {
+        const double first = std::min(unseen, traffic.total[phase]);
+        unseen -= first;
+        phases_[phase].memory += first * far + (traffic.total[phase] - first) * again;
+      }
+    }
+    const double spill = misses(footprint_) / (footprint_ <= kL3Bytes / 4 ? kL3Rate : kMemoryRate);
+    for (const int phase : {0, 1}) phases_[phase].memory += scratch_traffic_[phase] * (1 / kL2Rate + spill);
+    phases_[0].compute += packed_traffic_ * spill;  // a matmul stalls on these
+  }
+
+  std::vector<int64_t> values_;
+  const Target& target_;
+  double l2_;  // what a task can count on keeping there
+  std::vector<Open> loops_;
+  std::array<Time, 2> phases_;  // up to a Join, which every task runs, and after it
+  int phase_ = 0;
+  double shares_ = 1;
+  std::map<Value, Traffic, ValueLess> traffic_;
+  std::array<double, 2> scratch_traffic_{};
+  double packed_traffic_ = 0;
+  double footprint_ = 0;
+  double reserved_ = 0;
+};
+
+}  // namespace
+
+double estimate_cycles(std::span<const Op> ops, std::vector<int64_t> values, const Target& target) {
+  return Estimator(std::move(values), target).run(ops);
+}
+
+}  // namespace tilewright::passes

@@ -1,0 +1,58 @@
+// What is tiled together, and the choices that say how.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "ir/function.h"
+
+namespace tilewright::passes {
+
+// Stores that run as one launch, with the stages that their tasks compute tile by tile on the way.
+struct Group {
+  std::vector<const ir::Op*> stores;
+  std::vector<const ir::Op*> stages;
+  // The buffer that holds each tensor which is read here but made elsewhere.
+  const std::map<ir::Value, ir::Value>* homes = nullptr;
+
+  // The stage of this group that makes `value`, or null.
+  [[nodiscard]] const ir::Op* producer(const ir::Value& value) const;
+};
+
+// How a contraction runs.
+enum class Form : uint8_t {
+  PackRight,  // the right operand is packed into the lanes, and the left streamed past it
+  PackLeft,
+  Dot,  // as a plain reduction of products, with nothing packed: for few rows
+};
+
+// Any schedule that can be built gives the right answer; they differ only in speed. Axes are known by the
+// ids of their variables.
+struct Schedule {
+  std::map<int, int64_t> blocks;  // for each axis that can be a loop: a Store's, a reduced one, a top-k's
+  std::set<int> parallel;         // the first Store's axes whose blocks are tasks; others are loops in a task
+  std::map<const ir::Op*, Form> forms;
+  const ir::Op* split = nullptr;  // a reduction that several tasks share when there are too few
+
+  friend bool operator==(const Schedule&, const Schedule&) = default;
+};
+
+// The axes of a group that walk together, because one indexes the tensor that the other runs over. They
+// share a block size, which is what lets a tile be made once and read by several stages.
+class AxisClasses {
+ public:
+  explicit AxisClasses(const Group& group);
+
+  [[nodiscard]] int of(const ir::Axis& axis) const;
+  // The axis of `store` that can take the same span in each task as `axis` of the first Store, or -1.
+  [[nodiscard]] int partner(const ir::Axis& axis, const ir::Op& store) const;
+
+ private:
+  const Group& group_;
+  std::map<int, int> parent_;
+};
+
+// The axes of an operation that the tiler cuts into blocks.
+std::vector<const ir::Axis*> looped_axes(const ir::Op& op);
+
+}  // namespace tilewright::passes

@@ -1,0 +1,127 @@
+#include "passes/tiling/matmul.h"
+
+#include "ir/access.h"
+#include "ir/support.h"
+#include "passes/tiling/layout.h"
+
+namespace tilewright::passes {
+namespace {
+
+using namespace ir;
+
+// One accumulator sums this many terms in a row at most, which bounds its rounding error.
+constexpr int64_t kDeepest = 8192;
+
+// The narrowest type that holds `operand` exactly and that the target can multiply.
+DType dot_type(DType operand, const Target& target) {
+  switch (operand) {
+    case DType::BFloat16:
+    case DType::Float8E4M3FN: return target.dot_bfloat16 ? DType::BFloat16 : DType::Float32;
+    case DType::Bool:
+    case DType::Int8:
+      if (target.dot_int8) return DType::Int8;
+      [[fallthrough]];
+    case DType::UInt8:
+    case DType::Int16: return target.dot_int16 ? DType::Int16 : DType::Int32;
+    default: return accumulator_type(operand);
+  }
+}
+
+// Of the axes that only `operand` has, the one that best fills units of `unit`, up to `enough`; or -1.
+int own_axis(const Op& op, const Expr& operand, const Expr& other, int64_t unit, int64_t enough) {
+  int best = -1;
+  double most = 0;
+  for (int a = 0; a < length(op.axes); ++a) {
+    const Axis& axis = op.axes[a];
+    if (axis.role != Role::Free || !operand.depends_on(axis.var) || other.depends_on(axis.var)) continue;
+    const int64_t size = offset(capacity(axis));
+    const double filled =
+        static_cast<double>(std::min(size, enough) * size) / static_cast<double>(round_up(size, unit));
+    if (filled >= most) std::tie(best, most) = std::pair(a, filled);
+  }
+  return best;
+}
+
+// As many accumulators as leave registers for a step's operands, and as square as the tile allows: each step
+// loads rows + vectors values for rows * vectors multiplications.
+RegisterTile register_tile(const Op& op, int row_axis, int lanes, const Target& target) {
+  const int accumulators = target.vector_registers * 3 / 4;
+  const int widest = target.vector_registers / 8;
+  const int64_t available = ceil_div(offset(capacity(op.axes[op.lane])), lanes);
+  const int64_t vectors = ceil_div(available, ceil_div(available, widest));
+  const int64_t most_rows = std::min<int64_t>(accumulators / vectors, target.vector_registers >= 32 ? 12 : 8);
+  const int64_t rows = offset(capacity(op.axes[row_axis]));
+  return {row_axis, static_cast<int>(ceil_div(rows, ceil_div(rows, most_rows))), static_cast<int>(vectors)};
+}
+
+Element pack(TaskBuilder& task, const Op& op, const Expr& operand, int depth, int vectors) {
+  const int along =
+      best_lane(Op{.kind = Map{}, .axes = op.axes, .operands = {operand}}, task.target, {depth, op.lane});
+  const Element source = contiguous(task, op, operand, along);
+  const std::vector<int> order = axes_ending_with(op, read(source), {depth, op.lane});
+  Op map = map_over(task, op, read(source), order);
+  map.lane = length(order) - (along == depth ? 2 : 1);  // where the source is contiguous
+
+  const Value tile = new_tile(task, map, source.value->name + "_packed", operand.dtype(), -1);
+  tile->panel = vectors;
+  Index stride = packed_bytes(tile->dtype, offset(capacity(op.axes[depth])),
+                              offset(capacity(op.axes[op.lane])), task.target) /
+                 item_size(tile->dtype);
+  std::ranges::fill(tile->strides, 0);
+  for (int d = tile->rank() - 3; d >= 0; --d) stride = (tile->strides[d] = stride) * tile->capacity[d];
+  map.results = {tile};
+  task.place(std::move(map));
+  return {tile, vars_of(op, order)};
+}
+
+// Rows are broadcast from where they lie if each is contiguous. Within scratch any constant step will do.
+Element stream(TaskBuilder& task, const Op& op, const Expr& operand, int depth) {
+  const Element* element = operand.as_element();
+  if (element != nullptr && element->value->space == Space::Tile && dot_group(operand.dtype()) == 1 &&
+      stride_along(*element, op.axes[depth].var)) {
+    return *element;
+  }
+  return contiguous(task, op, operand, depth);
+}
+
+}  // namespace
+
+const Axis& depth_axis(const Op& contract) {
+  const Axis* deepest = nullptr;
+  const auto size = [](const Axis& axis) { return axis.extent.constant().value_or(kDeepest); };
+  for (const Axis& axis : contract.axes) {
+    if (axis.role == Role::Reduced && (deepest == nullptr || size(axis) >= size(*deepest))) deepest = &axis;
+  }
+  if (deepest == nullptr) internal_error("a contraction has no reduced axis");
+  return *deepest;
+}
+
+Value place_contraction(TaskBuilder& task, Op op, Form form, const std::string& name) {
+  if (form == Form::Dot) {
+    op.operands = {contraction_term(op)};
+    op.kind = Reduce{Fn::Add};
+    return place_nest(task, std::move(op), name)[0];
+  }
+  const DType dtype = dot_type(op.operands[0].dtype(), task.target);
+  for (Expr& operand : op.operands) {
+    ExprBuilder builder;
+    operand = builder.finish(builder.convert(builder.splice(operand), dtype));
+  }
+  const Expr& streamed = op.operands[form == Form::PackRight ? 0 : 1];
+  const Expr& packed = op.operands[form == Form::PackRight ? 1 : 0];
+  const int lanes = task.target.vector_bytes / item_size(accumulator_type(dtype));
+  const int depth = static_cast<int>(&depth_axis(op) - op.axes.data());
+  const int row_axis = own_axis(op, streamed, packed, 1, kDeepest);
+  op.lane = own_axis(op, packed, streamed, lanes, int64_t{4} * lanes);
+  if (row_axis < 0 || op.lane < 0 || offset(capacity(op.axes[depth])) > kDeepest) return nullptr;
+
+  const RegisterTile tile = register_tile(op, row_axis, lanes, task.target);
+  const Element columns = pack(task, op, packed, depth, tile.vectors);
+  const Element rows = stream(task, op, streamed, depth);
+  op.kind = Contract{tile};
+  op.operands = {read(rows), read(columns)};
+  op.results = {new_tile(task, op, name, accumulator_type(dtype), op.lane)};
+  return task.place(std::move(op))[0];
+}
+
+}  // namespace tilewright::passes

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "ir/function.h"
+#include "ir/target.h"
+#include "passes/tiling/window.h"
+
+namespace tilewright::passes {
+
+// Assembles one launch. Each operation goes into the outermost open loop that defines all it uses, so
+// whatever does not change from one turn to the next is made once, before the loop.
+class TaskBuilder {
+ public:
+  TaskBuilder(ir::Function& function, const Target& target)
+      : function(function), target(target), scopes_(1) {}
+
+  ir::Function& function;
+  const Target& target;
+
+  // An axis of a tile.
+  ir::Axis local_axis(const std::string& name, const Span& span, ir::Role role);
+  // Block `number` of an axis that is cut into blocks of `size`.
+  Span block(const ir::Axis& axis, int64_t size, const Index& number);
+
+  Index let(const std::string& name, const Index& value, ir::Interval bounds);
+  std::vector<ir::Value> place(ir::Op op);
+
+  // These give the new variable.
+  Index add_grid_axis(const std::string& name, const Index& count);
+  Index open_loop(const std::string& name, const Index& count);
+  // Adds a carried tile to the innermost open loop, and gives its value at the start of a turn.
+  ir::Value carry(const ir::Value& initial);
+  std::vector<ir::Value> close_loop(std::vector<ir::Value> yields = {});
+
+  // Whatever uses one of `pinned` stays inside the branch.
+  void open_if(const Index& condition, const std::vector<ir::Value>& pinned);
+  std::vector<ir::Value> close_if(std::vector<ir::Value> yields, std::vector<ir::Value> otherwise);
+
+  // How many loops are around a tile's definition; negative once one of them is closed.
+  [[nodiscard]] int depth(const ir::Value& tile) const { return depth(tile->id); }
+  [[nodiscard]] const std::vector<ir::Axis>& grid() const { return grid_; }
+
+  // What runs once, ahead of the launch.
+  void before_launch(ir::Op op) { host_.push_back(std::move(op)); }
+  Index let_before_launch(const std::string& name, const Index& value, ir::Interval bounds);
+
+  // Those operations, and then the launch.
+  std::vector<ir::Op> finish(const ir::Op& origin) &&;
+
+ private:
+  using Depths = uint64_t;  // a bit for each open scope
+
+  struct Scope {
+    ir::Op op;  // the loop or branch, less its region
+    ir::Region region;
+    Depths uses = 0;
+    std::vector<int> defined;
+  };
+
+  [[nodiscard]] int depth(int id) const;
+  void define(int id, size_t depth);
+  std::vector<ir::Value> place(ir::Op op, Depths uses);
+  std::vector<ir::Value> close(std::vector<ir::Value> yields,
+                               std::optional<std::vector<ir::Value>> otherwise);
+  ir::Value copy_of(const ir::Value& tile);
+
+  std::vector<Scope> scopes_;
+  std::unordered_map<int, int> depths_;
+  std::vector<ir::Axis> grid_;
+  std::vector<ir::Op> host_;
+};
+
+}  // namespace tilewright::passes

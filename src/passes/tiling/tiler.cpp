@@ -1,0 +1,261 @@
+#include "passes/tiling/tiler.h"
+
+#include <utility>
+
+#include "ir/access.h"
+#include "ir/support.h"
+#include "passes/tiling/chains.h"
+#include "passes/tiling/fold.h"
+#include "passes/tiling/layout.h"
+#include "passes/tiling/matmul.h"
+
+namespace tilewright::passes {
+namespace {
+
+using namespace ir;
+
+// Ends an attempt. The search tries many schedules, and expects some to fail.
+struct Unschedulable {};
+
+// A window of a stage's results, in scratch.
+struct Tile {
+  const Op* stage;
+  Window window;
+  std::vector<Value> values;
+};
+
+std::string name_of(const Axis& axis) { return as_symbol(axis.var)->name; }
+
+class Tiler {
+ public:
+  Tiler(Function& function, const Group& group, const Schedule& schedule, const Target& target)
+      : task_(function, target), group_(group), schedule_(schedule) {}
+
+  std::vector<Op> run(const AxisClasses& classes) && {
+    std::vector<std::pair<const Axis*, Span>> grid;
+    for (const Axis& axis : group_.stores[0]->axes) {
+      if (!schedule_.parallel.contains(symbol_id(axis.var)) || is_whole(axis, block(axis))) continue;
+      const Index number = task_.add_grid_axis(name_of(axis) + "_block", ceil_div(axis.extent, block(axis)));
+      grid.emplace_back(&axis, task_.block(axis, block(axis), number));
+    }
+    for (const Op* store : group_.stores) {
+      std::vector<std::optional<Span>> given(store->axes.size());
+      for (const auto& [axis, span] : grid) given.at(classes.partner(*axis, *store)) = span;
+      place_store(*store, given);
+    }
+    std::vector<Op> ops = std::move(task_).finish(*group_.stores[0]);
+    form_chains(ops.back().regions[0], task_.target);
+    return ops;
+  }
+
+ private:
+  [[nodiscard]] int64_t block(const Axis& axis) const { return schedule_.blocks.at(symbol_id(axis.var)); }
+  static bool is_whole(const Axis& axis, int64_t block) {
+    return axis.extent.constant() && offset(axis.extent) <= block;
+  }
+
+  void place_store(const Op& store, const std::vector<std::optional<Span>>& given) {
+    Window spans;
+    int loops = 0;
+    for (const Axis& axis : store.axes) {
+      if (const std::optional<Span>& span = given[spans.size()]) {
+        spans.push_back(*span);
+      } else if (is_whole(axis, block(axis))) {
+        spans.push_back(whole(axis.extent));
+      } else {
+        const Index number = task_.open_loop(name_of(axis) + "_block", ceil_div(axis.extent, block(axis)));
+        spans.push_back(task_.block(axis, block(axis), number));
+        ++loops;
+      }
+    }
+    place_nest(task_, on_box(store, spans), "");
+    while (loops-- > 0) task_.close_loop();
+    may_split_ = false;  // every share of a split would repeat this Store
+  }
+
+  // `op` on a box of its iteration space, reading tiles and buffers. It lacks results.
+  Op on_box(const Op& op, const Window& spans) {
+    Op local{.kind = op.kind, .location = op.location, .label = op.label};
+    Substitution shift;
+    for (size_t a = 0; a < spans.size(); ++a) {
+      const Axis& axis =
+          local.axes.emplace_back(task_.local_axis(name_of(op.axes[a]), spans[a], op.axes[a].role));
+      shift.set(op.axes[a].var, is_unit(axis) ? spans[a].origin : spans[a].origin + axis.var);
+    }
+    if (auto* store = std::get_if<Store>(&local.kind)) store->target.at = shift(store->target.at);
+    if (op.is<Concat>()) {
+      cut_pieces(op, spans[op.as<Concat>()->axis].origin, shift, local);
+    } else {
+      for (const Expr& operand : op.operands) local.operands.push_back(localise(operand, shift, &local.axes));
+    }
+    return local;
+  }
+
+  void cut_pieces(const Op& op, const Index& origin, Substitution shift, Op& local) {
+    const auto& [axis, cuts] = *op.as<Concat>();
+    const Axis& along = local.axes[axis];
+    std::vector<Index>& kept = std::get<Concat>(local.kind).cuts = {0};
+    for (size_t i = 0; i < op.operands.size(); ++i) {
+      const Index begin = kept.back();
+      const Index end =
+          i + 1 == op.operands.size() ? along.extent : min(max(cuts[i + 1] - origin, 0), along.extent);
+      const Index size = end - begin;
+      if (size == 0) continue;
+      kept.push_back(end);
+      if (!size.constant()) {
+        // This piece may be empty, and a window never is: it can only read memory.
+        shift.set(op.axes[axis].var, origin + along.var);
+        local.operands.push_back(localise(op.operands[i], shift, nullptr));
+        continue;
+      }
+      std::vector<Axis> axes = local.axes;
+      axes[axis] = task_.local_axis(name_of(along), whole(size), Role::Free);
+      shift.set(op.axes[axis].var, origin + begin + (size == 1 ? 0 : axes[axis].var));
+      Substitution back;
+      back.set(axes[axis].var, along.var - begin);
+      ExprBuilder builder;
+      local.operands.push_back(builder.finish(builder.splice(localise(op.operands[i], shift, &axes), back)));
+    }
+  }
+
+  Expr localise(const Expr& expr, const Substitution& shift, const std::vector<Axis>* axes) {
+    ExprBuilder builder;
+    return builder.finish(builder.splice(expr, shift, [&](const Element& element) {
+      if (element.value->space == Space::Buffer) return builder.element(element);
+      const Op* stage = group_.producer(element.value);
+      if (stage == nullptr) return builder.element({group_.homes->at(element.value), element.at});
+      if (axes == nullptr) throw Unschedulable{};
+      return builder.element(read_tile(*stage, element, *axes));
+    }));
+  }
+
+  Element read_tile(const Op& stage, const Element& element, const std::vector<Axis>& axes) {
+    Window window;
+    for (const Axis& axis : stage.axes) {
+      if (axis.role == Role::Reduced) continue;
+      const Index& size = element.value->shape[window.size()];
+      const auto span =
+          axis.role == Role::Ordered ? whole(size) : span_of(element.at[window.size()], size, axes);
+      if (!span) throw Unschedulable{};
+      window.push_back(*span);
+    }
+    const Tile tile = find_or_make(stage, window);
+    Element local{tile.values[std::ranges::find(stage.results, element.value) - stage.results.begin()],
+                  element.at};
+    for (size_t d = 0; d < window.size(); ++d) local.at[d] = local.at[d] - tile.window[d].origin;
+    return local;
+  }
+
+  Tile find_or_make(const Op& stage, const Window& window) {
+    for (const Tile& tile : tiles_) {
+      if (tile.stage != &stage || task_.depth(tile.values[0]) < 0) continue;
+      bool covers = true;
+      for (size_t d = 0; d < window.size() && covers; ++d) {
+        covers = tile.window[d] == window[d] || tile.window[d] == whole(stage.results[0]->shape[d]);
+      }
+      if (covers) return tile;
+    }
+    // Stages that each need the one before at several windows would otherwise take exponential time.
+    if (++made_ > 4 * group_.stages.size() + 8) throw Unschedulable{};
+    std::vector<Value> values = make(stage, window);
+    return tiles_.emplace_back(Tile{&stage, window, std::move(values)});
+  }
+
+  std::vector<Value> make(const Op& stage, const Window& window) {
+    Window spans;
+    auto next = window.begin();
+    for (const Axis& axis : stage.axes) {
+      spans.push_back(axis.role == Role::Free ? *next : whole(axis.extent));
+      if (axis.role != Role::Reduced) ++next;
+    }
+    if (!looped_axes(stage).empty()) return make_reduction(stage, spans);
+    Op op = on_box(stage, spans);
+    if (!op.is<Sort>()) return place_nest(task_, std::move(op), stage.results[0]->name);
+    make_rows_contiguous(op);
+    for (const Value& result : stage.results) {
+      op.results.push_back(
+          new_tile(task_, op, result->name.empty() ? "sorted" : result->name, result->dtype, op.lane));
+    }
+    return task_.place(std::move(op));
+  }
+
+  void make_rows_contiguous(Op& op) {
+    op.lane = op.find(Role::Ordered);
+    for (Expr& operand : op.operands) operand = read(contiguous(task_, op, operand, op.lane));
+  }
+
+  // A Reduce or a Contract over one block of its reduced axes.
+  Value reduce_block(const Op& stage, const Window& spans) {
+    const std::string& name = stage.results[0]->name;
+    if (stage.is<Reduce>()) return place_nest(task_, on_box(stage, spans), name)[0];
+    Value tile = place_contraction(task_, on_box(stage, spans), schedule_.forms.at(&stage), name);
+    if (!tile) throw Unschedulable{};
+    return tile;
+  }
+
+  // What a Fold takes in from one block.
+  Op part(const Op& stage, const Window& spans) {
+    if (stage.is<TopK>()) {
+      Op op = on_box(stage, spans);
+      make_rows_contiguous(op);
+      return op;
+    }
+    const Value tile = reduce_block(stage, spans);
+    Op map = nest_over(task_, stage, *tile, Map{});
+    map.operands = {read({tile, map.result_vars()})};
+    return map;
+  }
+
+  std::vector<Value> make_reduction(const Op& stage, Window spans) {
+    const bool packs = stage.is<Contract>() && schedule_.forms.at(&stage) != Form::Dot;
+    std::vector<std::pair<const Axis*, int64_t>> cut;
+    Index blocks = 1;
+    for (const Axis* axis : looped_axes(stage)) {
+      const int64_t size = packs && axis != &depth_axis(stage) ? 1 : block(*axis);
+      if (is_whole(*axis, size)) continue;
+      cut.emplace_back(axis, size);
+      blocks = blocks * ceil_div(axis->extent, size);
+    }
+    if (cut.empty()) {
+      return stage.is<TopK>() ? Fold::select_once(task_, stage, part(stage, spans))
+                              : std::vector{reduce_block(stage, spans)};
+    }
+
+    // One loop walks the blocks of all the reduced axes, so that any of them can feed a split.
+    const bool split = schedule_.split == &stage && std::exchange(may_split_, false);
+    Fold fold(task_, stage, blocks);
+    Index rest = fold.open(name_of(*cut[0].first), split);
+    for (auto entry = cut.rbegin(); entry != cut.rend(); ++entry) {
+      const auto& [axis, size] = *entry;
+      const Index count = ceil_div(axis->extent, size);
+      const Index number = axis == cut[0].first ? rest : floor_mod(rest, count);
+      const Interval range{0, count.constant() ? offset(count) - 1 : Interval{}.high};
+      spans[axis - stage.axes.data()] =
+          task_.block(*axis, size, task_.let(name_of(*axis) + "_block", number, range));
+      rest = floor_div(rest, count);
+    }
+    State state = fold.close(part(stage, spans));
+    if (split && task_.depth(state[0]) > 0) throw Unschedulable{};  // tasks can join only once
+    return state;
+  }
+
+  TaskBuilder task_;
+  const Group& group_;
+  const Schedule& schedule_;
+  std::vector<Tile> tiles_;
+  size_t made_ = 0;
+  bool may_split_ = true;
+};
+
+}  // namespace
+
+std::optional<std::vector<Op>> tile_group(Function& function, const Group& group, const AxisClasses& classes,
+                                          const Schedule& schedule, const Target& target) {
+  try {
+    return Tiler(function, group, schedule, target).run(classes);
+  } catch (const Unschedulable&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace tilewright::passes

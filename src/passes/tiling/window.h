@@ -1,0 +1,24 @@
+// Bounds inference: which box of a tensor a tile of its reader needs.
+#pragma once
+
+#include "ir/function.h"
+
+namespace tilewright::passes {
+
+// [origin, origin + extent) along one axis, with 0 < extent <= capacity. Only the whole of an axis that is
+// sorted or scanned can be empty, or have a capacity that is not a constant.
+struct Span {
+  Index origin;
+  Index extent;
+  Index capacity;
+  friend bool operator==(const Span&, const Span&) = default;
+};
+using Window = std::vector<Span>;
+
+inline Span whole(const Index& size) { return {0, size, size}; }
+
+// A span of [0, size) that holds every value of `at` as the axes of a tile run. Nothing if no constant
+// capacity does.
+std::optional<Span> span_of(const Index& at, const Index& size, std::span<const ir::Axis> axes);
+
+}  // namespace tilewright::passes
