@@ -3,15 +3,15 @@
 
 #include "abi.h"
 
-#ifdef __SANITIZE_ADDRESS__
-#define TL_INLINE inline  // Instrumenting every copy takes longer than all the rest.
-#else
 #define TL_INLINE [[gnu::always_inline, gnu::flatten]] inline
-#endif
 #define TL_INLINE_LAMBDA __attribute__((always_inline))
 // For code that is large or rare, so that a kernel compiles it once however often it is used.
 #define TL_OUTLINE [[gnu::noinline, maybe_unused]] static
+#ifdef __SANITIZE_ADDRESS__
+#define TL_UNROLL  // Instrumenting every copy is slow, and checks nothing more.
+#else
 #define TL_UNROLL _Pragma("GCC unroll 16")
+#endif
 // Clang would unroll and vectorise these loops, at a cost in compile time. GCC leaves them alone at -O2.
 #ifdef __clang__
 #define TL_ROLLED _Pragma("clang loop unroll(disable) vectorize(disable)")

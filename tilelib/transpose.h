@@ -43,7 +43,7 @@ TL_OUTLINE void transpose_square(V* out, index stride, const V* square, index co
 
 // How many T fit in a lane, and a register of such lanes, whatever they mean.
 template <class T>
-inline constexpr int kGroup = sizeof(Widened<T>) / sizeof(T);
+inline constexpr int kGroup = size_of<Widened<T>> / size_of<T>;
 template <class T>
 using Groups = Register<SignedLike<T>>;
 

@@ -19,7 +19,7 @@ struct Shape {
 // Operands, each against a no-access page, and their product.
 template <class T>
 struct Problem : Shape {
-  static constexpr index kGroup = sizeof(Sums<T>) / sizeof(T);
+  static constexpr index kGroup = sizeof(T) < 4 ? 4 / sizeof(T) : 1;
 
   Guarded<T> streamed{m * depth};
   Guarded<T> streamed_transposed{m * depth};

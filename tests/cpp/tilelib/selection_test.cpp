@@ -1,4 +1,4 @@
-// Top-k and sort against std::stable_sort.
+// Top-k and sort against std::sort.
 #include <algorithm>
 
 #include "support.h"
@@ -14,8 +14,9 @@ struct Item {
 // The present items, in order.
 [[gnu::noinline]] std::vector<Item> ordered(std::vector<Item> items, bool descending) {
   std::erase_if(items, [](const Item& item) { return item.at == -1; });
-  std::stable_sort(items.begin(), items.end(), [&](const Item& a, const Item& b) {
-    if (std::isnan(a.value) || std::isnan(b.value)) return !std::isnan(a.value);
+  std::sort(items.begin(), items.end(), [&](const Item& a, const Item& b) {
+    if (std::isnan(a.value) != std::isnan(b.value)) return std::isnan(b.value);
+    if (std::isnan(a.value) || a.value == b.value) return a.at < b.at;
     return descending ? a.value > b.value : a.value < b.value;
   });
   return items;
