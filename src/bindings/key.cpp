@@ -69,7 +69,9 @@ void Key::add_constant(nb::handle value, std::string_view parameter, int depth) 
     words_.push_back(PyTuple_GET_SIZE(object));
     for (const nb::handle item : nb::borrow<nb::tuple>(value)) add_constant(item, parameter, depth + 1);
   } else if (numpy::is_scalar(value)) {
-    add_constant(value.attr("item")(), parameter, depth + 1);
+    const nb::object item = value.attr("item")();
+    if (numpy::is_scalar(item)) refuse_dtype(parameter, value.attr("dtype"));  // Python has no long double
+    add_constant(item, parameter, depth + 1);
   } else if (numpy::is_dtype(value)) {
     const auto dtype = numpy::element_type(value);
     if (!dtype) refuse_dtype(parameter, value);

@@ -77,9 +77,9 @@ def value(x: object) -> _core.Value:
         return builder.scalar(_core.Value(x))
     if isinstance(x, int):
         return builder.scalar(_core.Value(integer(x, "an integer")))
-    if hasattr(x, "__array__"):
+    if hasattr(x, "__array__") and not isinstance(x, np.generic):
         raise CompileError(f"a kernel cannot capture an array ({describe(x)}): pass it as an argument")
-    raise CompileError(f"an operand must be a tensor or a real number, not {describe(x)}")
+    raise CompileError(f"an operand must be a tensor, an int or a float, not {describe(x)}")
 
 
 def optional_value(x: object) -> _core.Value | None:

@@ -39,7 +39,7 @@ MISTAKES = [
     (lambda x: x & x, "integers"),
     (lambda x: x.bitcast(tw.int8), "32 bits"),
     (lambda x: x.astype(np.complex64), "not an element type"),
-    (lambda x: x + "1", "must be a tensor or a real number"),
+    (lambda x: x + "1", "must be a tensor, an int or a float"),
     (lambda x: x[:, :0].max(axis=1), "max"),
     (lambda x: tw.einsum("ij,jk", x), "2 terms"),
     (lambda x: tw.concatenate([x, x[0]]), "rank"),
