@@ -157,7 +157,7 @@ def test_code_does_not_grow_with_the_tile():
     def function(x: Annotated[Tensor, "m n"]):
         return tw.exp(x).sum(0)
 
-    x = np.zeros((64, 8192), np.float32)
+    x = np.zeros((4, 1 << 22), np.float32)  # so wide that neither tile size calls for splitting the sum
     small, large = (len(tw.jit(function, tiles={"n": n}).source(x)) for n in (16, 4096))
     assert large < 2 * small
 
