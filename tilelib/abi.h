@@ -5,22 +5,55 @@ namespace tl {
 
 using index = __INT64_TYPE__;
 
-// One task of a launch. `scratch` belongs to the worker, is aligned to 64 bytes and holds anything.
-using Task = void (*)(const void* closure, index task, char* scratch);
+struct Runtime;
+
+// One task of a launch. `runtime` is the worker's own, and so is `scratch`, which is aligned to 64 bytes and
+// holds anything. False ends the call: either `fail` was called or a request to the runtime failed.
+using Task = bool (*)(const void* closure, Runtime* runtime, index task, char* scratch);
+
+// The tasks [first, last). What lies outside a launch's own is ignored.
+struct Range {
+  index first;
+  index last;
+};
+
+// Each task of a launch waits for some tasks of an earlier one.
+struct Dependency {
+  index launch;                                     // its position in the graph
+  Range (*tasks)(const void* closure, index task);  // which of its tasks; null for all
+  const void* closure;
+};
+
+// A family of tasks, numbered [0, count).
+struct Launch {
+  Task task;
+  const void* closure;
+  index count;
+  index scratch_bytes;
+  double cycles;  // an estimate for all of them, so that a small graph stays on the calling thread
+  bool nests;     // its tasks may allocate, and run graphs of their own
+  const Dependency* dependencies;
+  index dependency_count;
+};
 
 struct Runtime {
   // How many workers this call may use. Only results that are exact may depend on it.
   index workers;
-  // Memory aligned to 64 bytes that lives until the call ends, or null if there is not enough.
-  char* (*workspace)(Runtime* self, index bytes);
-  // Runs tasks [0, count) and returns when all are done, or false at once if scratch cannot be had.
-  // `cycles` estimates their total work, so that a small launch stays on the calling thread.
-  bool (*launch)(Runtime* self, index count, index scratch_bytes, double cycles, Task task,
-                 const void* closure);
+  // Workspace aligned to 64 bytes, or null if there is not enough. Any worker may use it until it is
+  // released.
+  char* (*allocate)(Runtime* self, index bytes);
+  // Gives back `block` and all that was allocated from this Runtime after it.
+  void (*release)(Runtime* self, char* block);
+  // Runs a graph of launches and returns when no task is running: true if all have succeeded. After a
+  // failure no task starts that depends on the failed one. A dependency on all of a launch includes that
+  // launch's own dependencies, even if it has no tasks.
+  bool (*run)(Runtime* self, const Launch* launches, index count);
+  // Reports a failure of the kernel's, by its number, with the values for its message. The first one counts.
+  void (*fail)(Runtime* self, index failure, const index* values, index count);
 };
 
 // What a kernel exports as `tilewright_kernel`: the arguments' and then the results' addresses, and the
-// values of its sizes, strides and integer arguments. False means that a request to the runtime failed.
+// values of its sizes, strides and integer arguments. False as for a Task.
 using Entry = bool (*)(Runtime* runtime, void* const* data, const index* integers);
 
 }  // namespace tl

@@ -24,6 +24,11 @@ struct ValueError : Error {
   using Error::Error;
 };
 
+// A run-time index is outside its axis.
+struct IndexError : Error {
+  using Error::Error;
+};
+
 // A bug in Tilewright.
 struct InternalError : Error {
   using Error::Error;

@@ -1,6 +1,7 @@
 // Symbolic integers: sizes that are known when a kernel is built, or only when it is called.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -18,6 +19,9 @@ struct IndexAccess;
 class Index {
  public:
   Index(int64_t value = 0) : offset_(value) {}  // NOLINT(google-explicit-constructor): a number is an Index
+
+  template <std::floating_point T>
+  Index(T) = delete;  // it would be truncated
 
   // Its value, if that is the same in every call.
   [[nodiscard]] std::optional<int64_t> constant() const {

@@ -59,8 +59,9 @@ Value Function::new_buffer(std::string hint, DType dtype, Shape shape) {
 
 std::string_view name(const Kind& kind) {
   constexpr std::array<std::string_view, std::variant_size_v<Kind>> kNames{
-      "map",   "concat", "reduce", "contract", "scan", "top_k",  "sort",
-      "store", "alloc",  "let",    "loop",     "if",   "launch", "join"};
+      "map",          "concat",   "reduce", "contract", "scan", "top_k", "sort",
+      "exp_contract", "validate", "store",  "alloc",    "let",  "check", "loop",
+      "break",        "if",       "launch", "run",      "join"};
   return kNames.at(kind.index());
 }
 
@@ -96,6 +97,9 @@ void walk(const Region& region, const std::function<void(const Op&)>& visit) {
 std::vector<Value> arrays_read(const Op& op) {
   std::vector<Value> all = op.inputs;
   for (const Element* element : op.elements()) all.push_back(element->value);
+  for_each_index(op, [&](const Index& index) {
+    for_each_lookup(index, [&](const Atom& atom) { all.push_back(atom.array); });
+  });
   if (const auto* join = op.as<Join>()) all.push_back(join->counter.value);
   return all;
 }
@@ -108,6 +112,12 @@ void for_each_index(const Op& op, const std::function<void(const Index&)>& visit
                  [&](const Store& store) { std::ranges::for_each(store.target.at, visit); },
                  [&](const Alloc&) { std::ranges::for_each(op.results[0]->shape, visit); },
                  [&](const Let& let) { visit(let.value); },
+                 [&](const Validate& validate) { visit(validate.size); },
+                 [&](const Check& check) {
+                   visit(check.at_most_zero);
+                   std::ranges::for_each(check.values, visit);
+                 },
+                 [&](const Break& exit) { visit(exit.condition); },
                  [&](const If& branch) { visit(branch.condition); },
                  [&](const Launch& launch) { visit(launch.cycles); },
                  [&](const Join& join) {

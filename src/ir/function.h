@@ -75,38 +75,87 @@ struct Sort {
   bool descending;
 };
 
-// Writes the operand to `target`, an element of a buffer that differs at every point. The operand may read
-// that buffer only at `target`. No result.
+// The sum over the one Reduced axis of exp(x - shift) * v, where x is operand 0, a float32, and v is operand
+// 1; the exponential is rounded to v's type, which is bfloat16 or float32. `shift` is the maximum of x along
+// that axis, or 0 if that is infinite. The results, all float32, are that sum, the maximum, and the sum of
+// the exponentials alone. The last two have only the leading axes; x does not depend on the other Free ones.
+// Only the online-softmax pass makes it.
+struct ExpContract {};
+
+// Passes on its operand, an int32 or int64, after checking that it lies in [0, size) or, if `optional`, is
+// -1. The failure's values are the offending index and the size.
+struct Validate {
+  Index size;
+  bool optional;
+  int failure;
+};
+
+// Writes the operand to `target`, an element of a buffer. The operand may read that buffer only at `target`.
+// Targets are distinct, except through lookups: then the points take effect one by one, in row-major order.
+// No result.
 struct Store {
   Element target;
 };
 
-// ---- Memory and control.
+// ---- Memory and control. In Tensor IR a region has no parameters and yields nothing: what a loop carries or
+// a branch defines goes through a buffer.
 
-// The result is a new buffer, with no defined contents. It is one of the function's results, or workspace.
-struct Alloc {};
+// The result is a new buffer, with no defined contents. It is one of the function's results, or workspace
+// that lasts to the end of its region.
+struct Alloc {
+  Value reuses;  // Tile IR: an earlier buffer, no longer needed, whose memory it takes
+};
 
-// Names an index.
+// Names an index. Lookups in it read their arrays now, which is how data becomes a size or a condition. No
+// other operation has a lookup in an extent, a condition or a shape.
 struct Let {
   Index symbol;
   Index value;
 };
 
-// Runs its region for each point of its one axis, in order. The region's parameters start as the inputs, and
-// then are what it last yielded; so are the results.
-struct Loop {};
+// Ends the call with a failure unless `at_most_zero` is.
+struct Check {
+  Index at_most_zero;
+  int failure;
+  std::vector<Index> values;
+};
+
+// Runs its region for each point of its one axis, in order, or without end if it has no axis. The region's
+// parameters start as the inputs, and then are what it last yielded; so are the results.
+struct Loop {
+  bool parallel = false;  // Tensor IR: the turns are independent
+};
+
+// Leaves the innermost Loop, which is not parallel, if `condition` is positive.
+struct Break {
+  Index condition;
+};
 
 // Runs the first region if `condition` is positive, otherwise the second. The results are what that yields.
 struct If {
   Index condition;
 };
 
-// Runs its region once for each point of its axes, as independent tasks.
+// What the tasks of a launch wait for: those of an earlier launch of the same graph, numbered in row-major
+// order, that lie in [first, last). These may depend on the waiting launch's axes.
+struct Wait {
+  int launch;                                    // its position in the graph
+  std::optional<std::pair<Index, Index>> tasks;  // none: all
+};
+
+// Adds a family of tasks to the pending graph: its region, once for each point of its axes. The region holds
+// either tile operations or, if it `nests`, what a function's body can.
 struct Launch {
   Index cycles;   // an estimate for all its tasks
   Index scratch;  // bytes for each worker
   Index work;     // where in the scratch TopK and Sort have their working space
+  bool nests = false;
+  std::vector<Wait> waits;
 };
+
+// Runs the graph of the launches since the last Run of this region, to its end. Until then, no operation
+// between them may touch what they write, or write what they touch.
+struct Run {};
 
 // Counts this task in at `counter`, an int32 that starts at 0. All but the last of `count` tasks end here;
 // the last goes on and sees what the others stored.
@@ -115,8 +164,8 @@ struct Join {
   Index count;
 };
 
-using Kind =
-    std::variant<Map, Concat, Reduce, Contract, Scan, TopK, Sort, Store, Alloc, Let, Loop, If, Launch, Join>;
+using Kind = std::variant<Map, Concat, Reduce, Contract, Scan, TopK, Sort, ExpContract, Validate, Store,
+                          Alloc, Let, Check, Loop, Break, If, Launch, Run, Join>;
 
 struct Op;
 
@@ -165,6 +214,13 @@ struct Requirement {
   Location location;
 };
 
+// What a Check or a Validate can end a call with.
+struct Failure {
+  bool is_index_error = false;                          // or else a ValueError
+  std::vector<std::variant<std::string, int>> message;  // text, and positions in the reported values
+  Location location;
+};
+
 // A wish for the tile size along one axis of an argument.
 struct TileHint {
   Value argument;
@@ -180,10 +236,9 @@ struct Function {
   std::vector<Index> integers;   // symbols: dynamic sizes, strides and integer arguments
   std::optional<Index> workers;  // Tile IR: a symbol for the number of workers in this call
   std::vector<Requirement> requirements;
+  std::vector<Failure> failures;
   std::vector<TileHint> hints;
   Region body;
-  std::vector<std::vector<Value>>
-      workspace;    // Tile IR: slots, each shared by buffers whose lives do not meet
   int next_id = 0;  // symbols and arrays are numbered together
 
   Index new_symbol(std::string hint, Interval bounds = {}, std::optional<Index> limit = std::nullopt);
@@ -201,7 +256,7 @@ Op substitute(Op op, const Substitution& substitution);
 
 // Visits the operations of a region and of the regions within, each before its own.
 void walk(const Region& region, const std::function<void(const Op&)>& visit);
-// The arrays that an operation itself reads, and the indices that it itself uses.
+// The arrays that an operation itself reads, lookups included, and the indices that it itself uses.
 std::vector<Value> arrays_read(const Op& op);
 void for_each_index(const Op& op, const std::function<void(const Index&)>& visit);
 

@@ -3,6 +3,7 @@
 
 #include "ir/polynomial.h"
 #include "ir/support.h"
+#include "ir/value.h"
 
 namespace tilewright::ir {
 namespace {
@@ -22,6 +23,8 @@ int compare(const std::vector<Index>& a, const std::vector<Index>& b) {
 int compare(const Atom& a, const Atom& b) {
   if (&a == &b) return 0;
   if (a.kind != b.kind) return order(a.kind, b.kind);
+  if (a.array != b.array) return order(a.array->id, b.array->id);
+  if (a.optional != b.optional) return order(a.optional, b.optional);
   return a.kind == Atom::Kind::Symbol ? order(a.id, b.id) : compare(a.operands, b.operands);
 }
 
@@ -144,6 +147,13 @@ void for_each_symbol(const Index& index, const std::function<void(const Atom&)>&
   }
 }
 
+void for_each_lookup(const Index& index, const std::function<void(const Atom&)>& visit) {
+  for (const Term& term : terms(index)) {
+    for (const Index& operand : term.atom->operands) for_each_lookup(operand, visit);
+    if (term.atom->kind == Atom::Kind::Lookup) visit(*term.atom);
+  }
+}
+
 bool depends_on(const Index& index, const Index& symbol) {
   const int id = symbol_id(symbol);
   return std::ranges::any_of(terms(index), [&](const Term& term) {
@@ -194,6 +204,11 @@ std::optional<Index> Substitution::apply(const Atom& atom) const {
       operands[i] = std::move(*changed);
     }
   }
+  if (atom.kind == Atom::Kind::Lookup && (on_lookup || !operands.empty())) {
+    auto moved = std::make_shared<Atom>(atom);
+    if (!operands.empty()) moved->operands = std::move(operands);
+    return on_lookup ? on_lookup(*moved) : from_term({moved, 1});
+  }
   if (operands.empty()) return std::nullopt;
   Index result = operands[0];
   for (size_t i = 1; i < operands.size(); ++i) result = combine(atom.kind, result, operands[i]);
@@ -223,16 +238,20 @@ std::vector<Index> Substitution::operator()(const std::vector<Index>& indices) c
   return out;
 }
 
-int64_t evaluate(const Index& index, std::span<const int64_t> values) {
-  int64_t sum = offset(index);
-  for (const Term& term : terms(index)) {
-    const Atom& atom = *term.atom;
-    int64_t value = atom.kind == Atom::Kind::Symbol ? values[atom.id] : evaluate(atom.operands[0], values);
+int64_t evaluate(const Index& index, std::span<const int64_t> values,
+                 const std::function<int64_t(const Atom&)>& read) {
+  const auto value_of = [&](const Atom& atom) -> int64_t {
+    if (atom.kind == Atom::Kind::Symbol) return values[atom.id];
+    if (atom.kind == Atom::Kind::Lookup) return read ? read(atom) : 0;
+    int64_t value = evaluate(atom.operands[0], values, read);
     for (size_t i = 1; i < atom.operands.size(); ++i) {
-      value = combine(atom.kind, value, evaluate(atom.operands[i], values));
+      value = combine(atom.kind, value, evaluate(atom.operands[i], values, read));
     }
-    sum = wrapping_add(sum, wrapping_mul(value, term.factor));
-  }
+    return value;
+  };
+  int64_t sum = offset(index);
+  for (const Term& term : terms(index))
+    sum = wrapping_add(sum, wrapping_mul(value_of(*term.atom), term.factor));
   return sum;
 }
 

@@ -22,16 +22,22 @@ struct Interval {
 };
 inline constexpr Interval kNonNegative{.low = 0};
 
+struct Array;
+
 struct Atom {
-  enum class Kind : uint8_t { Symbol, Product, Div, Mod, Min, Max };
+  enum class Kind : uint8_t { Symbol, Product, Div, Mod, Min, Max, Lookup };
   Kind kind = Kind::Symbol;
   Interval bounds;
-  std::vector<Index> operands;  // a product's are single atoms, in order; the others have two
+  std::vector<Index> operands;  // a product's are single atoms, in order; a lookup's its indices; else two
 
   // Symbols only.
   int id = -1;  // its identity: unique within a function, and small
   std::string name;
   std::optional<Index> limit;  // the symbol is less than this
+
+  // Lookups only; see value.h.
+  std::shared_ptr<Array> array;
+  bool optional = false;
 };
 
 struct Term {
@@ -61,6 +67,7 @@ Interval bounds(const Index& index);
 bool provably_at_most(const Index& a, const Index& b);
 
 void for_each_symbol(const Index& index, const std::function<void(const Atom&)>& visit);
+void for_each_lookup(const Index& index, const std::function<void(const Atom&)>& visit);  // inner ones first
 bool depends_on(const Index& index, const Index& symbol);
 // How much `index` grows with each step of `symbol`, if it is linear in it.
 std::optional<Index> slope(const Index& index, const Index& symbol);
@@ -72,16 +79,21 @@ class Substitution {
   Index operator()(const Index& index) const;
   std::vector<Index> operator()(const std::vector<Index>& indices) const;
 
+  // If set, this may replace each lookup, after its indices have been substituted.
+  std::function<Index(const Atom&)> on_lookup;
+
  private:
   [[nodiscard]] std::optional<Index> apply(const Atom& atom) const;
   [[nodiscard]] std::optional<Index> apply(const Index& index) const;
   std::vector<std::pair<int, Index>> values_;
 };
 
-// `values` holds each symbol's value at its id. Overflow wraps, as it does in generated code.
-int64_t evaluate(const Index& index, std::span<const int64_t> values);
+// `values` holds each symbol's value at its id, and `read` gives a lookup's (0 without it). Overflow wraps,
+// as it does in generated code.
+int64_t evaluate(const Index& index, std::span<const int64_t> values,
+                 const std::function<int64_t(const Atom&)>& read = nullptr);
 
-// The expression as Python, or as C++ over tilelib.
+// The expression as Python, or as C++ over tilelib. `name` spells symbols and lookups.
 enum class Syntax : uint8_t { Python, Cpp };
 std::string format(const Index& index, Syntax syntax, const std::function<std::string(const Atom&)>& name);
 

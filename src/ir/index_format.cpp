@@ -1,6 +1,7 @@
 // An Index as text.
 #include "ir/index.h"
 #include "ir/support.h"
+#include "ir/value.h"
 
 namespace tilewright::ir {
 namespace {
@@ -49,7 +50,8 @@ class Formatter {
       return join(a.operands, op, [&](const Index& x) { return operand(x); });
     };
     switch (a.kind) {
-      case Atom::Kind::Symbol: return name_(a);
+      case Atom::Kind::Symbol:
+      case Atom::Kind::Lookup: return name_(a);
       case Atom::Kind::Product: return infix(" * ");
       case Atom::Kind::Min: return call("min");
       case Atom::Kind::Max: return call("max");
@@ -79,7 +81,9 @@ std::string format(const Index& index, Syntax syntax, const std::function<std::s
 namespace tilewright {
 
 std::string to_string(const Index& index) {
-  return ir::format(index, ir::Syntax::Python, [](const ir::Atom& symbol) { return symbol.name; });
+  return ir::format(index, ir::Syntax::Python, [](const ir::Atom& atom) {
+    return atom.array ? text(atom.array->name, "[", join(atom.operands), "]") : atom.name;
+  });
 }
 
 std::ostream& operator<<(std::ostream& out, const Index& index) { return out << to_string(index); }

@@ -47,10 +47,6 @@ const std::string& Names::of(int id, const std::string& hint) {
   return entry->second;
 }
 
-std::string Names::format(const Index& index, Syntax syntax) {
-  return ir::format(index, syntax, [&](const Atom& symbol) { return of(symbol); });
-}
-
 Names::Scope::~Scope() {
   for (; names_.stack_.size() > mark_; names_.stack_.pop_back()) {
     names_.taken_.erase(names_.stack_.back().name);

@@ -20,7 +20,6 @@ class Names {
   const std::string& of(const Atom& symbol) { return of(symbol.id, symbol.name.empty() ? "i" : symbol.name); }
   const std::string& of(const Value& value) { return of(value->id, value->name); }
   void alias(const Value& value, const Value& same) { by_id_[value->id] = of(same); }
-  std::string format(const Index& index, Syntax syntax);
 
   // Names taken while one of these lives are free again afterwards.
   class Scope {

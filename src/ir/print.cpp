@@ -27,7 +27,11 @@ class Printer {
 
  private:
   void line(const std::string& content) { out_ += std::string(2 * depth_, ' ') + content + '\n'; }
-  std::string index(const Index& x) { return names_.format(x, Syntax::Python); }
+  std::string index(const Index& x) {
+    return format(x, Syntax::Python, [&](const Atom& atom) {
+      return atom.array ? element(looked_up(atom)) + (atom.optional ? "?" : "") : names_.of(atom);
+    });
+  }
   std::string list(const std::vector<Index>& all) {
     return join(all, ", ", [&](const Index& x) { return index(x); });
   }
@@ -100,6 +104,24 @@ class Printer {
             [&](const Sort& x) { return text(x.descending ? " descending" : " ascending"); },
             [&](const Store& x) { return text(" ", element(x.target)); },
             [&](const Let& x) { return text(" ", index(x.symbol), " = ", index(x.value)); },
+            [&](const Validate& x) {
+              return text(" below ", index(x.size), x.optional ? " or -1" : "", " else fail ", x.failure);
+            },
+            [&](const Alloc& x) { return x.reuses ? " over " + array(x.reuses) : ""; },
+            [&](const Check& x) {
+              return text(" ", index(x.at_most_zero), " <= 0 else fail ", x.failure, "(", list(x.values),
+                          ")");
+            },
+            [&](const Loop& x) { return text(x.parallel ? " parallel" : ""); },
+            [&](const Break& x) { return text(" if ", index(x.condition), " > 0"); },
+            [&](const Launch& x) {
+              return join(x.waits, "", [&](const Wait& wait) {
+                return text(" after #", wait.launch,
+                            wait.tasks
+                                ? text("[", index(wait.tasks->first), " : ", index(wait.tasks->second), "]")
+                                : "");
+              });
+            },
             [&](const If& x) { return text(" ", index(x.condition), " > 0"); },
             [&](const Join& x) { return text(" ", index(x.count), " tasks at ", element(x.counter)); },
             [](const auto&) { return std::string(); },

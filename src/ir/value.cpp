@@ -1,6 +1,27 @@
 #include "ir/value.h"
 
+#include <algorithm>
+
 namespace tilewright::ir {
+
+Index lookup(const Element& element, Interval bounds, bool optional) {
+  Atom atom{.kind = Atom::Kind::Lookup,
+            .bounds = bounds,
+            .operands = element.at,
+            .array = element.value,
+            .optional = optional};
+  return from_term({std::make_shared<Atom>(std::move(atom)), 1});
+}
+
+bool has_lookup(const Index& index) {
+  bool found = false;
+  for_each_lookup(index, [&](const Atom& /*unused*/) { found = true; });
+  return found;
+}
+
+bool has_lookup(const Element& element) {
+  return std::ranges::any_of(element.at, [](const Index& index) { return has_lookup(index); });
+}
 
 Shape row_major_strides(const Shape& shape) {
   Shape strides(shape.size(), 1);

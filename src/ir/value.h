@@ -48,6 +48,16 @@ struct Element {
   friend bool operator==(const Element&, const Element&) = default;
 };
 
+// An element of an integer array, as an index: this is all that a gather or a scatter is. `bounds` is what
+// the caller knows of its value, by a Validate or from its type.
+//
+// An `optional` lookup may also be -1, whatever `bounds` say. Then whatever has it among its indices touches
+// no memory: a read or an iota gives any value, and a Store skips that point.
+Index lookup(const Element& element, Interval bounds, bool optional = false);
+inline Element looked_up(const Atom& atom) { return {atom.array, atom.operands}; }
+bool has_lookup(const Index& index);
+bool has_lookup(const Element& element);
+
 Shape row_major_strides(const Shape& shape);
 // How many elements from the start of its buffer or tile `element` lies.
 Index address(const Element& element);

@@ -57,6 +57,10 @@ class Verifier {
   [[nodiscard]] bool is_visible(int id) const { return id >= 0 && id < function_.next_id && visible_[id]; }
   void use(const Value& value) const { check(is_visible(value->id), "%", value->name, " is not in scope"); }
   void use(const Index& index) const {
+    for_each_lookup(index, [&](const Atom& atom) {
+      use(atom.array);
+      check(!is_float(atom.array->dtype) && length(atom.operands) == atom.array->rank(), "a lookup is wrong");
+    });
     for_each_symbol(
         index, [&](const Atom& symbol) { check(is_visible(symbol.id), symbol.name, " is not in scope"); });
   }
@@ -101,7 +105,17 @@ class Verifier {
     const DType dtype = op.operands[0].dtype();
     const bool orders = op.is<Scan>() || op.is<TopK>() || op.is<Sort>();
     check(count(Role::Ordered) == (orders ? 1 : 0), "the ordered axes are wrong");
-    check(count(Role::Reduced) == 0 || op.is<Reduce>() || op.is<Contract>(), "an axis is reduced");
+    check(count(Role::Reduced) == 0 || op.is<Reduce>() || op.is<Contract>() || op.is<ExpContract>(),
+          "an axis is reduced");
+    if (op.is<ExpContract>()) {
+      check(count(Role::Reduced) == 1 && op.operands.size() == 2 && dtype == DType::Float32,
+            "the operands are wrong");
+      return {dtype, dtype, dtype};
+    }
+    if (const auto* validate = op.as<Validate>()) {
+      check(is_integer(dtype) && is_accumulator(dtype) && validate->failure < length(function_.failures),
+            "it cannot check ", dtype);
+    }
     check(is_accumulator(dtype) || !(orders || op.is<Reduce>()), "the operand is ", dtype);
     if (op.is<TopK>() || op.is<Sort>()) {
       check(op.operands.size() == 2 && op.operands[1].dtype() == DType::Int32,
@@ -134,7 +148,9 @@ class Verifier {
     check(types.size() == op.results.size(), "the number of results is wrong");
     for (size_t i = 0; i < types.size(); ++i) {
       const Array& result = *op.results[i];
-      check(result.dtype == types[i] && result.shape == op.result_shape(), "%", result.name,
+      Shape shape = op.result_shape();
+      if (op.is<ExpContract>() && i > 0) shape.resize(std::min(shape.size(), result.shape.size()));
+      check(result.dtype == types[i] && result.shape == shape, "%", result.name,
             " has a wrong type or shape");
       check(result.space != Space::Buffer, "%", result.name, " is a buffer");
     }
@@ -156,7 +172,7 @@ class Verifier {
           "the number of regions is wrong");
     if (const auto* join = op.as<Join>()) use(join->counter);
     if (op.is<Loop>()) {
-      check(op.axes.size() == 1, "a loop has one axis");
+      check(op.axes.size() <= 1, "a loop has several axes");
       same_types(op.inputs, op.results);
       same_types(op.regions[0].parameters, op.results);
     }
@@ -174,7 +190,10 @@ class Verifier {
   void operation(const Op& op) {
     op_ = &op;
     const size_t mark = scope_.size();
-    for (const Axis& axis : op.axes) use(axis.extent);
+    for (const Axis& axis : op.axes) {
+      use(axis.extent);
+      check(!has_lookup(axis.extent), "an extent has a lookup");
+    }
     for (const Axis& axis : op.axes) define(symbol_id(axis.var));
     for (const Value& input : op.inputs) use(input);
     for_each_index(op, [&](const Index& index) { use(index); });

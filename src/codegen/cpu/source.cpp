@@ -53,6 +53,12 @@ void Source::comment(std::string_view content) {
   line("// ", safe);
 }
 
+std::string Source::index(const Index& x) {
+  return format(x, Syntax::Cpp, [&](const Atom& atom) {
+    return atom.array ? text("tl::at(", item(looked_up(atom)), ")") : names.of(atom);
+  });
+}
+
 std::string Source::extent(const Index& x) { return x.constant() ? "tl::fixed<" + index(x) + ">" : index(x); }
 
 // Run-time strides stay factored out, as a person would write them.

@@ -20,7 +20,7 @@ class Source {
   // Any text, as one line of comment.
   void comment(std::string_view content);
 
-  std::string index(const Index& x) { return names.format(x, ir::Syntax::Cpp); }
+  std::string index(const Index& x);
   // A length that tilelib can specialise on, if it is a constant.
   std::string extent(const Index& x);
   std::string pointer(const ir::Element& element);
