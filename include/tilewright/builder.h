@@ -55,10 +55,11 @@ class Builder {
 
   // A number as a weak scalar of this kernel, for an operation that has no other operand: sqrt(b.scalar(n)).
   Tensor scalar(const Tensor& number);
+  Tensor empty(const Shape& shape, DType dtype = DType::Float32);  // to be written before it is read
   Tensor zeros(const Shape& shape, DType dtype = DType::Float32);
   Tensor ones(const Shape& shape, DType dtype = DType::Float32);
   Tensor full(const Shape& shape, const Tensor& value, std::optional<DType> dtype = std::nullopt);
-  // Of numbers. Integer bounds may be symbolic; the step, and all three if one is a float, are constants.
+  // Of numbers. Integer bounds may be any scalars; the step, and all three if one is a float, are constants.
   Tensor arange(const Tensor& start, const Tensor& stop, const Tensor& step = 1,
                 std::optional<DType> dtype = std::nullopt);
   Tensor arange(const Tensor& stop) { return arange(0, stop); }

@@ -96,6 +96,22 @@ TopKResult topk(const Tensor& x, int64_t k, const TopKOptions& options = {});
 Tensor sort(const Tensor& x, std::optional<int> axis = -1);
 Tensor argsort(const Tensor& x, std::optional<int> axis = -1);
 
+// ---- Gathers and scatters. An index outside [0, n) ends the call with an IndexError. With no axis, of the
+// flattened tensor.
+
+// With a `fill`, which is a scalar, the index -1 gives that and reads nothing.
+Tensor take(const Tensor& x, const Tensor& indices, std::optional<int> axis = 0,
+            const std::optional<Tensor>& fill = std::nullopt);
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::optional<int> axis = -1);
+// Writes what `take` would read, but skips the index -1.
+void put(const Tensor& target, const Tensor& indices, const Tensor& values, int axis = 0);
+// `target[subscripts] += values`, where an element that is named twice gets both, in order.
+void add_at(const Tensor& target, const std::vector<Subscript>& subscripts, const Tensor& values);
+// How often each of 0 to length - 1 occurs in a vector, as int32; or the sums of their weights.
+Tensor bincount(const Tensor& x, const Index& length, const std::optional<Tensor>& weights = std::nullopt);
+// Where each value would go in an ascending vector: before its equals, or with "right" after them.
+Tensor searchsorted(const Tensor& sorted, const Tensor& values, std::string_view side = "left");
+
 // ---- Contractions.
 
 Tensor matmul(const Tensor& a, const Tensor& b);

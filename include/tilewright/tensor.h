@@ -29,7 +29,8 @@ struct Slice {
 };
 struct NewAxis {};
 struct Ellipsis {};
-using Subscript = std::variant<Index, Slice, NewAxis, Ellipsis>;
+struct IndexTensor;
+using Subscript = std::variant<Index, Slice, NewAxis, Ellipsis, IndexTensor>;
 
 // A tensor in a kernel that is being built. It has a type and a shape, but no data yet. Like a NumPy array it
 // is a reference: copies and views share their elements.
@@ -54,7 +55,8 @@ class Tensor {
   [[nodiscard]] const std::string& name() const;
   void set_name(std::string name) const;
 
-  // Basic indexing, which gives a writable view. As in NumPy, a number for every axis gives a copy instead.
+  // Basic indexing, which gives a writable view. As in NumPy, a number for every axis gives a copy instead,
+  // and so does an integer tensor among the subscripts, which gathers.
   Tensor operator[](const std::vector<Subscript>& subscripts) const;
   [[nodiscard]] Tensor T() const;
   [[nodiscard]] Tensor astype(DType dtype) const;
@@ -92,7 +94,15 @@ class Tensor {
   std::shared_ptr<frontend::Handle> handle_;
 };
 
-// `target[subscripts] = value`. The value is broadcast, and converted as by `astype`.
+// An integer tensor as a subscript, as in `x[{rows, Slice{}}]`. One of rank 0 is like an Index.
+struct IndexTensor {
+  IndexTensor(const Tensor& tensor) : tensor(tensor) {}
+
+  Tensor tensor;
+};
+
+// `target[subscripts] = value`. The value is broadcast, and converted as by `astype`. Where integer tensors
+// name an element twice, the last value wins.
 void assign(const Tensor& target, const std::vector<Subscript>& subscripts, const Tensor& value);
 
 // The second half of an in-place operator: `x = update(x, power(x, 2))` is `x **= 2`. It keeps the type, and

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tilewright/builder.h"
+#include "tilewright/control.h"
 #include "tilewright/dtype.h"
 #include "tilewright/error.h"
 #include "tilewright/index.h"
