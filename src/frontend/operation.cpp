@@ -1,5 +1,7 @@
 #include "frontend/operation.h"
 
+#include "interpreter/failure.h"
+
 namespace tilewright::frontend {
 
 void append(Message& message, const Index& index) { message.emplace_back(index); }
@@ -44,7 +46,7 @@ Operation::Operation(std::string_view name, const Tensor& x, const std::optional
 void Operation::refuse(const Message& message) const {
   const auto show = [](const auto& part) { return std::visit([](const auto& p) { return text(p); }, part); };
   const ir::Location location = graph_ ? graph_->location() : ir::Location{};
-  throw CompileError(text(name_, ": ", join(message, "", show), jit::suffix(location)));
+  throw CompileError(text(name_, ": ", join(message, "", show), suffix(location)));
 }
 
 void Operation::require(const Index& at_most_zero, const Message& otherwise) const {

@@ -92,6 +92,7 @@ Tensor subscript(const Operation& op, const Tensor& x, const std::vector<Subscri
   for (const Subscript& item : subscripts) {
     std::visit(
         Match{[&](const Index& index) { walks.push_back({position(op, x, length(walks), index)}); }, take,
+              [&](const IndexTensor&) { op.fail("a tensor is not a basic index"); },
               [&](NewAxis) { result.push_back({1}); }, [&](Ellipsis) { take_whole(x.rank() - indexed); }},
         item);
   }

@@ -1,11 +1,47 @@
 #include "interpreter/memory.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "ir/support.h"
 #include "runtime/memory.h"
 
 namespace tilewright::interpreter {
+namespace {
+
+template <class Bits>
+ir::Scalar read_as(DType dtype, const char* address) {
+  Bits bits = 0;
+  std::memcpy(&bits, address, sizeof bits);
+  return {dtype, bits};
+}
+
+// The commonest types without a call: this is the inner loop of a matmul.
+ir::Scalar read(DType dtype, const char* address) {
+  if (dtype == DType::Float32) return read_as<uint32_t>(dtype, address);
+  if (dtype == DType::BFloat16) return read_as<uint16_t>(dtype, address);
+  return ir::load_scalar(dtype, address);
+}
+
+// Stands for "any value", and shows if it is used: NaN, or an integer far from any index.
+ir::Scalar poison(DType dtype) {
+  return ir::is_float(dtype) ? ir::from_double(dtype, std::nan("")) : ir::highest(dtype);
+}
+
+// The factor of `var`, if it occurs in no other term.
+std::optional<int64_t> plain_step(const Index& index, const Index& var) {
+  const int id = ir::symbol_id(var);
+  int64_t step = 0;
+  for (const ir::Term& term : ir::terms(index)) {
+    if (term.atom->id == id) step = term.factor;
+    for (const Index& operand : term.atom->operands) {
+      if (ir::depends_on(operand, var)) return std::nullopt;
+    }
+  }
+  return step;
+}
+
+}  // namespace
 
 void Memory::set(const Index& symbol, int64_t value) {
   // The simplifier has relied on these bounds.
@@ -38,47 +74,106 @@ void Memory::allocate(const ir::Value& array) {
   if (array->space == ir::Space::Buffer && bytes > 0) std::memset(b.data, 0xff, bytes);
 }
 
-std::vector<int64_t> Memory::positions(const Index& index, const Line& line) {
-  if (!line.var || !ir::depends_on(index, *line.var)) return std::vector<int64_t>(line.count, value(index));
-  std::vector<int64_t> all(line.count);
-  int64_t& var = symbols_[ir::symbol_id(*line.var)];
-  for (int64_t i = 0; i < line.count; ++i) {
-    var = line.first + i;
-    all[i] = value(index);
+void Memory::for_each_point(std::span<const ir::Axis> axes, const std::function<void()>& visit) {
+  if (axes.empty()) return visit();
+  if (std::ranges::any_of(axes, [&](const ir::Axis& axis) { return value(axis.extent) <= 0; })) return;
+  const int64_t count = value(axes[0].extent);
+  for (int64_t i = 0; i < count; ++i) {
+    set(axes[0].var, i);
+    for_each_point(axes.subspan(1), visit);
   }
-  return all;
 }
 
-std::vector<char*> Memory::addresses(const ir::Element& element, const Line& line) {
-  const Block& b = block(element.value);
-  std::vector<char*> all(line.count, b.data);
-  for (size_t d = 0; d < element.at.size(); ++d) {
-    const std::vector<int64_t> at = positions(element.at[d], line);
+int64_t Memory::value(const Index& index) {
+  const std::optional<int64_t> found = position(index);
+  expect(found.has_value(), index, " looks up -1");
+  return *found;
+}
+
+std::optional<int64_t> Memory::position(const Index& index) {
+  bool absent = false;
+  const int64_t found = ir::evaluate(index, symbols_, [&](const ir::Atom& atom) -> int64_t {
+    const char* address = absent ? nullptr : addresses(ir::looked_up(atom), {}, false)[0];
+    const int64_t item = address == nullptr ? -1 : ir::to_integer(read(atom.array->dtype, address));
+    absent = address == nullptr || (atom.optional && item == -1);
+    expect(absent || (atom.bounds.low <= item && item <= atom.bounds.high), "a lookup in ", atom.array->name,
+           " gives ", item, ", outside its bounds");
+    return item;
+  });
+  return absent ? std::nullopt : std::optional(found);
+}
+
+template <class Visit>
+void Memory::for_each_position(const Index& index, const Line& line, const Visit& visit) {
+  if (line.count <= 0) return;
+  if (!line.var) return visit(0, position(index));
+  int64_t& var = symbols_[ir::symbol_id(*line.var)] = line.first;
+  if (const auto step = plain_step(index, *line.var)) {
+    std::optional<int64_t> at = position(index);
     for (int64_t i = 0; i < line.count; ++i) {
-      if (at[i] < 0 || at[i] >= b.shape[d]) {
-        internal_error("axis ", d, " of ", element.value->name, " has size ", b.shape[d],
-                       " but is indexed at ", at[i]);
-      }
-      all[i] += at[i] * b.strides[d];
+      visit(i, at);
+      if (at) *at = static_cast<int64_t>(static_cast<uint64_t>(*at) + *step);
     }
+    return;
+  }
+  for (int64_t i = 0; i < line.count; ++i, ++var) visit(i, position(index));
+}
+
+std::vector<char*> Memory::addresses(const ir::Element& element, const Line& line, bool writing) {
+  const Block& b = block(element.value);
+  // An index is checked only where no other index of its point is absent.
+  enum class State : uint8_t { Inside, Outside, Absent };
+  struct Point {
+    int64_t bytes = 0;
+    int64_t number = 0;  // in row-major order
+    State state = State::Inside;
+  };
+  std::vector<Point> points(line.count);
+  for (size_t d = 0; d < element.at.size(); ++d) {
+    const int64_t size = b.shape[d];
+    const int64_t stride = b.strides[d];
+    for_each_position(element.at[d], line, [&](int64_t i, std::optional<int64_t> at) {
+      Point& point = points[i];
+      if (at && *at >= 0 && *at < size) {
+        point.bytes += *at * stride;
+        point.number = point.number * size + *at;
+      } else {
+        point.state = std::max(point.state, at ? State::Outside : State::Absent);
+      }
+    });
+  }
+  std::vector<char*> all(line.count);
+  for (int64_t i = 0; i < line.count; ++i) {
+    if (points[i].state == State::Absent) continue;
+    if (points[i].state == State::Outside) {
+      internal_error(element.value->name, "[", join(element.at), "] is outside its shape (", join(b.shape),
+                     ")");
+    }
+    all[i] = b.data + points[i].bytes;
+    if (observe) observe(element.value, points[i].number, writing);
   }
   return all;
 }
 
 Scalars Memory::load(const ir::Element& element, const Line& line) {
-  Scalars values;
-  values.reserve(line.count);
-  for (const char* address : addresses(element, line))
-    values.push_back(ir::load_scalar(element.value->dtype, address));
+  const DType dtype = element.value->dtype;
+  const std::vector<char*> all = addresses(element, line, false);
+  Scalars values(all.size());
+  std::ranges::transform(all, values.begin(), [&](const char* address) {
+    return address == nullptr ? poison(dtype) : read(dtype, address);
+  });
   return values;
 }
 
 void Memory::store(const ir::Element& element, const Line& line, const Scalars& values) {
-  const std::vector<char*> all = addresses(element, line);
-  for (size_t i = 0; i < all.size(); ++i) ir::store_scalar(values[i], all[i]);
+  const std::vector<char*> all = addresses(element, line, true);
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (all[i] != nullptr) ir::store_scalar(values[i], all[i]);
+  }
 }
 
 Scalars Memory::evaluate(const ir::Expr& expr, const Line& line) {
+  if (const ir::Element* element = expr.as_element()) return load(*element, line);
   std::vector<Scalars> results;
   results.reserve(expr.nodes.size());
   for (const ir::Node& node : expr.nodes) {
@@ -86,8 +181,9 @@ Scalars Memory::evaluate(const ir::Expr& expr, const Line& line) {
     std::visit(Match{
                    [&](const ir::Scalar& x) { std::ranges::fill(out, x); },
                    [&](const ir::Iota& x) {
-                     std::ranges::transform(positions(x.index, line), out.begin(),
-                                            [&](int64_t at) { return ir::from_integer(node.dtype, at); });
+                     for_each_position(x.index, line, [&](int64_t i, std::optional<int64_t> at) {
+                       out[i] = at ? ir::from_integer(node.dtype, *at) : poison(node.dtype);
+                     });
                    },
                    [&](const ir::Element& x) { out = load(x, line); },
                    [&](const ir::Apply& x) {

@@ -26,8 +26,13 @@ class Memory {
  public:
   explicit Memory(const ir::Function& function) : symbols_(function.next_id), blocks_(function.next_id) {}
 
-  [[nodiscard]] int64_t value(const Index& index) const { return ir::evaluate(index, symbols_); }
+  // If set, this hears of each element that is read or written, by its number in row-major order.
+  std::function<void(const ir::Value& array, int64_t element, bool written)> observe;
+
+  int64_t value(const Index& index);
   void set(const Index& symbol, int64_t value);
+  // Sets the axes' variables to each point in turn.
+  void for_each_point(std::span<const ir::Axis> axes, const std::function<void()>& visit);
 
   Block& block(const ir::Value& array) { return blocks_[array->id]; }
   void attach(const ir::Value& buffer, void* data);
@@ -38,8 +43,11 @@ class Memory {
   void store(const ir::Element& element, const Line& line, const Scalars& values);
 
  private:
-  std::vector<int64_t> positions(const Index& index, const Line& line);
-  std::vector<char*> addresses(const ir::Element& element, const Line& line);
+  // These give nothing, or null, where an optional lookup is -1.
+  std::optional<int64_t> position(const Index& index);
+  template <class Visit>
+  void for_each_position(const Index& index, const Line& line, const Visit& visit);
+  std::vector<char*> addresses(const ir::Element& element, const Line& line, bool writing);
 
   std::vector<int64_t> symbols_;
   std::vector<Block> blocks_;

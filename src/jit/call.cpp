@@ -1,5 +1,6 @@
 #include "jit/call.h"
 
+#include "interpreter/failure.h"
 #include "interpreter/interpreter.h"
 #include "ir/support.h"
 #include "jit/overlap.h"
@@ -185,8 +186,15 @@ size_t Call::result_bytes(int result) const {
   return bytes;
 }
 
-void Call::run() const { runtime::call(program_.entry(), data_.data(), integers_.data()); }
+void Call::run() const {
+  if (program_.checked) return interpret();
+  if (const auto failure = runtime::call(program_.entry(), data_.data(), integers_.data())) {
+    throw_failure(program_.function.failures.at(failure->number), failure->values);
+  }
+}
 
-void Call::interpret() const { tilewright::interpret(program_.function, data_, integers_); }
+void Call::interpret() const {
+  tilewright::interpret(program_.function, data_, integers_, program_.checked ? Checks::On : Checks::Off);
+}
 
 }  // namespace tilewright::jit

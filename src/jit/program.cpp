@@ -1,5 +1,7 @@
 #include "jit/program.h"
 
+#include <cstdlib>
+
 #include "codegen/cpu/emit.h"
 #include "ir/print.h"
 #include "ir/support.h"
@@ -14,17 +16,22 @@ std::string generate(const ir::Function& function, const Target& target) {
   return cpu::emit(passes::lower(function, target), target);
 }
 
-}  // namespace
-
-std::string suffix(const ir::Location& location) {
-  return location.file.empty() ? "" : text(" (", location.file, ":", location.line, ")");
+bool wants_checks() {
+  const char* variable = std::getenv("TILEWRIGHT_CHECK");
+  const std::string_view setting = variable == nullptr ? "" : variable;
+  if (setting.empty() || setting == "0") return false;
+  if (setting != "1") throw ValueError(text("TILEWRIGHT_CHECK must be 0 or 1, not '", setting, "'"));
+  return true;
 }
+
+}  // namespace
 
 Program::Program(ir::Function function, std::vector<Parameter> parameters, std::vector<DynamicShape> shapes)
     : function(std::move(function)),
       parameters(std::move(parameters)),
       shapes(std::move(shapes)),
-      symbol_count(this->function.integers.empty() ? 0 : ir::symbol_id(this->function.integers.back()) + 1) {}
+      symbol_count(this->function.integers.empty() ? 0 : ir::symbol_id(this->function.integers.back()) + 1),
+      checked(wants_checks()) {}
 
 tl::Entry Program::entry() const {
   if (const tl::Entry ready = entry_.load(std::memory_order_acquire)) return ready;

@@ -25,9 +25,6 @@ struct ElementCount {
   }
 };
 
-// How a message ends: " (model.py:12)", or nothing if the location is unknown.
-std::string suffix(const ir::Location& location);
-
 struct Parameter {
   enum class Kind : uint8_t { Tensor, Integer, Float };
   Kind kind = Kind::Tensor;
@@ -52,6 +49,8 @@ class Program {
   const std::vector<Parameter> parameters;
   const std::vector<DynamicShape> shapes;
   const int symbol_count;  // exceeds the id of each of the function's integers
+  // TILEWRIGHT_CHECK was 1 when this was made: its calls run in the interpreter, with checks.
+  const bool checked;
 
   // Compiles at the first use, once. A failure is thrown, and the next use tries again.
   [[nodiscard]] tl::Entry entry() const;
