@@ -12,6 +12,7 @@
 #include "jit/cache.h"
 #include "jit/host.h"
 #include "runtime/call.h"
+#include "tilewright/error.h"
 
 namespace tilewright {
 namespace {
@@ -28,7 +29,7 @@ class Probe {
     std::vector<void*> data(addresses.size());
     std::ranges::transform(addresses, data.begin(),
                            [](uintptr_t address) { return std::bit_cast<void*>(address); });
-    runtime::call(library_.entry(), data.data(), integers.data());
+    if (runtime::call(library_.entry(), data.data(), integers.data())) throw InternalError("a probe failed");
   }
 
  private:

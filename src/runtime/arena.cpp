@@ -2,24 +2,12 @@
 
 #include <cstdint>
 #include <new>
-#include <utility>
-
-#include "runtime/memory.h"
 
 namespace tilewright::runtime {
 namespace {
 
 // Two huge pages. Scratch is sized to fill the second-level cache, which scattered small pages do unevenly.
-constexpr size_t kStackBytes = size_t{4} << 20;
-
-struct Stack {
-  char* base = nullptr;
-  size_t used = 0;
-
-  ~Stack() { release(std::exchange(base, nullptr), kStackBytes); }
-};
-
-thread_local Stack thread_stack;
+constexpr size_t kKeptBytes = size_t{4} << 20;
 
 }  // namespace
 
@@ -27,32 +15,53 @@ thread_local Stack thread_stack;
 struct alignas(kAlignment) Arena::Spill {
   Spill* next;
   size_t bytes;
+  size_t used;  // the arena's, when this was taken
+
+  char* block() { return reinterpret_cast<char*>(this + 1); }
 };
 
-char* Arena::take(size_t bytes) noexcept {
-  if (bytes > SIZE_MAX / 2) return nullptr;
-  bytes = (bytes + kAlignment - 1) / kAlignment * kAlignment;
-
-  Stack& stack = thread_stack;
-  if (!stack.base) stack.base = static_cast<char*>(try_allocate(kStackBytes));
-  if (stack.base && bytes <= kStackBytes - stack.used) {
-    stacked_bytes_ += bytes;
-    return stack.base + std::exchange(stack.used, stack.used + bytes);
-  }
-
-  bytes += sizeof(Spill);
-  auto* block = static_cast<char*>(try_allocate(bytes));
-  if (!block) return nullptr;
-  spills_ = new (block) Spill{.next = spills_, .bytes = bytes};
-  return block + sizeof(Spill);
+Arena& Arena::of_this_thread() {
+  thread_local Arena arena;
+  return arena;
 }
 
-void Arena::give_back() noexcept {
-  thread_stack.used -= stacked_bytes_;
-  while (Spill* spill = spills_) {
-    spills_ = spill->next;
-    release(spill, spill->bytes);
+Arena::~Arena() {
+  // A static object's destructor may still run a kernel, after this one.
+  capacity_ = 0;
+  release(std::exchange(base_, nullptr), kKeptBytes);
+}
+
+char* Arena::take_elsewhere(size_t bytes) noexcept {
+  if (bytes > SIZE_MAX / 2) return nullptr;
+  if (!base_) {
+    base_ = static_cast<char*>(try_allocate(kKeptBytes));
+    if (base_) {
+      capacity_ = kKeptBytes;
+      return take(bytes);
+    }
   }
+  bytes += sizeof(Spill);
+  void* memory = try_allocate(bytes);
+  if (!memory) return nullptr;
+  spills_ = new (memory) Spill{.next = spills_, .bytes = bytes, .used = used_};
+  return spills_->block();
+}
+
+void Arena::give_back(char* block) noexcept {
+  const size_t offset = reinterpret_cast<uintptr_t>(block) - reinterpret_cast<uintptr_t>(base_);
+  if (offset < capacity_) {
+    while (spills_ && spills_->used > offset) drop_spill();
+    used_ = offset;
+  } else {
+    while (spills_->block() != block) drop_spill();
+    used_ = spills_->used;
+    drop_spill();
+  }
+}
+
+void Arena::drop_spill() noexcept {
+  Spill* spill = std::exchange(spills_, spills_->next);
+  release(spill, spill->bytes);
 }
 
 }  // namespace tilewright::runtime

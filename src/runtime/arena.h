@@ -1,31 +1,62 @@
-// Memory that lives as long as a scope: a call's workspace, a launch's scratch.
+// Memory that is taken and given back in stack order: workspace, scratch and the scheduler's books.
 #pragma once
 
 #include <cstddef>
+#include <utility>
+
+#include "runtime/memory.h"
 
 namespace tilewright::runtime {
 
-// Takes from a stack that the calling thread keeps between calls, with no lock, and what does not fit there
-// from the shared pool. So the arenas of a thread must nest, and only the innermost may take.
+// Takes from one block that it keeps between calls, with no lock, and what does not fit there from the shared
+// pool. Only its own thread may take or give back.
 class Arena {
+  struct Spill;
+
  public:
+  // Gives back, when it ends, all that was taken during its life.
+  class Scope {
+   public:
+    explicit Scope(Arena& arena) : arena_(arena), used_(arena.used_), spills_(arena.spills_) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() {
+      while (arena_.spills_ != spills_) arena_.drop_spill();
+      arena_.used_ = used_;
+    }
+
+   private:
+    Arena& arena_;
+    size_t used_;
+    Spill* spills_;
+  };
+
+  static Arena& of_this_thread();
+
   Arena() = default;
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
-  ~Arena() {
-    if (stacked_bytes_ != 0 || spills_) give_back();
+  ~Arena();
+
+  // Aligned to kAlignment; null if it cannot be had.
+  char* take(size_t bytes) noexcept {
+    if (bytes >= capacity_ - used_) return take_elsewhere(bytes);
+    // Never empty, so that addresses tell which of two blocks came first.
+    const size_t step = bytes == 0 ? kAlignment : (bytes + kAlignment - 1) / kAlignment * kAlignment;
+    return base_ + std::exchange(used_, used_ + step);
   }
 
-  // Aligned to 64 bytes; null if it cannot be had.
-  char* take(size_t bytes) noexcept;
+  // Gives back `block` and all that was taken after it.
+  void give_back(char* block) noexcept;
 
  private:
-  struct Spill;
+  char* take_elsewhere(size_t bytes) noexcept;
+  void drop_spill() noexcept;
 
-  void give_back() noexcept;
-
-  size_t stacked_bytes_ = 0;
-  Spill* spills_ = nullptr;
+  char* base_ = nullptr;
+  size_t capacity_ = 0;
+  size_t used_ = 0;
+  Spill* spills_ = nullptr;  // newest first
 };
 
 }  // namespace tilewright::runtime

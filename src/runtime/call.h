@@ -1,13 +1,21 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <vector>
 
 #include "tilelib/abi.h"
 
 namespace tilewright::runtime {
 
-// Runs a kernel to its end. Throws OutOfMemory if its workspace or scratch cannot be had. Any number of
-// threads may call at once. The kernel makes its requests from the calling thread, never from a task.
-void call(tl::Entry entry, void* const* data, const int64_t* integers);
+// What a kernel passed to `fail`.
+struct Failure {
+  int64_t number;
+  std::vector<int64_t> values;
+};
+
+// Runs a kernel to its end, or to its first failure. Throws OutOfMemory if its workspace or scratch cannot be
+// had. Any number of threads may call at once.
+[[nodiscard]] std::optional<Failure> call(tl::Entry entry, void* const* data, const int64_t* integers);
 
 }  // namespace tilewright::runtime

@@ -1,4 +1,4 @@
-// Where a launch gets its threads.
+// Where a graph gets its threads.
 #pragma once
 
 namespace tilewright::runtime {

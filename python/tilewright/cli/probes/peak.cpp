@@ -67,7 +67,7 @@ using Int8 = Float32;
 #endif
 
 template <class Type>
-void multiply(const void* closure, tl::index /*task*/, char* /*scratch*/) {
+bool multiply(const void* closure, tl::Runtime* /*runtime*/, tl::index /*task*/, char* /*scratch*/) {
   const tl::index steps = *static_cast<const tl::index*>(closure);
   // Normal numbers, whether read as float32 or as pairs of bfloat16.
   const Vector a = Vector{} + 0x1.347e9ap0F;
@@ -77,6 +77,7 @@ void multiply(const void* closure, tl::index /*task*/, char* /*scratch*/) {
 #pragma GCC unroll 24
     for (Vector& sum : sums) Type::step(sum, a, b);
   }
+  return true;
 }
 
 template <class Type>
@@ -84,7 +85,8 @@ bool measure(tl::Runtime* runtime, tl::index steps, double& operations) {
   const tl::index tasks = 128 * runtime->workers;
   const auto instructions = static_cast<double>(tasks * steps * kChains);
   operations = 2 * instructions * kLanes * Type::kProductsPerLane;
-  return runtime->launch(runtime, tasks, 0, instructions, multiply<Type>, &steps);
+  const tl::Launch launch{.task = multiply<Type>, .closure = &steps, .count = tasks, .cycles = instructions};
+  return runtime->run(runtime, &launch, 1);
 }
 
 }  // namespace

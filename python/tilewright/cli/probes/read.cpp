@@ -24,7 +24,7 @@ struct Buffer {
   tl::index task_bytes;
 };
 
-void read(const void* closure, tl::index task, char* /*scratch*/) {
+bool read(const void* closure, tl::Runtime* /*runtime*/, tl::index task, char* /*scratch*/) {
   const Buffer& buffer = *static_cast<const Buffer*>(closure);
   const char* start = buffer.bytes + task * buffer.task_bytes;
   const tl::index stream_bytes = buffer.task_bytes / kStreams;
@@ -40,6 +40,7 @@ void read(const void* closure, tl::index task, char* /*scratch*/) {
   Word total = 0;
   for (int lane = 0; lane < kLanes; ++lane) total += sum[lane];
   buffer.sums[task] = total;
+  return true;
 }
 
 }  // namespace
@@ -47,6 +48,9 @@ void read(const void* closure, tl::index task, char* /*scratch*/) {
 extern "C" [[gnu::visibility("default")]] bool tilewright_kernel(tl::Runtime* runtime, void* const* data,
                                                                  const tl::index* integers) {
   const Buffer buffer{static_cast<const char*>(data[0]), static_cast<Word*>(data[1]), integers[1]};
-  return runtime->launch(runtime, integers[0], 0, static_cast<double>(integers[0] * integers[1]), read,
-                         &buffer);
+  const tl::Launch launch{.task = read,
+                          .closure = &buffer,
+                          .count = integers[0],
+                          .cycles = static_cast<double>(integers[0] * integers[1])};
+  return runtime->run(runtime, &launch, 1);
 }

@@ -1,0 +1,117 @@
+#include "runtime/graph.h"
+
+#include <algorithm>
+#include <new>
+
+namespace tilewright::runtime {
+namespace {
+
+// How many launches may be in progress, which bounds the cost of a search in a long graph.
+constexpr tl::index kLookAhead = 64;
+
+std::span<const tl::Dependency> dependencies(const tl::Launch& launch) {
+  return {launch.dependencies, static_cast<size_t>(launch.dependency_count)};
+}
+
+}  // namespace
+
+size_t Graph::bytes(std::span<const tl::Launch> launches, int workers) {
+  size_t total = launches.size() * sizeof(Stage);
+  for (const tl::Launch& launch : launches) total += Progress::bytes(launch, workers);
+  return total;
+}
+
+Graph::Graph(std::span<const tl::Launch> launches, int workers, char* memory)
+    : launches_(launches), workers_(workers), stages_(reinterpret_cast<Stage*>(memory)) {
+  memory += launches.size() * sizeof(Stage);
+  for (size_t i = 0; i < launches.size(); ++i) {
+    new (stages_ + i) Stage{.progress = Progress(launches[i], workers, memory)};
+    memory += Progress::bytes(launches[i], workers);
+  }
+}
+
+bool Graph::complete(tl::index launch) {
+  Stage& stage = stages_[launch];
+  if (stage.complete) return true;
+  if (!stage.progress.finished()) return false;
+  for (const tl::Dependency& dependency : dependencies(launches_[launch])) {
+    if (!complete(dependency.launch)) return false;
+  }
+  stage.complete = true;
+  return true;
+}
+
+tl::index Graph::first_incomplete() {
+  const tl::index known = known_complete_;
+  tl::index first = known;
+  while (first < std::ssize(launches_) && complete(first)) ++first;
+  // A slower worker may put back a lower number, which is still true.
+  if (first != known) known_complete_ = first;
+  return first;
+}
+
+bool Graph::has_whole_inputs(tl::index launch) {
+  return std::ranges::all_of(dependencies(launches_[launch]), [&](const tl::Dependency& dependency) {
+    return dependency.tasks || complete(dependency.launch);
+  });
+}
+
+bool Graph::has_inputs(const Batch& batch) const {
+  const tl::Range own = tasks(batch);
+  for (const tl::Dependency& dependency : dependencies(launch(batch))) {
+    const Progress& producer = stages_[dependency.launch].progress;
+    if (!dependency.tasks || producer.finished()) continue;
+    // Backwards, because the last task's inputs are the likeliest to be missing.
+    for (tl::index task = own.last; task-- > own.first;) {
+      if (!producer.finished(dependency.tasks(dependency.closure, task))) return false;
+    }
+  }
+  return true;
+}
+
+std::optional<Batch> Graph::find_in(tl::index launch, int seat, bool steal) {
+  const Progress& progress = stages_[launch].progress;
+  if (!has_whole_inputs(launch) || progress.finished()) return std::nullopt;
+  const std::span lanes = progress.lanes();
+  const tl::index count = std::ssize(lanes);
+  const tl::index own = seat * count / workers_;
+  for (tl::index step = steal ? 1 : 0; step < (steal ? count : 1); ++step) {
+    const tl::index lane = (own + step) % count;
+    const Batch batch{.launch = launch, .lane = lane, .number = lanes[lane].next};
+    if (batch.number < lanes[lane].end && has_inputs(batch)) return batch;
+  }
+  return std::nullopt;
+}
+
+std::optional<Batch> Graph::find(int seat, bool may_nest) {
+  const tl::index first = first_incomplete();
+  const tl::index end = std::min(first + kLookAhead, std::ssize(launches_));
+  for (const bool steal : {false, true}) {
+    // Consumers come first, the latest first, while their inputs are in the cache. Launches that need nothing
+    // then start in order, since an early one tends to have more waiting for it.
+    for (const bool consumers : {true, false}) {
+      for (tl::index i = 0; i < end - first; ++i) {
+        const tl::index at = consumers ? end - 1 - i : first + i;
+        const tl::Launch& launch = launches_[at];
+        if ((launch.dependency_count > 0) != consumers || (launch.nests && !may_nest)) continue;
+        if (const auto batch = find_in(at, seat, steal)) return batch;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Batch> Graph::claim(int& seat, bool may_nest) {
+  while (const auto batch = find(seat, may_nest)) {
+    const std::span lanes = stages_[batch->launch].progress.lanes();
+    tl::index expected = batch->number;
+    if (!lanes[batch->lane].next.compare_exchange_strong(expected, expected + 1)) continue;
+    const tl::index count = std::ssize(lanes);
+    if (seat * count / workers_ != batch->lane)
+      seat = static_cast<int>((batch->lane * workers_ + count - 1) / count);
+    return batch;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tilewright::runtime

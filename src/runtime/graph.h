@@ -1,0 +1,59 @@
+// A graph of launches while it runs: which tasks may start, and which a worker should take next.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <optional>
+#include <span>
+
+#include "runtime/progress.h"
+#include "tilelib/abi.h"
+
+namespace tilewright::runtime {
+
+struct Batch {
+  tl::index launch;
+  tl::index lane;
+  tl::index number;
+};
+
+// Safe from any number of workers at once, without locks. Nothing is pushed to a queue when a task finishes:
+// a worker asks whether the batch at the front of a lane has all that it needs. The earliest unfinished
+// launch always has, so any one worker can finish the graph.
+class Graph {
+ public:
+  // What the constructor needs at `memory`, which is aligned to kAlignment.
+  static size_t bytes(std::span<const tl::Launch> launches, int workers);
+  Graph(std::span<const tl::Launch> launches, int workers, char* memory);
+
+  // The best batch that may start now. `seat`, below `workers`, says which lanes are the worker's own.
+  std::optional<Batch> find(int seat, bool may_nest);
+  // Takes that batch. If it was in another's lane the seat moves there, to carry on with the tasks after it.
+  std::optional<Batch> claim(int& seat, bool may_nest);
+
+  const tl::Launch& launch(const Batch& batch) const { return launches_[batch.launch]; }
+  tl::Range tasks(const Batch& batch) const { return stages_[batch.launch].progress.tasks(batch.number); }
+
+  void finish(const Batch& batch) { stages_[batch.launch].progress.finish(batch.number); }
+  bool finished() { return first_incomplete() == std::ssize(launches_); }
+
+ private:
+  struct Stage {
+    Progress progress;
+    std::atomic<bool> complete = false;
+  };
+
+  // Whether a launch has finished, and so have all that it depends on.
+  bool complete(tl::index launch);
+  tl::index first_incomplete();
+  bool has_whole_inputs(tl::index launch);
+  bool has_inputs(const Batch& batch) const;
+  std::optional<Batch> find_in(tl::index launch, int seat, bool steal);
+
+  std::span<const tl::Launch> launches_;
+  int workers_;
+  Stage* stages_;
+  std::atomic<tl::index> known_complete_ = 0;  // every launch before this one is
+};
+
+}  // namespace tilewright::runtime

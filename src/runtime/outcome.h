@@ -1,0 +1,34 @@
+// Whether a call has stopped, and why. Generated code is built without exceptions, so the cause is noted here
+// and reported once the kernel has returned.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <optional>
+#include <span>
+
+#include "runtime/call.h"
+
+namespace tilewright::runtime {
+
+// Any worker may stop the call. The first cause counts.
+class Outcome {
+ public:
+  bool stopped() const { return stopped_; }
+  void stop() noexcept { stopped_ = true; }
+
+  void fail(int64_t number, std::span<const int64_t> values) noexcept;
+  void refuse(size_t bytes, const char* purpose) noexcept;
+
+  // The kernel's own failure; any other cause is thrown. For when no worker is left.
+  Failure cause() const;
+
+ private:
+  std::atomic<bool> stopped_ = false;
+  std::atomic<bool> has_cause_ = false;
+  std::optional<Failure> failure_;
+  size_t refused_bytes_ = 0;
+  const char* refused_purpose_ = nullptr;
+};
+
+}  // namespace tilewright::runtime

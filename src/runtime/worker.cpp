@@ -1,0 +1,81 @@
+#include "runtime/worker.h"
+
+#include <algorithm>
+#include <span>
+
+#include "runtime/team.h"
+
+namespace tilewright::runtime {
+namespace {
+
+// About 5 µs: with less to do, a worker costs more to start and to wait for than it saves.
+constexpr double kMinCyclesPerWorker = 16000;
+
+// How many of `threads` are worth waking for a graph; 1 means that the caller should run it alone.
+int useful_workers(tl::index threads, std::span<const tl::Launch> launches) {
+  double cycles = 0;
+  double tasks = 0;
+  bool nests = false;
+  for (const tl::Launch& launch : launches) {
+    if (launch.count <= 0) continue;
+    nests |= launch.nests;
+    // A lone nesting task is no reason to share: its own graphs will call for workers if they need them.
+    if (launch.nests && launch.count == 1) continue;
+    // The guess for a loop's body tends to be low, so it counts for more.
+    cycles += launch.nests ? 4 * launch.cycles : launch.cycles;
+    tasks += static_cast<double>(launch.count);
+  }
+  if (tasks < 2 || cycles < 2 * kMinCyclesPerWorker) return 1;
+  // A team cannot grow, and the graphs inside may have work for everyone.
+  if (nests) return static_cast<int>(threads);
+  return static_cast<int>(std::min({static_cast<double>(threads), tasks, cycles / kMinCyclesPerWorker}));
+}
+
+bool run_graph(tl::Runtime* self, const tl::Launch* first, tl::index count) {
+  auto& worker = static_cast<Worker&>(*self);
+  const std::span launches(first, count);
+  if (const int workers = useful_workers(worker.workers, launches); workers > 1) {
+    return Team::share(worker, launches, workers);
+  }
+  for (const tl::Launch& launch : launches) {
+    if (launch.count > 0 && !worker.run_tasks(launch, {0, launch.count})) return false;
+  }
+  return !worker.outcome.stopped();
+}
+
+char* allocate_workspace(tl::Runtime* self, tl::index bytes) {
+  return static_cast<Worker*>(self)->take(bytes, "a kernel's workspace");
+}
+
+void release_workspace(tl::Runtime* self, char* block) { static_cast<Worker*>(self)->arena.give_back(block); }
+
+void report_failure(tl::Runtime* self, tl::index failure, const tl::index* values, tl::index count) {
+  static_cast<Worker*>(self)->outcome.fail(failure, std::span(values, count));
+}
+
+}  // namespace
+
+Worker::Worker(Outcome& outcome, tl::index threads, Team* team, int number)
+    : tl::Runtime{.workers = threads,
+                  .allocate = allocate_workspace,
+                  .release = release_workspace,
+                  .run = run_graph,
+                  .fail = report_failure},
+      outcome(outcome),
+      team(team),
+      number(number) {}
+
+bool Worker::run_tasks(const tl::Launch& launch, tl::Range tasks) {
+  const Arena::Scope scope(arena);
+  char* scratch = take(launch.scratch_bytes, "a kernel's scratch");
+  if (!scratch) return false;
+  for (tl::index task = tasks.first; task < tasks.last; ++task) {
+    if (outcome.stopped() || !launch.task(launch.closure, this, task, scratch)) {
+      outcome.stop();
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace tilewright::runtime
