@@ -13,6 +13,7 @@
 
 #include "process_support.h"
 #include "runtime/openmp.h"
+#include "runtime/support.h"
 #include "tilewright/error.h"
 #include "tilewright/threads.h"
 
@@ -25,39 +26,17 @@ using ::testing::HasSubstr;
 using testing::start_child;
 using ::testing::ThrowsMessage;
 
-constexpr double kHeavy = 1e9;
-
-// Runs `body(runtime)` as a kernel.
-template <class Body>
-void call_with(Body body) {
-  void* data[] = {&body};
-  call([](tl::Runtime* runtime, void* const* data,
-          const tl::index*) { return (*static_cast<Body*>(data[0]))(*runtime); },
-       data, nullptr);
-}
-
 // Runs a kernel that is one launch of `body(task, scratch)`.
 template <class Body>
 void launch(tl::index count, tl::index scratch_bytes, double cycles, const Body& body) {
-  tl::Task task = [](const void* closure, tl::index i, char* scratch) {
-    (*static_cast<const Body*>(closure))(i, scratch);
-  };
-  call_with([&](tl::Runtime& runtime) {
-    return runtime.launch(&runtime, count, scratch_bytes, cycles, task, &body);
-  });
+  auto task = [&](tl::Runtime&, tl::index i, char* scratch) { body(i, scratch); };
+  call_graph({launch_of({.count = count, .scratch_bytes = scratch_bytes, .cycles = cycles}, task)});
 }
 
 bool runs_each_task_once(tl::index count) {
   std::vector<int> runs(count);
   launch(count, 0, kHeavy, [&](tl::index i, char*) { ++runs[i]; });
   return std::ranges::count(runs, 1) == count;
-}
-
-template <class Condition>
-bool eventually(Condition holds) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
-  while (!holds() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
-  return holds();
 }
 
 // True only if `count` tasks are in progress at the same moment.
@@ -71,17 +50,10 @@ bool tasks_meet(int count) {
   return met == count;
 }
 
-class Call : public ::testing::Test {
- protected:
-  Call() { set_num_threads(4); }
-  ~Call() override { set_num_threads(before_); }
-
- private:
-  int before_ = get_num_threads();
-};
+using Call = OnFourThreads;
 
 TEST_F(Call, RunsEachTaskOnceAtAnyThreadCount) {
-  for (int threads : {1, 2, 3, 7, 33}) {
+  for (int threads : {1, 2, 3, 7, 64}) {
     set_num_threads(threads);
     for (int count : {0, 1, 2, 5, 33, 1000, 100003}) {
       EXPECT_TRUE(runs_each_task_once(count)) << count << " tasks on " << threads << " threads";
@@ -134,7 +106,7 @@ TEST_F(Call, WorkspacesAreDisjointAndReusedByTheNextCall) {
     call_with([&](tl::Runtime& runtime) {
       for (tl::index size : sizes) {
         blocks.push_back(
-            std::memset(runtime.workspace(&runtime, size), static_cast<int>(blocks.size()), size));
+            std::memset(runtime.allocate(&runtime, size), static_cast<int>(blocks.size()), size));
       }
       for (size_t i = 0; i < sizes.size(); ++i) {
         EXPECT_EQ(reinterpret_cast<uintptr_t>(blocks[i]) % 64, 0U);
@@ -149,10 +121,35 @@ TEST_F(Call, WorkspacesAreDisjointAndReusedByTheNextCall) {
   EXPECT_EQ(addresses(), first);
 }
 
+TEST_F(Call, ReleasingABlockFreesItAndThoseAfterItButNoOthers) {
+  const std::vector<tl::index> sizes = {0, 20 << 20, 100, 0, 5 << 20, 6 << 20, 3 << 20, 2 << 20, 1};
+  call_with([&](tl::Runtime& runtime) {
+    std::vector<char*> blocks;
+    auto allocate_from = [&](size_t first) {
+      blocks.resize(first);
+      for (size_t i = first; i < sizes.size(); ++i) {
+        blocks.push_back(runtime.allocate(&runtime, sizes[i]));
+        if (sizes[i] > 0) blocks[i][0] = blocks[i][sizes[i] - 1] = static_cast<char>(i);
+      }
+    };
+    allocate_from(0);
+    EXPECT_THAT(blocks, ::testing::Each(::testing::NotNull()));
+    const std::vector<char*> first = blocks;
+    for (size_t released = 0; released < sizes.size(); ++released) {
+      runtime.release(&runtime, blocks[released]);
+      allocate_from(released);
+      EXPECT_TRUE(blocks == first) << released;
+      for (size_t i = 0; i < sizes.size(); ++i) {
+        EXPECT_TRUE(sizes[i] == 0 || blocks[i][sizes[i] - 1] == static_cast<char>(i));
+      }
+    }
+    return true;
+  });
+}
+
 TEST_F(Call, NamesTheMemoryThatCannotBeHad) {
   auto huge_workspace = [] {
-    call_with(
-        [](tl::Runtime& runtime) { return runtime.workspace(&runtime, tl::index{1} << 50) != nullptr; });
+    call_with([](tl::Runtime& runtime) { return runtime.allocate(&runtime, tl::index{1} << 50) != nullptr; });
   };
   EXPECT_THAT(huge_workspace, ThrowsMessage<std::bad_alloc>(
                                   AllOf(HasSubstr("1125899906842624 bytes"), HasSubstr("workspace"))));
