@@ -1,13 +1,13 @@
 # make demo    set up .venv and run the Lightning Indexer over 128K keys
 # make build   rebuild the extension in .venv after a change to the C++
 # make test    the C++ tests, plain and sanitized, and the Python tests
+# make test-threads   the runtime and compiled kernels under ThreadSanitizer
 # make lint    clang-format, clang-tidy, ruff and mypy
 # make format  apply the formatters
 # make test-install   install outside the checkout, as a user would, and run from there
 
 PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
-SANITIZE ?= address,undefined
 
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
@@ -25,7 +25,7 @@ CXX_FILES = $(shell find include src tilelib tests examples python -name '*.h' -
 install = $(PY) -c 'import tomllib; toml = tomllib.load(open("pyproject.toml", "rb")); print(*$(1), sep="\n")' \
 	| $(PY) -m pip install --quiet --requirement /dev/stdin
 
-.PHONY: demo build test test-cpp test-sanitized test-python test-install lint format clean
+.PHONY: demo build test test-cpp test-sanitized test-threads test-python test-install lint format clean
 .NOTPARALLEL:
 
 demo: build
@@ -36,24 +36,27 @@ build: build/release/.installed
 	$(LOCK) $(CMAKE) --install build/release --component python \
 		--prefix "$$($(PY) -c 'import sysconfig; print(sysconfig.get_path("platlib"))')"
 
-test: test-cpp test-sanitized test-python
+test: test-cpp test-sanitized test-threads test-python
 
 test-cpp: build
 	$(LOCK) $(CMAKE) -B build/release -DTILEWRIGHT_TESTS=ON
 	$(LOCK) $(CMAKE) --build build/release
 	$(CTEST) --test-dir build/release
 
-test-sanitized: .venv/.base
-	$(CMAKE) -B build/sanitized -G Ninja -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-Og \
-		-DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_SANITIZE=$(SANITIZE)
-	$(CMAKE) --build build/sanitized
-	$(CTEST) --test-dir build/sanitized
+# Each at the level of optimisation that builds soonest.
+test-sanitized: SANITIZE := -DTILEWRIGHT_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_DEBUG=-Og
+test-threads: SANITIZE := -DTILEWRIGHT_SANITIZE=thread -DCMAKE_CXX_FLAGS_DEBUG=-O0
+test-sanitized test-threads: test-%: .venv/.base
+	$(CMAKE) -B build/$* -G Ninja -DCMAKE_BUILD_TYPE=Debug -DTILEWRIGHT_TESTS=ON $(SANITIZE)
+	$(CMAKE) --build build/$*
+	$(CTEST) --test-dir build/$*
 
 test-python: build .venv/.extra-test .venv/.extra-torch
 	$(PY) -m pytest -n 2
 
+# This tests packaging, so its two builds go without the optimiser, which would double their time.
 test-install: build
-	tests/install.sh
+	CMAKE_ARGS=-DCMAKE_CXX_FLAGS_RELEASE=-O0 tests/install.sh
 
 lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch
 	"$(BIN)/ruff" check

@@ -13,6 +13,14 @@ FetchContent_MakeAvailable(googletest)
 file(GLOB_RECURSE tests CONFIGURE_DEPENDS *_test.cpp)
 file(GLOB_RECURSE tilelib_tests CONFIGURE_DEPENDS tilelib/*_test.cpp)
 list(REMOVE_ITEM tests ${tilelib_tests} "")
+set(environment TILEWRIGHT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+
+# ThreadSanitizer gets only the tests that share work among threads, and sees into their kernels too.
+if(TILEWRIGHT_SANITIZE MATCHES thread)
+  list(FILTER tests INCLUDE REGEX "/(runtime/[^/]*|jit/threads)_test\\.cpp$")
+  set(tilelib_tests "")
+  list(APPEND environment "CXX=${CMAKE_CXX_COMPILER} -fsanitize=thread -g1")
+endif()
 
 function(add_test_program name)
   add_executable(${name} ${ARGN})
@@ -27,7 +35,7 @@ target_precompile_headers(tilewright_tests PRIVATE ${TILEWRIGHT_STD_HEADERS} <gm
 # Checks need no speed, and optimising their macros is most of the time that they take to build.
 target_compile_options(tilewright_tests PRIVATE -O0)
 add_test(NAME tilewright COMMAND tilewright_tests)
-set_tests_properties(tilewright PROPERTIES ENVIRONMENT TILEWRIGHT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+set_tests_properties(tilewright PROPERTIES ENVIRONMENT "${environment}")
 
 # Builds tilelib's tests as generated code is built for a target with these features (see src/jit/host.cpp),
 # and runs them if this processor can.
@@ -49,7 +57,8 @@ endfunction()
 
 if(tilelib_tests)
   add_tilelib_tests(portable)
-  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # A sanitizer does not see into the other targets' masked loads and stores, and the rest is common to all.
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT TILEWRIGHT_SANITIZE)
     set(avx2 fma f16c bmi bmi2 popcnt avx2)
     set(avx512 ${avx2} avx512f avx512dq avx512vl avx512bw)
     add_tilelib_tests(avx2 ${avx2})
