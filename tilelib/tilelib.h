@@ -7,6 +7,7 @@
 #include "convert.h"
 #include "launch.h"
 #include "load_store.h"
+#include "lookup.h"
 #include "matmul.h"
 #include "pack.h"
 #include "reduce.h"

@@ -29,6 +29,40 @@ std::optional<Index> stride_in_vector(const Element& element, const Index& var, 
   return slope(split(address(element)), lane);
 }
 
+std::vector<Index> guards(const Index& index) {
+  std::vector<Index> all;
+  for_each_lookup(index, [&](const Atom& atom) {
+    if (atom.optional) all.push_back(lookup(looked_up(atom), {}));
+  });
+  return all;
+}
+
+std::vector<Index> guards(const Element& element) {
+  std::vector<Index> all;
+  for (const Index& index : element.at) {
+    std::ranges::copy_if(guards(index), std::back_inserter(all),
+                         [&](const Index& guard) { return !contains(all, guard); });
+  }
+  return all;
+}
+
+bool scatters_along(const Op& op, const Axis& axis) {
+  if (!op.is<Store>()) return false;
+  bool found = false;
+  for (const Index& index : op.as<Store>()->target.at) {
+    // An index that adds a lookup to something else can collide along the axes of both.
+    found = found || (has_lookup(index) && depends_on(index, axis.var));
+  }
+  return found;
+}
+
+int softmax_shift(ExprBuilder& builder, int peak) {
+  const DType dtype = builder.dtype(peak);
+  const int infinite =
+      builder.apply(Fn::Equal, {builder.apply(Fn::Abs, {peak}), builder.constant(highest(dtype))});
+  return builder.apply(Fn::Where, {infinite, builder.constant(from_integer(dtype, 0)), peak});
+}
+
 Element destination(const Op& op) {
   return op.is<Store>() ? op.as<Store>()->target : Element{op.results[0], op.result_vars()};
 }
@@ -36,7 +70,7 @@ Element destination(const Op& op) {
 std::optional<int> transposed_axis(const Op& op) {
   if (!(op.is<Map>() || op.is<Store>()) || op.lane < 0 || is_pack(op)) return std::nullopt;
   const Element* source = op.operands[0].as_element();
-  if (source == nullptr) return std::nullopt;
+  if (source == nullptr || !guards(*source).empty() || has_lookup(destination(op))) return std::nullopt;
   const Index& lane = op.axes[op.lane].var;
   const std::optional<Index> across = stride_along(*source, lane);
   if (across == Index(0) || across == Index(1) || across == Index(2)) return std::nullopt;

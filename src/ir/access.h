@@ -16,6 +16,15 @@ std::optional<Index> stride_along(const Element& element, const Index& var);
 // The same within each aligned run of `lanes` points, which a reshape often keeps when it breaks the former.
 std::optional<Index> stride_in_vector(const Element& element, const Index& var, int lanes);
 
+// The optional lookups that an index or an element waits on before it touches memory, inner ones first.
+std::vector<Index> guards(const Index& index);
+std::vector<Index> guards(const Element& element);
+// Whether `axis` of a Store moves its target through a lookup, so that its points must keep their order.
+bool scatters_along(const Op& op, const Axis& axis);
+
+// What an ExpContract subtracts: `peak`, or 0 where that is infinite.
+int softmax_shift(ExprBuilder& builder, int peak);
+
 // The element that a Map or a Store writes.
 Element destination(const Op& op);
 // If `op` only copies, and its source is contiguous along another axis than the lanes: that axis.

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ir/effects.h"
 #include "ir/support.h"
 
 namespace tilewright::ir {
@@ -31,13 +32,6 @@ std::optional<Alignment> align_by(const Element& element, const Alignment& dimen
   return alignment;
 }
 
-bool reads(const Op& op, const Value& value) {
-  return contains(arrays_read(op), value) || std::ranges::any_of(op.regions, [&](const Region& region) {
-           return contains(region.yields, value) ||
-                  std::ranges::any_of(region.ops, [&](const Op& inner) { return reads(inner, value); });
-         });
-}
-
 }  // namespace
 
 std::span<const Op> chain_at(std::span<const Op> ops, size_t first) {
@@ -49,6 +43,14 @@ std::span<const Op> chain_at(std::span<const Op> ops, size_t first) {
 std::optional<Alignment> align(std::span<const Op> chain, const Op& next) {
   std::optional<Alignment> found;
   const std::vector<const Element*> elements = next.elements();
+  bool looks_up = false;  // an index is read from memory, not from a register
+  for_each_index(next, [&](const Index& index) {
+    for_each_lookup(index, [&](const Atom& atom) {
+      looks_up = looks_up ||
+                 std::ranges::any_of(chain, [&](const Op& op) { return contains(op.results, atom.array); });
+    });
+  });
+  if (looks_up) return std::nullopt;
   for (size_t member = 0; member < chain.size(); ++member) {
     for (const Element* element : elements) {
       if (!contains(chain[member].results, element->value)) continue;
@@ -63,8 +65,10 @@ std::optional<Alignment> align(std::span<const Op> chain, const Op& next) {
 bool outlives_chain(const Region& region, size_t position) {
   const Value& result = region.ops[position].results[0];
   const auto later = std::span(region.ops).subspan(position + chain_at(region.ops, position).size());
-  return contains(region.yields, result) ||
-         std::ranges::any_of(later, [&](const Op& op) { return reads(op, result); });
+  return contains(region.yields, result) || std::ranges::any_of(later, [&](const Op& op) {
+           return op.regions.empty() ? contains(arrays_read(op), result)
+                                     : effects_of(op).reads.contains(result);
+         });
 }
 
 }  // namespace tilewright::ir

@@ -1,6 +1,7 @@
 #include "passes/inline_maps.h"
 
 #include "ir/access.h"
+#include "ir/effects.h"
 #include "ir/support.h"
 
 namespace tilewright::passes {
@@ -44,34 +45,73 @@ Substitution bind_axes(const Op& map, const std::vector<Index>& at) {
   return substitution;
 }
 
+// An operation, in a list of all of them in program order.
+struct Place {
+  Op* op;
+  int parent;       // the operation whose region holds it, or -1
+  int end = 0;      // one past the last operation inside it
+  size_t size = 0;  // the nodes moved into it
+};
+
 class Inliner {
  public:
-  explicit Inliner(Function& function) : ops_(function.body.ops), sizes_(ops_.size()) {}
+  explicit Inliner(Function& function) : function_(function) { flatten(function.body, -1); }
 
   // Backwards, so that when a Map is reached it is known which stages will evaluate it, and where.
   void run() {
-    std::vector<bool> kept(ops_.size());
-    for (int i = length(ops_) - 1; i >= 0; --i) {
-      const Op& op = ops_[i];
-      const bool needed =
-          std::ranges::any_of(op.results, [&](const Value& v) { return demands_.contains(v); });
-      if (op.is_primitive() && !op.is<Store>() && !needed) continue;
-      kept[i] = !op.is<Map>() || !should_inline(op);
-      if (kept[i]) {
-        make_stage(i);
-      } else {
+    std::set<const Op*> dropped;
+    for (int i = length(places_) - 1; i >= 0; --i) {
+      const Op& op = *places_[i].op;
+      if (!is_needed(op)) {
+        dropped.insert(&op);
+        continue;
+      }
+      note_indices(op);
+      if (op.is<Map>() && should_inline(i)) {
+        dropped.insert(&op);
         pass_demands_on(op);
+      } else {
+        make_stage(i);
       }
     }
-    std::vector<Op> stages;
-    for (size_t i = 0; i < ops_.size(); ++i) {
-      if (!kept[i]) continue;
-      for (Expr& operand : stages.emplace_back(ops_[i]).operands) operand = expand(operand);
+    for (const Place& place : places_) {
+      if (dropped.contains(place.op)) continue;
+      for (Expr& operand : place.op->operands) operand = expand(operand);
     }
-    ops_ = std::move(stages);
+    for_each_region(function_.body, [&](Region& region) {
+      std::vector<Op> kept;
+      for (Op& op : region.ops) {
+        if (!dropped.contains(&op)) kept.push_back(std::move(op));
+      }
+      region.ops = std::move(kept);
+    });
   }
 
  private:
+  void flatten(Region& region, int parent) {
+    for (Op& op : region.ops) {
+      const int position = length(places_);
+      places_.push_back({&op, parent});
+      for (Region& inner : op.regions) flatten(inner, position);
+      places_[position].end = length(places_);
+    }
+  }
+
+  // A Validate stays even if its gather has folded away, because a bad index is an error all the same.
+  [[nodiscard]] bool is_needed(const Op& op) const {
+    if (const auto* let = op.as<Let>()) return symbols_.contains(symbol_id(let->symbol));
+    if (!op.is_primitive() || op.is<Store>() || op.is<Validate>()) return true;
+    return std::ranges::any_of(
+        op.results, [&](const Value& v) { return demands_.contains(v) || looked_up_.contains(v); });
+  }
+
+  void note_indices(const Op& op) {
+    for_each_index(op, [&](const Index& index) {
+      for_each_symbol(index, [&](const Atom& symbol) { symbols_.insert(symbol.id); });
+      for_each_lookup(index, [&](const Atom& atom) { looked_up_.insert(atom.array); });
+    });
+  }
+
   void demand(const Value& value, Demand wanted) {
     if (value->space == Space::Buffer) return;
     std::vector<Demand>& all = demands_[value];
@@ -79,7 +119,7 @@ class Inliner {
   }
 
   void make_stage(int position) {
-    const Op& op = ops_[position];
+    const Op& op = *places_[position].op;
     if (const auto* store = op.as<Store>()) next_store_[store->target.value] = position;
     for (int i = 0; i < length(op.operands); ++i) {
       for (const Element* element : op.operands[i].elements())
@@ -90,16 +130,23 @@ class Inliner {
   void pass_demands_on(const Op& map) {
     inlined_[map.results[0]] = &map;
     for (const Demand& wanted : demands_[map.results[0]]) {
-      sizes_[wanted.stage] += map.operands[0].nodes.size();
+      places_[wanted.stage].size += map.operands[0].nodes.size();
       const Substitution at = bind_axes(map, wanted.at);
       for (const Element* element : map.elements())
         demand(element->value, {wanted.stage, wanted.operand, at(element->at)});
     }
   }
 
+  // The stage, or the outermost loop or branch around it that is not around the Map.
+  [[nodiscard]] int as_seen_from(int map, int stage) const {
+    while (places_[stage].parent > map) stage = places_[stage].parent;
+    return stage;
+  }
+
   // Whether the stage would evaluate the same point of `map` several times.
   [[nodiscard]] bool repeats(const Op& map, const Demand& wanted) const {
-    const Op& stage = ops_[wanted.stage];
+    const Op& stage = *places_[wanted.stage].op;
+
     Index points = 1;
     for (const Axis& axis : stage.axes) {
       const auto uses_axis = [&](const Index& index) { return depends_on(index, axis.var); };
@@ -114,24 +161,34 @@ class Inliner {
     return points != size && provably_at_most(size, points);
   }
 
-  // Whether the buffers that `map` reads still hold the same when the stage runs. A Store may read the very
-  // element that it is about to replace.
-  [[nodiscard]] bool can_wait(const Op& map, const Demand& wanted) const {
+  // Whether the buffers that the Map reads still hold the same when the stage runs. A Store may read the very
+  // element that it is about to replace, unless another of its points may replace that one first.
+  [[nodiscard]] bool can_wait(int position, const Demand& wanted) const {
+    const Op& map = *places_[position].op;
+    const int until = places_[as_seen_from(position, wanted.stage)].end;
+    const auto is_stored = [&](const Value& array) {
+      return next_store_.contains(array) && next_store_.at(array) < until;
+    };
+    if (std::ranges::none_of(arrays_read(map), is_stored)) return true;
+    const auto* store = places_[wanted.stage].op->as<Store>();
+    if (store == nullptr || has_lookup(store->target) || as_seen_from(position, wanted.stage) != wanted.stage)
+      return false;
     return std::ranges::all_of(map.elements(), [&](const Element* element) {
-      const auto store = next_store_.find(element->value);
-      if (store == next_store_.end() || store->second > wanted.stage) return true;
-      return store->second == wanted.stage &&
-             bind_axes(map, wanted.at)(element->at) == ops_[wanted.stage].as<Store>()->target.at;
+      return !is_stored(element->value) || (next_store_.at(element->value) == wanted.stage &&
+                                            bind_axes(map, wanted.at)(element->at) == store->target.at);
     });
   }
 
-  bool should_inline(const Op& map) {
+  bool should_inline(int position) {
+    const Op& map = *places_[position].op;
+    if (looked_up_.contains(map.results[0])) return false;
     const std::vector<Demand>& all = demands_[map.results[0]];
-    if (!is_free(map.operands[0]) && (all.size() > 1 || repeats(map, all[0]))) return false;
-    return std::ranges::all_of(all, [&](const Demand& wanted) {
-      return sizes_[wanted.stage] < kMostNodes && count_atoms(wanted.at) < kMostAtoms &&
-             can_wait(map, wanted);
-    });
+    const bool once =
+        all.size() == 1 && as_seen_from(position, all[0].stage) == all[0].stage && !repeats(map, all[0]);
+    return (once || is_free(map.operands[0])) && std::ranges::all_of(all, [&](const Demand& wanted) {
+             return places_[wanted.stage].size < kMostNodes && count_atoms(wanted.at) < kMostAtoms &&
+                    can_wait(position, wanted);
+           });
   }
 
   [[nodiscard]] Expr expand(const Expr& expr) const {
@@ -151,8 +208,10 @@ class Inliner {
     return builder.finish(builder.splice(expr, {}, read));
   }
 
-  std::vector<Op>& ops_;
-  std::vector<size_t> sizes_;  // the nodes moved into each stage
+  Function& function_;
+  std::vector<Place> places_;
+  std::set<int> symbols_;  // those in use
+  std::set<Value> looked_up_;
   std::map<Value, std::vector<Demand>> demands_;
   std::map<Value, int> next_store_;  // for each buffer, the first Store after the operation in hand
   std::map<Value, const Op*> inlined_;

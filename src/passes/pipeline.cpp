@@ -1,7 +1,9 @@
 #include "passes/pipeline.h"
 
 #include "ir/verify.h"
+#include "passes/build_graphs.h"
 #include "passes/inline_maps.h"
+#include "passes/online_softmax.h"
 #include "passes/plan_buffers.h"
 #include "passes/simplify.h"
 #include "passes/tile_and_fuse.h"
@@ -22,11 +24,21 @@ ir::Function lower(ir::Function function, const Target& target, const Observer& 
   inline_maps(function);
   done("inline_maps");
 
+  // Shared terms are stages by now, which makes them easy to compare. What it leaves needs inlining again.
+  if (online_softmax(function)) {
+    inline_maps(function);
+    done("online_softmax");
+  }
+
   tile_and_fuse(function, target);
   done("tile_and_fuse");
 
   plan_buffers(function, target);
   done("plan_buffers");
+
+  // Last, because buffers that share memory make launches wait for each other.
+  build_graphs(function);
+  done("build_graphs");
 
   return function;
 }

@@ -1,6 +1,7 @@
 #include "passes/plan_buffers.h"
 
 #include "ir/chain.h"
+#include "ir/effects.h"
 #include "ir/support.h"
 
 namespace tilewright::passes {
@@ -42,7 +43,7 @@ class Lives {
       const Op& op = region.ops[i];
       if (!op.chained) ++step_;
       for (const Value& array : arrays_read(op)) use(array);
-      if (const auto* store = op.as<Store>()) use(store->target.value);
+
       const int entry = step_;
       // A branch writes its results before it ends.
       if (op.is<If>()) std::ranges::for_each(op.results, [&](const Value& result) { define(result); });
@@ -52,7 +53,7 @@ class Lives {
         ++step_;
         for (const Value& array : inner.yields) use(array);
       }
-      if (op.is<Loop>() || op.is<Launch>()) {
+      if (op.is<Loop>()) {
         // What a turn reads from outside must last for the next.
         for (auto& [array, life] : of) {
           if (life.first <= entry && life.last > entry) life.last = step_;
@@ -194,30 +195,58 @@ class ScratchPlanner {
   std::map<Value, Value> shared_with_;
 };
 
-void plan_workspace(Function& function) {
-  const Lives lives(function.body);
-  std::vector<int> free_after;  // for each slot
-  for (const Value& buffer : lives.arrays) {
-    if (buffer->space != Space::Buffer || contains(function.results, buffer)) continue;
-    const Life life = lives.of.at(buffer);
-    const size_t slot =
-        std::ranges::find_if(free_after, [&](int last) { return last < life.first; }) - free_after.begin();
-    if (slot == free_after.size()) {
-      free_after.emplace_back();
-      function.workspace.emplace_back();
+// A buffer takes over one that is large enough and has been idle for a few launches. Sooner, and the two
+// launches that use them could not overlap.
+void plan_workspace(const Function& function, Region& region) {
+  constexpr int kIdleLaunches = 2;
+  struct Use {
+    int last = 0;  // how many launches there were up to then
+    bool only_tasks = true;
+  };
+  std::map<Value, Use> uses;
+  int launches = 0;
+  for (const Op& op : region.ops) {
+    launches += op.regions.empty() ? 0 : 1;
+    const Effects effects = effects_of(op);
+    for (const Values* values : {&effects.reads, &effects.writes}) {
+      for (const Value& value : *values)
+        uses[value] = {launches, uses[value].only_tasks && !op.regions.empty()};
     }
-    free_after[slot] = life.last;
-    function.workspace[slot].push_back(buffer);
   }
+  const auto bytes = [](const Value& buffer) { return product(buffer->shape) * item_size(buffer->dtype); };
+  std::vector<std::pair<Value, Use>> blocks;
+  launches = 0;
+  for (Op& op : region.ops) {
+    launches += op.regions.empty() ? 0 : 1;
+    if (!op.is<Alloc>() || contains(function.results, op.results[0]) || !uses[op.results[0]].only_tasks)
+      continue;
+    const Value& buffer = op.results[0];
+    const auto idle = std::ranges::find_if(blocks, [&](const auto& block) {
+      return block.second.last + kIdleLaunches <= launches &&
+             provably_at_most(bytes(buffer), bytes(block.first));
+    });
+    if (idle == blocks.end()) {
+      blocks.emplace_back(buffer, uses[buffer]);
+    } else {
+      op.kind = Alloc{idle->first};
+      idle->second.last = std::max(uses[buffer].last, launches);
+    }
+  }
+}
+
+void plan_region(const Function& function, Region& region, const Target& target) {
+  for (Op& op : region.ops) {
+    if (op.is<Launch>() && !op.as<Launch>()->nests) {
+      ScratchPlanner(op, target).run();
+    } else {
+      for (Region& inner : op.regions) plan_region(function, inner, target);
+    }
+  }
+  plan_workspace(function, region);
 }
 
 }  // namespace
 
-void plan_buffers(Function& function, const Target& target) {
-  for (Op& op : function.body.ops) {
-    if (op.is<Launch>()) ScratchPlanner(op, target).run();
-  }
-  plan_workspace(function);
-}
+void plan_buffers(Function& function, const Target& target) { plan_region(function, function.body, target); }
 
 }  // namespace tilewright::passes

@@ -16,10 +16,17 @@ class Simplifier {
  public:
   explicit Simplifier(Function& function) : function_(function) {}
 
-  void run() {
-    for (Op& op : std::exchange(function_.body.ops, {})) {
+  void run(Region& region) {
+    std::vector<Op>* const outer = std::exchange(out_, &region.ops);
+    for (Op& op : std::exchange(region.ops, {})) {
       if (!op.is_primitive()) {
-        function_.body.ops.push_back(std::move(op));
+        if (auto* let = std::get_if<Let>(&op.kind)) let->value = replacing()(let->value);
+        for (Region& inner : op.regions) {
+          candidates_.clear();
+          run(inner);
+          candidates_.clear();
+        }
+        out_->push_back(std::move(op));
       } else if (std::ranges::any_of(op.axes, is_empty)) {
         replace_empty(op);
       } else {
@@ -29,6 +36,7 @@ class Simplifier {
         keep(std::move(op));
       }
     }
+    out_ = outer;
   }
 
  private:
@@ -41,12 +49,29 @@ class Simplifier {
         value = result == op.results[0] ? lowest(result->dtype) : from_integer(DType::Int32, -1);
       Op map{.kind = Map{}, .operands = {fill(value)}, .results = {result}, .location = op.location};
       for (const Index& size : result->shape) map.axes.push_back(function_.new_axis("i", size));
-      function_.body.ops.push_back(std::move(map));
+      out_->push_back(std::move(map));
     }
   }
 
+  // Null if the array is empty. Such a read is never evaluated: its reader's run-time extent must be 0 too,
+  // or a check has failed.
+  [[nodiscard]] Value replacement(const Value& array) const {
+    if (contains(array->shape, Index(0))) return nullptr;
+    const auto same = replacements_.find(array);
+    return same == replacements_.end() ? array : same->second;
+  }
+
+  [[nodiscard]] Substitution replacing() const {
+    Substitution substitution;
+    substitution.on_lookup = [this](const Atom& atom) {
+      const Value array = replacement(atom.array);
+      return array ? lookup({array, atom.operands}, atom.bounds, atom.optional) : 0;
+    };
+    return substitution;
+  }
+
   void normalise(Op& op) const {
-    Substitution zeros;
+    Substitution zeros = replacing();
     for (const Axis& axis : op.axes) {
       if (is_unit(axis)) zeros.set(axis.var, 0);
     }
@@ -54,11 +79,9 @@ class Simplifier {
     for (Expr& operand : op.operands) {
       ExprBuilder builder;
       operand = builder.finish(builder.splice(operand, zeros, [&](const Element& element) {
-        // Such a read is never evaluated: its reader's run-time extent must be 0 too.
-        if (contains(element.value->shape, Index(0)))
-          return builder.constant(from_integer(element.value->dtype, 0));
-        const auto same = replacements_.find(element.value);
-        return builder.element({same == replacements_.end() ? element.value : same->second, element.at});
+        const Value array = replacement(element.value);
+        return array ? builder.element({array, element.at})
+                     : builder.constant(from_integer(element.value->dtype, 0));
       }));
     }
   }
@@ -88,6 +111,10 @@ class Simplifier {
     if (a.is<Reduce>() && a.as<Reduce>()->combine != b.as<Reduce>()->combine) return false;
     if (a.is<TopK>() && a.as<TopK>()->k != b.as<TopK>()->k) return false;
     if (a.is<Sort>() && a.as<Sort>()->descending != b.as<Sort>()->descending) return false;
+    if (const auto* check = a.as<Validate>()) {
+      if (check->size != b.as<Validate>()->size || check->optional != b.as<Validate>()->optional)
+        return false;
+    }
     Substitution rename;
     for (size_t i = 0; i < a.axes.size(); ++i) {
       if (a.axes[i].extent != b.axes[i].extent || a.axes[i].role != b.axes[i].role) return false;
@@ -100,7 +127,7 @@ class Simplifier {
   }
 
   void keep(Op op) {
-    std::vector<Op>& ops = function_.body.ops;
+    std::vector<Op>& ops = *out_;
     if (op.is<Store>()) {
       candidates_.clear();
     } else if (const std::vector<Value> read = arrays_read(op); !read.empty()) {
@@ -118,12 +145,13 @@ class Simplifier {
   }
 
   Function& function_;
+  std::vector<Op>* out_ = nullptr;  // the region in hand
   std::map<Value, Value> replacements_;
   std::map<std::vector<Value>, std::vector<size_t>> candidates_;  // by what they read
 };
 
 }  // namespace
 
-void simplify(Function& function) { Simplifier(function).run(); }
+void simplify(Function& function) { Simplifier(function).run(function.body); }
 
 }  // namespace tilewright::passes

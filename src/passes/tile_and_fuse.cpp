@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ir/effects.h"
 #include "ir/support.h"
 #include "passes/tiling/search.h"
 #include "passes/tiling/tiler.h"
@@ -24,26 +25,53 @@ struct Candidate {
   [[nodiscard]] int time() const { return roots.back(); }
 };
 
-// Greedy, from the last stage to the first: when a stage is reached, all its readers are in groups, and it
-// joins them if the cost model likes that better than a trip through memory.
+// What the regions of a function have in common.
+struct Context {
+  Function& function;
+  const Target& target;
+  CostModel model;
+  std::map<Value, Value> homes;  // the workspace that each tensor would take, if anything reads it
+};
+
+// A guess at the work in a region of Tile IR, without the symbols that it defines.
+Index guess_cycles(const Region& region) {
+  constexpr int64_t kUnknown = 100000;
+  int64_t cycles = 0;
+  for (const Op& op : region.ops) {
+    if (const auto* launch = op.as<Launch>()) {
+      cycles += launch->cycles.constant().value_or(kUnknown);
+    } else if (!op.regions.empty()) {
+      cycles += kUnknown;
+    }
+  }
+  return cycles;
+}
+
+// One region. Greedy, from the last stage to the first: when a stage is reached, all its readers are in
+// groups, and it joins them if the cost model likes that better than a trip through memory.
 class Fuser {
  public:
-  Fuser(Function& function, const Target& target)
-      : function_(function), target_(target), ops_(function.body.ops), spills_(ops_.size()) {
-    for (const Op& op : ops_) std::ranges::copy(arrays_read(op), std::inserter(read_, read_.end()));
-    for (size_t i = 0; i < ops_.size(); ++i) {
-      if (ops_[i].is_primitive() && !ops_[i].is<Store>()) spills_[i] = spill(ops_[i]);
+  Fuser(Context& context, const std::vector<Op>& ops)
+      : function_(context.function),
+        target_(context.target),
+        model_(context.model),
+        homes_(context.homes),
+        ops_(ops) {
+    for (const Op& op : ops_) {
+      effects_.push_back(effects_of(op));
+      spills_.push_back(op.is_primitive() ? spill(op) : std::vector<Op>{});
+      if (!op.is_primitive()) pinned_.insert(effects_.back().reads.begin(), effects_.back().reads.end());
     }
   }
 
   std::vector<Op> run() {
-    const CostModel model(function_, target_);
     for (int i = length(ops_) - 1; i >= 0; --i) {
       if (!ops_[i].is_primitive()) continue;
       Candidate own{.roots = {i}};
-      own.plan = search_schedule(function_, group(own), model, target_, {}, true);
+      own.plan = search_schedule(function_, group(own), model_, target_, {}, true);
       expect(std::isfinite(own.plan.score), "no schedule for a lone ", name(ops_[i].kind));
-      if (ops_[i].is<Store>() || !try_to_fuse(i, own.plan, model)) groups_.push_back(std::move(own));
+      if (ops_[i].is<Store>() || intersect(written(i), pinned_) || !try_to_fuse(i, own.plan))
+        groups_.push_back(std::move(own));
     }
     std::vector<Op> lowered;
     for (int i = 0; i < length(ops_); ++i) {
@@ -59,19 +87,18 @@ class Fuser {
   std::vector<Op> spill(const Op& stage) {
     std::vector<Op> stores;
     for (const Value& result : stage.results) {
-      if (!read_.contains(result)) continue;
-      const Value& home = homes_[result] = function_.new_buffer(result->name, result->dtype, result->shape);
+      if (!homes_.contains(result)) continue;
       Op& store = stores.emplace_back(Op{.location = stage.location, .label = stage.label});
       if (stage.is<Map>()) {
         store.axes = stage.axes;
         store.operands = stage.operands;
       } else {
         const std::vector<Index> vars = stage.result_vars();
-        for (size_t d = 0; d < vars.size(); ++d)
+        for (size_t d = 0; d < result->shape.size(); ++d)
           store.axes.push_back(function_.new_axis(as_symbol(vars[d])->name, result->shape[d]));
         store.operands = {read({result, store.result_vars()})};
       }
-      store.kind = Store{{home, store.result_vars()}};
+      store.kind = Store{{homes_.at(result), store.result_vars()}};
     }
     return stores;
   }
@@ -93,36 +120,31 @@ class Fuser {
     return all;
   }
 
-  [[nodiscard]] std::vector<Value> written(int position) const {
-    const Op& op = ops_[position];
-    return op.is<Store>()      ? std::vector{op.as<Store>()->target.value}
-           : op.is_primitive() ? op.results
-                               : std::vector<Value>{};
-  }
-
-  static bool meet(const std::vector<Value>& a, const std::vector<Value>& b) {
-    return std::ranges::find_first_of(a, b) != a.end();
+  [[nodiscard]] Values written(int position) const {
+    Values all = effects_[position].writes;
+    if (ops_[position].is_primitive())
+      all.insert(ops_[position].results.begin(), ops_[position].results.end());
+    return all;
   }
 
   // Whether running everything at the group's time keeps the meaning: nothing that a member reads is
-  // overwritten by then, and nothing before then needs what a root writes.
+  // overwritten by then, and nothing before then needs what a root writes or could cut it off.
   [[nodiscard]] bool keeps_order(const Candidate& candidate) const {
     for (const int member : members(candidate)) {
-      const std::vector<Value> reads = arrays_read(ops_[member]);
-      const std::vector<Value> writes =
-          contains(candidate.roots, member) ? written(member) : std::vector<Value>{};
+      const Values writes = contains(candidate.roots, member) ? written(member) : Values{};
       for (int later = member + 1; later <= candidate.time(); ++later) {
-        if (ops_[later].is<Store>() && (meet(written(later), reads) || meet(written(later), writes)))
+        const Effects& next = effects_[later];
+        if (intersect(next.writes, effects_[member].reads)) return false;
+        if (!writes.empty() &&
+            (is_control(ops_[later]) || intersect(writes, next.writes) || intersect(writes, next.reads)))
           return false;
-        if (!writes.empty() && meet(arrays_read(ops_[later]), writes)) return false;
       }
     }
     return true;
   }
 
   // The groups at `chosen` as one, with `stage` in it. Its score is infinite if that cannot be.
-  [[nodiscard]] Candidate combine(std::span<const size_t> chosen, int stage, const Plan& alone,
-                                  const CostModel& model) const {
+  [[nodiscard]] Candidate combine(std::span<const size_t> chosen, int stage, const Plan& alone) const {
     Candidate result{.fused = {stage}, .plan = {{}, std::numeric_limits<double>::infinity()}};
     Schedule start = alone.schedule;
     for (const size_t g : chosen) {
@@ -139,31 +161,28 @@ class Fuser {
     std::ranges::sort(result.roots);
     if (members(result).size() <= kMostStages && keeps_order(result)) {
       const bool afresh = ops_[stage].is<Contract>() || chosen.size() > 1;
-      result.plan = search_schedule(function_, group(result), model, target_, std::array{start}, afresh);
+      result.plan = search_schedule(function_, group(result), model_, target_, std::array{start}, afresh);
     }
     return result;
   }
 
-  bool try_to_fuse(int stage, const Plan& alone, const CostModel& model) {
+  bool try_to_fuse(int stage, const Plan& alone) {
     std::vector<size_t> readers;
     double apart = alone.score;
     for (size_t g = 0; g < groups_.size(); ++g) {
-      const auto reads_stage = [&](int member) {
-        return meet(arrays_read(ops_[member]), ops_[stage].results);
-      };
+      const auto reads_stage = [&](int member) { return intersect(written(stage), effects_[member].reads); };
       if (std::ranges::none_of(members(groups_[g]), reads_stage)) continue;
       readers.push_back(g);
       apart += groups_[g].plan.score;
     }
-    if (readers.size() > kMostStages) return false;
+    if (readers.empty() || readers.size() > kMostStages) return false;
 
     // Either every reader computes the stage for itself, or the readers become one group that does it once.
     std::vector<Candidate> best;
     double least = 0;
-    for (const size_t& g : readers)
-      least += best.emplace_back(combine({&g, 1}, stage, alone, model)).plan.score;
+    for (const size_t& g : readers) least += best.emplace_back(combine({&g, 1}, stage, alone)).plan.score;
     if (readers.size() > 1) {
-      Candidate merged = combine(readers, stage, alone, model);
+      Candidate merged = combine(readers, stage, alone);
       if (merged.plan.score <= least) {
         least = merged.plan.score;
         best = {std::move(merged)};
@@ -191,18 +210,48 @@ class Fuser {
 
   Function& function_;
   const Target& target_;
+  const CostModel& model_;
+  const std::map<Value, Value>& homes_;
   const std::vector<Op>& ops_;
-  std::set<Value> read_;
-  std::map<Value, Value> homes_;
+  std::vector<Effects> effects_;
   std::vector<std::vector<Op>> spills_;
+  Values pinned_;  // what is read outside any group of this region, and so must be in memory
   std::vector<Candidate> groups_;
 };
+
+void lower_region(Context& context, Region& region) {
+  region.ops = Fuser(context, region.ops).run();
+  Substitution from_memory;
+  from_memory.on_lookup = [&](const Atom& atom) {
+    const Value& array = atom.array->space == Space::Buffer ? atom.array : context.homes.at(atom.array);
+    return lookup({array, atom.operands}, atom.bounds, atom.optional);
+  };
+  for (Op& op : region.ops) {
+    if (auto* let = std::get_if<Let>(&op.kind)) let->value = from_memory(let->value);
+    if (!is_control(op)) continue;
+    for (Region& inner : op.regions) lower_region(context, inner);
+    if (op.is<Loop>() && op.as<Loop>()->parallel) {
+      op.kind = Launch{.cycles = op.axes[0].extent * guess_cycles(op.regions[0]), .nests = true};
+    }
+  }
+}
 
 }  // namespace
 
 void tile_and_fuse(Function& function, const Target& target) {
   function.workers = function.new_symbol("workers", {.low = 1});
-  function.body.ops = Fuser(function, target).run();
+  Values needed;
+  walk(function.body, [&](const Op& op) {
+    for (const Value& value : op.is<Validate>() ? op.results : std::vector<Value>{}) needed.insert(value);
+    for (const Value& value : arrays_read(op)) needed.insert(value);
+  });
+  std::map<Value, Value> homes;
+  for (const Value& value : needed) {
+    if (value->space == Space::Tensor)
+      homes[value] = function.new_buffer(value->name, value->dtype, value->shape);
+  }
+  Context context{function, target, CostModel(function, target), std::move(homes)};
+  lower_region(context, function.body);
 }
 
 }  // namespace tilewright::passes

@@ -2,6 +2,7 @@
 #include "codegen/cpu/emit.h"
 
 #include <set>
+#include <utility>
 
 #include "codegen/cpu/instructions.h"
 #include "ir/chain.h"
@@ -23,11 +24,6 @@ class Emitter {
     out_.block("bool tilewright_kernel(tl::Runtime* runtime, void* const* data, const tl::index* integers)",
                [&] {
                  parameters();
-                 // These depend on sizes alone, and the workspace depends on them.
-                 for (const Op& op : function_.body.ops) {
-                   if (const auto* let = op.as<Let>()) declare(*let);
-                 }
-                 workspace();
                  region(function_.body);
                  out_.line("return true;");
                });
@@ -74,38 +70,29 @@ class Emitter {
     return code;
   }
 
-  // All at once, so that a call that cannot have its memory has written nothing.
-  void workspace() {
-    if (function_.workspace.empty()) return;
-    std::vector<std::string> starts{"0"};
-    for (const std::vector<Value>& slot : function_.workspace) {
-      std::set<std::string> sizes;
-      for (const Value& buffer : slot) sizes.insert(bytes(buffer));
-      const std::string end = out_.names.fresh("slot_end");
-      out_.line("tl::index ", end, " = ", starts.back(), ";");
-      for (const std::string& size : sizes)
-        out_.line(end, " = tl::max(", end, ", tl::slot_end(", starts.back(), ", ", size, "));");
-      starts.push_back(end);
+  void allocate(const Op& op, std::string& frame) {
+    const Value& buffer = op.results[0];
+    if (contains(function_.results, buffer)) return;
+    const std::string type = type_name(buffer->dtype);
+    if (const Value& earlier = op.as<Alloc>()->reuses) {
+      return out_.line("auto* const ", out_.names.of(buffer), " = reinterpret_cast<", type, "*>(",
+                       out_.names.of(earlier), ");");
     }
-    out_.line("char* const workspace = runtime->workspace(runtime, ", starts.back(), ");");
-    out_.line("if (workspace == nullptr) return false;");
-    for (size_t slot = 0; slot < function_.workspace.size(); ++slot) {
-      for (const Value& buffer : function_.workspace[slot]) declare(buffer, "workspace", starts[slot]);
-    }
+    if (frame.empty()) out_.line("tl::Frame ", frame = out_.names.fresh("frame"), "(runtime);");
+    out_.line("auto* const ", out_.names.of(buffer), " = ", frame, ".allocate<", type, ">(", bytes(buffer),
+              ");");
+    out_.line("if (", out_.names.of(buffer), " == nullptr) return false;");
   }
 
   void declare(const Let& let) {
     out_.line("const tl::index ", out_.index(let.symbol), " = ", out_.index(let.value), ";");
   }
 
-  void declare(const Value& array, std::string_view memory, const std::string& offset) {
-    out_.line("auto* const ", out_.names.of(array), " = tl::place<", type_name(array->dtype), ">(", memory,
-              ", ", offset, ");");
-  }
-
   void declare(const std::vector<Value>& tiles) {
     for (const Value& tile : tiles) {
-      if (tile->offset) declare(tile, "scratch", out_.index(*tile->offset));
+      if (!tile->offset) continue;
+      out_.line("auto* const ", out_.names.of(tile), " = tl::place<", type_name(tile->dtype), ">(scratch, ",
+                out_.index(*tile->offset), ");");
     }
   }
 
@@ -119,51 +106,96 @@ class Emitter {
   }
 
   void region(const Region& body) {
+    std::string frame;
+    std::vector<std::string> graph;
     for (size_t i = 0; i < body.ops.size(); ++i) {
       const Op& op = body.ops[i];
-      if (op.is_primitive()) {
-        if (!op.chained) primitives(chain_at(body.ops, i));
-      } else if (op.is<Launch>()) {
-        launch(op);
-      } else if (op.is<Loop>()) {
-        loop(op);
-      } else if (op.is<If>()) {
-        branch(op);
-      } else if (const auto* join = op.as<Join>()) {
-        out_.line("if (!tl::join(", out_.pointer(join->counter), ", ", out_.index(join->count), ")) return;");
-      } else if (op.is<Let>() && &body != &function_.body) {
-        declare(*op.as<Let>());
-      }
+      std::visit(
+          Match{
+              [&](const Alloc&) { allocate(op, frame); },
+              [&](const Let& let) { declare(let); },
+              [&](const Check& check) {
+                out_.line(
+                    "if (", out_.index(check.at_most_zero), " > 0) return tl::fail(runtime, ", check.failure,
+                    join(check.values, "", [&](const Index& value) { return ", " + out_.index(value); }),
+                    ");");
+              },
+              [&](const Loop&) { loop(op); },
+              [&](const Break& exit) { out_.line("if (", out_.index(exit.condition), " > 0) break;"); },
+              [&](const If&) { branch(op); },
+              [&](const Launch&) { graph.push_back(launch(op)); },
+              [&](const Run&) {
+                out_.line("if (!tl::run(runtime, ", join(std::exchange(graph, {})), ")) return false;");
+              },
+              [&](const Join& meeting) {
+                out_.line("if (!tl::join(", out_.pointer(meeting.counter), ", ", out_.index(meeting.count),
+                          ")) return true;");
+              },
+              [&](const auto&) {
+                if (!op.chained) primitives(chain_at(body.ops, i));
+              },
+          },
+          op.kind);
     }
   }
 
   void primitives(std::span<const Op> chain) {
-    for (const Op& op : chain) declare(op.results);
-    assign(chain[0].results, chain[0].inputs);
-    // A matmul's lambdas would clash with the next one's; other names end with their loops.
-    const auto emit = [&] { emit_chain(out_, chain, work_, target_); };
-    if (chain[0].is<Contract>()) return out_.block("", emit);
+    if (chain[0].is<TopK>() && chain[0].results[0]->offset == chain[0].inputs[0]->offset &&
+        chain[0].results[1]->offset == chain[0].inputs[1]->offset) {
+      for (const int i : {0, 1}) out_.names.alias(chain[0].results[i], chain[0].inputs[i]);
+    } else {
+      for (const Op& op : chain) declare(op.results);
+      assign(chain[0].results, chain[0].inputs);
+    }
     const Names::Scope scope(out_.names);
-    emit();
+    emit_chain(out_, chain, work_, target_);
   }
 
-  void launch(const Op& op) {
+  // The arguments of tl::launch that say what it waits for.
+  std::string dependencies(const Op& op) {
+    std::vector<std::string> all;
+    for (const Wait& wait : op.as<Launch>()->waits) {
+      const std::string name = wait.tasks ? out_.names.fresh("needs") : "";
+      all.push_back(text("tl::after(", wait.launch, wait.tasks ? ", " : "", name, ")"));
+      if (!wait.tasks) continue;
+      out_.block(
+          text("const auto ", name, " = [=](tl::index task)"),
+          [&] {
+            unflatten(out_, "task", op.axes);
+            out_.line("return tl::Range{", out_.index(wait.tasks->first), ", ",
+                      out_.index(wait.tasks->second), "};");
+          },
+          ";");
+    }
+    if (all.empty()) return "";
+    const std::string name = out_.names.fresh("waits");
+    out_.line("const tl::Dependency ", name, "[] = {", join(all), "};");
+    return text(", ", name, ", ", all.size());
+  }
+
+  // Gives the name of its tl::Launch.
+  std::string launch(const Op& op) {
     const Launch& kind = *op.as<Launch>();
     work_ = kind.work;
     Index count = 1;
     for (const Axis& axis : op.axes) count = count * axis.extent;
     out_.line();
     if (!op.label.empty()) out_.comment(op.label);
-    const std::string name = out_.names.fresh("tasks");
+    const std::string body = out_.names.fresh("body");
     out_.block(
-        text("const auto ", name, " = [=](tl::index task, char* scratch) TL_INLINE_LAMBDA"),
+        text("const auto ", body,
+             " = [=](tl::Runtime* runtime, tl::index task, char* scratch) TL_INLINE_LAMBDA"),
         [&] {
           unflatten(out_, "task", op.axes);
           region(op.regions[0]);
+          out_.line("return true;");
         },
         ";");
-    out_.line("if (!tl::launch(runtime, ", out_.index(count), ", ", out_.index(kind.scratch), ", ",
-              out_.index(kind.cycles), ", ", name, ")) return false;");
+    const std::string waits = dependencies(op);
+    std::string name = out_.names.fresh("tasks");
+    out_.line("const auto ", name, " = tl::launch", kind.nests ? "<true>" : "", "(", body, ", ",
+              out_.index(count), ", ", out_.index(kind.scratch), ", ", out_.index(kind.cycles), waits, ");");
+    return name;
   }
 
   void loop(const Op& op) {
@@ -179,19 +211,17 @@ class Emitter {
     }
     assign(body.parameters, op.inputs);
     const Names::Scope scope(out_.names);
-    const std::string var = out_.index(op.axes[0].var);
-    out_.block(
-        text("for (tl::index ", var, " = 0; ", var, " < ", out_.index(op.axes[0].extent), "; ++", var, ")"),
-        [&] {
-          region(body);
-          assign(body.parameters, body.yields);
-        });
+    out_.block(op.axes.empty() ? "for (;;)" : out_.loop_head(op.axes[0]), [&] {
+      region(body);
+      assign(body.parameters, body.yields);
+    });
   }
 
   void branch(const Op& op) {
     declare(op.results);
     for (const Region& arm : op.regions) {
       const bool first = &arm == op.regions.data();
+      if (!first && arm.ops.empty() && arm.yields.empty()) continue;
       out_.block(first ? text("if (", out_.index(op.as<If>()->condition), " > 0)") : "else", [&] {
         region(arm);
         assign(op.results, arm.yields);

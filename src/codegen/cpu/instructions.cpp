@@ -24,6 +24,15 @@ Op renamed(Op op, const Op& head, const Alignment& alignment) {
   return substitute(std::move(op), rename);
 }
 
+// Whether merely working out the element's address reads memory that an absent index must not.
+bool looks_up_under_guard(const Element& element) {
+  bool found = false;
+  for (const Index& index : element.at) {
+    for_each_lookup(index, [&](const Atom& atom) { found = found || !guards(looked_up(atom)).empty(); });
+  }
+  return found;
+}
+
 class ChainEmitter {
  public:
   ChainEmitter(Source& out, std::span<const Op> chain, const Target& target)
@@ -45,6 +54,7 @@ class ChainEmitter {
     if (transposed_) return transpose(head, *transposed_);
     if (ops_.back().is<Reduce>()) return reduce(ops_.back());
     plain(head, [&](VectorBody& body) { statements(body); });
+    if (const auto* check = head.as<Validate>()) validate(head, *check);
   }
 
  private:
@@ -55,9 +65,7 @@ class ChainEmitter {
     if (first == length(op.axes)) return body();
     const Axis& axis = op.axes[first];
     if (is_unit(axis) || contains(inner, first)) return loops(op, inner, body, first + 1);
-    const std::string var = out_.index(axis.var);
-    out_.block(text("for (tl::index ", var, " = 0; ", var, " < ", out_.index(axis.extent), "; ++", var, ")"),
-               [&] { loops(op, inner, body, first + 1); });
+    out_.block(out_.loop_head(axis), [&] { loops(op, inner, body, first + 1); });
   }
 
   static bool has_points(const Op& op, int axis) { return axis >= 0 && !is_unit(op.axes[axis]); }
@@ -97,8 +105,37 @@ class ChainEmitter {
         ");");
   }
 
+  // In the innermost plain loop: fetches the rows that a gather will read a few turns from now.
+  void prefetch_gathers(const Op& op) {
+    constexpr int kTurnsAhead = 6;
+    int loop = length(op.axes) - 1;
+    while (loop >= 0 && (loop == op.lane || !has_points(op, loop))) --loop;
+    if (loop < 0 || !has_points(op, op.lane) || !op.is<Map>()) return;
+    const Axis& axis = op.axes[loop];
+    Substitution ahead;
+    ahead.set(axis.var, min(axis.var + kTurnsAhead, axis.extent - 1));
+    for (const Element* element : op.elements()) {
+      const bool is_row =
+          stride_along(*element, op.axes[op.lane].var) == Index(1) && !stride_along(*element, axis.var);
+      if (element->value->space != Space::Buffer || !is_row || !has_lookup(*element) ||
+          looks_up_under_guard(*element))
+        continue;
+      out_.line("tl::prefetch_row(", start({element->value, ahead(element->at)}, op, {op.lane}), ", ",
+                out_.index(size(op, op.lane)), ");");
+    }
+  }
+
+  void validate(const Op& op, const Validate& check) {
+    loops(op, {op.lane}, [&] {
+      out_.line("if (!tl::validate(runtime, ", check.failure, ", ", start(destination(op), op, {op.lane}),
+                ", ", out_.index(size(op, op.lane)), ", ", check.optional ? -1 : 0, ", ",
+                out_.index(check.size), ")) return false;");
+    });
+  }
+
   void plain(const Op& op, const Body& body) {
     loops(op, {op.lane}, [&] {
+      prefetch_gathers(op);
       vector_lambda(text("tl::for_vectors<", lanes_, ">(", out_.extent(size(op, op.lane)), ", "), op, "", "",
                     body);
     });
@@ -174,8 +211,7 @@ class ChainEmitter {
       const std::string call = last.is<Reduce>() ? text("tl::matmul_reduce<", combiner(last), ", ", shape,
                                                         start(destination(last), op, {tile.row_axis}), ", ")
                                                  : "tl::matmul<" + shape;
-      const std::string row_at = out_.names.fresh(streamed.value->name + "_row");
-      out_.line("const auto ", row_at, " = ", rows(streamed, op, tile.row_axis, depth), ";");
+      const std::string row_at = rows(streamed, op, tile.row_axis, depth);
       const std::string sums = out_.names.fresh("sums");
       vector_lambda(
           text(call, out_.index(size(op, tile.row_axis)), ", ", out_.extent(size(op, op.lane)), ", ",

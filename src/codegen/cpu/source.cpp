@@ -22,7 +22,7 @@ bool is_reserved(const std::string& name) {
       " static_cast struct switch template this thread_local throw true try typedef typeid typename typeof "
       "union unix"
       " unsigned using virtual void volatile wchar_t while xor xor_eq"
-      " data integers lane lanes runtime scratch task tl workspace ";
+      " data integers lanes runtime scratch task tl ";
   return name.starts_with("TL_") || kWords.find(" " + name + " ") != std::string_view::npos;
 }
 
@@ -60,6 +60,11 @@ std::string Source::index(const Index& x) {
 }
 
 std::string Source::extent(const Index& x) { return x.constant() ? "tl::fixed<" + index(x) + ">" : index(x); }
+
+std::string Source::loop_head(const Axis& axis) {
+  const std::string var = index(axis.var);
+  return text("for (tl::index ", var, " = 0; ", var, " < ", index(axis.extent), "; ++", var, ")");
+}
 
 // Run-time strides stay factored out, as a person would write them.
 std::string Source::offset(const Element& element) {

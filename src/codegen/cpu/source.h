@@ -23,6 +23,7 @@ class Source {
   std::string index(const Index& x);
   // A length that tilelib can specialise on, if it is a constant.
   std::string extent(const Index& x);
+  std::string loop_head(const ir::Axis& axis);
   std::string pointer(const ir::Element& element);
   std::string item(const ir::Element& element);
 

@@ -9,7 +9,7 @@ using namespace ir;
 namespace {
 
 // It never enters a function, so it takes an id that no function gives out.
-Index lane_symbol() { return make_symbol(-2, "each", kNonNegative); }
+Index lane_symbol() { return make_symbol(-2, "lane", kNonNegative); }
 
 }  // namespace
 
@@ -27,36 +27,59 @@ std::string VectorBody::lane_lambda(const std::string& result) {
   return text("[&](tl::index ", out_.index(lane_symbol()), ") { return ", result, "; }");
 }
 
+bool VectorBody::vary(const std::vector<Index>& indices) const {
+  return var_ && std::ranges::any_of(indices, [&](const Index& index) { return depends_on(index, *var_); });
+}
+
+std::string VectorBody::present(const std::vector<Index>& guards) {
+  return join(guards, " && ", [&](const Index& guard) { return out_.index(guard) + " >= 0"; });
+}
+
+std::string VectorBody::unless_absent(const std::vector<Index>& guards, const std::string& code,
+                                      const std::string& otherwise) {
+  return guards.empty() ? code : text("(", present(guards), " ? ", code, " : ", otherwise, ")");
+}
+
 std::string VectorBody::load(const Element& element) {
   if (const auto kept = registers_.find(element.value); kept != registers_.end()) return kept->second;
+  const std::string nothing = type_name(element.value->dtype) + "{}";
   const std::optional<Index> step = stride(element);
-  if (!step)
-    return text("tl::load_each(lanes, ", lane_lambda(out_.item({element.value, at_lane()(element.at)})), ")");
-  if (*step == 0) return text("tl::splat(", out_.item(element), ", lanes)");
-  if (*step == 1) return text("tl::load(", out_.pointer(element), ", lanes)");
-  return text("tl::load_strided(", out_.pointer(element), ", ", out_.extent(*step), ", lanes)");
+  if (!step || vary(guards(element))) {
+    const Element each{element.value, at_lane()(element.at)};
+    return text("tl::load_each(lanes, ", lane_lambda(unless_absent(guards(each), out_.item(each), nothing)),
+                ")");
+  }
+  const std::string code =
+      *step == 0   ? text("tl::splat(", out_.item(element), ", lanes)")
+      : *step == 1 ? text("tl::load(", out_.pointer(element), ", lanes)")
+                   : text("tl::load_strided(", out_.pointer(element), ", ", out_.extent(*step), ", lanes)");
+  return unless_absent(guards(element), code, text("tl::splat(", nothing, ", lanes)"));
 }
 
 void VectorBody::store(const Element& target, const std::string& vector) {
   const std::optional<Index> step = stride(target);
-  if (!step) {
-    out_.line("tl::store_each(", vector, ", lanes, ",
-              lane_lambda(out_.pointer({target.value, at_lane()(target.at)})), ");");
-  } else if (*step == 0 || *step == 1) {  // a target stands still only along an axis of one point
-    out_.line("tl::store(", out_.pointer(target), ", ", vector, ", lanes);");
-  } else {
-    out_.line("tl::store_strided(", out_.pointer(target), ", ", out_.extent(*step), ", ", vector,
-              ", lanes);");
+  const std::vector<Index> needed = guards(target);
+  // A target stands still along an axis of one point, or where a lookup repeats.
+  if (!step || vary(needed) || (*step == 0 && var_)) {
+    const Element each{target.value, at_lane()(target.at)};
+    return out_.line(needed.empty() ? "tl::store_each(" : "tl::store_present(", vector, ", lanes, ",
+                     lane_lambda(unless_absent(guards(each), out_.pointer(each), "nullptr")), ");");
   }
+  const std::string guard = needed.empty() ? "" : text("if (", present(needed), ") ");
+  if (*step == 0 || *step == 1)
+    return out_.line(guard, "tl::store(", out_.pointer(target), ", ", vector, ", lanes);");
+  out_.line(guard, "tl::store_strided(", out_.pointer(target), ", ", out_.extent(*step), ", ", vector,
+            ", lanes);");
 }
 
 std::string VectorBody::positions(const Index& index, DType dtype) {
   const auto typed = [&](const Index& x) {
-    return text("static_cast<", type_name(dtype), ">(", out_.index(x), ")");
+    return text("static_cast<", type_name(dtype), ">(", unless_absent(guards(x), out_.index(x), "0"), ")");
   };
   const std::optional<Index> step = var_ ? slope(index, *var_) : Index(0);
-  if (!step) return text("tl::load_each(lanes, ", lane_lambda(typed(at_lane()(index))), ")");
-  if (*step == 0) return text("tl::splat(", typed(index), ", lanes)");
+  if (step == Index(0)) return text("tl::splat(", typed(index), ", lanes)");
+  if (!step || !guards(index).empty())
+    return text("tl::load_each(lanes, ", lane_lambda(typed(at_lane()(index))), ")");
   return text(dtype == DType::Int32 ? "tl::iota32(" : "tl::iota(", out_.index(index), ", ", out_.index(*step),
               ", lanes)");
 }
@@ -89,7 +112,7 @@ std::string VectorBody::evaluate(const Expr& expr) {
         },
         node.what);
     const int used = uses[texts.size()];
-    if ((used > 1 && code.starts_with("tl::")) || (used == 1 && code.size() > kLongestOperand))
+    if ((used > 1 && code.ends_with(')')) || (used == 1 && code.size() > kLongestOperand))
       code = bind("v", code);
     texts.push_back(std::move(code));
   }

@@ -27,6 +27,11 @@ class VectorBody {
   // The lane axis moved on by a lambda's argument, `lane`.
   [[nodiscard]] ir::Substitution at_lane() const;
   std::string lane_lambda(const std::string& result);
+  [[nodiscard]] bool vary(const std::vector<Index>& indices) const;
+  // `code` if none of the guards is absent, or else `otherwise`.
+  std::string unless_absent(const std::vector<Index>& guards, const std::string& code,
+                            const std::string& otherwise);
+  std::string present(const std::vector<Index>& guards);
 
   Source& out_;
   std::optional<Index> var_;

@@ -23,10 +23,10 @@ constexpr std::array kTypicalSizes{Sizes{3072, 24576, 1}, Sizes{1, 98304, 0.5}, 
 // Arrays with many run-time axes do not have them all long.
 int64_t longest_axis(const Function& function) {
   int64_t most = 0;
-  for (const Op& op : function.body.ops) {
+  walk(function.body, [&](const Op& op) {
     most = std::max<int64_t>(
         most, std::ranges::count_if(op.axes, [](const Axis& a) { return !a.extent.constant(); }));
-  }
+  });
   return most <= 3 ? Interval{}.high : most == 4 ? 384 : 48;
 }
 
@@ -38,7 +38,7 @@ Index rough_cycles(const Op& op, const Target& target) {
   for (const Axis& axis : op.axes) points = points * axis.extent;
   if (op.is<Sort>()) return points * 16;
   if (op.is<TopK>()) return points;
-  if (op.is<Contract>()) return floor_div(points, target.vector_bytes / 2);
+  if (op.is<Contract>() || op.is<ExpContract>()) return floor_div(points, target.vector_bytes / 2);
   double per_vector = 1;
   for (const Expr& operand : op.operands) per_vector += arithmetic_cost(operand);
   for (const Element* element : op.elements()) per_vector += element->value->space == Space::Buffer ? 2 : 0.5;
@@ -48,24 +48,30 @@ Index rough_cycles(const Op& op, const Target& target) {
 
 CostModel::CostModel(const Function& function, const Target& target) : target_(target) {
   std::set<int> batches;
-  for (const Op& op : function.body.ops) {
-    if (!op.is<Store>() || op.axes.empty()) continue;
+  std::vector<Index> unknowns = function.integers;
+  walk(function.body, [&](const Op& op) {
+    if (const auto* let = op.as<Let>()) unknowns.push_back(let->symbol);
+    if (!op.is<Store>() || op.axes.empty()) return;
     for_each_symbol(op.axes[0].extent, [&](const Atom& symbol) { batches.insert(symbol.id); });
-  }
+  });
   const int64_t longest = longest_axis(function);
   for (const Sizes& sizes : kTypicalSizes) {
     std::vector<int64_t> values(function.next_id);
-    for (const Index& symbol : function.integers) {
+    for (const Index& symbol : unknowns) {
       const int id = symbol_id(symbol);
       const bool is_size = bounds(symbol).low >= 0;
-      values[id] = !is_size ? 64 : std::min(batches.contains(id) ? sizes.batch : sizes.length, longest);
+      values[id] =
+          !is_size
+              ? 64
+              : std::min({batches.contains(id) ? sizes.batch : sizes.length, longest, bounds(symbol).high});
     }
     if (function.workers) values[symbol_id(*function.workers)] = target.cores;
     if (std::ranges::count(scenarios_, values, &Scenario::values) > 0) continue;
     constexpr double kCallCycles = 20000;  // differences far below a call's own cost matter little
     double work = kCallCycles;
-    for (const Op& op : function.body.ops)
+    walk(function.body, [&](const Op& op) {
       work += std::abs(static_cast<double>(evaluate(rough_cycles(op, target), values)));
+    });
     scenarios_.push_back({std::move(values), sizes.weight / work});
   }
 }

@@ -93,8 +93,9 @@ class Estimator {
       if (const auto* let = op.as<Let>()) {
         bind(*let);
       } else if (op.is<Loop>()) {
-        loops_.push_back({{op.axes[0].var}, points(op)});
-        region(op.regions[0], times * points(op));
+        const double turns = std::max(points(op), 1.0);  // as if no mask skipped anything
+        loops_.push_back({{op.axes[0].var}, turns});
+        region(op.regions[0], times * turns);
         loops_.pop_back();
       } else if (const auto* branch = op.as<If>()) {
         region(op.regions[value(branch->condition) > 0 ? 0 : 1], times);
@@ -143,7 +144,7 @@ class Estimator {
     if (transposed_axis(op)) return rows * vectors * 3;
     double each = 0;
     for (const Expr& operand : op.operands) each += arithmetic_cost(operand);
-    if (op.lane < 0) return each;
+    if (op.lane < 0) return rows * (each + 10);
     const Axis& lane = op.axes[op.lane];
     for (const Element* element : op.elements()) each += access_cost(*element, lane.var, lanes);
     each /= static_cast<double>(op.operands.size());
@@ -189,13 +190,22 @@ class Estimator {
     double run = item_size(buffer.dtype);
     double runs = 1;
     bool dense = true;
+    double left = 1;
+    for (const Axis& axis : op.axes) {
+      const auto uses = [&](const Index& at) { return depends_on(at, axis.var); };
+      if (std::ranges::any_of(element.at, uses)) left *= value(axis.extent);
+    }
     const int unit = static_cast<int>(std::ranges::find(buffer.strides, Index(1)) - buffer.strides.begin());
     const auto add = [&](int d) {
       double touched = 1;
       for (const Axis& axis : op.axes)
         touched *= depends_on(element.at[d], axis.var) ? value(axis.extent) : 1;
       const double size = value(buffer.shape[d]);
-      (dense ? run : runs) *= std::min(touched, size);
+      // A reshape or a page table spreads one axis over two dimensions, and its points count once.
+      touched = std::min({touched, size, std::max(left, 1.0)});
+      left /= std::max(touched, 1.0);
+      dense = dense && !has_lookup(element.at[d]);
+      (dense ? run : runs) *= touched;
       dense = dense && touched >= size;
     };
     if (unit < buffer.rank()) add(unit);

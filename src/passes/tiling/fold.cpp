@@ -15,9 +15,10 @@ constexpr int kTasksPerWorker = 8;
 Fn combiner(const Op& stage) { return stage.is<Reduce>() ? stage.as<Reduce>()->combine : Fn::Add; }
 
 // Gives `part` its results, and returns tiles like them that hold the state before any block.
-State start(TaskBuilder& task, const Op& stage, Op& part, DType dtype) {
+State start(TaskBuilder& task, const Op& stage, Part& part, DType dtype) {
   std::vector<Scalar> values{identity(combiner(stage), dtype)};
   if (stage.is<TopK>()) values = {lowest(dtype), from_integer(DType::Int32, -1)};
+  if (stage.is<ExpContract>()) values = {values[0], lowest(dtype), values[0]};
   State initial;
   for (size_t i = 0; i < values.size(); ++i) {
     const std::string& hint = stage.results[i]->name;
@@ -25,7 +26,9 @@ State start(TaskBuilder& task, const Op& stage, Op& part, DType dtype) {
                              : !stage.is<TopK>() ? "total"
                              : i == 0            ? "top_values"
                                                  : "top_indices";
-    const Value& result = part.results.emplace_back(new_tile(task, part, name, values[i].dtype, part.lane));
+    Op& maker = part[std::min(i, part.size() - 1)];
+    const Value& result =
+        maker.results.emplace_back(new_tile(task, maker, name, values[i].dtype, maker.lane));
     Op map = nest_over(task, stage, *result, Map{});
     map.operands = {fill(values[i])};
     map.results = {new_tile(task, map, name, values[i].dtype, -1)};
@@ -35,7 +38,28 @@ State start(TaskBuilder& task, const Op& stage, Op& part, DType dtype) {
   return initial;
 }
 
+// A tile that has the leading axes of `op`, at the point in hand.
+int read_at(ExprBuilder& builder, const Value& tile, const Op& op) {
+  std::vector<Index> at = op.result_vars();
+  at.resize(tile->rank());
+  return builder.element({tile, at});
+}
+
 }  // namespace
+
+Part part_from(TaskBuilder& task, const Op& stage, const State& block) {
+  Part part;
+  for (const Value& tile : block) {
+    Op& map = part.emplace_back(nest_over(task, stage, *tile, Map{}));
+    map.operands = {read({tile, map.result_vars()})};
+  }
+  return part;
+}
+
+State select_once(TaskBuilder& task, const Op& stage, Part part) {
+  part[0].inputs = start(task, stage, part, stage.results[0]->dtype);
+  return task.place(std::move(part[0]));
+}
 
 Fold::Fold(TaskBuilder& task, const Op& stage, const Index& blocks)
     : task_(task), stage_(stage), blocks_(blocks), carried_(stage.results[0]->dtype) {
@@ -67,18 +91,65 @@ Index Fold::open(const std::string& name, bool split) {
   return task_.let(name + "_block", share_ * each + turn, kNonNegative);
 }
 
-State Fold::absorb(Op part) {
-  State state;
-  for (const Value& initial : start(task_, stage_, part, carried_)) state.push_back(task_.carry(initial));
-  if (part.is<TopK>()) {
-    part.inputs = state;
-  } else {
+// A loop of one turn or none, rather than a branch, so that the state is updated in place either way.
+Index Fold::only_if(const Index& condition) {
+  ++loops_;
+  return task_.open_loop("unmasked", task_.let("in_view", min(condition, 1), {}));
+}
+
+// Both sides' sums are brought to the scale of the greater of their maxima.
+State Fold::merge_exponentials(Part part, const State& state) {
+  const auto place = [&](Op map, const std::function<int(ExprBuilder&, const Op&)>& formula) {
     ExprBuilder builder;
-    const int sofar = builder.element({state[0], part.result_vars()});
-    const int more = builder.convert(builder.splice(part.operands[0]), carried_);
-    part.operands[0] = builder.finish(builder.apply(combiner(stage_), {sofar, more}));
+    map.operands = {builder.finish(formula(builder, map))};
+    return task_.place(std::move(map))[0];
+  };
+  const auto per_row = [&](const std::string& name, const Expr& value) {
+    Op map = map_over(task_, part[1], value, all_axes(part[1]));
+    map.lane = part[1].lane;
+    return place_nest(task_, std::move(map), name)[0];
+  };
+  ExprBuilder rows;
+  const int before = read_at(rows, state[1], part[1]);
+  const int block = rows.splice(part[1].operands[0]);
+  const int peak = rows.apply(Fn::Maximum, {before, block});
+  const auto factor = [&](const std::string& name, int own) {
+    return per_row(name,
+                   rows.finish(rows.apply(Fn::Exp, {rows.apply(Fn::Sub, {own, softmax_shift(rows, peak)})})));
+  };
+  const Value keep = factor("keep", before);
+  const Value take = factor("take", block);
+  part[1].operands = {rows.finish(peak)};
+  State next{nullptr, task_.place(std::move(part[1]))[0], nullptr};
+  for (const int i : {2, 0}) {
+    next[i] = place(std::move(part[i]), [&](ExprBuilder& b, const Op& map) {
+      return b.apply(Fn::Add, {b.apply(Fn::Mul, {read_at(b, state[i], map), read_at(b, keep, map)}),
+                               b.apply(Fn::Mul, {b.splice(map.operands[0]), read_at(b, take, map)})});
+    });
   }
-  return task_.close_loop(task_.place(std::move(part)));
+  return next;
+}
+
+State Fold::absorb(Part part, int loops) {
+  State state;
+  for (const Value& initial : start(task_, stage_, part, carried_))
+    state.push_back(task_.carry(initial, loops));
+  if (stage_.is<ExpContract>()) {
+    state = merge_exponentials(std::move(part), state);
+  } else {
+    Op& op = part[0];
+    if (stage_.is<TopK>()) {
+      op.inputs = state;
+    } else {
+      ExprBuilder builder;
+      const int more = builder.convert(builder.splice(op.operands[0]), carried_);
+      op.operands[0] =
+          builder.finish(builder.apply(combiner(stage_), {read_at(builder, state[0], op), more}));
+    }
+    state = task_.place(std::move(op));
+  }
+  while (loops-- > 0) state = task_.close_loop(state);
+  return state;
 }
 
 // Each task leaves its state in workspace. The last to finish takes them all in, in order, and carries on
@@ -118,14 +189,23 @@ State Fold::combine_shares(const State& own) {
   }
   task_.place({.kind = Join{{arrivals, {tile_}}, shares_}});
   const Index other = task_.open_loop("other", shares_);
-  Op part = nest_over(task_, stage_, *own[0], stage_.is<TopK>() ? stage_.kind : Map{});
-  if (stage_.is<TopK>()) part.axes[part.lane = stage_.find(Role::Ordered)].role = Role::Ordered;
-  for (size_t i = 0; i < own.size(); ++i) part.operands.push_back(read(slot(i, other, part)));
-  return task_.close_if(absorb(std::move(part)), own);
+  Part part = part_from(task_, stage_, own);
+  for (size_t i = 0; i < own.size(); ++i) {
+    Op& reader = part[stage_.is<TopK>() ? 0 : i];
+    if (&reader == &part[i]) reader.operands.clear();
+    reader.operands.push_back(read(slot(i, other, reader)));
+  }
+  if (stage_.is<TopK>()) {
+    part.resize(1);
+    part[0].kind = stage_.kind;
+    part[0].lane = stage_.find(Role::Ordered);
+    part[0].axes[part[0].lane].role = Role::Ordered;
+  }
+  return task_.close_if(absorb(std::move(part), 1), own);
 }
 
-State Fold::close(Op part) {
-  State state = absorb(std::move(part));
+State Fold::close(Part part) {
+  State state = absorb(std::move(part), loops_);
   if (shares_ != 1) state = combine_shares(state);
   const DType dtype = stage_.results[0]->dtype;
   if (carried_ == dtype) return state;
@@ -133,11 +213,6 @@ State Fold::close(Op part) {
   ExprBuilder builder;
   map.operands = {builder.finish(builder.convert(builder.element({state[0], map.result_vars()}), dtype))};
   return place_nest(task_, std::move(map), stage_.results[0]->name);
-}
-
-State Fold::select_once(TaskBuilder& task, const Op& stage, Op part) {
-  part.inputs = start(task, stage, part, stage.results[0]->dtype);
-  return task.place(std::move(part));
 }
 
 }  // namespace tilewright::passes

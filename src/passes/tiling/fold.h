@@ -5,8 +5,16 @@
 
 namespace tilewright::passes {
 
-// The state of one tile of a Reduce, a Contract or a TopK: one running tile, or a top-k's two.
+// A tile for each result of a Reduce, a Contract, an ExpContract or a TopK.
 using State = std::vector<ir::Value>;
+
+// What one block has to add, as operations that lack inputs and results: a TopK of its items, or else a Map
+// that reads each of its own results.
+using Part = std::vector<ir::Op>;
+
+Part part_from(TaskBuilder& task, const ir::Op& stage, const State& block);
+// The result of a TopK that has only the one block.
+State select_once(TaskBuilder& task, const ir::Op& stage, Part part);
 
 class Fold {
  public:
@@ -15,21 +23,21 @@ class Fold {
 
   // Opens the loop over all blocks or, if `split`, over this task's share. Gives the block's number.
   Index open(const std::string& name, bool split);
-  // Takes in one block and closes the loop. `part` is a Map whose operand is the block's own reduction, or a
-  // TopK of the block's items; it lacks inputs and results.
-  State close(ir::Op part);
-
-  // The result of a TopK that has only the one block.
-  static State select_once(TaskBuilder& task, const ir::Op& stage, ir::Op part);
+  // Skips the block unless `condition` is positive. Gives a symbol that is 0: what uses it is skipped too.
+  Index only_if(const Index& condition);
+  // Takes in the block and closes the loop.
+  State close(Part part);
 
  private:
-  State absorb(ir::Op part);
+  State absorb(Part part, int loops);
+  State merge_exponentials(Part part, const State& state);
   State combine_shares(const State& own);
 
   TaskBuilder& task_;
   const ir::Op& stage_;
   Index blocks_;
   DType carried_;
+  int loops_ = 1;
   Index shares_ = 1;  // how many tasks share the loop
   Index share_;       // which of them this is
   Index tiles_;       // how many such sets of tasks there are

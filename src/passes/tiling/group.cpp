@@ -15,7 +15,7 @@ AxisClasses::AxisClasses(const Group& group) : group_(group) {
   const auto link = [&](const Op& reader, const Element& element, const Op& producer) {
     size_t d = 0;
     for (const Axis& made : producer.axes) {
-      if (made.role == Role::Reduced) continue;
+      if (made.role == Role::Reduced || d == element.at.size()) continue;
       const Index& at = element.at[d++];
       if (made.role == Role::Ordered && producer.is<TopK>()) continue;  // the result has another axis there
       for (const Axis& axis : reader.axes) {
@@ -28,6 +28,11 @@ AxisClasses::AxisClasses(const Group& group) : group_(group) {
       for (const Element* element : reader->elements()) {
         if (const Op* producer = group.producer(element->value)) link(*reader, *element, *producer);
       }
+      for_each_index(*reader, [&](const Index& index) {
+        for_each_lookup(index, [&](const Atom& atom) {
+          if (const Op* producer = group.producer(atom.array)) link(*reader, looked_up(atom), *producer);
+        });
+      });
     }
   }
 }

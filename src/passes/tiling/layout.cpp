@@ -19,7 +19,7 @@ double nominal_size(const Axis& axis) {
 
 // Whether to transpose `element` into a tile rather than gather it along `lane`.
 bool worth_transposing(const Op& op, const Element& element, int lane, int lanes) {
-  if (op.is<Concat>() || nominal_size(op.axes[lane]) * 2 < lanes) return false;
+  if (op.is<Concat>() || !guards(element).empty() || nominal_size(op.axes[lane]) * 2 < lanes) return false;
   if (access_cost(element, op.axes[lane].var, lanes) <= kTransposeCost) return false;
   return std::ranges::any_of(op.axes, [&](const Axis& axis) {
     return nominal_size(axis) * 2 >= lanes && stride_along(element, axis.var) == Index(1);
@@ -106,6 +106,12 @@ int best_lane(const Op& op, const Target& target, std::vector<int> candidates) {
     for (int a = 0; a < length(op.axes); ++a) {
       if (!is_unit(op.axes[a])) candidates.push_back(a);
     }
+    // Two lanes that add to one target would lose a term.
+    if (op.is<Store>() && contains(arrays_read(op), op.as<Store>()->target.value) &&
+        std::erase_if(candidates, [&](int a) { return scatters_along(op, op.axes[a]); }) > 0 &&
+        candidates.empty()) {
+      return -1;
+    }
   }
   if (candidates.size() < 2) return candidates.empty() ? length(op.axes) - 1 : candidates[0];
   const int lanes = lane_count(op, target);
@@ -156,7 +162,8 @@ Op map_over(TaskBuilder& task, const Op& reader, const Expr& expr, const std::ve
 Element contiguous(TaskBuilder& task, const Op& reader, const Expr& expr, int axis) {
   const Element* element = expr.as_element();
   const Axis& along = reader.axes[axis];
-  if (element != nullptr && (is_unit(along) || stride_along(*element, along.var) == Index(1)))
+  if (element != nullptr && guards(*element).empty() &&
+      (is_unit(along) || stride_along(*element, along.var) == Index(1)))
     return *element;
   return copy_to_tile(task, reader, expr, axis);
 }
@@ -168,6 +175,12 @@ std::vector<int> axes_ending_with(const Op& reader, const Expr& expr, const std:
   }
   order.insert(order.end(), last.begin(), last.end());
   return order;
+}
+
+std::vector<int> all_axes(const Op& op) {
+  std::vector<int> axes(op.axes.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
 }
 
 std::vector<Index> vars_of(const Op& op, const std::vector<int>& axes) {

@@ -14,7 +14,7 @@ ir::Value new_tile(TaskBuilder& task, const ir::Op& op, const std::string& name,
 // The innermost dimension of a tile, or -1 if it has none.
 int innermost_dimension(const ir::Array& tile);
 
-// The cheapest of `candidates`, or of all axes if there are none; -1 if there is no axis.
+// The cheapest of `candidates`, or of all axes if there are none; -1 for one point at a time.
 int best_lane(const ir::Op& op, const Target& target, std::vector<int> candidates = {});
 
 // Places a Map, Concat, Reduce, Scan or Store that lacks only its results and, unless set, its lanes. What it
@@ -29,6 +29,7 @@ ir::Op map_over(TaskBuilder& task, const ir::Op& reader, const ir::Expr& expr, c
 ir::Element contiguous(TaskBuilder& task, const ir::Op& reader, const ir::Expr& expr, int axis);
 // The axes of `reader` that `expr` depends on, less `last`, and then `last`.
 std::vector<int> axes_ending_with(const ir::Op& reader, const ir::Expr& expr, const std::vector<int>& last);
+std::vector<int> all_axes(const ir::Op& op);
 std::vector<Index> vars_of(const ir::Op& op, const std::vector<int>& axes);
 
 }  // namespace tilewright::passes

@@ -77,8 +77,8 @@ Element pack(TaskBuilder& task, const Op& op, const Expr& operand, int depth, in
 // Rows are broadcast from where they lie if each is contiguous. Within scratch any constant step will do.
 Element stream(TaskBuilder& task, const Op& op, const Expr& operand, int depth) {
   const Element* element = operand.as_element();
-  if (element != nullptr && element->value->space == Space::Tile && dot_group(operand.dtype()) == 1 &&
-      stride_along(*element, op.axes[depth].var)) {
+  if (element != nullptr && element->value->space == Space::Tile && guards(*element).empty() &&
+      dot_group(operand.dtype()) == 1 && stride_along(*element, op.axes[depth].var)) {
     return *element;
   }
   return contiguous(task, op, operand, depth);

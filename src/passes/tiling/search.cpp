@@ -59,13 +59,16 @@ class Search {
       for (const Op* op : *ops) {
         const std::vector<const Axis*> looped = looped_axes(*op);
         for (const Axis* axis : looped) members[classes_.of(*axis)].push_back(axis);
-        if (op->is<Contract>()) contractions_.push_back(op);
+        if (op->is<Contract>() || op->is<ExpContract>()) contractions_.push_back(op);
         if (!op->is<Store>() && !looped.empty()) reductions_.push_back(op);
       }
     }
     for (const auto& [id, axes] : members) add_knob(axes, hinted ? hint_for(id, function) : std::nullopt);
     for (const Axis& axis : group.stores[0]->axes) {
-      const auto shares = [&](const Op* store) { return classes_.partner(axis, *store) >= 0; };
+      const auto shares = [&](const Op* store) {
+        const int partner = classes_.partner(axis, *store);
+        return partner >= 0 && !scatters_along(*store, store->axes[partner]);
+      };
       if (!is_unit(axis) && std::ranges::all_of(group.stores, shares)) grid_.push_back(symbol_id(axis.var));
     }
   }

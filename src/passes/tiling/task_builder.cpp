@@ -80,12 +80,13 @@ Value TaskBuilder::copy_of(const Value& tile) {
   return copy;
 }
 
-Value TaskBuilder::carry(const Value& initial) {
-  Scope& loop = scopes_.back();
-  loop.op.inputs.push_back(initial);
-  const Value parameter = loop.region.parameters.emplace_back(copy_of(initial));
-  define(parameter->id, scopes_.size() - 1);
-  return parameter;
+Value TaskBuilder::carry(Value initial, int loops) {
+  for (size_t level = scopes_.size() - loops; level < scopes_.size(); ++level) {
+    scopes_[level].op.inputs.push_back(initial);
+    initial = scopes_[level].region.parameters.emplace_back(copy_of(initial));
+    define(initial->id, level);
+  }
+  return initial;
 }
 
 void TaskBuilder::open_if(const Index& condition, const std::vector<Value>& pinned) {

@@ -29,8 +29,8 @@ class TaskBuilder {
   // These give the new variable.
   Index add_grid_axis(const std::string& name, const Index& count);
   Index open_loop(const std::string& name, const Index& count);
-  // Adds a carried tile to the innermost open loop, and gives its value at the start of a turn.
-  ir::Value carry(const ir::Value& initial);
+  // Carries a tile through the innermost `loops` open loops, and gives its value at the start of a turn.
+  ir::Value carry(ir::Value initial, int loops);
   std::vector<ir::Value> close_loop(std::vector<ir::Value> yields = {});
 
   // Whatever uses one of `pinned` stays inside the branch.

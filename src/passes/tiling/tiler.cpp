@@ -5,8 +5,10 @@
 #include "ir/access.h"
 #include "ir/support.h"
 #include "passes/tiling/chains.h"
+#include "passes/tiling/exp_contract.h"
 #include "passes/tiling/fold.h"
 #include "passes/tiling/layout.h"
+#include "passes/tiling/mask.h"
 #include "passes/tiling/matmul.h"
 
 namespace tilewright::passes {
@@ -55,16 +57,20 @@ class Tiler {
   }
 
   void place_store(const Op& store, const std::vector<std::optional<Span>>& given) {
+    // A scatter's points keep their order only if no tile spans two of the axes that it scatters along.
+    auto ordered =
+        std::ranges::count_if(store.axes, [&](const Axis& axis) { return scatters_along(store, axis); });
     Window spans;
     int loops = 0;
     for (const Axis& axis : store.axes) {
+      const int64_t size = scatters_along(store, axis) && --ordered > 0 ? 1 : block(axis);
       if (const std::optional<Span>& span = given[spans.size()]) {
         spans.push_back(*span);
-      } else if (is_whole(axis, block(axis))) {
+      } else if (is_whole(axis, size)) {
         spans.push_back(whole(axis.extent));
       } else {
-        const Index number = task_.open_loop(name_of(axis) + "_block", ceil_div(axis.extent, block(axis)));
-        spans.push_back(task_.block(axis, block(axis), number));
+        spans.push_back(
+            task_.block(axis, size, task_.open_loop(name_of(axis) + "_block", ceil_div(axis.extent, size))));
         ++loops;
       }
     }
@@ -82,7 +88,8 @@ class Tiler {
           local.axes.emplace_back(task_.local_axis(name_of(op.axes[a]), spans[a], op.axes[a].role));
       shift.set(op.axes[a].var, is_unit(axis) ? spans[a].origin : spans[a].origin + axis.var);
     }
-    if (auto* store = std::get_if<Store>(&local.kind)) store->target.at = shift(store->target.at);
+    if (auto* store = std::get_if<Store>(&local.kind))
+      store->target.at = reading_tiles(shift, &local.axes)(store->target.at);
     if (op.is<Concat>()) {
       cut_pieces(op, spans[op.as<Concat>()->axis].origin, shift, local);
     } else {
@@ -118,31 +125,42 @@ class Tiler {
     }
   }
 
+  Substitution reading_tiles(Substitution shift, const std::vector<Axis>* axes) {
+    shift.on_lookup = [this, axes](const Atom& atom) {
+      return lookup(locate(looked_up(atom), axes), atom.bounds, atom.optional);
+    };
+    return shift;
+  }
+
   Expr localise(const Expr& expr, const Substitution& shift, const std::vector<Axis>* axes) {
     ExprBuilder builder;
-    return builder.finish(builder.splice(expr, shift, [&](const Element& element) {
-      if (element.value->space == Space::Buffer) return builder.element(element);
-      const Op* stage = group_.producer(element.value);
-      if (stage == nullptr) return builder.element({group_.homes->at(element.value), element.at});
-      if (axes == nullptr) throw Unschedulable{};
-      return builder.element(read_tile(*stage, element, *axes));
+    return builder.finish(builder.splice(expr, reading_tiles(shift, axes), [&](const Element& element) {
+      return builder.element(locate(element, axes));
     }));
   }
 
-  Element read_tile(const Op& stage, const Element& element, const std::vector<Axis>& axes) {
+  // Where a tile with these axes finds an element: in memory, or in a tile that this makes if need be.
+  Element locate(const Element& element, const std::vector<Axis>* axes) {
+    if (element.value->space == Space::Buffer) return element;
+    const Op* stage = group_.producer(element.value);
+    if (stage == nullptr) return {group_.homes->at(element.value), element.at};
+    if (axes == nullptr) throw Unschedulable{};
+
     Window window;
-    for (const Axis& axis : stage.axes) {
+    const Shape& shape = stage->results[0]->shape;
+    for (const Axis& axis : stage->axes) {
       if (axis.role == Role::Reduced) continue;
-      const Index& size = element.value->shape[window.size()];
-      const auto span =
-          axis.role == Role::Ordered ? whole(size) : span_of(element.at[window.size()], size, axes);
+      const size_t d = window.size();
+      // All the results share a window, so it is whole along the axes that some of them lack.
+      const bool is_cut = axis.role == Role::Free && d < stage->results.back()->shape.size();
+      const auto span = is_cut ? span_of(element.at[d], shape[d], *axes) : whole(shape[d]);
       if (!span) throw Unschedulable{};
       window.push_back(*span);
     }
-    const Tile tile = find_or_make(stage, window);
-    Element local{tile.values[std::ranges::find(stage.results, element.value) - stage.results.begin()],
+    const Tile tile = find_or_make(*stage, window);
+    Element local{tile.values[std::ranges::find(stage->results, element.value) - stage->results.begin()],
                   element.at};
-    for (size_t d = 0; d < window.size(); ++d) local.at[d] = local.at[d] - tile.window[d].origin;
+    for (size_t d = 0; d < local.at.size(); ++d) local.at[d] = local.at[d] - tile.window[d].origin;
     return local;
   }
 
@@ -184,55 +202,62 @@ class Tiler {
     for (Expr& operand : op.operands) operand = read(contiguous(task_, op, operand, op.lane));
   }
 
-  // A Reduce or a Contract over one block of its reduced axes.
-  Value reduce_block(const Op& stage, const Window& spans) {
+  // The results of a Reduce, a Contract or an ExpContract over one block of its reduced axes.
+  State reduce_block(const Op& stage, const Window& spans) {
     const std::string& name = stage.results[0]->name;
-    if (stage.is<Reduce>()) return place_nest(task_, on_box(stage, spans), name)[0];
-    Value tile = place_contraction(task_, on_box(stage, spans), schedule_.forms.at(&stage), name);
-    if (!tile) throw Unschedulable{};
-    return tile;
+    Op op = on_box(stage, spans);
+    if (stage.is<Reduce>()) return place_nest(task_, std::move(op), name);
+    const Form form = schedule_.forms.at(&stage);
+    State state = stage.is<ExpContract>() ? place_exp_contract(task_, op, stage.results[1]->rank(), form)
+                                          : State{place_contraction(task_, std::move(op), form, name)};
+    if (state.empty() || !state[0]) throw Unschedulable{};
+    return state;
   }
 
-  // What a Fold takes in from one block.
-  Op part(const Op& stage, const Window& spans) {
-    if (stage.is<TopK>()) {
-      Op op = on_box(stage, spans);
-      make_rows_contiguous(op);
-      return op;
-    }
-    const Value tile = reduce_block(stage, spans);
-    Op map = nest_over(task_, stage, *tile, Map{});
-    map.operands = {read({tile, map.result_vars()})};
-    return map;
+  Part part(const Op& stage, const Window& spans) {
+    if (!stage.is<TopK>()) return part_from(task_, stage, reduce_block(stage, spans));
+    Part items{on_box(stage, spans)};
+    make_rows_contiguous(items[0]);
+    return items;
   }
+
+  // A reduced axis that takes several blocks.
+  struct Cut {
+    size_t axis;
+    int64_t size;
+    Index count;
+    Index number;
+  };
 
   std::vector<Value> make_reduction(const Op& stage, Window spans) {
-    const bool packs = stage.is<Contract>() && schedule_.forms.at(&stage) != Form::Dot;
-    std::vector<std::pair<const Axis*, int64_t>> cut;
+    const bool packs = schedule_.forms.contains(&stage) && schedule_.forms.at(&stage) != Form::Dot;
+    std::vector<Cut> cuts;
     Index blocks = 1;
     for (const Axis* axis : looped_axes(stage)) {
       const int64_t size = packs && axis != &depth_axis(stage) ? 1 : block(*axis);
       if (is_whole(*axis, size)) continue;
-      cut.emplace_back(axis, size);
-      blocks = blocks * ceil_div(axis->extent, size);
+      cuts.push_back({static_cast<size_t>(axis - stage.axes.data()), size, ceil_div(axis->extent, size), 0});
+      blocks = blocks * cuts.back().count;
     }
-    if (cut.empty()) {
-      return stage.is<TopK>() ? Fold::select_once(task_, stage, part(stage, spans))
-                              : std::vector{reduce_block(stage, spans)};
-    }
+    if (cuts.empty())
+      return stage.is<TopK>() ? select_once(task_, stage, part(stage, spans)) : reduce_block(stage, spans);
 
     // One loop walks the blocks of all the reduced axes, so that any of them can feed a split.
     const bool split = schedule_.split == &stage && std::exchange(may_split_, false);
     Fold fold(task_, stage, blocks);
-    Index rest = fold.open(name_of(*cut[0].first), split);
-    for (auto entry = cut.rbegin(); entry != cut.rend(); ++entry) {
-      const auto& [axis, size] = *entry;
-      const Index count = ceil_div(axis->extent, size);
-      const Index number = axis == cut[0].first ? rest : floor_mod(rest, count);
-      const Interval range{0, count.constant() ? offset(count) - 1 : Interval{}.high};
-      spans[axis - stage.axes.data()] =
-          task_.block(*axis, size, task_.let(name_of(*axis) + "_block", number, range));
-      rest = floor_div(rest, count);
+    Index rest = fold.open(name_of(stage.axes[cuts[0].axis]), split);
+    for (auto cut = cuts.rbegin(); cut != cuts.rend(); ++cut) {
+      cut->number = cut + 1 == cuts.rend() ? rest : floor_mod(rest, cut->count);
+      rest = floor_div(rest, cut->count);
+      spans[cut->axis] = {cut->number * cut->size, cut->size, cut->size};
+    }
+    const Index in_view = may_contribute(group_, stage, spans);
+    const Index inside = provably_at_most(1, in_view) ? 0 : fold.only_if(in_view);
+    for (const Cut& cut : cuts) {
+      const Axis& axis = stage.axes[cut.axis];
+      const Interval range{0, cut.count.constant() ? offset(cut.count) - 1 : Interval{}.high};
+      spans[cut.axis] =
+          task_.block(axis, cut.size, task_.let(name_of(axis) + "_block", cut.number + inside, range));
     }
     State state = fold.close(part(stage, spans));
     if (split && task_.depth(state[0]) > 0) throw Unschedulable{};  // tasks can join only once

@@ -40,6 +40,7 @@ std::optional<Span> interval_span(const Index& at, const Index& size, std::span<
 }  // namespace
 
 std::optional<Span> span_of(const Index& at, const Index& size, std::span<const Axis> axes) {
+  if (has_lookup(at)) return size.constant() ? std::optional(whole(size)) : std::nullopt;
   std::optional<Span> span = linear_span(at, axes);
   if (!span) span = interval_span(at, size, axes);
   if (span && !span->capacity.constant()) span.reset();
@@ -47,6 +48,25 @@ std::optional<Span> span_of(const Index& at, const Index& size, std::span<const 
   // Nearly all becomes all, so that x[0::2] and x[1::2] share one tile.
   const int64_t nearly_all = offset(size) - offset(size) / 4;
   return !span || offset(span->capacity) >= nearly_all ? whole(size) : span;
+}
+
+std::optional<Index> greatest(const Index& index, std::span<const SymbolRange> ranges) {
+  Index bound = index;
+  for (auto range = ranges.rbegin(); range != ranges.rend(); ++range) {
+    if (!depends_on(bound, range->symbol)) continue;
+    const std::optional<int64_t> step =
+        range->low == range->high ? 0 : slope(bound, range->symbol).value_or(range->symbol).constant();
+    if (!step) return std::nullopt;
+    Substitution end;
+    end.set(range->symbol, *step > 0 ? range->high : range->low);
+    bound = end(bound);
+  }
+  return bound;
+}
+
+std::optional<Index> least(const Index& index, std::span<const SymbolRange> ranges) {
+  const std::optional<Index> negated = greatest(-index, ranges);
+  return negated ? std::optional(-*negated) : std::nullopt;
 }
 
 }  // namespace tilewright::passes

@@ -21,4 +21,16 @@ inline Span whole(const Index& size) { return {0, size, size}; }
 // capacity does.
 std::optional<Span> span_of(const Index& at, const Index& size, std::span<const ir::Axis> axes);
 
+// A symbol and the least and greatest values that it takes, which may depend on the symbols before it in a
+// list.
+struct SymbolRange {
+  Index symbol;
+  Index low;
+  Index high;
+};
+
+// Bounds on `index` that are free of those symbols, if they can be found.
+std::optional<Index> greatest(const Index& index, std::span<const SymbolRange> ranges);
+std::optional<Index> least(const Index& index, std::span<const SymbolRange> ranges);
+
 }  // namespace tilewright::passes

@@ -1,0 +1,32 @@
+#include "ir/effects.h"
+
+#include <algorithm>
+
+namespace tilewright::ir {
+
+Effects effects_of(const Op& op) {
+  Effects effects;
+  const auto add = [&](const Op& each) {
+    for (const Value& value : arrays_read(each)) effects.reads.insert(value);
+    if (const auto* store = each.as<Store>()) effects.writes.insert(store->target.value);
+    if (const auto* join = each.as<Join>()) effects.writes.insert(join->counter.value);
+    for (const Region& region : each.regions)
+      effects.reads.insert(region.yields.begin(), region.yields.end());
+  };
+  add(op);
+  for (const Region& region : op.regions) walk(region, add);
+  return effects;
+}
+
+bool intersect(const Values& a, const Values& b) {
+  return std::ranges::any_of(a, [&](const Value& value) { return b.contains(value); });
+}
+
+void for_each_region(Region& region, const std::function<void(Region&)>& visit) {
+  for (Op& op : region.ops) {
+    for (Region& inner : op.regions) for_each_region(inner, visit);
+  }
+  visit(region);
+}
+
+}  // namespace tilewright::ir

@@ -1,0 +1,286 @@
+#include "passes/online_softmax.h"
+
+#include "ir/access.h"
+#include "ir/effects.h"
+#include "ir/support.h"
+
+namespace tilewright::passes {
+namespace {
+
+using namespace ir;
+
+// A tile of the result spans all the axes that only the other operand has.
+constexpr int64_t kWidestRow = 4096;
+
+// An expression in the axes of one contraction, which can be followed back into the Maps that it reads.
+class Terms {
+ public:
+  explicit Terms(std::span<const Op> stages) : stages_(stages) {}
+
+  ExprBuilder builder;
+
+  [[nodiscard]] const Op* producer(const Value& value) const {
+    const auto found =
+        std::ranges::find_if(stages_, [&](const Op& op) { return contains(op.results, value); });
+    return found == stages_.end() ? nullptr : &*found;
+  }
+
+  [[nodiscard]] std::optional<Element> as_element(int node) const {
+    const Expr expr = builder.finish(node);
+    return expr.as_element() != nullptr ? std::optional(*expr.as_element()) : std::nullopt;
+  }
+
+  // What a stage computes for `at` of its result; a Reduce, at `along` of its one reduced axis.
+  int operand_of(const Op& stage, const std::vector<Index>& at, const Index& along = 0) {
+    Substitution bind;
+    auto next = at.begin();
+    for (const Axis& axis : stage.axes) bind.set(axis.var, axis.role == Role::Reduced ? along : *next++);
+    return builder.splice(stage.operands[0], bind);
+  }
+
+  int open(int node) {
+    const std::optional<Element> element = as_element(node);
+    const Op* stage = element ? producer(element->value) : nullptr;
+    return stage != nullptr && stage->is<Map>() ? open(operand_of(*stage, element->at)) : node;
+  }
+
+  // The operands of `node`, once opened, if it applies `fn`.
+  std::optional<std::array<int, 3>> match(int node, Fn fn) {
+    const Expr expr = builder.finish(open(node));
+    const auto* apply = std::get_if<Apply>(&expr.nodes.back().what);
+    if (apply == nullptr || apply->fn != fn) return std::nullopt;
+    std::array<int, 3> operands{};
+    for (int i = 0; i < info(fn).arity; ++i) {
+      operands[i] = builder.splice({{expr.nodes.begin(), expr.nodes.begin() + apply->operands[i] + 1}});
+    }
+    return operands;
+  }
+
+  [[nodiscard]] bool depends_on(int node, const Axis& axis) const {
+    return builder.finish(node).depends_on(axis.var);
+  }
+
+ private:
+  std::span<const Op> stages_;
+};
+
+struct Factor {
+  Fn fn;  // Mul or Divide
+  int node;
+};
+
+// Tries one operand of one contraction. `stages` are the operations since the last that could change a
+// buffer.
+class Rewrite {
+ public:
+  Rewrite(std::span<const Op> stages, const Op& contract, int side)
+      : stages_(stages),
+        terms_(stages),
+        contract_(contract),
+        other_(contract.operands[1 - side]),
+        weights_(terms_.builder.splice(contract.operands[side])),
+        along_(contract.axes[contract.find(Role::Reduced)]) {}
+
+  bool matches() {
+    const DType dtype = other_.dtype();
+    if (std::ranges::count(contract_.axes, Role::Reduced, &Axis::role) != 1) return false;
+    if (dtype == DType::BFloat16) {
+      const auto narrowed = terms_.match(weights_, Fn::Convert);
+      if (!narrowed) return false;
+      weights_ = (*narrowed)[0];
+    }
+    return terms_.builder.dtype(weights_) == DType::Float32 && split_factors(weights_) && find_maximum() &&
+           order_axes();
+  }
+
+  // What takes the place of `stages` and the contraction. Nothing if an operand needs the maximum itself.
+  std::optional<std::vector<Op>> apply(Function& function) {
+    Op fused = fuse(function);
+    Values late;  // what now comes from the fused operation, and all that follows from that
+    std::vector<Op> before;
+    std::vector<Op> after;
+    for (const Op& stage : stages_) {
+      const int statistic = &stage == maximum_ ? 1 : is_total(stage) ? 2 : 0;
+      std::optional<Op> view = statistic > 0 ? as_view(stage, fused, statistic) : std::nullopt;
+      const bool moves = view || intersect(effects_of(stage).reads, late);
+      if (moves && !stage.is_primitive()) return std::nullopt;
+      if (moves) late.insert(stage.results.begin(), stage.results.end());
+      (moves ? after : before).push_back(view.value_or(stage));
+    }
+    if (intersect(effects_of(fused).reads, late)) return std::nullopt;
+    after.push_back(scale(fused));
+    before.push_back(std::move(fused));
+    std::ranges::move(after, std::back_inserter(before));
+    return before;
+  }
+
+ private:
+  // Whether `node` is one exponential times factors that can move: to the result, or to the other operand.
+  bool split_factors(int node) {
+    if (const auto exponent = terms_.match(node, Fn::Exp)) {
+      exponential_ = terms_.open(node);
+      exponent_ = (*exponent)[0];
+      return true;
+    }
+    for (const Fn fn : {Fn::Mul, Fn::Divide}) {
+      const auto operands = terms_.match(node, fn);
+      for (int side = 0; operands && side < (fn == Fn::Mul ? 2 : 1); ++side) {
+        const int factor = (*operands)[1 - side];
+        const bool inside = terms_.depends_on(factor, along_);
+        const auto is_foreign = [&](const Axis& a) {
+          return terms_.depends_on(factor, a) && !other_.depends_on(a.var);
+        };
+        if ((inside && std::ranges::any_of(contract_.axes, is_foreign)) || !split_factors((*operands)[side]))
+          continue;
+        (inside ? inner_ : outer_).push_back({fn, factor});
+        return true;
+      }
+    }
+    return false;
+  }
+
+  [[nodiscard]] bool reduces_along(const Op& stage, Fn combine) const {
+    return stage.is<Reduce>() && stage.as<Reduce>()->combine == combine &&
+           std::ranges::count(stage.axes, Role::Reduced, &Axis::role) == 1 &&
+           stage.axes[stage.find(Role::Reduced)].extent == along_.extent;
+  }
+
+  bool find_maximum() {
+    const auto difference = terms_.match(exponent_, Fn::Sub);
+    if (!difference) return false;
+    scores_ = (*difference)[0];
+    int peak = terms_.open((*difference)[1]);
+    if (const auto guarded = terms_.match(peak, Fn::Where)) {
+      if (softmax_shift(terms_.builder, (*guarded)[2]) != peak) return false;
+      peak = (*guarded)[2];
+    }
+    const std::optional<Element> element = terms_.as_element(peak);
+    maximum_ = element ? terms_.producer(element->value) : nullptr;
+    if (maximum_ == nullptr || !reduces_along(*maximum_, Fn::Maximum) || terms_.depends_on(peak, along_))
+      return false;
+    row_ = element->at;
+    return terms_.operand_of(*maximum_, row_, along_.var) == scores_;
+  }
+
+  bool is_total(const Op& stage) {
+    return reduces_along(stage, Fn::Add) && stage.results[0]->shape == maximum_->results[0]->shape &&
+           terms_.open(terms_.operand_of(stage, row_, along_.var)) == exponential_;
+  }
+
+  bool order_axes() {
+    std::ranges::copy_if(contract_.axes, std::back_inserter(axes_),
+                         [](const Axis& a) { return a.role == Role::Free; });
+    const auto rest =
+        std::ranges::stable_partition(axes_, [&](const Axis& a) { return terms_.depends_on(scores_, a); });
+    leading_ = static_cast<size_t>(rest.begin() - axes_.begin());
+    Index width = 1;
+    for (const Axis& axis : rest) width = width * axis.extent;
+    axes_.push_back(along_);
+    return width.constant().value_or(kWidestRow + 1) <= kWidestRow;
+  }
+
+  int with_factors(int node, const std::vector<Factor>& factors) {
+    for (const Factor& factor : factors) node = terms_.builder.apply(factor.fn, {node, factor.node});
+    return node;
+  }
+
+  Op fuse(Function& function) {
+    ExprBuilder& builder = terms_.builder;
+    int values = builder.splice(other_);
+    if (!inner_.empty())
+      values = builder.convert(with_factors(builder.convert(values, DType::Float32), inner_), other_.dtype());
+    Op op{.kind = ExpContract{},
+          .operands = {builder.finish(scores_), builder.finish(values)},
+          .location = contract_.location,
+          .label = contract_.label};
+    Substitution rename;
+    for (const Axis& axis : axes_) {
+      rename.set(
+          axis.var,
+          op.axes.emplace_back(function.new_axis(as_symbol(axis.var)->name, axis.extent, axis.role)).var);
+    }
+    Shape shape = op.result_shape();
+    op.results.push_back(function.new_tensor("weighted", DType::Float32, shape));
+    shape.resize(leading_);
+    for (const char* name : {"peak", "total"})
+      op.results.push_back(function.new_tensor(name, DType::Float32, shape));
+    return substitute(std::move(op), rename);
+  }
+
+  // A Map in place of the maximum or the total, if its rows are the fused operation's one for one.
+  [[nodiscard]] std::optional<Op> as_view(const Op& stage, const Op& fused, int statistic) const {
+    Op view{.kind = Map{}, .results = stage.results, .location = stage.location, .label = stage.label};
+    std::ranges::copy_if(stage.axes, std::back_inserter(view.axes),
+                         [](const Axis& a) { return a.role == Role::Free; });
+    Element element{fused.results[statistic], {}};
+    for (const Axis& axis : std::span(axes_).first(leading_)) {
+      const size_t d = std::ranges::find(row_, axis.var) - row_.begin();
+      if (d == row_.size() || view.axes[d].extent != axis.extent) return std::nullopt;
+      element.at.push_back(view.axes[d].var);
+    }
+    if (view.axes.size() - std::ranges::count_if(view.axes, is_unit) != leading_) return std::nullopt;
+    view.operands = {read(element)};
+    return view;
+  }
+
+  Op scale(const Op& fused) {
+    Op map{.kind = Map{},
+           .axes = contract_.axes,
+           .results = contract_.results,
+           .location = contract_.location,
+           .label = contract_.label};
+    std::erase_if(map.axes, [](const Axis& axis) { return axis.role == Role::Reduced; });
+    Element sum{fused.results[0], {}};
+    for (const Axis& axis : std::span(axes_).first(axes_.size() - 1))
+      sum.at.push_back(is_unit(axis) ? 0 : axis.var);
+    map.operands = {terms_.builder.finish(with_factors(terms_.builder.element(sum), outer_))};
+    return map;
+  }
+
+  std::span<const Op> stages_;
+  Terms terms_;
+  const Op& contract_;
+  const Expr& other_;
+  int weights_;
+  Axis along_;
+
+  std::vector<Factor> outer_;  // the same all along the axis
+  std::vector<Factor> inner_;
+  int exponential_ = -1;
+  int exponent_ = -1;
+  int scores_ = -1;
+  const Op* maximum_ = nullptr;
+  std::vector<Index> row_;  // where the maximum is read
+  std::vector<Axis> axes_;  // those of the scores, then the other free ones, then the reduced one
+  size_t leading_ = 0;
+};
+
+bool rewrite_region(Function& function, std::vector<Op>& ops) {
+  constexpr ptrdiff_t kFurthestBack = 64;
+  bool changed = false;
+  ptrdiff_t quiet = 0;  // nothing from here on writes a buffer
+  for (ptrdiff_t i = 0; i < length(ops); ++i) {
+    if (ops[i].is<Store>() || is_control(ops[i])) quiet = i + 1;
+    for (int side = 0; side < 2 && ops[i].is<Contract>(); ++side) {
+      const ptrdiff_t first = std::max(quiet, i - kFurthestBack);
+      Rewrite rewrite({ops.begin() + first, ops.begin() + i}, ops[i], side);
+      const auto replacement = rewrite.matches() ? rewrite.apply(function) : std::nullopt;
+      if (!replacement) continue;
+      ops.insert(ops.erase(ops.begin() + first, ops.begin() + i + 1), replacement->begin(),
+                 replacement->end());
+      i = first + length(*replacement) - 1;
+      changed = true;
+    }
+  }
+  return changed;
+}
+
+}  // namespace
+
+bool online_softmax(Function& function) {
+  bool changed = false;
+  for_each_region(function.body, [&](Region& region) { changed |= rewrite_region(function, region.ops); });
+  return changed;
+}
+
+}  // namespace tilewright::passes

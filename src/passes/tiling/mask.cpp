@@ -1,0 +1,124 @@
+#include "passes/tiling/mask.h"
+
+#include "ir/support.h"
+
+namespace tilewright::passes {
+namespace {
+
+using namespace ir;
+
+// A node of a stage's operand, with that stage's axes bound to indices of the reduction.
+struct Cursor {
+  const Expr* expr;
+  int node;
+  Substitution at;
+
+  [[nodiscard]] const Node& get() const { return expr->nodes[node]; }
+  [[nodiscard]] const Apply* apply() const { return std::get_if<Apply>(&get().what); }
+  [[nodiscard]] Cursor operand(int i) const { return {expr, apply()->operands[i], at}; }
+};
+
+// All its answers are indices that are positive for "maybe".
+class MaskAnalysis {
+ public:
+  MaskAnalysis(const Group& group, const Op& stage, const Window& spans) : group_(group) {
+    for (size_t a = 0; a < spans.size(); ++a) {
+      ranges_.push_back({stage.axes[a].var, spans[a].origin, spans[a].origin + spans[a].extent - 1});
+      if (spans[a].extent == 1) fixed_.set(stage.axes[a].var, spans[a].origin);
+    }
+  }
+
+  Index may_differ(const Expr& expr, Scalar nothing) {
+    return may_differ({&expr, length(expr.nodes) - 1, fixed_}, nothing);
+  }
+
+ private:
+  // Looks through the Maps of the group.
+  Cursor open(Cursor cursor) {
+    const auto* element = std::get_if<Element>(&cursor.get().what);
+    const Op* stage = element != nullptr && !has_lookup(*element) ? group_.producer(element->value) : nullptr;
+    if (stage == nullptr || !stage->is<Map>()) return cursor;
+    Substitution at;
+    for (size_t a = 0; a < stage->axes.size(); ++a) at.set(stage->axes[a].var, cursor.at(element->at[a]));
+    return open({stage->operands.data(), length(stage->operands[0].nodes) - 1, at});
+  }
+
+  // Whether the value may be other than `nothing` somewhere in the tile.
+  Index may_differ(const Cursor& start, Scalar nothing) {
+    const Cursor cursor = open(start);
+    if (const auto* value = std::get_if<Scalar>(&cursor.get().what)) return *value == nothing ? 0 : 1;
+    if (cursor.apply() == nullptr || cursor.apply()->fn != Fn::Where || --steps_ < 0) return 1;
+    const auto side = [&](bool truth) {
+      const Index differs = may_differ(cursor.operand(truth ? 1 : 2), nothing);
+      return differs == 0 ? differs : min(may_be(cursor.operand(0), truth), differs);
+    };
+    return max(side(true), side(false));
+  }
+
+  // Whether a condition may have the value `truth` somewhere in the tile.
+  Index may_be(const Cursor& start, bool truth) {
+    const Cursor cursor = open(start);
+    if (cursor.apply() == nullptr || --steps_ < 0) return 1;
+    const Fn fn = cursor.apply()->fn;
+    if (fn == Fn::BitNot) return may_be(cursor.operand(0), !truth);
+    if (fn == Fn::BitAnd || fn == Fn::BitOr) {
+      const Index a = may_be(cursor.operand(0), truth);
+      const Index b = may_be(cursor.operand(1), truth);
+      return (fn == Fn::BitAnd) == truth ? min(a, b) : max(a, b);
+    }
+    if (fn != Fn::Less && fn != Fn::LessEqual) return 1;
+    const auto a = as_index(cursor.operand(0));
+    const auto b = as_index(cursor.operand(1));
+    if (!a || !b) return 1;
+    const Index margin = *b - *a + (fn == Fn::LessEqual ? 1 : 0);  // positive where it holds
+    return greatest(truth ? margin : 1 - margin, ranges_).value_or(1);
+  }
+
+  // Narrow integers may wrap, so only int64 arithmetic counts, and no constant that could overflow it.
+  std::optional<Index> as_index(const Cursor& start) {
+    const Cursor cursor = open(start);
+    const Node& node = cursor.get();
+    if (!is_integer(node.dtype) || --steps_ < 0) return std::nullopt;
+    if (const auto* value = std::get_if<Scalar>(&node.what)) {
+      constexpr int64_t kLargest = int64_t{1} << 40;
+      const int64_t number = to_integer(*value);
+      return number > -kLargest && number < kLargest ? std::optional<Index>(number) : std::nullopt;
+    }
+    if (const auto* iota = std::get_if<Iota>(&node.what)) {
+      return has_lookup(iota->index) ? std::nullopt : std::optional(cursor.at(iota->index));
+    }
+    if (const auto* element = std::get_if<Element>(&node.what)) {
+      if (element->value->space != Space::Buffer || has_lookup(*element) || node.dtype == DType::Int64)
+        return std::nullopt;
+      return lookup({element->value, cursor.at(element->at)},
+                    {});  // a length; `greatest` checks that it stands still
+    }
+    const Fn fn = cursor.apply()->fn;
+    if (node.dtype != DType::Int64) return std::nullopt;
+    if (fn == Fn::Convert) return as_index(cursor.operand(0));
+    if (fn != Fn::Add && fn != Fn::Sub && fn != Fn::Mul) return std::nullopt;
+    const auto a = as_index(cursor.operand(0));
+    const auto b = as_index(cursor.operand(1));
+    if (!a || !b) return std::nullopt;
+    return fn == Fn::Add ? *a + *b : fn == Fn::Sub ? *a - *b : *a * *b;
+  }
+
+  const Group& group_;
+  std::vector<SymbolRange> ranges_;
+  Substitution fixed_;
+  int steps_ = 200;  // expressions share nodes, and this walks them as trees
+};
+
+}  // namespace
+
+Index may_contribute(const Group& group, const Op& stage, const Window& spans) {
+  MaskAnalysis analysis(group, stage, spans);
+  const Expr& items = stage.operands[0];
+  if (stage.is<TopK>()) return analysis.may_differ(stage.operands[1], from_integer(DType::Int32, -1));
+  if (stage.is<ExpContract>()) return analysis.may_differ(items, lowest(DType::Float32));
+  if (stage.is<Reduce>())
+    return analysis.may_differ(items, identity(stage.as<Reduce>()->combine, items.dtype()));
+  return 1;
+}
+
+}  // namespace tilewright::passes

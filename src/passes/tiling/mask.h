@@ -1,0 +1,12 @@
+// Finds the tiles that an index mask excludes entirely: causal, windowed, or beyond a length.
+#pragma once
+
+#include "passes/tiling/group.h"
+#include "passes/tiling/window.h"
+
+namespace tilewright::passes {
+
+// An index that is positive unless the part of `stage` within `spans` certainly adds nothing to its result.
+Index may_contribute(const Group& group, const ir::Op& stage, const Window& spans);
+
+}  // namespace tilewright::passes
