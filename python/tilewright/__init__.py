@@ -77,6 +77,10 @@ from tilewright.language.shapes import (
 from tilewright.language.tensor import Float, Int, Tensor
 from tilewright.language.tracing import label
 
+# The operators are written in the language, so they come after it.
+# isort: split
+from tilewright import ops
+
 __all__ = [
     "CompileError",
     "Float",
@@ -132,6 +136,7 @@ __all__ = [
     "minimum",
     "ones",
     "ones_like",
+    "ops",
     "relu",
     "repeat",
     "reshape",

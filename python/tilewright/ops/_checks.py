@@ -1,0 +1,28 @@
+"""Checks on arguments, with messages that name them."""
+
+import tilewright as tw
+from tilewright import Tensor
+
+_FLOATS = (tw.bfloat16, tw.float16, tw.float32, tw.float64)
+
+
+def check_float(**tensors: Tensor) -> None:
+    for name, x in tensors.items():
+        if x.dtype not in _FLOATS:
+            raise TypeError(f"{name} must be bfloat16, float16, float32 or float64, not {x.dtype}")
+
+
+def check_integer(**tensors: Tensor) -> None:
+    for name, x in tensors.items():
+        if x.dtype not in (tw.int32, tw.int64):
+            raise TypeError(f"{name} must be int32 or int64, not {x.dtype}")
+
+
+def check_items(x: Tensor, bad: Tensor, name: str, rule: str) -> None:
+    assert bad.sum() == 0, f"{name} holds {x.max(where=bad)}, but {rule}"
+
+
+def check_same(shape: tuple[int | tw.Int, ...], other: tuple[int | tw.Int, ...], message: str) -> None:
+    assert len(shape) == len(other), message
+    for size, other_size in zip(shape, other, strict=True):
+        assert size == other_size, message

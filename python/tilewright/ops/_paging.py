@@ -1,0 +1,116 @@
+"""Ragged batches, whose requests keep their keys in pages of a shared cache."""
+
+from typing import NamedTuple
+
+import tilewright as tw
+from tilewright import Tensor
+from tilewright.ops._checks import check_float, check_integer, check_items, check_same
+from tilewright.ops._quantization import quantize
+
+Option = Tensor | None
+
+
+class Batch(NamedTuple):
+    """Requests whose description has been checked, so that every page in use exists."""
+
+    cu_seqlens_q: Tensor
+    seqlens_k: Tensor  # 0 for a request with no queries
+    block_table: Tensor
+
+
+class Cache(NamedTuple):
+    """Rows, their scales if they are quantised, and the names of those two arguments."""
+
+    rows: Tensor
+    scale: Option
+    name: str
+    scale_name: str
+
+    def check(self, **paging: Option) -> None:
+        rows, scale, name, scale_name = self
+        given = [key for key, x in paging.items() if x is not None]
+        if 0 < len(given) < len(paging):
+            raise TypeError(f"{', '.join(paging)} go together, but the call has only {', '.join(given)}")
+        assert rows.ndim == 2 + bool(given), (
+            f"{name} must be [pages, page, D] with a block_table, else [S, D]"
+        )
+        if (rows.dtype in (tw.int8, tw.float8_e4m3fn)) != (scale is not None):
+            raise TypeError(
+                f"{name} is {rows.dtype}, but {scale_name} goes with int8 and FP8, and only those"
+            )
+        check_float(**({name: rows} if scale is None else {scale_name: scale}))
+        if scale is not None:
+            check_same(scale.shape, rows.shape[:-1], f"{scale_name} must have an item for each row of {name}")
+
+    def encode(self, x: Tensor) -> tuple[Tensor, Option]:
+        return (x.astype(self.rows.dtype), None) if self.scale is None else quantize(x, self.rows.dtype)
+
+    def write(self, slots: tuple[Tensor, ...], x: Tensor) -> None:
+        self.rows[slots], scale = self.encode(x)
+        if self.scale is not None and scale is not None:
+            self.scale[slots] = scale
+
+
+def count_queries(tokens: tw.Int, cu_seqlens_q: Tensor, block_table: Tensor) -> Tensor:
+    """How many of the tokens each request has."""
+    check_integer(cu_seqlens_q=cu_seqlens_q, block_table=block_table)
+    requests = block_table.shape[0]
+    assert cu_seqlens_q.shape[0] == requests + 1, f"cu_seqlens_q must have {requests} + 1 items"
+    first, last = cu_seqlens_q[0], cu_seqlens_q[requests]
+    assert (first == 0) & (last == tokens), f"cu_seqlens_q must go from 0 to {tokens}, not {first} to {last}"
+    starts, stops = cu_seqlens_q[:requests], cu_seqlens_q[1 : requests + 1]
+    check_items(starts, starts > stops, "cu_seqlens_q", "it must not decrease, and does after that")
+    return stops - starts
+
+
+def check_pages(pages: Tensor, used: Tensor, cache: Tensor) -> None:
+    bad = used & ((pages < 0) | (pages >= cache.shape[0]))
+    check_items(pages, bad, "block_table", "the cache has no such page")
+
+
+def describe(
+    tokens: tw.Int, cache: Cache, cu_seqlens_q: Option, seqlens_k: Option, table: Option, causal: bool = True
+) -> Batch | None:
+    """The checked batch, or None for one sequence that fills the cache."""
+    cache.check(cu_seqlens_q=cu_seqlens_q, seqlens_k=seqlens_k, block_table=table)
+    if cu_seqlens_q is None or seqlens_k is None or table is None:
+        keys = cache.rows.shape[0]
+        assert not causal or tokens <= keys, f"{cache.name} has {keys} rows, too few for {tokens} queries"
+        return None
+    check_integer(seqlens_k=seqlens_k)
+    queries = count_queries(tokens, cu_seqlens_q, table)
+    lengths, page, width = tw.where(queries > 0, seqlens_k, 0), cache.rows.shape[1], table.shape[1]
+    check_items(lengths, lengths < (queries if causal else 0), "seqlens_k", "that is too few for the queries")
+    check_items(lengths, lengths > width * page, "seqlens_k", "block_table has no room for so many keys")
+    check_pages(table, tw.arange(width) * page < lengths[:, None], cache.rows)
+    return Batch(cu_seqlens_q, lengths, table)
+
+
+def request_of_each(tokens: tw.Int, cu_seqlens_q: Tensor) -> Tensor:
+    return tw.searchsorted(cu_seqlens_q[1:], tw.arange(tokens), side="right")
+
+
+def rows_of(request: tw.Int, cache: Tensor, batch: Batch) -> Tensor:
+    """A request's rows of a cache, or of its scales, in order."""
+    length, page = batch.seqlens_k[request], cache.shape[1]
+    pages = cache[batch.block_table[request, : (length + page - 1) // page]]
+    return pages.reshape(-1, *cache.shape[2:])[:length]
+
+
+def place_tokens(tokens: tw.Int, cache: Tensor, batch: Batch | None) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """The new tokens, which end their sequences: their positions, and the index of their rows in a cache."""
+    if batch is None:
+        positions = tw.arange(tokens) + (cache.shape[0] - tokens)
+        return positions, (positions,)
+    request, page = request_of_each(tokens, batch.cu_seqlens_q), cache.shape[1]
+    positions = tw.arange(tokens) - batch.cu_seqlens_q[request + 1] + batch.seqlens_k[request]
+    return positions, (batch.block_table[request, positions // page], positions % page)
+
+
+def find_rows(positions: Tensor, cache: Tensor, cu_seqlens_q: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
+    """For each query's positions [T, K], their pages and their rows in the flattened cache. -1 stays -1."""
+    page, width, used = cache.shape[1], table.shape[1], positions >= 0
+    request = request_of_each(positions.shape[0], cu_seqlens_q)[:, None].astype(tw.int64)
+    entries = tw.where(used, request * width + positions // page, -1)
+    pages = tw.take(table.reshape(-1), entries, axis=0, fill=0)
+    return pages, tw.where(used, pages.astype(tw.int64) * page + positions % page, -1)
