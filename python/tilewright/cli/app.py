@@ -20,7 +20,7 @@ app = typer.Typer(
 
 @app.command()
 def demo() -> None:
-    """Compile the two-line Lightning Indexer, run it over 128K keys and check it against NumPy."""
+    """Compile DeepSeek's indexer and sparse attention, run them over 128K keys and check against NumPy."""
     run_demo()
 
 

@@ -75,11 +75,12 @@ def _measure_limits() -> dict[machine.Resource, float]:
 
 
 def _measure(case: Case, torch: ModuleType | None) -> Result:
+    baselines = {case.baseline[0]: case.baseline[1]()} if case.baseline else {}
     match case.method:
         case Method.SPEED | Method.SPEED_ON_PYTORCH:
-            return measure.speed(case.workload(), torch)
+            return measure.speed(case.workload(), torch, baselines)
         case Method.SPEED_ON_NUMPY:
-            return measure.speed(case.workload(), torch, numpy_arguments=True)
+            return measure.speed(case.workload(), torch, baselines, numpy_arguments=True)
         case Method.COLD_START | Method.WARM_START:
             return measure.first_call(case.name, torch, warm=case.method == Method.WARM_START)
         case Method.MEMORY:
@@ -89,17 +90,18 @@ def _measure(case: Case, torch: ModuleType | None) -> Result:
 
 def _table(results: dict[Case, Result], *, with_peers: bool) -> Table:
     peers = (EAGER, COMPILED) if with_peers else ()
+    with_baselines = any(result.baselines for result in results.values())
     caption = "Every result was checked against float64."
     table = Table(
         box=box.SIMPLE_HEAD,
         padding=(0, 0, 0, 1),
         pad_edge=False,
         show_edge=False,
-        caption=caption + (" In brackets: our speed-up." if peers else ""),
+        caption=caption + (" In brackets: our speed-up." if peers or with_baselines else ""),
         caption_justify="left",
     )
     table.add_column("Case", no_wrap=True)
-    for heading in (OURS, "Of limit", *peers):
+    for heading in (OURS, "Of limit", *peers, *["Baseline"] * with_baselines):
         table.add_column(heading, justify="right")
     for case, result in results.items():
         table.add_row(
@@ -107,6 +109,7 @@ def _table(results: dict[Case, Result], *, with_peers: bool) -> Table:
             units.duration(result.seconds),
             _use_of_machine(result),
             *(_comparison(result.peers.get(name)) for name in peers),
+            *(f"{name}: {_comparison(other)}" for name, other in result.baselines.items()),
         )
     return table
 

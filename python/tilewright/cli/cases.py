@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tilewright.cli.errors import CommandError
-from tilewright.cli.workloads import dense, indexer
+from tilewright.cli.workloads import dense, indexer, layer, paged
 from tilewright.cli.workloads.workload import Workload
 
 
@@ -27,6 +27,8 @@ class Case:
     description: str
     workload: Callable[[], Workload]
     method: Method = Method.SPEED
+    # Another way to do it in Tilewright, with its name, to be timed in the same rounds.
+    baseline: tuple[str, Callable[[], Workload]] | None = None
 
 
 def _variant(name: str, **changes: Any) -> Case:
@@ -37,11 +39,13 @@ def _variant(name: str, **changes: Any) -> Case:
     )
 
 
-decode = partial(indexer.workload, 1, 131072)
+KEYS = 131072
+_decode = partial(indexer.workload, 1, KEYS)
 
 # Unless a row says otherwise, the indexer is bfloat16 with 64 heads of 128, relu, sum and top 2048.
+# Paged caches have shuffled pages of 64, and attention has 128 heads of 576.
 CASES = (
-    Case("indexer-decode", "1 query, 131,072 keys", decode),
+    Case("indexer-decode", "1 query, 131,072 keys", _decode),
     Case("indexer-prefill", "128 queries, 16,384 keys", partial(indexer.workload, 128, 16384)),
     Case(
         "indexer-memory",
@@ -49,12 +53,59 @@ CASES = (
         partial(indexer.workload, 1024, 131072, check_every=93),
         Method.MEMORY,
     ),
+    *(
+        Case(
+            f"paged-indexer-{requests}",
+            f"batch of {requests}, 131,072 keys each",
+            partial(paged.indexer, requests, KEYS),
+            baseline=("unpaged", partial(paged.unpaged_indexer, requests, KEYS)),
+        )
+        for requests in (1, 4)
+    ),
+    Case(
+        "paged-indexer-int8",
+        "batch of 1, 131,072 keys, int8",
+        partial(paged.indexer, 1, KEYS, "int8"),
+        baseline=("bfloat16", partial(paged.indexer, 1, KEYS)),
+    ),
+    *(
+        Case(
+            f"sparse-attention-{queries}",
+            f"{queries} x 2,048 of 131,072 keys",
+            partial(paged.attention, queries, KEYS),
+        )
+        for queries in (1, 64)
+    ),
+    *(
+        Case(
+            f"user-attention-{queries}",
+            f"sparse-attention-{queries} in three lines",
+            partial(paged.attention, queries, KEYS, by_user=True),
+            baseline=("library", partial(paged.attention, queries, KEYS)),
+        )
+        for queries in (1, 64)
+    ),
+    Case(
+        "dsa-decode",
+        "indexer_attention, 1 token, 131,072 keys",
+        partial(layer.workload, 1, KEYS),
+        baseline=("in parts", partial(layer.workload, 1, KEYS, in_parts=True)),
+    ),
+    *(
+        Case(
+            f"dsa-prefill-{keys // 1024}k",
+            f"indexer_attention, 512 tokens, {keys:,} keys",
+            partial(layer.workload, 512, keys, check_every=73),
+            Method.MEMORY,
+        )
+        for keys in (16384, 163840)
+    ),
     Case("matmul-bfloat16", "2048 x 2048 x 2048", partial(dense.matmul, 2048, "bfloat16")),
     Case("matmul-float32", "2048 x 2048 x 2048", partial(dense.matmul, 2048, "float32")),
     Case("softmax", "4096 x 4096, float32", partial(dense.softmax, 4096, 4096)),
     Case("add-rmsnorm", "4096 x 7168, bfloat16", partial(dense.add_rmsnorm, 4096, 7168)),
-    Case("first-call-cold", "indexer-decode in a new process, empty cache", decode, Method.COLD_START),
-    Case("first-call-warm", "indexer-decode in a new process, warm cache", decode, Method.WARM_START),
+    Case("first-call-cold", "indexer-decode in a new process, empty cache", _decode, Method.COLD_START),
+    Case("first-call-warm", "indexer-decode in a new process, warm cache", _decode, Method.WARM_START),
     Case("tiny-numpy", "adding 16 floats, NumPy arguments", dense.tiny, Method.SPEED_ON_NUMPY),
     Case("tiny-torch", "adding 16 floats, PyTorch arguments", dense.tiny, Method.SPEED_ON_PYTORCH),
     *(

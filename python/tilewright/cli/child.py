@@ -1,4 +1,4 @@
-"""`python -m tilewright.cli.child CASE WHO THREADS`: one call in a new process, for the benchmark."""
+"""`python -m tilewright.cli.child CASE WHO THREADS CALLS`: the first calls in a new process."""
 
 import json
 import re
@@ -19,7 +19,7 @@ def _status_bytes(field: str) -> int:
     return int(kilobytes) * 1024
 
 
-def _main(name: str, who: str, threads: str) -> None:
+def _main(name: str, who: str, threads: str, calls: str) -> None:
     tw.set_num_threads(int(threads))
     (workload,) = (case.workload() for case in CASES if case.name == name)
     torch = None if who == OURS else load_torch()
@@ -29,7 +29,10 @@ def _main(name: str, who: str, threads: str) -> None:
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak from making the arguments
     before = _status_bytes("VmRSS")
     seconds, result = time_calls(lambda: run(*arguments))
-    extra_bytes = max(_status_bytes("VmHWM") - before - np.asarray(result).nbytes, 0)
+    results = result if isinstance(result, tuple) else (result,)
+    extra_bytes = max(_status_bytes("VmHWM") - before - sum(np.asarray(x).nbytes for x in results), 0)
+    for _ in range(1, int(calls)):
+        seconds, result = time_calls(lambda: run(*arguments))
 
     error = workload.check(who, result, peer=who != OURS)
     print(json.dumps({"seconds": seconds, "error": error, "extra_bytes": extra_bytes}))

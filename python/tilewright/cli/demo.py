@@ -1,4 +1,4 @@
-"""`tilewright demo`: the two-line indexer, from source to speed."""
+"""`tilewright demo`: the indexer and sparse attention in four lines, from source to speed."""
 
 import inspect
 from functools import partial
@@ -9,21 +9,21 @@ from rich.syntax import Syntax
 from rich.table import Table
 
 from tilewright.cli import machine, units
-from tilewright.cli.cases import decode
+from tilewright.cli.cases import KEYS
 from tilewright.cli.measure import OURS
 from tilewright.cli.timing import interleave, time_calls
-from tilewright.cli.workloads import indexer
+from tilewright.cli.workloads import dsa, paged
 
 
 def run_demo() -> None:
     console = Console(highlight=False)
-    console.print("[bold]DeepSeek's Lightning Indexer, as it stands in the paper[/]\n")
-    source = inspect.getsource(indexer.indexer)
+    console.print("[bold]DeepSeek's Lightning Indexer and sparse attention, as they stand in the paper[/]\n")
+    source = inspect.getsource(dsa.dsa)
     console.print(Syntax(source, "python", theme="ansi_dark", word_wrap=True))
 
     description = machine.describe()
     with console.status("compiling and running"):
-        workload = decode()
+        workload = dsa.workload(KEYS)
         run = partial(workload.kernel, *workload.arguments)
         first_call, _ = time_calls(run)
         peak = machine.limit("bfloat16")
@@ -33,16 +33,16 @@ def run_demo() -> None:
     with console.status("checking against NumPy"):
         error = workload.check(OURS, ours.result)
         widened = [argument.astype(np.float32) for argument in workload.arguments]
-        numpy = interleave({"NumPy": partial(indexer.in_numpy, *widened)})["NumPy"]
-        workload.check("NumPy", numpy.result)
+        numpy = interleave({"NumPy": partial(dsa.in_numpy, *widened)})["NumPy"]
+        workload.check("NumPy", numpy.result, peer=True)
 
-    (queries, heads, size), (keys, _), _ = (argument.shape for argument in workload.arguments)
-    share = peak.share(timings["peak"], workload.work, ours)
+    share = peak.share(timings["peak"], workload.work["bfloat16"], ours)
     rows = {
         "Machine": description,
-        "Input": f"{queries} query, {heads} heads of {size}, {keys:,} keys, bfloat16",
+        "Input": f"1 query, {KEYS:,} keys, bfloat16; {paged.INDEX_HEADS} indexer heads of {paged.INDEX_SIZE}, "
+        f"{paged.HEADS} attention heads of {paged.ROW}",
         "First call": f"{units.duration(first_call)}, to compile (or load from the cache) and run",
-        "Check": f"the top {indexer.TOP} match NumPy's in float64 (score error {error:.0e})",
+        "Check": f"the keys and the output match NumPy's in float64 (error {error:.0e})",
         "Time": f"[bold]{units.duration(ours.seconds)}[/]",
         "Share of peak": f"[bold]{share:.0%}[/] of {units.rate(peak.rate(timings['peak']), 'bfloat16')}",
         "Speed-up": f"[bold]{units.speedup(numpy.seconds / ours.seconds)}[/] over NumPy in float32, "

@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
 from types import ModuleType
@@ -36,6 +36,7 @@ class Result:
     share_of_limit: float | None = None
     extra_bytes: int | None = None
     peers: dict[str, Peer] = field(default_factory=dict)
+    baselines: dict[str, Peer] = field(default_factory=dict)
 
 
 def load_torch() -> ModuleType | None:
@@ -49,20 +50,35 @@ def load_torch() -> ModuleType | None:
 
 
 def compiled_peer(workload: Workload, torch: ModuleType) -> Callable[..., object]:
+    if workload.peer is None:
+        raise CommandError("it has no form in PyTorch")
     torch.compiler.reset()  # variants share their code, and would exhaust its allowance of recompilations
     compiled: Callable[..., object] = torch.compile(workload.peer(torch), dynamic=False, fullgraph=True)
     return compiled
 
 
-def speed(workload: Workload, torch: ModuleType | None, *, numpy_arguments: bool = False) -> Result:
-    """Warm calls, in turn with the peers and with the probe of the limit."""
+def speed(
+    workload: Workload,
+    torch: ModuleType | None,
+    baselines: Mapping[str, Workload],
+    *,
+    numpy_arguments: bool = False,
+) -> Result:
+    """Warm calls, in turn with the peers, with other kernels of ours and with the probes of the limits."""
     tensors = workload.tensors(torch) if torch else ()
     arguments = workload.arguments if numpy_arguments or not torch else tensors
     ours = functools.partial(workload.kernel, *arguments)
     workload.check(OURS, ours())
 
+    others = {
+        name: functools.partial(other.kernel, *(other.tensors(torch) if torch else other.arguments))
+        for name, other in baselines.items()
+    }
+    for name, other in baselines.items():
+        other.check(name, others[name]())
+
     peers: dict[str, Callable[[], object]] = {}
-    if torch:
+    if torch and workload.peer:
         peers[EAGER] = functools.partial(workload.peer(torch), *tensors)
         peers[COMPILED] = functools.partial(compiled_peer(workload, torch), *tensors)
     for name, run in peers.items():
@@ -71,17 +87,25 @@ def speed(workload: Workload, torch: ModuleType | None, *, numpy_arguments: bool
         except RuntimeError as error:
             raise CommandError(f"{name} failed: {str(error).strip().splitlines()[0]}") from error
 
-    limit = machine.limit(workload.resource) if workload.resource else None
-    timings = interleave({**({"limit": limit.run} if limit else {}), OURS: ours, **peers})
+    limits = {resource: machine.limit(resource) for resource in workload.work}
+    probes: dict[str, Callable[[], object]] = {resource: limit.run for resource, limit in limits.items()}
+    timings = interleave({**probes, OURS: ours, **others, **peers})
     for name in peers:
         workload.check(name, timings[name].result, peer=True)
     mine = timings[OURS]
+    shares = {name: limit.share(timings[name], workload.work[name], mine) for name, limit in limits.items()}
+    tightest = max(shares, key=lambda name: shares[name], default=None)
+
+    def compared(names: Iterable[str]) -> dict[str, Peer]:
+        return {name: Peer(timings[name].seconds, timings[name].ratio_to(mine)) for name in names}
+
     return Result(
         seconds=mine.seconds,
         error=workload.check(OURS, mine.result),
-        resource=workload.resource,
-        share_of_limit=limit.share(timings["limit"], workload.work, mine) if limit else None,
-        peers={name: Peer(timings[name].seconds, timings[name].ratio_to(mine)) for name in peers},
+        resource=tightest,
+        share_of_limit=shares[tightest] if tightest else None,
+        peers=compared(peers),
+        baselines=compared(others),
     )
 
 
@@ -105,14 +129,17 @@ def first_call(case: str, torch: ModuleType | None, *, warm: bool) -> Result:
 
 
 def peak_memory(case: str) -> Result:
-    """One call in a new process, whose pools hold nothing yet. The peers would not fit in memory."""
+    """In a new process, whose pools hold nothing yet: the memory of one call, and the time of the next.
+
+    The peers would not fit in memory.
+    """
     with tempfile.TemporaryDirectory(prefix="tilewright-bench-") as cache:
-        return _in_new_process(case, OURS, cache)
+        return _in_new_process(case, OURS, cache, calls=2)
 
 
-def _in_new_process(case: str, who: str, cache: str) -> Result:
+def _in_new_process(case: str, who: str, cache: str, calls: int = 1) -> Result:
     child = subprocess.run(
-        [sys.executable, "-m", "tilewright.cli.child", case, who, str(tw.get_num_threads())],
+        [sys.executable, "-m", "tilewright.cli.child", case, who, str(tw.get_num_threads()), str(calls)],
         env={**os.environ, "TILEWRIGHT_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache},
         capture_output=True,
         text=True,

@@ -38,9 +38,10 @@ def complaint_of(*arguments, **options):
     return line
 
 
-def test_demo_shows_checks_and_times_the_indexer_without_pytorch():
+def test_demo_shows_checks_and_times_indexer_and_attention_without_pytorch():
     output = output_of("demo")
-    assert "score = (tw.relu(q @ k.T) * w[:, :, None]).sum(axis=1)" in output
+    assert "score = (tw.relu(q_index @ k_index.T) * w[:, :, None]).sum(axis=1)" in output
+    assert "tw.softmax(q @ rows.mT * SCALE)" in output
     assert "131,072 keys" in output
     assert "match NumPy" in output
     for figure in (r"Time +[\d.]+ m?s", r"Share of peak +\d+% of [\d.,]+ GFLOP/s", r"Speed-up +[\d.]+x"):

@@ -10,7 +10,7 @@ from tilewright import _core
 from tilewright.cli import machine, measure
 from tilewright.cli.errors import CommandError
 from tilewright.cli.timing import Timing
-from tilewright.cli.workloads import dense, indexer
+from tilewright.cli.workloads import dense, indexer, layer, paged, reference
 
 small_indexer = partial(indexer.workload, 2, 3000, heads=16, size=32)
 
@@ -22,6 +22,11 @@ WORKLOADS = {
     **{name: partial(small_indexer, activation=name) for name in ("relu", "gelu", "silu", "square")},
     **{name: partial(small_indexer, reduction=name) for name in ("max", "logsumexp")},
     **{name: partial(small_indexer, dtype=name) for name in ("float32", "float16", "int8")},
+    "paged-indexer": partial(paged.indexer, 2, 4096),
+    "paged-indexer-int8": partial(paged.indexer, 2, 4096, "int8"),
+    "sparse-attention": partial(paged.attention, 2, 4096),
+    "user-attention": partial(paged.attention, 2, 4096, by_user=True),
+    "dsa-decode": partial(layer.workload, 1, 4096, hidden=64),
 }
 
 
@@ -53,11 +58,28 @@ def test_a_wrong_ranking_is_refused(spoil):
         workload.check("NumPy", spoil(right))
 
 
+@pytest.mark.parametrize(
+    ("indices", "error"),
+    [([1, 2], 0), ([2, 1], 0), ([0, 1], 0.25), ([1, 1], np.inf), ([1, -1], np.inf), ([1, 3], np.inf)],
+)
+def test_a_selection_is_judged_by_the_best_key_that_it_left_out(indices, error):
+    assert reference.selection_error(np.array([indices]), np.array([[1, 4, 2, -np.inf]])) == error
+
+
+def test_a_baseline_is_checked_and_timed():
+    workload, unpaged = paged.indexer(2, 4096), paged.unpaged_indexer(2, 4096)
+    result = measure.speed(workload, None, {"unpaged": unpaged})
+    assert (list(result.baselines), result.resource) == (["unpaged"], "bfloat16")
+    wrong = dataclasses.replace(unpaged, kernel=lambda *arguments: unpaged.kernel(*arguments)[::-1])
+    with pytest.raises(CommandError, match="unpaged gave a wrong result"):
+        measure.speed(workload, None, {"unpaged": wrong})
+
+
 def test_a_result_that_goes_wrong_only_while_timed_is_refused():
     calls = iter([0.0])
     flaky = dataclasses.replace(dense.tiny(), kernel=lambda x, y: x + y + next(calls, np.nan))
     with pytest.raises(CommandError, match="Tilewright gave a wrong result"):
-        measure.speed(flaky, None)
+        measure.speed(flaky, None, {})
 
 
 def test_a_ratio_is_taken_within_each_round():

@@ -27,8 +27,7 @@ def matmul(size: int, dtype: Literal["float32", "bfloat16"]) -> Workload:
         error=lambda product: relative_error(product, reference),
         tolerance=rounding(dtype),
         peer_tolerance=4 * rounding(dtype),
-        resource=dtype,
-        work=2 * size**3,
+        work={dtype: 2 * size**3},
     )
 
 
@@ -47,8 +46,7 @@ def softmax(rows: int, columns: int) -> Workload:
         error=lambda result: relative_error(result, reference),
         tolerance=rounding("float32"),
         peer_tolerance=rounding("float32"),
-        resource="memory",
-        work=2 * x.nbytes,
+        work={"memory": 2 * x.nbytes},
     )
 
 
@@ -81,8 +79,7 @@ def add_rmsnorm(tokens: int, width: int) -> Workload:
         error=lambda first, second: relative_error(first, normed) + relative_error(second, h),
         tolerance=2 * rounding("bfloat16"),
         peer_tolerance=4 * rounding("bfloat16"),
-        resource="memory",
-        work=4 * x.nbytes,
+        work={"memory": 4 * x.nbytes},
     )
 
 

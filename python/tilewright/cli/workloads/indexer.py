@@ -110,8 +110,7 @@ def workload(
         error=lambda indices: ranking_error(indices[::check_every], reference()),
         tolerance=rounding("float32"),
         peer_tolerance=4 * rounding(w.dtype.name),
-        resource=_PEAKS[dtype],
-        work=2 * queries * heads * size * keys,
+        work={_PEAKS[dtype]: 2 * queries * heads * size * keys},
     )
 
 

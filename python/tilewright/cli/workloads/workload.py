@@ -1,7 +1,7 @@
 """What a workload consists of, and the makings that they share."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
@@ -18,16 +18,15 @@ Array = NDArray[Any]
 class Workload:
     kernel: Callable[..., object]
     # Given the `torch` module, which only the benchmark imports, the same operator in PyTorch.
-    peer: Callable[[ModuleType], Callable[..., object]]
+    peer: Callable[[ModuleType], Callable[..., object]] | None
     arguments: tuple[Array, ...]
     # How far results are from the float64 reference, as a fraction of its largest magnitude.
     error: Callable[..., float]
     tolerance: float
     # PyTorch rounds each intermediate to the arguments' type, where a kernel keeps float32.
     peer_tolerance: float
-    # What bounds its speed, and how many operations or bytes of that one call takes.
-    resource: Resource | None = None
-    work: float = 0
+    # What may bound its speed, and how many operations or bytes of each one call takes.
+    work: Mapping[Resource, float] = field(default_factory=dict)
 
     def check(self, who: str, result: object, *, peer: bool = False) -> float:
         """The error of `result`, which must be within tolerance."""
