@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "frontend/nest.h"
+#include "frontend/scalar.h"
 #include "frontend/types.h"
 
 namespace tilewright {
@@ -14,6 +15,7 @@ namespace {
 enum class OnBools : uint8_t { Or, And, AsInt8, Refuse };
 
 Tensor binary(const Operation& op, Fn fn, const Tensor& a, const Tensor& b, DType dtype) {
+  if (const auto index = apply_to_indices(op, fn, a, b, dtype)) return *index;
   return map(op, {a, b}, [&](Nest& at) {
     const Item left = at.read(a, dtype);
     return call(fn, left, at.read(b, dtype));
@@ -59,6 +61,7 @@ Tensor compare(std::string_view name, Fn fn, const Tensor& a, const Tensor& b, b
   const Operation op(name, {a, b});
   DType dtype = number_type({a, b}, OnBools::AsInt8);
   if (may_exceed(a, dtype) || may_exceed(b, dtype)) dtype = DType::Int64;
+  if (const auto index = apply_to_indices(op, fn, swapped ? b : a, swapped ? a : b, dtype)) return *index;
   return map(op, {a, b}, [&](Nest& at) {
     const Item left = at.read(a, dtype);
     const Item right = at.read(b, dtype);
@@ -125,18 +128,21 @@ Tensor operator-(const Tensor& x) {
   const Operation op("negative", {x});
   const DType dtype = number_type({x}, OnBools::Refuse);
   if (dtype == DType::Bool) op.fail("it is not defined for bool; use ~, or convert with astype");
+  if (const auto index = apply_to_indices(op, Fn::Sub, 0, x, dtype)) return *index;
   return map(op, {x}, [&](Nest& at) { return -at.read(x, dtype); });
 }
 
 Tensor operator~(const Tensor& x) {
   const Operation op("invert", {x});
   refuse_floats(op, {x});
+  if (x.dtype() == DType::Bool) return logical_not(x);
   return map(op, {x}, [&](Nest& at) { return call(Fn::BitNot, at.read(x, x.dtype())); });
 }
 
 Tensor logical_not(const Tensor& x) {
-  return map(Operation("logical_not", {x}), {x},
-             [&](Nest& at) { return call(Fn::BitNot, at.read(x, DType::Bool)); });
+  const Operation op("logical_not", {x});
+  if (const auto index = apply_to_indices(op, Fn::BitXor, x, true, DType::Bool)) return *index;
+  return map(op, {x}, [&](Nest& at) { return call(Fn::BitNot, at.read(x, DType::Bool)); });
 }
 
 Tensor power(const Tensor& base, const Tensor& exponent) {
@@ -191,6 +197,7 @@ Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b) {
 
 Tensor Tensor::astype(DType dtype) const {
   const Operation op("astype", {*this});
+  if (const auto index = convert_index(op, *this, dtype)) return *index;
   Nest nest(op, dims(*this));
   return nest.map(nest.read(*this, dtype));
 }

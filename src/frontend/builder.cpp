@@ -4,6 +4,7 @@
 
 #include "frontend/assign.h"
 #include "frontend/nest.h"
+#include "frontend/scalar.h"
 #include "frontend/types.h"
 
 namespace tilewright {
@@ -34,6 +35,7 @@ Dimension declare(Graph& graph, const std::string& parameter, int axis, const Di
 Tensor add_parameter(const Operation& op, jit::Parameter parameter, const Dims& dims) {
   Graph& graph = *op.graph();
   Tensor tensor = op.wrap(parameter.array, dims);
+  handle(tensor).scope = handle(tensor).storage->scope = graph.scopes()[0];
   handle(tensor).name = parameter.name;
   handle(tensor).storage->parameter = length(graph.parameters);
   graph.function.arguments.push_back(parameter.array);
@@ -50,15 +52,7 @@ Tensor filled(std::string_view name, const std::shared_ptr<Graph>& graph, const 
 }
 
 Tensor integer_range(const Operation& op, const Index& start, const Index& stop, int64_t step, DType dtype) {
-  // Within this, the arithmetic below cannot overflow.
-  constexpr int64_t kLargest = int64_t{1} << 61;
-  for (const Index& bound : {start, stop, Index(step)}) {
-    const Message otherwise = say(bound, " is beyond the limit of 2**61");
-    op.require(max(bound, 0) - kLargest, otherwise);
-    op.require(-kLargest - min(bound, 0), otherwise);
-  }
-  const Index count = step > 0 ? ceil_div(stop - start, step) : ceil_div(start - stop, -step);
-  Nest nest(op, {{max(count, 0)}});
+  Nest nest(op, {{op.extent(range_length(op, start, stop, step))}});
   return nest.map(nest.iota(start + step * nest.point()[0]).to(dtype));
 }
 
@@ -74,11 +68,16 @@ Tensor float_range(const Operation& op, double start, double stop, double step, 
 // A local that already lies in a buffer, and is returned whole, needs no copy.
 ir::Value result_buffer(const Operation& op, const Tensor& x) {
   const Handle& result = handle(x);
+  if (!std::ranges::all_of(x.shape(), [&](const Index& size) { return op.graph()->known_at_call(size); })) {
+    op.fail("the shape of ", x.name().empty() ? "a result" : x.name(),
+            " depends on data, but a result's must ",
+            "follow from the sizes of the arguments; write it into a part of a larger tensor");
+  }
   if (result.storage && result.storage->parameter < 0) {
     const ir::Value& value = result.storage->value;
     const auto origins = result.whole();
     const auto in_place = [&](int axis) { return (*origins)[axis] < 0 || (*origins)[axis] == axis; };
-    bool as_stored = origins && value->shape == x.shape();
+    bool as_stored = origins && value->shape == x.shape() && value->dtype == x.dtype();
     for (int axis = 0; axis < x.rank(); ++axis) as_stored = as_stored && in_place(axis);
     if (value->space == ir::Space::Buffer && as_stored && !contains(op.function().results, value))
       return value;
@@ -158,6 +157,14 @@ Tensor Builder::scalar(const Tensor& number) {
   return TensorAccess::wrap(std::move(attached));
 }
 
+Tensor Builder::empty(const Shape& shape, DType dtype) {
+  const Operation op("empty", {}, graph_);
+  const Dims result = op.dims(shape);
+  Tensor tensor = op.wrap(op.function().new_buffer("", dtype, sizes(result)), result);
+  op.emit({.kind = ir::Alloc{}, .results = {handle(tensor).storage->value}});
+  return tensor;
+}
+
 Tensor Builder::zeros(const Shape& shape, DType dtype) { return filled("zeros", graph_, shape, 0, dtype); }
 Tensor Builder::ones(const Shape& shape, DType dtype) { return filled("ones", graph_, shape, 1, dtype); }
 Tensor Builder::full(const Shape& shape, const Tensor& value, std::optional<DType> dtype) {
@@ -173,13 +180,13 @@ Tensor Builder::arange(const Tensor& start, const Tensor& stop, const Tensor& st
   };
   const double stride = number(step, "the step must be a constant");
   if (stride == 0) op.fail("the step cannot be 0");
-  const auto first = handle(start).as_index();
-  const auto last = handle(stop).as_index();
-  if (const auto increment = handle(step).as_index(); first && last && increment) {
-    return integer_range(op, *first, *last, *increment->constant(), dtype.value_or(DType::Int64));
+  if (!ir::is_float(start.dtype()) && !ir::is_float(stop.dtype()) && !ir::is_float(step.dtype())) {
+    const Index first = index_of(op, start);
+    const Index last = index_of(op, stop);
+    return integer_range(op, first, last, ir::to_integer(*handle(step).constant),
+                         dtype.value_or(DType::Int64));
   }
-  constexpr std::string_view kRule =
-      "the bounds must be integers that are known at the call, or all be constants";
+  constexpr std::string_view kRule = "the bounds must be integers, or all be constants";
   return float_range(op, number(start, kRule), number(stop, kRule), stride, dtype.value_or(DType::Float32));
 }
 
@@ -196,6 +203,7 @@ void Builder::set_locator(std::function<SourceLocation()> locate) { graph_->loca
 
 Kernel Builder::finish(const std::vector<Tensor>& results) {
   const Operation op("return", results, graph_);
+  if (graph_->scopes().size() > 1) op.fail("a loop or a branch has not ended");
   add_hints(Operation("tiles", {}, graph_));
   for (const Tensor& result : results) graph_->function.results.push_back(result_buffer(op, result));
   return graph_->finish();

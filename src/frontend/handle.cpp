@@ -20,6 +20,10 @@ ir::Element Handle::element(const std::vector<Index>& point) const {
   return {storage->value, substitution(at)};
 }
 
+bool Handle::same_elements(const Handle& other) const {
+  return storage == other.storage && sizes(dims) == sizes(other.dims) && element(vars) == other.element(vars);
+}
+
 std::optional<Index> Handle::as_index() const {
   if (constant && !ir::is_float(dtype)) return ir::to_integer(*constant);
   return symbolic;

@@ -8,6 +8,7 @@
 namespace tilewright::frontend {
 
 class Graph;
+struct Scope;
 
 struct Dimension {
   Index size;
@@ -22,7 +23,10 @@ Shape sizes(const Dims& dims);
 // What views share. A write replaces `value`, or stores into it, and so every view sees the write.
 struct Storage {
   ir::Value value;
-  int parameter = -1;  // its position, if it is an argument
+  std::shared_ptr<Scope> scope;  // where it was made, and where `value` is defined
+  int parameter = -1;            // its position, if it is an argument
+  int last_read = 0;             // by the clock of Aliases
+  int last_written = 0;
 };
 
 enum class Access : uint8_t {
@@ -33,6 +37,7 @@ enum class Access : uint8_t {
 
 struct Handle {
   std::shared_ptr<Graph> graph;  // null for a number that has met no builder
+  std::shared_ptr<Scope> scope;  // outside which it means nothing; null unless it has storage
   DType dtype = DType::Float32;  // of a weak scalar: bool, int64 or float64
   bool weak = false;
   Access access = Access::Scalar;
@@ -48,7 +53,8 @@ struct Handle {
   std::vector<Index> at;
 
   [[nodiscard]] ir::Element element(const std::vector<Index>& point) const;
-  // The value of a weak integer or bool that is known before the kernel runs.
+  [[nodiscard]] bool same_elements(const Handle& other) const;
+  // The value of an integer or bool scalar, if it takes no operation to find.
   [[nodiscard]] std::optional<Index> as_index() const;
   // If this views each element of its storage once: for each of its axes, the storage's, or -1 for a new one.
   [[nodiscard]] std::optional<std::vector<int>> whole() const;

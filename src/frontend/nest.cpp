@@ -1,5 +1,6 @@
 #include "frontend/nest.h"
 
+#include "frontend/scalar.h"
 #include "frontend/types.h"
 
 namespace tilewright::frontend {
@@ -10,14 +11,6 @@ std::string axis_name(const Dimension& dim, int position) {
   if (const ir::Atom* symbol = ir::as_symbol(dim.size)) return symbol->name;
   constexpr std::string_view kLetters = "ijklmnpq";
   return {kLetters[position % kLetters.size()]};
-}
-
-void require_fit(const Operation& op, const Index& value, DType dtype) {
-  const Message otherwise = say("the integer ", value, " does not fit in ", dtype, "; use a wider type");
-  // Clamped first, so that the differences cannot overflow.
-  const auto [low, high] = range(dtype);
-  op.require(max(value, high) - high, otherwise);
-  op.require(low - min(max(value, low - 1), low), otherwise);
 }
 
 }  // namespace
@@ -35,10 +28,13 @@ Nest::Nest(const Operation& op, Dims dims, const std::vector<int>& special, ir::
 
 Item Nest::read(const Tensor& x, DType dtype, const std::vector<Index>& point) {
   const Handle& source = handle(x);
-  if (const auto index = source.as_index(); index && may_exceed(x, dtype)) require_fit(op_, *index, dtype);
+  require_fit(op_, x, dtype);
   if (source.constant) return Item(builder_, builder_.constant(*source.constant)).to(dtype);
-  if (source.symbolic) return iota(*source.symbolic, dtype == DType::Int32 ? dtype : DType::Int64).to(dtype);
-  return Item(builder_, builder_.element(source.element({point.end() - x.rank(), point.end()}))).to(dtype);
+  if (source.symbolic) {
+    const bool fits = dtype == DType::Int32 && (source.weak || source.dtype <= dtype);
+    return iota(*source.symbolic, fits ? dtype : DType::Int64).to(dtype);
+  }
+  return read(source.element({point.end() - x.rank(), point.end()})).to(dtype);
 }
 
 Item Nest::mask(const std::optional<Tensor>& where, Item item, ir::Scalar absent) {

@@ -53,6 +53,7 @@ class Nest {
   // x at this nest's point, or at another, converted. Its axes are the point's last, as in broadcasting.
   Item read(const Tensor& x, DType dtype) { return read(x, dtype, point_); }
   Item read(const Tensor& x, DType dtype, const std::vector<Index>& point);
+  Item read(const ir::Element& element) { return {builder_, builder_.element(element)}; }
   Item iota(const Index& index, DType dtype = DType::Int64) {
     return {builder_, builder_.iota(index, dtype)};
   }

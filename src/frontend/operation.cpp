@@ -3,8 +3,20 @@
 #include "interpreter/failure.h"
 
 namespace tilewright::frontend {
+namespace {
+
+constexpr std::string_view kExpired =
+    " was made inside a run-time loop or branch, and cannot be used after it; bind it to a variable that has "
+    "a "
+    "value on every path, or write it to a tensor that was made before";
+
+}  // namespace
 
 void append(Message& message, const Index& index) { message.emplace_back(index); }
+
+void append(Message& message, const Message& more) {
+  message.insert(message.end(), more.begin(), more.end());
+}
 
 void append(Message& message, const Shape& shape) {
   append(message, "(");
@@ -28,16 +40,22 @@ Operation::Operation(std::string_view name, const std::vector<Tensor>& operands,
     if (!graph_ && owner && owner->is_open()) graph_ = owner;
   }
   if (graph_ && !graph_->is_open()) fail("the kernel is already finished");
-  for (const Tensor& operand : operands) {
-    const std::shared_ptr<Graph>& owner = handle(operand).graph;
-    if (!owner || owner == graph_) continue;
-    fail(operand, " belongs to ", owner->is_open() ? "another kernel" : "a kernel that is finished",
+  for (const Tensor& operand : operands) admit(operand);
+  if (!graph_) fail("no operand belongs to a kernel; give it a tensor, or Builder::scalar of a number");
+}
+
+void Operation::admit(const Tensor& operand) const {
+  const Handle& x = handle(operand);
+  if (x.graph && x.graph != graph_) {
+    fail(operand, " belongs to ", x.graph->is_open() ? "another kernel" : "a kernel that is finished",
          "; pass its data as an argument instead");
   }
-  if (!graph_) fail("no operand belongs to a kernel; give it a tensor, or Builder::scalar of a number");
-  for (const Tensor& operand : operands) {
-    if (handle(operand).symbolic) check(*handle(operand).symbolic);
-  }
+  if (!graph_) return;
+  const bool expired =
+      x.symbolic ? graph_->origin(*x.symbolic) == Graph::Origin::ClosedScope : x.scope && !x.scope->open;
+  if (expired) fail(x.name.empty() ? "a value" : x.name, kExpired);
+  if (x.symbolic) check(*x.symbolic);
+  if (x.storage) refuse_alias(graph_->aliases.read(*x.storage));
 }
 
 Operation::Operation(std::string_view name, const Tensor& x, const std::optional<Tensor>& optional)
@@ -49,22 +67,39 @@ void Operation::refuse(const Message& message) const {
   throw CompileError(text(name_, ": ", join(message, "", show), suffix(location)));
 }
 
+void Operation::refuse_alias(const std::optional<std::string>& variable) const {
+  if (!variable) return;
+  fail("a run-time loop or branch rebinds ", *variable,
+       ", so only at run time is it known whether it shares its ",
+       "elements with another tensor, and one of the two is written in place; bind ", *variable,
+       " to a copy");
+}
+
 void Operation::require(const Index& at_most_zero, const Message& otherwise) const {
   if (ir::provably_at_most(at_most_zero, 0)) return;
   if (ir::provably_at_most(1, at_most_zero)) refuse(otherwise);
-  Message message = say(name_, ": ");
-  message.insert(message.end(), otherwise.begin(), otherwise.end());
-  graph_->add(ir::Requirement{at_most_zero, std::move(message)});
+  graph_->require(at_most_zero, say(name_, ": ", otherwise), Raises::ValueError);
 }
 
 Dimension Operation::match(const Dimension& a, const Dimension& b, const Message& otherwise) const {
   require(a.size - b.size, otherwise);
   require(b.size - a.size, otherwise);
-  return {b.size.constant() ? b.size : a.size, a.name.empty() ? b.name : a.name};
+  const bool second = b.size.constant() || (graph_->known_at_call(b.size) && !graph_->known_at_call(a.size));
+  return {second ? b.size : a.size, a.name.empty() ? b.name : a.name};
 }
 
 void Operation::check(const Index& index) const {
-  if (!graph_->owns(index)) fail("the integer ", index, " belongs to another kernel");
+  const Graph::Origin origin = graph_->origin(index);
+  if (origin == Graph::Origin::AnotherKernel) fail("the integer ", index, " belongs to another kernel");
+  if (origin == Graph::Origin::ClosedScope) fail("the integer ", index, kExpired);
+}
+
+void Operation::require_indices(const Tensor& indices) const {
+  admit(indices);
+  if (indices.dtype() == DType::Bool) {
+    fail("a bool cannot index, since the result's shape would depend on data; use where");
+  }
+  if (ir::is_float(indices.dtype())) fail("indices must be integers, not ", indices.dtype());
 }
 
 void Operation::check_rank(const Dims& dims) const {
@@ -76,8 +111,33 @@ void Operation::check_rank(const Dims& dims) const {
 Index Operation::size(const Index& size) const {
   check(size);
   require(-max(size, -1), say("a size cannot be negative, but is ", size));
+  return extent(size);
+}
+
+void Operation::define(const Index& symbol, const Index& value, const std::optional<Index>& ceiling) const {
+  emit({.kind = ir::Let{symbol, value}});
+  graph_->define(symbol, ceiling);
+  graph_->scope()->known[value] = symbol;
+}
+
+Index Operation::let(std::string hint, const Index& value, ir::Interval bounds, bool may_change) const {
+  if (value.constant()) return value;
+  if (const auto known = graph_->recall(value, may_change)) return *known;
+  Index symbol = function().new_symbol(std::move(hint), bounds);
+  define(symbol, value, std::nullopt);
+  return symbol;
+}
+
+Index Operation::extent(const Index& size, const std::optional<Index>& ceiling) const {
   // The passes then know from the expression alone that it is not negative.
-  return max(size, 0);
+  Index value = max(size, 0);
+  if (graph_->known_at_call(value) || (is_polynomial(value) && ir::bounds(value).low >= 0)) return value;
+  const auto known = graph_->recall(value, false);
+  if (known && ir::bounds(*known).low >= 0) return *known;
+  Index symbol =
+      function().new_symbol("extent", ir::kNonNegative, ceiling ? std::optional(*ceiling + 1) : std::nullopt);
+  define(symbol, value, ceiling ? graph_->ceiling(*ceiling) : std::nullopt);
+  return symbol;
 }
 
 Dims Operation::dims(const Shape& shape) const {
@@ -152,7 +212,21 @@ void Operation::limit(const Shape& shape) const {
       fail("shape ", shape, " is too large: ", jit::kElementLimit);
     }
   }
-  if (!dynamic.empty()) graph_->limit(std::move(dynamic), count.product);
+  Shape ceilings;
+  for (const Index& size : dynamic) {
+    if (const auto ceiling = graph_->ceiling(size)) ceilings.push_back(*ceiling);
+  }
+  if (ceilings.size() == dynamic.size()) {
+    if (!dynamic.empty()) graph_->limit(std::move(ceilings), count.product);
+    return;
+  }
+  // One size at a time, so that the product cannot overflow.
+  Index product = count.product;
+  for (const Index& size : dynamic) {
+    require(size - floor_div(jit::kMaxElements, product),
+            say("shape ", shape, " is too large: ", jit::kElementLimit));
+    product = product * max(size, 1);
+  }
 }
 
 void Operation::emit(ir::Op op) const {
@@ -165,14 +239,15 @@ void Operation::emit(ir::Op op) const {
 Handle Operation::new_handle(DType dtype, const Dims& dims) const {
   check_rank(dims);
   limit(sizes(dims));
-  Handle result{.graph = graph_, .dtype = dtype, .access = Access::Writable, .dims = dims};
+  Handle result{
+      .graph = graph_, .scope = graph_->scope(), .dtype = dtype, .access = Access::Writable, .dims = dims};
   for (const Dimension& dim : dims) result.vars.push_back(function().new_axis(dim.name, dim.size).var);
   return result;
 }
 
 Tensor Operation::wrap(const ir::Value& value, const Dims& dims) const {
   Handle result = new_handle(value->dtype, dims);
-  result.storage = std::make_shared<Storage>(Storage{value});
+  result.storage = std::make_shared<Storage>(Storage{value, graph_->scope()});
   result.at = result.vars;
   return TensorAccess::wrap(std::move(result));
 }

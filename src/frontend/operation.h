@@ -6,10 +6,8 @@
 
 namespace tilewright::frontend {
 
-// Text in which sizes stay symbolic, so that a call can fill in their values.
-using Message = decltype(ir::Requirement::message);
-
 void append(Message& message, const Index& index);
+void append(Message& message, const Message& more);
 void append(Message& message, const Shape& shape);
 void append(Message& message, const Tensor& tensor);  // "q of shape (t, 64)"
 template <class Part>
@@ -31,6 +29,7 @@ class Operation {
             std::shared_ptr<Graph> graph = nullptr);
   Operation(std::string_view name, const Tensor& x, const std::optional<Tensor>& optional);
 
+  [[nodiscard]] std::string_view name() const { return name_; }
   [[nodiscard]] const std::shared_ptr<Graph>& graph() const { return graph_; }
   [[nodiscard]] ir::Function& function() const { return graph_->function; }
 
@@ -38,6 +37,8 @@ class Operation {
   [[noreturn]] void fail(const Parts&... parts) const {
     refuse(say(parts...));
   }
+  // Fails if Aliases has named a variable.
+  void refuse_alias(const std::optional<std::string>& variable) const;
   // Refuses now if `at_most_zero` is always positive; otherwise, unless it never is, each call checks it.
   void require(const Index& at_most_zero, const Message& otherwise) const;
   // Requires two sizes to be equal, and gives the one about which more is known.
@@ -46,6 +47,7 @@ class Operation {
 
   // Checks what the user supplied.
   void check(const Index& index) const;
+  void require_indices(const Tensor& indices) const;
   void check_rank(const Dims& dims) const;
   [[nodiscard]] Index size(const Index& size) const;
   [[nodiscard]] Dims dims(const Shape& shape) const;
@@ -58,6 +60,12 @@ class Operation {
   // Limits the product of these sizes.
   void limit(const Shape& shape) const;
 
+  // A symbol for `value`, the same each time; see Graph::recall.
+  [[nodiscard]] Index let(std::string hint, const Index& value, ir::Interval bounds,
+                          bool may_change = false) const;
+  // max(size, 0), with a symbol of its own if it depends on data and is not simple. It is at most `ceiling`.
+  [[nodiscard]] Index extent(const Index& size, const std::optional<Index>& ceiling = std::nullopt) const;
+
   void emit(ir::Op op) const;
   // A writable tensor of these dimensions, for the caller to give its storage and its `at`.
   [[nodiscard]] Handle new_handle(DType dtype, const Dims& dims) const;
@@ -66,6 +74,8 @@ class Operation {
 
  private:
   [[noreturn]] void refuse(const Message& message) const;
+  void admit(const Tensor& operand) const;
+  void define(const Index& symbol, const Index& value, const std::optional<Index>& ceiling) const;
 
   std::string_view name_;
   std::shared_ptr<Graph> graph_;

@@ -78,7 +78,7 @@ Index infer(Shape from, const Shape& known) {
       from.erase(same);
     }
   }
-  return max(floor_div(ir::product(from), ir::product(divisors)), 0);
+  return floor_div(ir::product(from), ir::product(divisors));
 }
 
 }  // namespace
@@ -98,7 +98,8 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   if (known.size() < shape.size()) {
     if (contains(known, Index(0))) op.fail("-1 could be any size in ", shape);
     const auto unknown = std::ranges::find(shape, Index(-1)) - shape.begin();
-    target.insert(target.begin() + unknown, Dimension{infer(x.shape(), sizes(target))});
+    target.insert(target.begin() + unknown,
+                  Dimension{op.extent(infer(x.shape(), sizes(target)), ir::product(x.shape()))});
   }
   op.check_rank(target);
   op.match({ir::product(x.shape())}, {ir::product(sizes(target))}, otherwise);

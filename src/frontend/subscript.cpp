@@ -1,5 +1,6 @@
 // Basic indexing.
-#include "frontend/nest.h"
+#include "frontend/gather.h"
+#include "frontend/scalar.h"
 #include "frontend/view.h"
 
 namespace tilewright {
@@ -34,12 +35,15 @@ std::pair<Index, Index> resolve(const Operation& op, const Slice& slice, const I
   };
   const int64_t step = bounded(slice.step);
   if (step == 0) op.fail("the step of a slice cannot be 0");
-  if (step > 0) {
-    const Index start = max(bound(slice.start, 0), 0);
-    return {start, max(ceil_div(min(bound(slice.stop, size), size) - start, step), 0)};
-  }
-  const Index start = min(bound(slice.start, size - 1), size - 1);
-  return {start, max(ceil_div(start - max(bound(slice.stop, -1), -1), -step), 0)};
+  const Index start = step > 0 ? max(bound(slice.start, 0), 0) : min(bound(slice.start, size - 1), size - 1);
+  const Index stop = step > 0 ? min(bound(slice.stop, size), size) : max(bound(slice.stop, -1), -1);
+  const bool simple = op.graph()->known_at_call(start) || is_polynomial(start);
+  const Index origin = simple ? start : op.let("start", start, ir::bounds(start));
+  // A length that is the same in every call must not be hidden by the origin's symbol.
+  const auto length = [&](const Index& from) {
+    return ceil_div(step > 0 ? stop - from : from - stop, std::abs(step));
+  };
+  return {origin, op.extent(length(op.graph()->known_at_call(length(start)) ? start : origin), size)};
 }
 
 Index position(const Operation& op, const Tensor& x, int axis, const Index& index) {
@@ -48,8 +52,14 @@ Index position(const Operation& op, const Tensor& x, int axis, const Index& inde
   const Message otherwise = say("index ", index, " is out of range for axis ", axis, " of ", x);
   const auto constant = index.constant();
   Index wrapped = constant ? wrap_bound(op, index, size) : index;
-  op.require(-max(wrapped, -1), otherwise);
-  op.require((constant ? wrapped : min(wrapped, size)) - size + 1, otherwise);
+  for (const Index& beyond : {-max(wrapped, -1), (constant ? wrapped : min(wrapped, size)) - size + 1}) {
+    if (constant && op.graph()->known_at_call(size) &&
+        (size.constant() || op.graph()->scopes().size() == 1)) {
+      op.require(beyond, otherwise);
+    } else {
+      op.graph()->require(beyond, say(op.name(), ": ", otherwise), Raises::IndexError);
+    }
+  }
   return wrapped;
 }
 
@@ -71,7 +81,7 @@ Tensor slice_axis(const Operation& op, const Tensor& x, int axis, const Index& s
 }  // namespace
 
 Tensor subscript(const Operation& op, const Tensor& x, const std::vector<Subscript>& subscripts) {
-  const int indexed = count<Index>(subscripts) + count<Slice>(subscripts);
+  const int indexed = count<Index>(subscripts) + count<IndexTensor>(subscripts) + count<Slice>(subscripts);
   if (indexed > x.rank()) op.fail(indexed, " indices are too many for ", x);
   if (count<Ellipsis>(subscripts) > 1) op.fail("an index can have only one ellipsis");
 
@@ -89,12 +99,15 @@ Tensor subscript(const Operation& op, const Tensor& x, const std::vector<Subscri
       result.push_back(dims(x)[walks.size() - 1]);
     }
   };
+  const auto pick = [&](const Index& index) { walks.push_back({position(op, x, length(walks), index)}); };
+  const auto pick_scalar = [&](const IndexTensor& scalar) {
+    op.require_indices(scalar.tensor);
+    pick(index_of(op, scalar.tensor));
+  };
   for (const Subscript& item : subscripts) {
-    std::visit(
-        Match{[&](const Index& index) { walks.push_back({position(op, x, length(walks), index)}); }, take,
-              [&](const IndexTensor&) { op.fail("a tensor is not a basic index"); },
-              [&](NewAxis) { result.push_back({1}); }, [&](Ellipsis) { take_whole(x.rank() - indexed); }},
-        item);
+    std::visit(Match{pick, pick_scalar, take, [&](NewAxis) { result.push_back({1}); },
+                     [&](Ellipsis) { take_whole(x.rank() - indexed); }},
+               item);
   }
   take_whole(x.rank() - length(walks));
 
@@ -115,10 +128,10 @@ using namespace frontend;
 
 Tensor Tensor::operator[](const std::vector<Subscript>& subscripts) const {
   const Operation op("indexing", {*this});
+  if (is_advanced(subscripts)) return gather(op, *this, subscripts);
   Tensor part = subscript(op, *this, subscripts);
   if (part.rank() > 0 || count<Ellipsis>(subscripts) > 0) return part;
-  Nest nest(op, {});
-  return nest.map(nest.read(part, dtype()));
+  return snapshot(op, part);
 }
 
 std::vector<Tensor> split(const Tensor& x, int64_t sections, int axis) {
@@ -130,7 +143,7 @@ std::vector<Tensor> split(const Tensor& x, int64_t sections, int axis) {
   const Index& whole = dims(x)[axis].size;
   op.require(floor_mod(whole, sections),
              say("axis ", axis, " of ", x, " does not divide into ", sections, " equal sections"));
-  const Index size = floor_div(whole, sections);
+  const Index size = op.extent(floor_div(whole, sections), whole);
   std::vector<Tensor> parts;
   parts.reserve(sections);
   for (int64_t i = 0; i < sections; ++i) parts.push_back(slice_axis(op, x, axis, i * size, size));

@@ -1,12 +1,6 @@
 #include "frontend/types.h"
 
 namespace tilewright::frontend {
-namespace {
-
-// Bool, integer or float, in that order.
-int kind(DType dtype) { return ir::is_float(dtype) ? 2 : static_cast<int>(ir::is_integer(dtype)); }
-
-}  // namespace
 
 bool all_weak(const std::vector<Tensor>& operands) {
   return std::ranges::all_of(operands, [](const Tensor& x) { return handle(x).weak; });

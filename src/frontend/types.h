@@ -7,6 +7,8 @@ namespace tilewright::frontend {
 
 bool all_weak(const std::vector<Tensor>& operands);
 
+// Bool, integer or float, in that order.
+constexpr int kind(DType dtype) { return ir::is_float(dtype) ? 2 : static_cast<int>(ir::is_integer(dtype)); }
 // The type that a weak scalar takes when it meets no other.
 constexpr DType default_type(DType weak) { return weak == DType::Float64 ? DType::Float32 : weak; }
 // The type in which values of this type are computed with.

@@ -8,13 +8,13 @@ namespace tilewright {
 namespace frontend {
 
 Tensor view(const Operation& op, const Tensor& x, const Dims& dims, const PointMap& source, Access access) {
-  const Tensor strong = convert(op, x, x.dtype());
-  const Handle& base = handle(strong);
+  // A write through the view of a scalar must leave the scalar as it is.
+  const Tensor viewed = handle(x).access == Access::Scalar ? materialize(op, x, {}, x.dtype()) : x;
+  const Handle& base = handle(viewed);
   Handle result = op.new_handle(base.dtype, dims);
   result.at = base.element(source(result.vars)).at;
   result.access = base.access == Access::ReadOnly ? base.access : access;
-  // A write through the view of a scalar must leave the scalar as it is.
-  result.storage = base.access == Access::Scalar ? std::make_shared<Storage>(*base.storage) : base.storage;
+  result.storage = base.storage;
   return TensorAccess::wrap(std::move(result));
 }
 
