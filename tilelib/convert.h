@@ -81,7 +81,7 @@ TL_INLINE auto truncate(V v) {
 }  // namespace detail
 
 // Floats truncate and saturate to integers, with NaN as 0; integers wrap. The storage types convert from and
-// to f32 only, rounding to the nearest; f8 saturates.
+// to f32 only, rounding to the nearest; f8 saturates. f8, i8 and u8 also convert to bf16.
 template <class To, class From, int N>
 TL_INLINE Vec<To, N> convert(Vec<From, N> v) {
   using namespace detail;
@@ -89,6 +89,9 @@ TL_INLINE Vec<To, N> convert(Vec<From, N> v) {
     return v;
   } else if constexpr (is<From, boolean>) {
     return convert<To>(Vec<i32, N>{to_stored(v)});
+  } else if constexpr (is<To, bf16> && sizeof(From) == 1) {
+    // Every such value is a bf16, so nothing is rounded.
+    return {as<i32>(as<u32>(convert<f32>(v).raw) >> 16)};
   } else if constexpr (__is_class(From)) {
     static_assert(is<To, f32>, "storage types convert to f32 only");
     return {decode(v)};

@@ -18,18 +18,17 @@ inline constexpr index kChunk = 192 / Rows * Rows;
 inline constexpr index kMostRows = 16;
 inline constexpr index kMostRowsAhead = 32;
 
-// How far ahead of a tile its prefetches run: some kilobytes for short rows, and one tile for long ones.
+// Prefetches run some kilobytes ahead of a tile. In long rows that is `kLead` bytes further along each, and
+// at their ends, the start of the next tile's.
+inline constexpr index kLead = 4 * kCacheLine;
+
+template <class T>
+TL_INLINE bool has_short_rows(index depth) {
+  return depth * size_of<T> <= 2 * kLead;
+}
 template <class T, int Rows>
 TL_INLINE index rows_ahead(index depth) {
-  return depth * size_of<T> <= 1024 ? kMostRowsAhead : Rows;
-}
-
-// Hides a value from the optimiser, which then neither derives others from it nor hoists what depends on it.
-// Either would take registers that the hot loop cannot spare.
-template <class T>
-TL_INLINE T opaque(T value) {
-  asm volatile("" : "+r"(value));
-  return value;
+  return has_short_rows<T>(depth) ? kMostRowsAhead : Rows;
 }
 
 // The addresses of rows [first, last) of m, and of some more to prefetch. Rows past the end repeat the last
@@ -83,18 +82,28 @@ struct RegisterTile {
     }
   }
 
-  // Adds the group at `at` in each row, of which `count` elements exist.
+  // With one vector, a broadcast is used once, and is better as an operand of that instruction.
+  static constexpr bool kFoldsBroadcast = Vectors == 1 && is<T, bf16>;
+
+  // Adds the group that starts `at` bytes into each row, of which `count` elements exist.
   TL_INLINE void add_group(const T* const* rows, index at, index count, const Groups<T>* panel) {
     Groups<T> columns[Vectors];
     TL_UNROLL for (int v = 0; v < Vectors; ++v) columns[v] = panel[v];
     TL_UNROLL for (int r = 0; r < Rows; ++r) {
-      Groups<T> a = broadcast<Groups<T>>(read_group(rows[r] + at, count));
+      const T* p = advanced(rows[r], at);
+      if constexpr (kFoldsBroadcast) {
+        if (count == G) {
+          sums[r][0] = target::dot_broadcast(sums[r][0], p, columns[0]);
+          continue;
+        }
+      }
+      Groups<T> a = broadcast<Groups<T>>(read_group(p, count));
       if constexpr (is<T, i8>) a ^= kByteSigns;
       TL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = multiply_add(sums[r][v], a, columns[v]);
     }
   }
 
-  // For each cache line that it reads, it prefetches one of a later row.
+  // For each cache line that it reads, it prefetches one.
   template <class Depth, class Step>
   TL_INLINE void multiply(const T* const* addresses, Depth depth, Step step, const Groups<T>* panel) {
     TL_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -109,77 +118,94 @@ struct RegisterTile {
     const T* rows[Rows];
     TL_UNROLL for (int r = 0; r < Rows; ++r) rows[r] = addresses[r];
     const T* const* ahead = addresses + rows_ahead<T, Rows>(depth);
-    const index whole = depth - depth % G;
-    // If GCC knows that the loop runs, it keeps a second copy of the sums for what follows.
-    index k = opaque(index{0});
+    constexpr index kGroupBytes = G * size_of<T>;
+    constexpr index kLine = kCacheLine / size_of<T>;
+    const index whole = depth / G * kGroupBytes;
+    // In bytes. If GCC knows that the loop runs, it keeps a second copy of the sums for what follows.
+    index at = opaque(index{0});
     if constexpr (is<Step, Fixed<1>>) {
-      constexpr index kLine = kCacheLine / size_of<T>;
-      TL_ROLLED while (k < whole) {
-        ahead = opaque(ahead);
-        TL_UNROLL for (int r = 0; r < Rows; ++r) __builtin_prefetch(ahead[r] + k, 0, 2);
-        const index end = min(k + kLine, whole);
+      const index lead = has_short_rows<T>(depth) ? whole : kLead;
+      TL_ROLLED while (at < whole) {
+        prefetch_rows<Rows>(addresses, ahead, at + lead, whole);
+        const index end = min(at + kCacheLine, whole);
         do {
-          add_group(rows, k, G, panel);
-          k = opaque(k + G);
+          add_group(rows, at, G, panel);
+          at = opaque(at + kGroupBytes);
           panel += Vectors;
-        } while (is_multiple<Depth, kLine> ? (k & (kLine - 1)) != 0 : k < end);
+        } while (is_multiple<Depth, kLine> ? (at & (kCacheLine - 1)) != 0 : at < end);
       }
     } else {
       // Such rows are usually side by side, in one cache line for each k.
-      TL_ROLLED for (; k < whole; k += G, panel += Vectors) {
-        __builtin_prefetch(ahead[Rows - 1] + k * step, 0, 2);
-        add_group(rows, opaque(k * step), G, panel);
+      TL_ROLLED for (; at < whole; at += kGroupBytes, panel += Vectors) {
+        __builtin_prefetch(advanced(ahead[Rows - 1], at * step), 0, 2);
+        add_group(rows, opaque(at * step), G, panel);
       }
     }
     if constexpr (!is_multiple<Depth, G>) {
-      if (whole < depth) add_group(rows, whole, depth - whole, panel);
+      if (depth % G != 0) add_group(rows, whole, depth % G, panel);
     }
   }
 };
 
-// A chunk against the panel whose first column is j.
-template <int Rows, int Vectors, bool InRegisters, class T, class RowAt, class Depth, class Step, class Lanes,
-          class Fn>
-TL_INLINE void multiply_panel(Chunk<T, RowAt>& chunk, Depth depth, Step step, const Groups<T>* panel, index j,
-                              Lanes lanes, Fn& fn) {
+// Calls visit(r, v, sums) for the first `live` rows of a tile.
+template <bool InRegisters, class T, int Rows, int Vectors, class Visit>
+TL_INLINE void for_each_sum(const RegisterTile<T, Rows, Vectors>& tile, index live, Visit&& visit) {
   using Result = Vec<Accumulator<T>, kLanes<T>>;
-  TL_ROLLED for (index i = chunk.first; i < chunk.last; i = opaque(i + Rows)) {
-    RegisterTile<T, Rows, Vectors> tile;
-    tile.multiply(chunk.rows(i, rows_ahead<T, Rows>(depth) + Rows), depth, step, panel);
-    const index live = min(Rows, chunk.last - i);
-    j = opaque(j);  // What fn loads for these columns stays out of the loop over k.
-    if constexpr (InRegisters) {
-      TL_UNROLL for (int r = 0; r < Rows; ++r) {
-        if (r > 0 && r >= live) break;
-        TL_UNROLL for (int v = 0; v < Vectors; ++v)
-            fn(i + r, j + v * kLanes<T>, lanes, Result{tile.sums[r][v]});
-      }
-    } else {
-      Result spilled[Rows][Vectors];
-      TL_UNROLL for (int r = 0; r < Rows; ++r) {
-        TL_UNROLL for (int v = 0; v < Vectors; ++v) spilled[r][v].raw = tile.sums[r][v];
-      }
-      TL_ROLLED for (index r = 0; r < live; ++r) {
-        TL_ROLLED for (index v = 0; v < Vectors; ++v) fn(i + r, j + v * kLanes<T>, lanes, spilled[r][v]);
-      }
+  if constexpr (InRegisters) {
+    TL_UNROLL for (int r = 0; r < Rows; ++r) {
+      if (r > 0 && r >= live) break;
+      TL_UNROLL for (int v = 0; v < Vectors; ++v) visit(r, v, Result{tile.sums[r][v]});
+    }
+  } else {
+    Result spilled[Rows][Vectors];
+    TL_UNROLL for (int r = 0; r < Rows; ++r) {
+      TL_UNROLL for (int v = 0; v < Vectors; ++v) spilled[r][v].raw = tile.sums[r][v];
+    }
+    TL_ROLLED for (index r = 0; r < live; ++r) {
+      TL_ROLLED for (index v = 0; v < Vectors; ++v) visit(r, v, spilled[r][v]);
     }
   }
 }
 
+// A chunk against the panel whose first column is j. Calls finish(tile, i, live rows, j, lanes).
+template <int Rows, int Vectors, class T, class RowAt, class Depth, class Step, class Lanes, class Finish>
+TL_INLINE void multiply_panel(Chunk<T, RowAt>& chunk, Depth depth, Step step, const Groups<T>* panel, index j,
+                              Lanes lanes, Finish& finish) {
+  TL_ROLLED for (index i = chunk.first; i < chunk.last; i = opaque(i + Rows)) {
+    RegisterTile<T, Rows, Vectors> tile;
+    tile.multiply(chunk.rows(i, rows_ahead<T, Rows>(depth) + Rows), depth, step, panel);
+    j = opaque(j);  // What is loaded for these columns stays out of the loop over k.
+    finish(tile, i, min(Rows, chunk.last - i), j, lanes);
+  }
+}
+
+template <class T, class RowAt, class Finish>
+TL_INLINE void multiply_thin_chunk(Chunk<T, RowAt>& chunk, index n, index depth, const Groups<T>* packed,
+                                   Finish& finish) {
+  constexpr int L = kLanes<T>;
+  Accumulator<T> sums[2 * L] = {};  // With room to load the last row as a whole vector.
+  TL_ROLLED for (index i = chunk.first; i < chunk.last; ++i) {
+    const index r = (i - chunk.first) % kThinSide;
+    if (r == 0) multiply_thin(sums, chunk.rows(i, 2 * kThinSide), depth, packed);
+    finish(RegisterTile<T, 1, 1>{{{target::load(sums + r * kThinSide, Full<L>{})}}}, i, 1, 0, Part<L>{n});
+  }
+}
+
 // Rows [first, last) of m against every panel.
-template <int Rows, int Vectors, bool InRegisters, class T, class Extent, class Depth, class RowAt,
-          class Step, class Fn>
+template <int Rows, int Vectors, class T, class Extent, class Depth, class RowAt, class Step, class Finish>
 TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth depth, RowAt& row_at,
-                              Step step, const T* packed, Fn& fn) {
+                              Step step, const T* packed, Finish&& finish) {
   constexpr int L = kLanes<T>;
   const PackedLayout<T, Vectors> layout(n, depth);
   const auto* panels = reinterpret_cast<const Groups<T>*>(packed);
   const T* addresses[kChunk<Rows> + kMostRowsAhead + kMostRows];
   Chunk<T, RowAt> chunk{first, last, m, row_at, addresses};
+  if constexpr (kHasThin<T> && !is_multiple<Extent, L> && may_reach<Depth, kThinBytes / size_of<T>>) {
+    if (is_thin<T>(n, depth)) return multiply_thin_chunk(chunk, n, depth, panels, finish);
+  }
   if constexpr (may_reach<Extent, Vectors * L>) {
     TL_ROLLED for (index j = 0; j < layout.wide_columns; j += Vectors * L) {
-      multiply_panel<Rows, Vectors, InRegisters>(chunk, depth, step, panels + layout.offset(j), j, Full<L>{},
-                                                 fn);
+      multiply_panel<Rows, Vectors>(chunk, depth, step, panels + layout.offset(j), j, Full<L>{}, finish);
     }
   }
   if constexpr (!is_multiple<Extent, Vectors * L>) {
@@ -189,8 +215,7 @@ TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth 
     TL_ROLLED for (index j = layout.wide_columns; j < n; j += L) {
       Choose<is_multiple<Extent, L>, Full<L>, Part<L>> lanes;
       if constexpr (!is_multiple<Extent, L>) lanes.count = min(L, n - j);
-      multiply_panel<kNarrowRows, 1, InRegisters>(chunk, depth, step, panels + layout.offset(j), j, lanes,
-                                                  fn);
+      multiply_panel<kNarrowRows, 1>(chunk, depth, step, panels + layout.offset(j), j, lanes, finish);
     }
   }
 }
@@ -203,9 +228,15 @@ TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth 
 template <int Rows, int Vectors, bool InRegisters, class Extent, class Depth, class RowAt, class Step,
           class T, class Fn>
 TL_INLINE void matmul(index m, Extent n, Depth depth, RowAt&& row_at, Step step, const T* packed, Fn&& fn) {
-  TL_ROLLED for (index first = 0; first < m; first += detail::kChunk<Rows>) {
-    const index last = min(m, first + detail::kChunk<Rows>);
-    detail::multiply_chunk<Rows, Vectors, InRegisters>(first, last, m, n, depth, row_at, step, packed, fn);
+  using namespace detail;
+  const auto finish = [&](const auto& tile, index i, index live, index j, auto lanes) TL_INLINE_LAMBDA {
+    for_each_sum<InRegisters>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
+      fn(i + r, j + v * kLanes<T>, lanes, sums);
+    });
+  };
+  TL_ROLLED for (index first = 0; first < m; first += kChunk<Rows>) {
+    multiply_chunk<Rows, Vectors>(first, min(m, first + kChunk<Rows>), m, n, depth, row_at, step, packed,
+                                  finish);
   }
 }
 
@@ -215,14 +246,31 @@ template <class Op, int Rows, int Vectors, bool InRegisters, class U, class Exte
 TL_INLINE void matmul_reduce(U* out, index m, Extent n, Depth depth, RowAt&& row_at, Step step,
                              const T* packed, Fn&& fn) {
   using namespace detail;
-  Vec<U, kLanes<T>> partial[kChunk<Rows>];
+  constexpr int L = kLanes<T>;
+  // Then each row is finished at once, and need not start from the identity.
+  constexpr bool kOnePanel = InRegisters && is<Extent, Fixed<Vectors * L>>;
+  Vec<U, L> partial[kChunk<Rows>];
   TL_ROLLED for (index first = 0; first < m; first += kChunk<Rows>) {
     const index last = min(m, first + kChunk<Rows>);
-    TL_ROLLED for (index i = first; i < last; ++i) partial[i - first] = identity<Op, U, kLanes<T>>();
-    const auto gather = [&](index i, index j, auto lanes, auto sums) TL_INLINE_LAMBDA {
-      accumulate<Op>(partial[i - first], fn(i, j, lanes, sums), lanes);
+    if constexpr (!kOnePanel) {
+      TL_ROLLED for (index i = first; i < last; ++i) partial[i - first] = identity<Op, U, L>();
+    }
+    const auto finish = [&](const auto& tile, index i, index live, index j, auto lanes) TL_INLINE_LAMBDA {
+      Vec<U, L>* rows = partial + (i - first);
+      if constexpr (kOnePanel) {
+        Vec<U, L> total;
+        for_each_sum<true>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
+          const Vec<U, L> item = fn(i + r, j + v * L, lanes, sums);
+          total = v == 0 ? item : Op::combine(total, item);
+          if (v == Vectors - 1) rows[r] = total;
+        });
+      } else {
+        for_each_sum<InRegisters>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
+          accumulate<Op>(rows[r], fn(i + r, j + v * L, lanes, sums), lanes);
+        });
+      }
     };
-    multiply_chunk<Rows, Vectors, InRegisters>(first, last, m, n, depth, row_at, step, packed, gather);
+    multiply_chunk<Rows, Vectors>(first, last, m, n, depth, row_at, step, packed, finish);
     fold_rows<Op>(out + first, partial, last - first);
   }
 }

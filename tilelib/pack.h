@@ -2,6 +2,7 @@
 // round_up(n, L) * (round_up(depth, G) * sizeof(T) + 4) bytes, where a register has L lanes of G elements.
 #pragma once
 
+#include "thin.h"
 #include "transpose.h"
 
 namespace tl {
@@ -12,9 +13,6 @@ namespace detail {
 // register.
 template <class T, int Vectors>
 struct PackedLayout {
-  // The i8 dot product takes one side as unsigned. Streamed bytes therefore get 128 added, and the sums start
-  // from a correction for that, which is stored like one more group.
-  static constexpr bool kCorrected = is<T, i8>;
   static constexpr index kPanel = Vectors * kLanes<T>;
 
   index groups;
@@ -26,16 +24,14 @@ struct PackedLayout {
   // In registers: where the first group of the columns from j on lies, and how far apart their groups are.
   TL_INLINE index offset(index j) const {
     const index within = j < wide_columns ? j / kLanes<T> % Vectors : 0;
-    return (j / kLanes<T> - within) * (groups + kCorrected) + within;
+    return (j / kLanes<T> - within) * (groups + kCorrected<T>)+within;
   }
   TL_INLINE index stride(index j) const { return j < wide_columns ? Vectors : 1; }
 };
 
-inline constexpr i32 kByteSigns = i32(0x80808080);
-
 template <class T, int Vectors>
 TL_INLINE void write_corrections(Groups<T>* packed, index n, PackedLayout<T, Vectors> layout) {
-  if constexpr (layout.kCorrected) {
+  if constexpr (kCorrected<T>) {
     for (index j = 0; j < n; j += kLanes<T>) {
       Groups<T>* p = packed + layout.offset(j);
       Groups<T> sum{};
@@ -70,6 +66,13 @@ TL_INLINE void pack_rows(T* packed, index n, index depth, RowAt&& row_at) {
   using namespace detail;
   const PackedLayout<T, Vectors> layout(n, depth);
   auto* out = reinterpret_cast<Groups<T>*>(packed);
+  if constexpr (kHasThin<T>) {
+    if (is_thin<T>(n, depth)) {
+      return pack_thin<T>(out, n, depth, [&](index j, index k, index count) TL_INLINE_LAMBDA {
+        return target::load_bytes(row_at(j) + k, count * size_of<T>);
+      });
+    }
+  }
   const char* rows[2 * kLanes<T>];
   TL_ROLLED for (index j = 0; j < n; j += kLanes<T>) {
     TL_ROLLED for (index r = 0; r < 2 * kLanes<T>; ++r) {
@@ -88,6 +91,15 @@ TL_INLINE void pack_columns(T* packed, Extent n, index depth, RowAt&& row_at) {
   constexpr index kDistance = 32;
   const PackedLayout<T, Vectors> layout(n, depth);
   auto* out = reinterpret_cast<Groups<T>*>(packed);
+  if constexpr (kHasThin<T>) {
+    if (is_thin<T>(n, depth)) {
+      return pack_thin<T>(out, n, depth, [&](index j, index k, index count) TL_INLINE_LAMBDA {
+        T column[G * kLanes<T>];
+        TL_ROLLED for (index i = 0; i < count; ++i) column[i] = row_at(k + i)[j];
+        return target::load_bytes(column, count * size_of<T>);
+      });
+    }
+  }
   TL_ROLLED for (index g = 0; g < layout.groups; ++g) {
     const T* rows[G];
     const T* ahead[G];
@@ -98,10 +110,25 @@ TL_INLINE void pack_columns(T* packed, Extent n, index depth, RowAt&& row_at) {
     }
     // Past the depth, the last row was read again and must count as zero.
     const auto live = SignedLike<T>(~UnsignedLike<T>{0} >> 8 * size_of<T> * max(0, (g + 1) * G - depth));
-    for_vectors<kLanes<T>>(n, [&](index j, auto lanes) TL_INLINE_LAMBDA {
+    const auto pack = [&](Groups<T>* to, index j, auto lanes)
+                          TL_INLINE_LAMBDA { *to = interleave(rows, j, lanes) & live; };
+    const auto prefetch = [&](index j) TL_INLINE_LAMBDA {
       TL_UNROLL for (int r = 0; r < G; ++r) __builtin_prefetch(ahead[r] + j, 0, 2);
-      out[layout.offset(j) + g * layout.stride(j)] = interleave(rows, j, lanes) & live;
-    });
+    };
+    Groups<T>* panel = out + g * Vectors;
+    TL_ROLLED for (index j = 0; j < layout.wide_columns; j += layout.kPanel) {
+      TL_UNROLL for (int v = 0; v < Vectors; ++v) {
+        if (v % G == 0) prefetch(j + v * kLanes<T>);
+        pack(panel + v, j + v * kLanes<T>, Full<kLanes<T>>{});
+      }
+      panel += Vectors * (layout.groups + kCorrected<T>);
+    }
+    if constexpr (!is_multiple<Extent, Vectors * kLanes<T>>) {
+      for_vectors_in<kLanes<T>, Extent>(layout.wide_columns, n, [&](index j, auto lanes) TL_INLINE_LAMBDA {
+        prefetch(j);
+        pack(out + layout.offset(j) + g, j, lanes);
+      });
+    }
   }
   write_corrections(out, n, layout);
 }

@@ -75,8 +75,10 @@ TL_INLINE Vec<T, N> fold(Vec<T, N> v) {
 template <class Op, class T, int N>
 TL_OUTLINE void fold_rows(T* out, const Vec<T, N>* rows, index count) {
   index i = 0;
-  for (; i + N <= count; i += N) store(out + i, fold_square<Op, 1>(rows + i), Full<N>{});
-  for (; i < count; ++i) out[i] = fold<Op>(rows[i]).raw[0];
+  // The rows need not have started from the identity, and a sum of -0 must still be +0.
+  const auto start = identity<Op, T, N>();
+  for (; i + N <= count; i += N) store(out + i, Op::combine(fold_square<Op, 1>(rows + i), start), Full<N>{});
+  for (; i < count; ++i) out[i] = Op::combine(fold<Op>(rows[i]), start).raw[0];
 }
 
 // A pairwise sum of vectors that arrive one by one. Level l holds the sum of 2^l of them, if that bit of the

@@ -3,11 +3,12 @@
 
 #include "order.h"
 #include "scan.h"
+#include "sort_network.h"
 
 namespace tl {
 namespace detail {
 
-// Both sorts call emit(rank, position) for each of the n keys and their positions.
+// Each sort calls emit(rank, position) for each of the n keys and their positions.
 
 // Compares every key with every other: quadratic, but in vectors and without a mispredicted branch.
 template <class K, class Emit>
@@ -59,14 +60,41 @@ TL_INLINE void sort_by_bytes(const K* keys, const i32* positions, index n, void*
   TL_ROLLED for (index i = 0; i < n; ++i) emit(i, from[i].position);
 }
 
-}  // namespace detail
+// A 32-bit key above its position makes an integer that no other equals, so the network is stable.
+template <class Emit>
+TL_INLINE void sort_by_network(const i32* keys, const i32* positions, index n, void* work, Emit& emit) {
+  constexpr int N = kLanes<i64>;
+  auto* rows = static_cast<Register<i64>*>(work);
+  index count = kFewestNetworkRows;
+  while (count * N < n) count *= 2;
+  TL_ROLLED for (index i = 0; i < count; ++i) {
+    rows[i] = broadcast<Register<i64>>(highest<i64>);
+    if (i * N >= n) continue;
+    const auto key = target::load(keys + i * N, Full<N>{});
+    const auto position = target::load(positions + i * N, Full<N>{});
+    rows[i] = fill_dead(cast<i64>(key) << 32 | cast<i64>(position), highest<i64>, Part<N>{n - i * N});
+  }
+  sort_columns(rows, count);
+  TL_ROLLED for (index first = 0, lane = 0; first < n; first += count, ++lane) {
+    const index live = min(count, n - first);
+    TL_ROLLED for (index i = 0; i < live; ++i) emit(first + i, i32(rows[i][lane]));
+  }
+}
 
-// Absent items come last. The outputs do not overlap the inputs. `work` is aligned to 64 bytes and has
-// 3 * (n + 64) * (sizeof(T) + 4) of them.
-template <bool Descending, class T>
-TL_OUTLINE void sort(T* out_values, i32* out_indices, const T* values, const i32* indices, index n,
-                     void* work) {
-  using namespace detail;
+enum class Method { kRanks, kNetwork, kBytes };
+
+// The network pays only for narrow keys in wide registers, and while it fits the first cache.
+template <class T>
+constexpr Method method_for(index n) {
+  if (sizeof(T) == 4 && target::kVectorBytes == 64) {
+    return n <= 48 ? Method::kRanks : n <= 4096 ? Method::kNetwork : Method::kBytes;
+  }
+  return n <= 16 + 8 * kLanes<T> ? Method::kRanks : Method::kBytes;
+}
+
+template <Method How, bool Descending, class T>
+TL_OUTLINE void sort_by(T* out_values, i32* out_indices, const T* values, const i32* indices, index n,
+                        void* work) {
   constexpr int N = kLanes<T>;
   auto* keys = carve<Key<T>>(work, n);
   i32* positions = carve<i32>(work, n);
@@ -80,12 +108,37 @@ TL_OUTLINE void sort(T* out_values, i32* out_indices, const T* values, const i32
     out_values[rank] = values[position];
     out_indices[rank] = indices[position];
   };
-  if (count <= 16 + 8 * N) {
+  if constexpr (How == Method::kRanks) {
     sort_by_ranks(keys, positions, count, emit);
-  } else {
+  } else if constexpr (How == Method::kNetwork) {
+    sort_by_network(keys, positions, count, work, emit);
+  } else if (count > 0) {
     sort_by_bytes(keys, positions, count, work, emit);
   }
   fill_absent(out_values, out_indices, count, n);
+}
+
+}  // namespace detail
+
+// Absent items come last. The outputs do not overlap the inputs. `work` is aligned to 64 bytes and has
+// 3 * (n + 64) * (sizeof(T) + 4) of them.
+template <bool Descending, class T>
+TL_INLINE void sort(T* out_values, i32* out_indices, const T* values, const i32* indices, index n,
+                    void* work) {
+  using namespace detail;
+  constexpr Method kMedium = method_for<T>(1024);
+  const Method method = method_for<T>(n);
+  const auto run = method == Method::kRanks ? sort_by<Method::kRanks, Descending, T>
+                   : method == kMedium      ? sort_by<kMedium, Descending, T>
+                                            : sort_by<Method::kBytes, Descending, T>;
+  run(out_values, out_indices, values, indices, n, work);
+}
+
+// This compiles one method only.
+template <bool Descending, class T, index N>
+TL_INLINE void sort(T* out_values, i32* out_indices, const T* values, const i32* indices, Fixed<N>,
+                    void* work) {
+  detail::sort_by<detail::method_for<T>(N), Descending>(out_values, out_indices, values, indices, N, work);
 }
 
 }  // namespace tl

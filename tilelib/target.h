@@ -12,7 +12,9 @@
 //   fma(a, b, c), horner_step(a, b, c)               a * b + c, in c's register and in a's
 //   sqrt(v), round<Mode>(v)
 //   scale(v, n)                 v * 2^n, for v near 1 and a whole number n within 250 of zero
+//   look_up(table, at)          of 16 floats, the one that the low four bits of each lane number
 //   dot<T>(sum, a, b)           adds the products of the T in each lane, for each narrow T that it supports
+//   dot_broadcast(sum, p, b)    dot<bf16>, with the pair at p in every lane of a
 //   from_half(v), to_half(v)    if kHasHalf
 #pragma once
 

@@ -110,10 +110,21 @@ TL_INLINE V round(V v) {
   return result;
 }
 
+template <class V>
+TL_INLINE V look_up(const f32* table, V at) {
+  V low;
+  V high;
+  asm("vpermps %2, %t1, %t0" : "=x"(low) : "x"(at), "m"(memory<8>(table)));
+  asm("vpermps %2, %t1, %t0" : "=x"(high) : "x"(at), "m"(memory<8>(table + 8)));
+  return as<i32>(as<u32>(at) << 28) < 0 ? high : low;
+}
+
 template <class T, class V>
 TL_INLINE V dot(V sum, V a, V b) {
   static_assert(is<T, i16>, "AVX2 has a dot product for i16 only");
   return dot_i16(sum, a, b);
 }
+template <class Sum, class V>
+Sum dot_broadcast(Sum sum, const bf16* p, V b) = delete;
 
 }  // namespace tl::target

@@ -71,8 +71,8 @@ TL_INLINE void store_bytes(void* p, V v, index count) {
 enum class Comparison { kEqual = 0, kLess = 1 };
 
 template <Comparison Predicate, class V>
-TL_INLINE u16 compare_bits(V a, V b) {
-  u16 bits;
+TL_INLINE u32 compare_bits(V a, V b) {
+  u32 bits;
   if constexpr (is<LaneOf<V>, i32>) {
     asm("vpcmpd %3, %2, %1, %0" : "=k"(bits) : "v"(a), "v"(b), "i"(int(Predicate)));
   } else if constexpr (is<LaneOf<V>, i64>) {
@@ -83,17 +83,17 @@ TL_INLINE u16 compare_bits(V a, V b) {
   return bits;
 }
 template <class V>
-TL_INLINE u16 greater_bits(V a, V b) {
+TL_INLINE u32 greater_bits(V a, V b) {
   return compare_bits<Comparison::kLess>(b, a);
 }
 template <class V>
-TL_INLINE u16 equal_bits(V a, V b) {
+TL_INLINE u32 equal_bits(V a, V b) {
   return compare_bits<Comparison::kEqual>(a, b);
 }
 
 // In the register and then a plain store: compressing straight into memory is microcoded on Zen 4.
 template <class T, class V>
-TL_INLINE index compress(T* p, V v, u16 bits) {
+TL_INLINE index compress(T* p, V v, u32 bits) {
   TL_FLOAT_ASM("vcompress", "%0, %0%{%1%}", "+v"(v) : "Yk"(bits))
   __builtin_memcpy(p, &v, sizeof v);
   return __builtin_popcount(bits);
@@ -109,6 +109,13 @@ template <class V>
 TL_INLINE V scale(V v, V n) {
   V result;
   asm("vscalefps %2, %1, %0" : "=v"(result) : "v"(v), "v"(n));
+  return result;
+}
+
+template <class V>
+TL_INLINE V look_up(const f32* table, V at) {
+  V result;
+  asm("vpermps %2, %g1, %g0" : "=v"(result) : "v"(at), "m"(memory<16>(table)));
   return result;
 }
 
@@ -137,6 +144,12 @@ TL_INLINE Sum dot(Sum sum, V a, V b) {
   } else {
     sum = dot_i16(sum, a, b);
   }
+  return sum;
+}
+
+template <class Sum, class V>
+TL_INLINE Sum dot_broadcast(Sum sum, const bf16* p, V b) {
+  asm("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(b), "m"(memory<2>(p)));
   return sum;
 }
 

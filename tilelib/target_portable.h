@@ -94,8 +94,17 @@ TL_INLINE V round(V v) {
   return magnitude < kAllWhole ? (V)(as_signed(whole) | sign) : v;
 }
 
+template <class V>
+TL_INLINE V look_up(const f32* table, V at) {
+  const auto entries = as<i32>(at) & 15;
+  TL_UNROLL for (int i = 0; i < width_of<V>; ++i) at[i] = table[entries[i]];
+  return at;
+}
+
 template <class T, class Sum, class V>
 Sum dot(Sum sum, V a, V b) = delete;
+template <class Sum, class V>
+Sum dot_broadcast(Sum sum, const bf16* p, V b) = delete;
 template <class V>
 void from_half(V v) = delete;
 template <class V>

@@ -80,14 +80,38 @@ TL_INLINE V tanh_f32(V x) {
   return with_sign_of(x, a < 0.625f ? target::fma(a * square, curve, a) : 1 - 2 / (exp_in_range(a + a) + 1));
 }
 
+// Coefficients from the constant term up, of a polynomial in a - i / 4 for each of 16 intervals i.
+alignas(64) inline constexpr f32 kErfPieces[6][16] = {
+    {0, 0x1.1af54ep-2f, 0x1.0a7ef6p-1f, 0x1.6c1c98p-1f, 0x1.af767ap-1f, 0x1.d8865ep-1f, 0x1.eea556p-1f,
+     0x1.f92d08p-1f, 0x1.fd9ae2p-1f, 0x1.ff4048p-1f, 0x1.ffcaa8p-1f, 0x1.fff2dp-1f, 0x1.fffd1ap-1f,
+     0x1.ffff7p-1f, 0x1.ffffe8p-1f, 0x1.fffffcp-1f},
+    {0x1.20dd76p+0f, 0x1.0f5d18p+0f, 0x1.c1efccp-1f, 0x1.492e44p-1f, 0x1.a911fp-2f, 0x1.e4653p-3f,
+     0x1.e72372p-4f, 0x1.b0553p-5f, 0x1.529bap-6f, 0x1.d4143cp-8f, 0x1.1d8316p-9f, 0x1.3360cep-11f,
+     0x1.2408eap-13f, 0x1.e9b5eap-16f, 0x1.6a5972p-18f, 0x1.da2174p-21f},
+    {-0x1.f402eap-17f, -0x1.0f5be6p-2f, -0x1.c1ef0ap-2f, -0x1.edc70ap-2f, -0x1.a9104ap-2f, -0x1.2ec176p-2f,
+     -0x1.6d602ep-3f, -0x1.7a53a6p-4f, -0x1.52b35ap-5f, -0x1.0771b2p-6f, -0x1.63ea4p-8f, -0x1.a7d526p-10f,
+     -0x1.a9bee4p-12f, -0x1.a5d14cp-14f, -0x1.159c9ep-15f, 0x1.d96212p-22f},
+    {-0x1.808c9p-2f, -0x1.3c9e54p-2f, -0x1.2bfde6p-3f, 0x1.b6aa8ap-6f, 0x1.1b6246p-3f, 0x1.571c0ap-3f,
+     0x1.1c2a1cp-3f, 0x1.71494cp-4f, 0x1.8b0ae6p-5f, 0x1.63ef4cp-6f, 0x1.119d74p-7f, 0x1.69cc4cp-9f,
+     0x1.9db1p-11f, 0x1.9a9926p-13f, 0x1.62bd72p-15f, 0x1.6bd514p-16f},
+    {-0x1.e8263cp-8f, 0x1.023cfep-3f, 0x1.74ff66p-3f, 0x1.3491aep-3f, 0x1.1a061ep-4f, -0x1.5a7534p-8f,
+     -0x1.654bbcp-5f, -0x1.845abap-5f, -0x1.142f24p-5f, -0x1.2fd518p-6f, -0x1.3b2416p-7f, -0x1.8879eep-9f,
+     -0x1.d98884p-10f, 0x1.36989cp-14f, 0x1.b7bcd6p-11f, -0x1.93432ep-13f},
+    {0x1.2289dcp-3f, 0x1.4c55d2p-4f, 0x1.10f3f6p-7f, -0x1.aaa94ap-5f, -0x1.1add7ap-4f, -0x1.810cb8p-5f,
+     -0x1.e9753p-7f, 0x1.aa21ep-8f, 0x1.ab0b98p-7f, 0x1.5ce71ap-7f, 0x1.918fbcp-8f, 0x1.6b426ap-9f,
+     0x1.0cdcfep-10f, 0x1.4d40a8p-12f, 0x1.5e2fe8p-14f, -0x1.88e4eep-12f}};
+
 template <class V>
 TL_INLINE V erf_f32(V x) {
-  const V a = target::smaller(broadcast<V>(4), magnitude(x));
-  const V curve = polynomial(a * a, 0x1.06eba8p-3f, -0x1.81273ep-2f, 0x1.ce2ce6p-4f, -0x1.b7f71ap-6f,
-                             0x1.53f224p-8f, -0x1.a3515ep-11f, 0x1.4771fcp-14f);
-  const V log_erfc = polynomial(a - 1, -0x1.d97fcp+0f, -0x1.51c988p+1f, -0x1.afb44ap-1f, -0x1.520508p-5f,
-                                0x1.35bcd2p-7f, -0x1.8426dp-10f, 0x1.792cd8p-14f);
-  return with_sign_of(x, a < 1 ? target::fma(a, curve, a) : 1 - exp_in_range(log_erfc));
+  // The last piece ends here, with a value of 1.
+  const V a = target::smaller(broadcast<V>(0x1.effffep+1f), magnitude(x));
+  const V piece = a + kRoundingShift / 4;
+  const V r = a - (piece - kRoundingShift / 4);
+  V sum = target::look_up(kErfPieces[5], piece);
+  TL_UNROLL for (int power = 4; power >= 0; --power) {
+    sum = target::horner_step(sum, r, target::look_up(kErfPieces[power], piece));
+  }
+  return with_sign_of(x, sum);
 }
 
 // a - n pi / 2, which cancels almost entirely near a multiple, for n below 2^20.

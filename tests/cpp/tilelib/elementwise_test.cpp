@@ -244,6 +244,17 @@ void check_format(const Format& format) {
 
 TEST(Convert, Bf16IsExhaustivelyRight) { check_format(format_of<bf16, kWide>(8, 7, 0x7f80)); }
 TEST(Convert, F8IsExhaustivelyRight) { check_format(format_of<f8, kWide>(4, 3, 0x7e)); }
+TEST(Convert, BytesBecomeBf16AsThroughFloat32) {
+  for (int code = 0; code < 256; ++code) {
+    const auto check_byte = [&](auto byte) {
+      const auto v = splat(byte, Full<kWide>{});
+      check(convert<f32>(convert<bf16>(v)).raw[0], convert<f32>(v).raw[0], "convert<bf16>", code);
+    };
+    check_byte(f8{u8(code)});
+    check_byte(i8(code));
+    check_byte(u8(code));
+  }
+}
 TEST(Convert, F16IsExhaustivelyRight) {
   check_format(format_of<f16, kWide>(5, 10, 0x7c00));
   check_format(format_of<f16, kNarrow>(5, 10, 0x7c00));

@@ -69,8 +69,9 @@ struct Problem : Shape {
   }
 };
 
-constexpr Shape kShapes[] = {{0, 3, 3},    {3, 0, 3},   {2, 3, 0},    {1, 1, 1},     {5, 16, 2},
-                             {13, 17, 35}, {7, 64, 64}, {101, 70, 7}, {200, 133, 69}};
+constexpr Shape kShapes[] = {{0, 3, 3},     {3, 0, 3},    {2, 3, 0},    {1, 1, 1},      {5, 16, 2},
+                             {13, 17, 35},  {7, 64, 64},  {101, 70, 7}, {200, 133, 69}, {27, 9, 601},
+                             {198, 1, 512}, {6, 4, 1024}, {3, 3, 1091}, {1, 5, 1025}};
 
 template <class T, int Rows, int Vectors, bool InRegisters>
 void check_matmul() {
@@ -118,6 +119,21 @@ TEST(MatmulReduce, IgnoresDeadLanesAndRows) {
       for (index j = 0; j < p.n; ++j) expected = std::min(expected, p.product[i * p.n + j] + 0x1p21L);
       if (!check(out[i], expected, "matmul_reduce", p.m, p.n)) return;
     }
+  }
+}
+
+TEST(MatmulReduce, OnePanelSumsFromPositiveZero) {
+  const Problem<f32> p({203, 2 * kWide, 5});
+  const Guarded<f32> out(p.m);
+  pack_rows<2>(p.packed.data(), p.n, p.depth, [&](index j) { return &p.by_column[j * p.depth]; });
+  matmul_reduce<Sum, 5, 2, true>(
+      out.data(), p.m, fixed<2 * kWide>, p.depth, [&](index i) { return &p.streamed[i * p.depth]; }, fixed<1>,
+      p.packed.data(),
+      [](index i, index, auto lanes, auto sums) { return i % 2 == 0 ? sums : splat(-0.0f, lanes); });
+  for (index i = 0; i < p.m; ++i) {
+    Exact expected = 0;
+    for (index j = 0; j < p.n && i % 2 == 0; ++j) expected += p.product[i * p.n + j];
+    if (!check(out[i], expected, "matmul_reduce", i)) return;
   }
 }
 

@@ -80,13 +80,13 @@ Guarded<char> work_area(index items) {
 template <class T>
 void check_top_k() {
   for (int pattern = 0; pattern < kPatterns; ++pattern) {
-    for (const index k : {0, 1, 2, 8, 17, 300}) {
+    for (const index k : {0, 1, 2, 8, 17, 64, 300}) {
       for (const int percent_absent : {0, 40, 98}) {
         const Arrays<T> kept{k};
         std::fill(kept.values.begin(), kept.values.end(), kAbsentValue<T>);
         std::fill(kept.indices.begin(), kept.indices.end(), -1);
         std::vector<Item> all;
-        for (const index n : {draw(0, 1) * 700, draw(0, 20), index{256}, index{0}, draw(1, 1500), index{1}}) {
+        for (const index n : {draw(0, 2) * 700, draw(0, 20), index{256}, index{0}, draw(1, 1500), index{1}}) {
           const Arrays<T> fresh{n};
           fresh.generate(pattern, percent_absent, all);
           top_k(kept.values.data(), kept.indices.data(), k, fresh.values.data(), fresh.indices.data(), n,
@@ -101,8 +101,8 @@ void check_top_k() {
 template <class T, bool Descending>
 void check_sort() {
   for (int pattern = 0; pattern < kPatterns; ++pattern) {
-    for (const index n : {0, 1, 2, 15, 16, 33, 80, 144, 145, 2048, 5001}) {
-      for (const int percent_absent : {0, 40}) {
+    for (const index n : {0, 1, 2, 15, 16, 33, 48, 49, 80, 145, 300, 513, 2048, 2049, 5001}) {
+      for (const int percent_absent : {0, 40, 100}) {
         const Arrays<T> in{n};
         const Arrays<T> out{n};
         std::vector<Item> all;
@@ -120,9 +120,34 @@ TEST(TopK, Float64) { check_top_k<f64>(); }
 TEST(TopK, Int32) { check_top_k<i32>(); }
 TEST(TopK, Int64) { check_top_k<i64>(); }
 
+// The large values are where a regular sample looks, and too few.
+TEST(TopK, SurvivesAMisleadingSample) {
+  const Arrays<f32> kept{300};
+  const Arrays<f32> fresh{4096};
+  std::fill(kept.indices.begin(), kept.indices.end(), -1);
+  std::vector<Item> all;
+  for (i32 i = 0; i < fresh.size; ++i) {
+    fresh.values[i] = f32(i % 16 == 0 ? i : -i);
+    fresh.indices[i] = i;
+    all.push_back({fresh.values[i], i});
+  }
+  top_k(kept.values.data(), kept.indices.data(), kept.size, fresh.values.data(), fresh.indices.data(),
+        fresh.size, work_area<f32>(kept.size + fresh.size).data());
+  kept.hold(largest(all, kept.size), kRandom);
+}
+
 TEST(Sort, Ascending) {
   check_sort<f32, false>();
   check_sort<i64, false>();
+}
+TEST(Sort, FixedLength) {
+  const Arrays<f32> in{100};
+  const Arrays<f32> out{100};
+  std::vector<Item> all;
+  in.generate(kSpecial, 10, all);
+  sort<true>(out.values.data(), out.indices.data(), in.values.data(), in.indices.data(), fixed<100>,
+             work_area<f32>(100).data());
+  out.hold(ordered(all, true), kSpecial);
 }
 TEST(Sort, Descending) {
   check_sort<f32, true>();

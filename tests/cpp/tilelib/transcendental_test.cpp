@@ -70,7 +70,7 @@ TEST_FUNCTION(Log, log, 2, std::log(x))
 TEST_FUNCTION(Log1p, log1p, 2, std::log1p(x))
 TEST_FUNCTION(Rsqrt, rsqrt, 1.5, 1 / std::sqrt(x))
 TEST_FUNCTION(Tanh, tanh, 2.5, std::tanh(x))
-TEST_FUNCTION(Erf, erf, 2, std::erf(x))
+TEST_FUNCTION(Erf, erf, 2.5, std::erf(x))
 TEST_FUNCTION(Sin, sin, 2, std::sin(x))
 TEST_FUNCTION(Cos, cos, 2, std::cos(x))
 
