@@ -1,7 +1,18 @@
 """Tilewright: write a fused operator on whole tensors, and get a tiled, parallel CPU kernel."""
 
 from tilewright._core import CompileError, InternalError, get_num_threads, set_num_threads
-from tilewright.language.creation import arange, full, full_like, ones, ones_like, zeros, zeros_like
+from tilewright.language.control.ranges import parallel
+from tilewright.language.creation import (
+    arange,
+    empty,
+    empty_like,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
 from tilewright.language.dtypes import (
     bfloat16,
     float8_e4m3fn,
@@ -45,6 +56,7 @@ from tilewright.language.elementwise import (
     tanh,
     where,
 )
+from tilewright.language.indexing import add_at, bincount, put, searchsorted, take, take_along_axis
 from tilewright.language.jit import jit
 from tilewright.language.reductions import (
     argmax,
@@ -88,11 +100,13 @@ __all__ = [
     "InternalError",
     "Tensor",
     "abs",
+    "add_at",
     "arange",
     "argmax",
     "argmin",
     "argsort",
     "bfloat16",
+    "bincount",
     "bitcast",
     "bool",
     "broadcast_to",
@@ -102,6 +116,8 @@ __all__ = [
     "cos",
     "cumsum",
     "einsum",
+    "empty",
+    "empty_like",
     "erf",
     "exp",
     "expand_dims",
@@ -137,11 +153,14 @@ __all__ = [
     "ones",
     "ones_like",
     "ops",
+    "parallel",
+    "put",
     "relu",
     "repeat",
     "reshape",
     "round",
     "rsqrt",
+    "searchsorted",
     "set_num_threads",
     "sigmoid",
     "silu",
@@ -155,6 +174,8 @@ __all__ = [
     "stack",
     "sum",
     "swapaxes",
+    "take",
+    "take_along_axis",
     "tanh",
     "topk",
     "transpose",

@@ -32,6 +32,8 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
     set_error(PyExc_TypeError, error);
   } catch (const ValueError& error) {
     set_error(PyExc_ValueError, error);
+  } catch (const IndexError& error) {
+    set_error(PyExc_IndexError, error);
   } catch (const InternalError& error) {
     set_error(internal_error_type, error);
   } catch (const std::bad_alloc& error) {

@@ -45,8 +45,11 @@ void bind_indices(nb::module_& m) {
       .def("multiply", [](Of a, Of b) { return a * b; })
       .def("floor_divide", [](Of a, Of b) { return floor_div(a, b); })
       .def("remainder", [](Of a, Of b) { return floor_mod(a, b); })
+      .def("minimum", [](Of a, Of b) { return min(a, b); })
+      .def("maximum", [](Of a, Of b) { return max(a, b); })
       .def("__str__", [](Of index) { return to_string(index); });
   nb::class_<Slice>(m, "Slice").def(nb::init<std::optional<Index>, std::optional<Index>, int64_t>());
+  nb::class_<IndexTensor>(m, "IndexTensor").def(nb::init<In>());
   nb::class_<NewAxis>(m, "NewAxis").def(nb::init<>());
   nb::class_<Ellipsis>(m, "Ellipsis").def(nb::init<>());
 }
@@ -59,6 +62,9 @@ void bind_values(nb::module_& m) {
       .def(nb::init<const Index&>())
       .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro("shape", &Tensor::shape)
+      .def_prop_ro("weak", [](In x) { return frontend::handle(x).weak; })
+      // Equal for copies of one Tensor, as long as one of them lives.
+      .def_prop_ro("address", [](In x) { return reinterpret_cast<uintptr_t>(&frontend::handle(x)); })
       .def_prop_rw("name", &Tensor::name, &Tensor::set_name);
   m.def("subscript", [](In x, const std::vector<Subscript>& subscripts) { return x[subscripts]; });
   m.def("astype", [](In x, DType dtype) { return x.astype(dtype); });
@@ -82,6 +88,7 @@ void bind_builder(nb::module_& m) {
       .def("integer_argument", &Builder::integer_argument)
       .def("float_argument", &Builder::float_argument)
       .def("scalar", &Builder::scalar)
+      .def("empty", &Builder::empty)
       .def("full", &Builder::full)
       .def("arange", nb::overload_cast<In, In, In, std::optional<DType>>(&Builder::arange))
       .def("set_tile", &Builder::set_tile)
@@ -179,6 +186,15 @@ void bind_shapes(nb::module_& m) {
   m.def("full_like", full_like);
 }
 
+void bind_indexing(nb::module_& m) {
+  m.def("take", take);
+  m.def("take_along_axis", take_along_axis);
+  m.def("put", put);
+  m.def("add_at", add_at);
+  m.def("bincount", bincount);
+  m.def("searchsorted", searchsorted);
+}
+
 }  // namespace
 
 void bind_language(nb::module_& m) {
@@ -188,6 +204,7 @@ void bind_language(nb::module_& m) {
   bind_elementwise(m);
   bind_reductions(m);
   bind_shapes(m);
+  bind_indexing(m);
 }
 
 }  // namespace tilewright::bindings

@@ -1,3 +1,4 @@
+#include "bindings/control.h"
 #include "bindings/kernel_type.h"
 #include "bindings/language.h"
 #include "bindings/numpy.h"
@@ -14,6 +15,7 @@ NB_MODULE(_core, m) {
   numpy::load();
   bind_errors(m);
   bind_language(m);
+  bind_control(m);
   bind_kernel_type(m);
   bind_probe(m);
 

@@ -2,16 +2,22 @@
 
 from tilewright import _core
 from tilewright.language import operands
-from tilewright.language.dtypes import as_optional_dtype
+from tilewright.language.dtypes import as_dtype, as_optional_dtype, float32
 from tilewright.language.operands import Operand, value
 from tilewright.language.shapes import Shape
-from tilewright.language.tensor import Tensor
+from tilewright.language.tensor import Tensor, as_tensor
 from tilewright.language.tracing import here
 
 
 def full(shape: Shape, fill_value: Operand, dtype: object = None) -> Tensor:
     """A tensor filled with one value. By default it has that value's type: float32 for a Python float."""
     return Tensor(here().full(operands.shape(shape), value(fill_value), as_optional_dtype(dtype)))
+
+
+def empty(shape: Shape, dtype: object = None) -> Tensor:
+    """Scratch, by default float32. An element must be written before it is read."""
+    sizes = operands.shape(shape)
+    return Tensor(here().empty(sizes, float32 if dtype is None else as_dtype(dtype)))
 
 
 def zeros(shape: Shape, dtype: object = None) -> Tensor:
@@ -27,6 +33,12 @@ def ones(shape: Shape, dtype: object = None) -> Tensor:
 def full_like(x: Operand, /, fill_value: Operand, dtype: object = None) -> Tensor:
     """One value in the shape of x, and by default in its type."""
     return Tensor(_core.full_like(value(x), value(fill_value), as_optional_dtype(dtype)))
+
+
+def empty_like(x: Operand, /, dtype: object = None) -> Tensor:
+    """Scratch in the shape of x, and by default in its type."""
+    like = as_tensor(x)
+    return empty(like.shape, like.dtype if dtype is None else dtype)
 
 
 def zeros_like(x: Operand, /, dtype: object = None) -> Tensor:

@@ -19,8 +19,14 @@ class Guard(NamedTuple):
     value: object
 
 
-def _in_library(module: object) -> bool:
+def in_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
+
+
+def is_kernel_code(function: FunctionType) -> bool:
+    """Whether the function may be written in the language: it is the user's, or one of our operators."""
+    module = f"{function.__globals__.get('__name__')}."
+    return module.startswith("tilewright.ops.") or not in_library(module)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -43,13 +49,13 @@ def _paths(code: CodeType) -> list[tuple[bool, list[str]]]:
 
 
 def _attributes(owner: object) -> dict[str, Any]:
-    if isinstance(owner, ModuleType) and _in_library(owner.__name__):
+    if isinstance(owner, ModuleType) and in_library(owner.__name__):
         return {}
     attributes = getattr(owner, "__dict__", None)
     return attributes if isinstance(attributes, dict) else {}
 
 
-def _reads(function: FunctionType) -> Iterator[Guard]:
+def reads(function: FunctionType) -> Iterator[Guard]:
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     for is_global, (name, *attributes) in _paths(function.__code__):
         holder = function.__globals__ if is_global else cells.get(name)
@@ -84,9 +90,9 @@ def find_guards(roots: Iterable[object]) -> list[Guard]:
             pending.append(item.__func__)
         elif isinstance(item, _core.Kernel):
             pending.append(item.__wrapped__)
-        elif isinstance(item, FunctionType) and not _in_library(item.__globals__.get("__name__")):
+        elif isinstance(item, FunctionType) and not in_library(item.__globals__.get("__name__")):
             pending += item.__defaults__, *(item.__kwdefaults__ or {}).values()
-            for guard in _reads(item):
+            for guard in reads(item):
                 guards[id(guard.holder), guard.name] = guard
                 pending.append(guard.value)
     return list(guards.values())

@@ -8,11 +8,11 @@ import numpy as np
 
 from tilewright import _core
 from tilewright._core import CompileError
-from tilewright.language.tracing import Traced, here
+from tilewright.language.tracing import Traced, here, may_raise
 
 Operand: TypeAlias = Traced | float | np.generic
 Axes: TypeAlias = int | Sequence[int] | None
-Subscript: TypeAlias = _core.Index | _core.Slice | _core.NewAxis | _core.Ellipsis
+Subscript: TypeAlias = _core.Index | _core.IndexTensor | _core.Slice | _core.NewAxis | _core.Ellipsis
 
 
 class TracedIndex(Traced):
@@ -57,9 +57,10 @@ def axes(x: object) -> list[int] | None:
 def index(x: object, what: str) -> _core.Index:
     if isinstance(x, TracedIndex):
         return x._index
+    if isinstance(x, Traced) and not x._value.shape and x._value.dtype.kind in "iu":
+        return _core.to_index(value(x))
     if not isinstance(x, numbers.Integral):
-        advice = ": indices and sizes cannot depend on a tensor's contents" if isinstance(x, Traced) else ""
-        raise CompileError(f"{what} must be an integer, a size or a tw.Int, not {describe(x)}{advice}")
+        raise CompileError(f"{what} must be an integer or an integer scalar, not {describe(x)}")
     return _core.Index(integer(x, what))
 
 
@@ -92,16 +93,15 @@ def values(parts: object) -> list[_core.Value]:
     return [value(part) for part in parts]
 
 
-def _subscript(item: object) -> Subscript:
+def subscript(item: object) -> Subscript:
     if item is None:
         return _core.NewAxis()
     if item is Ellipsis:
         return _core.Ellipsis()
+    if isinstance(item, Traced):
+        may_raise(IndexError)
+        return item._index if isinstance(item, TracedIndex) else _core.IndexTensor(value(item))
     if not isinstance(item, slice):
         return index(item, "an index")
     start, stop = (None if x is None else index(x, "a slice's bound") for x in (item.start, item.stop))
     return _core.Slice(start, stop, 1 if item.step is None else integer(item.step, "a slice's step"))
-
-
-def subscripts(key: object) -> list[Subscript]:
-    return [_subscript(item) for item in (key if isinstance(key, tuple) else [key])]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tilewright._core import CompileError
+from tilewright.language.tracing import why_not_rewritten
 
 
 class Refusals:
@@ -16,14 +17,17 @@ class Refusals:
 
     def __bool__(self) -> NoReturn:
         raise CompileError(
-            f"{self!r} is a run-time value, so it cannot decide an if, a while, an assert, and, or, not, "
-            "min or max: use tw.where, &, |, ~, tw.minimum or tw.maximum"
+            why_not_rewritten(f"branch on the run-time value {self!r}")
+            or f"{self!r} is a run-time value, which can decide if, while, assert, and, or and not in a "
+            "function that the kernel calls, but not a comprehension, `in`, any, all, sorted, a property or "
+            "a library's code: use a statement, or tw.where, &, | and ~"
         )
 
     def __index__(self) -> NoReturn:
         raise CompileError(
-            f"{self!r} is a run-time value, so it cannot be a Python integer, as int() and range() need: "
-            "work on whole tensors with tw.arange, convert with astype, or leave the size out of dynamic="
+            why_not_rewritten(f"count or loop up to the run-time value {self!r}")
+            or f"{self!r} is a run-time value, so it cannot be a Python integer, as int() and a list's index "
+            "need: use it as it is, convert with astype, or leave the size out of dynamic="
         )
 
     def __float__(self) -> NoReturn:

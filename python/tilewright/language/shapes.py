@@ -8,7 +8,8 @@ from tilewright.language import operands
 from tilewright.language.operands import Axes, Operand, value
 from tilewright.language.tensor import Int, Tensor, as_tensor
 
-Shape: TypeAlias = int | Int | Sequence[int | Int]
+Size: TypeAlias = int | Int | Tensor
+Shape: TypeAlias = Size | Sequence[Size]
 
 
 def reshape(x: Operand, /, shape: Shape) -> Tensor:
@@ -41,7 +42,7 @@ def expand_dims(x: Operand, /, axis: Axes) -> Tensor:
     return Tensor(_core.expand_dims(value(x), operands.axes(axis)))
 
 
-def split(x: Operand, /, indices_or_sections: int | Sequence[int | Int], axis: int = 0) -> list[Tensor]:
+def split(x: Operand, /, indices_or_sections: int | Sequence[Size], axis: int = 0) -> list[Tensor]:
     """Views of a number of equal parts, or of the parts between the given indices."""
     cuts = (
         operands.shape(indices_or_sections)
@@ -61,6 +62,6 @@ def stack(parts: Sequence[Operand], /, axis: int = 0) -> Tensor:
     return Tensor(_core.stack(operands.values(parts), operands.axis(axis)))
 
 
-def repeat(x: Operand, /, repeats: int | Int, axis: int | None = None) -> Tensor:
+def repeat(x: Operand, /, repeats: Size, axis: int | None = None) -> Tensor:
     """Each element `repeats` times in a row, along an axis or in the flattened tensor."""
     return as_tensor(x).repeat(repeats, axis)

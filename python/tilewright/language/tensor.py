@@ -28,7 +28,12 @@ def _operator(function: Binary, *, reflected: bool = False) -> Callable[[Any, Op
 
 
 def _in_place(function: Binary) -> Callable[[Any, Operand], Tensor]:
-    return _operator(lambda target, other: _core.update(target, function(target, other)))
+    def method(self: Tensor, other: Operand) -> Tensor:
+        target = value(self)
+        updated = _core.update(target, function(target, value(other)))
+        return self if updated.address == target.address else Tensor(updated)
+
+    return method
 
 
 def reduce(function: Reduction, x: Operand, axis: Axes, keepdims: bool, where: Operand | None) -> Tensor:
@@ -118,7 +123,7 @@ class Tensor(Traced, _Operators):
     @property
     def shape(self) -> tuple[Any, ...]:
         """An int for each static size, and a tw.Int for each dynamic one."""
-        return tuple(map(_integer, self._value.shape))
+        return tuple(map(integer_of, self._value.shape))
 
     @property
     def ndim(self) -> int:
@@ -146,18 +151,29 @@ class Tensor(Traced, _Operators):
         if self.ndim == 0 or isinstance(self.shape[0], Int):
             raise CompileError(
                 f"len() and iteration need a first axis of static size, which {self!r} lacks: use .shape[0], "
-                "and work on the whole tensor"
+                "or a `for` statement"
             )
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))
 
+    def _subscripts(self, key: object) -> list[operands.Subscript]:
+        items: list[Any] = list(key) if isinstance(key, tuple) else [key]
+        taking = [i for i, item in enumerate(items) if item is not None]
+        from_end = 0
+        for axis, i in enumerate(taking):
+            if items[i] is Ellipsis:
+                from_end = len(taking)
+            elif isinstance(items[i], Counter) and -self.ndim <= axis - from_end < self.ndim:
+                items[i] = items[i].wrapped(self.shape[axis - from_end])
+        return [operands.subscript(item) for item in items]
+
     def __getitem__(self, key: object) -> Tensor:
-        return Tensor(_core.subscript(value(self), operands.subscripts(key)))
+        return Tensor(_core.subscript(value(self), self._subscripts(key)))
 
     def __setitem__(self, key: object, new: Operand) -> None:
-        _core.assign(value(self), operands.subscripts(key), value(new))
+        _core.assign(value(self), self._subscripts(key), value(new))
 
     def copy(self) -> Tensor:
         """A tensor that later writes to this one do not change."""
@@ -183,7 +199,7 @@ class Tensor(Traced, _Operators):
     def squeeze(self, axis: Axes = None) -> Tensor:
         return Tensor(_core.squeeze(value(self), operands.axes(axis)))
 
-    def repeat(self, repeats: int | Int, axis: int | None = None) -> Tensor:
+    def repeat(self, repeats: int | Int | Tensor, axis: int | None = None) -> Tensor:
         return Tensor(
             _core.repeat(value(self), operands.index(repeats, "repeats"), operands.optional_axis(axis))
         )
@@ -220,29 +236,33 @@ class Float(Tensor):
     __slots__ = ()
 
 
-def _integer(index: _core.Index) -> int | Int:
+def integer_of(index: _core.Index, kind: type[Int] | None = None) -> int | Int:
     constant = index.constant()
-    return Int(index) if constant is None else constant
+    return (kind or Int)(index) if constant is None else constant
 
 
-def _is_integer(x: object) -> bool:
+def is_integer(x: object) -> bool:
     return isinstance(x, Int | numbers.Integral) and not isinstance(x, bool)
+
+
+def index_operation(name: str, a: object, b: object) -> Any:
+    index = getattr(_core.Index, name)(operands.index(a, "an integer"), operands.index(b, "an integer"))
+    return integer_of(index, Int if Int in (type(a), type(b)) else Counter)
 
 
 def _index_operator(name: str, *, reflected: bool = False) -> Callable[[Any, Operand], Any]:
     on_tensors = _operator(getattr(_core, name), reflected=reflected)
 
     def method(self: Int, other: Operand) -> Any:
-        if not _is_integer(other):
+        if not is_integer(other):
             return on_tensors(self, other)
-        a, b = self._index, operands.index(other, "an integer")
-        return _integer(getattr(_core.Index, name)(*((b, a) if reflected else (a, b))))
+        return index_operation(name, other, self) if reflected else index_operation(name, self, other)
 
     return method
 
 
 class Int(TracedIndex, _Operators):
-    """A run-time integer: a dynamic size, or a parameter with this annotation.
+    """A run-time integer: a dynamic size, a loop's variable, or a parameter with this annotation.
 
     With other integers, `+ - * // %` give an Int, which can be a size, an index or a slice's bound. With
     floats and tensors it is a scalar that takes the type that it meets.
@@ -267,9 +287,12 @@ class Int(TracedIndex, _Operators):
     def __pos__(self) -> Any:
         return self
 
+    def __abs__(self) -> Any:
+        return index_operation("maximum", self, -self)
+
     # Where the answer is the same in every call it is a bool, so that `x.shape == y.shape` can be tested.
     def __eq__(self, other: Any) -> Any:
-        difference = self - other if _is_integer(other) else None
+        difference = self - other if is_integer(other) else None
         return difference == 0 if isinstance(difference, int) else as_tensor(self) == other
 
     def __ne__(self, other: Any) -> Any:
@@ -278,6 +301,36 @@ class Int(TracedIndex, _Operators):
 
     def __repr__(self) -> str:
         return str(self._index)
+
+
+def _as_python_would(name: str) -> Callable[[Any, Any], Any]:
+    def method(self: Counter, other: Any) -> Any:
+        if is_integer(other):
+            self.__index__()  # the result could be a fraction, or have more than 64 bits
+        return getattr(Int, name)(self, other)
+
+    return method
+
+
+class Counter(Int):
+    """An integer that is a run-time value only because a loop with constant bounds was kept rolled.
+
+    It acts as the constant would, or else raises an error, upon which the loop is unrolled.
+    """
+
+    __slots__ = ()
+
+    __pow__ = _as_python_would("__pow__")
+    __rpow__ = _as_python_would("__rpow__")
+    __lshift__ = _as_python_would("__lshift__")
+    __rlshift__ = _as_python_would("__rlshift__")
+
+    def __str__(self) -> str:
+        return str(self.__index__())
+
+    def wrapped(self, size: int | Int) -> Any:
+        """The position that it names along an axis: a negative constant counts from the end."""
+        return self - size * index_operation("maximum", index_operation("minimum", self, 0), -1)
 
 
 def as_tensor(x: Operand) -> Tensor:

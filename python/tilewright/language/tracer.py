@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tilewright import _core
 from tilewright._core import CompileError
 from tilewright.language import operands
+from tilewright.language.control import hooks
 from tilewright.language.dtypes import DType
 from tilewright.language.guards import Guard, find_guards
 from tilewright.language.recompiles import Cause, Recompiles
@@ -70,13 +71,13 @@ class Tracer:
 
     def specialise(self, constants: Mapping[str, object], layouts: Mapping[str, Layout]) -> Specialisation:
         builder = _core.Builder(self.name)
-        with building(builder), showing_source(self._location):
+        with showing_source(self._location), building(builder):
             self._locate(builder)
             arguments = {p.name: self._declare(builder, p, constants, layouts) for p in self.parameters}
             for dimension, size in self._tiles.items():
                 builder.set_tile(dimension, size)
             positional = [arguments.pop(p.name) for p in self.parameters if p.positional]
-            returned = self._function(*positional, **arguments)
+            returned = hooks.callee(self._function)(*positional, **arguments)
             results = _results(returned)
             self._locate(builder)
             program = builder.finish(results)
@@ -97,7 +98,7 @@ class Tracer:
                 self._check_inlined(parameter, bound.arguments[parameter.name], sizes)
         except (TypeError, ValueError) as error:
             raise CompileError(f"{self.name}: {error}") from None
-        return _unaliased(self._function(*args, **kwargs))
+        return _unaliased(hooks.callee(self._function)(*args, **kwargs))
 
     def _locate(self, builder: _core.Builder) -> None:
         builder.set_location(printable(self._location.file), self._location.line)

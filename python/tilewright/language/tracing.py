@@ -5,16 +5,19 @@ import linecache
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from types import FrameType
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilewright import _core
 from tilewright._core import CompileError
 
+if TYPE_CHECKING:
+    from tilewright.language.control.effects import Snapshot
+
 _DIRECTORY = os.path.dirname(__file__) + os.sep
-_builder: ContextVar[_core.Builder] = ContextVar("builder")
 
 
 class Location(NamedTuple):
@@ -29,6 +32,32 @@ class Traced:
 
     def __init__(self, value: _core.Value) -> None:
         self._value = value
+
+
+class Region(NamedTuple):
+    """A run-time loop or branch that is being traced."""
+
+    is_branch: bool
+    snapshot: "Snapshot"
+
+
+@dataclass
+class Trace:
+    builder: _core.Builder | None = None
+    operations: int = 0
+    regions: list[Region] = field(default_factory=list)
+    copies: int = 1  # of the present statement, made by unrolling short loops
+    escaped: Exception | None = None  # what ended a region early, and took it out of the kernel
+    handlers: list[Callable[[], Any]] = field(default_factory=list)  # what each open `try` catches
+    not_rewritten: dict[CodeType, str] = field(default_factory=dict)  # with the reason
+
+
+_trace: ContextVar[Trace] = ContextVar("trace")
+
+
+def current() -> Trace:
+    """Outside a kernel, where a function that was defined in one may still be called, an empty trace."""
+    return _trace.get(None) or Trace()
 
 
 def _is_ours(frame: FrameType) -> bool:
@@ -49,26 +78,50 @@ def printable(text: str) -> str:
 
 def here() -> _core.Builder:
     """The builder, told of the user's line and variable names. Every operation starts with this."""
-    builder = _builder.get(None)
+    trace = current()
+    builder = trace.builder
     if builder is None:
         raise CompileError(
             "Tilewright's operations work only inside a kernel: decorate the function with tw.jit"
         )
+    trace.operations += 1
     frame = user_frame()
     builder.set_location(printable(frame.f_code.co_filename), frame.f_lineno)
     for name, value in frame.f_locals.items():
-        if issubclass(type(value), Traced) and not value._value.name:
+        if issubclass(type(value), Traced) and name.isidentifier() and not value._value.name:
             value._value.name = name
     return builder
 
 
+def may_raise(error: type[Exception]) -> None:
+    """Precedes an operation that can fail when the kernel runs, which is too late for a handler within it."""
+    if any(issubclass(error, caught()) for caught in current().handlers):
+        raise CompileError(
+            f"this can raise {error.__name__} when the kernel runs, which a `try` inside the kernel cannot "
+            "catch: test the condition with `if`"
+        )
+
+
+def why_not_rewritten(attempt: str) -> str | None:
+    """If the user's present function runs as plain Python: a message that says why it cannot do something."""
+    code = user_frame().f_code
+    reason = current().not_rewritten.get(code)
+    return reason and f"{code.co_name} cannot {attempt}, because {reason}"
+
+
 @contextlib.contextmanager
 def building(builder: _core.Builder) -> Iterator[None]:
-    token = _builder.set(builder)
+    trace = Trace(builder)
+    token = _trace.set(trace)
     try:
         yield
+        if trace.escaped:
+            raise CompileError(
+                f"a `try` or `with` around a run-time loop or branch caught {trace.escaped!r}, which was "
+                "raised while that was traced"
+            ).with_traceback(trace.escaped.__traceback__)
     finally:
-        _builder.reset(token)
+        _trace.reset(token)
 
 
 def _last_user_line(error: CompileError) -> Location | None:

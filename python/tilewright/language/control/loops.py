@@ -1,0 +1,139 @@
+"""Whether a loop is unrolled, or kept as a loop of the kernel."""
+
+import functools
+from collections.abc import Callable, Iterable
+from types import GeneratorType
+from typing import Any
+
+from tilewright._core import CompileError, InternalError
+from tilewright.language.control.branches import Truth, assert_, truth
+from tilewright.language.control.frames import JUMPED, LEAVING, RETURNED, RUNNING, Block, Frame
+from tilewright.language.control.ranges import Range
+from tilewright.language.control.regions import check_iterator
+from tilewright.language.control.rolled import RolledLoop, Turn
+from tilewright.language.control.variables import Lost, State, is_number
+from tilewright.language.rewriting.statements import Site
+from tilewright.language.tensor import Tensor
+from tilewright.language.tracing import current
+
+# A range with constant bounds is unrolled if it is this short, while that makes no more copies of a body
+# within nested loops than this.
+MAX_UNROLLED = 8
+MAX_COPIES = 64
+
+
+def _between_turns(site: Site) -> Site:
+    return site._replace(needed=site.needed_again, jumps=site.jumps | {"break"})
+
+
+def _unless_left(frame: Frame, site: Site, turns: Block, *blocks: object) -> None:
+    """Runs some turns of a loop, unless an earlier one has left it."""
+
+    def run() -> None:
+        turns()
+        frame.update({JUMPED: False})
+
+    known = {JUMPED: False, LEAVING: True} | ({} if "break" in site.jumps else {RETURNED: True})
+    frame.unless(LEAVING, _between_turns(site), run, known, *blocks)
+
+
+def _unroll(frame: Frame, site: Site, items: Iterable[object], turn: Turn) -> None:
+    iterator = iter(items)
+    check_iterator(iterator)
+    for item in iterator:
+        _unless_left(frame, site, functools.partial(turn, item), turn)
+        if frame[LEAVING] is True:
+            return
+        if frame[LEAVING] is not False and isinstance(iterator, GeneratorType):
+            raise CompileError("a loop over a generator cannot be left on a run-time condition")
+
+
+def _roll(frame: Frame, site: Site, turns: range, turn: Turn, *, peeled: bool) -> Exception | None:
+    """Keeps a loop with constant bounds; or else changes nothing, and gives the reason."""
+    trace, before = current(), frame.state({*site.rebound, *RUNNING})
+    escaped = trace.escaped
+
+    def accept(end: State) -> None:
+        for name in site.needed:
+            if isinstance(before[name], Lost) and not isinstance(end[name], Lost):
+                raise CompileError(f"'{name}' is first bound in the loop, and read after it")
+            is_data = isinstance(end[name], Tensor) and not end[name]._value.weak
+            if is_number(before[name]) and not is_data and not peeled:
+                raise CompileError(f"'{name}' may be a constant that the loop computes")
+
+    def run() -> None:
+        loop = RolledLoop(frame, site, Range(turns.start, turns.stop, turns.step), turn)
+        if not loop.snapshot.can_restore:
+            raise CompileError("the loop may change an iterator or a NumPy array")
+        loop.run(accept)
+
+    try:
+        _unless_left(frame, site, run, turn)
+    except InternalError:
+        raise
+    except Exception as error:
+        frame.update(before)
+        trace.escaped = escaped
+        return error
+    return None
+
+
+def _constant_loop(frame: Frame, site: Site, turns: range, turn: Turn) -> None:
+    trace = current()
+    copies = trace.copies
+    if not turns[MAX_UNROLLED:] and copies * len(turns) <= MAX_COPIES:
+        trace.copies *= len(turns)
+        try:
+            _unroll(frame, site, turns, turn)
+        finally:
+            trace.copies = copies
+        return
+    if not _roll(frame, site, turns, turn, peeled=False):
+        return
+    # The first turn is often the only odd one. And turns that make no operation cost the kernel nothing.
+    operations = trace.operations
+    while turns and trace.operations == operations and frame[LEAVING] is not True:
+        _unroll(frame, site, turns[:1], turn)
+        turns = turns[1:]
+    if turns and frame[LEAVING] is not True and (reason := _roll(frame, site, turns, turn, peeled=True)):
+        try:
+            _unroll(frame, site, turns, turn)
+        except CompileError as error:
+            if str(reason) != str(error):
+                error.add_note(f"A loop around this was unrolled, because otherwise: {reason}")
+            raise
+
+
+def _on_row(turn: Turn, rows: Tensor, index: object) -> object:
+    return turn(rows[index])
+
+
+def for_(frame: Frame, site: Site, items: Any, turn: Turn) -> None:
+    if isinstance(items, Tensor) and items.ndim > 0:
+        turn, count = functools.partial(_on_row, turn, items), items.shape[0]
+        items = range(count) if isinstance(count, int) else Range(0, count, 1)
+    if isinstance(items, range):
+        _constant_loop(frame, site, items, turn)
+    elif isinstance(items, Range):
+        assert_(truth(items.step), lambda: ["the step of a range must not be zero"])
+        RolledLoop(frame, site, items, turn).run()
+    else:
+        _unroll(frame, site, items, turn)
+
+
+def while_(frame: Frame, site: Site, test: Callable[[], Truth], turn: Turn) -> None:
+    """Plain Python, until whether to go on is a run-time value."""
+
+    def finish(condition: Truth) -> None:
+        def run() -> None:
+            RolledLoop(frame, site, test, turn).run()
+
+        frame.if_(_between_turns(site), condition, run, lambda: None, test, turn)
+
+    while (condition := test()) is True:
+        turn(None)
+        frame.update({JUMPED: False})
+        if frame[LEAVING] is not False:
+            _unless_left(frame, site, lambda: finish(test()), test, turn)
+            return
+    finish(condition)

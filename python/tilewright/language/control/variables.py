@@ -1,0 +1,120 @@
+"""Python's objects as the builder's variables. Tensors, numbers and tuples of them can be variables."""
+
+import numbers
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilewright import _core
+from tilewright.language.creation import zeros
+from tilewright.language.operands import value
+from tilewright.language.tensor import Int, Tensor, integer_of
+from tilewright.language.tracing import Traced
+
+State: TypeAlias = dict[str, Any]
+Values: TypeAlias = dict[str, _core.Value]
+
+
+@dataclass(frozen=True, eq=False)
+class Lost:
+    """Stands for the value of a variable that is not bound."""
+
+    reason: str = ""
+
+
+UNBOUND = Lost()
+UNNEEDED = Lost()  # nothing reads it before it is bound again, so any value may take its place
+
+
+def is_number(x: object) -> bool:
+    return isinstance(x, numbers.Real | np.bool_) and isinstance(x, int | float | np.generic)
+
+
+def same(a: object, b: object) -> bool:
+    if type(a) is type(b) and (is_number(a) or isinstance(a, str)):
+        return repr(a) == repr(b)
+    if isinstance(a, tuple) and isinstance(b, tuple) and type(a) is type(b) and len(a) == len(b):
+        return all(map(same, a, b))
+    return a is b
+
+
+def _is_variable(x: object) -> bool:
+    return isinstance(x, Traced) or is_number(x)
+
+
+def alike(a: object, b: object) -> bool:
+    """Whether the two differ only in what can be chosen at run time."""
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return type(a) is type(b) and len(a) == len(b) and all(map(alike, a, b))
+    return (_is_variable(a) and _is_variable(b)) or same(a, b)
+
+
+def _map(path: str, x: Any, function: Callable[[str, Any], Any]) -> Any:
+    if isinstance(x, tuple):
+        items = [_map(f"{path}[{i}]", item, function) for i, item in enumerate(x)]
+        return x if all(a is b for a, b in zip(items, x, strict=True)) else tuple.__new__(type(x), items)
+    return function(path, x) if _is_variable(x) else x
+
+
+def map_leaves(state: State, function: Callable[[str, Any], Any]) -> State:
+    """With `function(name, leaf)` in place of each tensor and number."""
+    return {name: _map(name, x, function) for name, x in state.items()}
+
+
+def leaves(state: Mapping[str, object]) -> Iterator[tuple[str, Any]]:
+    for name, x in state.items():
+        if isinstance(x, tuple):
+            yield from leaves({f"{name}[{i}]": item for i, item in enumerate(x)})
+        elif _is_variable(x):
+            yield name, x
+
+
+def placeholder(example: object) -> Any:
+    """Something that can share a variable with `example`, on a path where the variable is not read."""
+
+    def like(_: str, leaf: object) -> object:
+        if isinstance(leaf, Tensor) and leaf.ndim > 0:
+            return zeros(leaf.shape, leaf.dtype)
+        if isinstance(leaf, Tensor):
+            return {"b": False, "i": 0, "u": 0}.get(leaf.dtype.kind, 0.0)
+        return 0 if isinstance(leaf, Int) else leaf
+
+    return _map("", example, like)
+
+
+class Ledger:
+    """Converts both ways. What comes back from the builder unchanged is the object that went in."""
+
+    def __init__(self) -> None:
+        self._values: dict[int, _core.Value] = {}
+        self._objects: dict[int, object] = {}
+
+    def _record(self, leaf: object, held: _core.Value) -> None:
+        self._values[id(leaf)], self._objects[held.address] = held, leaf
+
+    def pack(self, state: State) -> Values:
+        for _, leaf in leaves(state):
+            if id(leaf) not in self._values:
+                self._record(leaf, value(leaf))
+        return {path: self._values[id(leaf)] for path, leaf in leaves(state)}
+
+    def unpack(
+        self, form: State, values: Values, integer: Callable[[str], type[Int]] = lambda _: Int
+    ) -> State:
+        """`form` with the leaves in `values`. `integer` gives the class of a run-time integer."""
+
+        def wrap(path: str, leaf: object) -> object:
+            held = values.get(path)
+            if held is None:
+                return leaf
+            if held.address not in self._objects:
+                is_integer = held.weak and held.dtype.kind == "i"
+                new = integer_of(_core.to_index(held), integer(path)) if is_integer else Tensor(held)
+                if not isinstance(new, Traced):
+                    return new
+                self._record(new, held)
+            return self._objects[held.address]
+
+        return map_leaves(form, wrap)
