@@ -3,10 +3,13 @@
 reference.py   what each operation means, with a bound on its rounding error
 program.py     a program as it is being made: its source, its inputs and every value's reference
 operations.py  one function for each kind of statement; add one to test a new operation
+indexing.py    those that index by run-time values
+control.py     those that hold other statements
 check.py       runs a program and compares
 """
 
+from . import control, indexing
 from .check import BACKENDS, check
 from .operations import generate
 
-__all__ = ["BACKENDS", "check", "generate"]
+__all__ = ["BACKENDS", "check", "control", "generate", "indexing"]

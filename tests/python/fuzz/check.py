@@ -1,5 +1,6 @@
 """Runs a program on one back end, and compares what it returns and writes with the reference."""
 
+import linecache
 import os
 from unittest import mock
 
@@ -49,7 +50,9 @@ def check(program, backend):
     script = program.script()
     try:
         module = {"__name__": "program"}
-        exec(compile(script, f"<seed {program.seed}>", "exec"), module)
+        file = f"<seed {program.seed}>"
+        linecache.cache[file] = len(script), None, script.splitlines(keepends=True), file
+        exec(compile(script, file, "exec"), module)
         kernel = module["kernel"]
         with mock.patch.dict(os.environ, {} if backend == "interpret" else {"TILEWRIGHT_TARGET": backend}):
             for call in range(CALLS):

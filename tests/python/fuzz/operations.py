@@ -16,23 +16,31 @@ from .reference import require
 NUMBERS = FLOATS + INTEGERS
 BOOL = [np.bool_]
 WEIGHTS = {}
+WRITERS = set()
 
 
-def weight(value):
+def weight(value, writes=False):
     def register(operation):
         WEIGHTS[operation] = value
+        WRITERS.update([operation] * writes)
         return operation
 
     return register
+
+
+def grow(p, lines):
+    """Adds at least so many lines. A block is replayed, so it does not write to what is outside it."""
+    weights = {operation: w for operation, w in WEIGHTS.items() if not (p.depth and operation in WRITERS)}
+    length = len(p.lines) + lines
+    while len(p.lines) < length:
+        p.attempt(p.rng.choices(list(weights), list(weights.values()))[0])
 
 
 @functools.lru_cache(maxsize=4)
 def generate(seed):
     p = Program(seed)
     p.argument(p.new_shape())
-    length = p.rng.randint(3, 15)
-    while len(p.lines) < length:
-        p.attempt(p.rng.choices(list(WEIGHTS), list(WEIGHTS.values()))[0])
+    grow(p, p.rng.randint(3, 18))
     p.finish()
     return p
 
@@ -398,7 +406,7 @@ def join(p):
     p.emit(source, lambda *values: ref.join(function, values), *parts)
 
 
-@weight(5)
+@weight(5, writes=True)
 def write(p):
     if p.chance(0.4):
         p.argument(p.pick(rank=1).shape)
@@ -412,8 +420,4 @@ def write(p):
         ref.astype(ref.arithmetic(function, old, new) if in_place else new, x.dtype)
         for old, new in zip(target.values, y.values, strict=True)
     ]
-    for old, new in zip(target.values, updates, strict=True):
-        old.data[...], old.error[...] = new.data, new.error
-    p.add(f"{x}[{source}] {symbol if in_place else ''}= {y}", y)
-    # The reference copies where it makes a read-only view, so those would not see this write.
-    p.nodes = [node for node in p.nodes if node.writable or node.base is None]
+    p.store(f"{x}[{source}] {symbol if in_place else ''}= {y}", target.values, updates, y)

@@ -3,6 +3,7 @@
 A dimension is the tuple of its sizes in those calls, and is dynamic if they differ.
 """
 
+import contextlib
 import math
 import random
 from dataclasses import dataclass
@@ -89,7 +90,8 @@ class Program:
         self.seed = seed
         self.rng = random.Random(seed)
         self.arguments, self.nodes, self.lines, self.results = [], [], [], []
-        self.names = 0
+        self.steps = []  # for each statement of the present block, what evaluates it again for a call
+        self.names = self.depth = 0
         self.tiles = {}
         self.dims = [self.new_dim() for _ in range(4)]
 
@@ -188,10 +190,39 @@ class Program:
         require(node.rank <= 6 and elements(node.shape) <= 4 * MAX_ELEMENTS)
         self.add(f"{node} = {expression}", *operands)
         self.nodes.append(node)
+
+        def step(call):
+            values[call] = function(*(column[call] for column in columns))
+
+        self.steps.append(step)
         return node
 
+    def store(self, line, targets, updates, *operands):
+        for old, new in zip(targets, updates, strict=True):
+            old.data[...], old.error[...] = new.data, new.error
+        self.add(line, *operands)
+        # The reference copies where it makes a read-only view, so those would not see this write.
+        self.nodes = [node for node in self.nodes if node.writable or node.base is None]
+
+    def forget(self, earlier):
+        """Puts the values since `earlier` out of reach, apart from arguments."""
+        self.nodes = [node for node in self.nodes if node in earlier or node.name.startswith("a")]
+
+    @contextlib.contextmanager
+    def block(self, header):
+        """Gives the steps of the statements that are added within it."""
+        self.add(header)
+        earlier, outer, self.steps = self.nodes[:], self.steps, []
+        self.depth += 1
+        try:
+            yield self.steps
+        finally:
+            self.depth -= 1
+            self.steps = outer
+            self.forget(earlier)
+
     def add(self, line, *operands):
-        self.lines.append(line)
+        self.lines.append("    " * self.depth + line)
         for x in operands:
             if isinstance(x, Node):
                 x.used = True
@@ -199,12 +230,14 @@ class Program:
     def attempt(self, operation):
         """Adds the operation's statements, or else leaves the program as it was."""
         saved = self.arguments[:], self.nodes[:], self.lines[:]
+        steps = len(self.steps)
         used = [node.used for node in self.nodes]
         try:
             with np.errstate(all="ignore"):
                 operation(self)
         except reference.Unfit:
             self.arguments, self.nodes, self.lines = saved
+            del self.steps[steps:]
             for node, was_used in zip(self.nodes, used, strict=True):
                 node.used = was_used
 

@@ -236,12 +236,19 @@ def normalised(function, x, keep=None, **axes):
     return make(dtype, data, error * data + 1e-36 if function is support.softmax else error)
 
 
+def as_factor(x):
+    """In bfloat16. A value that was computed, such as a softmax, may be rounded before it is scaled."""
+    if x.dtype == bfloat16 or not x.error.any():
+        return astype(x, bfloat16)
+    return make(bfloat16, x.data, x.error + rounding(np.abs(x.data) + x.error, bfloat16, 0.5))
+
+
 def contract(function, a, b):
     if not is_float(a.dtype):
         dtype = np.int64 if a.dtype == np.int64 else np.int32
         return make(dtype, function(a.data.astype(dtype), b.data.astype(dtype)))
     if {a.dtype, b.dtype} == {bfloat16, np.float32}:
-        a, b = astype(a, bfloat16), astype(b, bfloat16)
+        a, b = as_factor(a), as_factor(b)
     require(np.isfinite(a.data).all() and np.isfinite(b.data).all())
     magnitude = function(np.abs(a.data), np.abs(b.data))
     error = function(np.abs(a.data) + a.error, b.error) + function(a.error, np.abs(b.data))
