@@ -39,8 +39,9 @@ def run_demo() -> None:
     share = peak.share(timings["peak"], workload.work["bfloat16"], ours)
     rows = {
         "Machine": description,
-        "Input": f"1 query, {KEYS:,} keys, bfloat16; {paged.INDEX_HEADS} indexer heads of {paged.INDEX_SIZE}, "
-        f"{paged.HEADS} attention heads of {paged.ROW}",
+        "Input": f"1 query, {KEYS:,} keys, bfloat16: "
+        f"{paged.INDEX_HEADS} heads of {paged.INDEX_SIZE} to index, "
+        f"{paged.HEADS} of {paged.ROW} to attend",
         "First call": f"{units.duration(first_call)}, to compile (or load from the cache) and run",
         "Check": f"the keys and the output match NumPy's in float64 (error {error:.0e})",
         "Time": f"[bold]{units.duration(ours.seconds)}[/]",

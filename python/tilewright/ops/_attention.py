@@ -4,7 +4,7 @@ from typing import Annotated
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._checks import check_float, check_integer, check_items
+from tilewright.ops._checks import check_float, check_integer, check_items, require
 from tilewright.ops._paging import Cache, check_pages, count_queries, find_rows
 
 
@@ -42,7 +42,7 @@ def sparse_attention(
     cache.check(cu_seqlens_q=cu_seqlens_q, block_table=block_table)
     check_float(q=q)
     check_integer(indices=indices)
-    assert 0 < v_dim <= q.shape[2], f"v_dim must be from 1 to the {q.shape[2]} items of a row, not {v_dim}"
+    require(0 < v_dim <= q.shape[2], f"v_dim must be from 1 to the {q.shape[2]} items of a row, not {v_dim}")
     room = kv.shape[0] if block_table is None else block_table.shape[1] * kv.shape[1]
     check_items(indices, (indices < -1) | (indices >= room), "indices", "the sequence has no such key")
     slots = indices

@@ -6,6 +6,13 @@ from tilewright import Tensor
 _FLOATS = (tw.bfloat16, tw.float16, tw.float32, tw.float64)
 
 
+def require(condition: bool | Tensor, message: str) -> None:
+    """A ValueError unless it holds, whether that is known now or only when the kernel runs."""
+    if condition is False:
+        raise ValueError(message)
+    assert condition, message
+
+
 def check_float(**tensors: Tensor) -> None:
     for name, x in tensors.items():
         if x.dtype not in _FLOATS:
@@ -23,6 +30,6 @@ def check_items(x: Tensor, bad: Tensor, name: str, rule: str) -> None:
 
 
 def check_same(shape: tuple[int | tw.Int, ...], other: tuple[int | tw.Int, ...], message: str) -> None:
-    assert len(shape) == len(other), message
+    require(len(shape) == len(other), message)
     for size, other_size in zip(shape, other, strict=True):
-        assert size == other_size, message
+        require(size == other_size, message)

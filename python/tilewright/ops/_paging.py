@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._checks import check_float, check_integer, check_items, check_same
+from tilewright.ops._checks import check_float, check_integer, check_items, check_same, require
 from tilewright.ops._quantization import quantize
 
 Option = Tensor | None
@@ -31,8 +31,8 @@ class Cache(NamedTuple):
         given = [key for key, x in paging.items() if x is not None]
         if 0 < len(given) < len(paging):
             raise TypeError(f"{', '.join(paging)} go together, but the call has only {', '.join(given)}")
-        assert rows.ndim == 2 + bool(given), (
-            f"{name} must be [pages, page, D] with a block_table, else [S, D]"
+        require(
+            rows.ndim == 2 + bool(given), f"{name} must be [pages, page, D] with a block_table, else [S, D]"
         )
         if (rows.dtype in (tw.int8, tw.float8_e4m3fn)) != (scale is not None):
             raise TypeError(
@@ -58,8 +58,8 @@ def count_queries(tokens: tw.Int, cu_seqlens_q: Tensor, block_table: Tensor) -> 
     assert cu_seqlens_q.shape[0] == requests + 1, f"cu_seqlens_q must have {requests} + 1 items"
     first, last = cu_seqlens_q[0], cu_seqlens_q[requests]
     assert (first == 0) & (last == tokens), f"cu_seqlens_q must go from 0 to {tokens}, not {first} to {last}"
-    starts, stops = cu_seqlens_q[:requests], cu_seqlens_q[1 : requests + 1]
-    check_items(starts, starts > stops, "cu_seqlens_q", "it must not decrease, and does after that")
+    starts, stops = cu_seqlens_q[tw.arange(requests)], cu_seqlens_q[tw.arange(requests) + 1]
+    check_items(stops, (stops < starts) | (stops > tokens), "cu_seqlens_q", "it must never decrease")
     return stops - starts
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops import _quantization
-from tilewright.ops._checks import check_float
+from tilewright.ops._checks import check_float, require
 from tilewright.ops._norms import layer_norm, rms_norm
 from tilewright.ops._paging import Batch, Cache, describe, place_tokens
 from tilewright.ops._rotary import Layout, rope
@@ -71,8 +71,8 @@ def project_mla(
     (q_a, q_a_norm, q_b, kv_a, kv_a_norm, kv_b), (frequencies, layout) = weights, rotary
     check_float(x=x, q_a_proj=q_a, q_b_proj=q_b, kv_a_proj=kv_a, kv_b_proj=kv_b)
     rank, rotated = len(kv_a_norm), 2 * len(frequencies)
-    assert len(kv_a) == rank + rotated, f"kv_a_proj must have {rank} rows and 2 for each of the frequencies"
-    assert heads > 0 and len(q_b) % heads == len(kv_b) % heads == 0, f"the weights do not fit heads={heads}"
+    require(len(kv_a) == rank + rotated, f"kv_a_proj must have {rank} rows and 2 for each of the frequencies")
+    require(heads > 0 and len(q_b) % heads == len(kv_b) % heads == 0, f"the weights do not fit heads={heads}")
     plain = len(q_b) // heads - rotated
     positions, slots = place_tokens(x.shape[0], cache.rows, batch)
 
@@ -139,7 +139,7 @@ def project_indexer(
     (x, latent, q_proj, k_proj, k_norm, k_bias, w_proj), (frequencies, layout) = inputs, rotary
     check_float(x=x, q_latent=latent, q_proj=q_proj, k_proj=k_proj, weights_proj=w_proj)
     heads, size, quantized = len(w_proj), len(k_proj), cache.scale is not None
-    assert len(q_proj) == heads * size, f"the indexer's q_proj must have {heads} x {size} rows"
+    require(len(q_proj) == heads * size, f"the indexer's q_proj must have {heads} x {size} rows")
     positions, slots = place_tokens(x.shape[0], cache.rows, batch)
 
     def rotate(y: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ def rope(
         raise ValueError(f"x must be [T, ..., D] with D at least {2 * pairs} for {pairs} frequencies: {x!r}")
     if layout not in ("interleaved", "half"):
         raise ValueError(f'the RoPE layout must be "interleaved" or "half", not {layout!r}')
-    assert x.shape[0] == positions.shape[0], "positions must have one item for each token of x"
+    positions = tw.broadcast_to(positions, x.shape[:1])
 
     # Whole turns go in float64: in float32, an angle at position 100,000 is off by 0.004.
     turns = positions[:, None] * (frequencies.astype(tw.float64) / math.tau)

@@ -172,7 +172,7 @@ def test_a_bad_value_in_use_is_named(run, name, index, value):
 )
 def test_arguments_that_do_not_fit_are_named(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        ops.indexer_attention(**layer_call(Requests(*MIXED)) | change)
+        ops.indexer_attention.interpret(**layer_call(Requests(*MIXED)) | change)
 
 
 @pytest.fixture(scope="module")

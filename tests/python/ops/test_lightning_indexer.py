@@ -6,6 +6,8 @@ from support import assert_equal, bfloat16, f32, float8, random, type_name
 from tilewright.cli.workloads import reference
 from tilewright.ops import lightning_indexer
 
+pytestmark = pytest.mark.filterwarnings("ignore:kernel .* has been specialised")
+
 HEADS, SIZE, TOP = 3, 24, 16
 BATCHES = {
     "mixed": ([1, 0, 37, 3, 0, 9], [150, 20, 37, 16, 0, 200]),
@@ -126,14 +128,14 @@ def test_a_bad_value_in_use_is_named(run, name, index, value):
         ({"cu_seqlens_q": i32(0, 3)}, r"cu_seqlens_q must have 2 \+ 1 items"),
         ({"seqlens_k": f32(30, 9)}, "seqlens_k must be int32 or int64, not float32"),
         ({"k": random(30, SIZE, dtype=np.int8)}, r"k must be \[pages, page, D\] with a block_table"),
-        ({"k": random(8, 8, 5, dtype=np.int8)}, "'k'"),
+        ({"k": random(8, 8, 5, dtype=np.int8)}, "k: dimension d is 5"),
         ({"k_scale": None}, "k is int8, but k_scale goes with int8 and FP8"),
         ({"k_scale": random(7, 8)}, "k_scale must have an item for each row of k"),
     ],
 )
 def test_arguments_that_do_not_fit_are_named(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        lightning_indexer(**paged_call(Requests([2, 1], [30, 9]), np.int8) | change)
+        lightning_indexer.interpret(**paged_call(Requests([2, 1], [30, 9]), np.int8) | change)
 
 
 def test_more_causal_queries_than_keys_are_refused(run):

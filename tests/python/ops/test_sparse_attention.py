@@ -116,7 +116,7 @@ def test_a_bad_value_in_use_is_named(run, name, index, value):
 )
 def test_arguments_that_do_not_fit_are_named(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        sparse_attention(**paged_call(Requests([2, 1], [30, 9])) | change)
+        sparse_attention.interpret(**paged_call(Requests([2, 1], [30, 9])) | change)
 
 
 def test_indexer_and_attention_inside_a_users_kernel(jit):
