@@ -2,7 +2,7 @@
 #pragma once
 
 #include "launch.h"
-#include "load_store.h"
+#include "stream.h"
 
 namespace tl {
 
@@ -41,8 +41,7 @@ TL_INLINE void prefetch_row(const T* row, index n) {
   constexpr index kLine = 64;
   constexpr index kMost = 32 * kLine;  // beyond that, the hardware has caught on
   const index bytes = min(n * static_cast<index>(sizeof(T)), kMost);
-  for (index byte = 0; byte < bytes; byte += kLine)
-    __builtin_prefetch(reinterpret_cast<const char*>(row) + byte, 0, 2);
+  for (index byte = 0; byte < bytes; byte += kLine) prefetch(reinterpret_cast<const char*>(row) + byte);
 }
 
 }  // namespace tl

@@ -14,6 +14,7 @@
 #include "scalar.h"
 #include "scan.h"
 #include "sort.h"
+#include "stream.h"
 #include "top_k.h"
 #include "transcendental.h"
 #include "transpose.h"

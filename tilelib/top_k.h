@@ -231,4 +231,40 @@ TL_OUTLINE void top_k(T* values, i32* indices, index k, const T* new_values, con
   copy_items(values + staying, indices + staying, items.values, items.indices, min(k, count) - staying);
 }
 
+// As `top_k`, for blocks so short that selecting after each would cost more than they do. The `room` items
+// hold at least the k largest: new ones that may be among those are appended, and the list is cut back to k
+// only when it has doubled. `room` is at least 2 * k + n + 64. The values of absent items are not defined.
+template <class T>
+TL_OUTLINE void shortlist(T* values, i32* indices, index room, index k, const T* new_values,
+                          const i32* new_indices, index n, void* work) {
+  using namespace detail;
+  constexpr int N = kLanes<T>;
+  // The last two items are always absent. Their values say whether there has been a cut, and at which key.
+  T& has_cut = values[room - 1];
+  T& cut_key = values[room - 2];
+  const auto bound = broadcast<Register<Key<T>>>(__builtin_bit_cast(Key<T>, cut_key));
+  const u32 unfiltered = has_cut == T{1} ? 0U : ~0U;
+
+  Items<T> items{values, indices, count_present(indices, room)};
+  for_vectors<N>(n, [&](index i, auto lanes) TL_INLINE_LAMBDA {
+    const auto v = target::load(new_values + i, lanes);
+    const auto at = target::load(new_indices + i, lanes);
+    items.append(v, at,
+                 present_bits(at, lanes) & (unfiltered | target::greater_bits(bound, order_keys<true>(v))));
+  });
+  const index touched = items.count + N;
+  if (items.count >= 2 * k) {
+    auto* keys = carve<Key<T>>(work, items.count);
+    write_keys(keys, values, items.count);
+    auto cut = find_cut(keys, items.count, k, work);
+    has_cut = T{1};
+    cut_key = __builtin_bit_cast(T, cut.key);
+    keep_first(items, keys, cut);
+    items.count = k;
+  }
+  for_vectors<N>(touched - items.count, [&](index i, auto lanes) TL_INLINE_LAMBDA {
+    store(indices + items.count + i, splat(kAbsent, lanes), lanes);
+  });
+}
+
 }  // namespace tl

@@ -66,7 +66,7 @@ constexpr std::array kTable{
     FnInfo{Fn::Sqrt, "sqrt", 1, Domain::Float, 7, [](F a, F) { return std::sqrt(a); }, nullptr},
     FnInfo{Fn::Rsqrt, "rsqrt", 1, Domain::Float, 7, [](F a, F) { return 1 / std::sqrt(a); }, nullptr},
     FnInfo{Fn::Tanh, "tanh", 1, Domain::Float, 14, [](F a, F) { return std::tanh(a); }, nullptr},
-    FnInfo{Fn::Erf, "erf", 1, Domain::Float, 14, [](F a, F) { return std::erf(a); }, nullptr},
+    FnInfo{Fn::Erf, "erf", 1, Domain::Float, 7, [](F a, F) { return std::erf(a); }, nullptr},
     FnInfo{Fn::Sin, "sin", 1, Domain::Float, 16, [](F a, F) { return std::sin(a); }, nullptr},
     FnInfo{Fn::Cos, "cos", 1, Domain::Float, 16, [](F a, F) { return std::cos(a); }, nullptr},
     FnInfo{Fn::Floor, "floor", 1, Domain::Float, 1, [](F a, F) { return std::floor(a); }, nullptr},

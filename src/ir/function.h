@@ -69,6 +69,7 @@ struct Scan {};
 // ascend. In Tile IR the inputs are the k items kept so far, which come before the operands' items.
 struct TopK {
   int64_t k;
+  int64_t enough = 0;  // Tile IR: if not 0, a shortlist: only this many of the largest are sure to be kept
 };
 
 struct Sort {

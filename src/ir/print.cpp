@@ -100,7 +100,9 @@ class Printer {
                                    " by ", x.tile->vectors, " vectors")
                             : "";
             },
-            [&](const TopK& x) { return text(" ", x.k); },
+            [&](const TopK& x) {
+              return text(" ", x.k, x.enough != 0 ? text(" of which ", x.enough, " are sure") : "");
+            },
             [&](const Sort& x) { return text(x.descending ? " descending" : " ascending"); },
             [&](const Store& x) { return text(" ", element(x.target)); },
             [&](const Let& x) { return text(" ", index(x.symbol), " = ", index(x.value)); },

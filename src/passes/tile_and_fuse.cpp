@@ -14,6 +14,10 @@ using namespace ir;
 
 // Bounds the search, and the size of a generated function.
 constexpr size_t kMostStages = 24;
+// How much worse fusing may score and still be chosen. A little, because it lets the stage's own producers
+// fuse too; much more if the alternative is workspace that grows with, say, queries times keys.
+constexpr double kTolerance = 1.03;
+constexpr double kToleranceForHuge = 2;
 
 // A group in the making. Operations are known by their positions in the function.
 struct Candidate {
@@ -188,7 +192,8 @@ class Fuser {
         best = {std::move(merged)};
       }
     }
-    if (least > apart) return false;
+    const bool is_huge = model_.outgrows_arguments(*ops_[stage].results[0]);
+    if (least > apart * (is_huge ? kToleranceForHuge : kTolerance)) return false;
     for (auto g = readers.rbegin(); g != readers.rend(); ++g)
       groups_.erase(groups_.begin() + static_cast<ptrdiff_t>(*g));
     std::ranges::move(best, std::back_inserter(groups_));

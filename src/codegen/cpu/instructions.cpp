@@ -10,6 +10,7 @@ using namespace ir;
 
 // Arithmetic, in cycles a vector, up to which a loop body is worth several copies.
 constexpr double kLightBody = 4;
+constexpr double kLightEpilogue = 12;
 
 // `op` in the variables that the loops will have: those of its chain's head, and 0 along axes of one point.
 Op renamed(Op op, const Op& head, const Alignment& alignment) {
@@ -35,8 +36,12 @@ bool looks_up_under_guard(const Element& element) {
 
 class ChainEmitter {
  public:
-  ChainEmitter(Source& out, std::span<const Op> chain, const Target& target)
-      : out_(out), lanes_(lane_count(chain[0], target)), transposed_(transposed_axis(chain[0])) {
+  ChainEmitter(Source& out, std::span<const Op> chain, const Task& task, const Target& target)
+      : out_(out),
+        chain_(chain),
+        task_(task),
+        lanes_(lane_count(chain[0], target)),
+        transposed_(transposed_axis(chain[0])) {
     for (size_t i = 0; i < chain.size(); ++i) {
       ops_.push_back(renamed(chain[i], chain[0],
                              i == 0 ? Alignment{} : align(chain.first(i), chain[i]).value_or(Alignment{})));
@@ -44,12 +49,12 @@ class ChainEmitter {
     }
   }
 
-  void run(const Index& work) {
+  void run() {
     const Op& head = ops_[0];
     if (head.is<Contract>()) return matmul(head);
     if (head.is<Concat>()) return concat(head);
     if (head.is<Scan>()) return scan(head);
-    if (head.is<TopK>() || head.is<Sort>()) return select(head, work);
+    if (head.is<TopK>() || head.is<Sort>()) return select(head, task_.work);
     if (is_pack(head)) return pack(head);
     if (transposed_) return transpose(head, *transposed_);
     if (ops_.back().is<Reduce>()) return reduce(ops_.back());
@@ -142,7 +147,11 @@ class ChainEmitter {
   }
 
   // The whole chain at one vector. A Reduce hands its terms back to tilelib.
-  void statements(VectorBody& body, std::string sums = "") {
+  void statements(VectorBody& body, const std::string& sums = "") {
+    if (task_.traffic.prefetcher == chain_.data()) {
+      for (const Element& element : task_.traffic.ahead)
+        out_.line("tl::prefetch(", out_.pointer(element), ");");
+    }
     for (const Op& op : ops_) {
       std::string vector = op.is<Contract>() ? sums : body.evaluate(op.operands[0]);
       if (op.is<Reduce>()) return out_.line("return ", vector, ";");
@@ -151,7 +160,11 @@ class ChainEmitter {
       } else if (op.is<Map>() && &op != &ops_.back()) {
         vector = body.keep(op.results[0], vector);
       }
-      if (op.is<Store>() || op.results[0]->offset) body.store(destination(op), vector);
+      if (const auto far = task_.far.find(&chain_[&op - ops_.data()]); far != task_.far.end()) {
+        out_.line("tl::stream(", out_.pointer(destination(op)), ", ", vector, ", lanes, ", far->second, ");");
+      } else if (op.is<Store>() || op.results[0]->offset) {
+        body.store(destination(op), vector);
+      }
     }
   }
 
@@ -206,7 +219,7 @@ class ChainEmitter {
     const Element& streamed = *op.operands[0].as_element();
     const Op& last = ops_.back();
     const std::string shape =
-        text(tile.rows, ", ", tile.vectors, ", ", cost_ <= kLightBody ? "true" : "false", ">(");
+        text(tile.rows, ", ", tile.vectors, ", ", cost_ <= kLightEpilogue ? "true" : "false", ">(");
     loops(op, {tile.row_axis, op.lane, depth}, [&] {
       const std::string call = last.is<Reduce>() ? text("tl::matmul_reduce<", combiner(last), ", ", shape,
                                                         start(destination(last), op, {tile.row_axis}), ", ")
@@ -291,9 +304,10 @@ class ChainEmitter {
       const std::string results =
           row({op.results[0], op.result_vars()}) + row({op.results[1], op.result_vars()});
       const std::string items = text(row(*op.operands[0].as_element()), row(*op.operands[1].as_element()),
-                                     out_.index(size(op, op.lane)), ", scratch + ", out_.index(work), ");");
+                                     out_.extent(size(op, op.lane)), ", scratch + ", out_.index(work), ");");
       if (const auto* top = op.as<TopK>()) {
-        out_.line("tl::top_k(", results, top->k, ", ", items);
+        out_.line(top->enough != 0 ? "tl::shortlist(" : "tl::top_k(", results, top->k, ", ",
+                  top->enough != 0 ? text(top->enough, ", ") : "", items);
       } else {
         out_.line("tl::sort<", op.as<Sort>()->descending ? "true" : "false", ">(", results, items);
       }
@@ -301,6 +315,8 @@ class ChainEmitter {
   }
 
   Source& out_;
+  std::span<const Op> chain_;
+  const Task& task_;
   int lanes_;
   std::optional<int> transposed_;
   std::vector<Op> ops_;
@@ -321,8 +337,8 @@ void unflatten(Source& out, const std::string& counter, std::span<const Axis> ax
   }
 }
 
-void emit_chain(Source& out, std::span<const Op> chain, const Index& work, const Target& target) {
-  ChainEmitter(out, chain, target).run(work);
+void emit_chain(Source& out, std::span<const Op> chain, const Task& task, const Target& target) {
+  ChainEmitter(out, chain, task, target).run();
 }
 
 }  // namespace tilewright::cpu

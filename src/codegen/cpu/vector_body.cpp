@@ -11,6 +11,18 @@ namespace {
 // It never enters a function, so it takes an id that no function gives out.
 Index lane_symbol() { return make_symbol(-2, "lane", kNonNegative); }
 
+// If `node` takes a one-byte number to bfloat16, which is exact and needs no rounding: that number; else -1.
+int widened_byte(const Expr& expr, const Node& node) {
+  const auto source = [&](const Node& converted) {
+    const auto* apply = std::get_if<Apply>(&converted.what);
+    return apply != nullptr && apply->fn == Fn::Convert ? apply->operands[0] : -1;
+  };
+  const int wide = node.dtype == DType::BFloat16 ? source(node) : -1;
+  const int byte = wide < 0 ? -1 : source(expr.nodes[wide]);
+  return byte >= 0 && item_size(expr.nodes[byte].dtype) == 1 && expr.nodes[byte].dtype != DType::Bool ? byte
+                                                                                                      : -1;
+}
+
 }  // namespace
 
 std::optional<Index> VectorBody::stride(const Element& element) const {
@@ -105,6 +117,8 @@ std::string VectorBody::evaluate(const Expr& expr) {
             [&](const Iota& x) { return positions(x.index, node.dtype); },
             [&](const Element& x) { return load(x); },
             [&](const Apply& x) {
+              if (const int byte = widened_byte(expr, node); byte >= 0)
+                return text("tl::convert<tl::bf16>(", texts[byte], ")");
               const bool retypes = x.fn == Fn::Convert || x.fn == Fn::Bitcast;
               return text("tl::", info(x.fn).name, retypes ? "<" + type_name(node.dtype) + ">" : "", "(",
                           join(x.used(), ", ", [&](int operand) { return texts[operand]; }), ")");

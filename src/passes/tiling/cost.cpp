@@ -46,7 +46,7 @@ Index rough_cycles(const Op& op, const Target& target) {
          static_cast<int64_t>(per_vector + (op.is<Store>() ? 2 : 0));
 }
 
-CostModel::CostModel(const Function& function, const Target& target) : target_(target) {
+CostModel::CostModel(const Function& function, const Target& target) : function_(function), target_(target) {
   std::set<int> batches;
   std::vector<Index> unknowns = function.integers;
   walk(function.body, [&](const Op& op) {
@@ -74,6 +74,17 @@ CostModel::CostModel(const Function& function, const Target& target) : target_(t
     });
     scenarios_.push_back({std::move(values), sizes.weight / work});
   }
+}
+
+bool CostModel::outgrows_arguments(const Array& tensor) const {
+  if (std::ranges::count_if(tensor.shape, [](const Index& size) { return !size.constant(); }) < 2)
+    return false;
+  const auto is_as_large = [&](const Value& buffer) {
+    return std::ranges::all_of(
+        tensor.shape, [&](const Index& size) { return size.constant() || contains(buffer->shape, size); });
+  };
+  return std::ranges::none_of(function_.arguments, is_as_large) &&
+         std::ranges::none_of(function_.results, is_as_large);
 }
 
 double CostModel::score(std::span<const Op> ops, int next_id) const {

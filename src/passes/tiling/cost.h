@@ -23,11 +23,15 @@ class CostModel {
   // Lower is better. Scores of separate launches add up. Ids in `ops` are below `next_id`.
   [[nodiscard]] double score(std::span<const ir::Op> ops, int next_id) const;
 
+  // Whether `tensor` grows with the product of two run-time sizes, and so outgrows the arguments and results.
+  [[nodiscard]] bool outgrows_arguments(const ir::Array& tensor) const;
+
  private:
   struct Scenario {
     std::vector<int64_t> values;
     double weight;
   };
+  const ir::Function& function_;
   const Target& target_;
   std::vector<Scenario> scenarios_;
 };

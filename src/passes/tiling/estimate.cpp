@@ -133,9 +133,10 @@ class Estimator {
     if (op.is<Contract>()) return matmul(op);
     const double width = op.lane < 0 ? 1 : std::max(value(op.axes[op.lane].extent), 1.0);
     const double rows = points(op) / width;
-    if (const auto* top = op.as<TopK>())
-      return rows * (100 + 0.3 * width + 1.5 * static_cast<double>(top->k));
-    if (op.is<Sort>()) return rows * (100 + 16 * width);
+    if (const auto* top = op.as<TopK>()) {
+      return rows * (100 + (top->enough != 0 ? width : 0.55 * width + 2.5 * static_cast<double>(top->k)));
+    }
+    if (op.is<Sort>()) return rows * (100 + 10 * width);
 
     const int lanes = lane_count(op, target_);
     const double vectors = std::ceil(width / lanes);
@@ -168,8 +169,10 @@ class Estimator {
         2 * steps * tile.vectors * target_.vector_bytes <= static_cast<double>(target_.l1_bytes);
     const auto block = [&](double width) {
       constexpr double kLatency = 4;
+      constexpr double kLoadsPerCycle = 1.6;
       const double fetch = panel_in_l1 ? 0 : width * target_.vector_bytes / kL2Rate;
-      return 30 + steps * std::max({tile.rows * width / 2, (tile.rows + width) / 2, kLatency, fetch});
+      return 30 +
+             steps * std::max({tile.rows * width / 2, (tile.rows + width) / kLoadsPerCycle, kLatency, fetch});
     };
     const double repeats = points(op) / std::max(rows * columns * depth, 1.0);
     const double row_blocks = repeats * std::ceil(rows / tile.rows);

@@ -38,6 +38,26 @@ State start(TaskBuilder& task, const Op& stage, Part& part, DType dtype) {
   return initial;
 }
 
+// Selecting takes time in proportion to k, so a top-k of short blocks only gathers candidates in its loop.
+bool make_shortlist(Op& op) {
+  constexpr int64_t kFewest = 128;
+  auto* top = std::get_if<TopK>(&op.kind);
+  if (top == nullptr || top->k < kFewest) return false;
+  const int64_t block = offset(capacity(op.axes[op.lane]));
+  if (block > 2 * top->k) return false;
+  *top = {.k = round_up(2 * top->k + block + 64, 16), .enough = top->k};
+  return true;
+}
+
+// The stage's TopK over the items in two tiles.
+Part items_of(TaskBuilder& task, const Op& stage, const State& tiles) {
+  Op op = nest_over(task, stage, *tiles[0], stage.kind);
+  op.lane = stage.find(Role::Ordered);
+  op.axes[op.lane].role = Role::Ordered;
+  for (const Value& tile : tiles) op.operands.push_back(read({tile, op.result_vars()}));
+  return {std::move(op)};
+}
+
 // A tile that has the leading axes of `op`, at the point in hand.
 int read_at(ExprBuilder& builder, const Value& tile, const Op& op) {
   std::vector<Index> at = op.result_vars();
@@ -131,6 +151,7 @@ State Fold::merge_exponentials(Part part, const State& state) {
 }
 
 State Fold::absorb(Part part, int loops) {
+  const bool shortlists = make_shortlist(part[0]);
   State state;
   for (const Value& initial : start(task_, stage_, part, carried_))
     state.push_back(task_.carry(initial, loops));
@@ -149,7 +170,7 @@ State Fold::absorb(Part part, int loops) {
     state = task_.place(std::move(op));
   }
   while (loops-- > 0) state = task_.close_loop(state);
-  return state;
+  return shortlists ? select_once(task_, stage_, items_of(task_, stage_, state)) : state;
 }
 
 // Each task leaves its state in workspace. The last to finish takes them all in, in order, and carries on
@@ -189,17 +210,10 @@ State Fold::combine_shares(const State& own) {
   }
   task_.place({.kind = Join{{arrivals, {tile_}}, shares_}});
   const Index other = task_.open_loop("other", shares_);
-  Part part = part_from(task_, stage_, own);
-  for (size_t i = 0; i < own.size(); ++i) {
-    Op& reader = part[stage_.is<TopK>() ? 0 : i];
-    if (&reader == &part[i]) reader.operands.clear();
-    reader.operands.push_back(read(slot(i, other, reader)));
-  }
-  if (stage_.is<TopK>()) {
-    part.resize(1);
-    part[0].kind = stage_.kind;
-    part[0].lane = stage_.find(Role::Ordered);
-    part[0].axes[part[0].lane].role = Role::Ordered;
+  Part part = stage_.is<TopK>() ? items_of(task_, stage_, own) : part_from(task_, stage_, own);
+  size_t next = 0;
+  for (Op& reader : part) {
+    for (Expr& operand : reader.operands) operand = read(slot(next++, other, reader));
   }
   return task_.close_if(absorb(std::move(part), 1), own);
 }

@@ -19,6 +19,7 @@ double nominal_size(const Axis& axis) {
 
 // Whether to transpose `element` into a tile rather than gather it along `lane`.
 bool worth_transposing(const Op& op, const Element& element, int lane, int lanes) {
+  if (op.is<Store>() && element.value == op.as<Store>()->target.value) return false;  // a copy would go stale
   if (op.is<Concat>() || !guards(element).empty() || nominal_size(op.axes[lane]) * 2 < lanes) return false;
   if (access_cost(element, op.axes[lane].var, lanes) <= kTransposeCost) return false;
   return std::ranges::any_of(op.axes, [&](const Axis& axis) {

@@ -49,7 +49,8 @@ RegisterTile register_tile(const Op& op, int row_axis, int lanes, const Target& 
   const int widest = target.vector_registers / 8;
   const int64_t available = ceil_div(offset(capacity(op.axes[op.lane])), lanes);
   const int64_t vectors = ceil_div(available, ceil_div(available, widest));
-  const int64_t most_rows = std::min<int64_t>(accumulators / vectors, target.vector_registers >= 32 ? 12 : 8);
+  const int64_t most_rows =
+      std::min<int64_t>(accumulators / vectors, target.vector_registers >= 32 && vectors == 1 ? 12 : 8);
   const int64_t rows = offset(capacity(op.axes[row_axis]));
   return {row_axis, static_cast<int>(ceil_div(rows, ceil_div(rows, most_rows))), static_cast<int>(vectors)};
 }

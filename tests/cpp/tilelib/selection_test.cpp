@@ -98,6 +98,32 @@ void check_top_k() {
   }
 }
 
+template <class T>
+void check_shortlist() {
+  constexpr index kBlock = 90;
+  for (int pattern = 0; pattern < kPatterns; ++pattern) {
+    for (const index k : {1, 17, 200}) {
+      const index room = 2 * k + kBlock + 64;
+      const Arrays<T> list{room};
+      const Arrays<T> kept{k};
+      for (const Arrays<T>* empty : {&list, &kept}) {
+        std::fill(empty->values.begin(), empty->values.end(), kAbsentValue<T>);
+        std::fill(empty->indices.begin(), empty->indices.end(), -1);
+      }
+      std::vector<Item> all;
+      for (int block = 0; block < 40; ++block) {
+        const Arrays<T> fresh{draw(0, kBlock)};
+        fresh.generate(pattern, 20, all);
+        shortlist(list.values.data(), list.indices.data(), room, k, fresh.values.data(), fresh.indices.data(),
+                  fresh.size, work_area<T>(room + kBlock).data());
+      }
+      top_k(kept.values.data(), kept.indices.data(), k, list.values.data(), list.indices.data(), room,
+            work_area<T>(k + room).data());
+      if (!kept.hold(largest(all, k), pattern)) return;
+    }
+  }
+}
+
 template <class T, bool Descending>
 void check_sort() {
   for (int pattern = 0; pattern < kPatterns; ++pattern) {
@@ -119,6 +145,10 @@ TEST(TopK, Float32) { check_top_k<f32>(); }
 TEST(TopK, Float64) { check_top_k<f64>(); }
 TEST(TopK, Int32) { check_top_k<i32>(); }
 TEST(TopK, Int64) { check_top_k<i64>(); }
+TEST(TopK, ShortlistKeepsTheLargest) {
+  check_shortlist<f32>();
+  check_shortlist<i64>();
+}
 
 // The large values are where a regular sample looks, and too few.
 TEST(TopK, SurvivesAMisleadingSample) {

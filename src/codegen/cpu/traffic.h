@@ -1,0 +1,23 @@
+// Keeps memory busy in tasks that make several passes over a tile, and spares the caches results that would
+// only flush them. None of it changes a value.
+#pragma once
+
+#include "ir/effects.h"
+
+namespace tilewright::cpu {
+
+struct Traffic {
+  // The pass that prefetches what the next task will read first, and those elements, in that pass's axes.
+  const ir::Op* prefetcher = nullptr;
+  std::vector<ir::Element> ahead;
+  // Stores that may bypass the caches, and the size in bytes of each one's buffer, which decides at run time.
+  std::map<const ir::Op*, Index> streamed;
+};
+
+// From this size a result would not stay in the last-level cache anyway.
+inline constexpr int64_t kStreamedBytes = 32 << 20;
+
+// `unread` are the buffers that the kernel only writes.
+Traffic plan_traffic(const ir::Op& launch, const ir::Values& unread);
+
+}  // namespace tilewright::cpu

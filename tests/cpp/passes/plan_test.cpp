@@ -1,0 +1,88 @@
+// What the passes make of typical kernels at real sizes.
+#include <gmock/gmock.h>
+
+#include "ir/print.h"
+#include "ir/support.h"
+#include "passes/kernels.h"
+#include "passes/pipeline.h"
+
+namespace tilewright::test {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+
+ir::Function plan(const Definition& define) { return passes::lower(trace(define), wide_target()); }
+
+std::vector<ir::Launch> launches(const ir::Function& function) {
+  std::vector<ir::Launch> all;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    if (op.is<ir::Launch>()) all.push_back(*op.as<ir::Launch>());
+  });
+  return all;
+}
+
+// Whether it is one launch whose scratch is constant and fits in L2.
+testing::AssertionResult is_fused(const ir::Function& function) {
+  const std::vector<ir::Launch> all = launches(function);
+  if (all.size() == 1 && ir::provably_at_most(all[0].scratch, 2 * wide_target().l2_bytes))
+    return testing::AssertionSuccess();
+  return testing::AssertionFailure() << ir::print(function);
+}
+
+TEST(Plan, TheIndexerSumsItsHeadsInTheMatmulsRegistersAndSplitsItsKeys) {
+  for (const auto& [heads, size] : {std::pair(64, 128), std::pair(32, 64), std::pair(128, 256)}) {
+    const ir::Function function = plan(indexer(heads, size, 2048));
+    EXPECT_TRUE(is_fused(function));
+    EXPECT_THAT(ir::print(function), AllOf(HasSubstr("chained reduce add"), HasSubstr("join shares")));
+  }
+}
+
+TEST(Plan, AttentionIsOnePassThatSkipsMaskedTiles) {
+  const ir::Function function = plan(causal_attention(128));
+  EXPECT_TRUE(is_fused(function));
+  EXPECT_THAT(ir::print(function), ContainsRegex("loop \\(unmasked < in_view\\)"));
+  int matmuls = 0;
+  ir::walk(function.body, [&](const ir::Op& op) { matmuls += op.is<ir::Contract>() ? 1 : 0; });
+  EXPECT_EQ(matmuls, 2);
+}
+
+TEST(Plan, TwoResultsShareOnePassOverTheirInput) { EXPECT_TRUE(is_fused(plan(add_and_normalise(7168)))); }
+
+TEST(Plan, GatheredRowsNeverReachWorkspace) {
+  ir::walk(plan(gathered(576)).body, [](const ir::Op& op) {
+    if (op.is<ir::Alloc>() && op.results[0]->rank() == 3) {
+      EXPECT_NE(op.results[0]->shape[2], Index(576));
+    }
+  });
+}
+
+TEST(Plan, ATaskWaitsOnlyForTheRowsThatItReads) {
+  const std::vector<ir::Launch> all = launches(plan([](Builder& b) {
+    const Tensor x = b.argument("x", DType::Float32, {"t", 512});
+    const Tensor y = b.argument("y", DType::Float32, {"t", 512});
+    assign(x, {}, exp(x));
+    assign(y, {}, tanh(y));
+    return std::vector{x + 1};
+  }));
+  ASSERT_EQ(all.size(), 3);
+  EXPECT_TRUE(all[1].waits.empty());
+  ASSERT_EQ(all[2].waits.size(), 1);
+  EXPECT_EQ(all[2].waits[0].launch, 0);
+  EXPECT_TRUE(all[2].waits[0].tasks.has_value());
+}
+
+TEST(Plan, ALongChainReusesItsWorkspace) {
+  const ir::Function function = plan([](Builder& b) {
+    Tensor x = b.argument("x", DType::Float32, {2048, 2048});
+    for (int i = 0; i < 8; ++i) x = matmul(x, x);
+    return std::vector{x};
+  });
+  int fresh = 0;
+  ir::walk(function.body,
+           [&](const ir::Op& op) { fresh += op.is<ir::Alloc>() && !op.as<ir::Alloc>()->reuses ? 1 : 0; });
+  EXPECT_LE(fresh, 5);  // the result, and four of seven intermediates
+}
+
+}  // namespace
+}  // namespace tilewright::test
