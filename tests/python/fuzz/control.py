@@ -123,10 +123,9 @@ def counter(x):
     return Node(f"i_{x}", [ref.make(np.int32, 0)] * CALLS)
 
 
-@weight(6)
+@weight(8)
 def loop(p):
-    x, (table, axis, count, counts) = variable(p), rows(p)
-    require(table is not x)
+    (table, axis, count, counts), x = rows(p), variable(p)
     i, form = counter(x), p.rng.choice(["for", "for", "reversed", "while"])
     header = {
         "for": f"for {i} in range({count}):",

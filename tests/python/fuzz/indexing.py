@@ -176,7 +176,7 @@ def write_run_time_slice(p):
 MASKS = ["{j} <= {i}", "{j} <= {i} + {n}", "({j} <= {i}) & ({j} > {i} - 9)", "{j} < {n}", "{j} >= {n}"]
 
 
-@weight(5)
+@weight(8)
 def attention(p):
     q = p.pick([t for t in FLOATS if t != np.float64], rank=2)
     keys, earlier = p.rng.choice(p.dims), p.nodes[:]

@@ -116,6 +116,14 @@ def choose_another_type(x, n):
     return y
 
 
+@mistake("rebinds [ab].*shares its elements.*copy")
+def swap_buffers(x, n):
+    a, b = x[0], x[1]
+    for _ in range(n):
+        b[...] = a + 1  # here
+        a, b = b, a
+
+
 @mistake("'y' is first bound in a run-time loop")
 def first_bound_in_a_loop(x, n):
     for i in range(n):

@@ -17,7 +17,7 @@ from tilewright.language.tracing import current, here, may_raise, printable
 # Known now, or a bool scalar.
 Truth: TypeAlias = bool | Tensor
 
-_VALUE = "the value of this expression"
+_VALUE = "the chosen value"
 
 
 def truth(x: Any) -> Truth:
