@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from tilewright import _core
 from tilewright._core import CompileError
@@ -19,10 +19,22 @@ Binary = Callable[[_core.Value, _core.Value], _core.Value]
 Reduction = Callable[[_core.Value, list[int] | None, bool, _core.Value | None], _core.Value]
 
 
+def is_counted(x: object) -> bool:
+    """Whether it is an integer or a bool, or would be if the loops with constant bounds were unrolled."""
+    return isinstance(x, int | Counter | CountedBool)
+
+
+def _result(result: _core.Value, *inputs: object) -> Tensor:
+    if not all(map(is_counted, inputs)) or result.dtype.kind == "f":
+        return Tensor(result)
+    # A Counter has a scalar's operators.
+    return CountedBool(result) if result.dtype.kind == "b" else cast(Tensor, Counter(_core.to_index(result)))
+
+
 def _operator(function: Binary, *, reflected: bool = False) -> Callable[[Any, Operand], Tensor]:
     def method(self: Any, other: Operand) -> Tensor:
         a, b = (other, self) if reflected else (self, other)
-        return Tensor(function(value(a), value(b)))
+        return _result(function(value(a), value(b)), a, b)
 
     return method
 
@@ -83,7 +95,7 @@ class _Operators(Refusals):
         return Tensor(_core.copy(value(self)))
 
     def __invert__(self) -> Tensor:
-        return Tensor(_core.invert(value(self)))
+        return _result(_core.invert(value(self)), self)
 
     def __abs__(self) -> Tensor:
         return Tensor(_core.abs(value(self)))
@@ -236,6 +248,12 @@ class Float(Tensor):
     __slots__ = ()
 
 
+class CountedBool(Tensor):
+    """A condition on Counters."""
+
+    __slots__ = ()
+
+
 def integer_of(index: _core.Index, kind: type[Int] | None = None) -> int | Int:
     constant = index.constant()
     return (kind or Int)(index) if constant is None else constant
@@ -293,7 +311,7 @@ class Int(TracedIndex, _Operators):
     # Where the answer is the same in every call it is a bool, so that `x.shape == y.shape` can be tested.
     def __eq__(self, other: Any) -> Any:
         difference = self - other if is_integer(other) else None
-        return difference == 0 if isinstance(difference, int) else as_tensor(self) == other
+        return difference == 0 if isinstance(difference, int) else super().__eq__(other)
 
     def __ne__(self, other: Any) -> Any:
         equal = self == other

@@ -94,6 +94,7 @@ def scatter(p):
     form = p.rng.choice(["assign", "put", "add_at"])
     dtypes = [np.float32, np.float64, np.int32, np.int64] if form == "add_at" else support.DTYPES
     x, axis, skip = with_axis(p, dtypes, accept=lambda node: node.writable)
+    require(elements(x.shape) > 1)  # or else it may be a view of a scalar, which cannot be scattered into
     i = positions(p, x.shape[axis], (p.rng.choice(p.dims),), padded=form == "put")
     y = p.partner(indexed_shape(x, axis, i), [x.dtype])
     updates = []

@@ -170,6 +170,29 @@ def temporaries_change_shape(x: Matrix, n: tw.Int):
     return y
 
 
+@program
+def temporaries_behind_constant_conditions_and_closures(x: Matrix, n: tw.Int):
+    def doubled():
+        return row * 2
+
+    row, scale, y = x, None, x[0]
+    for i in range(n):
+        row = x[i]
+        if x.ndim == 2:
+            scale = x[i, 0]
+        y = y + (doubled() * scale if x.ndim == 2 else 0)
+    return y
+
+
+@program
+def the_counter_of_a_long_constant_loop_acts_as_a_constant(x: Matrix, n: tw.Int):
+    y, j = x[0], -5
+    for i in range(12):
+        y = y * 0.5 + x[-(i & 1)] + x[-1 if not 2 < i < 7 else i] + x[j] * (type(i) is int)
+        j += 1
+    return y
+
+
 def first_positive(row):
     for j in range(row.shape[0]):
         if row[j] > 0:

@@ -84,11 +84,11 @@ def draw(x, n):
     return x
 
 
-@mistake("'y' is None before a turn.*only tensors, numbers and tuples")
+@mistake("'y' is None before a turn.*hold tensors or numbers")
 def carry_none(x, n):
     y = None
-    for i in range(n):  # here
-        y = x[i] if y is None else y + x[i]
+    for i in range(n):
+        y = x[i] if y is None else y + x[i]  # here
     return y
 
 
@@ -100,11 +100,11 @@ def choose_a_string(x, n):
     return x * len(mode)  # here
 
 
-@mistake(r"y.*\(4, 3\).*\(3,\)|y.*\(3,\).*\(4, 3\)")
+@mistake(r"y must keep its shape.*\(4, 3\).*\(3, 3\)")
 def carry_another_shape(x, n):
     y = x
     for _ in range(n):  # here
-        y = y.sum(0)
+        y = y[1:]
     return y
 
 
@@ -154,8 +154,8 @@ def return_on_one_side(x, n):
 @mistake("tw.parallel.*cannot rebind 'total'")
 def parallel_sum(x, n):
     total = 0
-    for i in tw.parallel(n):  # here
-        total += x[i, 0]
+    for i in tw.parallel(n):
+        total += x[i, 0]  # here
     return total
 
 

@@ -8,10 +8,19 @@ from tilewright._core import CompileError
 from tilewright.language import operands
 from tilewright.language.control.effects import Snapshot
 from tilewright.language.control.regions import region
-from tilewright.language.control.variables import UNNEEDED, Ledger, Lost, State, alike, placeholder, same
-from tilewright.language.elementwise import logical_not
+from tilewright.language.control.variables import (
+    RULE,
+    UNNEEDED,
+    Ledger,
+    Lost,
+    State,
+    alike,
+    leaves,
+    placeholder,
+    same,
+)
 from tilewright.language.operands import describe, value
-from tilewright.language.tensor import Int, Tensor
+from tilewright.language.tensor import Int, Tensor, is_counted
 from tilewright.language.tracing import current, here, may_raise, printable
 
 # Known now, or a bool scalar.
@@ -31,7 +40,7 @@ def truth(x: Any) -> Truth:
 
 
 def negation(condition: Truth) -> Truth:
-    return not condition if isinstance(condition, bool) else logical_not(condition)
+    return not condition if isinstance(condition, bool) else ~condition
 
 
 def _meet(name: str, a: object, b: object) -> object:
@@ -45,7 +54,7 @@ def _meet(name: str, a: object, b: object) -> object:
         return a
     return Lost(
         f"{name if ' ' in name else repr(name)} is {describe(a)} or {describe(b)}, depending on a run-time "
-        "condition: only tensors, numbers and tuples of them can be chosen at run time"
+        f"condition: {RULE}"
     )
 
 
@@ -83,7 +92,9 @@ def choose(condition: Tensor, before: State, arm: Callable[[bool], State], snaps
         if not more:
             break
     constant = {name: x for name, x in after.items() if len(ends) > 1 and same(x, ends[-1][name])}
-    return ledger.unpack(after, values) | constant
+    paths = [{path for path, x in leaves(end) if is_counted(x)} for end in ends]
+    counters = set.intersection(*paths) if is_counted(condition) else set()
+    return ledger.unpack(after, values, counters) | constant
 
 
 def select(condition: Truth, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:

@@ -77,10 +77,20 @@ def _isinstance(x: object, kinds: Any) -> bool:
     return isinstance(0 if isinstance(x, Counter) else x, kinds)
 
 
+def _type(x: Any, *rest: Any, **options: Any) -> Any:
+    return type(0 if isinstance(x, Counter) else x, *rest, **options)
+
+
+def _repr(x: object) -> str:
+    return str(x) if isinstance(x, Counter) else repr(x)
+
+
 _BUILTINS: dict[int, Callable[..., Any]] = {
     id(range): range_,
     id(min): _extremum("minimum"),
     id(max): _extremum("maximum"),
+    id(type): _type,
+    id(repr): _repr,
     id(next): _next,
     id(isinstance): _isinstance,
 }

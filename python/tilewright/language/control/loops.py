@@ -53,10 +53,10 @@ def _roll(frame: Frame, site: Site, turns: range, turn: Turn, *, peeled: bool) -
     trace, before = current(), frame.state({*site.rebound, *RUNNING})
     escaped = trace.escaped
 
-    def accept(end: State) -> None:
+    def accept(start: State, end: State) -> None:
         for name in site.needed:
-            if isinstance(before[name], Lost) and not isinstance(end[name], Lost):
-                raise CompileError(f"'{name}' is first bound in the loop, and read after it")
+            if isinstance(start[name], Lost) and end[name] is not start[name]:
+                raise CompileError(f"'{name}' is read after the loop, which cannot carry it")
             is_data = isinstance(end[name], Tensor) and not end[name]._value.weak
             if is_number(before[name]) and not is_data and not peeled:
                 raise CompileError(f"'{name}' may be a constant that the loop computes")

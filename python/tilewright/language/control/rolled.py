@@ -1,7 +1,7 @@
 """A loop that the kernel keeps, and what it carries from turn to turn."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 from tilewright import _core
 from tilewright._core import CompileError
@@ -11,6 +11,7 @@ from tilewright.language.control.frames import LEAVING, RESULT, RETURNED, RUNNIN
 from tilewright.language.control.ranges import Range
 from tilewright.language.control.regions import region
 from tilewright.language.control.variables import (
+    RULE,
     UNNEEDED,
     Ledger,
     Lost,
@@ -28,6 +29,7 @@ from tilewright.language.tensor import Counter, Int, integer_of
 from tilewright.language.tracing import here
 
 Turn: TypeAlias = Callable[[Any], object]
+Review: TypeAlias = Callable[[State, State], None]
 
 _FLAGS = {"break": [LEAVING], "continue": [], "return": [LEAVING, RETURNED, RESULT]}
 
@@ -53,8 +55,8 @@ class RolledLoop:
         self._changed: set[str] = set()
         self._endless = False
 
-    def run(self, accept: Callable[[State], None] = lambda _: None) -> None:
-        """`accept` sees the variables at the end of a turn, and may raise to discard the loop."""
+    def run(self, accept: Review = lambda start, end: None) -> None:
+        """`accept` sees the variables before and after a turn, and may raise to discard the loop."""
         after = None
         while after is None:
             loop, ledger = self._open(), Ledger()
@@ -85,7 +87,7 @@ class RolledLoop:
         index = integer_of(loop.index, Counter if self._counted else Int)
         return index if span.has_constant_step else span.start + index * span.step
 
-    def _trace(self, loop: _core.Loop, ledger: Ledger, accept: Callable[[State], None]) -> State:
+    def _trace(self, loop: _core.Loop, ledger: Ledger, accept: Review) -> State:
         frame, before = self._frame, dict(self._before)
         if RESULT in before:
             before[RESULT] = placeholder(before[RESULT])
@@ -94,7 +96,7 @@ class RolledLoop:
         def end_of_turn() -> Values:
             end = {name: start[name] if frame[name] is UNNEEDED else frame[name] for name in before}
             self._compare(start, end)
-            accept(end)
+            accept(start, end)
             return ledger.pack({name: end[name] for name in carried})
 
         def leave_if(condition: Truth) -> None:
@@ -103,7 +105,7 @@ class RolledLoop:
 
         more, values = loop.trace(ledger.pack({name: before[name] for name in carried}))
         while more:
-            start = ledger.unpack(before, values, self._integer)
+            start = ledger.unpack(before, values, self._counters)
             self._bind(start | RUNNING)
             self._turn(self._item(loop))
             values = end_of_turn()
@@ -116,10 +118,7 @@ class RolledLoop:
                 leave_if(negation(condition))
             here()
             more, values = loop.trace(values)
-        return ledger.unpack(before, values, self._integer)
-
-    def _integer(self, path: str) -> type[Int]:
-        return Counter if path in self._counters else Int
+        return ledger.unpack(before, values, self._counters)
 
     def _bind(self, state: State) -> None:
         for name in self._site.needed_again:
@@ -139,22 +138,28 @@ class RolledLoop:
             raise _TraceAgain
         for name, old in start.items():
             if not isinstance(old, Lost) and not (same if self._parallel else alike)(old, end[name]):
-                self._refuse(name, old, end[name])
+                reason = self._why_not_carried(name, old, end[name])
+                if name == RESULT:
+                    raise CompileError(reason)
+                # It is an error only if it is read, which may depend on a constant condition.
+                self._before[name] = Lost(reason)
+                self._counters -= dict(leaves({name: old})).keys()
+                raise _TraceAgain
         first, last = dict(leaves(start)), dict(leaves(end))
         self._changed |= {path for path in first if not same(first[path], last[path])}
         if others := {path for path in self._counters if type(last[path]) not in (int, Counter)}:
             self._counters -= others
             raise _TraceAgain
 
-    def _refuse(self, name: str, old: object, new: object) -> NoReturn:
+    def _why_not_carried(self, name: str, old: object, new: object) -> str:
         if self._parallel:
-            raise CompileError(
+            return (
                 f"the turns of tw.parallel are independent, so they cannot rebind '{name}', which another "
                 "turn or the code after the loop reads: use range, or write into a tensor"
             )
         if isinstance(new, Lost):
-            raise CompileError(new.reason or f"a run-time loop cannot delete '{name}'")
-        raise CompileError(
-            f"{name if name == RESULT else repr(name)} is {describe(old)} before a turn of this run-time "
-            f"loop, and {describe(new)} after it: only tensors, numbers and tuples of them can be carried"
+            return new.reason or f"a run-time loop deletes '{name}'"
+        return (
+            f"{name if name == RESULT else repr(name)} is {describe(old)} before a turn of a run-time loop, "
+            f"and {describe(new)} after it: {RULE}"
         )

@@ -1,7 +1,7 @@
 """Python's objects as the builder's variables. Tensors, numbers and tuples of them can be variables."""
 
 import numbers
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,11 +10,13 @@ import numpy as np
 from tilewright import _core
 from tilewright.language.creation import zeros
 from tilewright.language.operands import value
-from tilewright.language.tensor import Int, Tensor, integer_of
+from tilewright.language.tensor import CountedBool, Counter, Int, Tensor, integer_of
 from tilewright.language.tracing import Traced
 
 State: TypeAlias = dict[str, Any]
 Values: TypeAlias = dict[str, _core.Value]
+
+RULE = "a variable that is read later must keep its type and shape, and hold tensors or numbers"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +46,15 @@ def _is_variable(x: object) -> bool:
     return isinstance(x, Traced) or is_number(x)
 
 
+def _rank(x: object) -> int:
+    return x.ndim if isinstance(x, Tensor) else 0
+
+
 def alike(a: object, b: object) -> bool:
-    """Whether the two differ only in what can be chosen at run time."""
+    """Whether the two can share a variable, if the builder accepts their types and sizes."""
     if isinstance(a, tuple) and isinstance(b, tuple):
         return type(a) is type(b) and len(a) == len(b) and all(map(alike, a, b))
-    return (_is_variable(a) and _is_variable(b)) or same(a, b)
+    return _rank(a) == _rank(b) if _is_variable(a) and _is_variable(b) else same(a, b)
 
 
 def _map(path: str, x: Any, function: Callable[[str, Any], Any]) -> Any:
@@ -84,6 +90,12 @@ def placeholder(example: object) -> Any:
     return _map("", example, like)
 
 
+def _wrap(held: _core.Value, *, counted: bool) -> object:
+    if held.weak and held.dtype.kind == "i":
+        return integer_of(_core.to_index(held), Counter if counted else Int)
+    return CountedBool(held) if counted else Tensor(held)
+
+
 class Ledger:
     """Converts both ways. What comes back from the builder unchanged is the object that went in."""
 
@@ -100,18 +112,15 @@ class Ledger:
                 self._record(leaf, value(leaf))
         return {path: self._values[id(leaf)] for path, leaf in leaves(state)}
 
-    def unpack(
-        self, form: State, values: Values, integer: Callable[[str], type[Int]] = lambda _: Int
-    ) -> State:
-        """`form` with the leaves in `values`. `integer` gives the class of a run-time integer."""
+    def unpack(self, form: State, values: Values, counters: Container[str]) -> State:
+        """`form` with the leaves in `values`. Those that `counters` names act as constants would."""
 
         def wrap(path: str, leaf: object) -> object:
             held = values.get(path)
             if held is None:
                 return leaf
             if held.address not in self._objects:
-                is_integer = held.weak and held.dtype.kind == "i"
-                new = integer_of(_core.to_index(held), integer(path)) if is_integer else Tensor(held)
+                new = _wrap(held, counted=path in counters)
                 if not isinstance(new, Traced):
                     return new
                 self._record(new, held)
