@@ -110,11 +110,16 @@ class ChainEmitter {
         ");");
   }
 
+  static int innermost_loop(const Op& op) {
+    int axis = length(op.axes) - 1;
+    while (axis >= 0 && (axis == op.lane || !has_points(op, axis))) --axis;
+    return axis;
+  }
+
   // In the innermost plain loop: fetches the rows that a gather will read a few turns from now.
   void prefetch_gathers(const Op& op) {
     constexpr int kTurnsAhead = 6;
-    int loop = length(op.axes) - 1;
-    while (loop >= 0 && (loop == op.lane || !has_points(op, loop))) --loop;
+    const int loop = innermost_loop(op);
     if (loop < 0 || !has_points(op, op.lane) || !op.is<Map>()) return;
     const Axis& axis = op.axes[loop];
     Substitution ahead;
@@ -141,8 +146,14 @@ class ChainEmitter {
   void plain(const Op& op, const Body& body) {
     loops(op, {op.lane}, [&] {
       prefetch_gathers(op);
-      vector_lambda(text("tl::for_vectors<", lanes_, ">(", out_.extent(size(op, op.lane)), ", "), op, "", "",
-                    body);
+      const auto vectors = [&] {
+        vector_lambda(text("tl::for_vectors<", lanes_, ">(", out_.extent(size(op, op.lane)), ", "), op, "",
+                      "", body);
+      };
+      // Only within a loop of its own, which scopes the names, and where the lanes are sure to have a point.
+      if (innermost_loop(op) < 0 || !has_points(op, op.lane) || !provably_at_most(1, size(op, op.lane)))
+        return vectors();
+      out_.hoist_lookups(op, op.axes[op.lane].var, vectors);
     });
   }
 

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ir/access.h"
+
 namespace tilewright::cpu {
 namespace {
 
@@ -55,8 +57,24 @@ void Source::comment(std::string_view content) {
 
 std::string Source::index(const Index& x) {
   return format(x, Syntax::Cpp, [&](const Atom& atom) {
-    return atom.array ? text("tl::at(", item(looked_up(atom)), ")") : names.of(atom);
+    if (!atom.array) return names.of(atom);
+    const auto known = hoisted_.find(lookup(looked_up(atom), {}));
+    return known != hoisted_.end() ? known->second : text("tl::at(", item(looked_up(atom)), ")");
   });
+}
+
+void Source::hoist_lookups(const Op& op, const Index& var, const std::function<void()>& body) {
+  for_each_index(op, [&](const Index& outer) {
+    for_each_lookup(outer, [&](const Atom& atom) {
+      const Index value = lookup(looked_up(atom), {});
+      if (hoisted_.contains(value) || depends_on(value, var) || !guards(looked_up(atom)).empty()) return;
+      const std::string name = names.fresh(atom.array->name.empty() ? "row" : atom.array->name + "_item");
+      line("const tl::index ", name, " = ", index(value), ";");
+      hoisted_[value] = name;
+    });
+  });
+  body();
+  hoisted_.clear();
 }
 
 std::string Source::extent(const Index& x) { return x.constant() ? "tl::fixed<" + index(x) + ">" : index(x); }

@@ -1,5 +1,6 @@
 #include "passes/tiling/cost.h"
 
+#include <cmath>
 #include <set>
 
 #include "ir/access.h"
@@ -18,7 +19,7 @@ struct Sizes {
   int64_t length;
   double weight;
 };
-constexpr std::array kTypicalSizes{Sizes{3072, 24576, 1}, Sizes{1, 98304, 0.5}, Sizes{3072, 192, 0.25}};
+constexpr std::array kTypicalSizes{Sizes{3072, 24576, 1}, Sizes{1, 98304, 0.8}, Sizes{3072, 192, 0.2}};
 
 // Arrays with many run-time axes do not have them all long.
 int64_t longest_axis(const Function& function) {
@@ -66,13 +67,7 @@ CostModel::CostModel(const Function& function, const Target& target) : function_
               : std::min({batches.contains(id) ? sizes.batch : sizes.length, longest, bounds(symbol).high});
     }
     if (function.workers) values[symbol_id(*function.workers)] = target.cores;
-    if (std::ranges::count(scenarios_, values, &Scenario::values) > 0) continue;
-    constexpr double kCallCycles = 20000;  // differences far below a call's own cost matter little
-    double work = kCallCycles;
-    walk(function.body, [&](const Op& op) {
-      work += std::abs(static_cast<double>(evaluate(rough_cycles(op, target), values)));
-    });
-    scenarios_.push_back({std::move(values), sizes.weight / work});
+    values_.push_back(std::move(values));
   }
 }
 
@@ -87,14 +82,34 @@ bool CostModel::outgrows_arguments(const Array& tensor) const {
          std::ranges::none_of(function_.results, is_as_large);
 }
 
-double CostModel::score(std::span<const Op> ops, int next_id) const {
-  double total = 0;
-  for (const Scenario& scenario : scenarios_) {
-    std::vector<int64_t> values = scenario.values;
+Cycles CostModel::price(std::span<const Op> ops, int next_id) const {
+  // Code takes time to compile, which a gain of a microsecond does not repay.
+  constexpr double kCyclesPerInstruction = 400;
+  double code = 4 * kCyclesPerInstruction;
+  walk(ops.back().regions[0], [&](const Op& op) { code += op.is_primitive() ? kCyclesPerInstruction : 0; });
+  Cycles cycles;
+  for (size_t i = 0; i < values_.size(); ++i) {
+    if (i > 0 && values_[i] == values_[i - 1]) {
+      cycles.cases[i] = cycles.cases[i - 1];
+      continue;
+    }
+    std::vector<int64_t> values = values_[i];
     values.resize(next_id);
-    total += scenario.weight * estimate_cycles(ops, std::move(values), target_);
+    cycles.cases[i] = code + estimate_cycles(ops, std::move(values), target_);
   }
-  return total;
+  return cycles;
+}
+
+double CostModel::rank(const Cycles& cycles) const {
+  // With run-time sizes, what is over in a few microseconds should not decide for what takes long.
+  const double floor = values_[0] == values_[1] ? 1 : 30000;
+  double sum = 0;
+  double weights = 0;
+  for (size_t i = 0; i < kTypicalSizes.size(); ++i) {
+    sum += kTypicalSizes[i].weight * std::log(floor + cycles.cases[i]);
+    weights += kTypicalSizes[i].weight;
+  }
+  return std::exp(sum / weights);
 }
 
 }  // namespace tilewright::passes

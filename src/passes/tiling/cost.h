@@ -14,26 +14,35 @@ double estimate_cycles(std::span<const ir::Op> ops, std::vector<int64_t> values,
 // A rough count of the cycles that a Tensor IR operation takes on one core, for any sizes.
 Index rough_cycles(const ir::Op& op, const Target& target);
 
+// An estimate for each of a few typical sets of run-time sizes.
+struct Cycles {
+  std::array<double, 3> cases{};
+
+  Cycles& operator+=(const Cycles& other) {
+    for (size_t i = 0; i < cases.size(); ++i) cases[i] += other.cases[i];
+    return *this;
+  }
+};
+
 // One compilation serves every run-time size, and must not depend on the sizes of the call that happened to
-// come first. So a plan is scored on a few typical sets of sizes, each relative to the work that it holds.
+// come first. So a plan is priced at a few typical ones.
 class CostModel {
  public:
   CostModel(const ir::Function& function, const Target& target);
 
-  // Lower is better. Scores of separate launches add up. Ids in `ops` are below `next_id`.
-  [[nodiscard]] double score(std::span<const ir::Op> ops, int next_id) const;
+  // Ids in `ops` are below `next_id`.
+  [[nodiscard]] Cycles price(std::span<const ir::Op> ops, int next_id) const;
+  // One figure to compare by: a geometric mean, so that halving the time of a small call counts as much as
+  // halving that of a large one.
+  [[nodiscard]] double rank(const Cycles& cycles) const;
 
   // Whether `tensor` grows with the product of two run-time sizes, and so outgrows the arguments and results.
   [[nodiscard]] bool outgrows_arguments(const ir::Array& tensor) const;
 
  private:
-  struct Scenario {
-    std::vector<int64_t> values;
-    double weight;
-  };
   const ir::Function& function_;
   const Target& target_;
-  std::vector<Scenario> scenarios_;
+  std::vector<std::vector<int64_t>> values_;  // of the symbols, in each case
 };
 
 }  // namespace tilewright::passes

@@ -1,7 +1,9 @@
 // The cycles of one launch. The constants are those of a recent x86 server core; only their ratios matter.
 #include <cmath>
+#include <utility>
 
 #include "ir/chain.h"
+#include "ir/effects.h"
 #include "ir/support.h"
 #include "passes/tiling/cost.h"
 #include "passes/tiling/layout.h"
@@ -63,6 +65,8 @@ class Estimator {
   struct Traffic {
     double distinct = 0;  // bytes that one task touches
     std::array<double, 2> total{};
+    double times = 0;        // how often the last access runs
+    bool is_copied = false;  // into a tile, in a pass that has little else to do meanwhile
   };
 
   [[nodiscard]] double value(const Index& index) const {
@@ -113,20 +117,29 @@ class Estimator {
     const Op& op = body.ops[position];
     phases_[phase_].compute += times * (compute(op) + (op.chained ? 0 : kNestCycles));
     for (const Element* element : op.elements()) {
-      if (element->value->space == Space::Buffer) touch(op, *element, times);
+      if (element->value->space == Space::Buffer) {
+        touch(op, *element, times);
+      } else if (!op.chained || !contains(body.ops[position - 1].results, element->value)) {
+        note_read(element->value);
+      }
     }
     if (const auto* store = op.as<Store>()) touch(op, store->target, times);
     const bool heads_chain = position + 1 < body.ops.size() && body.ops[position + 1].chained;
     if (op.results.empty() || (heads_chain && !outlives_chain(body, position))) return;
     for (const Value& tile : op.results) {
       const double size = bytes(tile);
-      footprint_ += size;
+
       reserved_ += value(tile_bytes(*tile, target_));
       // Written once and read once, beyond L1 unless it is small.
       if (size * 4 > static_cast<double>(target_.l1_bytes)) scratch_traffic_[phase_] += 2 * size * times;
       phases_[phase_].compute += times * size / target_.vector_bytes;
     }
-    footprint_ += value(work_bytes(op)) / 3;
+    work_ = std::max(work_, value(work_bytes(op)) / 3);
+    for (const Value& state : op.inputs) note_read(state);
+  }
+
+  void note_read(const Value& tile) {
+    if (phase_ == 0) tiles_read_[loops_.empty() ? 0 : 1].insert(tile);
   }
 
   double compute(const Op& op) {
@@ -177,8 +190,13 @@ class Estimator {
     const double repeats = points(op) / std::max(rows * columns * depth, 1.0);
     const double row_blocks = repeats * std::ceil(rows / tile.rows);
     packed_traffic_ += row_blocks * steps * vectors * target_.vector_bytes * turns();
-    return row_blocks * (std::floor(vectors / tile.vectors) * block(tile.vectors) +
-                         std::fmod(vectors, tile.vectors) * block(1));
+    constexpr double kStartCycles = 400;  // nothing has prefetched the first rows
+    // For a few columns and long rows, tilelib puts the depth in the lanes.
+    if (columns <= 4 && steps >= 256 && dot_group(op.operands[0].dtype()) > 1) {
+      return repeats * (kStartCycles + rows * (10 + (1 + columns) * steps / lane_count(op, target_)));
+    }
+    return repeats * kStartCycles + row_blocks * (std::floor(vectors / tile.vectors) * block(tile.vectors) +
+                                                  std::fmod(vectors, tile.vectors) * block(1));
   }
 
   [[nodiscard]] double turns() const {
@@ -225,7 +243,13 @@ class Estimator {
     }
     Traffic& traffic = traffic_[element.value];
     traffic.distinct = std::max(traffic.distinct, distinct);
-    traffic.total[phase_] += once * times;
+    traffic.is_copied = traffic.is_copied || op.is<Map>();
+    // A second access in the same turn finds a small block still in L2.
+    if (std::exchange(traffic.times, times) == times && 2 * once <= l2_) {
+      phases_[phase_].memory += once * times / kL2Rate;
+    } else {
+      traffic.total[phase_] += once * times;
+    }
   }
 
   // The share of a working set that does not stay in L2.
@@ -233,19 +257,34 @@ class Estimator {
     return bytes <= l2_ ? 0 : std::min(1.0, (bytes - l2_) / l2_);
   }
 
+  // The tiles that are in use together: those that the loops read, or those that the rest does.
+  [[nodiscard]] double working_set() const {
+    double most = 0;
+    for (const auto& tiles : tiles_read_) {
+      double sum = 0;
+      for (const Value& tile : tiles) sum += bytes(tile);
+      most = std::max(most, sum);
+    }
+    return most + work_;
+  }
+
   void charge_memory() {
+    const double footprint = working_set();
     for (const auto& [buffer, traffic] : traffic_) {
       const double size = bytes(buffer);
       const double far = 1 / (2 * size <= l2_ ? kL2Rate : size <= kL3Bytes ? kL3Rate : kMemoryRate);
-      const double again = 1 / kL2Rate + misses(traffic.distinct + footprint_) * far;
+      const double again = 1 / kL2Rate + misses(traffic.distinct + footprint) * far;
       double unseen = traffic.distinct;
       for (const int phase : {0, 1}) {
         const double first = std::min(unseen, traffic.total[phase]);
         unseen -= first;
-        phases_[phase].memory += first * far + (traffic.total[phase] - first) * again;
+        // A matmul hides its own traffic, but not that of the copies before it.
+        Time& time = phases_[phase];
+        (traffic.is_copied && packed_traffic_ > 0 ? time.compute : time.memory) +=
+            first * far + (traffic.total[phase] - first) * again;
       }
     }
-    const double spill = misses(footprint_) / (footprint_ <= kL3Bytes / 4 ? kL3Rate : kMemoryRate);
+    const double spill = misses(footprint) / (footprint <= kL3Bytes / 4 ? kL3Rate : kMemoryRate);
     for (const int phase : {0, 1}) phases_[phase].memory += scratch_traffic_[phase] * (1 / kL2Rate + spill);
     phases_[0].compute += packed_traffic_ * spill;  // a matmul stalls on these
   }
@@ -260,7 +299,8 @@ class Estimator {
   std::map<Value, Traffic, ValueLess> traffic_;
   std::array<double, 2> scratch_traffic_{};
   double packed_traffic_ = 0;
-  double footprint_ = 0;
+  std::array<Values, 2> tiles_read_;  // up to a Join: outside loops, and inside
+  double work_ = 0;
   double reserved_ = 0;
 };
 

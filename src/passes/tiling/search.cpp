@@ -13,7 +13,7 @@ using namespace ir;
 
 constexpr int64_t kLargestBlock = 1 << 16;
 constexpr int64_t kLargestHintedScratch = 64 << 20;
-constexpr double kImpossible = std::numeric_limits<double>::infinity();
+
 constexpr std::array kForms{Form::PackRight, Form::PackLeft, Form::Dot};
 
 // The looped axes of one class, whose block size is one variable of the search.
@@ -81,9 +81,9 @@ class Search {
         if (contractions_.empty()) break;
       }
     }
-    if (best_score_ == kImpossible) return {{}, kImpossible};
+    if (best_score_ == kImpossible) return {};
     refine();
-    return {schedule(best_), best_score_};
+    return {schedule(best_), best_cycles_};
   }
 
   [[nodiscard]] bool has_hints() const {
@@ -175,8 +175,11 @@ class Search {
     if (!is_new) return entry->second;
     Function trial{.workers = workers_, .next_id = first_id_};
     const auto ops = tile_group(trial, group_, classes_, schedule(choice), target_);
-    if (ops && (!has_hints() || fits(ops->back()))) entry->second = model_.score(*ops, trial.next_id);
-    if (entry->second < best_score_) std::tie(best_, best_score_) = std::pair(choice, entry->second);
+    if (!ops || (has_hints() && !fits(ops->back()))) return kImpossible;
+    const Cycles cycles = model_.price(*ops, trial.next_id);
+    entry->second = model_.rank(cycles);
+    if (entry->second < best_score_)
+      std::tie(best_, best_cycles_, best_score_) = std::tuple(choice, cycles, entry->second);
     return entry->second;
   }
 
@@ -224,7 +227,7 @@ class Search {
       Choice other = current;
       other.split = split;
       // A split needs blocks to share out.
-      const bool may_pay = split >= 0 && score(other) == score(current);
+      const bool may_pay = split >= 0 && score(other) <= 1.1 * score(current);
       moved |= may_pay ? scan(current, other, knob_of(symbol_id(looped_axes(*reductions_[split])[0]->var)))
                        : improve(current, other);
     }
@@ -276,6 +279,7 @@ class Search {
   std::vector<const Op*> reductions_;
   std::map<Choice, double> scores_;
   Choice best_;
+  Cycles best_cycles_;
   double best_score_ = kImpossible;
 };
 
@@ -285,7 +289,7 @@ Plan search_schedule(const Function& function, const Group& group, const CostMod
                      const Target& target, std::span<const Schedule> starts, bool afresh) {
   Search hinted(function, group, model, target, true);
   Plan plan = hinted.run(starts, afresh);
-  if (plan.score != kImpossible || !hinted.has_hints()) return plan;
+  if (plan.is_possible() || !hinted.has_hints()) return plan;
   return Search(function, group, model, target, false).run(starts, afresh);  // a hint is only a wish
 }
 

@@ -5,9 +5,13 @@
 
 namespace tilewright::passes {
 
+inline constexpr double kImpossible = std::numeric_limits<double>::infinity();
+
 struct Plan {
   Schedule schedule;
-  double score;  // infinite if no schedule could be built
+  Cycles cycles{{kImpossible, kImpossible, kImpossible}};
+
+  [[nodiscard]] bool is_possible() const { return cycles.cases[0] < kImpossible; }
 };
 
 // The best schedule that a local search finds. It starts from each of `starts`, which may be schedules of

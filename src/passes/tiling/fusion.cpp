@@ -1,0 +1,190 @@
+#include "passes/tiling/fusion.h"
+
+#include "ir/support.h"
+
+namespace tilewright::passes {
+
+using namespace ir;
+
+namespace {
+
+// Bounds the search, and the size of a generated function.
+constexpr size_t kMostStages = 24;
+// How much slower fusing may seem and still be chosen: much, if the alternative is workspace that grows with,
+// say, queries times keys.
+constexpr double kTolerance = 1.02;
+constexpr double kToleranceForHuge = 2;
+// How much slower it may seem and still be followed, and for how many stages.
+constexpr double kNearMiss = 2.5;
+constexpr int kPatience = 8;
+
+std::vector<Op> spill(Function& function, const Op& stage, const std::map<Value, Value>& homes) {
+  std::vector<Op> stores;
+  for (const Value& result : stage.results) {
+    if (!homes.contains(result)) continue;
+    Op& store = stores.emplace_back(Op{.location = stage.location, .label = stage.label});
+    if (stage.is<Map>()) {
+      store.axes = stage.axes;
+      store.operands = stage.operands;
+    } else {
+      const std::vector<Index> vars = stage.result_vars();
+      for (int d = 0; d < result->rank(); ++d)
+        store.axes.push_back(function.new_axis(as_symbol(vars[d])->name, result->shape[d]));
+      store.operands = {read({result, store.result_vars()})};
+    }
+    store.kind = Store{{homes.at(result), store.result_vars()}};
+  }
+  return stores;
+}
+
+}  // namespace
+
+std::vector<int> Candidate::members() const {
+  std::vector<int> all = roots;
+  all.insert(all.end(), fused.begin(), fused.end());
+  return all;
+}
+
+Fuser::Fuser(Function& function, const std::vector<Op>& ops, const std::map<Value, Value>& homes,
+             const CostModel& model, const Target& target)
+    : function_(function), ops_(ops), homes_(homes), model_(model), target_(target) {
+  for (const Op& op : ops_) {
+    effects_.push_back(effects_of(op));
+    spills_.push_back(op.is_primitive() ? spill(function, op, homes) : std::vector<Op>{});
+    if (!op.is_primitive()) pinned_.insert(effects_.back().reads.begin(), effects_.back().reads.end());
+  }
+}
+
+Group Fuser::group(const Candidate& candidate) const {
+  Group result{.homes = &homes_};
+  for (const int root : candidate.roots) {
+    if (ops_[root].is<Store>()) result.stores.push_back(&ops_[root]);
+    for (const Op& store : spills_[root]) result.stores.push_back(&store);
+    if (!ops_[root].is<Store>() && !ops_[root].is<Map>()) result.stages.push_back(&ops_[root]);
+  }
+  for (const int stage : candidate.fused) result.stages.push_back(&ops_[stage]);
+  return result;
+}
+
+Values Fuser::written(int position) const {
+  Values all = effects_[position].writes;
+  if (ops_[position].is_primitive()) all.insert(ops_[position].results.begin(), ops_[position].results.end());
+  return all;
+}
+
+// Whether running everything at the group's time keeps the meaning: nothing that a member reads is
+// overwritten by then, and nothing before then needs what a root writes or could cut it off.
+bool Fuser::keeps_order(const Candidate& candidate) const {
+  for (const int member : candidate.members()) {
+    const Values writes = contains(candidate.roots, member) ? written(member) : Values{};
+    for (int later = member + 1; later <= candidate.time(); ++later) {
+      const Effects& next = effects_[later];
+      if (intersect(next.writes, effects_[member].reads)) return false;
+      if (!writes.empty() && is_control(ops_[later])) return false;
+      if (intersect(writes, next.writes) || intersect(writes, next.reads)) return false;
+    }
+  }
+  return true;
+}
+
+// `readers` as one group, with the stage of `alone` in it. Its plan is impossible if that cannot be.
+Candidate Fuser::combine(const Groups& readers, const Candidate& alone) {
+  Candidate result{.fused = alone.roots};
+  Schedule start = alone.plan.schedule;
+  for (const Candidate& part : readers) {
+    result.roots.insert(result.roots.end(), part.roots.begin(), part.roots.end());
+    result.fused.insert(result.fused.end(), part.fused.begin(), part.fused.end());
+    const Schedule& known = part.plan.schedule;
+    for (const auto& [axis, size] : known.blocks) start.blocks[axis] = size;
+    start.parallel.insert(known.parallel.begin(), known.parallel.end());
+    start.forms.insert(known.forms.begin(), known.forms.end());
+    if (known.split != nullptr) start.split = known.split;
+  }
+  std::ranges::sort(result.roots);
+  std::ranges::sort(result.fused);
+  result.fused.erase(std::unique(result.fused.begin(), result.fused.end()), result.fused.end());
+
+  const auto known =
+      std::ranges::find_if(planned_, [&](const Candidate& other) { return other.same_as(result); });
+  if (known != planned_.end()) return *known;
+  if (result.members().size() <= kMostStages && keeps_order(result)) {
+    const Op& stage = ops_[alone.time()];
+    const bool afresh = stage.is<Contract>() || stage.is<ExpContract>() || readers.size() > 1;
+    result.plan = search_schedule(function_, group(result), model_, target_, std::array{start}, afresh);
+  }
+  return planned_.emplace_back(std::move(result));
+}
+
+// How many times slower `a` is than `b`, in the groups that they do not share.
+double Fuser::ratio(const Groups& a, const Groups& b) const {
+  const auto own_cost = [&](const Groups& own, const Groups& other) {
+    Cycles total;
+    for (const Candidate& group : own) {
+      if (std::ranges::none_of(other, [&](const Candidate& twin) { return twin.same_as(group); }))
+        total += group.plan.cycles;
+    }
+    return model_.rank(total);
+  };
+  return own_cost(a, b) / own_cost(b, a);
+}
+
+Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
+  const Op& stage = ops_[alone.time()];
+  const Values made = written(alone.time());
+  const auto first_reader = std::ranges::partition(groups, [&](const Candidate& group) {
+                              return std::ranges::none_of(
+                                  group.members(), [&](int m) { return intersect(made, effects_[m].reads); });
+                            }).begin();
+  const Groups readers(first_reader, groups.end());
+  groups.erase(first_reader, groups.end());
+  const auto with = [&](const Groups& more) {
+    Groups all = groups;
+    all.insert(all.end(), more.begin(), more.end());
+    return all;
+  };
+  Groups apart = readers;
+  apart.push_back(alone);
+  if (stage.is<Store>() || intersect(made, pinned_) || readers.empty() || readers.size() > kMostStages)
+    return {with(apart)};
+
+  // Either every reader computes the stage for itself, or the readers become one group that does it once.
+  Groups fused;
+  for (const Candidate& reader : readers) fused.push_back(combine({reader}, alone));
+  if (readers.size() > 1) {
+    const Groups merged{combine(readers, alone)};
+    if (merged[0].plan.is_possible() && !(ratio(fused, merged) < 1)) fused = merged;
+  }
+  const double slower = ratio(fused, apart);
+  if (slower <= (model_.outgrows_arguments(*stage.results[0]) ? kToleranceForHuge : kTolerance))
+    return {with(fused)};
+  return {with(apart), slower <= kNearMiss ? std::optional(with(fused)) : std::nullopt};
+}
+
+std::vector<Candidate> Fuser::choose_groups() {
+  Groups groups;
+  std::optional<Groups> rival;
+  int patience = 0;
+  for (int i = length(ops_) - 1; i >= 0; --i) {
+    if (!ops_[i].is_primitive()) continue;
+    Candidate alone{.roots = {i}};
+    alone.plan = search_schedule(function_, group(alone), model_, target_, {}, true);
+    expect(alone.plan.is_possible(), "no schedule for a lone ", name(ops_[i].kind));
+    planned_.clear();
+    Options options = place(std::move(groups), alone);
+    groups = std::move(options.best);
+    if (rival) {
+      rival = place(std::move(*rival), alone).best;
+      if (ratio(*rival, groups) < 1) {
+        groups = std::move(*rival);
+        rival.reset();
+        continue;
+      }
+      if (--patience == 0) rival.reset();
+    }
+    const bool is_closer = options.near_miss && (!rival || ratio(*options.near_miss, *rival) < 1 / kNearMiss);
+    if (is_closer) std::tie(rival, patience) = std::pair(std::move(options.near_miss), kPatience);
+  }
+  return groups;
+}
+
+}  // namespace tilewright::passes

@@ -1,0 +1,62 @@
+// Which stages of a region run together.
+#pragma once
+
+#include "ir/effects.h"
+#include "passes/tiling/search.h"
+
+namespace tilewright::passes {
+
+// A group in the making. Operations are known by their positions in the region.
+struct Candidate {
+  std::vector<int> roots;  // Stores, and stages that are written to workspace; ascending
+  std::vector<int> fused;
+  Plan plan;
+
+  // The whole group runs where its last root stood.
+  [[nodiscard]] int time() const { return roots.back(); }
+  [[nodiscard]] std::vector<int> members() const;
+  [[nodiscard]] bool same_as(const Candidate& other) const {
+    return roots == other.roots && fused == other.fused;
+  }
+};
+
+// Greedy, from the last stage to the first: when a stage is reached, all its readers are in groups, and it
+// joins them if the cost model likes that better than a trip through memory. That choice supposes that the
+// stage's own operands are in memory, so one near miss at a time is followed further back, in case it pays
+// off there.
+class Fuser {
+ public:
+  // `homes` has the workspace that each tensor would take, if anything reads it.
+  Fuser(ir::Function& function, const std::vector<ir::Op>& ops, const std::map<ir::Value, ir::Value>& homes,
+        const CostModel& model, const Target& target);
+
+  std::vector<Candidate> choose_groups();
+  [[nodiscard]] Group group(const Candidate& candidate) const;
+  // The Stores that put a stage's results in workspace.
+  [[nodiscard]] const std::vector<ir::Op>& spills(int stage) const { return spills_[stage]; }
+
+ private:
+  using Groups = std::vector<Candidate>;
+  struct Options {
+    Groups best;
+    std::optional<Groups> near_miss;
+  };
+
+  [[nodiscard]] ir::Values written(int position) const;
+  [[nodiscard]] bool keeps_order(const Candidate& candidate) const;
+  Candidate combine(const Groups& readers, const Candidate& alone);
+  Options place(Groups groups, const Candidate& alone);
+  [[nodiscard]] double ratio(const Groups& a, const Groups& b) const;
+
+  const ir::Function& function_;
+  const std::vector<ir::Op>& ops_;
+  const std::map<ir::Value, ir::Value>& homes_;
+  const CostModel& model_;
+  const Target& target_;
+  std::vector<ir::Effects> effects_;
+  std::vector<std::vector<ir::Op>> spills_;
+  ir::Values pinned_;  // what is read outside any group of this region, and so must be in memory
+  Groups planned_;     // those tried for the stage in hand
+};
+
+}  // namespace tilewright::passes
