@@ -30,6 +30,5 @@ def check_items(x: Tensor, bad: Tensor, name: str, rule: str) -> None:
 
 
 def check_same(shape: tuple[int | tw.Int, ...], other: tuple[int | tw.Int, ...], message: str) -> None:
-    require(len(shape) == len(other), message)
-    for size, other_size in zip(shape, other, strict=True):
+    for size, other_size in zip((len(shape), *shape), (len(other), *other), strict=True):
         require(size == other_size, message)

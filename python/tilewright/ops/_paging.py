@@ -64,8 +64,7 @@ def count_queries(tokens: tw.Int, cu_seqlens_q: Tensor, block_table: Tensor) -> 
 
 
 def check_pages(pages: Tensor, used: Tensor, cache: Tensor) -> None:
-    bad = used & ((pages < 0) | (pages >= cache.shape[0]))
-    check_items(pages, bad, "block_table", "the cache has no such page")
+    check_items(pages, used & ((pages < 0) | (pages >= cache.shape[0])), "block_table", "no such page exists")
 
 
 def describe(

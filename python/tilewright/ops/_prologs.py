@@ -1,6 +1,6 @@
 """From a layer's input to queries, and to new rows of the two caches."""
 
-from typing import Annotated
+from typing import Annotated, cast
 
 import tilewright as tw
 from tilewright import Tensor
@@ -138,15 +138,13 @@ def project_indexer(
 ) -> tuple[Tensor, Tensor]:
     (x, latent, q_proj, k_proj, k_norm, k_bias, w_proj), (frequencies, layout) = inputs, rotary
     check_float(x=x, q_latent=latent, q_proj=q_proj, k_proj=k_proj, weights_proj=w_proj)
-    heads, size, quantized = len(w_proj), len(k_proj), cache.scale is not None
+    heads, size, spread = len(w_proj), len(k_proj), cache.scale is not None if hadamard is None else hadamard
     require(len(q_proj) == heads * size, f"the indexer's q_proj must have {heads} x {size} rows")
     positions, slots = place_tokens(x.shape[0], cache.rows, batch)
 
     def rotate(y: Tensor) -> Tensor:
-        y = rope(y, positions, frequencies, layout=layout)
-        if quantized if hadamard is None else hadamard:
-            y = _quantization.hadamard(y)
-        return y
+        turned: Tensor = rope(y, positions, frequencies, layout=layout)
+        return cast(Tensor, _quantization.hadamard(turned)) if spread else turned
 
     cache.write(slots, rotate(layer_norm(x @ k_proj.T, k_norm, k_bias, eps=eps)))
     q, q_scale = cache.encode(rotate((latent @ q_proj.T).reshape(x.shape[0], heads, size)))

@@ -153,6 +153,18 @@ def test_one_sequence_needs_no_pages(run):
     assert_close(plain["kv_cache"], paged["kv_cache"][requests.slots(0)])
 
 
+def test_pytorch_caches_with_gaps_between_pages_are_written_in_place(run):
+    torch, call = pytest.importorskip("torch"), layer_call(Requests(*MIXED))
+    pools = {name: np.stack([call[name]] * 2, axis=1) for name in ("kv_cache", "k_cache")}
+    views = {name: torch.from_numpy(pool)[:, 1] for name, pool in pools.items()}
+    out, _ = run(ops.indexer_attention, **call | views)
+    for name, pool in pools.items():
+        assert_equal(pool[:, 0], call[name])
+    assert_close(out.numpy(), run(ops.indexer_attention, **call)[0])
+    for name, pool in pools.items():
+        assert_close(pool[:, 1], call[name])
+
+
 @pytest.mark.parametrize(("name", "index", "value"), [("block_table", (0, 11), -1), ("seqlens_k", 3, 3)])
 def test_a_bad_value_in_use_is_named(run, name, index, value):
     call = layer_call(Requests(*MIXED))

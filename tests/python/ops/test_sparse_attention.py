@@ -60,6 +60,12 @@ def test_the_models_row_size_with_logits_that_would_overflow(run):
         assert_close(run(sparse_attention, q, kv, indices, scale=scale), expected, bfloat16)
 
 
+def test_padding_needs_no_pages_at_all(run):
+    call = paged_call(Requests([2], [0]))
+    out, _ = run(sparse_attention, **call | {"kv": call["kv"][:0], "block_table": call["block_table"][:, :0]})
+    assert_equal(out, np.zeros((2, HEADS, VALUE)))
+
+
 def mean_of(run, values, *rows):
     indices = np.array([[-1] * (130 - len(row)) + row for row in rows], np.int32)
     q, kv = np.zeros((len(rows), 1, 1), np.float32), f32(*values).reshape(-1, 1)
