@@ -46,7 +46,8 @@ Parameter::Parameter(nb::handle description)
       positional(nb::cast<bool>(description.attr("positional"))),
       optional(nb::cast<bool>(description.attr("optional"))),
       dynamic{nb::cast<std::vector<bool>>(description.attr("dynamic_axes")),
-              nb::cast<bool>(description.attr("dynamic_leading"))} {
+              nb::cast<int>(description.attr("ellipsis")),
+              nb::cast<bool>(description.attr("dynamic_ellipsis"))} {
   if (nb::cast<bool>(description.attr("keyword"))) keyword = description.attr("name").ptr();
   const nb::object value = description.attr("default");
   if (!value.is(nb::module_::import_("inspect").attr("Parameter").attr("empty"))) fallback = value.ptr();

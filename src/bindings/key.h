@@ -9,12 +9,14 @@ namespace tilewright::bindings {
 
 // Which axes of a tensor parameter have run-time sizes.
 struct DynamicAxes {
-  std::vector<bool> named;  // the last axes
-  bool leading = false;     // any before those
+  std::vector<bool> named;  // the axes that the annotation has a word for
+  int ellipsis = 0;         // how many of those come before the others
+  bool unnamed = false;
 
   [[nodiscard]] bool contains(int axis, int rank) const {
+    if (axis < ellipsis) return named[axis];
     const int position = axis - (rank - length(named));
-    return position < 0 ? leading : named[position];
+    return position < ellipsis ? unnamed : named[position];
   }
 };
 

@@ -1,5 +1,7 @@
 #include "ir/expr.h"
 
+#include <bit>
+
 #include "ir/support.h"
 
 namespace tilewright::ir {
@@ -97,6 +99,14 @@ std::optional<int> ExprBuilder::simplify(const Apply& apply, DType dtype) {
     return apply.operands[known->bits != 0 ? 1 : 2];
   }
   if (apply.fn == Fn::Mul && values[1] == from_integer(dtype, 1)) return apply.operands[0];
+  // Python's // and % by a power of two are a shift and a mask, for either sign.
+  if ((apply.fn == Fn::FloorDivide || apply.fn == Fn::Remainder) && is_integer(dtype) &&
+      to_integer(values[1]) > 0 && std::has_single_bit(values[1].bits)) {
+    const bool divides = apply.fn == Fn::FloorDivide;
+    const int operand =
+        constant(from_integer(dtype, divides ? std::countr_zero(values[1].bits) : to_integer(values[1]) - 1));
+    return this->apply(divides ? Fn::ShiftRight : Fn::BitAnd, {apply.operands[0], operand});
+  }
   if (apply.fn != Fn::Convert) return std::nullopt;
   if (const auto* position = std::get_if<Iota>(&first); position != nullptr && dtype == DType::Int64) {
     return iota(Index(position->index), dtype);

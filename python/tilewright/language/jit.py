@@ -6,7 +6,7 @@ from typing import Any, overload
 
 from tilewright import _core
 from tilewright.language import operands
-from tilewright.language.signature import LEADING, check_names, read_parameters
+from tilewright.language.signature import ELLIPSIS, check_names, read_parameters
 from tilewright.language.tracer import Tracer
 from tilewright.language.tracing import Location, showing_source, user_frame
 
@@ -57,7 +57,7 @@ def jit(
         sizes = {
             name: operands.integer(size, f"the tile size of {name!r}") for name, size in (tiles or {}).items()
         }
-        check_names("dynamic=", names - {LEADING}, parameters)
+        check_names("dynamic=", names - {ELLIPSIS}, parameters)
         check_names("tiles=", sizes, parameters)
     kernel = _core.Kernel(Tracer(function, parameters, names, sizes, location))
     functools.update_wrapper(kernel, function)

@@ -14,7 +14,7 @@ from tilewright.language.tensor import Float, Int, Tensor
 
 # "any" is a tensor or a constant, by what is passed.
 Kind: TypeAlias = Literal["Tensor", "Int", "Float", "any"]
-LEADING = "..."
+ELLIPSIS = "..."
 
 _KINDS: dict[type, Kind] = {Tensor: "Tensor", Int: "Int", Float: "Float"}
 
@@ -22,7 +22,7 @@ _KINDS: dict[type, Kind] = {Tensor: "Tensor", Int: "Int", Float: "Float"}
 class Annotation(NamedTuple):
     kind: Kind = "any"
     optional: bool = False
-    dims: tuple[str, ...] = (LEADING,)
+    dims: tuple[str, ...] = (ELLIPSIS,)
 
 
 @dataclass(frozen=True)
@@ -35,20 +35,25 @@ class Parameter:
     default: object
     kind: Kind
     optional: bool
-    dims: tuple[str, ...]  # names and numbers, maybe after LEADING
-    dynamic_axes: tuple[bool, ...]  # for the dims after LEADING
-    dynamic_leading: bool
+    dims: tuple[str, ...]  # names and numbers, and perhaps one ELLIPSIS
+    dynamic_axes: tuple[bool, ...]  # for the names and numbers
+    dynamic_ellipsis: bool
+
+    @property
+    def ellipsis(self) -> int:
+        """How many names and numbers come before it."""
+        return self.dims.index(ELLIPSIS) if ELLIPSIS in self.dims else 0
 
     def axis_names(self, shape: Sequence[object]) -> list[str]:
         """The annotation's word for each axis of an argument."""
-        leading = len(shape) - len(self.dynamic_axes)
-        has_leading = LEADING in self.dims
-        if leading < 0 or (leading > 0 and not has_leading):
+        unnamed = len(shape) - len(self.dynamic_axes)
+        is_open = ELLIPSIS in self.dims
+        if unnamed < 0 or (unnamed > 0 and not is_open):
             raise ValueError(
                 f"argument '{self.name}' has shape {tuple(shape)}, but its annotation "
-                f'"{" ".join(self.dims)}" needs rank {len(self.dynamic_axes)}{" or more" * has_leading}'
+                f'"{" ".join(self.dims)}" needs rank {len(self.dynamic_axes)}{" or more" * is_open}'
             )
-        return [LEADING] * leading + list(self.dims[has_leading:])
+        return [*self.dims[: self.ellipsis], *[ELLIPSIS] * unnamed, *self.dims[self.ellipsis + is_open :]]
 
     def check_constant(self, value: object) -> None:
         if self.kind == "Tensor" and not (self.optional and value is None):
@@ -57,11 +62,11 @@ class Parameter:
 
 def _parse_dims(text: str, parameter: str) -> tuple[str, ...]:
     dims = tuple(text.split())
-    for position, dim in enumerate(dims):
-        if not (dim.isidentifier() or dim.isdecimal() or (dim == LEADING and position == 0)):
+    for dim in dims:
+        if not (dim.isidentifier() or dim.isdecimal() or (dim == ELLIPSIS and dims.count(dim) == 1)):
             raise CompileError(
                 f"the shape of '{parameter}' is \"{text}\", but it must be names and numbers, "
-                f"separated by spaces, with perhaps {LEADING} first"
+                f"separated by spaces, with at most one {ELLIPSIS}"
             )
     return dims
 
@@ -94,7 +99,7 @@ def _parse(annotation: object, parameter: str, scope: dict[str, Any]) -> Annotat
         members = [_parse(item, parameter, scope) for item in arguments if item is not type(None)]
         if len(members) == 1:
             return members[0]._replace(optional=True)
-        if any(member.dims != (LEADING,) or member.kind in ("Int", "Float") for member in members):
+        if any(member.dims != (ELLIPSIS,) or member.kind in ("Int", "Float") for member in members):
             raise CompileError(f"the annotation of '{parameter}' can be in a union only with None")
     return Annotation(_KINDS.get(annotation, "any") if isinstance(annotation, type) else "any")
 
@@ -118,8 +123,8 @@ def read_parameters(
                 kind=kind,
                 optional=optional or declared.default is None,
                 dims=dims,
-                dynamic_axes=tuple(dim in dynamic for dim in dims if dim != LEADING),
-                dynamic_leading=LEADING in dims and LEADING in dynamic,
+                dynamic_axes=tuple(dim in dynamic for dim in dims if dim != ELLIPSIS),
+                dynamic_ellipsis=ELLIPSIS in dims and ELLIPSIS in dynamic,
             )
         )
     return parameters

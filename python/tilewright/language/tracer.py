@@ -12,7 +12,7 @@ from tilewright.language.control import hooks
 from tilewright.language.dtypes import DType
 from tilewright.language.guards import Guard, find_guards
 from tilewright.language.recompiles import Cause, Recompiles
-from tilewright.language.signature import LEADING, Parameter
+from tilewright.language.signature import ELLIPSIS, Parameter
 from tilewright.language.tensor import Float, Int, Tensor
 from tilewright.language.tracing import Location, building, here, printable, showing_source
 
@@ -136,7 +136,7 @@ class Tracer:
             return
         names = parameter.axis_names(argument.shape)
         for axis, (dim, size) in enumerate(zip(names, argument._value.shape, strict=True)):
-            if dim != LEADING:
+            if dim != ELLIPSIS:
                 expected = _core.Index(int(dim)) if dim.isdecimal() else sizes.setdefault(dim, size)
                 _core.require_size(self.name, parameter.name, argument._value, axis, expected)
 
@@ -151,7 +151,7 @@ class Tracer:
                 continue
             dtype, shape, unit_axis = layouts[parameter.name]
             for axis, (dim, size) in enumerate(zip(parameter.axis_names(shape), shape, strict=True)):
-                if dim == LEADING and dim not in self._dynamic:
+                if dim == ELLIPSIS and dim not in self._dynamic:
                     yield (
                         Cause(f"axis {axis} of '{parameter.name}'", "name it, and list it in dynamic="),
                         size,

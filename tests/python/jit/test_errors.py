@@ -94,7 +94,7 @@ def annotated(annotation):
             "tile size of 't' must be a constant integer",
         ),
         (annotated(Annotated[Tensor, "t, d"]), {}, "names and numbers"),
-        (annotated(Annotated[Tensor, "t ..."]), {}, r"\.\.\. first"),
+        (annotated(Annotated[Tensor, "... t ..."]), {}, r"at most one \.\.\."),
         (annotated(Annotated[Tensor, "t"] | int), {}, "union only with None"),
         (annotated("Annotated[Missing, 't']"), {}, "cannot be evaluated.*Missing"),
         (lambda *xs: xs, {}, r"cannot take \*xs"),
