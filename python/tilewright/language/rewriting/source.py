@@ -86,9 +86,10 @@ def _steps(code: CodeType) -> Iterator[_Step]:
     count = code.co_argcount + code.co_kwonlyargcount
     yield _Step((0, 0), "parameters", code.co_varnames[:count])
     instructions = list(dis.get_instructions(code))
-    for i, instruction in enumerate(instructions):
+    for instruction, following in zip(instructions, [*instructions[1:], instructions[-1]], strict=True):
         # Where a call's keywords are said to be depends on how its method is loaded.
-        at, argument = instructions[i + (instruction.opname == "KW_NAMES")].positions, instruction.argval
+        is_keywords = instruction.opname == "KW_NAMES" or following.opname == "CALL_KW"
+        at, argument = (following if is_keywords else instruction).positions, instruction.argval
         if instruction.opcode in dis.hasconst:
             argument = code.co_consts[instruction.arg or 0]
         if isinstance(argument, CodeType):
