@@ -35,6 +35,13 @@ TL_INLINE void store_present(Vec<T, N> v, Lanes lanes, Target&& target) {
   });
 }
 
+// What a matmul reads in place of an absent row.
+template <class T, index N>
+TL_INLINE const T* zeros() {
+  static T row[N];  // not const, so that it takes no room in the file
+  return row;
+}
+
 // Starts to fetch a row that the hardware could not foresee. The address need not be valid.
 template <class T>
 TL_INLINE void prefetch_row(const T* row, index n) {

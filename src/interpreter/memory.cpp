@@ -23,11 +23,6 @@ ir::Scalar read(DType dtype, const char* address) {
   return ir::load_scalar(dtype, address);
 }
 
-// Stands for "any value", and shows if it is used: NaN, or an integer far from any index.
-ir::Scalar poison(DType dtype) {
-  return ir::is_float(dtype) ? ir::from_double(dtype, std::nan("")) : ir::highest(dtype);
-}
-
 // The factor of `var`, if it occurs in no other term.
 std::optional<int64_t> plain_step(const Index& index, const Index& var) {
   const int id = ir::symbol_id(var);
@@ -160,7 +155,7 @@ Scalars Memory::load(const ir::Element& element, const Line& line) {
   const std::vector<char*> all = addresses(element, line, false);
   Scalars values(all.size());
   std::ranges::transform(all, values.begin(), [&](const char* address) {
-    return address == nullptr ? poison(dtype) : read(dtype, address);
+    return address == nullptr ? ir::Scalar{dtype, 0} : read(dtype, address);
   });
   return values;
 }
@@ -182,7 +177,7 @@ Scalars Memory::evaluate(const ir::Expr& expr, const Line& line) {
                    [&](const ir::Scalar& x) { std::ranges::fill(out, x); },
                    [&](const ir::Iota& x) {
                      for_each_position(x.index, line, [&](int64_t i, std::optional<int64_t> at) {
-                       out[i] = at ? ir::from_integer(node.dtype, *at) : poison(node.dtype);
+                       out[i] = ir::from_integer(node.dtype, at.value_or(0));
                      });
                    },
                    [&](const ir::Element& x) { out = load(x, line); },

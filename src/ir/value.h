@@ -52,7 +52,7 @@ struct Element {
 // the caller knows of its value, by a Validate or from its type.
 //
 // An `optional` lookup may also be -1, whatever `bounds` say. Then whatever has it among its indices touches
-// no memory: a read or an iota gives any value, and a Store skips that point.
+// no memory: a read or an iota gives 0, and a Store skips that point.
 Index lookup(const Element& element, Interval bounds, bool optional = false);
 inline Element looked_up(const Atom& atom) { return {atom.array, atom.operands}; }
 bool has_lookup(const Index& index);

@@ -31,6 +31,7 @@ class Simplifier {
         replace_empty(op);
       } else {
         normalise(op);
+        drop_zero_fill(op);
         drop_empty_pieces(op);
         drop_single_reduction(op);
         keep(std::move(op));
@@ -83,6 +84,28 @@ class Simplifier {
         return array ? builder.element({array, element.at})
                      : builder.constant(from_integer(element.value->dtype, 0));
       }));
+    }
+  }
+
+  // where(index >= 0, buffer[index], 0) is what the read gives by itself, and so is only a view, which a
+  // matmul can stream. Not so for a tensor, whose own formula may yet take the place of the read.
+  static void drop_zero_fill(Op& op) {
+    const std::vector<Node>& nodes = op.operands[0].nodes;
+    const auto* choice = std::get_if<Apply>(&nodes.back().what);
+    if (!op.is<Map>() || choice == nullptr || choice->fn != Fn::Where) return;
+    const auto is_zero = [&](int node) {
+      const auto* value = std::get_if<Scalar>(&nodes[node].what);
+      return value != nullptr && value->bits == 0;
+    };
+    const auto* test = std::get_if<Apply>(&nodes[choice->operands[0]].what);
+    const auto* item = std::get_if<Element>(&nodes[choice->operands[1]].what);
+    if (test == nullptr || test->fn != Fn::LessEqual || item == nullptr ||
+        item->value->space != Space::Buffer)
+      return;
+    const auto* index = std::get_if<Element>(&nodes[test->operands[1]].what);
+    if (index != nullptr && is_zero(test->operands[0]) && is_zero(choice->operands[2]) &&
+        guards(*item) == std::vector{lookup(*index, {})}) {
+      op.operands[0] = read(*item);
     }
   }
 

@@ -5,20 +5,20 @@ from typing import Annotated
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_float, check_integer, check_items, require
-from tilewright.ops._paging import Cache, check_pages, count_queries, find_rows
+from tilewright.ops._paging import NO_PAGE, Cache, check_offsets, find_rows
 
 
-@tw.jit(dynamic="t b b1 width ...")
+@tw.jit(dynamic="t n b b1 width")
 def sparse_attention(
     q: Annotated[Tensor, "t h d"],
-    kv: Annotated[Tensor, "... d"],
+    kv: Annotated[Tensor, "n ... d"],
     indices: Annotated[Tensor, "t topk"],
     *,
     scale: tw.Float,
     v_dim: int = 512,
     cu_seqlens_q: Annotated[Tensor, "b1"] | None = None,
     block_table: Annotated[Tensor, "b width"] | None = None,
-    kv_scale: Tensor | None = None,
+    kv_scale: Annotated[Tensor, "n ..."] | None = None,
     return_lse: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Attention over the keys that `indices` names.
@@ -47,9 +47,9 @@ def sparse_attention(
     check_items(indices, (indices < -1) | (indices >= room), "indices", "the sequence has no such key")
     slots = indices
     if cu_seqlens_q is not None and block_table is not None:
-        count_queries(q.shape[0], cu_seqlens_q, block_table)
+        check_offsets(q.shape[0], cu_seqlens_q, block_table)
         pages, slots = find_rows(indices, kv, cu_seqlens_q, block_table)
-        check_pages(pages, indices >= 0, kv)
+        check_items(pages, (indices >= 0) & ((pages < 0) | (pages >= kv.shape[0])), "block_table", NO_PAGE)
     out, logits = attend(q, cache, slots, scale, v_dim)
     return (out, tw.logsumexp(logits, axis=-1, where=slots[:, None] >= 0)) if return_lse else out
 

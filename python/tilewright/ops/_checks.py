@@ -3,6 +3,7 @@
 import tilewright as tw
 from tilewright import Tensor
 
+_NOTHING = -(2**63)  # the maximum of no items
 _FLOATS = (tw.bfloat16, tw.float16, tw.float32, tw.float64)
 
 
@@ -26,7 +27,8 @@ def check_integer(**tensors: Tensor) -> None:
 
 
 def check_items(x: Tensor, bad: Tensor, name: str, rule: str) -> None:
-    assert bad.sum() == 0, f"{name} holds {x.max(where=bad)}, but {rule}"
+    worst = tw.maximum(x.astype(tw.int64), _NOTHING + 1).max(where=bad)
+    assert worst == _NOTHING, f"{name} holds {worst}, but {rule}"
 
 
 def check_same(shape: tuple[int | tw.Int, ...], other: tuple[int | tw.Int, ...], message: str) -> None:

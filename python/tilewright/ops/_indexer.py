@@ -7,10 +7,10 @@ from tilewright import Tensor
 from tilewright.ops._paging import Batch, Cache, describe, rows_of
 
 
-@tw.jit(dynamic="t b b1 width ...")
+@tw.jit(dynamic="t n b b1 width")
 def lightning_indexer(
     q: Annotated[Tensor, "t h d"],
-    k: Annotated[Tensor, "... d"],
+    k: Annotated[Tensor, "n ... d"],
     weights: Annotated[Tensor, "t h"],
     *,
     topk: int = 2048,
@@ -19,7 +19,7 @@ def lightning_indexer(
     seqlens_k: Annotated[Tensor, "b"] | None = None,
     block_table: Annotated[Tensor, "b width"] | None = None,
     q_scale: Annotated[Tensor, "t h"] | None = None,
-    k_scale: Tensor | None = None,
+    k_scale: Annotated[Tensor, "n ..."] | None = None,
 ) -> Tensor:
     """For each query, the positions of the `topk` keys with the highest scores.
 
@@ -57,7 +57,9 @@ def select(q: Tensor, weights: Tensor, cache: Cache, batch: Batch | None, topk: 
         return best_keys(q, weights, cache.rows, cache.scale)
     indices = tw.empty((q.shape[0], topk), tw.int32)
     for b in tw.parallel(batch.block_table.shape[0]):
-        mine = slice(batch.cu_seqlens_q[b], batch.cu_seqlens_q[b + 1])
-        k_scale = None if cache.scale is None else rows_of(b, cache.scale, batch)
-        indices[mine] = best_keys(q[mine], weights[mine], rows_of(b, cache.rows, batch), k_scale)
+        start, stop = batch.cu_seqlens_q[b], batch.cu_seqlens_q[b + 1]
+        if start < stop:
+            k_scale = None if cache.scale is None else rows_of(b, cache.scale, batch)
+            keys = rows_of(b, cache.rows, batch)
+            indices[start:stop] = best_keys(q[start:stop], weights[start:stop], keys, k_scale)
     return indices

@@ -12,7 +12,7 @@ from tilewright.ops._prologs import project_indexer, project_mla
 from tilewright.ops._rotary import Layout
 
 
-@tw.jit(dynamic="t b b1 width ...")
+@tw.jit(dynamic="t n b b1 width")
 def indexer_attention(
     x: Annotated[Tensor, "t hidden"],
     q_a_proj: Annotated[Tensor, "q_rank hidden"],
@@ -26,8 +26,8 @@ def indexer_attention(
     k_norm: Annotated[Tensor, "d"],
     k_norm_bias: Annotated[Tensor, "d"],
     weights_proj: Annotated[Tensor, "h hidden"],
-    kv_cache: Annotated[Tensor, "... row"],
-    k_cache: Annotated[Tensor, "... d"],
+    kv_cache: Annotated[Tensor, "n ... row"],
+    k_cache: Annotated[Tensor, "n ... d"],
     *,
     heads: int,
     frequencies: Annotated[Tensor, "pairs"],
@@ -36,8 +36,8 @@ def indexer_attention(
     cu_seqlens_q: Annotated[Tensor, "b1"] | None = None,
     seqlens_k: Annotated[Tensor, "b"] | None = None,
     block_table: Annotated[Tensor, "b width"] | None = None,
-    kv_scale: Tensor | None = None,
-    k_scale: Tensor | None = None,
+    kv_scale: Annotated[Tensor, "n ..."] | None = None,
+    k_scale: Annotated[Tensor, "n ..."] | None = None,
     rope_layout: Layout = "interleaved",
     indexer_rope_layout: Layout = "half",
     hadamard: bool | None = None,

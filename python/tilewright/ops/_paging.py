@@ -4,17 +4,18 @@ from typing import NamedTuple
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._checks import check_float, check_integer, check_items, check_same, require
+from tilewright.ops._checks import check_float, check_integer, check_same, require
 from tilewright.ops._quantization import quantize
 
 Option = Tensor | None
+NO_PAGE = "the cache has no such page"
 
 
 class Batch(NamedTuple):
     """Requests whose description has been checked, so that every page in use exists."""
 
     cu_seqlens_q: Tensor
-    seqlens_k: Tensor  # 0 for a request with no queries
+    seqlens_k: Tensor  # may hold anything for a request with no queries
     block_table: Tensor
 
 
@@ -51,20 +52,15 @@ class Cache(NamedTuple):
             self.scale[slots] = scale
 
 
-def count_queries(tokens: tw.Int, cu_seqlens_q: Tensor, block_table: Tensor) -> Tensor:
-    """How many of the tokens each request has."""
+def check_offsets(tokens: tw.Int, cu_seqlens_q: Tensor, block_table: Tensor) -> None:
     check_integer(cu_seqlens_q=cu_seqlens_q, block_table=block_table)
     requests = block_table.shape[0]
     assert cu_seqlens_q.shape[0] == requests + 1, f"cu_seqlens_q must have {requests} + 1 items"
     first, last = cu_seqlens_q[0], cu_seqlens_q[requests]
     assert (first == 0) & (last == tokens), f"cu_seqlens_q must go from 0 to {tokens}, not {first} to {last}"
-    starts, stops = cu_seqlens_q[tw.arange(requests)], cu_seqlens_q[tw.arange(requests) + 1]
-    check_items(stops, (stops < starts) | (stops > tokens), "cu_seqlens_q", "it must never decrease")
-    return stops - starts
-
-
-def check_pages(pages: Tensor, used: Tensor, cache: Tensor) -> None:
-    check_items(pages, used & ((pages < 0) | (pages >= cache.shape[0])), "block_table", "no such page exists")
+    for b in range(requests):
+        stop = cu_seqlens_q[b + 1]
+        assert cu_seqlens_q[b] <= stop <= tokens, f"cu_seqlens_q holds {stop}, but it must never decrease"
 
 
 def describe(
@@ -72,27 +68,33 @@ def describe(
 ) -> Batch | None:
     """The checked batch, or None for one sequence that fills the cache."""
     cache.check(cu_seqlens_q=cu_seqlens_q, seqlens_k=seqlens_k, block_table=table)
+    rows, page = cache.rows.shape[:2]
     if cu_seqlens_q is None or seqlens_k is None or table is None:
-        keys = cache.rows.shape[0]
-        assert not causal or tokens <= keys, f"{cache.name} has {keys} rows, too few for {tokens} queries"
+        assert not causal or tokens <= rows, f"{cache.name} has {rows} rows, too few for {tokens} queries"
         return None
     check_integer(seqlens_k=seqlens_k)
-    queries = count_queries(tokens, cu_seqlens_q, table)
-    lengths, page, width = tw.where(queries > 0, seqlens_k, 0), cache.rows.shape[1], table.shape[1]
-    check_items(lengths, lengths < (queries if causal else 0), "seqlens_k", "that is too few for the queries")
-    check_items(lengths, lengths > width * page, "seqlens_k", "block_table has no room for so many keys")
-    check_pages(table, tw.arange(width) * page < lengths[:, None], cache.rows)
-    return Batch(cu_seqlens_q, lengths, table)
+    check_offsets(tokens, cu_seqlens_q, table)
+    for b in range(table.shape[0]):
+        queries, keys = cu_seqlens_q[b + 1] - cu_seqlens_q[b], seqlens_k[b]
+        if queries > 0:
+            assert keys >= (queries if causal else 0), f"seqlens_k holds {keys}, too few for the queries"
+            assert keys <= table.shape[1] * page, f"seqlens_k holds {keys}, too many for block_table"
+            for i in range(-(-keys // page)):
+                assert 0 <= table[b, i] < rows, f"block_table holds {table[b, i]}, but {NO_PAGE}"
+    return Batch(cu_seqlens_q, seqlens_k, table)
 
 
 def request_of_each(tokens: tw.Int, cu_seqlens_q: Tensor) -> Tensor:
-    return tw.searchsorted(cu_seqlens_q[1:], tw.arange(tokens), side="right")
+    request = tw.empty((tokens,), tw.int64)
+    for b in range(cu_seqlens_q.shape[0] - 1):
+        request[cu_seqlens_q[b] : cu_seqlens_q[b + 1]] = b
+    return request
 
 
 def rows_of(request: tw.Int, cache: Tensor, batch: Batch) -> Tensor:
     """A request's rows of a cache, or of its scales, in order."""
     length, page = batch.seqlens_k[request], cache.shape[1]
-    pages = cache[batch.block_table[request, : (length + page - 1) // page]]
+    pages = cache[batch.block_table[request, : -(-length // page)]]
     return pages.reshape(-1, *cache.shape[2:])[:length]
 
 
@@ -109,7 +111,7 @@ def place_tokens(tokens: tw.Int, cache: Tensor, batch: Batch | None) -> tuple[Te
 def find_rows(positions: Tensor, cache: Tensor, cu_seqlens_q: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
     """For each query's positions [T, K], their pages and their rows in the flattened cache. -1 stays -1."""
     page, width, used = cache.shape[1], table.shape[1], positions >= 0
-    request = request_of_each(positions.shape[0], cu_seqlens_q)[:, None].astype(tw.int64)
+    request = request_of_each(positions.shape[0], cu_seqlens_q)[:, None]
     entries = tw.where(used, request * width + positions // page, -1)
     pages = tw.take(table.reshape(-1), entries, axis=0, fill=0)
     return pages, tw.where(used, pages.astype(tw.int64) * page + positions % page, -1)

@@ -13,7 +13,7 @@ from tilewright.ops._rotary import Layout, rope
 Rotary = tuple[Tensor, Layout]
 
 
-@tw.jit(dynamic="t b b1 width ...")
+@tw.jit(dynamic="t n b b1 width")
 def mla_prolog(
     x: Annotated[Tensor, "t hidden"],
     q_a_proj: Annotated[Tensor, "q_rank hidden"],
@@ -22,14 +22,14 @@ def mla_prolog(
     kv_a_proj: Annotated[Tensor, "row hidden"],
     kv_a_norm: Annotated[Tensor, "kv_rank"],
     kv_b_proj: Annotated[Tensor, "kv_heads kv_rank"],
-    kv_cache: Annotated[Tensor, "... row"],
+    kv_cache: Annotated[Tensor, "n ... row"],
     *,
     heads: int,
     frequencies: Annotated[Tensor, "pairs"],
     cu_seqlens_q: Annotated[Tensor, "b1"] | None = None,
     seqlens_k: Annotated[Tensor, "b"] | None = None,
     block_table: Annotated[Tensor, "b width"] | None = None,
-    kv_scale: Tensor | None = None,
+    kv_scale: Annotated[Tensor, "n ..."] | None = None,
     rope_layout: Layout = "interleaved",
     eps: float = 1e-6,
 ) -> tuple[Tensor, Tensor]:
@@ -87,7 +87,7 @@ def project_mla(
     return tw.concatenate(q, axis=-1), latent
 
 
-@tw.jit(dynamic="t b b1 width ...")
+@tw.jit(dynamic="t n b b1 width")
 def indexer_prolog(
     x: Annotated[Tensor, "t hidden"],
     q_latent: Annotated[Tensor, "t q_rank"],
@@ -96,13 +96,13 @@ def indexer_prolog(
     k_norm: Annotated[Tensor, "d"],
     k_norm_bias: Annotated[Tensor, "d"],
     weights_proj: Annotated[Tensor, "h hidden"],
-    k_cache: Annotated[Tensor, "... d"],
+    k_cache: Annotated[Tensor, "n ... d"],
     *,
     frequencies: Annotated[Tensor, "pairs"],
     cu_seqlens_q: Annotated[Tensor, "b1"] | None = None,
     seqlens_k: Annotated[Tensor, "b"] | None = None,
     block_table: Annotated[Tensor, "b width"] | None = None,
-    k_scale: Tensor | None = None,
+    k_scale: Annotated[Tensor, "n ..."] | None = None,
     rope_layout: Layout = "half",
     hadamard: bool | None = None,
     eps: float = 1e-6,

@@ -94,7 +94,13 @@ class ChainEmitter {
 
   // Where each row of a matrix starts, as a lambda.
   std::string rows(const Element& element, const Op& op, int across, int along) {
-    return text("[&](", parameter(op, across), ") { return ", start(element, op, {along}), "; }");
+    std::string row = start(element, op, {along});
+    if (const std::vector<Index> needed = guards(element); !needed.empty()) {
+      const int64_t longest = has_points(op, along) ? offset(capacity(op.axes[along])) : 1;
+      row = text(out_.present(needed), " ? ", row, " : tl::zeros<", type_name(element.value->dtype), ", ",
+                 longest, ">()");
+    }
+    return text("[&](", parameter(op, across), ") { return ", row, "; }");
   }
 
   // Ends a tilelib call with a lambda for one vector along the lane axis.

@@ -84,6 +84,10 @@ std::string Source::loop_head(const Axis& axis) {
   return text("for (tl::index ", var, " = 0; ", var, " < ", index(axis.extent), "; ++", var, ")");
 }
 
+std::string Source::present(const std::vector<Index>& guards) {
+  return join(guards, " && ", [&](const Index& guard) { return index(guard) + " >= 0"; });
+}
+
 // Run-time strides stay factored out, as a person would write them.
 std::string Source::offset(const Element& element) {
   std::vector<std::string> parts;

@@ -24,6 +24,8 @@ class Source {
   // A length that tilelib can specialise on, if it is a constant.
   std::string extent(const Index& x);
   std::string loop_head(const ir::Axis& axis);
+  // The condition that none of these optional lookups is -1.
+  std::string present(const std::vector<Index>& guards);
   std::string pointer(const ir::Element& element);
   std::string item(const ir::Element& element);
 

@@ -43,13 +43,9 @@ bool VectorBody::vary(const std::vector<Index>& indices) const {
   return var_ && std::ranges::any_of(indices, [&](const Index& index) { return depends_on(index, *var_); });
 }
 
-std::string VectorBody::present(const std::vector<Index>& guards) {
-  return join(guards, " && ", [&](const Index& guard) { return out_.index(guard) + " >= 0"; });
-}
-
 std::string VectorBody::unless_absent(const std::vector<Index>& guards, const std::string& code,
                                       const std::string& otherwise) {
-  return guards.empty() ? code : text("(", present(guards), " ? ", code, " : ", otherwise, ")");
+  return guards.empty() ? code : text("(", out_.present(guards), " ? ", code, " : ", otherwise, ")");
 }
 
 std::string VectorBody::load(const Element& element) {
@@ -77,7 +73,7 @@ void VectorBody::store(const Element& target, const std::string& vector) {
     return out_.line(needed.empty() ? "tl::store_each(" : "tl::store_present(", vector, ", lanes, ",
                      lane_lambda(unless_absent(guards(each), out_.pointer(each), "nullptr")), ");");
   }
-  const std::string guard = needed.empty() ? "" : text("if (", present(needed), ") ");
+  const std::string guard = needed.empty() ? "" : text("if (", out_.present(needed), ") ");
   if (*step == 0 || *step == 1)
     return out_.line(guard, "tl::store(", out_.pointer(target), ", ", vector, ", lanes);");
   out_.line(guard, "tl::store_strided(", out_.pointer(target), ", ", out_.extent(*step), ", ", vector,

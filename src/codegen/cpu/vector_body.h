@@ -31,7 +31,6 @@ class VectorBody {
   // `code` if none of the guards is absent, or else `otherwise`.
   std::string unless_absent(const std::vector<Index>& guards, const std::string& code,
                             const std::string& otherwise);
-  std::string present(const std::vector<Index>& guards);
 
   Source& out_;
   std::optional<Index> var_;

@@ -243,12 +243,13 @@ class Estimator {
     }
     Traffic& traffic = traffic_[element.value];
     traffic.distinct = std::max(traffic.distinct, distinct);
-    traffic.is_copied = traffic.is_copied || op.is<Map>();
+
     // A second access in the same turn finds a small block still in L2.
     if (std::exchange(traffic.times, times) == times && 2 * once <= l2_) {
       phases_[phase_].memory += once * times / kL2Rate;
     } else {
       traffic.total[phase_] += once * times;
+      traffic.is_copied = traffic.is_copied || op.is<Map>();
     }
   }
 

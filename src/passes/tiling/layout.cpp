@@ -163,7 +163,7 @@ Op map_over(TaskBuilder& task, const Op& reader, const Expr& expr, const std::ve
 Element contiguous(TaskBuilder& task, const Op& reader, const Expr& expr, int axis) {
   const Element* element = expr.as_element();
   const Axis& along = reader.axes[axis];
-  if (element != nullptr && guards(*element).empty() &&
+  if (element != nullptr && (reader.is<Contract>() || guards(*element).empty()) &&
       (is_unit(along) || stride_along(*element, along.var) == Index(1)))
     return *element;
   return copy_to_tile(task, reader, expr, axis);

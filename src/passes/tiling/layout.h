@@ -26,6 +26,7 @@ ir::Op nest_over(TaskBuilder& task, const ir::Op& stage, const ir::Array& tile, 
 // A Map of `expr` over those axes of `reader` that are in `order`, with variables of its own.
 ir::Op map_over(TaskBuilder& task, const ir::Op& reader, const ir::Expr& expr, const std::vector<int>& order);
 // Where `reader` finds `expr`, contiguous along `axis`: in place if it lies so, or else in a new tile.
+// Only a matmul takes rows that may be absent.
 ir::Element contiguous(TaskBuilder& task, const ir::Op& reader, const ir::Expr& expr, int axis);
 // The axes of `reader` that `expr` depends on, less `last`, and then `last`.
 std::vector<int> axes_ending_with(const ir::Op& reader, const ir::Expr& expr, const std::vector<int>& last);

@@ -1,6 +1,7 @@
 // Small kernels of the kinds that the passes treat differently. They return their results, unfinished.
 #pragma once
 
+#include "ir/target.h"
 #include "jit/program.h"
 #include "tilewright/tilewright.h"
 
