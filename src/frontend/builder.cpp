@@ -205,7 +205,10 @@ Kernel Builder::finish(const std::vector<Tensor>& results) {
   const Operation op("return", results, graph_);
   if (graph_->scopes().size() > 1) op.fail("a loop or a branch has not ended");
   add_hints(Operation("tiles", {}, graph_));
-  for (const Tensor& result : results) graph_->function.results.push_back(result_buffer(op, result));
+  for (const Tensor& result : results) {
+    const ir::Value& buffer = graph_->function.results.emplace_back(result_buffer(op, result));
+    if (buffer->name.empty()) buffer->name = "result";
+  }
   return graph_->finish();
 }
 

@@ -3,6 +3,7 @@
 #include "ir/support.h"
 #include "passes/tiling/fusion.h"
 #include "passes/tiling/tiler.h"
+#include "passes/tiling/versions.h"
 
 namespace tilewright::passes {
 namespace {
@@ -76,15 +77,26 @@ class Lowering {
         for (const Op& store : fuser.spills(root))
           out.push_back({.kind = Alloc{}, .results = {store.as<Store>()->target.value}});
       }
-      const Group group = fuser.group(*due);
-      auto tiled = tile_group(function_, group, AxisClasses(group), due->plan.schedule, target_);
-      if (!tiled) internal_error("a chosen schedule cannot be built");
-      Op& launch = tiled->back();
-      Index& cycles = std::get<Launch>(launch.kind).cycles;
+      Index cycles;
       for (const int member : due->members()) cycles = cycles + rough_cycles(ops[member], target_);
-      std::ranges::move(is_trivial(launch) ? launch.regions[0].ops : *tiled, std::back_inserter(out));
+      const Group group = fuser.group(*due);
+      for (const Version& version : choose_versions(function_, group, due->plan, model_, target_)) {
+        std::ranges::move(launch(group, version, cycles), std::back_inserter(out));
+      }
     }
     return out;
+  }
+
+  std::vector<Op> launch(const Group& group, const Version& version, const Index& cycles) {
+    auto ops = tile_group(function_, group, AxisClasses(group), version.schedule, target_);
+    if (!ops) internal_error("a chosen schedule cannot be built");
+    Op& tasks = ops->back();
+    if (version.chosen != 1) {  // the version that is not chosen has no tasks
+      if (tasks.axes.empty()) tasks.axes.push_back(function_.new_axis("only", 1));
+      tasks.axes[0].extent = tasks.axes[0].extent * version.chosen;
+    }
+    std::get<Launch>(tasks.kind).cycles = cycles * version.chosen;
+    return std::move(is_trivial(tasks) ? tasks.regions[0].ops : *ops);
   }
 
   Function& function_;

@@ -12,7 +12,7 @@ using namespace ir;
 
 namespace {
 
-// A run-time size that leads a result is taken for a batch or a token count, which is often 1. Any other is
+// A batch or a token count is often 1. Any other run-time size is
 // taken for a length, which may be short or very long. The figures are multiples of the usual block sizes.
 struct Sizes {
   int64_t batch;
@@ -47,13 +47,19 @@ Index rough_cycles(const Op& op, const Target& target) {
          static_cast<int64_t>(per_vector + (op.is<Store>() ? 2 : 0));
 }
 
+std::optional<Index> batch_size(const Op& store) {
+  const auto first =
+      std::ranges::find_if(store.axes, [](const Axis& axis) { return !axis.extent.constant(); });
+  if (!store.is<Store>() || first == store.axes.end()) return std::nullopt;
+  return first + 1 == store.axes.end() && store.axes.size() > 1 ? std::nullopt : std::optional(first->extent);
+}
+
 CostModel::CostModel(const Function& function, const Target& target) : function_(function), target_(target) {
   std::set<int> batches;
   std::vector<Index> unknowns = function.integers;
   walk(function.body, [&](const Op& op) {
     if (const auto* let = op.as<Let>()) unknowns.push_back(let->symbol);
-    if (!op.is<Store>() || op.axes.empty()) return;
-    for_each_symbol(op.axes[0].extent, [&](const Atom& symbol) { batches.insert(symbol.id); });
+    for_each_symbol(batch_size(op).value_or(0), [&](const Atom& symbol) { batches.insert(symbol.id); });
   });
   const int64_t longest = longest_axis(function);
   for (const Sizes& sizes : kTypicalSizes) {
@@ -68,7 +74,23 @@ CostModel::CostModel(const Function& function, const Target& target) : function_
     }
     if (function.workers) values[symbol_id(*function.workers)] = target.cores;
     values_.push_back(std::move(values));
+    weights_.push_back(sizes.weight);
   }
+}
+
+CostModel CostModel::only_batches(bool large) const {
+  CostModel focused = *this;
+  for (size_t i = 0; i < kTypicalSizes.size(); ++i) {
+    if ((kTypicalSizes[i].batch > 1) != large) focused.weights_[i] = 0;
+  }
+  return focused;
+}
+
+double CostModel::price_at(std::span<const Op> ops, int next_id, const Index& symbol, int64_t value) const {
+  std::vector<int64_t> values = values_[0];
+  values.resize(next_id);
+  values[symbol_id(symbol)] = value;
+  return estimate_cycles(ops, std::move(values), target_);
 }
 
 bool CostModel::outgrows_arguments(const Array& tensor) const {
@@ -106,8 +128,8 @@ double CostModel::rank(const Cycles& cycles) const {
   double sum = 0;
   double weights = 0;
   for (size_t i = 0; i < kTypicalSizes.size(); ++i) {
-    sum += kTypicalSizes[i].weight * std::log(floor + cycles.cases[i]);
-    weights += kTypicalSizes[i].weight;
+    sum += weights_[i] * std::log(floor + cycles.cases[i]);
+    weights += weights_[i];
   }
   return std::exp(sum / weights);
 }

@@ -14,6 +14,10 @@ double estimate_cycles(std::span<const ir::Op> ops, std::vector<int64_t> values,
 // A rough count of the cycles that a Tensor IR operation takes on one core, for any sizes.
 Index rough_cycles(const ir::Op& op, const Target& target);
 
+// The run-time size that a Store seems to have as its batch or its token count: its first, unless that is the
+// length of its rows.
+std::optional<Index> batch_size(const ir::Op& store);
+
 // An estimate for each of a few typical sets of run-time sizes.
 struct Cycles {
   std::array<double, 3> cases{};
@@ -36,6 +40,12 @@ class CostModel {
   // halving that of a large one.
   [[nodiscard]] double rank(const Cycles& cycles) const;
 
+  // The same model, ranking by large batches alone or by a batch of one alone.
+  [[nodiscard]] CostModel only_batches(bool large) const;
+  // The cycles when `symbol` has this value, and other sizes are long.
+  [[nodiscard]] double price_at(std::span<const ir::Op> ops, int next_id, const Index& symbol,
+                                int64_t value) const;
+
   // Whether `tensor` grows with the product of two run-time sizes, and so outgrows the arguments and results.
   [[nodiscard]] bool outgrows_arguments(const ir::Array& tensor) const;
 
@@ -43,6 +53,7 @@ class CostModel {
   const ir::Function& function_;
   const Target& target_;
   std::vector<std::vector<int64_t>> values_;  // of the symbols, in each case
+  std::vector<double> weights_;
 };
 
 }  // namespace tilewright::passes

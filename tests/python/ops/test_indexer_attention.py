@@ -179,7 +179,8 @@ def test_a_bad_value_in_use_is_named(run, name, index, value):
         ({"frequencies": FREQUENCIES[:3]}, "kv_a_proj must have 20 rows and 2 for each"),
         ({"q_proj": random(100, RANK)}, "q_proj must have 8 x 16 rows"),
         ({"q_a_proj": random(RANK, HIDDEN, dtype=float8)}, "q_a_proj must be .* not float8"),
-        ({"k_cache": random(3, 8, INDEX_SIZE)}, "k_cache must have the rows and pages of kv_cache"),
+        ({"k_cache": random(3, 8, INDEX_SIZE)}, "k_cache: dimension n is 3 at axis 0, but 32 in kv_cache"),
+        ({"k_cache": random(32, 4, INDEX_SIZE)}, "k_cache must have the rows and pages of kv_cache"),
     ],
 )
 def test_arguments_that_do_not_fit_are_named(change, message):

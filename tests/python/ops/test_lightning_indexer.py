@@ -130,7 +130,8 @@ def test_a_bad_value_in_use_is_named(run, name, index, value):
         ({"k": random(30, SIZE, dtype=np.int8)}, r"k must be \[pages, page, D\] with a block_table"),
         ({"k": random(8, 8, 5, dtype=np.int8)}, "k: dimension d is 5"),
         ({"k_scale": None}, "k is int8, but k_scale goes with int8 and FP8"),
-        ({"k_scale": random(7, 8)}, "k_scale must have an item for each row of k"),
+        ({"k_scale": random(7, 8)}, "k_scale: dimension n is 7 at axis 0, but 8 in k"),
+        ({"k_scale": random(8, 7)}, "k_scale must have an item for each row of k"),
     ],
 )
 def test_arguments_that_do_not_fit_are_named(change, message):
