@@ -1,4 +1,4 @@
-# make demo    set up .venv and run the Lightning Indexer over 128K keys
+# make demo    set up .venv and run the Lightning Indexer and sparse attention over 128K keys
 # make build   rebuild the extension in .venv after a change to the C++
 # make test    the C++ tests, plain and sanitized, and the Python tests
 # make test-threads   the runtime and compiled kernels under ThreadSanitizer

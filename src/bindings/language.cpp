@@ -79,11 +79,11 @@ void bind_builder(nb::module_& m) {
   nb::class_<Builder>(m, "Builder")
       .def(nb::init<std::string>())
       .def("argument",
-           [](Builder& builder, std::string name, DType dtype, const Dims& dims,
+           [](Builder& builder, const std::string& name, DType dtype, const Dims& dims,
               std::optional<int> unit_axis) {
              std::vector<Dim> shape;
              for (const auto& [dim, size] : dims) shape.emplace_back(dim, size);
-             return builder.argument(std::move(name), dtype, shape, unit_axis);
+             return builder.argument(name, dtype, shape, unit_axis);
            })
       .def("integer_argument", &Builder::integer_argument)
       .def("float_argument", &Builder::float_argument)

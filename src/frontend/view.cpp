@@ -45,7 +45,7 @@ Tensor broadcast_view(const Operation& op, const Tensor& x, const Dims& dims) {
   return view(op, x, dims, last, Access::ReadOnly);
 }
 
-Tensor name_after(Tensor view, const Tensor& x, std::string_view suffix) {
+Tensor name_after(const Tensor& view, const Tensor& x, std::string_view suffix) {
   constexpr size_t kLongestUseful = 40;
   if (!x.name().empty() && x.name().size() < kLongestUseful) handle(view).name = text(x.name(), suffix);
   return view;

@@ -18,7 +18,7 @@ Tensor broadcast_view(const Operation& op, const Tensor& x, const Dims& dims);
 Tensor flatten(const Operation& op, const Tensor& x);
 
 // Names a view after what it views, such as "k.T".
-Tensor name_after(Tensor view, const Tensor& x, std::string_view suffix);
+Tensor name_after(const Tensor& view, const Tensor& x, std::string_view suffix);
 
 // Basic indexing that always gives a view, even of one element.
 Tensor subscript(const Operation& op, const Tensor& x, const std::vector<Subscript>& subscripts);

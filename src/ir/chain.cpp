@@ -43,14 +43,6 @@ std::span<const Op> chain_at(std::span<const Op> ops, size_t first) {
 std::optional<Alignment> align(std::span<const Op> chain, const Op& next) {
   std::optional<Alignment> found;
   const std::vector<const Element*> elements = next.elements();
-  bool looks_up = false;  // an index is read from memory, not from a register
-  for_each_index(next, [&](const Index& index) {
-    for_each_lookup(index, [&](const Atom& atom) {
-      looks_up = looks_up ||
-                 std::ranges::any_of(chain, [&](const Op& op) { return contains(op.results, atom.array); });
-    });
-  });
-  if (looks_up) return std::nullopt;
   for (size_t member = 0; member < chain.size(); ++member) {
     for (const Element* element : elements) {
       if (!contains(chain[member].results, element->value)) continue;

@@ -70,7 +70,9 @@ bool provably_non_negative(const Index& x, int& steps) {
   for (const Term& term : terms(x)) {
     const Atom& atom = *term.atom;
     const auto holds_with = [&](const Index& value) {
-      return steps-- > 0 && provably_non_negative(x - from_term(term) + value * term.factor, steps);
+      if (steps == 0) return false;
+      --steps;
+      return provably_non_negative(x - from_term(term) + value * term.factor, steps);
     };
     if (atom.kind == (term.factor > 0 ? Atom::Kind::Min : Atom::Kind::Max)) {
       return std::ranges::all_of(atom.operands, holds_with);

@@ -84,7 +84,7 @@ class Rewrite {
   bool matches() {
     const DType dtype = other_.dtype();
     if (std::ranges::count(contract_.axes, Role::Reduced, &Axis::role) != 1) return false;
-    if (dtype == DType::BFloat16) {
+    if (dtype == DType::BFloat16 || dtype == DType::Float16) {
       const auto narrowed = terms_.match(weights_, Fn::Convert);
       if (!narrowed) return false;
       weights_ = (*narrowed)[0];
@@ -130,8 +130,10 @@ class Rewrite {
         const auto is_foreign = [&](const Axis& a) {
           return terms_.depends_on(factor, a) && !other_.depends_on(a.var);
         };
-        if ((inside && std::ranges::any_of(contract_.axes, is_foreign)) || !split_factors((*operands)[side]))
+        // Scaled values would soon overflow float16.
+        if (inside && (other_.dtype() == DType::Float16 || std::ranges::any_of(contract_.axes, is_foreign)))
           continue;
+        if (!split_factors((*operands)[side])) continue;
         (inside ? inner_ : outer_).push_back({fn, factor});
         return true;
       }
@@ -255,21 +257,37 @@ class Rewrite {
   size_t leading_ = 0;
 };
 
+// `op` as a contraction. A long sum of exponentials that nothing else reads is one too, with ones.
+std::optional<Op> as_contraction(const Op& op) {
+  constexpr int64_t kShortSum = 4096;
+  if (op.is<Contract>()) return op;
+  if (!op.is<Reduce>() || op.as<Reduce>()->combine != Fn::Add) return std::nullopt;
+  const auto* last = std::get_if<Apply>(&op.operands[0].nodes.back().what);
+  if (last == nullptr || last->fn != Fn::Exp ||
+      provably_at_most(op.axes[op.find(Role::Reduced)].extent, kShortSum))
+    return std::nullopt;
+  Op contract = op;
+  contract.operands.push_back(fill(from_integer(op.operands[0].dtype(), 1)));
+  return contract;
+}
+
 bool rewrite_region(Function& function, std::vector<Op>& ops) {
   constexpr ptrdiff_t kFurthestBack = 64;
   bool changed = false;
   ptrdiff_t quiet = 0;  // nothing from here on writes a buffer
   for (ptrdiff_t i = 0; i < length(ops); ++i) {
     if (ops[i].is<Store>() || is_control(ops[i])) quiet = i + 1;
-    for (int side = 0; side < 2 && ops[i].is<Contract>(); ++side) {
+    const std::optional<Op> contract = as_contraction(ops[i]);
+    for (int side = 0; contract && side < 2; ++side) {
       const ptrdiff_t first = std::max(quiet, i - kFurthestBack);
-      Rewrite rewrite({ops.begin() + first, ops.begin() + i}, ops[i], side);
+      Rewrite rewrite({ops.begin() + first, ops.begin() + i}, *contract, side);
       const auto replacement = rewrite.matches() ? rewrite.apply(function) : std::nullopt;
       if (!replacement) continue;
       ops.insert(ops.erase(ops.begin() + first, ops.begin() + i + 1), replacement->begin(),
                  replacement->end());
       i = first + length(*replacement) - 1;
       changed = true;
+      break;
     }
   }
   return changed;

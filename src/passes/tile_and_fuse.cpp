@@ -49,11 +49,7 @@ class Lowering {
 
   void lower(Region& region) {
     region.ops = launch_groups(region.ops);
-    Substitution from_memory;
-    from_memory.on_lookup = [&](const Atom& atom) {
-      const Value& array = atom.array->space == Space::Buffer ? atom.array : homes_.at(atom.array);
-      return lookup({array, atom.operands}, atom.bounds, atom.optional);
-    };
+    const Substitution from_memory = lookups_from_memory(homes_);
     for (Op& op : region.ops) {
       if (auto* let = std::get_if<Let>(&op.kind)) let->value = from_memory(let->value);
       if (!is_control(op)) continue;

@@ -197,6 +197,21 @@ class Tensor(Traced, _Operators):
     def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
         return Tensor(_core.clip(value(self), optional_value(min), optional_value(max)))
 
+    def round(self) -> Tensor:
+        return Tensor(_core.round(value(self)))
+
+    def argsort(self, axis: int | None = -1) -> Tensor:
+        return Tensor(_core.argsort(value(self), operands.optional_axis(axis)))
+
+    def any(self, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
+        return reduce(_core.sum, self != 0, axis, keepdims, where) > 0
+
+    def all(self, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
+        return reduce(_core.sum, self == 0, axis, keepdims, where) < 1
+
+    def flatten(self) -> Tensor:
+        return self.reshape(-1).copy()
+
     def reshape(self, *shape: Any) -> Tensor:
         return Tensor(_core.reshape(value(self), operands.shape(shape[0] if len(shape) == 1 else shape)))
 
@@ -298,6 +313,9 @@ class Int(TracedIndex, _Operators):
     __rfloordiv__ = _index_operator("floor_divide", reflected=True)
     __mod__ = _index_operator("remainder")
     __rmod__ = _index_operator("remainder", reflected=True)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
 
     def __neg__(self) -> Any:
         return 0 - self

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._paging import Batch, Cache, describe, rows_of
+from tilewright.ops._checks import check_float, require
+from tilewright.ops._paging import QUANTIZED, Batch, Cache, describe, rows_of
 
 
 @tw.jit(dynamic="t n b b1 width")
@@ -41,11 +42,14 @@ def lightning_indexer(
         int32 [T, topk]: positions within the sequence, ascending, then -1. Ties go to the earlier key.
     """
     cache = Cache(k, k_scale, "k", "k_scale")
+    check_float(weights=weights, **{} if q.dtype in QUANTIZED else {"q": q})
     batch = describe(q.shape[0], cache, cu_seqlens_q, seqlens_k, block_table, causal)
     return select(q, weights if q_scale is None else weights * q_scale, cache, batch, topk, causal)
 
 
 def select(q: Tensor, weights: Tensor, cache: Cache, batch: Batch | None, topk: int, causal: bool) -> Tensor:
+    require(isinstance(topk, int) and topk >= 0, f"topk must be an integer of 0 or more, not {topk!r}")
+
     def best_keys(q: Tensor, weights: Tensor, k: Tensor, k_scale: Tensor | None) -> Tensor:
         score = (tw.relu(q @ k.T) * weights[:, :, None]).sum(axis=1)
         score = score if k_scale is None else score * k_scale
@@ -57,9 +61,8 @@ def select(q: Tensor, weights: Tensor, cache: Cache, batch: Batch | None, topk: 
         return best_keys(q, weights, cache.rows, cache.scale)
     indices = tw.empty((q.shape[0], topk), tw.int32)
     for b in tw.parallel(batch.block_table.shape[0]):
-        start, stop = batch.cu_seqlens_q[b], batch.cu_seqlens_q[b + 1]
-        if start < stop:
+        lo, hi = batch.cu_seqlens_q[b], batch.cu_seqlens_q[b + 1]
+        if lo < hi:
             k_scale = None if cache.scale is None else rows_of(b, cache.scale, batch)
-            keys = rows_of(b, cache.rows, batch)
-            indices[start:stop] = best_keys(q[start:stop], weights[start:stop], keys, k_scale)
+            indices[lo:hi] = best_keys(q[lo:hi], weights[lo:hi], rows_of(b, cache.rows, batch), k_scale)
     return indices

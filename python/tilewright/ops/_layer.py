@@ -66,9 +66,8 @@ def indexer_attention(
         q, q_latent = project_mla(x, inputs, kv, batch, heads, (frequencies, rope_layout), eps)
     with tw.label("indexer prolog"):
         inputs = [x, q_latent, q_proj, k_proj, k_norm, k_norm_bias, weights_proj]
-        q_index, weights = project_indexer(
-            inputs, k, batch, (frequencies, indexer_rope_layout), hadamard, eps
-        )
+        turn = frequencies, indexer_rope_layout
+        q_index, weights = project_indexer(inputs, k, batch, turn, hadamard, eps)
     with tw.label("indexer"):
         indices = select(q_index, weights, k, batch, topk, causal=True)
     with tw.label("attention"):

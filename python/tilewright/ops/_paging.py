@@ -8,6 +8,7 @@ from tilewright.ops._checks import check_float, check_integer, check_same, requi
 from tilewright.ops._quantization import quantize
 
 Option = Tensor | None
+QUANTIZED = (tw.int8, tw.float8_e4m3fn)
 NO_PAGE = "the cache has no such page"
 
 
@@ -32,13 +33,9 @@ class Cache(NamedTuple):
         given = [key for key, x in paging.items() if x is not None]
         if 0 < len(given) < len(paging):
             raise TypeError(f"{', '.join(paging)} go together, but the call has only {', '.join(given)}")
-        require(
-            rows.ndim == 2 + bool(given), f"{name} must be [pages, page, D] with a block_table, else [S, D]"
-        )
-        if (rows.dtype in (tw.int8, tw.float8_e4m3fn)) != (scale is not None):
-            raise TypeError(
-                f"{name} is {rows.dtype}, but {scale_name} goes with int8 and FP8, and only those"
-            )
+        require(rows.ndim == 2 + bool(given), f"{name} must be [pages, page, D] if paged, else [S, D]")
+        if (rows.dtype in QUANTIZED) != (scale is not None):
+            raise TypeError(f"{name} is {rows.dtype}, but {scale_name} goes with int8 and FP8, and no other")
         check_float(**({name: rows} if scale is None else {scale_name: scale}))
         if scale is not None:
             check_same(scale.shape, rows.shape[:-1], f"{scale_name} must have an item for each row of {name}")
@@ -60,7 +57,7 @@ def check_offsets(tokens: tw.Int, cu_seqlens_q: Tensor, block_table: Tensor) -> 
     assert (first == 0) & (last == tokens), f"cu_seqlens_q must go from 0 to {tokens}, not {first} to {last}"
     for b in range(requests):
         stop = cu_seqlens_q[b + 1]
-        assert cu_seqlens_q[b] <= stop <= tokens, f"cu_seqlens_q holds {stop}, but it must never decrease"
+        assert cu_seqlens_q[b] <= stop <= tokens, f"cu_seqlens_q holds {stop}, but must rise to {tokens}"
 
 
 def describe(

@@ -60,15 +60,9 @@ def mla_prolog(
 
 
 def project_mla(
-    x: Tensor,
-    weights: list[Tensor],
-    cache: Cache,
-    batch: Batch | None,
-    heads: int,
-    rotary: Rotary,
-    eps: float,
+    x: Tensor, weights: list[Tensor], cache: Cache, batch: Batch | None, heads: int, turn: Rotary, eps: float
 ) -> tuple[Tensor, Tensor]:
-    (q_a, q_a_norm, q_b, kv_a, kv_a_norm, kv_b), (frequencies, layout) = weights, rotary
+    (q_a, q_a_norm, q_b, kv_a, kv_a_norm, kv_b), (frequencies, layout) = weights, turn
     check_float(x=x, q_a_proj=q_a, q_b_proj=q_b, kv_a_proj=kv_a, kv_b_proj=kv_b)
     rank, rotated = len(kv_a_norm), 2 * len(frequencies)
     require(len(kv_a) == rank + rotated, f"kv_a_proj must have {rank} rows and 2 for each of the frequencies")
@@ -134,9 +128,9 @@ def indexer_prolog(
 
 
 def project_indexer(
-    inputs: list[Tensor], cache: Cache, batch: Batch | None, rotary: Rotary, hadamard: bool | None, eps: float
+    inputs: list[Tensor], cache: Cache, batch: Batch | None, turn: Rotary, hadamard: bool | None, eps: float
 ) -> tuple[Tensor, Tensor]:
-    (x, latent, q_proj, k_proj, k_norm, k_bias, w_proj), (frequencies, layout) = inputs, rotary
+    (x, latent, q_proj, k_proj, k_norm, k_bias, w_proj), (frequencies, layout) = inputs, turn
     check_float(x=x, q_latent=latent, q_proj=q_proj, k_proj=k_proj, weights_proj=w_proj)
     heads, size, spread = len(w_proj), len(k_proj), cache.scale is not None if hadamard is None else hadamard
     require(len(q_proj) == heads * size, f"the indexer's q_proj must have {heads} x {size} rows")

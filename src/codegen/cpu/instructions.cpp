@@ -220,6 +220,7 @@ class ChainEmitter {
       vector_lambda(call, op, text(in_lanes ? parameter(op, row) + ", " : "", repeat, ", "), "",
                     [&](VectorBody& body) {
                       std::vector<Axis> axes;
+                      axes.reserve(repeated.size());
                       for (const int a : repeated) axes.push_back(op.axes[a]);
                       if (!counter.empty()) unflatten(out_, counter, axes);
                       statements(body);

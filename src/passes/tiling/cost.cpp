@@ -12,14 +12,25 @@ using namespace ir;
 
 namespace {
 
-// A batch or a token count is often 1. Any other run-time size is
-// taken for a length, which may be short or very long. The figures are multiples of the usual block sizes.
+// A batch or a token count is often 1. A width is the last axis of a matrix; any other run-time size is taken
+// for a length. The figures are multiples of the usual block sizes.
 struct Sizes {
   int64_t batch;
   int64_t length;
+  int64_t width;
   double weight;
 };
-constexpr std::array kTypicalSizes{Sizes{3072, 24576, 1}, Sizes{1, 98304, 0.8}, Sizes{3072, 192, 0.2}};
+constexpr std::array kTypicalSizes{Sizes{12288, 24576, 3072, 1}, Sizes{1, 98304, 24576, 0.8},
+                                   Sizes{384, 6144, 96, 0.4}};
+
+bool is_width(const Function& function, const Index& size) {
+  const auto has_it_at = [&](bool last) {
+    return std::ranges::any_of(function.arguments, [&](const Value& argument) {
+      return argument->rank() > 1 && (last ? argument->shape.back() : argument->shape.front()) == size;
+    });
+  };
+  return has_it_at(true) && !has_it_at(false);
+}
 
 // Arrays with many run-time axes do not have them all long.
 int64_t longest_axis(const Function& function) {
@@ -67,10 +78,10 @@ CostModel::CostModel(const Function& function, const Target& target) : function_
     for (const Index& symbol : unknowns) {
       const int id = symbol_id(symbol);
       const bool is_size = bounds(symbol).low >= 0;
-      values[id] =
-          !is_size
-              ? 64
-              : std::min({batches.contains(id) ? sizes.batch : sizes.length, longest, bounds(symbol).high});
+      const int64_t typical = batches.contains(id)         ? sizes.batch
+                              : is_width(function, symbol) ? sizes.width
+                                                           : sizes.length;
+      values[id] = is_size ? std::min({typical, longest, bounds(symbol).high}) : 64;
     }
     if (function.workers) values[symbol_id(*function.workers)] = target.cores;
     values_.push_back(std::move(values));
@@ -94,14 +105,18 @@ double CostModel::price_at(std::span<const Op> ops, int next_id, const Index& sy
 }
 
 bool CostModel::outgrows_arguments(const Array& tensor) const {
-  if (std::ranges::count_if(tensor.shape, [](const Index& size) { return !size.constant(); }) < 2)
-    return false;
-  const auto is_as_large = [&](const Value& buffer) {
-    return std::ranges::all_of(
-        tensor.shape, [&](const Index& size) { return size.constant() || contains(buffer->shape, size); });
+  constexpr double kHugeBytes = 256 << 20;
+  constexpr double kHugeRatio = 8;
+  const auto bytes = [&](const Array& array) {
+    double count = item_size(array.dtype);
+    for (const Index& size : array.shape) count *= static_cast<double>(evaluate(size, values_[0]));
+    return count;
   };
-  return std::ranges::none_of(function_.arguments, is_as_large) &&
-         std::ranges::none_of(function_.results, is_as_large);
+  double given = 0;
+  for (const auto* buffers : {&function_.arguments, &function_.results}) {
+    for (const Value& buffer : *buffers) given += bytes(*buffer);
+  }
+  return bytes(tensor) > std::max(kHugeBytes, kHugeRatio * given);
 }
 
 Cycles CostModel::price(std::span<const Op> ops, int next_id) const {

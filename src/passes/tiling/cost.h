@@ -46,7 +46,7 @@ class CostModel {
   [[nodiscard]] double price_at(std::span<const ir::Op> ops, int next_id, const Index& symbol,
                                 int64_t value) const;
 
-  // Whether `tensor` grows with the product of two run-time sizes, and so outgrows the arguments and results.
+  // Whether `tensor` would dwarf the arguments and results, as one of queries times keys does.
   [[nodiscard]] bool outgrows_arguments(const ir::Array& tensor) const;
 
  private:

@@ -36,6 +36,11 @@ State place_exp_contract(TaskBuilder& task, const Op& op, int leading, Form form
   const int weights = dtype == DType::Float32 ? terms : map(builder.convert(terms, dtype), items, "weights");
   const Value total = reduce(terms, Fn::Add, "block_total");
 
+  if (op.operands[1].nodes.size() == 1 &&
+      builder.splice(op.operands[1]) == builder.constant(from_integer(dtype, 1)) &&
+      leading + 1 == length(op.axes)) {
+    return {total, peak, total};
+  }
   Op contract = op;
   contract.kind = Contract{};
   contract.operands[0] = builder.finish(weights);

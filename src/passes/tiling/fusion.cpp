@@ -13,7 +13,7 @@ constexpr size_t kMostStages = 24;
 // How much slower fusing may seem and still be chosen: much, if the alternative is workspace that grows with,
 // say, queries times keys.
 constexpr double kTolerance = 1.02;
-constexpr double kToleranceForHuge = 2;
+constexpr double kToleranceForHuge = 3;
 // How much slower it may seem and still be followed, and for how many stages.
 constexpr double kNearMiss = 2.5;
 constexpr int kPatience = 8;
@@ -51,6 +51,8 @@ Fuser::Fuser(Function& function, const std::vector<Op>& ops, const std::map<Valu
   for (const Op& op : ops_) {
     effects_.push_back(effects_of(op));
     spills_.push_back(op.is_primitive() ? spill(function, op, homes) : std::vector<Op>{});
+    // A reader may need only some of the indices, but a bad one is an error wherever it stands.
+    if (op.is<Validate>()) pinned_.insert(op.results[0]);
     if (!op.is_primitive()) pinned_.insert(effects_.back().reads.begin(), effects_.back().reads.end());
   }
 }

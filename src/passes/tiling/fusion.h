@@ -55,7 +55,7 @@ class Fuser {
   const Target& target_;
   std::vector<ir::Effects> effects_;
   std::vector<std::vector<ir::Op>> spills_;
-  ir::Values pinned_;  // what is read outside any group of this region, and so must be in memory
+  ir::Values pinned_;  // what must be in memory: checked indices, and what no group of this region reads
   Groups planned_;     // those tried for the stage in hand
 };
 

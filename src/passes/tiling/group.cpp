@@ -11,6 +11,15 @@ const Op* Group::producer(const Value& value) const {
   return found == stages.end() ? nullptr : *found;
 }
 
+Substitution lookups_from_memory(const std::map<Value, Value>& homes) {
+  Substitution substitution;
+  substitution.on_lookup = [&homes](const Atom& atom) {
+    const Value& array = atom.array->space == Space::Buffer ? atom.array : homes.at(atom.array);
+    return lookup({array, atom.operands}, atom.bounds, atom.optional);
+  };
+  return substitution;
+}
+
 AxisClasses::AxisClasses(const Group& group) : group_(group) {
   const auto link = [&](const Op& reader, const Element& element, const Op& producer) {
     size_t d = 0;
@@ -28,11 +37,6 @@ AxisClasses::AxisClasses(const Group& group) : group_(group) {
       for (const Element* element : reader->elements()) {
         if (const Op* producer = group.producer(element->value)) link(*reader, *element, *producer);
       }
-      for_each_index(*reader, [&](const Index& index) {
-        for_each_lookup(index, [&](const Atom& atom) {
-          if (const Op* producer = group.producer(atom.array)) link(*reader, looked_up(atom), *producer);
-        });
-      });
     }
   }
 }

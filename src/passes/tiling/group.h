@@ -19,6 +19,9 @@ struct Group {
   [[nodiscard]] const ir::Op* producer(const ir::Value& value) const;
 };
 
+// Makes lookups read the workspace that holds their tensors.
+ir::Substitution lookups_from_memory(const std::map<ir::Value, ir::Value>& homes);
+
 // How a contraction runs.
 enum class Form : uint8_t {
   PackRight,  // the right operand is packed into the lanes, and the left streamed past it

@@ -18,6 +18,17 @@ struct Cursor {
   [[nodiscard]] Cursor operand(int i) const { return {expr, apply()->operands[i], at}; }
 };
 
+constexpr int64_t kLargest = int64_t{1} << 40;
+
+// Whether it is linear, with constants so small that it does not wrap for any real size.
+bool is_moderate(const Index& index) {
+  constexpr int64_t kLargestFactor = 1 << 16;
+  const auto within = [](int64_t x, int64_t limit) { return -limit <= x && x <= limit; };
+  return within(offset(index), kLargest) && std::ranges::all_of(terms(index), [&](const Term& term) {
+           return within(term.factor, kLargestFactor) && term.atom->kind != Atom::Kind::Product;
+         });
+}
+
 // All its answers are indices that are positive for "maybe".
 class MaskAnalysis {
  public:
@@ -69,21 +80,24 @@ class MaskAnalysis {
     if (fn != Fn::Less && fn != Fn::LessEqual) return 1;
     const auto a = as_index(cursor.operand(0));
     const auto b = as_index(cursor.operand(1));
-    if (!a || !b) return 1;
+    if (!a || !b || !is_moderate(*a) || !is_moderate(*b)) return 1;
     const Index margin = *b - *a + (fn == Fn::LessEqual ? 1 : 0);  // positive where it holds
-    return greatest(truth ? margin : 1 - margin, ranges_).value_or(1);
+    Index answer = greatest(truth ? margin : 1 - margin, ranges_).value_or(1);
+    // An integer argument may be so large that the margin wraps.
+    for_each_symbol(margin, [&](const Atom& atom) {
+      if (atom.bounds.low >= -kLargest && (atom.bounds.high <= kLargest || atom.bounds.low >= 0)) return;
+      const Index symbol = from_term({std::make_shared<Atom>(atom), 1});
+      answer = max(answer, max(max(symbol, 0) - kLargest, -kLargest - min(symbol, 0)));
+    });
+    return answer;
   }
 
-  // Narrow integers may wrap, so only int64 arithmetic counts, and no constant that could overflow it.
+  // Equal to the value, but for wrapping at 64 bits. Narrower arithmetic wraps sooner, and does not count.
   std::optional<Index> as_index(const Cursor& start) {
     const Cursor cursor = open(start);
     const Node& node = cursor.get();
     if (!is_integer(node.dtype) || --steps_ < 0) return std::nullopt;
-    if (const auto* value = std::get_if<Scalar>(&node.what)) {
-      constexpr int64_t kLargest = int64_t{1} << 40;
-      const int64_t number = to_integer(*value);
-      return number > -kLargest && number < kLargest ? std::optional<Index>(number) : std::nullopt;
-    }
+    if (const auto* value = std::get_if<Scalar>(&node.what)) return to_integer(*value);
     if (const auto* iota = std::get_if<Iota>(&node.what)) {
       return has_lookup(iota->index) ? std::nullopt : std::optional(cursor.at(iota->index));
     }

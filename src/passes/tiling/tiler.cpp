@@ -17,7 +17,7 @@ namespace {
 using namespace ir;
 
 // Ends an attempt. The search tries many schedules, and expects some to fail.
-struct Unschedulable {};
+struct Unschedulable : std::exception {};
 
 // A window of a stage's results, in scratch.
 struct Tile {
@@ -82,14 +82,13 @@ class Tiler {
   // `op` on a box of its iteration space, reading tiles and buffers. It lacks results.
   Op on_box(const Op& op, const Window& spans) {
     Op local{.kind = op.kind, .location = op.location, .label = op.label};
-    Substitution shift;
+    Substitution shift = lookups_from_memory(*group_.homes);
     for (size_t a = 0; a < spans.size(); ++a) {
       const Axis& axis =
           local.axes.emplace_back(task_.local_axis(name_of(op.axes[a]), spans[a], op.axes[a].role));
       shift.set(op.axes[a].var, is_unit(axis) ? spans[a].origin : spans[a].origin + axis.var);
     }
-    if (auto* store = std::get_if<Store>(&local.kind))
-      store->target.at = reading_tiles(shift, &local.axes)(store->target.at);
+    if (auto* store = std::get_if<Store>(&local.kind)) store->target.at = shift(store->target.at);
     if (op.is<Concat>()) {
       cut_pieces(op, spans[op.as<Concat>()->axis].origin, shift, local);
     } else {
@@ -125,18 +124,10 @@ class Tiler {
     }
   }
 
-  Substitution reading_tiles(Substitution shift, const std::vector<Axis>* axes) {
-    shift.on_lookup = [this, axes](const Atom& atom) {
-      return lookup(locate(looked_up(atom), axes), atom.bounds, atom.optional);
-    };
-    return shift;
-  }
-
   Expr localise(const Expr& expr, const Substitution& shift, const std::vector<Axis>* axes) {
     ExprBuilder builder;
-    return builder.finish(builder.splice(expr, reading_tiles(shift, axes), [&](const Element& element) {
-      return builder.element(locate(element, axes));
-    }));
+    return builder.finish(builder.splice(
+        expr, shift, [&](const Element& element) { return builder.element(locate(element, axes)); }));
   }
 
   // Where a tile with these axes finds an element: in memory, or in a tile that this makes if need be.

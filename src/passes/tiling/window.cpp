@@ -1,5 +1,7 @@
 #include "passes/tiling/window.h"
 
+#include <algorithm>
+
 #include "ir/access.h"
 
 namespace tilewright::passes {

@@ -59,9 +59,12 @@ TEST(Gather, NamesABadIndex) {
   EXPECT_REFUSED(IndexError, run(-1, gather),
                  "index -1 in b is out of range for axis 0 of a, which has size 3");
   EXPECT_REFUSED(IndexError, run(2147483647, gather), "index 2147483647 in b");
-  EXPECT_REFUSED(IndexError, run(-2, [](auto x, auto i) { return take(x, i, 0, 0); }), "take: index -2");
-  EXPECT_REFUSED(CompileError, run(0, [](auto x, auto) { return x[{x > 0}]; }), "a bool cannot index");
-  EXPECT_REFUSED(CompileError, run(0, [](auto x, auto) { return x[{x}]; }), "must be integers, not float32");
+  EXPECT_REFUSED(IndexError, run(-2, [](const auto& x, const auto& i) { return take(x, i, 0, 0); }),
+                 "take: index -2");
+  EXPECT_REFUSED(CompileError, run(0, [](const auto& x, const auto&) { return x[{x > 0}]; }),
+                 "a bool cannot index");
+  EXPECT_REFUSED(CompileError, run(0, [](const auto& x, const auto&) { return x[{x}]; }),
+                 "must be integers, not float32");
 }
 
 TEST(SearchSorted, AgreesWithCountingAtEverySize) {

@@ -187,3 +187,8 @@ def test_searchsorted(jit):
         a = np.sort(positions(10, size))
         for result, side in zip(kernel(a, v), ("left", "right"), strict=True):
             assert_equal(result, np.searchsorted(a, v, side), np.int32)
+
+
+def test_a_bad_index_is_an_error_even_if_its_row_goes_unused(jit):
+    with pytest.raises(IndexError, match="index 99 in"):
+        jit(lambda x, i: (x[i] * 2)[:1])(random(4, 5), np.array([0, 1, 2, 99]))

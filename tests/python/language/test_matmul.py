@@ -89,3 +89,14 @@ def test_causal_attention(jit):
         q, k, v = (random(2, t, 24, seed=seed) for seed in range(3))
         z = np.where(np.tri(t, dtype=bool), wide(q) @ wide(k).mT * 24**-0.5, -np.inf)
         assert_close(attention(q, k, v), softmax(z) @ v)
+
+
+def test_one_compilation_serves_few_rows_and_many():
+    @tw.jit(dynamic="t")
+    def linear(x: Annotated[Tensor, "t d"], w: Annotated[Tensor, "n d"]):
+        return x @ w.T
+
+    w = random(600, 4096, dtype=bfloat16)
+    for rows in 0, 1, 2, 3, 5, 9, 17, 33, 65, 129, 257:
+        x = random(rows, 4096, dtype=bfloat16)
+        assert_close(linear(x, w), wide(x) @ wide(w).T)

@@ -148,3 +148,36 @@ def test_add_and_rms_norm(jit):
     y, total = kernel(x, residual, weight)
     assert_close(y, h / np.sqrt((h * h).mean(-1, keepdims=True) + 1e-6) * weight, bfloat16)
     assert_close(total, h, bfloat16)
+
+
+def test_any_and_all(jit):
+    def formulas(x, m):
+        return (x > 2).any(axis=1), x.all(), (x > -1).all(axis=0, keepdims=True, where=m), x[:0].any()
+
+    x, m = random(40, 37), random(40, 37, dtype=np.bool_)
+    for actual, expected in zip(jit(formulas)(x, m), formulas(x, m), strict=True):
+        assert_equal(actual, expected, np.bool_)
+
+
+def test_a_mask_that_wraps_or_has_a_huge_bound_hides_no_tile(jit):
+    def sums(x: Annotated[Tensor, "n"], bound: tw.Int):
+        position = tw.arange(x.shape[0])
+        return x.sum(where=position * 2654435761 * 2654435761 < 0), x.sum(where=5 - position <= bound)
+
+    hashed, bounded = jit(sums, dynamic="n", tiles={"n": 64})(np.ones(3000, np.float32), 2**63 - 1)
+    assert hashed == (np.arange(3000) * 2654435761 * 2654435761 < 0).sum()
+    assert bounded == 3000
+
+
+def test_logsumexp_of_a_long_product_takes_one_pass(jit):
+    def loss(h: Annotated[Tensor, "t d"], w: Annotated[Tensor, "v d"]):
+        return tw.logsumexp(h @ w.T, axis=-1)
+
+    h, w = random(9, 8), random(5001, 8)
+    assert_close(jit(loss, dynamic="t v")(h, w), logsumexp(wide(h) @ wide(w).T, -1))
+    assert (
+        tw.jit(loss)
+        .source(np.empty((8192, 128), bfloat16), np.empty((131072, 128), bfloat16))
+        .count("tl::matmul")
+        == 1
+    )

@@ -19,7 +19,7 @@ from tilewright.language.tracing import current
 # A range with constant bounds is unrolled if it is this short, while that makes no more copies of a body
 # within nested loops than this.
 MAX_UNROLLED = 8
-MAX_COPIES = 64
+MAX_COPIES = 16
 
 
 def _between_turns(site: Site) -> Site:
