@@ -163,7 +163,13 @@ class ChainEmitter {
     });
   }
 
-  // The whole chain at one vector. A Reduce hands its terms back to tilelib.
+  // Whether this is a matmul whose epilogue combines each row into one row of results.
+  [[nodiscard]] bool reduces_rows() const {
+    const Op& last = ops_.back();
+    return ops_[0].is<Contract>() && last.is<Reduce>() && last.axes[last.lane].role != Role::Reduced;
+  }
+
+  // The whole chain at one vector. Any other Reduce hands its terms back to tilelib.
   void statements(VectorBody& body, const std::string& sums = "") {
     if (task_.traffic.prefetcher == chain_.data()) {
       for (const Element& element : task_.traffic.ahead)
@@ -171,6 +177,11 @@ class ChainEmitter {
     }
     for (const Op& op : ops_) {
       std::string vector = op.is<Contract>() ? sums : body.evaluate(op.operands[0]);
+      if (op.is<Reduce>() && reduces_rows()) {
+        const std::string sofar = body.evaluate(read(destination(op)));
+        return body.store(destination(op),
+                          text("tl::", info(op.as<Reduce>()->combine).name, "(", sofar, ", ", vector, ")"));
+      }
       if (op.is<Reduce>()) return out_.line("return ", vector, ";");
       if (op.is<Contract>()) {
         body.assume(op.results[0], vector);
@@ -239,9 +250,15 @@ class ChainEmitter {
     const std::string shape =
         text(tile.rows, ", ", tile.vectors, ", ", cost_ <= kLightEpilogue ? "true" : "false", ">(");
     loops(op, {tile.row_axis, op.lane, depth}, [&] {
-      const std::string call = last.is<Reduce>() ? text("tl::matmul_reduce<", combiner(last), ", ", shape,
-                                                        start(destination(last), op, {tile.row_axis}), ", ")
-                                                 : "tl::matmul<" + shape;
+      if (reduces_rows()) {
+        const Expr start = fill(identity(last.as<Reduce>()->combine, last.results[0]->dtype));
+        vector_lambda(text("tl::for_vectors<", lanes_, ">(", out_.extent(size(op, op.lane)), ", "), op, "",
+                      "", [&](VectorBody& body) { body.store(destination(last), body.evaluate(start)); });
+      }
+      const std::string call = last.is<Reduce>() && !reduces_rows()
+                                   ? text("tl::matmul_reduce<", combiner(last), ", ", shape,
+                                          start(destination(last), op, {tile.row_axis}), ", ")
+                                   : "tl::matmul<" + shape;
       const std::string row_at = rows(streamed, op, tile.row_axis, depth);
       const std::string sums = out_.names.fresh("sums");
       vector_lambda(

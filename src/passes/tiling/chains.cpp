@@ -14,15 +14,19 @@ bool is_plain_loop(const Op& op) {
   return (op.is<Map>() || op.is<Store>()) && op.lane >= 0 && !is_pack(op) && !transposed_axis(op);
 }
 
-// A matmul reduces along its lanes only, into a row of results.
+// A matmul reduces along its lanes, into a row of results; or along a few rows, one after another.
 bool suits_matmul(const Op& matmul, const Op& reduce, const Alignment& alignment) {
+  constexpr int64_t kLongestRun = 128;  // of terms added in sequence
   const int rows = matmul.as<Contract>()->tile.value_or(RegisterTile{}).row_axis;
+  const bool along_lanes = reduce.axes[reduce.lane].role == Role::Reduced;
   const Element result{reduce.results[0], reduce.result_vars()};
   for (size_t a = 0; a < alignment.size(); ++a) {
     const Axis& axis = reduce.axes[a];
     if (alignment[a] < 0) continue;
-    if ((axis.role == Role::Reduced) != (alignment[a] == matmul.lane)) return false;
-    if (alignment[a] == rows && stride_along(result, axis.var) != Index(1)) return false;
+    if ((axis.role == Role::Reduced) != (alignment[a] == (along_lanes ? matmul.lane : rows))) return false;
+    if (alignment[a] != rows) continue;
+    if (along_lanes ? stride_along(result, axis.var) != Index(1) : offset(capacity(axis)) > kLongestRun)
+      return false;
   }
   return item_size(reduce.results[0]->dtype) == item_size(matmul.results[0]->dtype);
 }

@@ -116,7 +116,9 @@ bool CostModel::outgrows_arguments(const Array& tensor) const {
   for (const auto* buffers : {&function_.arguments, &function_.results}) {
     for (const Value& buffer : *buffers) given += bytes(*buffer);
   }
-  return bytes(tensor) > std::max(kHugeBytes, kHugeRatio * given);
+  const auto is_long = [&](const Index& size) { return !size.constant() && !is_width(function_, size); };
+  const bool is_quadratic = std::ranges::count_if(tensor.shape, is_long) > 1;
+  return bytes(tensor) > std::max(kHugeBytes, (is_quadratic ? 1 : kHugeRatio) * given);
 }
 
 Cycles CostModel::price(std::span<const Op> ops, int next_id) const {

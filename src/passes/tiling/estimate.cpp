@@ -130,8 +130,9 @@ class Estimator {
       const double size = bytes(tile);
 
       reserved_ += value(tile_bytes(*tile, target_));
-      // Written once and read once, beyond L1 unless it is small.
-      if (size * 4 > static_cast<double>(target_.l1_bytes)) scratch_traffic_[phase_] += 2 * size * times;
+      // Written once and read once; the larger it is, the less of that stays in L1.
+      scratch_traffic_[phase_] +=
+          2 * size * times * std::min(1.0, size / static_cast<double>(target_.l1_bytes));
       phases_[phase_].compute += times * size / target_.vector_bytes;
     }
     work_ = std::max(work_, value(work_bytes(op)) / 3);

@@ -9,9 +9,6 @@ namespace {
 
 using namespace ir;
 
-// Enough tasks that a slow worker does not hold up the rest.
-constexpr int kTasksPerWorker = 8;
-
 Fn combiner(const Op& stage) { return stage.is<Reduce>() ? stage.as<Reduce>()->combine : Fn::Add; }
 
 // Gives `part` its results, and returns tiles like them that hold the state before any block.
@@ -92,8 +89,8 @@ Fold::Fold(TaskBuilder& task, const Op& stage, const Index& blocks)
   }
 }
 
-Index Fold::open(const std::string& name, bool split) {
-  if (!split) return task_.open_loop(name + "_block", blocks_);
+Index Fold::open(const std::string& name, std::optional<int> tasks_per_worker) {
+  if (!tasks_per_worker) return task_.open_loop(name + "_block", blocks_);
   tiles_ = 1;
   for (const Axis& axis : task_.grid()) {
     tile_ = tile_ * axis.extent + axis.var;
@@ -102,7 +99,7 @@ Index Fold::open(const std::string& name, bool split) {
   // Where the shares fall changes a float sum, so there it may follow the machine but not the thread count.
   const bool exact = stage_.is<TopK>() || combiner(stage_) != Fn::Add || !is_float(carried_);
   const Index workers = exact ? task_.function.workers.value_or(1) : task_.target.cores;
-  const Index wanted = max(floor_div(workers * kTasksPerWorker, max(tiles_, 1)), 1);
+  const Index wanted = max(floor_div(workers * *tasks_per_worker, max(tiles_, 1)), 1);
   const Index each =
       task_.let_before_launch("blocks_per_share", max(ceil_div(blocks_, wanted), 1), {.low = 1});
   shares_ = task_.let_before_launch("shares", max(ceil_div(blocks_, each), 1), {.low = 1});

@@ -21,8 +21,9 @@ class Fold {
   // `blocks` is how many turns the loop takes.
   Fold(TaskBuilder& task, const ir::Op& stage, const Index& blocks);
 
-  // Opens the loop over all blocks or, if `split`, over this task's share. Gives the block's number.
-  Index open(const std::string& name, bool split);
+  // Opens the loop over all blocks or, given a number of tasks to aim at for each worker, over this task's
+  // share. Gives the block's number.
+  Index open(const std::string& name, std::optional<int> tasks_per_worker);
   // Skips the block unless `condition` is positive. Gives a symbol that is 0: what uses it is skipped too.
   Index only_if(const Index& condition);
   // Takes in the block and closes the loop.

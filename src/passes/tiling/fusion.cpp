@@ -100,7 +100,8 @@ Candidate Fuser::combine(const Groups& readers, const Candidate& alone) {
     for (const auto& [axis, size] : known.blocks) start.blocks[axis] = size;
     start.parallel.insert(known.parallel.begin(), known.parallel.end());
     start.forms.insert(known.forms.begin(), known.forms.end());
-    if (known.split != nullptr) start.split = known.split;
+    if (known.split != nullptr)
+      std::tie(start.split, start.tasks_per_worker) = std::pair(known.split, known.tasks_per_worker);
   }
   std::ranges::sort(result.roots);
   std::ranges::sort(result.fused);

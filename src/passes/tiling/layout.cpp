@@ -118,10 +118,11 @@ int best_lane(const Op& op, const Target& target, std::vector<int> candidates) {
   const int lanes = lane_count(op, target);
   int best = -1;
   double least = 0;
-  // An axis may fall far short of its capacity, so the last keeps its place unless another is clearly better.
+  // A run-time axis may fall far short of its capacity, so it must be clearly better to displace a later one.
   for (auto a = candidates.rbegin(); a != candidates.rend(); ++a) {
     const double cost = lane_cost(op, *a, lanes);
-    if (best < 0 || cost < 0.8 * least) std::tie(best, least) = std::pair(*a, cost);
+    if (best < 0 || cost < (op.axes[*a].extent.constant() ? 0.98 : 0.8) * least)
+      std::tie(best, least) = std::pair(*a, cost);
   }
   return best;
 }

@@ -52,7 +52,13 @@ RegisterTile register_tile(const Op& op, int row_axis, int lanes, const Target& 
   const int64_t most_rows =
       std::min<int64_t>(accumulators / vectors, target.vector_registers >= 32 && vectors == 1 ? 12 : 8);
   const int64_t rows = offset(capacity(op.axes[row_axis]));
-  return {row_axis, static_cast<int>(ceil_div(rows, ceil_div(rows, most_rows))), static_cast<int>(vectors)};
+  int64_t best = ceil_div(rows, ceil_div(rows, most_rows));
+  // A few rows fewer are as fast, if they waste less at the end.
+  for (int64_t fewer = best - 1; fewer * vectors * 3 >= int64_t{2} * accumulators && rows < 8 * best;
+       --fewer) {
+    if (round_up(rows, fewer) < round_up(rows, best)) best = fewer;
+  }
+  return {row_axis, static_cast<int>(best), static_cast<int>(vectors)};
 }
 
 Element pack(TaskBuilder& task, const Op& op, const Expr& operand, int depth, int vectors) {

@@ -30,6 +30,7 @@ struct Choice {
   std::vector<bool> parallel;
   std::vector<Form> forms;
   int split = -1;
+  int tasks_per_worker = Schedule{}.tasks_per_worker;
   friend auto operator<=>(const Choice&, const Choice&) = default;
 };
 
@@ -124,7 +125,7 @@ class Search {
 
   // Takes what `start` says, and for the rest a tile that fits in cache, longest in the last axes.
   [[nodiscard]] Choice adopt(const Schedule& start, Form form) const {
-    Choice choice;
+    Choice choice{.tasks_per_worker = start.tasks_per_worker};
     const std::vector<Axis>& stored = group_.stores[0]->axes;
     for (const Knob& knob : knobs_) {
       const bool last = !stored.empty() && contains(knob.axes, symbol_id(stored.back().var));
@@ -147,7 +148,8 @@ class Search {
   }
 
   [[nodiscard]] Schedule schedule(const Choice& choice) const {
-    Schedule result{.split = choice.split < 0 ? nullptr : reductions_[choice.split]};
+    Schedule result{.split = choice.split < 0 ? nullptr : reductions_[choice.split],
+                    .tasks_per_worker = choice.tasks_per_worker};
     for (size_t k = 0; k < knobs_.size(); ++k) {
       for (const int axis : knobs_[k].axes) result.blocks[axis] = knobs_[k].sizes[choice.sizes[k]];
     }
@@ -230,6 +232,11 @@ class Search {
       const bool may_pay = split >= 0 && score(other) <= 1.1 * score(current);
       moved |= may_pay ? scan(current, other, knob_of(symbol_id(looped_axes(*reductions_[split])[0]->var)))
                        : improve(current, other);
+    }
+    for (const int tasks : {2, 4, 8}) {
+      Choice other = current;
+      other.tasks_per_worker = tasks;
+      if (current.split >= 0) moved |= improve(current, other);
     }
     return moved;
   }

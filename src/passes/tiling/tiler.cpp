@@ -236,7 +236,8 @@ class Tiler {
     // One loop walks the blocks of all the reduced axes, so that any of them can feed a split.
     const bool split = schedule_.split == &stage && std::exchange(may_split_, false);
     Fold fold(task_, stage, blocks);
-    Index rest = fold.open(name_of(stage.axes[cuts[0].axis]), split);
+    Index rest = fold.open(name_of(stage.axes[cuts[0].axis]),
+                           split ? std::optional(schedule_.tasks_per_worker) : std::nullopt);
     for (auto cut = cuts.rbegin(); cut != cuts.rend(); ++cut) {
       cut->number = cut + 1 == cuts.rend() ? rest : floor_mod(rest, cut->count);
       rest = floor_div(rest, cut->count);
