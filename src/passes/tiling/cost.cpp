@@ -21,7 +21,7 @@ struct Sizes {
   double weight;
 };
 constexpr std::array kTypicalSizes{Sizes{12288, 24576, 3072, 1}, Sizes{1, 98304, 24576, 0.8},
-                                   Sizes{384, 6144, 96, 0.4}};
+                                   Sizes{48, 12288, 96, 0.5}};
 
 bool is_width(const Function& function, const Index& size) {
   const auto has_it_at = [&](bool last) {
