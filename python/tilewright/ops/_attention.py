@@ -5,7 +5,7 @@ from typing import Annotated
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_float, check_integer, check_items, require
-from tilewright.ops._paging import NO_PAGE, Cache, check_offsets, find_rows
+from tilewright.ops._paging import NO_PAGE, Cache, find_rows, request_of_each
 
 
 @tw.jit(dynamic="t n b b1 width")
@@ -47,8 +47,8 @@ def sparse_attention(
     check_items(indices, (indices < -1) | (indices >= room), "indices", "the sequence has no such key")
     slots = indices
     if cu_seqlens_q is not None and block_table is not None:
-        check_offsets(q.shape[0], cu_seqlens_q, block_table)
-        pages, slots = find_rows(indices, kv, cu_seqlens_q, block_table)
+        request = request_of_each(q.shape[0], cu_seqlens_q, block_table)
+        pages, slots = find_rows(indices, kv, request, block_table)
         check_items(pages, (indices >= 0) & ((pages < 0) | (pages >= kv.shape[0])), "block_table", NO_PAGE)
     out, logits = attend(q, cache, slots, scale, v_dim)
     return (out, tw.logsumexp(logits, axis=-1, where=slots[:, None] >= 0)) if return_lse else out

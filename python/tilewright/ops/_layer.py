@@ -71,6 +71,6 @@ def indexer_attention(
     with tw.label("indexer"):
         indices = select(q_index, weights, k, batch, topk, causal=True)
     with tw.label("attention"):
-        slots = find_rows(indices, kv_cache, batch.cu_seqlens_q, batch.block_table)[1] if batch else indices
+        slots = find_rows(indices, kv_cache, batch.request, batch.block_table)[1] if batch else indices
         out, _ = attend(q, kv, slots, scale, len(kv_a_norm))
     return (out, indices) if return_indices else out

@@ -18,6 +18,7 @@ class Batch(NamedTuple):
     cu_seqlens_q: Tensor
     seqlens_k: Tensor  # may hold anything for a request with no queries
     block_table: Tensor
+    request: Tensor  # which one each token belongs to
 
 
 class Cache(NamedTuple):
@@ -49,15 +50,19 @@ class Cache(NamedTuple):
             self.scale[slots] = scale
 
 
-def check_offsets(tokens: tw.Int, cu_seqlens_q: Tensor, block_table: Tensor) -> None:
+def request_of_each(tokens: tw.Int, cu_seqlens_q: Tensor, block_table: Tensor) -> Tensor:
+    """Checks the offsets, and gives the request that each token belongs to."""
     check_integer(cu_seqlens_q=cu_seqlens_q, block_table=block_table)
     requests = block_table.shape[0]
     assert cu_seqlens_q.shape[0] == requests + 1, f"cu_seqlens_q must have {requests} + 1 items"
     first, last = cu_seqlens_q[0], cu_seqlens_q[requests]
     assert (first == 0) & (last == tokens), f"cu_seqlens_q must go from 0 to {tokens}, not {first} to {last}"
+    request = tw.empty((tokens,), tw.int64)
     for b in range(requests):
-        stop = cu_seqlens_q[b + 1]
-        assert cu_seqlens_q[b] <= stop <= tokens, f"cu_seqlens_q holds {stop}, but must rise to {tokens}"
+        start, stop = cu_seqlens_q[b], cu_seqlens_q[b + 1]
+        assert start <= stop <= tokens, f"cu_seqlens_q holds {stop}, but must rise to {tokens}"
+        request[start:stop] = b
+    return request
 
 
 def describe(
@@ -70,7 +75,7 @@ def describe(
         assert not causal or tokens <= rows, f"{cache.name} has {rows} rows, too few for {tokens} queries"
         return None
     check_integer(seqlens_k=seqlens_k)
-    check_offsets(tokens, cu_seqlens_q, table)
+    request = request_of_each(tokens, cu_seqlens_q, table)
     for b in range(table.shape[0]):
         queries, keys = cu_seqlens_q[b + 1] - cu_seqlens_q[b], seqlens_k[b]
         if queries > 0:
@@ -78,14 +83,7 @@ def describe(
             assert keys <= table.shape[1] * page, f"seqlens_k holds {keys}, too many for block_table"
             for i in range(-(-keys // page)):
                 assert 0 <= table[b, i] < rows, f"block_table holds {table[b, i]}, but {NO_PAGE}"
-    return Batch(cu_seqlens_q, seqlens_k, table)
-
-
-def request_of_each(tokens: tw.Int, cu_seqlens_q: Tensor) -> Tensor:
-    request = tw.empty((tokens,), tw.int64)
-    for b in range(cu_seqlens_q.shape[0] - 1):
-        request[cu_seqlens_q[b] : cu_seqlens_q[b + 1]] = b
-    return request
+    return Batch(cu_seqlens_q, seqlens_k, table, request)
 
 
 def rows_of(request: tw.Int, cache: Tensor, batch: Batch) -> Tensor:
@@ -100,15 +98,14 @@ def place_tokens(tokens: tw.Int, cache: Tensor, batch: Batch | None) -> tuple[Te
     if batch is None:
         positions = tw.arange(tokens) + (cache.shape[0] - tokens)
         return positions, (positions,)
-    request, page = request_of_each(tokens, batch.cu_seqlens_q), cache.shape[1]
+    request, page = batch.request, cache.shape[1]
     positions = tw.arange(tokens) - batch.cu_seqlens_q[request + 1] + batch.seqlens_k[request]
     return positions, (batch.block_table[request, positions // page], positions % page)
 
 
-def find_rows(positions: Tensor, cache: Tensor, cu_seqlens_q: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
+def find_rows(positions: Tensor, cache: Tensor, request: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
     """For each query's positions [T, K], their pages and their rows in the flattened cache. -1 stays -1."""
     page, width, used = cache.shape[1], table.shape[1], positions >= 0
-    request = request_of_each(positions.shape[0], cu_seqlens_q)[:, None]
-    entries = tw.where(used, request * width + positions // page, -1)
+    entries = tw.where(used, request[:, None] * width + positions // page, -1)
     pages = tw.take(table.reshape(-1), entries, axis=0, fill=0)
     return pages, tw.where(used, pages.astype(tw.int64) * page + positions % page, -1)
