@@ -77,7 +77,7 @@ struct Sort {
 };
 
 // The sum over the one Reduced axis of exp(x - shift) * v, where x is operand 0, a float32, and v is operand
-// 1; the exponential is rounded to v's type, which is bfloat16 or float32. `shift` is the maximum of x along
+// 1; the exponential is rounded to v's type, a float of 16 or 32 bits. `shift` is the maximum of x along
 // that axis, or 0 if that is infinite. The results, all float32, are that sum, the maximum, and the sum of
 // the exponentials alone. The last two have only the leading axes; x does not depend on the other Free ones.
 // Only the online-softmax pass makes it.

@@ -29,7 +29,7 @@ std::string Names::fresh(const std::string& hint) {
   const char* separator = base.back() >= '0' && base.back() <= '9' ? "_" : "";
   std::string name = is_reserved_ && is_reserved_(base) ? base + "_" : base;
   // The step grows, so that thousands of equal hints do not take quadratic time.
-  for (size_t n = 1; taken_.contains(name); n += n < 20 ? 1 : taken_.size()) {
+  for (size_t n = 1; taken_.contains(name); n += n < 200 ? 1 : taken_.size()) {
     name = text(base, separator, n);
     if (is_reserved_ && is_reserved_(name)) name += '_';
   }

@@ -18,6 +18,7 @@ namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
 // Contraction is off so that only the multiply-adds that tilelib asks for are fused, under every compiler.
+// The code is vectorised already, and GCC 12's own vectoriser crashes on some of it.
 constexpr const char* kFlags[] = {"-std=c++20",
                                   "-O2",
                                   "-ffp-contract=off",
