@@ -31,6 +31,19 @@ def check_items(x: Tensor, bad: Tensor, name: str, rule: str) -> None:
     assert worst == _NOTHING, f"{name} holds {worst}, but {rule}"
 
 
+def check_offsets(offsets: Tensor, tokens: tw.Int, name: str) -> tw.Int:
+    """Checks that they rise from 0 to `tokens`, and gives the number of sequences between them."""
+    check_integer(**{name: offsets})
+    count = offsets.shape[0] - 1
+    assert count >= 0, f"{name} must start with 0, but is empty"
+    first, last = offsets[0], offsets[count]
+    assert (first == 0) & (last == tokens), f"{name} must go from 0 to {tokens}, not {first} to {last}"
+    for i in range(count):
+        stop = offsets[i + 1]
+        assert offsets[i] <= stop <= tokens, f"{name} holds {stop}, but must rise to {tokens}"
+    return count
+
+
 def check_same(shape: tuple[int | tw.Int, ...], other: tuple[int | tw.Int, ...], message: str) -> None:
     for size, other_size in zip((len(shape), *shape), (len(other), *other), strict=True):
         require(size == other_size, message)

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._attention import attend
 from tilewright.ops._checks import check_same
 from tilewright.ops._indexer import select
 from tilewright.ops._paging import Cache, describe, find_rows
 from tilewright.ops._prologs import project_indexer, project_mla
 from tilewright.ops._rotary import Layout
+from tilewright.ops._sparse_attention import attend
 
 
 @tw.jit(dynamic="t n b b1 width")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._checks import check_float, check_integer, check_same, require
+from tilewright.ops._checks import check_float, check_integer, check_offsets, check_same, require
 from tilewright.ops._quantization import quantize
 
 Option = Tensor | None
@@ -31,10 +31,7 @@ class Cache(NamedTuple):
 
     def check(self, **paging: Option) -> None:
         rows, scale, name, scale_name = self
-        given = [key for key, x in paging.items() if x is not None]
-        if 0 < len(given) < len(paging):
-            raise TypeError(f"{', '.join(paging)} go together, but the call has only {', '.join(given)}")
-        require(rows.ndim == 2 + bool(given), f"{name} must be [pages, page, D] if paged, else [S, D]")
+        require(rows.ndim == 2 + is_paged(**paging), f"{name} must be [pages, page, D] if paged, else [S, D]")
         if (rows.dtype in QUANTIZED) != (scale is not None):
             raise TypeError(f"{name} is {rows.dtype}, but {scale_name} goes with int8 and FP8, and no other")
         check_float(**({name: rows} if scale is None else {scale_name: scale}))
@@ -50,18 +47,22 @@ class Cache(NamedTuple):
             self.scale[slots] = scale
 
 
+def is_paged(**paging: Option) -> bool:
+    given = [key for key, x in paging.items() if x is not None]
+    if 0 < len(given) < len(paging):
+        raise TypeError(f"{', '.join(paging)} go together, but the call has only {', '.join(given)}")
+    return bool(given)
+
+
 def request_of_each(tokens: tw.Int, cu_seqlens_q: Tensor, block_table: Tensor) -> Tensor:
     """Checks the offsets, and gives the request that each token belongs to."""
-    check_integer(cu_seqlens_q=cu_seqlens_q, block_table=block_table)
+    check_integer(block_table=block_table)
     requests = block_table.shape[0]
     assert cu_seqlens_q.shape[0] == requests + 1, f"cu_seqlens_q must have {requests} + 1 items"
-    first, last = cu_seqlens_q[0], cu_seqlens_q[requests]
-    assert (first == 0) & (last == tokens), f"cu_seqlens_q must go from 0 to {tokens}, not {first} to {last}"
+    check_offsets(cu_seqlens_q, tokens, "cu_seqlens_q")
     request = tw.empty((tokens,), tw.int64)
     for b in range(requests):
-        start, stop = cu_seqlens_q[b], cu_seqlens_q[b + 1]
-        assert start <= stop <= tokens, f"cu_seqlens_q holds {stop}, but must rise to {tokens}"
-        request[start:stop] = b
+        request[cu_seqlens_q[b] : cu_seqlens_q[b + 1]] = b
     return request
 
 
@@ -70,9 +71,16 @@ def describe(
 ) -> Batch | None:
     """The checked batch, or None for one sequence that fills the cache."""
     cache.check(cu_seqlens_q=cu_seqlens_q, seqlens_k=seqlens_k, block_table=table)
-    rows, page = cache.rows.shape[:2]
+    return describe_batch(tokens, cache.rows, cache.name, (cu_seqlens_q, seqlens_k, table), causal)
+
+
+def describe_batch(
+    tokens: tw.Int, cache: Tensor, name: str, paging: tuple[Option, Option, Option], causal: bool
+) -> Batch | None:
+    """As `describe`, for keys whose rank is known to suit the paging."""
+    (rows, page), (cu_seqlens_q, seqlens_k, table) = cache.shape[:2], paging
     if cu_seqlens_q is None or seqlens_k is None or table is None:
-        assert not causal or tokens <= rows, f"{cache.name} has {rows} rows, too few for {tokens} queries"
+        assert not causal or tokens <= rows, f"{name} has {rows} rows, too few for {tokens} queries"
         return None
     check_integer(seqlens_k=seqlens_k)
     request = request_of_each(tokens, cu_seqlens_q, table)

@@ -127,7 +127,7 @@ def test_a_bad_value_in_use_is_named(run, name, index, value):
         ({"seqlens_k": None}, "go together, but the call has only cu_seqlens_q, block_table"),
         ({"cu_seqlens_q": i32(0, 3)}, r"cu_seqlens_q must have 2 \+ 1 items"),
         ({"seqlens_k": f32(30, 9)}, "seqlens_k must be int32 or int64, not float32"),
-        ({"k": random(30, SIZE, dtype=np.int8)}, r"k must be \[pages, page, D\] with a block_table"),
+        ({"k": random(30, SIZE, dtype=np.int8)}, r"k must be \[pages, page, D\] if paged"),
         ({"k": random(8, 8, 5, dtype=np.int8)}, "k: dimension d is 5"),
         ({"k_scale": None}, "k is int8, but k_scale goes with int8 and FP8"),
         ({"k_scale": random(7, 8)}, "k_scale: dimension n is 7 at axis 0, but 8 in k"),

@@ -1,0 +1,86 @@
+"""Products with weights as checkpoints store them: plain, int8 or block-scaled FP8."""
+
+from typing import Annotated, NamedTuple
+
+import tilewright as tw
+from tilewright import Tensor
+from tilewright.ops._checks import check_float, check_same
+from tilewright.ops._paging import QUANTIZED
+from tilewright.ops._quantization import quantize
+
+_BLOCK = 128  # the side of the square of FP8 weights that share a scale
+
+
+class Weights(NamedTuple):
+    """Values [..., out, in], and scales that broadcast against them if they are quantised."""
+
+    values: Tensor
+    scale: Tensor | None
+
+    def part(self, *index: tw.Int | slice) -> "Weights":
+        return Weights(self.values[index], None if self.scale is None else self.scale[index])
+
+
+class Activations(NamedTuple):
+    """Rows [T, in], with their scales [T] if they are quantised."""
+
+    values: Tensor
+    scale: Tensor | None
+
+    def part(self, rows: Tensor) -> "Activations":
+        return Activations(self.values[rows], None if self.scale is None else self.scale[rows])
+
+
+def describe_weights(w: Tensor, scale: Tensor | None, name: str, scale_name: str) -> Weights:
+    """Checks a matrix, or a stack of them, and its scales. Nothing is copied: the result holds views."""
+    if (w.dtype in QUANTIZED) != (scale is not None):
+        raise TypeError(f"{name} is {w.dtype}, but {scale_name} goes with int8 and FP8, and no other")
+    check_float(**({name: w} if scale is None else {scale_name: scale}))
+    if scale is None:
+        return Weights(w, None)
+    *stack, rows, columns = w.shape
+    by_rows = w.dtype == tw.int8
+    shape = [*stack, rows, 1] if by_rows else [*stack, -(-rows // _BLOCK), -(-columns // _BLOCK)]
+    scale = scale[..., None] if by_rows and scale.ndim == w.ndim - 1 else scale
+    each = "row" if by_rows else f"{_BLOCK} x {_BLOCK} block"
+    check_same(scale.shape, tuple(shape), f"{scale_name} must be {shape}, one for each {each} of {name}")
+    scale = tw.broadcast_to(scale, shape)  # which makes its sizes constants
+    if not by_rows:
+        scale = scale.repeat(_BLOCK, axis=-2).repeat(_BLOCK, axis=-1)[..., :rows, :columns]
+    return Weights(w, scale)
+
+
+def activations_for(w: Weights, x: Tensor) -> Activations:
+    return Activations(*quantize(x, tw.int8)) if w.values.dtype == tw.int8 else Activations(x, None)
+
+
+def project(x: Activations, w: Weights) -> Tensor:
+    """x wᵀ, before it is narrowed."""
+    if w.scale is None:
+        return x.values @ w.values.T
+    if x.scale is None:
+        return x.values @ (w.values * w.scale).astype(x.values.dtype).T
+    return x.values @ w.values.T * x.scale[..., None] * w.scale[:, 0]
+
+
+@tw.jit(dynamic="...")
+def linear(
+    x: Annotated[Tensor, "... features"],
+    w: Annotated[Tensor, "outputs features"],
+    bias: Annotated[Tensor, "outputs"] | None = None,
+    *,
+    w_scale: Tensor | None = None,
+) -> Tensor:
+    """x wᵀ + bias, in the type of x.
+
+    Args:
+        x: [..., in].
+        w: [out, in]. Quantised weights are widened a tile at a time, as they are read.
+        bias: [out].
+        w_scale: multiplies quantised weights. For int8 it is [out] or [out, 1], and each row of x is
+            quantised to int8 too. For FP8 it is [⌈out / 128⌉, ⌈in / 128⌉], a checkpoint's `weight_scale_inv`.
+    """
+    check_float(x=x)
+    weights = describe_weights(w, w_scale, "w", "w_scale")
+    y = project(activations_for(weights, x.reshape(-1, w.shape[1])), weights)
+    return (y if bias is None else y + bias).astype(x.dtype).reshape(*x.shape[:-1], len(w))

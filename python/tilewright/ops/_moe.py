@@ -1,0 +1,63 @@
+"""A mixture of gated feed-forward experts."""
+
+from typing import Annotated
+
+import tilewright as tw
+from tilewright import Tensor
+from tilewright.ops._checks import check_float, check_integer, check_items, require
+from tilewright.ops._linear import activations_for, describe_weights, project
+
+
+@tw.jit(dynamic="t")
+def moe(
+    x: Annotated[Tensor, "t d"],
+    w_gate_up: Annotated[Tensor, "experts gate_up d"],
+    w_down: Annotated[Tensor, "experts d inner"],
+    expert_ids: Annotated[Tensor, "t k"],
+    expert_weights: Annotated[Tensor, "t k"],
+    *,
+    limit: tw.Float | None = None,
+    gate_up_scale: Tensor | None = None,
+    down_scale: Tensor | None = None,
+) -> Tensor:
+    """For each token, the weighted sum of its experts' outputs.
+
+        [gate; up] = w_gate_up[e] x[t]                                  for e = expert_ids[t, j]
+        out[t]     = Σ_j expert_weights[t, j] * w_down[e] (silu(gate) * up)
+
+    Args:
+        x: [T, d].
+        w_gate_up, w_down: [E, 2I, d], gate rows first, and [E, d, I]. An unused expert's are never read.
+        expert_ids, expert_weights: [T, k], as from `moe_route`. An id of -1 adds nothing.
+        limit: if positive, the activation is min(silu(gate), limit) * clip(up, -limit, limit).
+        gate_up_scale, down_scale: for int8 or FP8 weights, each expert's `w_scale` of `linear`, stacked.
+
+    Returns:
+        [T, d] in the type of x.
+    """
+    (experts, _, inner), k = w_down.shape, expert_ids.shape[1]
+    check_float(x=x, expert_weights=expert_weights)
+    check_integer(expert_ids=expert_ids)
+    require(w_gate_up.shape[1] == 2 * inner, f"w_gate_up must have 2 x {inner} rows for each expert")
+    gate_up = describe_weights(w_gate_up, gate_up_scale, "w_gate_up", "gate_up_scale")
+    down = describe_weights(w_down, down_scale, "w_down", "down_scale")
+    ids = expert_ids.reshape(-1)
+    check_items(ids, (ids < -1) | (ids >= experts), "expert_ids", f"there are {experts} experts")
+
+    choices = tw.argsort(ids)  # grouped by expert
+    starts = tw.searchsorted(ids[choices], tw.arange(experts + 1))
+    tokens = activations_for(gate_up, x)
+    outputs = tw.empty((ids.shape[0], x.shape[1]), tw.float64 if x.dtype == tw.float64 else tw.float32)
+    for e in tw.parallel(experts):
+        mine = choices[starts[e] : starts[e + 1]]
+        if mine.shape[0] > 0:
+            rows = tokens.part(mine // max(k, 1))
+            gate = tw.silu(project(rows, gate_up.part(e, slice(inner))))
+            up = project(rows, gate_up.part(e, slice(inner, None)))
+            if limit is not None:
+                bound = limit if limit > 0 else float("inf")
+                gate, up = tw.minimum(gate, bound), tw.clip(up, -bound, bound)
+            outputs[mine] = project(activations_for(down, (gate * up).astype(x.dtype)), down.part(e))
+
+    terms = outputs.reshape(*expert_ids.shape, x.shape[1]) * expert_weights[..., None]
+    return terms.sum(axis=1, where=expert_ids[..., None] >= 0).astype(x.dtype)

@@ -1,0 +1,73 @@
+"""Requests that keep a state in a shared pool, with a slot for each draft token if they have those."""
+
+from typing import NamedTuple
+
+import tilewright as tw
+from tilewright import Tensor
+from tilewright.ops._checks import check_integer, check_offsets, require
+
+
+class Slots(NamedTuple):
+    """A description that has been checked: every slot exists, and none is named twice."""
+
+    slots: Tensor  # [B], or [B, S] with drafts
+    cu_seqlens: Tensor | None
+    accepted: Tensor | None
+
+    @staticmethod
+    def checked(
+        slots: Tensor,
+        cu_seqlens: Tensor | None,
+        accepted: Tensor | None,
+        tokens: tw.Int,
+        pool: Tensor,
+        name: str,
+    ) -> "Slots":
+        check_integer(slots=slots, **{} if accepted is None else {"accepted": accepted})
+        require(
+            slots.ndim <= 2 and slots.shape[1:] != (0,), "slots must be [B], or [B, S] for S draft tokens"
+        )
+        require(
+            accepted is None or slots.ndim == 2, "accepted needs slots of [B, S], one for each draft token"
+        )
+        self, requests, size = Slots(slots, cu_seqlens, accepted), slots.shape[0], pool.shape[0]
+        if cu_seqlens is None:
+            needed = requests * self.width
+            assert tokens == needed, f"without cu_seqlens, slots is for {needed} tokens, not {tokens}"
+        else:
+            count = check_offsets(cu_seqlens, tokens, "cu_seqlens")
+            assert count == requests, f"cu_seqlens must have {requests} + 1 items"
+        taken = tw.zeros((size,), tw.bool)
+        for b in range(requests):
+            if self.is_padding(b):
+                continue
+            lo, hi = self.tokens(b)
+            assert slots.ndim == 1 or hi - lo <= self.width, f"request {b} has too many tokens for slots"
+            if accepted is not None:
+                assert 1 <= accepted[b] <= self.width, f"accepted holds {accepted[b]}, not 1 to {self.width}"
+            for j in range(min(max(hi - lo, 1 if accepted is None else accepted[b]), self.width)):
+                slot = self.after(b, j)
+                assert 0 <= slot < size, f"slots holds {slot}, but {name} has {size} slots"
+                assert not taken[slot], f"slots holds {slot} twice"
+                taken[slot] = True
+        return self
+
+    @property
+    def width(self) -> int:
+        return 1 if self.slots.ndim == 1 else int(self.slots.shape[1])
+
+    def tokens(self, b: tw.Int) -> tuple[tw.Int | Tensor, tw.Int | Tensor]:
+        if self.cu_seqlens is None:
+            return b * self.width, (b + 1) * self.width
+        return self.cu_seqlens[b], self.cu_seqlens[b + 1]
+
+    def is_padding(self, b: tw.Int) -> Tensor:
+        return self.after(b, 0) == -1
+
+    def before(self, b: tw.Int, j: tw.Int) -> Tensor:
+        """The slot of the state that token j of request b starts from."""
+        first = 0 if self.accepted is None else self.accepted[b] - 1
+        return self.after(b, tw.where(j == 0, first, j - 1))
+
+    def after(self, b: tw.Int, j: tw.Int | Tensor) -> Tensor:
+        return self.slots[b] if self.slots.ndim == 1 else self.slots[b, j]
