@@ -1,29 +1,37 @@
 """Operators, written in the language. Each is a kernel: call it from Python, or from a kernel of your own."""
 
 from tilewright.ops._attention import attention
+from tilewright.ops._convolution import causal_conv, causal_conv_step
+from tilewright.ops._decay import kda_gate
 from tilewright.ops._indexer import lightning_indexer
 from tilewright.ops._kda import kda, kda_step
 from tilewright.ops._layer import indexer_attention
 from tilewright.ops._linear import linear
 from tilewright.ops._moe import moe
-from tilewright.ops._norms import layer_norm, rms_norm
+from tilewright.ops._norms import gated_rms_norm, layer_norm, rms_norm
 from tilewright.ops._prologs import indexer_prolog, mla_prolog
 from tilewright.ops._quantization import hadamard, quantize
 from tilewright.ops._rotary import rope, rope_frequencies, yarn_softmax_scale
+from tilewright.ops._routing import moe_route
 from tilewright.ops._sparse_attention import sparse_attention
 
 __all__ = [
     "attention",
+    "causal_conv",
+    "causal_conv_step",
+    "gated_rms_norm",
     "hadamard",
     "indexer_attention",
     "indexer_prolog",
     "kda",
+    "kda_gate",
     "kda_step",
     "layer_norm",
     "lightning_indexer",
     "linear",
     "mla_prolog",
     "moe",
+    "moe_route",
     "quantize",
     "rms_norm",
     "rope",

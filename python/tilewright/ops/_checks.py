@@ -1,5 +1,7 @@
 """Checks on arguments, with messages that name them."""
 
+from numbers import Integral
+
 import tilewright as tw
 from tilewright import Tensor
 
@@ -24,6 +26,12 @@ def check_integer(**tensors: Tensor) -> None:
     for name, x in tensors.items():
         if x.dtype not in (tw.int32, tw.int64):
             raise TypeError(f"{name} must be int32 or int64, not {x.dtype}")
+
+
+def check_counts(**counts: object) -> None:
+    for name, count in counts.items():
+        if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 1:
+            raise ValueError(f"{name} must be a positive integer, not {count!r}")
 
 
 def check_items(x: Tensor, bad: Tensor, name: str, rule: str) -> None:

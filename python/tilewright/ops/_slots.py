@@ -56,18 +56,18 @@ class Slots(NamedTuple):
     def width(self) -> int:
         return 1 if self.slots.ndim == 1 else int(self.slots.shape[1])
 
-    def tokens(self, b: tw.Int) -> tuple[tw.Int | Tensor, tw.Int | Tensor]:
+    def tokens(self, b: int | tw.Int) -> tuple[int | tw.Int | Tensor, int | tw.Int | Tensor]:
         if self.cu_seqlens is None:
             return b * self.width, (b + 1) * self.width
         return self.cu_seqlens[b], self.cu_seqlens[b + 1]
 
-    def is_padding(self, b: tw.Int) -> Tensor:
+    def is_padding(self, b: int | tw.Int) -> Tensor:
         return self.after(b, 0) == -1
 
-    def before(self, b: tw.Int, j: tw.Int) -> Tensor:
+    def before(self, b: int | tw.Int, j: tw.Int) -> Tensor:
         """The slot of the state that token j of request b starts from."""
         first = 0 if self.accepted is None else self.accepted[b] - 1
         return self.after(b, tw.where(j == 0, first, j - 1))
 
-    def after(self, b: tw.Int, j: tw.Int | Tensor) -> Tensor:
+    def after(self, b: int | tw.Int, j: int | tw.Int | Tensor) -> Tensor:
         return self.slots[b] if self.slots.ndim == 1 else self.slots[b, j]
