@@ -92,6 +92,25 @@ template <class T, int N>
 TL_INLINE Vec<T, N> mul(Vec<T, N> a, Vec<T, N> b) {
   return detail::wrap<T>(detail::wrapping(a) * detail::wrapping(b));
 }
+// A product of floats that is about to be added to something, in one rounding where the target can.
+template <class T, int N>
+struct Product {
+  Vec<T, N> a;
+  Vec<T, N> b;
+};
+template <class T, int N>
+TL_INLINE Product<T, N> product(Vec<T, N> a, Vec<T, N> b) {
+  return {a, b};
+}
+template <class T, int N>
+TL_INLINE Vec<T, N> add(Vec<T, N> a, Product<T, N> b) {
+  return {target::fma(b.a.raw, b.b.raw, a.raw)};
+}
+template <class T, int N>
+TL_INLINE Vec<T, N> add(Product<T, N> a, Vec<T, N> b) {
+  return add(b, a);
+}
+
 template <class T, int N>
 TL_INLINE Vec<T, N> divide(Vec<T, N> a, Vec<T, N> b) {
   static_assert(detail::is_float<T>);

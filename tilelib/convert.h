@@ -29,6 +29,16 @@ TL_INLINE auto round_off(V v) {
   return as<i32>((bits + ((1 << (Bits - 1)) - 1) + (bits >> Bits & 1)) >> Bits);
 }
 
+// The bits of an f16 that is `kHalfOverF8` times smaller, from sign-extended bytes in 16-bit lanes. That
+// keeps subnormals what they are. The shift leaves a copy of the sign in the exponent's top bit, which must
+// be set for NaN alone: only there does adding one carry that far.
+inline constexpr int kHalfOverF8 = 256;
+template <class V>
+TL_INLINE auto f8_as_half(V bytes) {
+  const auto bits = as<u16>(bytes) << 7;
+  return bits ^ ((bits + 0x80) & 0x4000);
+}
+
 template <class T, int N>
 TL_INLINE Raw<f32, N> decode(Vec<T, N> v) {
   if constexpr (is<T, bf16>) {

@@ -8,9 +8,6 @@
 namespace tl {
 namespace detail {
 
-template <class T>
-using Accumulator = Choose<is<T, bf16>, f32, Widened<T>>;
-
 // The rows that go through every panel before the next ones start, so that they come from memory once.
 template <int Rows>
 inline constexpr index kChunk = 192 / Rows * Rows;
@@ -72,16 +69,6 @@ struct RegisterTile {
 
   Sums sums[Rows][Vectors];
 
-  TL_INLINE static Sums multiply_add(Sums sum, Groups<T> a, Groups<T> b) {
-    if constexpr (G > 1) {
-      return target::dot<T>(sum, a, b);
-    } else if constexpr (is_float<T>) {
-      return target::fma(as<T>(a), as<T>(b), sum);
-    } else {
-      return as<T>(as_unsigned(a) * as_unsigned(b) + as_unsigned(sum));
-    }
-  }
-
   // With one vector, a broadcast is used once, and is better as an operand of that instruction.
   static constexpr bool kFoldsBroadcast = Vectors == 1 && is<T, bf16>;
 
@@ -99,7 +86,7 @@ struct RegisterTile {
       }
       Groups<T> a = broadcast<Groups<T>>(read_group(p, count));
       if constexpr (is<T, i8>) a ^= kByteSigns;
-      TL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = multiply_add(sums[r][v], a, columns[v]);
+      TL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = multiply_add<T>(sums[r][v], a, columns[v]);
     }
   }
 
@@ -179,18 +166,6 @@ TL_INLINE void multiply_panel(Chunk<T, RowAt>& chunk, Depth depth, Step step, co
   }
 }
 
-template <class T, class RowAt, class Finish>
-TL_INLINE void multiply_thin_chunk(Chunk<T, RowAt>& chunk, index n, index depth, const Groups<T>* packed,
-                                   Finish& finish) {
-  constexpr int L = kLanes<T>;
-  Accumulator<T> sums[2 * L] = {};  // With room to load the last row as a whole vector.
-  TL_ROLLED for (index i = chunk.first; i < chunk.last; ++i) {
-    const index r = (i - chunk.first) % kThinSide;
-    if (r == 0) multiply_thin(sums, chunk.rows(i, 2 * kThinSide), depth, packed);
-    finish(RegisterTile<T, 1, 1>{{{target::load(sums + r * kThinSide, Full<L>{})}}}, i, 1, 0, Part<L>{n});
-  }
-}
-
 // Rows [first, last) of m against every panel.
 template <int Rows, int Vectors, class T, class Extent, class Depth, class RowAt, class Step, class Finish>
 TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth depth, RowAt& row_at,
@@ -200,9 +175,6 @@ TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth 
   const auto* panels = reinterpret_cast<const Groups<T>*>(packed);
   const T* addresses[kChunk<Rows> + kMostRowsAhead + kMostRows];
   Chunk<T, RowAt> chunk{first, last, m, row_at, addresses};
-  if constexpr (kHasThin<T> && !is_multiple<Extent, L> && may_reach<Depth, kThinBytes / size_of<T>>) {
-    if (is_thin<T>(n, depth)) return multiply_thin_chunk(chunk, n, depth, panels, finish);
-  }
   if constexpr (may_reach<Extent, Vectors * L>) {
     TL_ROLLED for (index j = 0; j < layout.wide_columns; j += Vectors * L) {
       multiply_panel<Rows, Vectors>(chunk, depth, step, panels + layout.offset(j), j, Full<L>{}, finish);
@@ -260,8 +232,8 @@ TL_INLINE void matmul_reduce(U* out, index m, Extent n, Depth depth, RowAt&& row
       if constexpr (kOnePanel) {
         Vec<U, L> total;
         for_each_sum<true>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
-          const Vec<U, L> item = fn(i + r, j + v * L, lanes, sums);
-          total = v == 0 ? item : Op::combine(total, item);
+          const auto item = fn(i + r, j + v * L, lanes, sums);
+          total = v == 0 ? alone(item) : Op::combine(total, item);
           if (v == Vectors - 1) rows[r] = total;
         });
       } else {

@@ -2,7 +2,8 @@
 // round_up(n, L) * (round_up(depth, G) * sizeof(T) + 4) bytes, where a register has L lanes of G elements.
 #pragma once
 
-#include "thin.h"
+#include "convert.h"
+#include "product_rows.h"
 #include "transpose.h"
 
 namespace tl {
@@ -43,42 +44,38 @@ TL_INLINE void write_corrections(Groups<T>* packed, index n, PackedLayout<T, Vec
   }
 }
 
-// Transposes a register's worth of rows, each `bytes` long. As many rows again follow, to be packed next.
-template <class V>
-TL_OUTLINE void pack_band(V* out, index stride, const char* const* rows, index bytes) {
-  constexpr int N = width_of<V>;
-  V square[N];
-  for (index at = 0; at < bytes; at += size_of<V>, out += N * stride) {
-    const index count = min(size_of<V>, bytes - at);
+// Transposes a register's worth of rows, each `depth` long. As many rows again follow, to be packed next.
+template <class T, class S>
+TL_OUTLINE void pack_band(Groups<T>* out, index stride, const S* const* rows, index depth) {
+  constexpr int N = kLanes<T>;
+  constexpr index kStep = N * kGroup<T>;
+  Groups<T> square[N];
+  for (index k = 0; k < depth; k += kStep, out += N * stride) {
+    const index count = min(kStep, depth - k);
     TL_ROLLED for (int r = 0; r < N; ++r) {
-      __builtin_prefetch(rows[N + r] + at, 0, 2);
-      square[r] = (V)target::load_bytes(rows[r] + at, count);
+      __builtin_prefetch(rows[N + r] + k, 0, 2);
+      if constexpr (is<S, T>) {
+        square[r] = (Groups<T>)target::load_bytes(rows[r] + k, count * size_of<T>);
+      } else {
+        square[r] = as_signed(convert<T>(load(rows[r] + k, Part<N>{count})).raw);
+      }
     }
-    transpose_square(out, stride, square, ceil_div(count, size_of<LaneOf<V>>));
+    transpose_square(out, stride, square, ceil_div(count, kGroup<T>));
   }
 }
 
 }  // namespace detail
 
-// From row_at(j)[k].
+// From row_at(j)[k]. Both of these widen what is narrower to f32.
 template <int Vectors, class T, class RowAt>
 TL_INLINE void pack_rows(T* packed, index n, index depth, RowAt&& row_at) {
   using namespace detail;
   const PackedLayout<T, Vectors> layout(n, depth);
   auto* out = reinterpret_cast<Groups<T>*>(packed);
-  if constexpr (kHasThin<T>) {
-    if (is_thin<T>(n, depth)) {
-      return pack_thin<T>(out, n, depth, [&](index j, index k, index count) TL_INLINE_LAMBDA {
-        return target::load_bytes(row_at(j) + k, count * size_of<T>);
-      });
-    }
-  }
-  const char* rows[2 * kLanes<T>];
+  decltype(+row_at(0)) rows[2 * kLanes<T>];
   TL_ROLLED for (index j = 0; j < n; j += kLanes<T>) {
-    TL_ROLLED for (index r = 0; r < 2 * kLanes<T>; ++r) {
-      rows[r] = reinterpret_cast<const char*>(row_at(min(j + r, n - 1)));
-    }
-    pack_band(out + layout.offset(j), layout.stride(j), rows, depth * size_of<T>);
+    TL_ROLLED for (index r = 0; r < 2 * kLanes<T>; ++r) { rows[r] = row_at(min(j + r, n - 1)); }
+    pack_band<T>(out + layout.offset(j), layout.stride(j), rows, depth);
   }
   write_corrections(out, n, layout);
 }
@@ -89,20 +86,12 @@ TL_INLINE void pack_columns(T* packed, Extent n, index depth, RowAt&& row_at) {
   using namespace detail;
   constexpr int G = kGroup<T>;
   constexpr index kDistance = 32;
+  using S = decltype(decayed(*row_at(0)));
   const PackedLayout<T, Vectors> layout(n, depth);
   auto* out = reinterpret_cast<Groups<T>*>(packed);
-  if constexpr (kHasThin<T>) {
-    if (is_thin<T>(n, depth)) {
-      return pack_thin<T>(out, n, depth, [&](index j, index k, index count) TL_INLINE_LAMBDA {
-        T column[G * kLanes<T>];
-        TL_ROLLED for (index i = 0; i < count; ++i) column[i] = row_at(k + i)[j];
-        return target::load_bytes(column, count * size_of<T>);
-      });
-    }
-  }
   TL_ROLLED for (index g = 0; g < layout.groups; ++g) {
-    const T* rows[G];
-    const T* ahead[G];
+    const S* rows[G];
+    const S* ahead[G];
     TL_UNROLL for (int r = 0; r < G; ++r) {
       rows[r] = row_at(min(g * G + r, depth - 1));
       ahead[r] = row_at(min(g * G + r + kDistance, depth - 1));
@@ -110,8 +99,13 @@ TL_INLINE void pack_columns(T* packed, Extent n, index depth, RowAt&& row_at) {
     }
     // Past the depth, the last row was read again and must count as zero.
     const auto live = SignedLike<T>(~UnsignedLike<T>{0} >> 8 * size_of<T> * max(0, (g + 1) * G - depth));
-    const auto pack = [&](Groups<T>* to, index j, auto lanes)
-                          TL_INLINE_LAMBDA { *to = interleave(rows, j, lanes) & live; };
+    const auto pack = [&](Groups<T>* to, index j, auto lanes) TL_INLINE_LAMBDA {
+      if constexpr (is<S, T>) {
+        *to = interleave(rows, j, lanes) & live;
+      } else {
+        *to = as_signed(convert<T>(load(rows[0] + j, lanes)).raw);
+      }
+    };
     const auto prefetch = [&](index j) TL_INLINE_LAMBDA {
       TL_UNROLL for (int r = 0; r < G; ++r) __builtin_prefetch(ahead[r] + j, 0, 2);
     };

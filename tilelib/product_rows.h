@@ -1,7 +1,7 @@
-// Reading the rows of a product's streamed operand.
+// What the forms of a product share.
 #pragma once
 
-#include "scalar.h"
+#include "transpose.h"
 
 namespace tl::detail {
 
@@ -10,6 +10,20 @@ namespace tl::detail {
 template <class T>
 inline constexpr bool kCorrected = is<T, i8>;
 inline constexpr i32 kByteSigns = i32(0x80808080);
+
+template <class T>
+using Accumulator = Choose<is<T, bf16>, f32, Widened<T>>;
+
+template <class T, class Sums>
+TL_INLINE Sums multiply_add(Sums sum, Groups<T> a, Groups<T> b) {
+  if constexpr (kGroup<T> > 1) {
+    return target::dot<T>(sum, a, b);
+  } else if constexpr (is_float<T>) {
+    return target::fma(as<T>(a), as<T>(b), sum);
+  } else {
+    return as<T>(as_unsigned(a) * as_unsigned(b) + as_unsigned(sum));
+  }
+}
 
 // Hides a value from the optimiser, which then neither derives others from it nor hoists what depends on it.
 // Either would take registers that the hot loop cannot spare.

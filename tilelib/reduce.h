@@ -9,8 +9,8 @@ namespace tl {
 struct Sum {
   template <class T>
   static constexpr T identity = 0;
-  template <class V>
-  TL_INLINE static V combine(V a, V b) {
+  template <class V, class Term>
+  TL_INLINE static V combine(V a, Term b) {
     return add(a, b);
   }
 };
@@ -41,6 +41,20 @@ TL_INLINE Vec<T, N> identity() {
 template <class Op, class T, int N, class Lanes>
 TL_INLINE void accumulate(Vec<T, N>& total, Vec<T, N> v, Lanes lanes) {
   total = Op::combine(total, Vec<T, N>{fill_dead(v.raw, Op::template identity<T>, lanes)});
+}
+
+template <class Op, class T, int N, class Lanes>
+TL_INLINE void accumulate(Vec<T, N>& total, Product<T, N> v, Lanes lanes) {
+  total = add(total, Product<T, N>{{fill_dead(v.a.raw, 0, lanes)}, {fill_dead(v.b.raw, 0, lanes)}});
+}
+
+template <class T, int N>
+TL_INLINE Vec<T, N> alone(Vec<T, N> v) {
+  return v;
+}
+template <class T, int N>
+TL_INLINE Vec<T, N> alone(Product<T, N> v) {
+  return mul(v.a, v.b);
 }
 
 // Combines lanes that lie `Distance` apart, and leaves a's results and b's in alternate blocks.
@@ -139,6 +153,38 @@ TL_INLINE Vec<T, N> reduce_to_vector(index i, index repeats, Extent n, Fn& fn) {
   return finish_pairwise(levels, runs, take_totals());
 }
 
+// Combines rows [first, last) of `Vectors` vectors from column j on into `totals`. It takes `Rows` at a time,
+// each into registers of its own, so that a short row does not wait for the one before.
+template <class Op, int Vectors, int Rows, class T, int N, class Lanes, class Fn>
+TL_INLINE void reduce_band(Vec<T, N>* totals, index first, index last, index j, Lanes lanes, Fn& fn) {
+  Vec<T, N> sums[Rows][Vectors];
+  TL_UNROLL for (int r = 0; r < Rows; ++r) {
+    TL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = identity<Op, T, N>();
+  }
+  const auto take = [&](index row, Vec<T, N>* into) TL_INLINE_LAMBDA {
+    const auto items = fn(row);
+    TL_UNROLL for (int v = 0; v < Vectors; ++v) into[v] = Op::combine(into[v], items(j + v * N, lanes));
+  };
+  TL_ROLLED for (; first + Rows <= last; first += Rows) {
+    TL_UNROLL for (int r = 0; r < Rows; ++r) take(first + r, sums[r]);
+  }
+  static_assert(Rows <= 2);
+  if (Rows > 1 && first < last) take(first, sums[0]);
+  TL_UNROLL for (int r = 0; r < Rows; ++r) {
+    TL_UNROLL for (int v = 0; v < Vectors; ++v) totals[v] = Op::combine(totals[v], sums[r][v]);
+  }
+}
+
+// How many whole vectors of a row to take at a time.
+template <int N, int Most, class Extent>
+constexpr int vectors_at_once() {
+  if constexpr (is<Extent, index>) {
+    return min(Most, 4);
+  } else {
+    return int(max(1, min(Most, Extent{} / N)));
+  }
+}
+
 }  // namespace detail
 
 // out[i] reduces fn(i, r, j, lanes) over r < repeats and j < n, with `Unroll` independent accumulators.
@@ -156,15 +202,17 @@ TL_INLINE void reduce_rows(T* out, index rows, index repeats, Extent n, Fn&& fn)
   }
 }
 
-// out[j] reduces fn(r, j, lanes) over r < rows.
-template <class Op, int N, class T, class Extent, class Fn>
+// out[j] reduces fn(r)(j, lanes) over r < rows, with up to `Unroll` independent accumulators.
+template <class Op, int N, int Unroll, class T, class Extent, class Fn>
 TL_INLINE void reduce_columns(T* out, index rows, Extent n, Fn&& fn) {
   using namespace detail;
   // A band of rows is walked along a strip of columns, which the prefetchers see as a few long streams.
   // Bands add up to blocks and blocks to the result, which keeps the error of a long sum small.
-  constexpr index kBand = 8;
-  constexpr index kBlock = 64 * kBand;
+  constexpr index kBand = may_reach<Extent, 16 * N + 1> ? 8 : 128;
+  constexpr index kBlock = 512;
   constexpr index kStrip = 128 * N;
+  constexpr int kVectors = vectors_at_once<N, Unroll, Extent>();
+  constexpr int kRows = 2 * kVectors <= Unroll && kBand > 8 ? 2 : 1;
   Vec<T, N> block[kStrip / N];
   for (index left = 0; left < n; left += kStrip) {
     const index width = min(kStrip, n - left);
@@ -174,11 +222,17 @@ TL_INLINE void reduce_columns(T* out, index rows, Extent n, Fn&& fn) {
       TL_ROLLED for (index j = 0; j < width; j += N) block[j / N] = identity<Op, T, N>();
       for (index band = top; band < bottom; band += kBand) {
         const index end = min(bottom, band + kBand);
-        for_vectors_in<N, Extent>(0, width, [&](index j, auto lanes) TL_INLINE_LAMBDA {
-          Vec<T, N> total = identity<Op, T, N>();
-          TL_ROLLED for (index r = band; r < end; ++r) total = Op::combine(total, fn(r, left + j, lanes));
-          block[j / N] = Op::combine(block[j / N], total);
-        });
+        index done = 0;
+        if constexpr (kVectors > 1) {
+          TL_ROLLED for (; done + kVectors * N <= width; done += kVectors * N) {
+            reduce_band<Op, kVectors, kRows>(block + done / N, band, end, left + done, Full<N>{}, fn);
+          }
+        }
+        if constexpr (kVectors == 1 || !is_multiple<Extent, kVectors * N>) {
+          for_vectors_in<N, Extent>(done, width, [&](index j, auto lanes) TL_INLINE_LAMBDA {
+            reduce_band<Op, 1, kVectors == 1 ? kRows : 1>(block + j / N, band, end, left + j, lanes, fn);
+          });
+        }
       }
       for_vectors_in<N, Extent>(0, width, [&](index j, auto lanes) TL_INLINE_LAMBDA {
         T* p = out + left + j;

@@ -15,10 +15,16 @@
 //   look_up(table, at)          of 16 floats, the one that the low four bits of each lane number
 //   dot<T>(sum, a, b)           adds the products of the T in each lane, for each narrow T that it supports
 //   dot_broadcast(sum, p, b)    dot<bf16>, with the pair at p in every lane of a
-//   from_half(v), to_half(v)    if kHasHalf
+//   load_as_halves(p)           a register of 16-bit lanes, from bytes
+//   load_high_halves(p)         a register of 32-bit lanes, with a bf16 in the top of each
+//   keep_in_register(v)         stops the compiler from loading v again for each use
+//   from_half(v), to_half(v)    if kHasHalf, with an f16 in each 32-bit lane
+//   load_from_half(p), from_halves(v, part)          if kHasHalf, from memory and from one half of a register
 #pragma once
 
-#if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VL__)
+#ifdef TL_EMULATE_WIDE
+#include "target_portable.h"
+#elif defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VL__)
 #include "target_avx512.h"
 #elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
 #include "target_avx2.h"

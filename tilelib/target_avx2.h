@@ -5,8 +5,6 @@
 
 namespace tl::target {
 
-inline constexpr int kVectorBytes = 32;
-
 using generic::scale;
 using generic::store_bytes;
 using generic::store_selected;
@@ -57,6 +55,16 @@ TL_INLINE void store(T* p, V v, Part<N> lanes) {
   } else {
     asm("vmaskmovps %1, %2, %0" : "+m"(memory<N>(p)) : "x"(v), "x"(live_mask<T>(lanes)));
   }
+}
+
+// The load does the broadcast, which leaves one shuffle within each half of the register.
+TL_INLINE auto load_high_halves(const bf16* p) {
+  constexpr Raw<u32, 8> kSources{0x0100ffff, 0x0302ffff, 0x0504ffff, 0x0706ffff,
+                                 0x0908ffff, 0x0b0affff, 0x0d0cffff, 0x0f0effff};
+  static constexpr Raw<u32, 8> kInMemory = kSources;
+  Raw<i32, 8> v;
+  asm("vbroadcasti128 %1, %0; vpshufb %2, %0, %0" : "=&x"(v) : "m"(memory<8>(p)), "m"(kInMemory));
+  return v;
 }
 
 TL_INLINE auto load_bytes(const void* p, index count) { return generic::load_bytes<Raw<i32, 8>>(p, count); }

@@ -5,8 +5,6 @@
 
 namespace tl::target {
 
-inline constexpr int kVectorBytes = 64;
-
 template <int N>
 TL_INLINE u16 live_bits(Part<N> lanes) {
   return u16((1U << lanes.count) - 1);
@@ -55,6 +53,10 @@ TL_INLINE void store_selected(T* p, V v, u16 bits) {
 template <class T, class V, int N>
 TL_INLINE void store(T* p, V v, Part<N> lanes) {
   store_selected(p, v, live_bits(lanes));
+}
+
+TL_INLINE auto load_high_halves(const bf16* p) {
+  return as<i32>(as<u32>(load((const u16*)p, Full<16>{})) << 16);
 }
 
 TL_INLINE auto load_bytes(const void* p, index count) {

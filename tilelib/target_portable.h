@@ -1,11 +1,16 @@
-// Any processor: 16-byte vectors and no instruction by name.
+// Any processor: 16-byte vectors and no instruction by name. With TL_EMULATE_WIDE it has the vectors and the
+// dot products of the widest target instead, slowly, so that code for that can be tested without it.
 #pragma once
 
 #include "target_generic.h"
 
 namespace tl::target {
 
+#ifdef TL_EMULATE_WIDE
+inline constexpr int kVectorBytes = 64;
+#else
 inline constexpr int kVectorBytes = 16;
+#endif
 inline constexpr bool kHasFma = false;
 inline constexpr bool kHasHalf = false;
 
@@ -32,7 +37,20 @@ TL_INLINE void store(T* p, V v, Part<N> lanes) {
   generic::store_first(p, v, lanes.count);
 }
 
-TL_INLINE auto load_bytes(const void* p, index count) { return generic::load_bytes<Raw<i32, 4>>(p, count); }
+TL_INLINE auto load_bytes(const void* p, index count) {
+  return generic::load_bytes<Raw<i32, kVectorBytes / 4>>(p, count);
+}
+
+template <class T>
+TL_INLINE auto load_as_halves(const T* p) {
+  return cast<i16>(generic::load_unaligned<Raw<T, kVectorBytes / 2>>(p));
+}
+TL_INLINE auto load_high_halves(const bf16* p) {
+  return as<i32>(as<u32>(load(reinterpret_cast<const u16*>(p), Full<kVectorBytes / 4>{})) << 16);
+}
+
+template <class V>
+TL_INLINE void keep_in_register(V&) {}
 
 template <class Mask>
 TL_INLINE u32 mask_bits(Mask mask) {
@@ -102,9 +120,29 @@ TL_INLINE V look_up(const f32* table, V at) {
 }
 
 template <class T, class Sum, class V>
-Sum dot(Sum sum, V a, V b) = delete;
+TL_INLINE Sum dot(Sum sum, V a, V b) {
+  constexpr int kBits = 8 * sizeof(T);
+  TL_UNROLL for (int up = 32 - kBits; up >= 0; up -= kBits) {
+    const auto x = as<u32>(a) << up;
+    const auto y = as<u32>(b) << up;
+    if constexpr (is<T, bf16>) {
+      sum += as<f32>(x & 0xffff0000) * as<f32>(y & 0xffff0000);
+    } else {
+      const auto left = is<T, i8> ? as<i32>(x >> (32 - kBits)) : as<i32>(x) >> (32 - kBits);
+      sum = as<i32>(as<u32>(sum) + as<u32>(left * (as<i32>(y) >> (32 - kBits))));
+    }
+  }
+  return sum;
+}
 template <class Sum, class V>
-Sum dot_broadcast(Sum sum, const bf16* p, V b) = delete;
+TL_INLINE Sum dot_broadcast(Sum sum, const bf16* p, V b) {
+  return dot<bf16>(sum, broadcast<V>(generic::load_unaligned<i32>(p)), b);
+}
+
+template <class T>
+void load_from_half(const T* p) = delete;
+template <class V>
+void from_halves(V halves, int part) = delete;
 template <class V>
 void from_half(V v) = delete;
 template <class V>

@@ -26,6 +26,11 @@
 
 namespace tl::target {
 
+#ifdef __AVX512BW__
+inline constexpr int kVectorBytes = 64;
+#else
+inline constexpr int kVectorBytes = 32;
+#endif
 inline constexpr bool kHasFma = true;
 inline constexpr bool kHasHalf = true;
 
@@ -96,6 +101,36 @@ TL_INLINE auto to_half(V v) {
   asm("vcvtps2ph $0, %1, %0" : "=v"(halves) : "v"(v));
   asm("vpmovzxwd %1, %0" : "=v"(bits) : "v"(halves));
   return bits;
+}
+
+// A whole register of 16-bit lanes, from bytes.
+template <class T>
+TL_INLINE auto load_as_halves(const T* p) {
+  Raw<i16, kVectorBytes / 2> v;
+  if constexpr (is<T, i8>) {
+    asm("vpmovsxbw %1, %0" : "=v"(v) : "m"(memory<kVectorBytes / 2>(p)));
+  } else {
+    asm("vpmovzxbw %1, %0" : "=v"(v) : "m"(memory<kVectorBytes / 2>(p)));
+  }
+  return v;
+}
+
+TL_INLINE auto load_from_half(const f16* p) {
+  Raw<f32, kVectorBytes / 4> v;
+  asm("vcvtph2ps %1, %0" : "=v"(v) : "m"(memory<kVectorBytes / 4>(p)));
+  return v;
+}
+
+template <class V>
+TL_INLINE auto from_halves(V halves, int part) {
+  Raw<f32, kVectorBytes / 4> v;
+  asm("vcvtph2ps %1, %0" : "=v"(v) : "v"(generic::half_of(halves, part)));
+  return v;
+}
+
+template <class V>
+TL_INLINE void keep_in_register(V& v) {
+  asm("" : "+v"(v));
 }
 
 template <class V>

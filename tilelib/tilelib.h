@@ -5,6 +5,7 @@
 #include "abi.h"
 #include "arithmetic.h"
 #include "convert.h"
+#include "dot_products.h"
 #include "launch.h"
 #include "load_store.h"
 #include "lookup.h"

@@ -105,6 +105,7 @@ Index work_bytes(const Op& op) {
 }
 
 Index tile_bytes(const Array& tile, const Target& target) {
+  if (tile.space == Space::Buffer) return product(tile.shape) * item_size(tile.dtype);
   if (tile.panel == 0) return product(tile.capacity) * item_size(tile.dtype);
   const size_t outer = tile.capacity.size() - 2;
   return product(std::span(tile.capacity).first(outer)) *

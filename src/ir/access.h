@@ -31,6 +31,10 @@ Element destination(const Op& op);
 std::optional<int> transposed_axis(const Op& op);
 inline bool is_pack(const Op& op) { return op.is<Map>() && op.results[0]->panel != 0; }
 
+inline bool is_dot_products(const Op& op) {
+  return op.is<Contract>() && op.axes[op.lane].role == Role::Reduced;
+}
+
 // How many lanes a loop over this operation has: as many as a register holds of its widest type, counting
 // no type as narrower than 32 bits.
 int lane_count(const Op& op, const Target& target);

@@ -44,10 +44,12 @@ struct Reduce {
   Fn combine;  // Add, Minimum or Maximum
 };
 
-// How a tile's contraction runs: operand 0 is streamed, `rows` at a time along `row_axis`, against the packed
-// operand 1.
+// How a tile's contraction runs: operand 0 is streamed, `rows` at a time along `row_axis`, past operand 1.
+// If the lanes are the columns, that operand is packed, and a register tile is `vectors` of them wide. If the
+// lanes are the depth, both lie as they are, and operand 0 may widen its elements.
 struct RegisterTile {
   int row_axis;
+  int column_axis;  // -1 if there is only one column
   int rows;
   int vectors;
 };
@@ -104,7 +106,8 @@ struct Store {
 // The result is a new buffer, with no defined contents. It is one of the function's results, or workspace
 // that lasts to the end of its region.
 struct Alloc {
-  Value reuses;  // Tile IR: an earlier buffer, no longer needed, whose memory it takes
+  Value reuses;                 // Tile IR: an earlier buffer, no longer needed, whose memory it takes
+  std::optional<Index> offset;  // in a task: where in the scratch it lies
 };
 
 // Names an index. Lookups in it read their arrays now, which is how data becomes a size or a condition. No
@@ -145,7 +148,7 @@ struct Wait {
 };
 
 // Adds a family of tasks to the pending graph: its region, once for each point of its axes. The region holds
-// either tile operations or, if it `nests`, what a function's body can.
+// either tile operations, under any loops and branches, or, if it `nests`, what a function's body can.
 struct Launch {
   Index cycles;   // an estimate for all its tasks
   Index scratch;  // bytes for each worker

@@ -97,7 +97,8 @@ class Printer {
             [&](const Reduce& x) { return text(" ", info(x.combine).name); },
             [&](const Contract& x) {
               return x.tile ? text(" ", x.tile->rows, " rows of ", index(op.axes[x.tile->row_axis].var),
-                                   " by ", x.tile->vectors, " vectors")
+                                   x.tile->column_axis == op.lane ? text(" by ", x.tile->vectors, " vectors")
+                                                                  : "")
                             : "";
             },
             [&](const TopK& x) {

@@ -64,6 +64,19 @@ std::vector<Target> detect_targets() {
   return targets;
 }
 
+// For tests: the plans and the library code of the widest target, on any processor.
+Target emulated_target() {
+  Target target = portable_target();
+  target.name = "_emulated";
+  target.flags = {"-DTL_EMULATE_WIDE", "-Wno-psabi"};
+  target.vector_bytes = 64;
+  target.vector_registers = 32;
+  target.dot_bfloat16 = target.dot_int16 = target.dot_int8 = true;
+  target.l1_bytes = 48 << 10;
+  target.l2_bytes = 1 << 20;
+  return target;
+}
+
 const std::vector<Target>& targets() {
   static const std::vector<Target> detected = detect_targets();
   return detected;
@@ -74,6 +87,7 @@ const std::vector<Target>& targets() {
 Target host_target() {
   const char* wanted = std::getenv("TILEWRIGHT_TARGET");
   if (!wanted || !*wanted) return targets().front();
+  if (Target emulated = emulated_target(); emulated.name == wanted) return emulated;
   std::string names;
   for (const Target& target : targets()) {
     if (target.name == wanted) return target;

@@ -6,6 +6,7 @@
 #include "passes/online_softmax.h"
 #include "passes/plan_buffers.h"
 #include "passes/simplify.h"
+#include "passes/split_loops.h"
 #include "passes/tile_and_fuse.h"
 
 namespace tilewright::passes {
@@ -29,6 +30,10 @@ ir::Function lower(ir::Function function, const Target& target, const Observer& 
     inline_maps(function);
     done("online_softmax");
   }
+
+  // Its blocks are what the next pass tiles.
+  split_loops(function, target);
+  done("split_loops");
 
   tile_and_fuse(function, target);
   done("tile_and_fuse");

@@ -43,6 +43,7 @@ class Lives {
       const Op& op = region.ops[i];
       if (!op.chained) ++step_;
       for (const Value& array : arrays_read(op)) use(array);
+      if (const auto* store = op.as<Store>()) use(store->target.value);
 
       const int entry = step_;
       // A branch writes its results before it ends.
@@ -95,14 +96,21 @@ class ScratchPlanner {
     std::ranges::stable_partition(blocks,
                                   [](const Block& block) { return block.bytes.constant().has_value(); });
     Index end;
+    std::map<Value, std::optional<Index>> offsets;  // of buffers
     for (size_t b = 0; b < blocks.size(); ++b) {
       Block& block = blocks[b];
       block.offset = block.bytes.constant() ? first_fit(block, std::span(blocks).first(b)) : end;
       end = block.bytes.constant() ? max(end, block.offset + block.bytes) : end + block.bytes;
-      for (const Value& tile : block.tiles) tile->offset = block.offset;
+      for (const Value& array : block.tiles)
+        (array->space == Space::Tile ? array->offset : offsets[array]) = block.offset;
     }
     Index work;
-    walk(body_, [&](const Op& op) { work = max(work, work_bytes(op)); });
+    for_each_region(body_, [&](Region& region) {
+      for (Op& op : region.ops) {
+        work = max(work, work_bytes(op));
+        if (op.is<Alloc>()) op.kind = Alloc{.offset = offsets.at(op.results[0])};
+      }
+    });
     launch_.work = end;
     launch_.scratch = end + work;
   }
@@ -188,7 +196,7 @@ class ScratchPlanner {
     return start;
   }
 
-  const Region& body_;
+  Region& body_;
   Launch& launch_;
   const Target& target_;
   Lives lives_;

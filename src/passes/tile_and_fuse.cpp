@@ -2,6 +2,7 @@
 
 #include "ir/support.h"
 #include "passes/tiling/fusion.h"
+#include "passes/tiling/serial.h"
 #include "passes/tiling/tiler.h"
 #include "passes/tiling/versions.h"
 
@@ -11,17 +12,31 @@ namespace {
 using namespace ir;
 
 // A guess at the work in a region of Tile IR, without the symbols that it defines.
-Index guess_cycles(const Region& region) {
+int64_t guess_cycles(const Region& region, const Target& target) {
   constexpr int64_t kUnknown = 100000;
   constexpr int64_t kScalar = 10;
-  Index cycles;
+  constexpr int64_t kMost = int64_t{1} << 30;
+  int64_t cycles = 0;
   for (const Op& op : region.ops) {
     const auto* launch = op.as<Launch>();
-    cycles = cycles + (launch != nullptr    ? launch->cycles.constant().value_or(kUnknown)
-                       : op.regions.empty() ? kScalar
-                                            : kUnknown);
+    cycles += (launch != nullptr ? launch->cycles : kScalar + rough_cycles(op, target))
+                  .constant()
+                  .value_or(kUnknown);
+    if (launch != nullptr) continue;
+    const auto turns = op.is<If>() ? 1 : op.axes.empty() ? std::nullopt : op.axes[0].extent.constant();
+    for (const Region& inner : op.regions) {
+      const int64_t each = guess_cycles(inner, target);
+      cycles += turns ? each * std::min(*turns, kMost) : each + kUnknown;
+    }
+    cycles = std::min(cycles, kMost);
   }
-  return cycles;
+  return std::min(cycles, kMost);
+}
+
+bool has_tiles(const Region& region) {
+  bool found = false;
+  walk(region, [&](const Op& op) { found = found || (op.is_primitive() && !op.results.empty()); });
+  return found;
 }
 
 // Whether a launch is a few Stores of a few items, which the code around it can as well do itself.
@@ -47,26 +62,34 @@ class Lowering {
     }
   }
 
-  void lower(Region& region) {
-    region.ops = launch_groups(region.ops);
-    const Substitution from_memory = lookups_from_memory(homes_);
-    for (Op& op : region.ops) {
-      if (auto* let = std::get_if<Let>(&op.kind)) let->value = from_memory(let->value);
-      if (!is_control(op)) continue;
-      for (Region& inner : op.regions) lower(inner);
-      if (op.is<Loop>() && op.as<Loop>()->parallel) {
-        op.kind = Launch{.cycles = op.axes[0].extent * guess_cycles(op.regions[0]), .nests = true};
-      }
-    }
+  // A `serial` region is part of a task.
+  void lower(Region& region, bool serial) {
+    region.ops = launch_groups(region.ops, serial);
+    if (serial) reduce_while_storing(function_, region.ops, target_);
   }
 
  private:
-  std::vector<Op> launch_groups(const std::vector<Op>& ops) {
-    Fuser fuser(function_, ops, homes_, model_, target_);
+  void lower_control(Op& op, bool serial) {
+    if (auto* let = std::get_if<Let>(&op.kind)) let->value = lookups_from_memory(homes_)(let->value);
+    const bool becomes_task = !serial && op.is<Loop>() && has_small_turns(op, target_);
+    for (Region& inner : op.regions) lower(inner, serial || becomes_task);
+    if (op.is<Loop>() && op.as<Loop>()->parallel) {
+      op.kind =
+          Launch{.cycles = op.axes[0].extent * guess_cycles(op.regions[0], target_), .nests = !becomes_task};
+    } else if (becomes_task && has_tiles(op.regions[0])) {
+      Op task{.regions = {{}}, .location = op.location, .label = op.label};
+      task.regions[0].ops.push_back(std::move(op));
+      task.kind = Launch{.cycles = guess_cycles(task.regions[0], target_)};
+      op = std::move(task);
+    }
+  }
+
+  std::vector<Op> launch_groups(const std::vector<Op>& ops, bool serial) {
+    Fuser fuser(function_, ops, {.homes = &homes_, .serial = serial}, model_, target_);
     const std::vector<Candidate> groups = fuser.choose_groups();
     std::vector<Op> out;
     for (int i = 0; i < length(ops); ++i) {
-      if (!ops[i].is_primitive()) out.push_back(ops[i]);
+      if (!ops[i].is_primitive()) lower_control(out.emplace_back(ops[i]), serial);
       const auto due = std::ranges::find(groups, i, &Candidate::time);
       if (due == groups.end()) continue;
       for (const int root : due->roots) {
@@ -92,7 +115,7 @@ class Lowering {
       tasks.axes[0].extent = tasks.axes[0].extent * version.chosen;
     }
     std::get<Launch>(tasks.kind).cycles = cycles * version.chosen;
-    return std::move(is_trivial(tasks) ? tasks.regions[0].ops : *ops);
+    return std::move(group.serial || is_trivial(tasks) ? tasks.regions[0].ops : *ops);
   }
 
   Function& function_;
@@ -105,7 +128,7 @@ class Lowering {
 
 void tile_and_fuse(Function& function, const Target& target) {
   function.workers = function.new_symbol("workers", {.low = 1});
-  Lowering(function, target).lower(function.body);
+  Lowering(function, target).lower(function.body, false);
 }
 
 }  // namespace tilewright::passes

@@ -79,6 +79,7 @@ class Emitter {
     const Value& buffer = op.results[0];
     if (contains(function_.results, buffer)) return;
     const std::string type = type_name(buffer->dtype);
+    if (const std::optional<Index>& offset = op.as<Alloc>()->offset) return place(buffer, *offset);
     if (const Value& earlier = op.as<Alloc>()->reuses) {
       return out_.line("auto* const ", out_.names.of(buffer), " = reinterpret_cast<", type, "*>(",
                        out_.names.of(earlier), ");");
@@ -93,11 +94,14 @@ class Emitter {
     out_.line("const tl::index ", out_.index(let.symbol), " = ", out_.index(let.value), ";");
   }
 
+  void place(const Value& array, const Index& offset) {
+    out_.line("auto* const ", out_.names.of(array), " = tl::place<", type_name(array->dtype), ">(scratch, ",
+              out_.index(offset), ");");
+  }
+
   void declare(const std::vector<Value>& tiles) {
     for (const Value& tile : tiles) {
-      if (!tile->offset) continue;
-      out_.line("auto* const ", out_.names.of(tile), " = tl::place<", type_name(tile->dtype), ">(scratch, ",
-                out_.index(*tile->offset), ");");
+      if (const std::optional<Index>& offset = tile->offset) place(tile, *offset);
     }
   }
 

@@ -51,7 +51,7 @@ class ChainEmitter {
 
   void run() {
     const Op& head = ops_[0];
-    if (head.is<Contract>()) return matmul(head);
+    if (head.is<Contract>()) return is_dot_products(head) ? dot_products(head) : matmul(head);
     if (head.is<Concat>()) return concat(head);
     if (head.is<Scan>()) return scan(head);
     if (head.is<TopK>() || head.is<Sort>()) return select(head, task_.work);
@@ -103,17 +103,23 @@ class ChainEmitter {
     return text("[&](", parameter(op, across), ") { return ", row, "; }");
   }
 
-  // Ends a tilelib call with a lambda for one vector along the lane axis.
-  void vector_lambda(const std::string& call, const Op& op, const std::string& before,
-                     const std::string& after, const Body& body) {
+  // A lambda for one vector along the lane axis.
+  void vector_block(const std::string& head, const Op& op, const Body& body, std::string_view tail) {
     const auto var = has_points(op, op.lane) ? std::optional(op.axes[op.lane].var) : std::nullopt;
     out_.block(
-        text(call, "[&](", before, parameter(op, op.lane), ", auto lanes", after, ") TL_INLINE_LAMBDA"),
+        head + " TL_INLINE_LAMBDA",
         [&] {
           VectorBody statements(out_, var, lanes_);
           body(statements);
         },
-        ");");
+        tail);
+  }
+
+  // Ends a tilelib call with one.
+  void vector_lambda(const std::string& call, const Op& op, const std::string& before,
+                     const std::string& after, const Body& body) {
+    vector_block(text(call, "[&](", before, parameter(op, op.lane), ", auto lanes", after, ")"), op, body,
+                 ");");
   }
 
   static int innermost_loop(const Op& op) {
@@ -159,7 +165,8 @@ class ChainEmitter {
       // Only within a loop of its own, which scopes the names, and where the lanes are sure to have a point.
       if (innermost_loop(op) < 0 || !has_points(op, op.lane) || !provably_at_most(1, size(op, op.lane)))
         return vectors();
-      out_.hoist_lookups(op, op.axes[op.lane].var, vectors);
+      out_.hoist(op.is<Store>() && ops_.size() == 1 ? std::span(&op, 1) : ops_, op.axes[op.lane].var,
+                 vectors);
     });
   }
 
@@ -176,11 +183,11 @@ class ChainEmitter {
         out_.line("tl::prefetch(", out_.pointer(element), ");");
     }
     for (const Op& op : ops_) {
-      std::string vector = op.is<Contract>() ? sums : body.evaluate(op.operands[0]);
+      const bool is_summed = op.is<Reduce>() && op.as<Reduce>()->combine == Fn::Add;
+      std::string vector = op.is<Contract>() ? sums : body.evaluate(op.operands[0], is_summed);
       if (op.is<Reduce>() && reduces_rows()) {
         const std::string sofar = body.evaluate(read(destination(op)));
-        return body.store(destination(op),
-                          text("tl::", info(op.as<Reduce>()->combine).name, "(", sofar, ", ", vector, ")"));
+        return body.store(destination(op), text(combiner(op), "::combine(", sofar, ", ", vector, ")"));
       }
       if (op.is<Reduce>()) return out_.line("return ", vector, ";");
       if (op.is<Contract>()) {
@@ -223,19 +230,38 @@ class ChainEmitter {
       const std::string repeat =
           counter.empty() ? parameter(op, repeated.empty() ? -1 : repeated[0]) : "tl::index " + counter;
       const std::string counts = text(out_.index(repeats), ", ", out_.extent(size(op, op.lane)), ", ");
-      const std::string call =
-          in_lanes ? text("tl::reduce_rows<", combiner(op), ", ", lanes_, ", ", cost_ <= kLightBody ? 4 : 1,
-                          ">(", start(result, op, {row}), ", ", out_.index(size(op, row)), ", ", counts)
-                   : text("tl::reduce_columns<", combiner(op), ", ", lanes_, ">(",
-                          start(result, op, {op.lane}), ", ", counts);
-      vector_lambda(call, op, text(in_lanes ? parameter(op, row) + ", " : "", repeat, ", "), "",
-                    [&](VectorBody& body) {
-                      std::vector<Axis> axes;
-                      axes.reserve(repeated.size());
-                      for (const int a : repeated) axes.push_back(op.axes[a]);
-                      if (!counter.empty()) unflatten(out_, counter, axes);
-                      statements(body);
-                    });
+      const auto bind_repeated = [&] {
+        std::vector<Axis> axes;
+        axes.reserve(repeated.size());
+        for (const int a : repeated) axes.push_back(op.axes[a]);
+        if (!counter.empty()) unflatten(out_, counter, axes);
+      };
+      const std::string shape = text("<", combiner(op), ", ", lanes_, ", ",
+                                     cost_ > kLightBody ? 1
+                                     : in_lanes         ? 4
+                                                        : 8,
+                                     ">(");
+      if (in_lanes) {
+        return vector_lambda(text("tl::reduce_rows", shape, start(result, op, {row}), ", ",
+                                  out_.index(size(op, row)), ", ", counts),
+                             op, text(parameter(op, row), ", ", repeat, ", "), "", [&](VectorBody& body) {
+                               bind_repeated();
+                               statements(body);
+                             });
+      }
+      out_.block(
+          text("tl::reduce_columns", shape, start(result, op, {op.lane}), ", ", counts, "[&](", repeat,
+               ") TL_INLINE_LAMBDA"),
+          [&] {
+            bind_repeated();
+            const auto vectors = [&] {
+              vector_block(
+                  text("return [=](", parameter(op, op.lane), ", auto lanes)"), op,
+                  [&](VectorBody& body) { statements(body); }, ";");
+            };
+            has_points(op, op.lane) ? out_.hoist(ops_, op.axes[op.lane].var, vectors) : vectors();
+          },
+          ");");
     });
   }
 
@@ -270,6 +296,18 @@ class ChainEmitter {
     });
   }
 
+  void dot_products(const Op& op) {
+    const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
+    const Element result = destination(op);
+    loops(op, {tile.row_axis, tile.column_axis, op.lane}, [&] {
+      out_.line("tl::dot_products(", start(result, op, {tile.row_axis, tile.column_axis}), ", ",
+                out_.index(stride(result, op, tile.column_axis)), ", ", out_.index(size(op, tile.row_axis)),
+                ", ", out_.index(size(op, tile.column_axis)), ", ", out_.extent(size(op, op.lane)), ", ",
+                rows(*op.operands[0].elements()[0], op, tile.row_axis, op.lane), ", ",
+                rows(*op.operands[1].as_element(), op, tile.column_axis, op.lane), ");");
+    });
+  }
+
   void pack(const Op& op) {
     const int columns = length(op.axes) - 1;
     const int depth = columns - 1;
@@ -277,7 +315,7 @@ class ChainEmitter {
       out_.line(op.lane == depth ? "tl::pack_rows<" : "tl::pack_columns<", op.results[0]->panel, ">(",
                 out_.pointer(destination(op)), ", ", out_.extent(size(op, columns)), ", ",
                 out_.extent(size(op, depth)), ", ",
-                rows(*op.operands[0].as_element(), op, op.lane == depth ? columns : depth, op.lane), ");");
+                rows(*op.elements()[0], op, op.lane == depth ? columns : depth, op.lane), ");");
     });
   }
 

@@ -63,18 +63,39 @@ std::string Source::index(const Index& x) {
   });
 }
 
-void Source::hoist_lookups(const Op& op, const Index& var, const std::function<void()>& body) {
-  for_each_index(op, [&](const Index& outer) {
-    for_each_lookup(outer, [&](const Atom& atom) {
-      const Index value = lookup(looked_up(atom), {});
-      if (hoisted_.contains(value) || depends_on(value, var) || !guards(looked_up(atom)).empty()) return;
-      const std::string name = names.fresh(atom.array->name.empty() ? "row" : atom.array->name + "_item");
-      line("const tl::index ", name, " = ", index(value), ";");
-      hoisted_[value] = name;
+void Source::hoist(std::span<const Op> ops, const Index& var, const std::function<void()>& body) {
+  const auto stands_still = [&](const Element& element) {
+    const auto changes = [&](const Op& op) {
+      return contains(op.results, element.value) ||
+             (op.is<Store>() && destination(op).value == element.value);
+    };
+    return !read(element).depends_on(var) && guards(element).empty() && std::ranges::none_of(ops, changes);
+  };
+  const auto name_for = [&](const Value& array) {
+    return names.fresh(array->name.empty() ? "item" : array->name + "_item");
+  };
+  for (const Op& op : ops) {
+    for_each_index(op, [&](const Index& outer) {
+      for_each_lookup(outer, [&](const Atom& atom) {
+        const Index value = lookup(looked_up(atom), {});
+        if (hoisted_.contains(value) || !stands_still(looked_up(atom))) return;
+        const std::string name = name_for(atom.array);
+        line("const tl::index ", name, " = ", index(value), ";");
+        hoisted_[value] = name;
+      });
     });
-  });
+    for (const Element* element : op.elements()) {
+      if (!stands_still(*element) ||
+          std::ranges::count(items_, *element, &std::pair<Element, std::string>::first) > 0)
+        continue;
+      const std::string name = name_for(element->value);
+      line("const auto ", name, " = ", item(*element), ";");
+      items_.emplace_back(*element, name);
+    }
+  }
   body();
   hoisted_.clear();
+  items_.clear();
 }
 
 std::string Source::extent(const Index& x) { return x.constant() ? "tl::fixed<" + index(x) + ">" : index(x); }
@@ -111,6 +132,9 @@ std::string Source::pointer(const Element& element) {
 }
 
 std::string Source::item(const Element& element) {
+  for (const auto& [known, name] : items_) {
+    if (known == element) return name;
+  }
   return text(names.of(element.value), "[", offset(element), "]");
 }
 

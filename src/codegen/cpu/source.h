@@ -29,9 +29,9 @@ class Source {
   std::string pointer(const ir::Element& element);
   std::string item(const ir::Element& element);
 
-  // Reads the lookups of `op` that stand still along `var` now, and spells them by name while `body` runs.
-  // The C++ compiler cannot move them out of a loop that stores.
-  void hoist_lookups(const ir::Op& op, const Index& var, const std::function<void()>& body);
+  // Reads the lookups and elements of `ops` that stand still along `var` now, and spells them by name while
+  // `body` runs. The C++ compiler cannot move them out of a loop that stores.
+  void hoist(std::span<const ir::Op> ops, const Index& var, const std::function<void()>& body);
 
   std::string take() && { return std::move(text_); }
 
@@ -42,6 +42,7 @@ class Source {
   std::string offset(const ir::Element& element);
 
   std::map<Index, std::string, ir::IndexLess> hoisted_;
+  std::vector<std::pair<ir::Element, std::string>> items_;
   std::string text_;
   size_t depth_ = 0;
 };

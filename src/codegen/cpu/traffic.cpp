@@ -56,11 +56,35 @@ void plan_prefetch(const Op& launch, Traffic& traffic) {
   }
 }
 
+// A task that updates a block which it has just read fetches the next task's block meanwhile.
+void plan_prefetch_in_update(const Op& launch, Traffic& traffic) {
+  constexpr int64_t kSmallestBlock = 8192;
+  if (launch.axes.empty()) return;
+  const Index& task = launch.axes.back().var;
+  Substitution next;
+  next.set(task, task + 1);
+  Values read;
+  walk(launch.regions[0], [&](const Op& op) {
+    for (const Element* element : op.elements()) {
+      const bool is_again = !read.insert(element->value).second;
+      if (!is_again || traffic.prefetcher != nullptr || !is_pass(op) || op.lane < 0) continue;
+      const Index bytes = product(op.result_shape()) * item_size(element->value->dtype);
+      if (element->value->space != Space::Buffer || has_lookup(*element) ||
+          !depends_on(address(*element), task) || stride_along(*element, op.axes[op.lane].var) != Index(1) ||
+          !provably_at_most(kSmallestBlock, bytes) || !effects_of(launch).writes.contains(element->value))
+        continue;
+      traffic.prefetcher = &op;
+      traffic.ahead = {{element->value, next(element->at)}};
+    }
+  });
+}
+
 }  // namespace
 
 Traffic plan_traffic(const Op& launch, const Values& unread) {
   Traffic traffic;
   plan_prefetch(launch, traffic);
+  if (traffic.prefetcher == nullptr) plan_prefetch_in_update(launch, traffic);
   const auto plan_streams = [&](const Region& region) {
     for (size_t i = 0; i < region.ops.size(); i += chain_at(region.ops, i).size()) {
       if (!is_pass(region.ops[i])) continue;  // a matmul writes a few lines of many rows

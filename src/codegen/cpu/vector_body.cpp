@@ -23,6 +23,25 @@ int widened_byte(const Expr& expr, const Node& node) {
                                                                                                       : -1;
 }
 
+// The products of floats that only one sum reads, which then takes their factors and rounds once. Nothing
+// else can see such a product, so a value still has the same bits wherever it is computed.
+std::vector<bool> fused_products(const Expr& expr, const std::vector<int>& uses, bool is_summed) {
+  const auto applies = [&](int node, Fn fn) {
+    const auto* apply = std::get_if<Apply>(&expr.nodes[node].what);
+    return apply != nullptr && apply->fn == fn && is_float(expr.nodes[node].dtype) ? apply : nullptr;
+  };
+  std::vector<bool> fused(expr.nodes.size());
+  for (int node = 0; node < length(expr.nodes); ++node) {
+    const Apply* sum = applies(node, Fn::Add);
+    if (sum == nullptr) continue;
+    const auto term =
+        std::ranges::find_if(sum->used(), [&](int n) { return applies(n, Fn::Mul) && uses[n] == 1; });
+    if (term != sum->used().end()) fused[*term] = true;
+  }
+  fused.back() = is_summed && applies(length(expr.nodes) - 1, Fn::Mul) != nullptr;
+  return fused;
+}
+
 }  // namespace
 
 std::optional<Index> VectorBody::stride(const Element& element) const {
@@ -102,25 +121,27 @@ const std::string& VectorBody::keep(const Value& tile, const std::string& vector
   return registers_[tile] = bind(tile->name.empty() ? "v" : tile->name + "_v", vector);
 }
 
-std::string VectorBody::evaluate(const Expr& expr) {
+std::string VectorBody::evaluate(const Expr& expr, bool is_summed) {
   constexpr size_t kLongestOperand = 60;
   const std::vector<int> uses = expr.use_counts();
+  const std::vector<bool> fused = fused_products(expr, uses, is_summed);
   std::vector<std::string> texts;
   for (const Node& node : expr.nodes) {
-    std::string code = std::visit(
-        Match{
-            [&](const Scalar& x) { return text("tl::splat(", literal(x), ", lanes)"); },
-            [&](const Iota& x) { return positions(x.index, node.dtype); },
-            [&](const Element& x) { return load(x); },
-            [&](const Apply& x) {
-              if (const int byte = widened_byte(expr, node); byte >= 0)
-                return text("tl::convert<tl::bf16>(", texts[byte], ")");
-              const bool retypes = x.fn == Fn::Convert || x.fn == Fn::Bitcast;
-              return text("tl::", info(x.fn).name, retypes ? "<" + type_name(node.dtype) + ">" : "", "(",
-                          join(x.used(), ", ", [&](int operand) { return texts[operand]; }), ")");
-            },
-        },
-        node.what);
+    std::string code =
+        std::visit(Match{
+                       [&](const Scalar& x) { return text("tl::splat(", literal(x), ", lanes)"); },
+                       [&](const Iota& x) { return positions(x.index, node.dtype); },
+                       [&](const Element& x) { return load(x); },
+                       [&](const Apply& x) {
+                         if (const int byte = widened_byte(expr, node); byte >= 0)
+                           return text("tl::convert<tl::bf16>(", texts[byte], ")");
+                         const bool retypes = x.fn == Fn::Convert || x.fn == Fn::Bitcast;
+                         return text("tl::", fused[texts.size()] ? "product" : info(x.fn).name,
+                                     retypes ? "<" + type_name(node.dtype) + ">" : "", "(",
+                                     join(x.used(), ", ", [&](int operand) { return texts[operand]; }), ")");
+                       },
+                   },
+                   node.what);
     const int used = uses[texts.size()];
     if ((used > 1 && code.ends_with(')')) || (used == 1 && code.size() > kLongestOperand))
       code = bind("v", code);

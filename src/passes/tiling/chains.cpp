@@ -31,16 +31,6 @@ bool suits_matmul(const Op& matmul, const Op& reduce, const Alignment& alignment
   return item_size(reduce.results[0]->dtype) == item_size(matmul.results[0]->dtype);
 }
 
-bool can_follow(std::span<const Op> chain, const Op& next, const Target& target) {
-  const Op& head = chain[0];
-  if (chain.size() == kLongestChain || chain.back().is<Reduce>()) return false;
-  if (!(head.is<Contract>() || (head.is<Map>() && is_plain_loop(head)))) return false;
-  if (!(next.is<Reduce>() || is_plain_loop(next)) || lane_count(next, target) != lane_count(head, target))
-    return false;
-  const std::optional<Alignment> alignment = align(chain, next);
-  return alignment && (!head.is<Contract>() || !next.is<Reduce>() || suits_matmul(head, next, *alignment));
-}
-
 // The tiler makes an operation's other operands after the first, which parts a matmul from its reader. No
 // Store of a task changes what its matmuls read, so they can move.
 void sink_matmuls(std::vector<Op>& ops) {
@@ -54,6 +44,16 @@ void sink_matmuls(std::vector<Op>& ops) {
 }
 
 }  // namespace
+
+bool can_follow(std::span<const Op> chain, const Op& next, const Target& target) {
+  const Op& head = chain[0];
+  if (chain.size() == kLongestChain || chain.back().is<Reduce>() || is_dot_products(head)) return false;
+  if (!(head.is<Contract>() || (head.is<Map>() && is_plain_loop(head)))) return false;
+  if (!(next.is<Reduce>() || is_plain_loop(next)) || lane_count(next, target) != lane_count(head, target))
+    return false;
+  const std::optional<Alignment> alignment = align(chain, next);
+  return alignment && (!head.is<Contract>() || !next.is<Reduce>() || suits_matmul(head, next, *alignment));
+}
 
 void form_chains(Region& region, const Target& target) {
   sink_matmuls(region.ops);

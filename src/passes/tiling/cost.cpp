@@ -66,11 +66,10 @@ std::optional<Index> batch_size(const Op& store) {
 }
 
 CostModel::CostModel(const Function& function, const Target& target) : function_(function), target_(target) {
-  std::set<int> batches;
   std::vector<Index> unknowns = function.integers;
   walk(function.body, [&](const Op& op) {
     if (const auto* let = op.as<Let>()) unknowns.push_back(let->symbol);
-    for_each_symbol(batch_size(op).value_or(0), [&](const Atom& symbol) { batches.insert(symbol.id); });
+    for_each_symbol(batch_size(op).value_or(0), [&](const Atom& symbol) { batches_.insert(symbol.id); });
   });
   const int64_t longest = longest_axis(function);
   for (const Sizes& sizes : kTypicalSizes) {
@@ -78,7 +77,7 @@ CostModel::CostModel(const Function& function, const Target& target) : function_
     for (const Index& symbol : unknowns) {
       const int id = symbol_id(symbol);
       const bool is_size = bounds(symbol).low >= 0;
-      const int64_t typical = batches.contains(id)         ? sizes.batch
+      const int64_t typical = batches_.contains(id)        ? sizes.batch
                               : is_width(function, symbol) ? sizes.width
                                                            : sizes.length;
       values[id] = is_size ? std::min({typical, longest, bounds(symbol).high}) : 64;
@@ -90,10 +89,12 @@ CostModel::CostModel(const Function& function, const Target& target) : function_
 }
 
 CostModel CostModel::only_batches(bool large) const {
+  constexpr int64_t kFew = 6;
   CostModel focused = *this;
-  for (size_t i = 0; i < kTypicalSizes.size(); ++i) {
-    if ((kTypicalSizes[i].batch > 1) != large) focused.weights_[i] = 0;
-  }
+  focused.weights_ = large ? std::vector{1.0, 0.0, 1.0} : std::vector{0.0, 1.0, 0.5};
+  if (large) return focused;
+  focused.values_[2] = values_[1];
+  for (const int id : batches_) focused.values_[2][id] = std::min(kFew, values_[0][id]);
   return focused;
 }
 
@@ -128,7 +129,8 @@ Cycles CostModel::price(std::span<const Op> ops, int next_id) const {
   walk(ops.back().regions[0], [&](const Op& op) { code += op.is_primitive() ? kCyclesPerInstruction : 0; });
   Cycles cycles;
   for (size_t i = 0; i < values_.size(); ++i) {
-    if (i > 0 && values_[i] == values_[i - 1]) {
+    if (weights_[i] == 0) continue;
+    if (i > 0 && values_[i] == values_[i - 1] && weights_[i - 1] != 0) {
       cycles.cases[i] = cycles.cases[i - 1];
       continue;
     }

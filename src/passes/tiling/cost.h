@@ -2,6 +2,8 @@
 // idle cores need no rules of their own: they are in the IR.
 #pragma once
 
+#include <set>
+
 #include "ir/function.h"
 #include "ir/target.h"
 
@@ -40,7 +42,7 @@ class CostModel {
   // halving that of a large one.
   [[nodiscard]] double rank(const Cycles& cycles) const;
 
-  // The same model, ranking by large batches alone or by a batch of one alone.
+  // The same model, for large batches alone or for a few rows alone.
   [[nodiscard]] CostModel only_batches(bool large) const;
   // The cycles when `symbol` has this value, and other sizes are long.
   [[nodiscard]] double price_at(std::span<const ir::Op> ops, int next_id, const Index& symbol,
@@ -54,6 +56,7 @@ class CostModel {
   const Target& target_;
   std::vector<std::vector<int64_t>> values_;  // of the symbols, in each case
   std::vector<double> weights_;
+  std::set<int> batches_;  // the symbols that seem to be token counts
 };
 
 }  // namespace tilewright::passes

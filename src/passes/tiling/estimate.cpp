@@ -25,6 +25,7 @@ constexpr double kTaskCycles = 100;
 constexpr double kLaunchCycles = 200;
 constexpr double kWakeCycles = 10000;
 constexpr double kJoinCycles = 500;
+constexpr double kStartCycles = 400;  // of a matmul: nothing has prefetched its first rows
 
 struct Time {
   double compute = 0;
@@ -144,7 +145,7 @@ class Estimator {
   }
 
   double compute(const Op& op) {
-    if (op.is<Contract>()) return matmul(op);
+    if (op.is<Contract>()) return is_dot_products(op) ? dot_products(op) : matmul(op);
     const double width = op.lane < 0 ? 1 : std::max(value(op.axes[op.lane].extent), 1.0);
     const double rows = points(op) / width;
     if (const auto* top = op.as<TopK>()) {
@@ -191,13 +192,28 @@ class Estimator {
     const double repeats = points(op) / std::max(rows * columns * depth, 1.0);
     const double row_blocks = repeats * std::ceil(rows / tile.rows);
     packed_traffic_ += row_blocks * steps * vectors * target_.vector_bytes * turns();
-    constexpr double kStartCycles = 400;  // nothing has prefetched the first rows
-    // For a few columns and long rows, tilelib puts the depth in the lanes.
-    if (columns <= 4 && steps >= 256 && dot_group(op.operands[0].dtype()) > 1) {
-      return repeats * (kStartCycles + rows * (10 + (1 + columns) * steps / lane_count(op, target_)));
-    }
+
     return repeats * kStartCycles + row_blocks * (std::floor(vectors / tile.vectors) * block(tile.vectors) +
                                                   std::fmod(vectors, tile.vectors) * block(1));
+  }
+
+  double dot_products(const Op& op) {
+    const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
+    const double rows = value(op.axes[tile.row_axis].extent);
+    const double columns = tile.column_axis < 0 ? 1 : value(op.axes[tile.column_axis].extent);
+    const double depth = value(op.axes[op.lane].extent);
+    const DType narrow = op.operands[0].elements()[0]->value->dtype;
+    const DType wide = op.operands[0].dtype();
+    const double line = 64.0 / item_size(narrow);
+    const double steps = std::ceil(depth / line) * line * item_size(wide) / target_.vector_bytes;
+    const double groups = std::ceil(columns / (target_.vector_registers >= 32 ? 4 : 3));
+    const double widening = narrow == wide ? 0.5 : narrow == DType::Float8E4M3FN ? 1.5 : 0.7;
+    const double each = std::fmod(depth, line) == 0 ? 60 : 300;
+    const double blocks = points(op) / std::max(rows * columns * depth, 1.0) * std::ceil(rows / tile.rows);
+    packed_traffic_ += blocks * steps * columns * target_.vector_bytes * turns();
+    return kStartCycles +
+           blocks * (groups * each +
+                     steps * std::max(4 * groups, tile.rows * (0.5 * columns + widening * groups)));
   }
 
   [[nodiscard]] double turns() const {

@@ -45,12 +45,12 @@ std::vector<int> Candidate::members() const {
   return all;
 }
 
-Fuser::Fuser(Function& function, const std::vector<Op>& ops, const std::map<Value, Value>& homes,
-             const CostModel& model, const Target& target)
-    : function_(function), ops_(ops), homes_(homes), model_(model), target_(target) {
+Fuser::Fuser(Function& function, const std::vector<Op>& ops, Group common, const CostModel& model,
+             const Target& target)
+    : function_(function), ops_(ops), common_(std::move(common)), model_(model), target_(target) {
   for (const Op& op : ops_) {
     effects_.push_back(effects_of(op));
-    spills_.push_back(op.is_primitive() ? spill(function, op, homes) : std::vector<Op>{});
+    spills_.push_back(op.is_primitive() ? spill(function, op, *common_.homes) : std::vector<Op>{});
     // A reader may need only some of the indices, but a bad one is an error wherever it stands.
     if (op.is<Validate>()) pinned_.insert(op.results[0]);
     if (!op.is_primitive()) pinned_.insert(effects_.back().reads.begin(), effects_.back().reads.end());
@@ -58,7 +58,7 @@ Fuser::Fuser(Function& function, const std::vector<Op>& ops, const std::map<Valu
 }
 
 Group Fuser::group(const Candidate& candidate) const {
-  Group result{.homes = &homes_};
+  Group result = common_;
   for (const int root : candidate.roots) {
     if (ops_[root].is<Store>()) result.stores.push_back(&ops_[root]);
     for (const Op& store : spills_[root]) result.stores.push_back(&store);

@@ -26,9 +26,10 @@ struct Candidate {
 // off there.
 class Fuser {
  public:
-  // `homes` has the workspace that each tensor would take, if anything reads it.
-  Fuser(ir::Function& function, const std::vector<ir::Op>& ops, const std::map<ir::Value, ir::Value>& homes,
-        const CostModel& model, const Target& target);
+  // `common` is an empty group, with what all the groups share. Its homes are the workspace that each tensor
+  // would take, if anything reads it.
+  Fuser(ir::Function& function, const std::vector<ir::Op>& ops, Group common, const CostModel& model,
+        const Target& target);
 
   std::vector<Candidate> choose_groups();
   [[nodiscard]] Group group(const Candidate& candidate) const;
@@ -50,7 +51,7 @@ class Fuser {
 
   const ir::Function& function_;
   const std::vector<ir::Op>& ops_;
-  const std::map<ir::Value, ir::Value>& homes_;
+  Group common_;
   const CostModel& model_;
   const Target& target_;
   std::vector<ir::Effects> effects_;

@@ -15,6 +15,9 @@ struct Group {
   // The buffer that holds each tensor which is read here but made elsewhere.
   const std::map<ir::Value, ir::Value>* homes = nullptr;
 
+  // Whether it is part of a task, and so cannot have tasks of its own.
+  bool serial = false;
+
   // The stage of this group that makes `value`, or null.
   [[nodiscard]] const ir::Op* producer(const ir::Value& value) const;
 };
@@ -26,7 +29,8 @@ ir::Substitution lookups_from_memory(const std::map<ir::Value, ir::Value>& homes
 enum class Form : uint8_t {
   PackRight,  // the right operand is packed into the lanes, and the left streamed past it
   PackLeft,
-  Dot,  // as a plain reduction of products, with nothing packed: for few rows
+  DotProducts,  // the depth is in the lanes, and nothing is packed: for few columns
+  Plain,        // as a reduction of products
 };
 
 // Any schedule that can be built gives the right answer; they differ only in speed. Axes are known by the

@@ -161,11 +161,14 @@ Op map_over(TaskBuilder& task, const Op& reader, const Expr& expr, const std::ve
   return map;
 }
 
+bool is_contiguous(const Element& element, const Axis& along) {
+  return is_unit(along) || stride_along(element, along.var) == Index(1);
+}
+
 Element contiguous(TaskBuilder& task, const Op& reader, const Expr& expr, int axis) {
   const Element* element = expr.as_element();
-  const Axis& along = reader.axes[axis];
   if (element != nullptr && (reader.is<Contract>() || guards(*element).empty()) &&
-      (is_unit(along) || stride_along(*element, along.var) == Index(1)))
+      is_contiguous(*element, reader.axes[axis]))
     return *element;
   return copy_to_tile(task, reader, expr, axis);
 }

@@ -3,6 +3,7 @@
 #include "ir/access.h"
 #include "ir/support.h"
 #include "passes/tiling/layout.h"
+#include "passes/tiling/widening.h"
 
 namespace tilewright::passes {
 namespace {
@@ -11,6 +12,7 @@ using namespace ir;
 
 // One accumulator sums this many terms in a row at most, which bounds its rounding error.
 constexpr int64_t kDeepest = 8192;
+constexpr int kDotProductRows = 4;  // as in tilelib
 
 // The narrowest type that holds `operand` exactly and that the target can multiply.
 DType dot_type(DType operand, const Target& target) {
@@ -58,15 +60,20 @@ RegisterTile register_tile(const Op& op, int row_axis, int lanes, const Target& 
        --fewer) {
     if (round_up(rows, fewer) < round_up(rows, best)) best = fewer;
   }
-  return {row_axis, static_cast<int>(best), static_cast<int>(vectors)};
+  return {row_axis, op.lane, static_cast<int>(best), static_cast<int>(vectors)};
 }
 
 Element pack(TaskBuilder& task, const Op& op, const Expr& operand, int depth, int vectors) {
   const int along =
       best_lane(Op{.kind = Map{}, .axes = op.axes, .operands = {operand}}, task.target, {depth, op.lane});
-  const Element source = contiguous(task, op, operand, along);
+  // Packing widens as it goes, to float32.
+  const std::optional<Element> narrow =
+      operand.dtype() == DType::Float32 ? widened_element(operand) : std::nullopt;
+  const bool in_place =
+      narrow && narrow->value->dtype != DType::Bool && is_contiguous(*narrow, op.axes[along]);
+  const Element source = in_place ? *narrow : contiguous(task, op, operand, along);
   const std::vector<int> order = axes_ending_with(op, read(source), {depth, op.lane});
-  Op map = map_over(task, op, read(source), order);
+  Op map = map_over(task, op, converted(read(source), operand.dtype()), order);
   map.lane = length(order) - (along == depth ? 2 : 1);  // where the source is contiguous
 
   const Value tile = new_tile(task, map, source.value->name + "_packed", operand.dtype(), -1);
@@ -91,6 +98,46 @@ Element stream(TaskBuilder& task, const Op& op, const Expr& operand, int depth) 
   return contiguous(task, op, operand, depth);
 }
 
+// What rows of this type are multiplied as, when they are widened in registers.
+std::optional<DType> widened_type(DType rows, DType operands, const Target& target) {
+  const DType usual = dot_type(operands, target);
+  if (rows == DType::Bool || item_size(usual) == 8 || usual == DType::Int32) return std::nullopt;
+  if (rows == usual) return usual;
+  return is_float(operands) ? DType::Float32 : DType::Int16;
+}
+
+// The operand with more rows is streamed, from where it lies.
+Value place_dot_products(TaskBuilder& task, Op op, const std::string& name) {
+  const auto own = [&](int side) {
+    return own_axis(op, op.operands[side], op.operands[1 - side], 1, kDeepest);
+  };
+  const auto count = [&](int axis) { return axis < 0 ? 1 : offset(capacity(op.axes[axis])); };
+  const int side = count(own(0)) > count(own(1)) ? 0 : 1;
+  const RegisterTile tile{own(side), own(1 - side), kDotProductRows, 1};
+  op.lane = static_cast<int>(&depth_axis(op) - op.axes.data());
+  if (tile.row_axis < 0 || count(op.lane) == 1 || count(op.lane) > 4 * kDeepest) return nullptr;
+
+  std::optional<Element> rows = widened_element(op.operands[side]);
+  Expr columns = op.operands[1 - side];
+  // A scale that all the rows share is cheaper to apply to the columns.
+  const std::optional<Scaled> scaled = scaled_element(op.operands[side]);
+  if (scaled && !scaled->factor.depends_on(op.axes[tile.row_axis].var) && item_size(columns.dtype()) < 8) {
+    ExprBuilder builder;
+    columns = builder.finish(builder.apply(
+        Fn::Mul, {builder.splice(converted(columns, DType::Float32)), builder.splice(scaled->factor)}));
+    rows = scaled->element;
+  }
+  if (!rows || !is_contiguous(*rows, op.axes[op.lane])) return nullptr;
+  const std::optional<DType> dtype = widened_type(rows->value->dtype, columns.dtype(), task.target);
+  if (!dtype) return nullptr;
+
+  op.kind = Contract{tile};
+  op.operands = {converted(read(*rows), *dtype),
+                 read(contiguous(task, op, converted(columns, *dtype), op.lane))};
+  op.results = {new_tile(task, op, name, accumulator_type(*dtype), tile.row_axis)};
+  return task.place(std::move(op))[0];
+}
+
 }  // namespace
 
 const Axis& depth_axis(const Op& contract) {
@@ -104,16 +151,14 @@ const Axis& depth_axis(const Op& contract) {
 }
 
 Value place_contraction(TaskBuilder& task, Op op, Form form, const std::string& name) {
-  if (form == Form::Dot) {
+  if (form == Form::DotProducts) return place_dot_products(task, std::move(op), name);
+  if (form == Form::Plain) {
     op.operands = {contraction_term(op)};
     op.kind = Reduce{Fn::Add};
     return place_nest(task, std::move(op), name)[0];
   }
   const DType dtype = dot_type(op.operands[0].dtype(), task.target);
-  for (Expr& operand : op.operands) {
-    ExprBuilder builder;
-    operand = builder.finish(builder.convert(builder.splice(operand), dtype));
-  }
+  for (Expr& operand : op.operands) operand = converted(operand, dtype);
   const Expr& streamed = op.operands[form == Form::PackRight ? 0 : 1];
   const Expr& packed = op.operands[form == Form::PackRight ? 1 : 0];
   const int lanes = task.target.vector_bytes / item_size(accumulator_type(dtype));

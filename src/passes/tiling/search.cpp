@@ -14,7 +14,7 @@ using namespace ir;
 constexpr int64_t kLargestBlock = 1 << 16;
 constexpr int64_t kLargestHintedScratch = 64 << 20;
 
-constexpr std::array kForms{Form::PackRight, Form::PackLeft, Form::Dot};
+constexpr std::array kForms{Form::PackRight, Form::PackLeft, Form::DotProducts, Form::Plain};
 
 // The looped axes of one class, whose block size is one variable of the search.
 struct Knob {
@@ -61,7 +61,7 @@ class Search {
         const std::vector<const Axis*> looped = looped_axes(*op);
         for (const Axis* axis : looped) members[classes_.of(*axis)].push_back(axis);
         if (op->is<Contract>() || op->is<ExpContract>()) contractions_.push_back(op);
-        if (!op->is<Store>() && !looped.empty()) reductions_.push_back(op);
+        if (!op->is<Store>() && !looped.empty() && !group.serial) reductions_.push_back(op);
       }
     }
     for (const auto& [id, axes] : members) add_knob(axes, hinted ? hint_for(id, function) : std::nullopt);
@@ -70,7 +70,8 @@ class Search {
         const int partner = classes_.partner(axis, *store);
         return partner >= 0 && !scatters_along(*store, store->axes[partner]);
       };
-      if (!is_unit(axis) && std::ranges::all_of(group.stores, shares)) grid_.push_back(symbol_id(axis.var));
+      if (!group.serial && !is_unit(axis) && std::ranges::all_of(group.stores, shares))
+        grid_.push_back(symbol_id(axis.var));
     }
   }
 

@@ -10,6 +10,7 @@
 #include "passes/tiling/layout.h"
 #include "passes/tiling/mask.h"
 #include "passes/tiling/matmul.h"
+#include "passes/tiling/widening.h"
 
 namespace tilewright::passes {
 namespace {
@@ -193,12 +194,25 @@ class Tiler {
     for (Expr& operand : op.operands) operand = read(contiguous(task_, op, operand, op.lane));
   }
 
+  // A contraction with the stages that scale its narrow operands inlined, so that the scales can move.
+  [[nodiscard]] Op with_scales_in_view(Op op) const {
+    for (Expr& operand : op.operands) {
+      const Element* element = operand.as_element();
+      const Op* stage = element != nullptr ? group_.producer(element->value) : nullptr;
+      if (stage == nullptr || !stage->is<Map>() || !scaled_element(stage->operands[0])) continue;
+      Substitution bind;
+      for (size_t a = 0; a < stage->axes.size(); ++a) bind.set(stage->axes[a].var, element->at[a]);
+      operand = substitute(*stage, bind).operands[0];
+    }
+    return op;
+  }
+
   // The results of a Reduce, a Contract or an ExpContract over one block of its reduced axes.
   State reduce_block(const Op& stage, const Window& spans) {
     const std::string& name = stage.results[0]->name;
-    Op op = on_box(stage, spans);
-    if (stage.is<Reduce>()) return place_nest(task_, std::move(op), name);
+    if (stage.is<Reduce>()) return place_nest(task_, on_box(stage, spans), name);
     const Form form = schedule_.forms.at(&stage);
+    Op op = on_box(form == Form::DotProducts ? with_scales_in_view(stage) : stage, spans);
     State state = stage.is<ExpContract>() ? place_exp_contract(task_, op, stage.results[1]->rank(), form)
                                           : State{place_contraction(task_, std::move(op), form, name)};
     if (state.empty() || !state[0]) throw Unschedulable{};
@@ -221,11 +235,11 @@ class Tiler {
   };
 
   std::vector<Value> make_reduction(const Op& stage, Window spans) {
-    const bool packs = schedule_.forms.contains(&stage) && schedule_.forms.at(&stage) != Form::Dot;
+    const bool has_one_depth = schedule_.forms.contains(&stage) && schedule_.forms.at(&stage) != Form::Plain;
     std::vector<Cut> cuts;
     Index blocks = 1;
     for (const Axis* axis : looped_axes(stage)) {
-      const int64_t size = packs && axis != &depth_axis(stage) ? 1 : block(*axis);
+      const int64_t size = has_one_depth && axis != &depth_axis(stage) ? 1 : block(*axis);
       if (is_whole(*axis, size)) continue;
       cuts.push_back({static_cast<size_t>(axis - stage.axes.data()), size, ceil_div(axis->extent, size), 0});
       blocks = blocks * cuts.back().count;

@@ -123,8 +123,9 @@ template <class Op, int N, int Unroll, class T>
 
 template <class Op, int N, class T>
 [[gnu::noinline]] void columns_of(T* out, const T* in, index rows, index n) {
-  reduce_columns<Op, N>(out, rows, n,
-                        [&](index r, index j, auto lanes) { return load(in + r * n + j, lanes); });
+  reduce_columns<Op, N, 8>(out, rows, n, [&](index r) {
+    return [row = in + r * n](index j, auto lanes) { return load(row + j, lanes); };
+  });
 }
 
 // The items have one sign, so that a dead lane's zero would win a minimum or a maximum.

@@ -1,0 +1,129 @@
+#include "passes/split_loops.h"
+
+#include "ir/support.h"
+#include "passes/loops/local_copy.h"
+#include "passes/tiling/cost.h"
+
+namespace tilewright::passes {
+namespace {
+
+using namespace ir;
+
+// How much of a turn's work the blocks may repeat.
+constexpr double kMostRepeated = 0.15;
+constexpr size_t kLargestLoop = 256;  // operations
+constexpr int64_t kLongestStrand = 1 << 20;
+
+class Splitter {
+ public:
+  Splitter(Function& function, const Target& target) : function_(function), target_(target) {}
+
+  // Outermost first, so that what is split there is split for all the loops within.
+  void run(Region& region) {
+    for (Op& op : region.ops) {
+      if (op.is<Loop>() && !op.as<Loop>()->parallel && !op.axes.empty()) split(op);
+      for (Region& inner : op.regions) run(inner);
+    }
+  }
+
+ private:
+  // Run-time sizes count as dozens.
+  [[nodiscard]] double nominal(const Index& index) const {
+    return static_cast<double>(evaluate(index, std::vector<int64_t>(function_.next_id, 48)));
+  }
+
+  // The bytes that a turn writes of each buffer that a later turn reads.
+  [[nodiscard]] std::map<Value, double, ValueLess> carried(const LoopFacts& facts) const {
+    std::map<Value, double, ValueLess> bytes;
+    for (const Op* op : facts.ops) {
+      const Value buffer = op->is<Store>() ? op->as<Store>()->target.value : nullptr;
+      if (!buffer || facts.defined.contains(buffer) || !facts.effects.reads.contains(buffer)) continue;
+      bytes[buffer] =
+          std::max(bytes[buffer], nominal(product(op->result_shape())) * item_size(buffer->dtype));
+    }
+    return bytes;
+  }
+
+  // The most blocks that repeat little: operations without the strand, and reads that do not follow it.
+  [[nodiscard]] double most_blocks(const LoopFacts& facts, const Strand& strand) const {
+    constexpr double kBytesPerCycle = 8;
+    double divided = 0;
+    double repeated = 1;
+    for (const Op* op : facts.ops) {
+      const auto axis = strand.axes.find(op);
+      (axis == strand.axes.end() ? repeated : divided) += nominal(rough_cycles(*op, target_));
+      if (axis == strand.axes.end()) continue;
+      for (const Element* element : op->elements()) {
+        const Expr item = read(*element);
+        double bytes = item.depends_on(op->axes[axis->second].var) ? 0 : item_size(item.dtype());
+        for (const Axis& other : op->axes) bytes *= item.depends_on(other.var) ? nominal(other.extent) : 1;
+        repeated += bytes / kBytesPerCycle;
+      }
+    }
+    return 1 + kMostRepeated * divided / repeated;
+  }
+
+  // A divisor of `size`, in multiples of `unit`: as near to `size / wanted` as `most` blocks allow.
+  static std::optional<int64_t> block_size(int64_t size, int64_t unit, double wanted, double most) {
+    std::optional<int64_t> best;
+    for (int64_t blocks = 2; blocks * unit <= size && static_cast<double>(blocks) <= most; ++blocks) {
+      if (size % (blocks * unit) != 0) continue;
+      best = size / blocks;
+      if (static_cast<double>(blocks) >= wanted) break;
+    }
+    return best;
+  }
+
+  // Makes `loop` a parallel loop around its blocks, if a strand is worth it.
+  void split(Op& loop) {
+    const LoopFacts facts(loop);
+    const auto bytes = carried(facts);
+    double total = 0;
+    for (const auto& entry : bytes) total += entry.second;
+    const double wanted = total / (0.67 * static_cast<double>(target_.l1_bytes));
+    if (wanted <= 1 || facts.ops.size() > kLargestLoop) return;
+
+    const Value largest = std::ranges::max_element(bytes, {}, [](const auto& e) { return e.second; })->first;
+    for (int d = 0; d < largest->rank(); ++d) {
+      const std::optional<Strand> strand = find_strand(facts, largest, d);
+      if (!strand) continue;
+      const bool is_strip = largest->strides[d] == 1;
+      const double most = most_blocks(facts, *strand);
+      std::optional<int64_t> size;
+      if (provably_at_most(strand->size, kLongestStrand) && strand->size.constant()) {
+        size = block_size(offset(strand->size), is_strip ? target_.vector_bytes / 2 : 1, wanted, most);
+      } else if (!is_strip && most >= nominal(strand->size) && std::ranges::none_of(facts.ops, can_fail)) {
+        size = 1;
+      }
+      std::vector<Value> copied;
+      for (const auto& entry : bytes) {
+        if (is_strip && can_copy_locally(loop, facts, entry.first)) copied.push_back(entry.first);
+      }
+      if (!size || (is_strip && !contains(copied, largest))) continue;
+
+      const Axis block = function_.new_axis("block", floor_div(strand->size, *size));
+      cut_strand(function_, loop, facts, *strand, block.var * *size, *size);
+      Op outer{.kind = Loop{true},
+               .axes = {block},
+               .regions = {{}},
+               .location = loop.location,
+               .label = loop.label};
+      outer.regions[0].ops.push_back(is_strip ? with_local_copies(function_, std::move(loop), copied)
+                                              : std::move(loop));
+      loop = std::move(outer);
+      return;
+    }
+  }
+
+  // With no blocks at all, it would not.
+  static bool can_fail(const Op* op) { return op->is<Check>() || op->is<Validate>(); }
+
+  Function& function_;
+  const Target& target_;
+};
+
+}  // namespace
+
+void split_loops(Function& function, const Target& target) { Splitter(function, target).run(function.body); }
+
+}  // namespace tilewright::passes

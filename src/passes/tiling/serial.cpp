@@ -1,0 +1,88 @@
+#include "passes/tiling/serial.h"
+
+#include "ir/access.h"
+#include "ir/support.h"
+#include "passes/tiling/chains.h"
+#include "passes/tiling/cost.h"
+#include "passes/tiling/layout.h"
+
+namespace tilewright::passes {
+namespace {
+
+using namespace ir;
+
+// The runtime would not wake a second worker for less.
+constexpr int64_t kSmallCycles = 32000;
+constexpr int64_t kSmallItems = 1 << 16;
+
+bool is_small(const Region& region, const Target& target) {
+  Index cycles;
+  for (const Op& op : region.ops) {
+    const auto is_constant = [](const Axis& axis) { return axis.extent.constant().has_value(); };
+    if (op.is_primitive() && !std::ranges::all_of(op.axes, is_constant)) return false;
+    if (op.is<Loop>() && op.as<Loop>()->parallel) return false;
+    if (op.is<Alloc>() && product(op.results[0]->shape).constant().value_or(kSmallItems) >= kSmallItems)
+      return false;
+    if (!std::ranges::all_of(op.regions, [&](const Region& inner) { return is_small(inner, target); }))
+      return false;
+    cycles = cycles + rough_cycles(op, target);
+  }
+  return provably_at_most(cycles, kSmallCycles);
+}
+
+// The point of `store` that writes `element`, if the points of the two operations match one for one.
+std::optional<std::vector<Index>> writing_point(const Op& store, const Op& reader, const Element& element) {
+  const Element& target = store.as<Store>()->target;
+  std::vector<Index> point(store.axes.size());
+  Substitution rename;
+  for (size_t d = 0; d < target.at.size(); ++d) {
+    for (size_t a = 0; a < store.axes.size(); ++a) {
+      if (!depends_on(target.at[d], store.axes[a].var)) continue;
+      const auto twin = std::ranges::find_if(reader.axes, [&](const Axis& axis) {
+        return depends_on(element.at[d], axis.var) && axis.extent == store.axes[a].extent;
+      });
+      if (twin == reader.axes.end()) return std::nullopt;
+      rename.set(store.axes[a].var, point[a] = twin->var);
+    }
+  }
+  return rename(target.at) == element.at ? std::optional(point) : std::nullopt;
+}
+
+// A Map of the stored values, and then the Store and the Reduce, which take them from registers.
+std::optional<std::vector<Op>> as_one_chain(TaskBuilder& task, const Op& store, const Op& reduce) {
+  const Element& target = store.as<Store>()->target;
+  if (store.chained || store.lane < 0 || has_lookup(target)) return std::nullopt;
+  Op map = map_over(task, store, store.operands[0], all_axes(store));
+  map.lane = store.lane;
+  const Value values = new_tile(task, map, target.value->name, target.value->dtype, map.lane);
+  map.results = {values};
+
+  std::vector<Op> chain{std::move(map), store, reduce};
+  chain[1].operands = {read({values, store.result_vars()})};
+  ExprBuilder builder;
+  chain[2].operands = {builder.finish(builder.splice(reduce.operands[0], {}, [&](const Element& element) {
+    const auto point = element.value == target.value ? writing_point(store, reduce, element) : std::nullopt;
+    return builder.element(point ? Element{values, *point} : element);
+  }))};
+  if (contains(arrays_read(chain[2]), target.value)) return std::nullopt;
+  for (const size_t i : {1, 2}) {
+    if (!can_follow(std::span(chain).first(i), chain[i], task.target)) return std::nullopt;
+    chain[i].chained = true;
+  }
+  return chain;
+}
+
+}  // namespace
+
+bool has_small_turns(const Op& loop, const Target& target) { return is_small(loop.regions[0], target); }
+
+void reduce_while_storing(Function& function, std::vector<Op>& ops, const Target& target) {
+  TaskBuilder task(function, target);
+  for (auto op = ops.begin(); ops.end() - op >= 2; ++op) {
+    if (!op[0].is<Store>() || !op[1].is<Reduce>() || op[1].chained) continue;
+    if (const auto chain = as_one_chain(task, op[0], op[1]))
+      op = ops.insert(ops.erase(op, op + 2), chain->begin(), chain->end()) + 2;
+  }
+}
+
+}  // namespace tilewright::passes
