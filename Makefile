@@ -51,14 +51,14 @@ test-sanitized test-threads: test-%: .venv/.base
 	$(CMAKE) --build build/$*
 	$(CTEST) --test-dir build/$*
 
-test-python: build .venv/.extra-test .venv/.extra-torch
+test-python: build .venv/.extra-test .venv/.extra-torch .venv/.extra-chart
 	$(PY) -m pytest -n 2
 
 # This tests packaging, so its two builds go without the optimiser, which would double their time.
 test-install: build
 	CMAKE_ARGS=-DCMAKE_CXX_FLAGS_RELEASE=-O0 tests/install.sh
 
-lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch
+lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch .venv/.extra-chart
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check
 	"$(BIN)/mypy"

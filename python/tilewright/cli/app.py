@@ -30,11 +30,16 @@ def bench(
         str, typer.Argument(help="Run only the cases whose names contain this; * and ? are wildcards.")
     ] = "",
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results here.")] = None,
+    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the table here.")] = None,
+    chart: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also draw a chart: .svg, .png or .pdf. Needs matplotlib."),
+    ] = None,
     threads: Annotated[int, typer.Option(help="Threads, for Tilewright and PyTorch alike.")] = 2,
 ) -> None:
     """Measure this machine's limits, and time each case against PyTorch eager and torch.compile."""
     tw.set_num_threads(threads)
-    run_bench(pattern, json)
+    run_bench(pattern, json_file=json, markdown_file=markdown, chart_file=chart)
 
 
 def main() -> None:

@@ -1,34 +1,33 @@
 """`tilewright bench`: runs the cases and reports."""
 
-import json
-from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
 from typing import assert_never
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
-import tilewright as tw
-from tilewright import _core
-from tilewright.cli import machine, measure, units
+from tilewright.cli import chart, machine, measure, peers
 from tilewright.cli.cases import Case, Method, select
 from tilewright.cli.errors import CommandError
-from tilewright.cli.measure import COMPILED, EAGER, OURS, Result
+from tilewright.cli.measure import Result
+from tilewright.cli.report import Report
 from tilewright.cli.timing import interleave
 
 
-def run_bench(pattern: str, json_file: Path | None) -> None:
+def run_bench(
+    pattern: str, *, json_file: Path | None, markdown_file: Path | None, chart_file: Path | None
+) -> None:
     cases = select(pattern)
-    if json_file:
-        json_file.open("a").close()  # a bad path should fail now, not after minutes of work
+    # What would stop the results from being written should fail now, not after minutes of work.
+    if chart_file:
+        chart.check(chart_file)
+    for file in filter(None, (json_file, markdown_file, chart_file)):
+        file.open("a").close()
     console = Console(highlight=False, markup=False)
     description = machine.describe()
     console.print(description, soft_wrap=True)
 
-    torch = measure.load_torch()
+    torch = peers.load_torch()
     if not torch:
         console.print(
             "PyTorch is not installed, so Tilewright runs alone (`pip install torch` to compare).",
@@ -37,35 +36,24 @@ def run_bench(pattern: str, json_file: Path | None) -> None:
         cases = [case for case in cases if case.method != Method.SPEED_ON_PYTORCH]
 
     with console.status("measuring the machine"):
-        limits = _measure_limits()
-    console.print(
-        "Limits: " + ", ".join(f"{name} {units.rate(rate, name)}" for name, rate in limits.items()),
-        soft_wrap=True,
-    )
+        report = Report(description, torch.__version__ if torch else None, _measure_limits())
+    console.print(report.describe_limits(), soft_wrap=True)
 
-    results: dict[Case, Result] = {}
     try:
         for number, case in enumerate(cases, 1):
             with console.status(f"{number}/{len(cases)} {case.name}: {case.description}"):
-                results[case] = _measure(case, torch)
+                report.results[case] = _measure(case, torch)
     except CommandError as error:
         raise CommandError(f"{case.name}: {error}") from error
     finally:  # what was measured before a failure or an interruption is still worth having
-        if results:
-            console.print(_table(results, with_peers=torch is not None))
+        if report.results:
+            console.print(report.table())
         if json_file:
-            report = {
-                "machine": description,
-                "target": _core.target_name(),
-                "threads": tw.get_num_threads(),
-                "versions": {"tilewright": version("tilewright"), "torch": torch and torch.__version__},
-                "limits_per_second": limits,
-                "cases": [
-                    {"name": case.name, "description": case.description, **asdict(result)}
-                    for case, result in results.items()
-                ],
-            }
-            json_file.write_text(json.dumps(report, indent=2) + "\n")
+            json_file.write_text(report.json())
+        if markdown_file and report.results:
+            markdown_file.write_text(report.markdown())
+        if chart_file and report.results:
+            chart.draw(report, chart_file)
 
 
 def _measure_limits() -> dict[machine.Resource, float]:
@@ -86,39 +74,3 @@ def _measure(case: Case, torch: ModuleType | None) -> Result:
         case Method.MEMORY:
             return measure.peak_memory(case.name)
     assert_never(case.method)
-
-
-def _table(results: dict[Case, Result], *, with_peers: bool) -> Table:
-    peers = (EAGER, COMPILED) if with_peers else ()
-    with_baselines = any(result.baselines for result in results.values())
-    caption = "Every result was checked against float64."
-    table = Table(
-        box=box.SIMPLE_HEAD,
-        padding=(0, 0, 0, 1),
-        pad_edge=False,
-        show_edge=False,
-        caption=caption + (" In brackets: our speed-up." if peers or with_baselines else ""),
-        caption_justify="left",
-    )
-    table.add_column("Case", no_wrap=True)
-    for heading in (OURS, "Of limit", *peers, *["Baseline"] * with_baselines):
-        table.add_column(heading, justify="right")
-    for case, result in results.items():
-        table.add_row(
-            case.name,
-            units.duration(result.seconds),
-            _use_of_machine(result),
-            *(_comparison(result.peers.get(name)) for name in peers),
-            *(f"{name}: {_comparison(other)}" for name, other in result.baselines.items()),
-        )
-    return table
-
-
-def _use_of_machine(result: Result) -> str:
-    if result.extra_bytes is not None:
-        return f"+{result.extra_bytes / 1e6:.1f} MB"
-    return f"{result.share_of_limit:.0%} {result.resource}" if result.resource else ""
-
-
-def _comparison(peer: measure.Peer | None) -> str:
-    return f"{units.duration(peer.seconds)} ({units.speedup(peer.speedup)})" if peer else ""

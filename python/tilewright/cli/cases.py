@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tilewright.cli.errors import CommandError
-from tilewright.cli.workloads import dense, indexer, layer, paged
+from tilewright.cli.workloads import attention, dense, indexer, kda, layer, linear, moe, paged
 from tilewright.cli.workloads.workload import Workload
 
 
@@ -41,6 +41,7 @@ def _variant(name: str, **changes: Any) -> Case:
 
 KEYS = 131072
 _decode = partial(indexer.workload, 1, KEYS)
+_linear = partial(linear.workload, outputs=16384, features=7168, check_every=43)
 
 # Unless a row says otherwise, the indexer is bfloat16 with 64 heads of 128, relu, sum and top 2048.
 # Paged caches have shuffled pages of 64, and attention has 128 heads of 576.
@@ -100,6 +101,42 @@ CASES = (
         )
         for keys in (16384, 163840)
     ),
+    Case(
+        "kda-prefill",
+        "1,024 tokens, 32 heads of 128",
+        partial(kda.prefill, 1024, 32, 128, check_every=5),
+        baseline=("chunked", partial(kda.prefill, 1024, 32, 128, check_every=5, in_chunks=True)),
+    ),
+    Case("kda-decode", "batch of 8, 32 heads of 128", partial(kda.decode, 8, 32, 128, check_every=15)),
+    *(
+        Case(
+            f"moe-{tokens}",
+            f"{tokens} x 8 of 128 experts, 2560 x 768, bfloat16",
+            partial(moe.workload, tokens, experts=128, top=8, hidden=2560, inner=768, check_every=73),
+        )
+        for tokens in (1, 512)
+    ),
+    Case(
+        "attention-causal",
+        "4,096 tokens, 16 heads of 128, bfloat16",
+        partial(attention.causal, 4096, 16, 128, check_every=45),
+    ),
+    Case(
+        "attention-decode",
+        "1 query, 32,768 keys, 32 heads over 8 of 128, bfloat16",
+        partial(attention.decode, 32768, 32, 8, 128),
+    ),
+    Case("linear-bfloat16", "1 token, 16384 x 7168", partial(_linear, 1)),
+    *(
+        Case(
+            f"linear-{name}",
+            "1 token, 16384 x 7168",
+            partial(_linear, 1, dtype=dtype),
+            baseline=("bfloat16", partial(_linear, 1)),
+        )
+        for name, dtype in (("int8", "int8"), ("fp8", "float8_e4m3fn"))
+    ),
+    Case("linear-16", "16 tokens, 16384 x 7168, bfloat16", partial(_linear, 16)),
     Case("matmul-bfloat16", "2048 x 2048 x 2048", partial(dense.matmul, 2048, "bfloat16")),
     Case("matmul-float32", "2048 x 2048 x 2048", partial(dense.matmul, 2048, "float32")),
     Case("softmax", "4096 x 4096, float32", partial(dense.softmax, 4096, 4096)),

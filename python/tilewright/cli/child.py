@@ -5,13 +5,13 @@ import re
 import sys
 from pathlib import Path
 
-import numpy as np
-
 import tilewright as tw
 from tilewright.cli.cases import CASES
 from tilewright.cli.errors import reported
-from tilewright.cli.measure import OURS, compiled_peer, load_torch
+from tilewright.cli.measure import OURS
+from tilewright.cli.peers import compiled, load_torch
 from tilewright.cli.timing import time_calls
+from tilewright.cli.workloads.workload import outputs
 
 
 def _status_bytes(field: str) -> int:
@@ -23,16 +23,14 @@ def _main(name: str, who: str, threads: str, calls: str) -> None:
     tw.set_num_threads(int(threads))
     (workload,) = (case.workload() for case in CASES if case.name == name)
     torch = None if who == OURS else load_torch()
-    run = compiled_peer(workload, torch) if torch else workload.kernel
-    arguments = workload.tensors(torch) if torch else workload.arguments
+    run = workload.bind(compiled(workload.forms[0], torch) if torch else workload.kernel, torch)
 
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak from making the arguments
     before = _status_bytes("VmRSS")
-    seconds, result = time_calls(lambda: run(*arguments))
-    results = result if isinstance(result, tuple) else (result,)
-    extra_bytes = max(_status_bytes("VmHWM") - before - sum(np.asarray(x).nbytes for x in results), 0)
+    seconds, result = time_calls(run)
+    extra_bytes = max(_status_bytes("VmHWM") - before - sum(x.nbytes for x in outputs(result)), 0)
     for _ in range(1, int(calls)):
-        seconds, result = time_calls(lambda: run(*arguments))
+        seconds, result = time_calls(run)
 
     error = workload.check(who, result, peer=who != OURS)
     print(json.dumps({"seconds": seconds, "error": error, "extra_bytes": extra_bytes}))

@@ -14,11 +14,12 @@ import tilewright as tw
 from tilewright import _core
 from tilewright.cli.timing import Timing
 
-Resource = Literal["float32", "bfloat16", "int8", "memory"]
+# "memory" is the bandwidth of reading. "update" is that of changing data in place, where a byte counts twice.
+Resource = Literal["float32", "bfloat16", "int8", "memory", "update"]
 RESOURCES: tuple[Resource, ...] = get_args(Resource)
 
 _PEAK_STEPS = 8192  # a few milliseconds in all
-_READ_TASKS, _READ_TASK_BYTES = 1024, 1 << 20  # far more than any cache
+_TASKS, _TASK_BYTES = 1024, 1 << 20  # far more than any cache
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,9 @@ class Limit:
 
 
 def limit(resource: Resource) -> Limit:
-    return _read_bandwidth() if resource == "memory" else _peak(resource)
+    if resource in ("memory", "update"):
+        return _bandwidth(update=resource == "update")
+    return _peak(resource)
 
 
 def describe() -> str:
@@ -64,15 +67,15 @@ def _peak(resource: Resource) -> Limit:
     return Limit(run, float(operations[0]))
 
 
-def _read_bandwidth() -> Limit:
-    probe = _probe("read.cpp")
+def _bandwidth(*, update: bool) -> Limit:
+    probe = _probe("memory.cpp")
     # Written, because untouched pages would all be one page of zeros; with room to start on a cache line.
-    words = np.ones(_READ_TASKS * _READ_TASK_BYTES // 8 + 8, np.uint64)
-    sums = np.zeros(_READ_TASKS, np.uint64)
+    words = np.ones(_TASKS * _TASK_BYTES // 8 + 8, np.uint64)
+    sums = np.zeros(_TASKS, np.uint64)
 
     def run() -> object:
         start = words.ctypes.data + -words.ctypes.data % 64
-        probe.run([start, sums.ctypes.data], [_READ_TASKS, _READ_TASK_BYTES])
+        probe.run([start, sums.ctypes.data], [_TASKS, _TASK_BYTES, int(update)])
         return sums
 
-    return Limit(run, _READ_TASKS * _READ_TASK_BYTES)
+    return Limit(run, _TASKS * _TASK_BYTES * (2 if update else 1))

@@ -1,31 +1,29 @@
 """The ways in which the benchmark measures a workload."""
 
-import functools
-import importlib
-import importlib.util
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
 from types import ModuleType
 
 import tilewright as tw
-from tilewright.cli import machine
+from tilewright.cli import machine, peers
 from tilewright.cli.errors import CommandError
 from tilewright.cli.timing import interleave
-from tilewright.cli.workloads.workload import Workload
+from tilewright.cli.workloads.workload import COMPILED, Workload
 
-OURS, EAGER, COMPILED = "Tilewright", "PyTorch eager", "torch.compile"
+OURS = "Tilewright"
 
 
 @dataclass(frozen=True)
 class Peer:
     seconds: float
     speedup: float  # ours over theirs
+    form: str = ""  # the fastest, where there are several
 
 
 @dataclass(frozen=True)
@@ -39,24 +37,6 @@ class Result:
     baselines: dict[str, Peer] = field(default_factory=dict)
 
 
-def load_torch() -> ModuleType | None:
-    """PyTorch, set for inference on as many threads as we use; or None if it is not installed."""
-    if importlib.util.find_spec("torch") is None:
-        return None
-    torch = importlib.import_module("torch")
-    torch.set_num_threads(tw.get_num_threads())
-    torch.set_grad_enabled(False)
-    return torch
-
-
-def compiled_peer(workload: Workload, torch: ModuleType) -> Callable[..., object]:
-    if workload.peer is None:
-        raise CommandError("it has no form in PyTorch")
-    torch.compiler.reset()  # variants share their code, and would exhaust its allowance of recompilations
-    compiled: Callable[..., object] = torch.compile(workload.peer(torch), dynamic=False, fullgraph=True)
-    return compiled
-
-
 def speed(
     workload: Workload,
     torch: ModuleType | None,
@@ -65,47 +45,38 @@ def speed(
     numpy_arguments: bool = False,
 ) -> Result:
     """Warm calls, in turn with the peers, with other kernels of ours and with the probes of the limits."""
-    tensors = workload.tensors(torch) if torch else ()
-    arguments = workload.arguments if numpy_arguments or not torch else tensors
-    ours = functools.partial(workload.kernel, *arguments)
+    ours = workload.bind(workload.kernel, None if numpy_arguments else torch)
     workload.check(OURS, ours())
-
-    others = {
-        name: functools.partial(other.kernel, *(other.tensors(torch) if torch else other.arguments))
-        for name, other in baselines.items()
-    }
+    others = {name: other.bind(other.kernel, torch) for name, other in baselines.items()}
     for name, other in baselines.items():
         other.check(name, others[name]())
-
-    peers: dict[str, Callable[[], object]] = {}
-    if torch and workload.peer:
-        peers[EAGER] = functools.partial(workload.peer(torch), *tensors)
-        peers[COMPILED] = functools.partial(compiled_peer(workload, torch), *tensors)
-    for name, run in peers.items():
-        try:
-            run()
-        except RuntimeError as error:
-            raise CommandError(f"{name} failed: {str(error).strip().splitlines()[0]}") from error
+    entries = peers.entries(workload, torch) if torch else []
 
     limits = {resource: machine.limit(resource) for resource in workload.work}
     probes: dict[str, Callable[[], object]] = {resource: limit.run for resource, limit in limits.items()}
-    timings = interleave({**probes, OURS: ours, **others, **peers})
-    for name in peers:
-        workload.check(name, timings[name].result, peer=True)
+    timings = interleave({**probes, OURS: ours, **others, **{entry.name: entry.run for entry in entries}})
+    for entry in entries:
+        workload.check(entry.name, timings[entry.name].result, peer=True)
+    for name, other in baselines.items():
+        other.check(name, timings[name].result)
     mine = timings[OURS]
     shares = {name: limit.share(timings[name], workload.work[name], mine) for name, limit in limits.items()}
     tightest = max(shares, key=lambda name: shares[name], default=None)
 
-    def compared(names: Iterable[str]) -> dict[str, Peer]:
-        return {name: Peer(timings[name].seconds, timings[name].ratio_to(mine)) for name in names}
+    def compared(name: str, form: str = "") -> Peer:
+        return Peer(timings[name].seconds, timings[name].ratio_to(mine), form)
+
+    def fastest(peer: str) -> Peer:
+        forms = (compared(entry.name, entry.form) for entry in entries if entry.peer == peer)
+        return min(forms, key=lambda form: form.speedup)
 
     return Result(
         seconds=mine.seconds,
         error=workload.check(OURS, mine.result),
         resource=tightest,
         share_of_limit=shares[tightest] if tightest else None,
-        peers=compared(peers),
-        baselines=compared(others),
+        peers={entry.peer: fastest(entry.peer) for entry in entries},
+        baselines={name: compared(name) for name in others},
     )
 
 
@@ -120,11 +91,11 @@ def first_call(case: str, torch: ModuleType | None, *, warm: bool) -> Result:
 
     runs = [once(OURS) for _ in range(3)]
     seconds = median(run.seconds for run in runs)
-    peers = {COMPILED: once(COMPILED).seconds} if torch else {}
+    theirs = {COMPILED: once(COMPILED).seconds} if torch else {}
     return Result(
         seconds=seconds,
         error=max(run.error for run in runs),
-        peers={name: Peer(theirs, theirs / seconds) for name, theirs in peers.items()},
+        peers={name: Peer(time, time / seconds) for name, time in theirs.items()},
     )
 
 

@@ -15,7 +15,7 @@ def speedup(ratio: float) -> str:
 
 
 def rate(per_second: float, resource: Resource) -> str:
-    unit = {"memory": "GB/s", "int8": "GOP/s"}.get(resource, "GFLOP/s")
+    unit = {"memory": "GB/s", "update": "GB/s", "int8": "GOP/s"}.get(resource, "GFLOP/s")
     return f"{_three_digits(per_second / 1e9)} {unit}"
 
 

@@ -5,16 +5,17 @@ import os
 import re
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
 from tilewright.cli.cases import CASES
 
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from tilewright.cli import main; main()"
+WITHOUT = "import sys; sys.modules[{!r}] = None; from tilewright.cli import main; main()"
 
 
-def tilewright(*arguments, torch=False, **environment):
-    start = ["-m", "tilewright"] if torch else ["-c", WITHOUT_TORCH]
+def tilewright(*arguments, without="torch", **environment):
+    start = ["-c", WITHOUT.format(without)] if without else ["-m", "tilewright"]
     return subprocess.run(
         [sys.executable, *start, *map(str, arguments)],
         env={**os.environ, "COLUMNS": "120", **environment},
@@ -49,10 +50,10 @@ def test_demo_shows_checks_and_times_indexer_and_attention_without_pytorch():
 
 
 def test_bench_compares_with_both_peers_and_writes_json(tmp_path):
-    output = output_of("bench", "tiny-t*h", "--json", tmp_path / "out.json", torch=True)
+    output = output_of("bench", "tiny-t*h", "--json", tmp_path / "out.json", without=None)
     report = json.loads((tmp_path / "out.json").read_text())
     assert report["threads"] == 2
-    assert set(report["limits_per_second"]) == {"float32", "bfloat16", "int8", "memory"}
+    assert set(report["limits_per_second"]) == {"float32", "bfloat16", "int8", "memory", "update"}
     (case,) = report["cases"]
     assert case["name"] == "tiny-torch"
     assert set(case["peers"]) == {"PyTorch eager", "torch.compile"}
@@ -67,6 +68,19 @@ def test_bench_without_pytorch_runs_alone_and_says_so(tmp_path):
     assert [(case["name"], case["peers"]) for case in report["cases"]] == [("tiny-numpy", {})]
 
 
+def test_bench_writes_markdown_and_a_chart(tmp_path):
+    pytest.importorskip("matplotlib")
+    output_of("bench", "tiny", "--markdown", tmp_path / "out.md", "--chart", tmp_path / "out.svg")
+    assert "| `tiny-numpy` | adding 16 floats, NumPy arguments |" in (tmp_path / "out.md").read_text()
+    assert ElementTree.parse(tmp_path / "out.svg").getroot().tag.endswith("svg")
+
+
+def test_a_chart_without_matplotlib_is_refused_before_any_measuring(tmp_path):
+    process = tilewright("bench", "--chart", tmp_path / "out.svg", without="matplotlib")
+    assert (process.returncode, process.stdout, list(tmp_path.iterdir())) == (1, "", [])
+    assert "pip install matplotlib" in process.stderr
+
+
 def test_a_pattern_that_matches_nothing_lists_the_cases():
     line = complaint_of("bench", "[nothing")
     assert "no case matches '[nothing'" in line
@@ -78,6 +92,9 @@ def test_a_pattern_that_matches_nothing_lists_the_cases():
     [
         (["bench", "--threads", "0"], {}, "from 1 to 1024"),
         (["bench", "--json", "/dev/null/out.json"], {}, "/dev/null/out.json"),
+        (["bench", "--markdown", "/dev/null/out.md"], {}, "/dev/null/out.md"),
+        (["bench", "--chart", "/dev/null/out.svg"], {}, "/dev/null/out.svg"),
+        (["bench", "--chart", "out.txt"], {}, "must end in one of .svg"),
         (["demo"], {"CXX": "no-such-compiler"}, "install GCC"),
         (["demo"], {"TILEWRIGHT_TARGET": "sse9"}, "portable"),
         (["demo"], {"TILEWRIGHT_CACHE_DIR": "/dev/null/cache"}, "TILEWRIGHT_CACHE_DIR"),

@@ -9,34 +9,9 @@ import pytest
 from tilewright import _core
 from tilewright.cli import machine, measure
 from tilewright.cli.errors import CommandError
-from tilewright.cli.timing import Timing
-from tilewright.cli.workloads import dense, indexer, layer, paged, reference
+from tilewright.cli.workloads import dense, indexer, paged, reference
 
 small_indexer = partial(indexer.workload, 2, 3000, heads=16, size=32)
-
-WORKLOADS = {
-    "matmul-float32": partial(dense.matmul, 96, "float32"),
-    "matmul-bfloat16": partial(dense.matmul, 96, "bfloat16"),
-    "softmax": partial(dense.softmax, 5, 300),
-    "add-rmsnorm": partial(dense.add_rmsnorm, 5, 300),
-    **{name: partial(small_indexer, activation=name) for name in ("relu", "gelu", "silu", "square")},
-    **{name: partial(small_indexer, reduction=name) for name in ("max", "logsumexp")},
-    **{name: partial(small_indexer, dtype=name) for name in ("float32", "float16", "int8")},
-    "paged-indexer": partial(paged.indexer, 2, 4096),
-    "paged-indexer-int8": partial(paged.indexer, 2, 4096, "int8"),
-    "sparse-attention": partial(paged.attention, 2, 4096),
-    "user-attention": partial(paged.attention, 2, 4096, by_user=True),
-    "dsa-decode": partial(layer.workload, 1, 4096, hidden=64),
-}
-
-
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_kernel_and_peer_agree_with_the_reference(name):
-    torch = pytest.importorskip("torch")
-    workload = WORKLOADS[name]()
-    assert workload.check("ours", workload.kernel(*workload.arguments)) <= workload.tolerance
-    theirs = workload.peer(torch)(*workload.tensors(torch))
-    assert workload.check("theirs", theirs, peer=True) <= workload.peer_tolerance
 
 
 @pytest.mark.parametrize(
@@ -82,10 +57,6 @@ def test_a_result_that_goes_wrong_only_while_timed_is_refused():
         measure.speed(flaky, None, {})
 
 
-def test_a_ratio_is_taken_within_each_round():
-    assert Timing([2, 20, 3]).ratio_to(Timing([1, 10, 9])) == 2
-
-
 # Products per instruction for float32, bfloat16 and int8, from the instruction set manuals.
 PRODUCTS = {
     "avx512_bf16": (16, 32, 64),
@@ -107,6 +78,11 @@ def test_peak_probes_count_the_products_of_each_targets_instruction(target, monk
 def test_the_bandwidth_probe_reads_every_byte_that_it_counts():
     limit = machine.limit("memory")
     assert limit.run().sum() * 8 == limit.work
+
+
+def test_the_update_probe_reads_and_writes_every_byte_that_it_counts():
+    limit = machine.limit("update")
+    assert [limit.run().sum() * 16 for _ in range(2)] == [limit.work, 2 * limit.work]
 
 
 def test_a_call_in_a_new_process_is_checked_and_its_memory_measured():

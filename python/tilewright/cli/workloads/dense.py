@@ -8,7 +8,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.cli.workloads.workload import Workload, normal, relative_error, rounding
+from tilewright.cli.workloads.workload import Form, Workload, normal, relative_error, rounding
 
 _EPSILON = 1e-6
 
@@ -22,7 +22,7 @@ def matmul(size: int, dtype: Literal["float32", "bfloat16"]) -> Workload:
     reference = a.astype(np.float64) @ b.astype(np.float64)
     return Workload(
         kernel=kernel,
-        peer=lambda torch: lambda a, b: a @ b,
+        forms=[Form(lambda torch: lambda a, b: a @ b)],
         arguments=(a, b),
         error=lambda product: relative_error(product, reference),
         tolerance=rounding(dtype),
@@ -41,7 +41,7 @@ def softmax(rows: int, columns: int) -> Workload:
     reference /= reference.sum(axis=-1, keepdims=True)
     return Workload(
         kernel=kernel,
-        peer=lambda torch: lambda x: x.softmax(-1),
+        forms=[Form(lambda torch: lambda x: x.softmax(-1))],
         arguments=(x,),
         error=lambda result: relative_error(result, reference),
         tolerance=rounding("float32"),
@@ -74,7 +74,7 @@ def add_rmsnorm(tokens: int, width: int) -> Workload:
     normed = h / np.sqrt((h * h).mean(axis=-1, keepdims=True) + _EPSILON) * gain.astype(np.float64)
     return Workload(
         kernel=kernel,
-        peer=peer,
+        forms=[Form(peer)],
         arguments=(x, residual, gain),
         error=lambda first, second: relative_error(first, normed) + relative_error(second, h),
         tolerance=2 * rounding("bfloat16"),
@@ -91,7 +91,7 @@ def tiny() -> Workload:
     x, y = normal(0, (16,), "float32"), normal(1, (16,), "float32")
     return Workload(
         kernel=kernel,
-        peer=lambda torch: lambda x, y: x + y,
+        forms=[Form(lambda torch: lambda x, y: x + y)],
         arguments=(x, y),
         error=lambda result: relative_error(result, x.astype(np.float64) + y),
         tolerance=rounding("float32"),

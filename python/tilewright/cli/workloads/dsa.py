@@ -38,7 +38,7 @@ def workload(keys: int) -> Workload:
 
     return Workload(
         kernel=dsa,
-        peer=None,
+        forms=[],
         arguments=(q_index, k_index, w, q, kv),
         error=error,
         tolerance=rounding("bfloat16"),

@@ -11,7 +11,7 @@ import numpy as np
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.cli.machine import Resource
-from tilewright.cli.workloads.workload import Array, Workload, normal, rounding
+from tilewright.cli.workloads.workload import Array, Form, Workload, normal, rounding
 
 TOP = 2048
 
@@ -105,7 +105,7 @@ def workload(
 
     return Workload(
         kernel=indexer if (activation, reduction) == ("relu", "sum") else variant,
-        peer=peer,
+        forms=[Form(peer)],
         arguments=(q, k, w),
         error=lambda indices: ranking_error(indices[::check_every], reference()),
         tolerance=rounding("float32"),

@@ -10,7 +10,16 @@ import numpy as np
 from tilewright import ops
 from tilewright.cli.workloads import paged, reference
 from tilewright.cli.workloads.paged import HEADS, INDEX_HEADS, INDEX_SIZE, PAGE, ROW, SCALE, TOP, VALUE
-from tilewright.cli.workloads.workload import Array, Workload, normal, relative_error, rounding
+from tilewright.cli.workloads.workload import (
+    Array,
+    Form,
+    Workload,
+    aligned,
+    normal,
+    relative_error,
+    rounding,
+    turns,
+)
 
 _RANK, _PLAIN, _ROTATED = 1536, 128, ROW - VALUE
 
@@ -117,7 +126,7 @@ def workload(
         q_index, w = layer.indexer_queries(*checked)
         return layer.queries(*checked), all_kv, reference.scores(q_index, all_k, w, checked[1] + 1)
 
-    def error(out: Array, indices: Array) -> float:
+    def error(out: Array, indices: Array, call: int = 0) -> float:
         """Rounding changes which keys are chosen, so the output is judged on the keys that were."""
         (q, all_kv, scores), indices = expected(), indices[::check_every]
         selection = reference.selection_error(indices, scores)
@@ -130,16 +139,21 @@ def workload(
     parameters = sum(w.size for w in weights.values()) - weights["kv_b_proj"].size // 2
     visible = keys - (tokens - 1) / 2
     batch = np.array([0, tokens], np.int32), np.array([keys], np.int32), table
+    nbytes = 2 * parameters + k.nbytes + min(tokens * TOP, keys) * ROW * kv.itemsize
+    rotation = [(frequencies, *batch, x, *weights.values(), kv, k)]
+    for _ in range(1, turns(nbytes) if tokens == 1 else 0):
+        rotation.append((frequencies, *batch, x, *map(aligned, weights.values()), kv, aligned(k)))
     return Workload(
         kernel=_in_parts if in_parts else _fused,
-        peer=_pytorch_decode if tokens == 1 else None,
-        arguments=(frequencies, *batch, x, *weights.values(), kv, k),
+        forms=[Form(_pytorch_decode)] if tokens == 1 else [],
+        arguments=rotation[0],
         error=error,
         tolerance=6 * rounding("bfloat16"),
         peer_tolerance=20 * rounding("bfloat16"),
         work={
             "bfloat16": tokens
             * (2 * parameters + visible * paged.INDEXER_WORK_PER_KEY + paged.ATTENTION_WORK),
-            "memory": 2 * parameters + k.nbytes + min(tokens * TOP, keys) * ROW * kv.itemsize,
+            "memory": nbytes,
         },
+        rotation=rotation,
     )

@@ -11,7 +11,7 @@ import numpy as np
 import tilewright as tw
 from tilewright import Tensor, ops
 from tilewright.cli.workloads import reference
-from tilewright.cli.workloads.workload import Array, Workload, normal, relative_error, rounding
+from tilewright.cli.workloads.workload import Array, Form, Workload, normal, relative_error, rounding
 
 PAGE, TOP = 64, 2048
 INDEX_HEADS, INDEX_SIZE = 64, 128
@@ -84,7 +84,7 @@ def indexer(requests: int, keys: int, dtype: str = "bfloat16") -> Workload:
 
     return Workload(
         kernel=kernel,
-        peer=peer,
+        forms=[Form(peer)],
         arguments=(q, k, weights, starts, lengths, table, *scales),
         error=lambda indices: reference.selection_error(indices, scores()),
         tolerance=rounding("float32"),
@@ -106,7 +106,7 @@ def unpaged_indexer(requests: int, keys: int) -> Workload:
     return dataclasses.replace(
         paged,
         kernel=kernel,
-        peer=None,
+        forms=[],
         arguments=(q, for_each, weights),
         error=lambda *indices: paged.error(np.vstack(indices)),
     )
@@ -141,7 +141,7 @@ def attention(queries: int, keys: int, *, by_user: bool = False) -> Workload:
     arguments = q, kv, indices, table
     return Workload(
         kernel=three_lines if by_user else library,
-        peer=lambda torch: peer,
+        forms=[Form(lambda torch: peer)],
         arguments=arguments if by_user else (*arguments, np.array([0, queries], np.int32)),
         error=lambda out: relative_error(out, expected),
         tolerance=2 * rounding("bfloat16"),

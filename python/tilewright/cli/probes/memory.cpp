@@ -1,5 +1,6 @@
-// Reads a buffer once, on every worker. data: the buffer, of 64-bit words, and one word per task to receive
-// its sum. integers: the tasks, and the bytes of each, a multiple of 4096.
+// Reads a buffer once, on every worker, and may add 1 to each word in place. data: the buffer, of 64-bit
+// words, and one word per task to receive the sum of what it read. integers: the tasks; the bytes of each, a
+// multiple of 4096; and whether to update.
 #include "tilelib/abi.h"
 
 namespace {
@@ -19,14 +20,15 @@ using Word = __UINT64_TYPE__;
 using Vector [[gnu::vector_size(8 * kLanes)]] = Word;
 
 struct Buffer {
-  const char* bytes;
+  char* bytes;
   Word* sums;
   tl::index task_bytes;
 };
 
-bool read(const void* closure, tl::Runtime* /*runtime*/, tl::index task, char* /*scratch*/) {
+template <bool kUpdate>
+bool sweep(const void* closure, tl::Runtime* /*runtime*/, tl::index task, char* /*scratch*/) {
   const Buffer& buffer = *static_cast<const Buffer*>(closure);
-  const char* start = buffer.bytes + task * buffer.task_bytes;
+  char* start = buffer.bytes + task * buffer.task_bytes;
   const tl::index stream_bytes = buffer.task_bytes / kStreams;
   Vector sum = {};
   for (tl::index at = 0; at < stream_bytes; at += sizeof(Vector)) {
@@ -35,6 +37,10 @@ bool read(const void* closure, tl::Runtime* /*runtime*/, tl::index task, char* /
       Vector words;
       __builtin_memcpy(&words, start + stream * stream_bytes + at, sizeof words);
       sum += words;
+      if constexpr (kUpdate) {
+        words += 1;
+        __builtin_memcpy(start + stream * stream_bytes + at, &words, sizeof words);
+      }
     }
   }
   Word total = 0;
@@ -47,8 +53,8 @@ bool read(const void* closure, tl::Runtime* /*runtime*/, tl::index task, char* /
 
 extern "C" [[gnu::visibility("default")]] bool tilewright_kernel(tl::Runtime* runtime, void* const* data,
                                                                  const tl::index* integers) {
-  const Buffer buffer{static_cast<const char*>(data[0]), static_cast<Word*>(data[1]), integers[1]};
-  const tl::Launch launch{.task = read,
+  const Buffer buffer{static_cast<char*>(data[0]), static_cast<Word*>(data[1]), integers[1]};
+  const tl::Launch launch{.task = integers[2] ? sweep<true> : sweep<false>,
                           .closure = &buffer,
                           .count = integers[0],
                           .cycles = static_cast<double>(integers[0] * integers[1])};
