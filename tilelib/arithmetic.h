@@ -104,7 +104,7 @@ TL_INLINE Product<T, N> product(Vec<T, N> a, Vec<T, N> b) {
 }
 template <class T, int N>
 TL_INLINE Vec<T, N> add(Vec<T, N> a, Product<T, N> b) {
-  return {target::fma(b.a.raw, b.b.raw, a.raw)};
+  return {target::add_product(a.raw, b.a.raw, b.b.raw)};
 }
 template <class T, int N>
 TL_INLINE Vec<T, N> add(Product<T, N> a, Vec<T, N> b) {

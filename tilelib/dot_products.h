@@ -10,33 +10,37 @@
 namespace tl {
 namespace detail {
 
-inline constexpr index kDotLead = 4096;  // bytes by which prefetches run ahead, at least
+inline constexpr index kDotLead = 1024;  // bytes by which prefetches run ahead in each stream, at least
 inline constexpr int kDotRows = 4;
 inline constexpr int kDotColumns = target::kVectorBytes == 64 ? 4 : 3;
 
-// How rows of S become registers of T. A step takes `kParts` of those.
+// How a row of S becomes registers of T. One step gives `kParts` of those.
 template <class S, class T>
 struct Widening {
   static constexpr bool kThroughHalf = is<S, f8> && target::kHasHalf;
   static constexpr int kParts = kThroughHalf ? 2 : 1;
   static constexpr index kPart = target::kVectorBytes / size_of<T>;
-  static constexpr index kStepBytes = kParts * kPart * size_of<S>;
+  static constexpr index kStep = kParts * kPart;
 
-  TL_INLINE static Groups<T> read(const S* p, int part) {
-    constexpr int N = kLanes<T>;
+  // Converting from memory needs none of the shuffles that converting halves of a register does.
+  Raw<u16, target::kVectorBytes / 2> halves;
+
+  TL_INLINE Groups<T> read(const S* p, int part) {
     if constexpr (is<S, T>) {
       const auto bits = target::load_bytes(p, target::kVectorBytes);
       return is<T, i8> ? as<SignedLike<T>>(bits ^ kByteSigns) : as<SignedLike<T>>(bits);
     } else if constexpr (is<T, i16>) {
       return as<i32>(target::load_as_halves(p));
     } else if constexpr (kThroughHalf) {
-      return as<i32>(target::from_halves(f8_as_half(target::load_as_halves((const i8*)p)), part));
+      if (part == 0) halves = f8_as_half(target::load_as_halves(reinterpret_cast<const i8*>(p)));
+      return as<i32>(target::load_from_half(reinterpret_cast<const Choose<kThroughHalf, f16, S>*>(&halves) +
+                                            part * kPart));
     } else if constexpr (is<S, f16> && target::kHasHalf) {
       return as<i32>(target::load_from_half(p));
     } else if constexpr (is<S, bf16>) {
       return target::load_high_halves(p);
     } else {
-      return as_signed(convert<T>(load(p, Full<N>{})).raw);
+      return as_signed(convert<T>(load(p, Full<kLanes<T>>{})).raw);
     }
   }
 
@@ -44,8 +48,8 @@ struct Widening {
   static constexpr int kFactor = kThroughHalf ? kHalfOverF8 : 1;
 };
 
-// kDotRows rows against `Columns` columns. Meanwhile it prefetches from each of `ahead`, at `pace` bytes for
-// each cache line that it reads.
+// kDotRows rows against `Columns` columns. Meanwhile it prefetches from each of `ahead`, unless that is null,
+// at `pace` bytes for each cache line that it reads.
 template <int Columns, class S, class T>
 TL_OUTLINE void dot_tile(Accumulator<T>* out, const S* const* addresses, const T* const* column_addresses,
                          index depth, const S* const* ahead, index skip, index pace) {
@@ -53,17 +57,22 @@ TL_OUTLINE void dot_tile(Accumulator<T>* out, const S* const* addresses, const T
   using Sums = Vec<Accumulator<T>, kLanes<T>>;
   constexpr int N = kLanes<T>;
   constexpr index kLine = kCacheLine / size_of<S>;
-  constexpr int kSteps = kCacheLine / Reader::kStepBytes;
+  constexpr index kStep = Reader::kStep;
+  constexpr int kSteps = kLine / kStep;
+  constexpr int kUnroll = min(kSteps, 2 / Reader::kParts);
   Sums sums[ceil_div(kDotRows * Columns, N) * N] = {};
+  Reader readers[kDotRows];
   const S* rows[kDotRows];
   const T* columns[Columns];
   TL_UNROLL for (int r = 0; r < kDotRows; ++r) rows[r] = addresses[r];
   TL_UNROLL for (int c = 0; c < Columns; ++c) columns[c] = column_addresses[c];
 
   TL_ROLLED for (index k = 0; k < depth; skip += pace) {
-    TL_UNROLL for (int r = 0; r < kDotRows; ++r) prefetch(advanced(opaque(ahead)[r], skip));
-    TL_ROLLED for (int step = 0; step < kSteps; ++step, k = opaque(k + kLine / kSteps)) {
-      TL_UNROLL for (int part = 0; part < Reader::kParts; ++part) {
+    if (ahead != nullptr) {
+      TL_UNROLL for (int r = 0; r < kDotRows; ++r) prefetch(advanced(opaque(ahead)[r], skip));
+    }
+    TL_ROLLED for (int turn = 0; turn < kSteps / kUnroll; ++turn, k = opaque(k + kUnroll * kStep)) {
+      TL_UNROLL for (int part = 0; part < kUnroll * Reader::kParts; ++part) {
         Groups<T> b[Columns];
         TL_UNROLL for (int c = 0; c < Columns; ++c) {
           b[c] = as<SignedLike<T>>(
@@ -71,7 +80,8 @@ TL_OUTLINE void dot_tile(Accumulator<T>* out, const S* const* addresses, const T
           if constexpr (Columns > 1) target::keep_in_register(b[c]);
         }
         TL_UNROLL for (int r = 0; r < kDotRows; ++r) {
-          const Groups<T> a = Reader::read(rows[r] + k, part);
+          const Groups<T> a =
+              readers[r].read(rows[r] + k + part / Reader::kParts * kStep, part % Reader::kParts);
           TL_UNROLL for (int c = 0; c < Columns; ++c) {
             auto& sum = sums[c * kDotRows + r].raw;
             sum = multiply_add<T>(sum, a, b[c]);
@@ -109,21 +119,18 @@ TL_OUTLINE void dot_tail(Accumulator<T>* out, const S* const* rows, const T* con
     short_columns[c] =
         static_cast<T*>(__builtin_memcpy(column_ends[c], columns[c] + whole, rest * size_of<T>));
   }
-  dot_tile_of(count, out, short_rows, short_columns, kLine, short_rows, 0, 0);
+  dot_tile_of(count, out, short_rows, short_columns, kLine, static_cast<const S* const*>(nullptr), 0, 0);
 }
 
-// What a column's sums start from.
+// What the sums of a column of i8 start from.
 template <class T>
-TL_INLINE Accumulator<T> correction(const T* column, index depth) {
-  if constexpr (kCorrected<T>) {
-    Groups<T> excess{};
-    TL_ROLLED for (index k = 0; k < depth; k += target::kVectorBytes) {
-      const auto items = target::load_bytes(column + k, min(target::kVectorBytes, depth - k));
-      excess = target::dot<T>(excess, broadcast<Groups<T>>(kByteSigns), items);
-    }
-    return i32(-u32(fold<Sum>(Vec<i32, kLanes<T>>{excess}).raw[0]));
+TL_INLINE i32 correction(const T* column, index depth) {
+  Groups<T> excess{};
+  TL_ROLLED for (index k = 0; k < depth; k += target::kVectorBytes) {
+    const auto items = target::load_bytes(column + k, min(target::kVectorBytes, depth - k));
+    excess = target::dot<T>(excess, broadcast<Groups<T>>(kByteSigns), items);
   }
-  return 0;
+  return i32(-u32(fold<Sum>(Vec<i32, kLanes<T>>{excess}).raw[0]));
 }
 
 }  // namespace detail
@@ -137,54 +144,51 @@ TL_INLINE void dot_products(U* out, index stride, index m, index n, Depth depth,
   using T = decltype(decayed(*column_at(0)));
   constexpr index kLine = kCacheLine / size_of<S>;
   constexpr int N = kLanes<T>;
-  if (m == 0 || n == 0) return;
-  TL_ROLLED for (index j = 0; j < n; ++j) {
-    const U start = correction(column_at(j), depth);
-    for_vectors<N>(m, [&](index i, auto lanes)
-                          TL_INLINE_LAMBDA { store(out + j * stride + i, splat(start, lanes), lanes); });
+  using Term = Choose<is_float<U>, U, u32>;
+  if (m == 0) return;
+  if constexpr (kCorrected<T>) {
+    TL_ROLLED for (index j = 0; j < n; ++j) {
+      const U start = correction(column_at(j), depth);
+      TL_ROLLED for (index i = 0; i < m; ++i) out[j * stride + i] = start;
+    }
   }
 
+  // A tile takes one row from each quarter. Rows that follow each other in memory then make four long
+  // streams, which the processor prefetches best by itself, as long as they never pause.
+  const index quarter = ceil_div(m, kDotRows);
   const index whole = depth / kLine * kLine;
   const index groups = ceil_div(n, kDotColumns);
-  const index lead = kDotRows * min(ceil_div(kDotLead, kDotRows * max(depth, 1) * size_of<S>), 16);
-  const index pace = ceil_div(kCacheLine, groups);
-  TL_ROLLED for (index i = 0; i < m; i += kDotRows) {
+  const bool prefetches = groups > 1 || row_at(m - 1) != row_at(0) + (m - 1) * depth;
+  const index lead = min(ceil_div(kDotLead, max(depth, 1) * size_of<S>), 8);
+  const index pace = ceil_div(kCacheLine, max(groups, 1));
+  TL_ROLLED for (index i = 0; i < quarter; ++i) {
     const S* rows[kDotRows];
     const S* ahead[kDotRows];
     TL_ROLLED for (index r = 0; r < kDotRows; ++r) {
-      rows[r] = row_at(min(i + r, m - 1));
-      ahead[r] = row_at(min(i + lead + r, m - 1));
+      rows[r] = row_at(min(i + r * quarter, m - 1));
+      if (prefetches) ahead[r] = row_at(min(i + r * quarter + lead, m - 1));
     }
-    // The groups are as even as they can be, since one column alone leaves the multipliers idle.
+    // The last two groups are even, since one column alone leaves the multipliers idle.
     TL_ROLLED for (index group = 0, j = 0; group < groups; ++group) {
-      const index count = n - j > 2 * kDotColumns ? kDotColumns
-                          : n - j > kDotColumns   ? (n - j + 1) / 2
-                                                  : n - j;
+      const index count = group + 2 < groups ? kDotColumns : group + 1 < groups ? (n - j + 1) / 2 : n - j;
       const T* columns[kDotColumns];
       TL_ROLLED for (index c = 0; c < count; ++c) columns[c] = column_at(j + c);
-      U sums[ceil_div(kDotRows * kDotColumns, N) * N];
-      const auto add_sums = [&]() TL_INLINE_LAMBDA {
-        TL_ROLLED for (index c = 0; c < count; ++c) {
-          U* to = out + (j + c) * stride + i;
-          using Four = Raw<Choose<is_float<U>, U, u32>, kDotRows>;
-          const Four more = target::generic::load_unaligned<Four>(sums + c * kDotRows);
-          if (i + kDotRows <= m) {
-            const Four total = target::generic::load_unaligned<Four>(to) + more;
-            __builtin_memcpy(to, &total, sizeof total);
-          } else {
-            TL_ROLLED for (index r = 0; r < m - i; ++r) to[r] = U(LaneOf<Four>(to[r]) + more[r]);
-          }
-        }
-      };
-      dot_tile_of(count, sums, rows, columns, whole, ahead, group * pace * (whole / kLine), pace);
-      add_sums();
+      U sums[2][ceil_div(kDotRows * kDotColumns, N) * N];
+      dot_tile_of(count, sums[0], rows, columns, whole, prefetches ? +ahead : nullptr,
+                  group * pace * (whole / kLine), pace);
+      const bool has_tail = !is_multiple<Depth, kLine> && whole < depth;
       if constexpr (!is_multiple<Depth, kLine>) {
-        if (whole < depth) {
-          dot_tail(sums, rows, columns, count, whole, depth - whole);
-          add_sums();
+        if (has_tail) dot_tail(sums[1], rows, columns, count, whole, depth - whole);
+      }
+      TL_ROLLED for (index c = 0; c < count; ++c, ++j) {
+        TL_UNROLL for (int r = 0; r < kDotRows; ++r) {
+          if (i + r * quarter >= m) break;
+          U& result = out[j * stride + i + r * quarter];
+          auto total = Term(sums[0][c * kDotRows + r]);
+          if (has_tail) total += Term(sums[1][c * kDotRows + r]);
+          result = U(kCorrected<T> ? total + Term(result) : total);
         }
       }
-      j += count;
     }
   }
 }

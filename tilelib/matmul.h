@@ -64,10 +64,14 @@ TL_INLINE SignedLike<T> read_group(const T* p, index count) {
 template <class T, int Rows, int Vectors>
 struct RegisterTile {
   static_assert(Rows <= kMostRows);
+  static constexpr int kVectors = Vectors;
   static constexpr int G = kGroup<T>;
   using Sums = Register<Accumulator<T>>;
 
   Sums sums[Rows][Vectors];
+
+  // A step of a dozen multiplications is short enough for the loop's own instructions to count.
+  static constexpr int kUnroll = target::kVectorBytes == 32 && Vectors > 1 ? 4 : 1;
 
   // With one vector, a broadcast is used once, and is better as an operand of that instruction.
   static constexpr bool kFoldsBroadcast = Vectors == 1 && is<T, bf16>;
@@ -115,14 +119,31 @@ struct RegisterTile {
       TL_ROLLED while (at < whole) {
         prefetch_rows<Rows>(addresses, ahead, at + lead, whole);
         const index end = min(at + kCacheLine, whole);
-        do {
-          add_group(rows, at, G, panel);
-          at = opaque(at + kGroupBytes);
-          panel += Vectors;
-        } while (is_multiple<Depth, kLine> ? (at & (kCacheLine - 1)) != 0 : at < end);
+        if constexpr (kUnroll > 1 || is_multiple<Depth, kLine>) {
+          TL_ROLLED for (bool more = is_multiple<Depth, kLine> || at + kUnroll * kGroupBytes <= end; more;) {
+            TL_UNROLL for (int u = 0; u < kUnroll; ++u)
+                add_group(rows, at + u * kGroupBytes, G, panel + u * Vectors);
+            at = opaque(at + kUnroll * kGroupBytes);
+            panel += kUnroll * Vectors;
+            more =
+                is_multiple<Depth, kLine> ? (at & (kCacheLine - 1)) != 0 : at + kUnroll * kGroupBytes <= end;
+          }
+        }
+        if constexpr (!is_multiple<Depth, kLine>) {
+          TL_ROLLED for (; at < end; at = opaque(at + kGroupBytes), panel += Vectors)
+              add_group(rows, at, G, panel);
+        }
       }
     } else {
       // Such rows are usually side by side, in one cache line for each k.
+      if constexpr (kUnroll > 1) {
+        TL_ROLLED for (; at + kUnroll * kGroupBytes <= whole;
+                       at += kUnroll * kGroupBytes, panel += kUnroll * Vectors) {
+          const index first = opaque(at * step);
+          TL_UNROLL for (int u = 0; u < kUnroll; ++u)
+              add_group(rows, first + u * kGroupBytes * step, G, panel + u * Vectors);
+        }
+      }
       TL_ROLLED for (; at < whole; at += kGroupBytes, panel += Vectors) {
         __builtin_prefetch(advanced(ahead[Rows - 1], at * step), 0, 2);
         add_group(rows, opaque(at * step), G, panel);
@@ -196,15 +217,17 @@ TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth 
 
 // Calls fn(i, j, lanes, sums) once for each row and vector of columns. Row i's elements are row_at(i)[k *
 // step], where `step` is 1 unless T fills a lane. With `InRegisters`, there is a copy of fn for each register
-// of the tile; without, the tile is spilled and fn runs in a loop.
+// of the tile; without, the tile is spilled and fn runs in a loop. Fetchers advance by each result.
 template <int Rows, int Vectors, bool InRegisters, class Extent, class Depth, class RowAt, class Step,
-          class T, class Fn>
-TL_INLINE void matmul(index m, Extent n, Depth depth, RowAt&& row_at, Step step, const T* packed, Fn&& fn) {
+          class T, class Fn, class... Fetchers>
+TL_INLINE void matmul(index m, Extent n, Depth depth, RowAt&& row_at, Step step, const T* packed, Fn&& fn,
+                      Fetchers&... fetchers) {
   using namespace detail;
   const auto finish = [&](const auto& tile, index i, index live, index j, auto lanes) TL_INLINE_LAMBDA {
     for_each_sum<InRegisters>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
       fn(i + r, j + v * kLanes<T>, lanes, sums);
     });
+    (fetchers.advance(live * tile.kVectors * lanes.count), ...);
   };
   TL_ROLLED for (index first = 0; first < m; first += kChunk<Rows>) {
     multiply_chunk<Rows, Vectors>(first, min(m, first + kChunk<Rows>), m, n, depth, row_at, step, packed,
@@ -214,9 +237,9 @@ TL_INLINE void matmul(index m, Extent n, Depth depth, RowAt&& row_at, Step step,
 
 // out[i] reduces what fn returns for row i. A row's result has the same bits wherever the row stands.
 template <class Op, int Rows, int Vectors, bool InRegisters, class U, class Extent, class Depth, class RowAt,
-          class Step, class T, class Fn>
+          class Step, class T, class Fn, class... Fetchers>
 TL_INLINE void matmul_reduce(U* out, index m, Extent n, Depth depth, RowAt&& row_at, Step step,
-                             const T* packed, Fn&& fn) {
+                             const T* packed, Fn&& fn, Fetchers&... fetchers) {
   using namespace detail;
   constexpr int L = kLanes<T>;
   // Then each row is finished at once, and need not start from the identity.
@@ -241,6 +264,7 @@ TL_INLINE void matmul_reduce(U* out, index m, Extent n, Depth depth, RowAt&& row
           accumulate<Op>(rows[r], fn(i + r, j + v * L, lanes, sums), lanes);
         });
       }
+      (fetchers.advance(live * tile.kVectors * lanes.count), ...);
     };
     multiply_chunk<Rows, Vectors>(first, last, m, n, depth, row_at, step, packed, finish);
     fold_rows<Op>(out + first, partial, last - first);

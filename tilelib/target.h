@@ -10,6 +10,7 @@
 //                               returns their number
 //   larger(a, b), smaller(a, b) of floats; b if they are equal or either is NaN
 //   fma(a, b, c), horner_step(a, b, c)               a * b + c, in c's register and in a's
+//   add_product(c, a, b)        the same, where a or b may come straight from memory
 //   sqrt(v), round<Mode>(v)
 //   scale(v, n)                 v * 2^n, for v near 1 and a whole number n within 250 of zero
 //   look_up(table, at)          of 16 floats, the one that the low four bits of each lane number
@@ -19,7 +20,7 @@
 //   load_high_halves(p)         a register of 32-bit lanes, with a bf16 in the top of each
 //   keep_in_register(v)         stops the compiler from loading v again for each use
 //   from_half(v), to_half(v)    if kHasHalf, with an f16 in each 32-bit lane
-//   load_from_half(p), from_halves(v, part)          if kHasHalf, from memory and from one half of a register
+//   load_from_half(p)           if kHasHalf
 #pragma once
 
 #ifdef TL_EMULATE_WIDE

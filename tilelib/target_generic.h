@@ -60,16 +60,6 @@ TL_INLINE void store_bytes(void* p, V v, index count) {
   }
 }
 
-template <int First, class V, int... I>
-TL_INLINE auto lanes_from(V v, Sequence<I...>) {
-  return __builtin_shufflevector(v, v, (First + I)...);
-}
-template <class V>
-TL_INLINE auto half_of(V v, int part) {
-  constexpr CountTo<width_of<V> / 2> kHalf;
-  return part == 0 ? lanes_from<0>(v, kHalf) : lanes_from<width_of<V> / 2>(v, kHalf);
-}
-
 // In two steps, so that both factors are normal and only the last product rounds.
 template <class V>
 TL_INLINE V scale(V v, V n) {

@@ -90,6 +90,10 @@ TL_INLINE V fma(V a, V b, V c) {
   return a * b + c;
 }
 template <class V>
+TL_INLINE V add_product(V c, V a, V b) {
+  return fma(a, b, c);
+}
+template <class V>
 TL_INLINE V horner_step(V a, V b, V c) {
   return fma(a, b, c);
 }
@@ -141,8 +145,7 @@ TL_INLINE Sum dot_broadcast(Sum sum, const bf16* p, V b) {
 
 template <class T>
 void load_from_half(const T* p) = delete;
-template <class V>
-void from_halves(V halves, int part) = delete;
+
 template <class V>
 void from_half(V v) = delete;
 template <class V>

@@ -68,6 +68,16 @@ TL_INLINE V fma(V a, V b, V c) {
   TL_FLOAT_ASM("vfmadd231", "%2, %1, %0", "+v"(c) : "v"(a), "v"(b))
   return c;
 }
+// Clang, given the choice, would store a register to take it from memory.
+template <class V>
+TL_INLINE V add_product(V c, V a, V b) {
+#ifdef __clang__
+  return fma(a, b, c);
+#else
+  TL_FLOAT_ASM("vfmadd231", "%2, %1, %0", "+v"(c) : "%v"(a), "vm"(b))
+  return c;
+#endif
+}
 template <class V>
 TL_INLINE V horner_step(V a, V b, V c) {
   TL_FLOAT_ASM("vfmadd213", "%2, %1, %0", "+v"(a) : "v"(b), "v"(c))
@@ -118,13 +128,6 @@ TL_INLINE auto load_as_halves(const T* p) {
 TL_INLINE auto load_from_half(const f16* p) {
   Raw<f32, kVectorBytes / 4> v;
   asm("vcvtph2ps %1, %0" : "=v"(v) : "m"(memory<kVectorBytes / 4>(p)));
-  return v;
-}
-
-template <class V>
-TL_INLINE auto from_halves(V halves, int part) {
-  Raw<f32, kVectorBytes / 4> v;
-  asm("vcvtph2ps %1, %0" : "=v"(v) : "v"(generic::half_of(halves, part)));
   return v;
 }
 

@@ -14,6 +14,21 @@ bool widens(DType from, DType to) {
   return item_size(to) > item_size(from) && !is_storage(to);
 }
 
+// The node as an index, if it is a short sum of sizes and so cannot wrap.
+std::optional<Index> safe_position(const Node& node) {
+  constexpr int64_t kLargest = 1 << 30;
+  const auto* iota = std::get_if<Iota>(&node.what);
+  const auto* value = std::get_if<Scalar>(&node.what);
+  if (iota == nullptr && value == nullptr) return std::nullopt;
+  const Index index = iota != nullptr ? iota->index : to_integer(*value);
+  const bool is_safe = std::ranges::all_of(terms(index), [](const Term& term) {
+    return term.atom->kind == Atom::Kind::Symbol && term.atom->bounds.low >= 0 && term.factor >= -8 &&
+           term.factor <= 8;
+  });
+  return is_safe && offset(index) > -kLargest && offset(index) < kLargest ? std::optional(index)
+                                                                          : std::nullopt;
+}
+
 }  // namespace
 
 std::vector<const Element*> Expr::elements() const {
@@ -106,6 +121,11 @@ std::optional<int> ExprBuilder::simplify(const Apply& apply, DType dtype) {
     const int operand =
         constant(from_integer(dtype, divides ? std::countr_zero(values[1].bits) : to_integer(values[1]) - 1));
     return this->apply(divides ? Fn::ShiftRight : Fn::BitAnd, {apply.operands[0], operand});
+  }
+  if ((apply.fn == Fn::Add || apply.fn == Fn::Sub) && dtype == DType::Int64) {
+    const std::optional<Index> a = safe_position(nodes_[apply.operands[0]]);
+    const std::optional<Index> b = safe_position(nodes_[apply.operands[1]]);
+    if (a && b) return iota(apply.fn == Fn::Add ? *a + *b : *a - *b);
   }
   if (apply.fn != Fn::Convert) return std::nullopt;
   if (const auto* position = std::get_if<Iota>(&first); position != nullptr && dtype == DType::Int64) {

@@ -3,6 +3,7 @@
 #include "ir/access.h"
 #include "ir/effects.h"
 #include "ir/support.h"
+#include "passes/positions.h"
 
 namespace tilewright::passes {
 namespace {
@@ -21,11 +22,11 @@ struct Demand {
   friend bool operator==(const Demand&, const Demand&) = default;
 };
 
-// Views, constants, positions and widenings cost no more to redo than to store and load.
+// Views, constants, positions, their comparisons and widenings cost no more to redo than to store and load.
 bool is_free(const Expr& expr) {
   return std::ranges::all_of(expr.nodes, [&](const Node& node) {
     const auto* apply = std::get_if<Apply>(&node.what);
-    return apply == nullptr || apply->fn == Fn::Bitcast ||
+    return apply == nullptr || apply->fn == Fn::Bitcast || position_margin(expr, node) ||
            (apply->fn == Fn::Convert &&
             item_size(node.dtype) > item_size(expr.nodes[apply->operands[0]].dtype));
   });

@@ -157,6 +157,12 @@ class ScratchPlanner {
         const auto maker = std::ranges::find_if(
             body.ops, [&](const Op& inner) { return contains(inner.results, body.yields[i]); });
         if (maker == body.ops.end() || !is_last_reader(body, *maker, parameter)) continue;
+        if (maker->is<Loop>()) {  // which carries it on in turn
+          const auto position = std::ranges::find(maker->results, body.yields[i]) - maker->results.begin();
+          if (maker->inputs[position] == parameter && std::ranges::count(maker->inputs, parameter) == 1)
+            share(body.yields[i], parameter);
+          continue;
+        }
         auto head = maker;
         while (head->chained) --head;
         if (std::all_of(head, maker + 1,

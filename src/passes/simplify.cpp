@@ -4,6 +4,7 @@
 
 #include "ir/access.h"
 #include "ir/support.h"
+#include "passes/positions.h"
 
 namespace tilewright::passes {
 namespace {
@@ -34,6 +35,7 @@ class Simplifier {
         drop_zero_fill(op);
         drop_empty_pieces(op);
         drop_single_reduction(op);
+        note_positions(op);
         keep(std::move(op));
       }
     }
@@ -81,10 +83,23 @@ class Simplifier {
       ExprBuilder builder;
       operand = builder.finish(builder.splice(operand, zeros, [&](const Element& element) {
         const Value array = replacement(element.value);
+        if (const auto positions = positions_.find(array); positions != positions_.end()) {
+          Substitution bind;
+          for (size_t a = 0; a < element.at.size(); ++a)
+            bind.set(positions->second.axes[a].var, element.at[a]);
+          if (!has_lookup(element)) return builder.splice(positions->second.operands[0], bind);
+        }
         return array ? builder.element({array, element.at})
                      : builder.constant(from_integer(element.value->dtype, 0));
       }));
     }
+  }
+
+  // Readers take positions as formulas, so that sums of them fold into one.
+  void note_positions(const Op& op) {
+    const auto* iota = std::get_if<Iota>(&op.operands[0].nodes.back().what);
+    if (op.is<Map>() && iota != nullptr && !has_lookup(iota->index) && is_moderate(iota->index))
+      positions_.emplace(op.results[0], op);
   }
 
   // where(index >= 0, buffer[index], 0) is what the read gives by itself, and so is only a view, which a
@@ -170,6 +185,7 @@ class Simplifier {
   Function& function_;
   std::vector<Op>* out_ = nullptr;  // the region in hand
   std::map<Value, Value> replacements_;
+  std::map<Value, Op> positions_;                                 // the Maps that give only a position
   std::map<std::vector<Value>, std::vector<size_t>> candidates_;  // by what they read
 };
 

@@ -99,7 +99,7 @@ class Lowering {
       Index cycles;
       for (const int member : due->members()) cycles = cycles + rough_cycles(ops[member], target_);
       const Group group = fuser.group(*due);
-      for (const Version& version : choose_versions(function_, group, due->plan, model_, target_)) {
+      for (const Version& version : choose_versions(function_, group, due->plans, model_, target_)) {
         std::ranges::move(launch(group, version, cycles), std::back_inserter(out));
       }
     }

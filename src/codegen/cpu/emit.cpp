@@ -183,7 +183,9 @@ class Emitter {
   }
 
   void task(const Op& launch) {
-    task_ = {.work = launch.as<Launch>()->work, .traffic = plan_traffic(launch, unread_)};
+    task_ = {.work = launch.as<Launch>()->work,
+             .traffic = plan_traffic(launch, unread_),
+             .lookahead = plan_lookahead(launch)};
     std::vector<std::string> conditions;
     walk(launch.regions[0], [&](const Op& op) {
       const auto streamed = task_.traffic.streamed.find(&op);

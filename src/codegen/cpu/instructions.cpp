@@ -116,10 +116,8 @@ class ChainEmitter {
   }
 
   // Ends a tilelib call with one.
-  void vector_lambda(const std::string& call, const Op& op, const std::string& before,
-                     const std::string& after, const Body& body) {
-    vector_block(text(call, "[&](", before, parameter(op, op.lane), ", auto lanes", after, ")"), op, body,
-                 ");");
+  void vector_lambda(const std::string& call, const Op& op, const std::string& before, const Body& body) {
+    vector_block(text(call, "[&](", before, parameter(op, op.lane), ", auto lanes)"), op, body, ");");
   }
 
   static int innermost_loop(const Op& op) {
@@ -160,7 +158,7 @@ class ChainEmitter {
       prefetch_gathers(op);
       const auto vectors = [&] {
         vector_lambda(text("tl::for_vectors<", lanes_, ">(", out_.extent(size(op, op.lane)), ", "), op, "",
-                      "", body);
+                      body);
       };
       // Only within a loop of its own, which scopes the names, and where the lanes are sure to have a point.
       if (innermost_loop(op) < 0 || !has_points(op, op.lane) || !provably_at_most(1, size(op, op.lane)))
@@ -178,9 +176,8 @@ class ChainEmitter {
 
   // The whole chain at one vector. Any other Reduce hands its terms back to tilelib.
   void statements(VectorBody& body, const std::string& sums = "") {
-    if (task_.traffic.prefetcher == chain_.data()) {
-      for (const Element& element : task_.traffic.ahead)
-        out_.line("tl::prefetch(", out_.pointer(element), ");");
+    if (const auto ahead = task_.traffic.ahead.find(chain_.data()); ahead != task_.traffic.ahead.end()) {
+      for (const Element& element : ahead->second) out_.line("tl::prefetch(", out_.pointer(element), ");");
     }
     for (const Op& op : ops_) {
       const bool is_summed = op.is<Reduce>() && op.as<Reduce>()->combine == Fn::Add;
@@ -244,7 +241,7 @@ class ChainEmitter {
       if (in_lanes) {
         return vector_lambda(text("tl::reduce_rows", shape, start(result, op, {row}), ", ",
                                   out_.index(size(op, row)), ", ", counts),
-                             op, text(parameter(op, row), ", ", repeat, ", "), "", [&](VectorBody& body) {
+                             op, text(parameter(op, row), ", ", repeat, ", "), [&](VectorBody& body) {
                                bind_repeated();
                                statements(body);
                              });
@@ -265,7 +262,26 @@ class ChainEmitter {
     });
   }
 
+  // Declares what the matmul fetches as it goes, and gives the arguments that pass those on.
+  std::string fetchers(const Op& op) {
+    std::string arguments;
+    for (const Op& source : task_.lookahead.at(chain_.data())) {
+      const Element& element = *source.elements()[0];
+      const std::string name = out_.names.fresh(element.value->name + "_ahead");
+      out_.line("tl::Fetcher ", name, "(", out_.index(size(source, 1 - source.lane)), ", ",
+                out_.index(size(source, source.lane)), ", ", out_.index(product(op.result_shape())), ", ",
+                rows(element, source, 1 - source.lane, source.lane), ");");
+      arguments += ", " + name;
+    }
+    return arguments;
+  }
+
   void matmul(const Op& op) {
+    if (!task_.lookahead.contains(chain_.data())) return multiply(op, "");
+    out_.block("", [&] { multiply(op, fetchers(op)); });
+  }
+
+  void multiply(const Op& op, const std::string& fetchers) {
     const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
     int depth = -1;
     for (int a = 0; a < length(op.axes); ++a) {
@@ -279,7 +295,7 @@ class ChainEmitter {
       if (reduces_rows()) {
         const Expr start = fill(identity(last.as<Reduce>()->combine, last.results[0]->dtype));
         vector_lambda(text("tl::for_vectors<", lanes_, ">(", out_.extent(size(op, op.lane)), ", "), op, "",
-                      "", [&](VectorBody& body) { body.store(destination(last), body.evaluate(start)); });
+                      [&](VectorBody& body) { body.store(destination(last), body.evaluate(start)); });
       }
       const std::string call = last.is<Reduce>() && !reduces_rows()
                                    ? text("tl::matmul_reduce<", combiner(last), ", ", shape,
@@ -287,12 +303,12 @@ class ChainEmitter {
                                    : "tl::matmul<" + shape;
       const std::string row_at = rows(streamed, op, tile.row_axis, depth);
       const std::string sums = out_.names.fresh("sums");
-      vector_lambda(
+      vector_block(
           text(call, out_.index(size(op, tile.row_axis)), ", ", out_.extent(size(op, op.lane)), ", ",
                out_.extent(size(op, depth)), ", ", row_at, ", ", out_.extent(stride(streamed, op, depth)),
-               ", ", out_.pointer(*op.operands[1].as_element()), ", "),
-          op, parameter(op, tile.row_axis) + ", ", ", auto " + sums,
-          [&](VectorBody& body) { statements(body, sums); });
+               ", ", out_.pointer(*op.operands[1].as_element()), ", [&](", parameter(op, tile.row_axis), ", ",
+               parameter(op, op.lane), ", auto lanes, auto ", sums, ")"),
+          op, [&](VectorBody& body) { statements(body, sums); }, fetchers + ");");
     });
   }
 
@@ -364,10 +380,10 @@ class ChainEmitter {
     loops(op, {op.lane, along}, [&] {
       const std::string first = text(lanes_, ">(", start(result, op, {op.lane, along}), ", ");
       const std::string width = out_.extent(size(op, op.lane)) + ", ";
-      if (along == op.lane) return vector_lambda("tl::scan_row<" + first + width, op, "", "", terms);
+      if (along == op.lane) return vector_lambda("tl::scan_row<" + first + width, op, "", terms);
       vector_lambda(text("tl::scan_columns<", first, out_.index(stride(result, op, along)), ", ",
                          out_.index(size(op, along)), ", ", width),
-                    op, parameter(op, along) + ", ", "", terms);
+                    op, parameter(op, along) + ", ", terms);
     });
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codegen/cpu/lookahead.h"
 #include "codegen/cpu/source.h"
 #include "codegen/cpu/traffic.h"
 #include "ir/target.h"
@@ -10,6 +11,7 @@ namespace tilewright::cpu {
 struct Task {
   Index work;  // the offset of the working space
   Traffic traffic;
+  Lookahead lookahead;
   std::map<const ir::Op*, std::string> far;  // for each streamed Store, the condition
 };
 

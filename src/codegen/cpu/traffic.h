@@ -7,9 +7,8 @@
 namespace tilewright::cpu {
 
 struct Traffic {
-  // The pass that prefetches what the next task will read first, and those elements, in that pass's axes.
-  const ir::Op* prefetcher = nullptr;
-  std::vector<ir::Element> ahead;
+  // What each pass prefetches as it goes, in its own axes.
+  std::map<const ir::Op*, std::vector<ir::Element>> ahead;
   // Stores that may bypass the caches, and the size in bytes of each one's buffer, which decides at run time.
   std::map<const ir::Op*, Index> streamed;
 };

@@ -20,6 +20,8 @@ Index rough_cycles(const ir::Op& op, const Target& target);
 // length of its rows.
 std::optional<Index> batch_size(const ir::Op& store);
 
+inline constexpr size_t kSingleRowCase = 1;
+
 // An estimate for each of a few typical sets of run-time sizes.
 struct Cycles {
   std::array<double, 3> cases{};

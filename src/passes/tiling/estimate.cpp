@@ -155,9 +155,11 @@ class Estimator {
 
     const int lanes = lane_count(op, target_);
     const double vectors = std::ceil(width / lanes);
+    const double transposing = target_.vector_registers >= 32 ? 3 : 6;  // a square must fit in the registers
     if (is_pack(op))
-      return rows * vectors * (op.lane + 1 == length(op.axes) ? 1.0 : 3.0) / dot_group(op.results[0]->dtype);
-    if (transposed_axis(op)) return rows * vectors * 3;
+      return rows * vectors * (op.lane + 1 == length(op.axes) ? 1 : transposing) /
+             dot_group(op.results[0]->dtype);
+    if (transposed_axis(op)) return rows * vectors * transposing;
     double each = 0;
     for (const Expr& operand : op.operands) each += arithmetic_cost(operand);
     if (op.lane < 0) return rows * (each + 10);

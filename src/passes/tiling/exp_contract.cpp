@@ -4,6 +4,7 @@
 #include "ir/support.h"
 #include "passes/tiling/layout.h"
 #include "passes/tiling/matmul.h"
+#include "passes/tiling/widening.h"
 
 namespace tilewright::passes {
 
@@ -32,18 +33,19 @@ State place_exp_contract(TaskBuilder& task, const Op& op, int leading, Form form
   const Value peak = reduce(scores, Fn::Maximum, "block_peak");
   const int shift = map(softmax_shift(builder, builder.element({peak, vars_of(op, rows)})), rows, "shift");
   const int terms = map(builder.apply(Fn::Exp, {builder.apply(Fn::Sub, {scores, shift})}), items, "terms");
-  const DType dtype = op.operands[1].dtype();
+  // Where the product would widen them again, the weights are not rounded at all.
+  const DType dtype = form == Form::Plain ? DType::Float32 : dot_type(op.operands[1].dtype(), task.target);
   const int weights = dtype == DType::Float32 ? terms : map(builder.convert(terms, dtype), items, "weights");
   const Value total = reduce(terms, Fn::Add, "block_total");
 
   if (op.operands[1].nodes.size() == 1 &&
-      builder.splice(op.operands[1]) == builder.constant(from_integer(dtype, 1)) &&
+      builder.splice(op.operands[1]) == builder.constant(from_integer(op.operands[1].dtype(), 1)) &&
       leading + 1 == length(op.axes)) {
     return {total, peak, total};
   }
   Op contract = op;
   contract.kind = Contract{};
-  contract.operands[0] = builder.finish(weights);
+  contract.operands = {builder.finish(weights), converted(op.operands[1], dtype)};
   const Value weighted = place_contraction(task, std::move(contract), form, "block_weighted");
   return weighted ? State{weighted, peak, total} : State{};
 }

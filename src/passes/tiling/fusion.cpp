@@ -37,6 +37,14 @@ std::vector<Op> spill(Function& function, const Op& stage, const std::map<Value,
   return stores;
 }
 
+void inherit(Schedule& start, const Schedule& known) {
+  for (const auto& [axis, size] : known.blocks) start.blocks[axis] = size;
+  start.parallel.insert(known.parallel.begin(), known.parallel.end());
+  start.forms.insert(known.forms.begin(), known.forms.end());
+  if (known.split != nullptr)
+    std::tie(start.split, start.tasks_per_worker) = std::pair(known.split, known.tasks_per_worker);
+}
+
 }  // namespace
 
 std::vector<int> Candidate::members() const {
@@ -92,16 +100,12 @@ bool Fuser::keeps_order(const Candidate& candidate) const {
 // `readers` as one group, with the stage of `alone` in it. Its plan is impossible if that cannot be.
 Candidate Fuser::combine(const Groups& readers, const Candidate& alone) {
   Candidate result{.fused = alone.roots};
-  Schedule start = alone.plan.schedule;
+  Plans start{alone.plans.many, alone.plans.few.value_or(alone.plans.many)};
   for (const Candidate& part : readers) {
     result.roots.insert(result.roots.end(), part.roots.begin(), part.roots.end());
     result.fused.insert(result.fused.end(), part.fused.begin(), part.fused.end());
-    const Schedule& known = part.plan.schedule;
-    for (const auto& [axis, size] : known.blocks) start.blocks[axis] = size;
-    start.parallel.insert(known.parallel.begin(), known.parallel.end());
-    start.forms.insert(known.forms.begin(), known.forms.end());
-    if (known.split != nullptr)
-      std::tie(start.split, start.tasks_per_worker) = std::pair(known.split, known.tasks_per_worker);
+    inherit(start.many, part.plans.many);
+    if (start.few) inherit(*start.few, part.plans.few.value_or(part.plans.many));
   }
   std::ranges::sort(result.roots);
   std::ranges::sort(result.fused);
@@ -113,7 +117,7 @@ Candidate Fuser::combine(const Groups& readers, const Candidate& alone) {
   if (result.members().size() <= kMostStages && keeps_order(result)) {
     const Op& stage = ops_[alone.time()];
     const bool afresh = stage.is<Contract>() || stage.is<ExpContract>() || readers.size() > 1;
-    result.plan = search_schedule(function_, group(result), model_, target_, std::array{start}, afresh);
+    result.plans = search_plans(function_, group(result), model_, target_, &start, afresh);
   }
   return planned_.emplace_back(std::move(result));
 }
@@ -124,7 +128,7 @@ double Fuser::ratio(const Groups& a, const Groups& b) const {
     Cycles total;
     for (const Candidate& group : own) {
       if (std::ranges::none_of(other, [&](const Candidate& twin) { return twin.same_as(group); }))
-        total += group.plan.cycles;
+        total += group.plans.cycles;
     }
     return model_.rank(total);
   };
@@ -155,7 +159,7 @@ Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
   for (const Candidate& reader : readers) fused.push_back(combine({reader}, alone));
   if (readers.size() > 1) {
     const Groups merged{combine(readers, alone)};
-    if (merged[0].plan.is_possible() && !(ratio(fused, merged) < 1)) fused = merged;
+    if (merged[0].plans.is_possible() && !(ratio(fused, merged) < 1)) fused = merged;
   }
   const double slower = ratio(fused, apart);
   if (slower <= (model_.outgrows_arguments(*stage.results[0]) ? kToleranceForHuge : kTolerance))
@@ -170,8 +174,8 @@ std::vector<Candidate> Fuser::choose_groups() {
   for (int i = length(ops_) - 1; i >= 0; --i) {
     if (!ops_[i].is_primitive()) continue;
     Candidate alone{.roots = {i}};
-    alone.plan = search_schedule(function_, group(alone), model_, target_, {}, true);
-    expect(alone.plan.is_possible(), "no schedule for a lone ", name(ops_[i].kind));
+    alone.plans = search_plans(function_, group(alone), model_, target_, nullptr, true);
+    expect(alone.plans.is_possible(), "no schedule for a lone ", name(ops_[i].kind));
     planned_.clear();
     Options options = place(std::move(groups), alone);
     groups = std::move(options.best);

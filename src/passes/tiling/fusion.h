@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/effects.h"
-#include "passes/tiling/search.h"
+#include "passes/tiling/versions.h"
 
 namespace tilewright::passes {
 
@@ -10,7 +10,7 @@ namespace tilewright::passes {
 struct Candidate {
   std::vector<int> roots;  // Stores, and stages that are written to workspace; ascending
   std::vector<int> fused;
-  Plan plan;
+  Plans plans;
 
   // The whole group runs where its last root stood.
   [[nodiscard]] int time() const { return roots.back(); }

@@ -1,6 +1,7 @@
 #include "passes/tiling/mask.h"
 
 #include "ir/support.h"
+#include "passes/positions.h"
 
 namespace tilewright::passes {
 namespace {
@@ -17,17 +18,6 @@ struct Cursor {
   [[nodiscard]] const Apply* apply() const { return std::get_if<Apply>(&get().what); }
   [[nodiscard]] Cursor operand(int i) const { return {expr, apply()->operands[i], at}; }
 };
-
-constexpr int64_t kLargest = int64_t{1} << 40;
-
-// Whether it is linear, with constants so small that it does not wrap for any real size.
-bool is_moderate(const Index& index) {
-  constexpr int64_t kLargestFactor = 1 << 16;
-  const auto within = [](int64_t x, int64_t limit) { return -limit <= x && x <= limit; };
-  return within(offset(index), kLargest) && std::ranges::all_of(terms(index), [&](const Term& term) {
-           return within(term.factor, kLargestFactor) && term.atom->kind != Atom::Kind::Product;
-         });
-}
 
 // All its answers are indices that are positive for "maybe".
 class MaskAnalysis {
@@ -85,9 +75,11 @@ class MaskAnalysis {
     Index answer = greatest(truth ? margin : 1 - margin, ranges_).value_or(1);
     // An integer argument may be so large that the margin wraps.
     for_each_symbol(margin, [&](const Atom& atom) {
-      if (atom.bounds.low >= -kLargest && (atom.bounds.high <= kLargest || atom.bounds.low >= 0)) return;
+      if (atom.bounds.low >= -kLargestModerate &&
+          (atom.bounds.high <= kLargestModerate || atom.bounds.low >= 0))
+        return;
       const Index symbol = from_term({std::make_shared<Atom>(atom), 1});
-      answer = max(answer, max(max(symbol, 0) - kLargest, -kLargest - min(symbol, 0)));
+      answer = max(answer, max(max(symbol, 0) - kLargestModerate, -kLargestModerate - min(symbol, 0)));
     });
     return answer;
   }

@@ -14,21 +14,6 @@ using namespace ir;
 constexpr int64_t kDeepest = 8192;
 constexpr int kDotProductRows = 4;  // as in tilelib
 
-// The narrowest type that holds `operand` exactly and that the target can multiply.
-DType dot_type(DType operand, const Target& target) {
-  switch (operand) {
-    case DType::BFloat16:
-    case DType::Float8E4M3FN: return target.dot_bfloat16 ? DType::BFloat16 : DType::Float32;
-    case DType::Bool:
-    case DType::Int8:
-      if (target.dot_int8) return DType::Int8;
-      [[fallthrough]];
-    case DType::UInt8:
-    case DType::Int16: return target.dot_int16 ? DType::Int16 : DType::Int32;
-    default: return accumulator_type(operand);
-  }
-}
-
 // Of the axes that only `operand` has, the one that best fills units of `unit`, up to `enough`; or -1.
 int own_axis(const Op& op, const Expr& operand, const Expr& other, int64_t unit, int64_t enough) {
   int best = -1;
@@ -139,6 +124,20 @@ Value place_dot_products(TaskBuilder& task, Op op, const std::string& name) {
 }
 
 }  // namespace
+
+DType dot_type(DType operand, const Target& target) {
+  switch (operand) {
+    case DType::BFloat16:
+    case DType::Float8E4M3FN: return target.dot_bfloat16 ? DType::BFloat16 : DType::Float32;
+    case DType::Bool:
+    case DType::Int8:
+      if (target.dot_int8) return DType::Int8;
+      [[fallthrough]];
+    case DType::UInt8:
+    case DType::Int16: return target.dot_int16 ? DType::Int16 : DType::Int32;
+    default: return accumulator_type(operand);
+  }
+}
 
 const Axis& depth_axis(const Op& contract) {
   const Axis* deepest = nullptr;

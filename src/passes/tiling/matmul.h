@@ -5,6 +5,9 @@
 
 namespace tilewright::passes {
 
+// The narrowest type that holds `operand` exactly and that the target can multiply.
+DType dot_type(DType operand, const Target& target);
+
 // The reduced axis that a matmul's inner loop runs along. A packed form takes the others one point at a time.
 const ir::Axis& depth_axis(const ir::Op& contract);
 

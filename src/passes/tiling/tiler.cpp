@@ -4,6 +4,7 @@
 
 #include "ir/access.h"
 #include "ir/support.h"
+#include "passes/positions.h"
 #include "passes/tiling/chains.h"
 #include "passes/tiling/exp_contract.h"
 #include "passes/tiling/fold.h"
@@ -127,8 +128,9 @@ class Tiler {
 
   Expr localise(const Expr& expr, const Substitution& shift, const std::vector<Axis>* axes) {
     ExprBuilder builder;
-    return builder.finish(builder.splice(
+    Expr local = builder.finish(builder.splice(
         expr, shift, [&](const Element& element) { return builder.element(locate(element, axes)); }));
+    return axes != nullptr ? with_narrow_comparisons(std::move(local), *axes) : local;
   }
 
   // Where a tile with these axes finds an element: in memory, or in a tile that this makes if need be.

@@ -1,0 +1,72 @@
+#include "passes/positions.h"
+
+#include "ir/support.h"
+
+namespace tilewright::passes {
+
+using namespace ir;
+
+namespace {
+
+std::optional<Index> as_position(const Node& node) {
+  if (node.dtype != DType::Int64) return std::nullopt;
+  std::optional<Index> index;
+  if (const auto* value = std::get_if<Scalar>(&node.what)) index = to_integer(*value);
+  if (const auto* iota = std::get_if<Iota>(&node.what)) index = iota->index;
+  if (!index || !is_moderate(*index) || has_lookup(*index)) return std::nullopt;
+  bool of_sizes = true;
+  for_each_symbol(*index, [&](const Atom& symbol) { of_sizes = of_sizes && symbol.bounds.low >= 0; });
+  return of_sizes ? index : std::nullopt;
+}
+
+// The margin, with what is the same all over the tile clamped to where it stops mattering.
+std::optional<Index> small_margin(const Index& margin, std::span<const Axis> axes) {
+  constexpr int64_t kReach = 1 << 28;
+  Index local;
+  for (const Term& term : terms(margin)) {
+    const Index part = from_term(term);
+    if (std::ranges::any_of(axes, [&](const Axis& axis) { return depends_on(part, axis.var); }))
+      local = local + part;
+  }
+  if (bounds(local).low <= -kReach || bounds(local).high >= kReach) return std::nullopt;
+  return local + min(max(margin - local, -kReach), kReach);
+}
+
+}  // namespace
+
+bool is_moderate(const Index& index) {
+  constexpr int64_t kLargestFactor = 1 << 16;
+  const auto within = [](int64_t x, int64_t limit) { return -limit <= x && x <= limit; };
+  return within(offset(index), kLargestModerate) && std::ranges::all_of(terms(index), [&](const Term& term) {
+           return within(term.factor, kLargestFactor) && term.atom->kind != Atom::Kind::Product;
+         });
+}
+
+std::optional<Index> position_margin(const Expr& expr, const Node& node) {
+  const auto* apply = std::get_if<Apply>(&node.what);
+  if (apply == nullptr || (apply->fn != Fn::Less && apply->fn != Fn::LessEqual)) return std::nullopt;
+  const std::optional<Index> a = as_position(expr.nodes[apply->operands[0]]);
+  const std::optional<Index> b = as_position(expr.nodes[apply->operands[1]]);
+  if (!a || !b) return std::nullopt;
+  return *a - *b + (apply->fn == Fn::Less ? 1 : 0);
+}
+
+Expr with_narrow_comparisons(Expr expr, std::span<const Axis> axes) {
+  for (int n = length(expr.nodes) - 1; n >= 0; --n) {
+    std::optional<Index> margin = position_margin(expr, expr.nodes[n]);
+    if (!margin || !(margin = small_margin(*margin, axes))) continue;
+    // Its two new operands go in just before it.
+    for (Node& later : std::span(expr.nodes).subspan(n + 1)) {
+      auto* apply = std::get_if<Apply>(&later.what);
+      for (int i = 0; apply != nullptr && i < 3; ++i) apply->operands[i] += apply->operands[i] >= n ? 2 : 0;
+    }
+    expr.nodes[n].what = Apply{Fn::LessEqual, {n, n + 1, -1}};
+    expr.nodes.insert(expr.nodes.begin() + n,
+                      {Node{DType::Int32, Iota{*margin}}, Node{DType::Int32, from_integer(DType::Int32, 0)}});
+    ExprBuilder builder;
+    return with_narrow_comparisons(builder.finish(builder.splice(expr)), axes);
+  }
+  return expr;
+}
+
+}  // namespace tilewright::passes
