@@ -136,9 +136,9 @@ TL_INLINE i32 correction(const T* column, index depth) {
 }  // namespace detail
 
 // Rows may be narrower than columns: bf16, f16, f8 or i8 against f32, and i8 or u8 against i16.
-template <class U, class Depth, class RowAt, class ColumnAt>
+template <class U, class Depth, class RowAt, class ColumnAt, class... Fetchers>
 TL_INLINE void dot_products(U* out, index stride, index m, index n, Depth depth, RowAt&& row_at,
-                            ColumnAt&& column_at) {
+                            ColumnAt&& column_at, Fetchers&... fetchers) {
   using namespace detail;
   using S = decltype(decayed(*row_at(0)));
   using T = decltype(decayed(*column_at(0)));
@@ -176,6 +176,7 @@ TL_INLINE void dot_products(U* out, index stride, index m, index n, Depth depth,
       U sums[2][ceil_div(kDotRows * kDotColumns, N) * N];
       dot_tile_of(count, sums[0], rows, columns, whole, prefetches ? +ahead : nullptr,
                   group * pace * (whole / kLine), pace);
+      (fetchers.advance(kDotRows * count), ...);
       const bool has_tail = !is_multiple<Depth, kLine> && whole < depth;
       if constexpr (!is_multiple<Depth, kLine>) {
         if (has_tail) dot_tail(sums[1], rows, columns, count, whole, depth - whole);

@@ -208,10 +208,10 @@ TL_INLINE void reduce_columns(T* out, index rows, Extent n, Fn&& fn) {
   using namespace detail;
   // A band of rows is walked along a strip of columns, which the prefetchers see as a few long streams.
   // Bands add up to blocks and blocks to the result, which keeps the error of a long sum small.
-  constexpr index kBand = may_reach<Extent, 16 * N + 1> ? 8 : 128;
+  constexpr int kVectors = vectors_at_once<N, Unroll, Extent>();
+  constexpr index kBand = may_reach<Extent, kVectors * N + 1> ? 8 : 128;
   constexpr index kBlock = 512;
   constexpr index kStrip = 128 * N;
-  constexpr int kVectors = vectors_at_once<N, Unroll, Extent>();
   constexpr int kRows = 2 * kVectors <= Unroll && kBand > 8 ? 2 : 1;
   Vec<T, N> block[kStrip / N];
   for (index left = 0; left < n; left += kStrip) {

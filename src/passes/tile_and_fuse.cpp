@@ -49,8 +49,7 @@ bool is_trivial(const Op& launch) {
 
 class Lowering {
  public:
-  Lowering(Function& function, const Target& target)
-      : function_(function), target_(target), model_(function, target) {
+  Lowering(Function& function, const Target& target) : function_(function), target_(target) {
     Values needed;
     walk(function.body, [&](const Op& op) {
       if (op.is<Validate>()) needed.insert(op.results[0]);
@@ -63,17 +62,19 @@ class Lowering {
   }
 
   // A `serial` region is part of a task.
-  void lower(Region& region, bool serial) {
-    region.ops = launch_groups(region.ops, serial);
+  void lower(Region& region, const CostModel& model, bool serial) {
+    region.ops = launch_groups(region.ops, model, serial);
     if (serial) reduce_while_storing(function_, region.ops, target_);
   }
 
  private:
-  void lower_control(Op& op, bool serial) {
+  void lower_control(Op& op, const CostModel& model, bool serial) {
     if (auto* let = std::get_if<Let>(&op.kind)) let->value = lookups_from_memory(homes_)(let->value);
     const bool becomes_task = !serial && op.is<Loop>() && has_small_turns(op, target_);
-    for (Region& inner : op.regions) lower(inner, serial || becomes_task);
-    if (op.is<Loop>() && op.as<Loop>()->parallel) {
+    const bool is_parallel = op.is<Loop>() && op.as<Loop>()->parallel;
+    const int64_t turns = is_parallel ? op.axes[0].extent.constant().value_or(1) : 1;
+    for (Region& inner : op.regions) lower(inner, model.within(turns), serial || becomes_task);
+    if (is_parallel) {
       op.kind =
           Launch{.cycles = op.axes[0].extent * guess_cycles(op.regions[0], target_), .nests = !becomes_task};
     } else if (becomes_task && has_tiles(op.regions[0])) {
@@ -84,12 +85,12 @@ class Lowering {
     }
   }
 
-  std::vector<Op> launch_groups(const std::vector<Op>& ops, bool serial) {
-    Fuser fuser(function_, ops, {.homes = &homes_, .serial = serial}, model_, target_);
+  std::vector<Op> launch_groups(const std::vector<Op>& ops, const CostModel& model, bool serial) {
+    Fuser fuser(function_, ops, {.homes = &homes_, .serial = serial}, model, target_);
     const std::vector<Candidate> groups = fuser.choose_groups();
     std::vector<Op> out;
     for (int i = 0; i < length(ops); ++i) {
-      if (!ops[i].is_primitive()) lower_control(out.emplace_back(ops[i]), serial);
+      if (!ops[i].is_primitive()) lower_control(out.emplace_back(ops[i]), model, serial);
       const auto due = std::ranges::find(groups, i, &Candidate::time);
       if (due == groups.end()) continue;
       for (const int root : due->roots) {
@@ -99,7 +100,7 @@ class Lowering {
       Index cycles;
       for (const int member : due->members()) cycles = cycles + rough_cycles(ops[member], target_);
       const Group group = fuser.group(*due);
-      for (const Version& version : choose_versions(function_, group, due->plans, model_, target_)) {
+      for (const Version& version : choose_versions(function_, group, due->plans, model, target_)) {
         std::ranges::move(launch(group, version, cycles), std::back_inserter(out));
       }
     }
@@ -120,7 +121,6 @@ class Lowering {
 
   Function& function_;
   const Target& target_;
-  CostModel model_;
   std::map<Value, Value> homes_;  // the workspace that each tensor would take, if anything reads it
 };
 
@@ -128,7 +128,7 @@ class Lowering {
 
 void tile_and_fuse(Function& function, const Target& target) {
   function.workers = function.new_symbol("workers", {.low = 1});
-  Lowering(function, target).lower(function.body, false);
+  Lowering(function, target).lower(function.body, CostModel(function, target), false);
 }
 
 }  // namespace tilewright::passes

@@ -51,7 +51,7 @@ class ChainEmitter {
 
   void run() {
     const Op& head = ops_[0];
-    if (head.is<Contract>()) return is_dot_products(head) ? dot_products(head) : matmul(head);
+    if (head.is<Contract>()) return contract(head);
     if (head.is<Concat>()) return concat(head);
     if (head.is<Scan>()) return scan(head);
     if (head.is<TopK>() || head.is<Sort>()) return select(head, task_.work);
@@ -276,12 +276,14 @@ class ChainEmitter {
     return arguments;
   }
 
-  void matmul(const Op& op) {
-    if (!task_.lookahead.contains(chain_.data())) return multiply(op, "");
-    out_.block("", [&] { multiply(op, fetchers(op)); });
+  void contract(const Op& op) {
+    const auto emit = [&](const std::string& more) {
+      is_dot_products(op) ? dot_products(op, more) : matmul(op, more);
+    };
+    task_.lookahead.contains(chain_.data()) ? out_.block("", [&] { emit(fetchers(op)); }) : emit("");
   }
 
-  void multiply(const Op& op, const std::string& fetchers) {
+  void matmul(const Op& op, const std::string& fetchers) {
     const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
     int depth = -1;
     for (int a = 0; a < length(op.axes); ++a) {
@@ -312,7 +314,7 @@ class ChainEmitter {
     });
   }
 
-  void dot_products(const Op& op) {
+  void dot_products(const Op& op, const std::string& fetchers) {
     const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
     const Element result = destination(op);
     loops(op, {tile.row_axis, tile.column_axis, op.lane}, [&] {
@@ -320,7 +322,7 @@ class ChainEmitter {
                 out_.index(stride(result, op, tile.column_axis)), ", ", out_.index(size(op, tile.row_axis)),
                 ", ", out_.index(size(op, tile.column_axis)), ", ", out_.extent(size(op, op.lane)), ", ",
                 rows(*op.operands[0].elements()[0], op, tile.row_axis, op.lane), ", ",
-                rows(*op.operands[1].as_element(), op, tile.column_axis, op.lane), ");");
+                rows(*op.operands[1].as_element(), op, tile.column_axis, op.lane), fetchers, ");");
     });
   }
 

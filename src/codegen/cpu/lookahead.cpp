@@ -11,10 +11,11 @@ using namespace ir;
 
 constexpr size_t kMostSources = 2;
 constexpr int64_t kSmallestCopy = 4096;  // bytes
+constexpr int64_t kShortRow = 256;       // elements
 
 // The rows that `op` copies from a buffer, if they are worth fetching.
 std::optional<Op> source_of(const Op& op) {
-  if (!op.is<Map>() || op.lane < 0) return std::nullopt;
+  if (!(op.is<Map>() || is_dot_products(op)) || op.lane < 0) return std::nullopt;
   for (const Element* element : op.elements()) {
     if (element->value->space != Space::Buffer) continue;
     Op source{.kind = Map{}, .operands = {read(*element)}};
@@ -25,7 +26,9 @@ std::optional<Op> source_of(const Op& op) {
       source.axes.push_back(axis);
       bytes = bytes * capacity(axis);
     }
-    if (source.lane >= 0 && source.axes.size() == 2 && provably_at_most(kSmallestCopy, bytes)) return source;
+    if (source.lane < 0 || source.axes.size() != 2 || !provably_at_most(kSmallestCopy, bytes)) continue;
+    // Dot products keep memory busy by themselves, if their rows are long.
+    if (op.is<Map>() || provably_at_most(capacity(source.axes[source.lane]), kShortRow)) return source;
   }
   return std::nullopt;
 }
@@ -54,11 +57,12 @@ class Planner {
       // In a loop that runs as one task, what comes later may depend on a check or on what is stored.
       if (op.is<Check>() || op.is<Break>() || (op.is<Let>() && has_lookup(op.as<Let>()->value)))
         is_plain_ = false;
-      if (op.is<Contract>() && !is_dot_products(op)) std::tie(matmul, known) = std::pair(&op, lets_.size());
       const std::optional<Op> source = source_of(op);
       if (source && matmul == nullptr) leading.push_back(*source);
       if (source && matmul != nullptr) add(matmul, without_lets(*source, known));
+      if (op.is<Contract>()) std::tie(matmul, known) = std::pair(&op, lets_.size());
     }
+    if (matmul != nullptr && is_dot_products(*matmul)) leading.clear();
     for (const Op& source : leading) {
       if (const std::optional<Op> next = next_turn(without_lets(source, 0))) add(matmul, *next);
     }

@@ -88,6 +88,13 @@ CostModel::CostModel(const Function& function, const Target& target) : function_
   }
 }
 
+CostModel CostModel::within(int64_t turns) const {
+  CostModel inner = *this;
+  // Many of the turns may have nothing to do.
+  inner.target_.cores = static_cast<int>(std::ceil(target_.cores / std::sqrt(std::max<int64_t>(turns, 1))));
+  return inner;
+}
+
 CostModel CostModel::only_batches(bool large) const {
   constexpr int64_t kFew = 6;
   CostModel focused = *this;

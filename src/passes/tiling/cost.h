@@ -44,6 +44,8 @@ class CostModel {
   // halving that of a large one.
   [[nodiscard]] double rank(const Cycles& cycles) const;
 
+  // The same model within a parallel loop of this many turns, which fill some of the cores.
+  [[nodiscard]] CostModel within(int64_t turns) const;
   // The same model, for large batches alone or for a few rows alone.
   [[nodiscard]] CostModel only_batches(bool large) const;
   // The cycles when `symbol` has this value, and other sizes are long.
@@ -55,7 +57,7 @@ class CostModel {
 
  private:
   const ir::Function& function_;
-  const Target& target_;
+  Target target_;
   std::vector<std::vector<int64_t>> values_;  // of the symbols, in each case
   std::vector<double> weights_;
   std::set<int> batches_;  // the symbols that seem to be token counts

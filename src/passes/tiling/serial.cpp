@@ -1,6 +1,7 @@
 #include "passes/tiling/serial.h"
 
 #include "ir/access.h"
+#include "ir/effects.h"
 #include "ir/support.h"
 #include "passes/tiling/chains.h"
 #include "passes/tiling/cost.h"
@@ -78,10 +79,20 @@ bool has_small_turns(const Op& loop, const Target& target) { return is_small(loo
 
 void reduce_while_storing(Function& function, std::vector<Op>& ops, const Target& target) {
   TaskBuilder task(function, target);
-  for (auto op = ops.begin(); ops.end() - op >= 2; ++op) {
-    if (!op[0].is<Store>() || !op[1].is<Reduce>() || op[1].chained) continue;
-    if (const auto chain = as_one_chain(task, op[0], op[1]))
-      op = ops.insert(ops.erase(op, op + 2), chain->begin(), chain->end()) + 2;
+  for (auto store = ops.begin(); store != ops.end(); ++store) {
+    if (!store->is<Store>() || (store + 1 != ops.end() && store[1].chained)) continue;
+    // It can wait for the next operation that cares.
+    const Effects own = effects_of(*store);
+    const auto reader = std::find_if(store + 1, ops.end(), [&](const Op& op) {
+      const Effects other = effects_of(op);
+      return is_control(op) || intersect(own.writes, other.reads) || intersect(own.writes, other.writes) ||
+             intersect(own.reads, other.writes);
+    });
+    if (reader == ops.end() || !reader->is<Reduce>() || reader->chained) continue;
+    const auto chain = as_one_chain(task, *store, *reader);
+    if (!chain) continue;
+    const auto moved = std::rotate(store, store + 1, reader);
+    store = ops.insert(ops.erase(moved, moved + 2), chain->begin(), chain->end()) + 2;
   }
 }
 
