@@ -2,10 +2,9 @@
 // packed, and rows are widened in registers, so a few columns go past many rows at the speed of memory.
 #pragma once
 
-#include "convert.h"
-#include "product_rows.h"
 #include "reduce.h"
 #include "stream.h"
+#include "widen.h"
 
 namespace tl {
 namespace detail {
@@ -13,40 +12,6 @@ namespace detail {
 inline constexpr index kDotLead = 1024;  // bytes by which prefetches run ahead in each stream, at least
 inline constexpr int kDotRows = 4;
 inline constexpr int kDotColumns = target::kVectorBytes == 64 ? 4 : 3;
-
-// How a row of S becomes registers of T. One step gives `kParts` of those.
-template <class S, class T>
-struct Widening {
-  static constexpr bool kThroughHalf = is<S, f8> && target::kHasHalf;
-  static constexpr int kParts = kThroughHalf ? 2 : 1;
-  static constexpr index kPart = target::kVectorBytes / size_of<T>;
-  static constexpr index kStep = kParts * kPart;
-
-  // Converting from memory needs none of the shuffles that converting halves of a register does.
-  Raw<u16, target::kVectorBytes / 2> halves;
-
-  TL_INLINE Groups<T> read(const S* p, int part) {
-    if constexpr (is<S, T>) {
-      const auto bits = target::load_bytes(p, target::kVectorBytes);
-      return is<T, i8> ? as<SignedLike<T>>(bits ^ kByteSigns) : as<SignedLike<T>>(bits);
-    } else if constexpr (is<T, i16>) {
-      return as<i32>(target::load_as_halves(p));
-    } else if constexpr (kThroughHalf) {
-      if (part == 0) halves = f8_as_half(target::load_as_halves(reinterpret_cast<const i8*>(p)));
-      return as<i32>(target::load_from_half(reinterpret_cast<const Choose<kThroughHalf, f16, S>*>(&halves) +
-                                            part * kPart));
-    } else if constexpr (is<S, f16> && target::kHasHalf) {
-      return as<i32>(target::load_from_half(p));
-    } else if constexpr (is<S, bf16>) {
-      return target::load_high_halves(p);
-    } else {
-      return as_signed(convert<T>(load(p, Full<kLanes<T>>{})).raw);
-    }
-  }
-
-  // What the sums lack for it.
-  static constexpr int kFactor = kThroughHalf ? kHalfOverF8 : 1;
-};
 
 // kDotRows rows against `Columns` columns. Meanwhile it prefetches from each of `ahead`, unless that is null,
 // at `pace` bytes for each cache line that it reads.
@@ -59,7 +24,7 @@ TL_OUTLINE void dot_tile(Accumulator<T>* out, const S* const* addresses, const T
   constexpr index kLine = kCacheLine / size_of<S>;
   constexpr index kStep = Reader::kStep;
   constexpr int kSteps = kLine / kStep;
-  constexpr int kUnroll = min(kSteps, 2 / Reader::kParts);
+  constexpr int kUnroll = min(kSteps, Columns == 1 ? 2 : 2 / Reader::kParts);
   Sums sums[ceil_div(kDotRows * Columns, N) * N] = {};
   Reader readers[kDotRows];
   const S* rows[kDotRows];
@@ -176,7 +141,7 @@ TL_INLINE void dot_products(U* out, index stride, index m, index n, Depth depth,
       U sums[2][ceil_div(kDotRows * kDotColumns, N) * N];
       dot_tile_of(count, sums[0], rows, columns, whole, prefetches ? +ahead : nullptr,
                   group * pace * (whole / kLine), pace);
-      (fetchers.advance(kDotRows * count), ...);
+      advance(kDotRows * count, fetchers...);
       const bool has_tail = !is_multiple<Depth, kLine> && whole < depth;
       if constexpr (!is_multiple<Depth, kLine>) {
         if (has_tail) dot_tail(sums[1], rows, columns, count, whole, depth - whole);

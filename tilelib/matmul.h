@@ -4,6 +4,8 @@
 
 #include "pack.h"
 #include "reduce.h"
+#include "stream.h"
+#include "widen.h"
 
 namespace tl {
 namespace detail {
@@ -94,8 +96,8 @@ struct RegisterTile {
     }
   }
 
-  // For each cache line that it reads, it prefetches one.
-  template <class Depth, class Step>
+  // If the rows are `Far`, then for each cache line that it reads, it prefetches one.
+  template <bool Far, class Depth, class Step>
   TL_INLINE void multiply(const T* const* addresses, Depth depth, Step step, const Groups<T>* panel) {
     TL_UNROLL for (int r = 0; r < Rows; ++r) {
       TL_UNROLL for (int v = 0; v < Vectors; ++v) {
@@ -114,7 +116,7 @@ struct RegisterTile {
     const index whole = depth / G * kGroupBytes;
     // In bytes. If GCC knows that the loop runs, it keeps a second copy of the sums for what follows.
     index at = opaque(index{0});
-    if constexpr (is<Step, Fixed<1>>) {
+    if constexpr (Far && is<Step, Fixed<1>>) {
       const index lead = has_short_rows<T>(depth) ? whole : kLead;
       TL_ROLLED while (at < whole) {
         prefetch_rows<Rows>(addresses, ahead, at + lead, whole);
@@ -135,7 +137,6 @@ struct RegisterTile {
         }
       }
     } else {
-      // Such rows are usually side by side, in one cache line for each k.
       if constexpr (kUnroll > 1) {
         TL_ROLLED for (; at + kUnroll * kGroupBytes <= whole;
                        at += kUnroll * kGroupBytes, panel += kUnroll * Vectors) {
@@ -144,9 +145,12 @@ struct RegisterTile {
               add_group(rows, first + u * kGroupBytes * step, G, panel + u * Vectors);
         }
       }
-      TL_ROLLED for (; at < whole; at += kGroupBytes, panel += Vectors) {
-        __builtin_prefetch(advanced(ahead[Rows - 1], at * step), 0, 2);
-        add_group(rows, opaque(at * step), G, panel);
+      if constexpr (kUnroll == 1 || !is_multiple<Depth, kUnroll * G>) {
+        TL_ROLLED for (; at < whole; at += kGroupBytes, panel += Vectors) {
+          // Rows with a step are usually side by side, in one cache line for each k.
+          if constexpr (Far) __builtin_prefetch(advanced(ahead[Rows - 1], at * step), 0, 2);
+          add_group(rows, opaque(at * step), G, panel);
+        }
       }
     }
     if constexpr (!is_multiple<Depth, G>) {
@@ -181,7 +185,9 @@ TL_INLINE void multiply_panel(Chunk<T, RowAt>& chunk, Depth depth, Step step, co
                               Lanes lanes, Finish& finish) {
   TL_ROLLED for (index i = chunk.first; i < chunk.last; i = opaque(i + Rows)) {
     RegisterTile<T, Rows, Vectors> tile;
-    tile.multiply(chunk.rows(i, rows_ahead<T, Rows>(depth) + Rows), depth, step, panel);
+    constexpr bool kFar = !is<RowAt, NearRows<T>>;
+    tile.template multiply<kFar>(chunk.rows(i, Rows + (kFar ? rows_ahead<T, Rows>(depth) : 0)), depth, step,
+                                 panel);
     j = opaque(j);  // What is loaded for these columns stays out of the loop over k.
     finish(tile, i, min(Rows, chunk.last - i), j, lanes);
   }
@@ -213,6 +219,23 @@ TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth 
   }
 }
 
+// Calls body(first, last, end, row_at, fetchers...) for chunks of rows, where row_at is good up to `end`.
+template <int Rows, class Depth, class RowAt, class Body>
+TL_INLINE void for_chunks(index m, index, Depth, RowAt& row_at, Body&& body) {
+  TL_ROLLED for (index first = 0; first < m; first += kChunk<Rows>)
+      body(first, min(m, first + kChunk<Rows>), m, row_at);
+}
+template <int Rows, class Depth, class T, class RowAt, class Body>
+TL_INLINE void for_chunks(index m, index n, Depth depth, NarrowRows<T, RowAt>& narrow, Body&& body) {
+  constexpr index kCount = kWidenedRows / Rows * Rows;
+  TL_ROLLED for (index first = 0; first < m; first += kCount) {
+    const index last = min(m, first + kCount);
+    NearRows<T> rows = narrow.widen(first, last, depth);
+    Fetcher next(min(kCount, m - last), depth, kCount * n, [&](index r) { return narrow.row_at(last + r); });
+    body(first, last, last, rows, next);
+  }
+}
+
 }  // namespace detail
 
 // Calls fn(i, j, lanes, sums) once for each row and vector of columns. Row i's elements are row_at(i)[k *
@@ -223,16 +246,17 @@ template <int Rows, int Vectors, bool InRegisters, class Extent, class Depth, cl
 TL_INLINE void matmul(index m, Extent n, Depth depth, RowAt&& row_at, Step step, const T* packed, Fn&& fn,
                       Fetchers&... fetchers) {
   using namespace detail;
-  const auto finish = [&](const auto& tile, index i, index live, index j, auto lanes) TL_INLINE_LAMBDA {
-    for_each_sum<InRegisters>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
-      fn(i + r, j + v * kLanes<T>, lanes, sums);
-    });
-    (fetchers.advance(live * tile.kVectors * lanes.count), ...);
-  };
-  TL_ROLLED for (index first = 0; first < m; first += kChunk<Rows>) {
-    multiply_chunk<Rows, Vectors>(first, min(m, first + kChunk<Rows>), m, n, depth, row_at, step, packed,
-                                  finish);
-  }
+  for_chunks<Rows>(
+      m, n, depth, row_at,
+      [&](index first, index last, index end, auto& rows, auto&... own) TL_INLINE_LAMBDA {
+        const auto finish = [&](const auto& tile, index i, index live, index j, auto lanes) TL_INLINE_LAMBDA {
+          for_each_sum<InRegisters>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
+            fn(i + r, j + v * kLanes<T>, lanes, sums);
+          });
+          advance(live * tile.kVectors * lanes.count, own..., fetchers...);
+        };
+        multiply_chunk<Rows, Vectors>(first, last, end, n, depth, rows, step, packed, finish);
+      });
 }
 
 // out[i] reduces what fn returns for row i. A row's result has the same bits wherever the row stands.
@@ -245,30 +269,31 @@ TL_INLINE void matmul_reduce(U* out, index m, Extent n, Depth depth, RowAt&& row
   // Then each row is finished at once, and need not start from the identity.
   constexpr bool kOnePanel = InRegisters && is<Extent, Fixed<Vectors * L>>;
   Vec<U, L> partial[kChunk<Rows>];
-  TL_ROLLED for (index first = 0; first < m; first += kChunk<Rows>) {
-    const index last = min(m, first + kChunk<Rows>);
-    if constexpr (!kOnePanel) {
-      TL_ROLLED for (index i = first; i < last; ++i) partial[i - first] = identity<Op, U, L>();
-    }
-    const auto finish = [&](const auto& tile, index i, index live, index j, auto lanes) TL_INLINE_LAMBDA {
-      Vec<U, L>* rows = partial + (i - first);
-      if constexpr (kOnePanel) {
-        Vec<U, L> total;
-        for_each_sum<true>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
-          const auto item = fn(i + r, j + v * L, lanes, sums);
-          total = v == 0 ? alone(item) : Op::combine(total, item);
-          if (v == Vectors - 1) rows[r] = total;
-        });
-      } else {
-        for_each_sum<InRegisters>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
-          accumulate<Op>(rows[r], fn(i + r, j + v * L, lanes, sums), lanes);
-        });
-      }
-      (fetchers.advance(live * tile.kVectors * lanes.count), ...);
-    };
-    multiply_chunk<Rows, Vectors>(first, last, m, n, depth, row_at, step, packed, finish);
-    fold_rows<Op>(out + first, partial, last - first);
-  }
+  for_chunks<Rows>(
+      m, n, depth, row_at,
+      [&](index first, index last, index end, auto& streamed, auto&... own) TL_INLINE_LAMBDA {
+        if constexpr (!kOnePanel) {
+          TL_ROLLED for (index i = first; i < last; ++i) partial[i - first] = identity<Op, U, L>();
+        }
+        const auto finish = [&](const auto& tile, index i, index live, index j, auto lanes) TL_INLINE_LAMBDA {
+          Vec<U, L>* rows = partial + (i - first);
+          if constexpr (kOnePanel) {
+            Vec<U, L> total;
+            for_each_sum<true>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
+              const auto item = fn(i + r, j + v * L, lanes, sums);
+              total = v == 0 ? alone(item) : Op::combine(total, item);
+              if (v == Vectors - 1) rows[r] = total;
+            });
+          } else {
+            for_each_sum<InRegisters>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
+              accumulate<Op>(rows[r], fn(i + r, j + v * L, lanes, sums), lanes);
+            });
+          }
+          advance(live * tile.kVectors * lanes.count, own..., fetchers...);
+        };
+        multiply_chunk<Rows, Vectors>(first, last, end, n, depth, streamed, step, packed, finish);
+        fold_rows<Op>(out + first, partial, last - first);
+      });
 }
 
 }  // namespace tl

@@ -43,6 +43,11 @@ class Fetcher {
   u64 end_ = 0;
 };
 
+template <class... Fetchers>
+TL_INLINE void advance([[maybe_unused]] index done, Fetchers&... fetchers) {
+  (fetchers.advance(done), ...);
+}
+
 // As `store`. If `far`, it may go straight to memory, which saves reading each line before it is overwritten;
 // other threads see it only after `finish_streams`.
 template <class T, int N, class Lanes>

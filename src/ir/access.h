@@ -35,13 +35,19 @@ inline bool is_dot_products(const Op& op) {
   return op.is<Contract>() && op.axes[op.lane].role == Role::Reduced;
 }
 
+// A packed matmul whose rows lie in a narrower type. It widens this many at a time, or fewer.
+inline bool widens_rows(const Op& op) {
+  return op.is<Contract>() && !is_dot_products(op) && op.operands[0].as_element() == nullptr;
+}
+inline constexpr int64_t kMostWidenedRows = 48;
+
 // How many lanes a loop over this operation has: as many as a register holds of its widest type, counting
 // no type as narrower than 32 bits.
 int lane_count(const Op& op, const Target& target);
 
 // How many operands of a matmul one accumulator lane takes in a step.
 int dot_group(DType operand);
-// The bytes that tilelib needs for a packed depth x columns matrix, and for the work of a TopK or a Sort.
+// The bytes that tilelib needs for a packed depth x columns matrix, and for the work of an operation.
 int64_t packed_bytes(DType dtype, int64_t depth, int64_t columns, const Target& target);
 Index work_bytes(const Op& op);
 Index tile_bytes(const Array& tile, const Target& target);

@@ -46,7 +46,7 @@ struct Reduce {
 
 // How a tile's contraction runs: operand 0 is streamed, `rows` at a time along `row_axis`, past operand 1.
 // If the lanes are the columns, that operand is packed, and a register tile is `vectors` of them wide. If the
-// lanes are the depth, both lie as they are, and operand 0 may widen its elements.
+// lanes are the depth, both lie as they are. Operand 0 is an element, and may widen it.
 struct RegisterTile {
   int row_axis;
   int column_axis;  // -1 if there is only one column
@@ -79,7 +79,7 @@ struct Sort {
 };
 
 // The sum over the one Reduced axis of exp(x - shift) * v, where x is operand 0, a float32, and v is operand
-// 1; the exponential is rounded to v's type, a float of 16 or 32 bits. `shift` is the maximum of x along
+// 1; the exponential may be rounded to v's type, a float of 16 or 32 bits. `shift` is the maximum of x along
 // that axis, or 0 if that is infinite. The results, all float32, are that sum, the maximum, and the sum of
 // the exponentials alone. The last two have only the leading axes; x does not depend on the other Free ones.
 // Only the online-softmax pass makes it.
@@ -152,7 +152,7 @@ struct Wait {
 struct Launch {
   Index cycles;   // an estimate for all its tasks
   Index scratch;  // bytes for each worker
-  Index work;     // where in the scratch TopK and Sort have their working space
+  Index work;     // where in the scratch operations have their working space
   bool nests = false;
   std::vector<Wait> waits;
 };

@@ -289,7 +289,7 @@ class ChainEmitter {
     for (int a = 0; a < length(op.axes); ++a) {
       if (op.axes[a].role == Role::Reduced && has_points(op, a)) depth = a;
     }
-    const Element& streamed = *op.operands[0].as_element();
+    const Element& streamed = *op.elements()[0];
     const Op& last = ops_.back();
     const std::string shape =
         text(tile.rows, ", ", tile.vectors, ", ", cost_ <= kLightEpilogue ? "true" : "false", ">(");
@@ -303,7 +303,11 @@ class ChainEmitter {
                                    ? text("tl::matmul_reduce<", combiner(last), ", ", shape,
                                           start(destination(last), op, {tile.row_axis}), ", ")
                                    : "tl::matmul<" + shape;
-      const std::string row_at = rows(streamed, op, tile.row_axis, depth);
+      std::string row_at = rows(streamed, op, tile.row_axis, depth);
+      if (widens_rows(op)) {
+        row_at = text("tl::widened<", type_name(op.operands[0].dtype()), ">(scratch + ",
+                      out_.index(task_.work), ", ", row_at, ")");
+      }
       const std::string sums = out_.names.fresh("sums");
       vector_block(
           text(call, out_.index(size(op, tile.row_axis)), ", ", out_.extent(size(op, op.lane)), ", ",

@@ -15,7 +15,7 @@ constexpr int64_t kShortRow = 256;       // elements
 
 // The rows that `op` copies from a buffer, if they are worth fetching.
 std::optional<Op> source_of(const Op& op) {
-  if (!(op.is<Map>() || is_dot_products(op)) || op.lane < 0) return std::nullopt;
+  if (!(op.is<Map>() || is_dot_products(op) || widens_rows(op)) || op.lane < 0) return std::nullopt;
   for (const Element* element : op.elements()) {
     if (element->value->space != Space::Buffer) continue;
     Op source{.kind = Map{}, .operands = {read(*element)}};
@@ -27,8 +27,12 @@ std::optional<Op> source_of(const Op& op) {
       bytes = bytes * capacity(axis);
     }
     if (source.lane < 0 || source.axes.size() != 2 || !provably_at_most(kSmallestCopy, bytes)) continue;
+    // A matmul fetches all but its first rows itself.
+    Index& rows = source.axes[1 - source.lane].extent;
+    if (widens_rows(op)) rows = min(rows, kMostWidenedRows / 2);
     // Dot products keep memory busy by themselves, if their rows are long.
-    if (op.is<Map>() || provably_at_most(capacity(source.axes[source.lane]), kShortRow)) return source;
+    if (!is_dot_products(op) || provably_at_most(capacity(source.axes[source.lane]), kShortRow))
+      return source;
   }
   return std::nullopt;
 }

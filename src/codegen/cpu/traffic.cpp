@@ -62,20 +62,41 @@ void fetch_in_later_pass(const Op& launch, Traffic& traffic) {
   }
 }
 
-// A task that updates a block which it has just read fetches the next task's block meanwhile.
+// A task that makes several passes over a block that it updates fetches the next task's block meanwhile, an
+// equal part in each pass, so that memory is never idle.
 void fetch_in_update(const Op& launch, const Values& written, Traffic& traffic) {
   constexpr int64_t kSmallestBlock = 8192;
+  struct Pass {
+    const Op* op;
+    const Element* element;
+    const Axis* rows;
+  };
   const Index& task = launch.axes.back().var;
-  std::map<Value, int> passes;
+  std::map<Value, std::vector<Pass>, ValueLess> passes;
   walk(launch.regions[0], [&](const Op& op) {
     for (const Element* element : op.elements()) {
-      if (!is_pass(op) || !written.contains(element->value) || run_bytes(op, *element) == 0) continue;
-      const Index bytes = product(op.result_shape()) * item_size(element->value->dtype);
-      if (++passes[element->value] > 1 && depends_on(address(*element), task) &&
-          provably_at_most(kSmallestBlock, bytes))
-        traffic.ahead[&op].push_back(moved(*element, task, 1));
+      if (!is_pass(op) || op.lane < 0 || !written.contains(element->value) ||
+          !depends_on(address(*element), task))
+        continue;
+      const auto rows = std::ranges::find_if(op.axes, [&](const Axis& axis) {
+        return &axis != &op.axes[op.lane] && depends_on(address(*element), axis.var);
+      });
+      if (rows != op.axes.end() && provably_at_most(kSmallestBlock, rows->extent * run_bytes(op, *element)))
+        passes[element->value].push_back({&op, element, &*rows});
     }
   });
+  for (const auto& [buffer, all] : passes) {
+    const int count = length(all);
+    for (int p = 0; p < count && count > 1; ++p) {
+      const auto& [op, element, rows] = all[p];
+      const Axis& lane = op->axes[op->lane];
+      Substitution part;
+      part.set(task, task + 1);
+      part.set(rows->var, floor_div(rows->extent * p + rows->var, count));
+      part.set(lane.var, floor_div(floor_mod(rows->var, count) * lane.extent + lane.var, count));
+      traffic.ahead[op].push_back({buffer, part(element->at)});
+    }
+  }
 }
 
 // Short runs that lie far apart are fetched a few steps ahead: of the pass's own rows, or of the loop around
@@ -83,9 +104,12 @@ void fetch_in_update(const Op& launch, const Values& written, Traffic& traffic) 
 void fetch_short_runs(const Region& region, const std::optional<Index>& loop, const Values& inputs,
                       Traffic& traffic) {
   constexpr int64_t kSteps = 8;
+  const auto is_long = [](const Op& op) {
+    return op.is<Loop>() && !op.axes.empty() && !provably_at_most(op.axes[0].extent, kSteps);
+  };
   for (const Op& op : region.ops) {
     for (const Region& inner : op.regions)
-      fetch_short_runs(inner, op.is<Loop>() && !op.axes.empty() ? op.axes[0].var : loop, inputs, traffic);
+      fetch_short_runs(inner, is_long(op) ? op.axes[0].var : loop, inputs, traffic);
     if (!is_pass(op)) continue;
     for (const Element* element : op.elements()) {
       const int64_t bytes = run_bytes(op, *element);

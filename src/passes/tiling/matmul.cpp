@@ -73,14 +73,20 @@ Element pack(TaskBuilder& task, const Op& op, const Expr& operand, int depth, in
   return {tile, vars_of(op, order)};
 }
 
-// Rows are broadcast from where they lie if each is contiguous. Within scratch any constant step will do.
-Element stream(TaskBuilder& task, const Op& op, const Expr& operand, int depth) {
+// Rows are broadcast from where they lie if each is contiguous. Within scratch any constant step will do. The
+// matmul itself widens narrow ones, a few at a time.
+Expr stream(TaskBuilder& task, const Op& op, const Expr& operand, int depth) {
   const Element* element = operand.as_element();
   if (element != nullptr && element->value->space == Space::Tile && guards(*element).empty() &&
       dot_group(operand.dtype()) == 1 && stride_along(*element, op.axes[depth].var)) {
-    return *element;
+    return operand;
   }
-  return contiguous(task, op, operand, depth);
+  const std::optional<Element> narrow = widened_element(operand);
+  if (narrow && (operand.dtype() == DType::Float32 || operand.dtype() == DType::Int16) &&
+      narrow->value->dtype != DType::Bool && is_contiguous(*narrow, op.axes[depth])) {
+    return converted(read(*narrow), operand.dtype());
+  }
+  return read(contiguous(task, op, operand, depth));
 }
 
 // What rows of this type are multiplied as, when they are widened in registers.
@@ -168,9 +174,9 @@ Value place_contraction(TaskBuilder& task, Op op, Form form, const std::string& 
 
   const RegisterTile tile = register_tile(op, row_axis, lanes, task.target);
   const Element columns = pack(task, op, packed, depth, tile.vectors);
-  const Element rows = stream(task, op, streamed, depth);
+  const Expr rows = stream(task, op, streamed, depth);
   op.kind = Contract{tile};
-  op.operands = {read(rows), read(columns)};
+  op.operands = {rows, read(columns)};
   op.results = {new_tile(task, op, name, accumulator_type(dtype), op.lane)};
   return task.place(std::move(op))[0];
 }
