@@ -1,5 +1,6 @@
 // The cycles of one launch. The constants are those of a recent x86 server core; only their ratios matter.
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "ir/chain.h"
@@ -185,7 +186,7 @@ class Estimator {
     const bool panel_in_l1 =
         2 * steps * tile.vectors * target_.vector_bytes <= static_cast<double>(target_.l1_bytes);
     const auto block = [&](double width) {
-      constexpr double kLatency = 4;
+      constexpr double kLatency = 4.5;  // four cycles, and the slack that eight sums lack
       constexpr double kLoadsPerCycle = 1.6;
       const double fetch = panel_in_l1 ? 0 : width * target_.vector_bytes / kL2Rate;
       return 30 +
@@ -233,6 +234,8 @@ class Estimator {
     double runs = 1;
     bool dense = true;
     double left = 1;
+    double below = run;  // the bytes of the dimensions so far
+    double pitch = 0;  // between runs
     for (const Axis& axis : op.axes) {
       const auto uses = [&](const Index& at) { return depends_on(at, axis.var); };
       if (std::ranges::any_of(element.at, uses)) left *= value(axis.extent);
@@ -247,6 +250,8 @@ class Estimator {
       touched = std::min({touched, size, std::max(left, 1.0)});
       left /= std::max(touched, 1.0);
       dense = dense && !has_lookup(element.at[d]);
+      if (!dense && touched > 1 && pitch == 0 && !has_lookup(element.at[d])) pitch = below;
+      below *= size;
       (dense ? run : runs) *= touched;
       dense = dense && touched >= size;
     };
@@ -255,6 +260,10 @@ class Estimator {
       if (d != unit) add(d);
     }
     const double once = runs * (std::max(run, 64.0) + kRunBytes);
+    // Runs that lie a large power of two apart share few sets of L2, and push out those fetched ahead.
+    constexpr int64_t kPage = 4096;
+    if (const auto step = static_cast<double>(std::gcd(static_cast<int64_t>(std::min(pitch, 1e15)), kPage)); pitch > 0 && step > run)
+      phases_[phase_].compute += once * times * misses(2 * runs * step) / kL3Rate;
     double distinct = once;
     for (const Open& loop : loops_) {
       const auto moves = [&](const Index& at) {
