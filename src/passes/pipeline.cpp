@@ -8,6 +8,7 @@
 #include "passes/simplify.h"
 #include "passes/split_loops.h"
 #include "passes/tile_and_fuse.h"
+#include "passes/update_in_place.h"
 
 namespace tilewright::passes {
 
@@ -30,6 +31,10 @@ ir::Function lower(ir::Function function, const Target& target, const Observer& 
     inline_maps(function);
     done("online_softmax");
   }
+
+  // A turn that only updates its state leaves less to keep in cache.
+  update_in_place(function);
+  done("update_in_place");
 
   // Its blocks are what the next pass tiles.
   split_loops(function, target);

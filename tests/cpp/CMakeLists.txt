@@ -68,4 +68,11 @@ if(tilelib_tests)
     # The linter sees their code through the other three.
     set_target_properties(tilelib_avx512 tilelib_avx512_vnni PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   endif()
+  # The products of the widest target, for a processor that cannot run its own tests.
+  if(NOT CPU_RUNS_avx512_bf16 AND NOT TILEWRIGHT_SANITIZE)
+    list(FILTER tilelib_tests INCLUDE REGEX "/(matmul|widening)_test")
+    add_tilelib_tests(emulated)
+    target_compile_options(tilelib_emulated PRIVATE -DTL_EMULATE_WIDE -Wno-psabi -O1)
+    set_target_properties(tilelib_emulated PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  endif()
 endif()

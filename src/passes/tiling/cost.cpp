@@ -91,7 +91,8 @@ CostModel::CostModel(const Function& function, const Target& target) : function_
 CostModel CostModel::within(int64_t turns) const {
   CostModel inner = *this;
   // Many of the turns may have nothing to do, and one may have nearly all.
-  inner.target_.cores = std::max(2, static_cast<int>(std::ceil(target_.cores / std::sqrt(std::max<int64_t>(turns, 1)))));
+  inner.target_.cores =
+      std::max(2, static_cast<int>(std::ceil(target_.cores / std::sqrt(std::max<int64_t>(turns, 1)))));
   return inner;
 }
 

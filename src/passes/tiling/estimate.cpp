@@ -235,7 +235,7 @@ class Estimator {
     bool dense = true;
     double left = 1;
     double below = run;  // the bytes of the dimensions so far
-    double pitch = 0;  // between runs
+    double pitch = 0;    // between runs
     for (const Axis& axis : op.axes) {
       const auto uses = [&](const Index& at) { return depends_on(at, axis.var); };
       if (std::ranges::any_of(element.at, uses)) left *= value(axis.extent);
@@ -262,7 +262,8 @@ class Estimator {
     const double once = runs * (std::max(run, 64.0) + kRunBytes);
     // Runs that lie a large power of two apart share few sets of L2, and push out those fetched ahead.
     constexpr int64_t kPage = 4096;
-    if (const auto step = static_cast<double>(std::gcd(static_cast<int64_t>(std::min(pitch, 1e15)), kPage)); pitch > 0 && step > run)
+    if (const auto step = static_cast<double>(std::gcd(static_cast<int64_t>(std::min(pitch, 1e15)), kPage));
+        pitch > 0 && step > run)
       phases_[phase_].compute += once * times * misses(2 * runs * step) / kL3Rate;
     double distinct = once;
     for (const Open& loop : loops_) {

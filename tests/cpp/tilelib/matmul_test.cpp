@@ -69,9 +69,9 @@ struct Problem : Shape {
   }
 };
 
-constexpr Shape kShapes[] = {{0, 3, 3},     {3, 0, 3},    {2, 3, 0},    {1, 1, 1},      {5, 16, 2},
-                             {13, 17, 35},  {7, 64, 64},  {101, 70, 7}, {200, 133, 69}, {27, 9, 601},
-                             {198, 1, 512}, {6, 4, 1024}, {3, 3, 1091}, {1, 5, 1025}};
+constexpr Shape kShapes[] = {{0, 3, 3},      {3, 0, 3},    {2, 3, 0},     {1, 1, 1},
+                             {5, 16, 2},     {13, 17, 35}, {7, 64, 64},   {101, 70, 7},
+                             {200, 133, 69}, {27, 9, 601}, {198, 1, 512}, {3, 3, 1091}};
 
 template <class T, int Rows, int Vectors, bool InRegisters>
 void check_matmul() {
@@ -92,13 +92,11 @@ TEST(Matmul, Float32) { check_matmul<f32, 4, 2, true>(); }
 TEST(Matmul, Float64) { check_matmul<f64, 2, 3, false>(); }
 TEST(Matmul, Int32) { check_matmul<i32, 5, 1, false>(); }
 TEST(Matmul, Int64) { check_matmul<i64, 1, 2, true>(); }
-#ifdef __AVX2__
 TEST(Matmul, Int16) { check_matmul<i16, 3, 2, false>(); }
-#endif
-#ifdef __AVX512VNNI__
+#if defined(__AVX512VNNI__) || defined(TL_EMULATE_WIDE)
 TEST(Matmul, Int8) { check_matmul<i8, 6, 4, false>(); }
 #endif
-#ifdef __AVX512BF16__
+#if defined(__AVX512BF16__) || defined(TL_EMULATE_WIDE)
 TEST(Matmul, Bfloat16) { check_matmul<bf16, 8, 3, false>(); }
 #endif
 

@@ -11,7 +11,7 @@ from tilewright import _core
 
 from .program import CALLS
 
-BACKENDS = ["interpret", *_core.usable_targets()]
+BACKENDS = ["interpret", *_core.usable_targets(), "_emulated"]
 
 
 def compare(what, actual, expected):
