@@ -22,11 +22,13 @@ std::vector<ir::Launch> launches(const ir::Function& function) {
   return all;
 }
 
-// Whether it is one launch whose scratch is constant and fits in L2.
-testing::AssertionResult is_fused(const ir::Function& function) {
+// Whether it is one launch, or one for few rows and one for many, whose scratch is constant and fits in L2.
+testing::AssertionResult is_fused(const ir::Function& function, size_t versions = 1) {
   const std::vector<ir::Launch> all = launches(function);
-  if (all.size() == 1 && ir::provably_at_most(all[0].scratch, 2 * wide_target().l2_bytes))
-    return testing::AssertionSuccess();
+  const auto fits = [](const ir::Launch& x) {
+    return ir::provably_at_most(x.scratch, 2 * wide_target().l2_bytes);
+  };
+  if (all.size() == versions && std::ranges::all_of(all, fits)) return testing::AssertionSuccess();
   return testing::AssertionFailure() << ir::print(function);
 }
 
@@ -40,11 +42,22 @@ TEST(Plan, TheIndexerSumsItsHeadsInTheMatmulsRegistersAndSplitsItsKeys) {
 
 TEST(Plan, AttentionIsOnePassThatSkipsMaskedTiles) {
   const ir::Function function = plan(causal_attention(128));
-  EXPECT_TRUE(is_fused(function));
+  EXPECT_TRUE(is_fused(function, 2));
   EXPECT_THAT(ir::print(function), ContainsRegex("loop \\(unmasked < in_view\\)"));
   int matmuls = 0;
   ir::walk(function.body, [&](const ir::Op& op) { matmuls += op.is<ir::Contract>() ? 1 : 0; });
-  EXPECT_EQ(matmuls, 2);
+  EXPECT_EQ(matmuls, 2 * 2);
+}
+
+TEST(Plan, ScaledWeightsAreStreamedAsTheyLie) {
+  const ir::Function function = plan([](Builder& b) {
+    const Tensor x = b.argument("x", DType::BFloat16, {"t", 4096});
+    const Tensor w = b.argument("w", DType::Float8E4M3FN, {8192, 4096});
+    const Tensor scale = repeat(repeat(b.argument("scale", DType::Float32, {64, 32}), 128, 0), 128, 1);
+    return std::vector{matmul(x, transpose((w * scale).astype(DType::BFloat16)))};
+  });
+  EXPECT_TRUE(is_fused(function, 2));
+  EXPECT_THAT(ir::print(function), ContainsRegex("contract [^\n]* in lanes\\) \\{ convert<float32>\\(%w\\["));
 }
 
 TEST(Plan, TwoResultsShareOnePassOverTheirInput) { EXPECT_TRUE(is_fused(plan(add_and_normalise(7168)))); }

@@ -9,9 +9,9 @@ namespace {
 template <class T>
 T element(f32 value) {
   if constexpr (std::is_class_v<T>) {
-    T narrow;
-    store(&narrow, convert<T>(splat(value, Full<kWide>{})), Part<kWide>{1});
-    return narrow;
+    T narrow[kWide];
+    store(narrow, convert<T>(splat(value, Full<kWide>{})), Full<kWide>{});
+    return narrow[0];
   } else {
     return T(value);
   }
