@@ -6,6 +6,7 @@ import tilewright as tw
 from tilewright import Tensor
 
 _NOTHING = -(2**63)  # the maximum of no items
+QUANTIZED = (tw.int8, tw.float8_e4m3fn)
 _FLOATS = (tw.bfloat16, tw.float16, tw.float32, tw.float64)
 
 
@@ -20,6 +21,15 @@ def check_float(**tensors: Tensor) -> None:
     for name, x in tensors.items():
         if x.dtype not in _FLOATS:
             raise TypeError(f"{name} must be bfloat16, float16, float32 or float64, not {x.dtype}")
+
+
+def check_scaled(x: Tensor, scale: Tensor | None, name: str, scale_name: str) -> None:
+    """Floats come alone, and int8 and FP8 with scales."""
+    if x.dtype in QUANTIZED and scale is None:
+        raise TypeError(f"{name} is {x.dtype}, so it needs {scale_name}")
+    if x.dtype not in QUANTIZED and scale is not None:
+        raise TypeError(f"{name} is {x.dtype}, but {scale_name} goes with int8 and FP8, and no other")
+    check_float(**({name: x} if scale is None else {scale_name: scale}))
 
 
 def check_integer(**tensors: Tensor) -> None:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._checks import check_float, require
-from tilewright.ops._paging import QUANTIZED, Batch, Cache, describe, rows_of
+from tilewright.ops._checks import QUANTIZED, check_float, require
+from tilewright.ops._paging import Batch, Cache, describe, rows_of
 
 
 @tw.jit(dynamic="t n b b1 width")

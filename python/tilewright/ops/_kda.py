@@ -76,7 +76,9 @@ def kda(
     sequences = 1 if cu_seqlens is None else check_offsets(cu_seqlens, tokens, "cu_seqlens")
     if initial_state is not None:
         check_float(initial_state=initial_state)
-        assert initial_state.shape[0] == sequences, f"initial_state must have {sequences} states"
+        assert initial_state.shape[0] == sequences, (
+            f"initial_state must have one state for each of {sequences} sequences"
+        )
     o, state = tw.empty_like(v), tw.empty((sequences, heads, size, v.shape[2]))
     for n in tw.parallel(sequences):
         lo, hi = (0, tokens) if cu_seqlens is None else (cu_seqlens[n], cu_seqlens[n + 1])

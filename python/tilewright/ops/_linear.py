@@ -1,11 +1,11 @@
 """Products with weights as checkpoints store them: plain, int8 or block-scaled FP8."""
 
+import math
 from typing import Annotated, NamedTuple
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._checks import check_float, check_same
-from tilewright.ops._paging import QUANTIZED
+from tilewright.ops._checks import check_float, check_same, check_scaled
 from tilewright.ops._quantization import quantize
 
 _BLOCK = 128  # the side of the square of FP8 weights that share a scale
@@ -33,9 +33,7 @@ class Activations(NamedTuple):
 
 def describe_weights(w: Tensor, scale: Tensor | None, name: str, scale_name: str) -> Weights:
     """Checks a matrix, or a stack of them, and its scales. Nothing is copied: the result holds views."""
-    if (w.dtype in QUANTIZED) != (scale is not None):
-        raise TypeError(f"{name} is {w.dtype}, but {scale_name} goes with int8 and FP8, and no other")
-    check_float(**({name: w} if scale is None else {scale_name: scale}))
+    check_scaled(w, scale, name, scale_name)
     if scale is None:
         return Weights(w, None)
     *stack, rows, columns = w.shape
@@ -69,7 +67,7 @@ def linear(
     w: Annotated[Tensor, "outputs features"],
     bias: Annotated[Tensor, "outputs"] | None = None,
     *,
-    w_scale: Tensor | None = None,
+    w_scale: Annotated[Tensor, "scale_rows ..."] | None = None,
 ) -> Tensor:
     """x wᵀ + bias, in the type of x.
 
@@ -80,7 +78,7 @@ def linear(
         w_scale: multiplies quantised weights. For int8 it is [out] or [out, 1], and each row of x is
             quantised to int8 too. For FP8 it is [⌈out / 128⌉, ⌈in / 128⌉], a checkpoint's `weight_scale_inv`.
     """
-    check_float(x=x)
+    check_float(x=x, **{} if bias is None else {"bias": bias})
     weights = describe_weights(w, w_scale, "w", "w_scale")
-    y = project(activations_for(weights, x.reshape(-1, w.shape[1])), weights)
+    y = project(activations_for(weights, x.reshape(math.prod(x.shape[:-1]), w.shape[1])), weights)
     return (y if bias is None else y + bias).astype(x.dtype).reshape(*x.shape[:-1], len(w))

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._checks import check_float, check_integer, check_offsets, check_same, require
+from tilewright.ops._checks import check_integer, check_offsets, check_same, check_scaled, require
 from tilewright.ops._quantization import quantize
 
 Option = Tensor | None
-QUANTIZED = (tw.int8, tw.float8_e4m3fn)
+
 NO_PAGE = "the cache has no such page"
 
 
@@ -32,9 +32,7 @@ class Cache(NamedTuple):
     def check(self, **paging: Option) -> None:
         rows, scale, name, scale_name = self
         require(rows.ndim == 2 + is_paged(**paging), f"{name} must be [pages, page, D] if paged, else [S, D]")
-        if (rows.dtype in QUANTIZED) != (scale is not None):
-            raise TypeError(f"{name} is {rows.dtype}, but {scale_name} goes with int8 and FP8, and no other")
-        check_float(**({name: rows} if scale is None else {scale_name: scale}))
+        check_scaled(rows, scale, name, scale_name)
         if scale is not None:
             check_same(scale.shape, rows.shape[:-1], f"{scale_name} must have an item for each row of {name}")
 
@@ -80,7 +78,7 @@ def describe_batch(
     """As `describe`, for keys whose rank is known to suit the paging."""
     (rows, page), (cu_seqlens_q, seqlens_k, table) = cache.shape[:2], paging
     if cu_seqlens_q is None or seqlens_k is None or table is None:
-        assert not causal or tokens <= rows, f"{name} has {rows} rows, too few for {tokens} queries"
+        assert not causal or tokens <= rows, f"{name} has {rows} rows, too few for {tokens} causal queries"
         return None
     check_integer(seqlens_k=seqlens_k)
     request = request_of_each(tokens, cu_seqlens_q, table)

@@ -174,14 +174,23 @@ class ChainEmitter {
     return ops_[0].is<Contract>() && last.is<Reduce>() && last.axes[last.lane].role != Role::Reduced;
   }
 
+  [[nodiscard]] VectorBody::Use use_of(const Op& op) const {
+    if (op.is<Reduce>())
+      return op.as<Reduce>()->combine == Fn::Add ? VectorBody::Use::Summed : VectorBody::Use::Plain;
+    const std::vector<Value> read = arrays_read(op);
+    const auto replaces = [&](const Op& store) {
+      return store.is<Store>() && contains(read, destination(store).value);
+    };
+    return std::ranges::any_of(ops_, replaces) ? VectorBody::Use::Update : VectorBody::Use::Plain;
+  }
+
   // The whole chain at one vector. Any other Reduce hands its terms back to tilelib.
   void statements(VectorBody& body, const std::string& sums = "") {
     if (const auto ahead = task_.traffic.ahead.find(chain_.data()); ahead != task_.traffic.ahead.end()) {
       for (const Element& element : ahead->second) out_.line("tl::prefetch(", out_.pointer(element), ");");
     }
     for (const Op& op : ops_) {
-      const bool is_summed = op.is<Reduce>() && op.as<Reduce>()->combine == Fn::Add;
-      std::string vector = op.is<Contract>() ? sums : body.evaluate(op.operands[0], is_summed);
+      std::string vector = op.is<Contract>() ? sums : body.evaluate(op.operands[0], use_of(op));
       if (op.is<Reduce>() && reduces_rows()) {
         const std::string sofar = body.evaluate(read(destination(op)));
         return body.store(destination(op), text(combiner(op), "::combine(", sofar, ", ", vector, ")"));

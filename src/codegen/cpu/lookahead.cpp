@@ -55,10 +55,11 @@ class Planner {
     for (const Op& op : region.ops) {
       if (const auto* let = op.as<Let>()) lets_.push_back(let);
       if (op.is<Loop>() && op.axes.empty()) continue;
+      if (op.is<If>()) is_plain_ = false;
       if (op.is<Loop>()) open_.push_back(op.axes.data());
       for (const Region& inner : op.regions) visit(inner);
       if (op.is<Loop>()) open_.pop_back();
-      // In a loop that runs as one task, what comes later may depend on a check or on what is stored.
+      // In a loop that runs as one task, what comes later may depend on a branch, a check or what is stored.
       if (op.is<Check>() || op.is<Break>() || (op.is<Let>() && has_lookup(op.as<Let>()->value)))
         is_plain_ = false;
       const std::optional<Op> source = source_of(op);

@@ -23,22 +23,21 @@ int widened_byte(const Expr& expr, const Node& node) {
                                                                                                       : -1;
 }
 
-// The products of floats that only one sum reads, which then takes their factors and rounds once. Nothing
-// else can see such a product, so a value still has the same bits wherever it is computed.
-std::vector<bool> fused_products(const Expr& expr, const std::vector<int>& uses, bool is_summed) {
+// The products of floats that only one addition reads, which then takes their factors and rounds once.
+std::vector<bool> fused_products(const Expr& expr, const std::vector<int>& uses, VectorBody::Use use) {
   const auto applies = [&](int node, Fn fn) {
     const auto* apply = std::get_if<Apply>(&expr.nodes[node].what);
     return apply != nullptr && apply->fn == fn && is_float(expr.nodes[node].dtype) ? apply : nullptr;
   };
   std::vector<bool> fused(expr.nodes.size());
-  for (int node = 0; node < length(expr.nodes); ++node) {
+  for (int node = 0; node < length(expr.nodes) && use == VectorBody::Use::Update; ++node) {
     const Apply* sum = applies(node, Fn::Add);
     if (sum == nullptr) continue;
     const auto term =
         std::ranges::find_if(sum->used(), [&](int n) { return applies(n, Fn::Mul) && uses[n] == 1; });
     if (term != sum->used().end()) fused[*term] = true;
   }
-  fused.back() = is_summed && applies(length(expr.nodes) - 1, Fn::Mul) != nullptr;
+  fused.back() = use == VectorBody::Use::Summed && applies(length(expr.nodes) - 1, Fn::Mul) != nullptr;
   return fused;
 }
 
@@ -121,10 +120,10 @@ const std::string& VectorBody::keep(const Value& tile, const std::string& vector
   return registers_[tile] = bind(tile->name.empty() ? "v" : tile->name + "_v", vector);
 }
 
-std::string VectorBody::evaluate(const Expr& expr, bool is_summed) {
+std::string VectorBody::evaluate(const Expr& expr, Use use) {
   constexpr size_t kLongestOperand = 60;
   const std::vector<int> uses = expr.use_counts();
-  const std::vector<bool> fused = fused_products(expr, uses, is_summed);
+  const std::vector<bool> fused = fused_products(expr, uses, use);
   std::vector<std::string> texts;
   for (const Node& node : expr.nodes) {
     std::string code =

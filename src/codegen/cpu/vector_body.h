@@ -12,9 +12,12 @@ class VectorBody {
   VectorBody(Source& out, std::optional<Index> var, int lanes)
       : out_(out), var_(std::move(var)), lanes_(lanes) {}
 
-  // An expression for the vector, after the statements that it needs. If it `is_summed` and nothing else, a
-  // product may come unmultiplied.
-  std::string evaluate(const ir::Expr& expr, bool is_summed = false);
+  // What becomes of a value. Only those that accumulate may add a product without rounding it.
+  enum class Use : uint8_t { Plain, Summed, Update };
+
+  // An expression for the vector, after the statements that it needs. If it is Summed, a product may come
+  // unmultiplied.
+  std::string evaluate(const ir::Expr& expr, Use use = Use::Plain);
   void store(const ir::Element& target, const std::string& vector);
   // Gives `vector` a name, which from now on stands for any read of `tile`.
   const std::string& keep(const ir::Value& tile, const std::string& vector);

@@ -154,3 +154,8 @@ def test_selection_propagates_nan_as_numpys_does(jit):
 def test_float_constants_keep_every_bit(jit):
     constants = 0.1, 1 / 3, 5e-324, 1.7976931348623157e308, -np.inf, np.nan
     assert_equal(jit(lambda x: tw.stack([x * c for c in constants]))(np.ones(())), constants, np.float64)
+
+
+def test_a_product_is_rounded_before_it_is_added(jit):
+    a, b, c = np.random.default_rng(0).standard_normal((3, 100), np.float32)
+    assert_equal(jit(lambda a, b, c: a * b + c)(a, b, c), a * b + c)

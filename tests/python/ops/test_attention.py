@@ -142,7 +142,7 @@ def test_a_bad_batch_is_named(run, name, index, value, message):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: attention(*inputs(3, 2)), "k has 2 rows, too few for 3 queries"),
+        (lambda: attention(*inputs(3, 2)), "k has 2 rows, too few for 3 causal queries"),
         (lambda: attention(*inputs(3, 3, heads=5)), "q has 5 heads, which 2 heads of k do not divide"),
         (lambda: attention(*inputs(3, 3), seqlens_k=i32(3)), "go together"),
         (lambda: attention(*inputs(3, 3), **Requests([3], [3]).arguments), r"k must be \[pages, page"),

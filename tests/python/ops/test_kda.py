@@ -176,7 +176,7 @@ def test_bad_slots_are_named_and_leave_the_pool_alone(run, batch, message):
 @pytest.mark.parametrize(
     ("count", "starts", "message"),
     [
-        (1, (0, 1, 4), "initial_state must have 2 states"),
+        (1, (0, 1, 4), "initial_state must have one state for each of 2 sequences"),
         (2, (0, 5, 4), "cu_seqlens holds 5"),
         (2, (1, 2, 4), "cu_seqlens must go from 0 to 4, not 1 to 4"),
         (0, (), r"cu_seqlens of shape \(0,\)"),

@@ -129,7 +129,7 @@ def test_a_bad_value_in_use_is_named(run, name, index, value):
         ({"seqlens_k": f32(30, 9)}, "seqlens_k must be int32 or int64, not float32"),
         ({"k": random(30, SIZE, dtype=np.int8)}, r"k must be \[pages, page, D\] if paged"),
         ({"k": random(8, 8, 5, dtype=np.int8)}, "k: dimension d is 5"),
-        ({"k_scale": None}, "k is int8, but k_scale goes with int8 and FP8"),
+        ({"k_scale": None}, "k is int8, so it needs k_scale"),
         ({"k_scale": random(7, 8)}, "k_scale: dimension n is 7 at axis 0, but 8 in k"),
         ({"k_scale": random(8, 7)}, "k_scale must have an item for each row of k"),
     ],
@@ -140,5 +140,5 @@ def test_arguments_that_do_not_fit_are_named(change, message):
 
 
 def test_more_causal_queries_than_keys_are_refused(run):
-    with pytest.raises(ValueError, match="k has 2 rows, too few for 3 queries"):
+    with pytest.raises(ValueError, match="k has 2 rows, too few for 3 causal queries"):
         run(lightning_indexer, random(3, 3, 24), random(2, 24), random(3, 3), topk=TOP)

@@ -65,11 +65,11 @@ def test_pytorch_tensors(kind):
 @pytest.mark.parametrize(
     ("kind", "scale", "message"),
     [
-        (np.int8, None, "w is int8, but w_scale goes with"),
+        (np.int8, None, "w is int8, so it needs w_scale"),
         (bfloat16, (OUTPUTS,), "w is bfloat16, but w_scale goes with"),
         (np.int32, None, "w must be .* not int32"),
-        (np.int8, (SHORT,), r"w_scale.* \(37, 1\) to shape \(141, 1\)|w_scale must be \[141, 1\]"),
-        (float8, (1, 1), r"w_scale.* \(1, 1\) to shape \(2, 1\)|w_scale must be \[2, 1\]"),
+        (np.int8, (SHORT,), r"w_scale must be \[141, 1\]"),
+        (float8, (1, 1), r"w_scale must be \[2, 1\]"),
         (float8, (OUTPUTS,), r"w_scale must be \[2, 1\]"),
     ],
 )
@@ -77,3 +77,8 @@ def test_bad_weights_are_named(kind, scale, message):
     x, w = random(2, SHORT, dtype=bfloat16), random(OUTPUTS, SHORT, dtype=kind)
     with pytest.raises((TypeError, ValueError), match=message):
         linear(x, w, w_scale=scale and random(*scale))
+
+
+def test_no_input_features_give_the_bias():
+    bias = random(3)
+    assert_close(linear(random(2, 5, 0), random(3, 0), bias), np.broadcast_to(bias, (2, 5, 3)))

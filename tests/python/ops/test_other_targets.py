@@ -1,4 +1,4 @@
-"""Each target has its own forms of a product. The widest is emulated, so that it is tested on any processor."""
+"""Each target has its own forms of a product. The widest is emulated, so any processor tests it."""
 
 import ml_dtypes
 import numpy as np
