@@ -53,8 +53,9 @@ std::optional<Index> position_margin(const Expr& expr, const Node& node) {
 
 Expr with_narrow_comparisons(Expr expr, std::span<const Axis> axes) {
   for (int n = length(expr.nodes) - 1; n >= 0; --n) {
-    std::optional<Index> margin = position_margin(expr, expr.nodes[n]);
-    if (!margin || !(margin = small_margin(*margin, axes))) continue;
+    const std::optional<Index> wide = position_margin(expr, expr.nodes[n]);
+    const std::optional<Index> margin = wide ? small_margin(*wide, axes) : std::nullopt;
+    if (!margin) continue;
     // Its two new operands go in just before it.
     for (Node& later : std::span(expr.nodes).subspan(n + 1)) {
       auto* apply = std::get_if<Apply>(&later.what);

@@ -11,13 +11,19 @@ using namespace ir;
 
 constexpr size_t kLongestTurn = 256;  // operations
 
+std::vector<Index> point_of(const Op& op) {
+  std::vector<Index> point(op.axes.size());
+  std::ranges::transform(op.axes, point.begin(),
+                         [](const Axis& axis) { return is_unit(axis) ? 0 : axis.var; });
+  return point;
+}
+
 // The tensor that `store` copies, whole, to the whole of a buffer; or null.
 Value copied_tensor(const Op& store) {
   const Element* source = store.is<Store>() ? store.operands[0].as_element() : nullptr;
   if (source == nullptr || source->value->space != Space::Tensor) return nullptr;
   const Element& target = store.as<Store>()->target;
-  std::vector<Index> point;
-  for (const Axis& axis : store.axes) point.push_back(is_unit(axis) ? 0 : axis.var);
+  const std::vector<Index> point = point_of(store);
   const bool is_whole =
       source->value->shape == store.result_shape() && target.value->shape == source->value->shape;
   return is_whole && source->at == point && target.at == point ? source->value : nullptr;
@@ -44,8 +50,7 @@ bool store_early(std::vector<Op>& ops, size_t position) {
   };
   if (std::none_of(ops.begin(), map + 1, reads(buffer))) return false;  // it is no update
 
-  Element target{buffer, {}};
-  for (const Axis& axis : map->axes) target.at.push_back(is_unit(axis) ? 0 : axis.var);
+  const Element target{buffer, point_of(*map)};
   const auto is_in_place = [&](const Element* element) {
     return element->value != buffer || *element == target;
   };
