@@ -68,6 +68,7 @@ struct RegisterTile {
   static_assert(Rows <= kMostRows);
   static constexpr int kVectors = Vectors;
   static constexpr int G = kGroup<T>;
+  static constexpr index kGroupBytes = G * size_of<T>;
   using Sums = Register<Accumulator<T>>;
 
   Sums sums[Rows][Vectors];
@@ -96,9 +97,28 @@ struct RegisterTile {
     }
   }
 
-  // If the rows are `Far`, then for each cache line that it reads, it prefetches one.
-  template <bool Far, class Depth, class Step>
-  TL_INLINE void multiply(const T* const* addresses, Depth depth, Step step, const Groups<T>* panel) {
+  // These two move `at` and `panel` on.
+  template <class Step>
+  TL_INLINE void add_unrolled(const T* const* rows, index& at, Step step, const Groups<T>*& panel) {
+    const index first = is<Step, Fixed<1>> ? at : opaque(at * step);
+    TL_UNROLL for (int u = 0; u < kUnroll; ++u)
+        add_group(rows, first + u * kGroupBytes * step, G, panel + u * Vectors);
+    at = opaque(at + kUnroll * kGroupBytes);
+    panel += kUnroll * Vectors;
+  }
+  template <bool IsMultiple, class Step>
+  TL_INLINE void add_groups(const T* const* rows, index& at, index end, Step step, const Groups<T>*& panel) {
+    TL_ROLLED while (at + kUnroll * kGroupBytes <= end) add_unrolled(rows, at, step, panel);
+    if constexpr (kUnroll > 1 && !IsMultiple) {
+      TL_ROLLED for (; at < end; at = opaque(at + kGroupBytes), panel += Vectors)
+          add_group(rows, at * step, G, panel);
+    }
+  }
+
+  // For each cache line that it reads, it prefetches one; or else it keeps the fetcher of near rows going.
+  template <class Depth, class Step, class RowAt>
+  TL_INLINE void multiply(const T* const* addresses, Depth depth, Step step, const Groups<T>* panel,
+                          RowAt& source) {
     TL_UNROLL for (int r = 0; r < Rows; ++r) {
       TL_UNROLL for (int v = 0; v < Vectors; ++v) {
         if constexpr (is<T, i8>) {
@@ -111,46 +131,38 @@ struct RegisterTile {
     const T* rows[Rows];
     TL_UNROLL for (int r = 0; r < Rows; ++r) rows[r] = addresses[r];
     const T* const* ahead = addresses + rows_ahead<T, Rows>(depth);
-    constexpr index kGroupBytes = G * size_of<T>;
+
     constexpr index kLine = kCacheLine / size_of<T>;
     const index whole = depth / G * kGroupBytes;
     // In bytes. If GCC knows that the loop runs, it keeps a second copy of the sums for what follows.
     index at = opaque(index{0});
-    if constexpr (Far && is<Step, Fixed<1>>) {
+    if constexpr (kAreNear<RowAt>) {
+      // Short enough that its prefetches do not overflow the queue.
+      constexpr index kStretch = 64 * kGroupBytes;
+      TL_ROLLED while (at < whole) {
+        const index end = min(at + kStretch, whole);
+        source.next.advance((end - at) * Rows * Vectors);
+        add_groups<is_multiple<Depth, kUnroll * G>>(rows, at, end, step, panel);
+      }
+    } else if constexpr (is<Step, Fixed<1>>) {
       const index lead = has_short_rows<T>(depth) ? whole : kLead;
       TL_ROLLED while (at < whole) {
         prefetch_rows<Rows>(addresses, ahead, at + lead, whole);
-        const index end = min(at + kCacheLine, whole);
-        if constexpr (kUnroll > 1 || is_multiple<Depth, kLine>) {
-          TL_ROLLED for (bool more = is_multiple<Depth, kLine> || at + kUnroll * kGroupBytes <= end; more;) {
-            TL_UNROLL for (int u = 0; u < kUnroll; ++u)
-                add_group(rows, at + u * kGroupBytes, G, panel + u * Vectors);
-            at = opaque(at + kUnroll * kGroupBytes);
-            panel += kUnroll * Vectors;
-            more =
-                is_multiple<Depth, kLine> ? (at & (kCacheLine - 1)) != 0 : at + kUnroll * kGroupBytes <= end;
-          }
-        }
-        if constexpr (!is_multiple<Depth, kLine>) {
-          TL_ROLLED for (; at < end; at = opaque(at + kGroupBytes), panel += Vectors)
-              add_group(rows, at, G, panel);
+        if constexpr (is_multiple<Depth, kLine>) {
+          do {
+            add_unrolled(rows, at, step, panel);
+          } while ((at & (kCacheLine - 1)) != 0);
+        } else {
+          add_groups<false>(rows, at, min(at + kCacheLine, whole), step, panel);
         }
       }
+    } else if constexpr (kUnroll > 1) {
+      add_groups<is_multiple<Depth, kUnroll * G>>(rows, at, whole, step, panel);
     } else {
-      if constexpr (kUnroll > 1) {
-        TL_ROLLED for (; at + kUnroll * kGroupBytes <= whole;
-                       at += kUnroll * kGroupBytes, panel += kUnroll * Vectors) {
-          const index first = opaque(at * step);
-          TL_UNROLL for (int u = 0; u < kUnroll; ++u)
-              add_group(rows, first + u * kGroupBytes * step, G, panel + u * Vectors);
-        }
-      }
-      if constexpr (kUnroll == 1 || !is_multiple<Depth, kUnroll * G>) {
-        TL_ROLLED for (; at < whole; at += kGroupBytes, panel += Vectors) {
-          // Rows with a step are usually side by side, in one cache line for each k.
-          if constexpr (Far) __builtin_prefetch(advanced(ahead[Rows - 1], at * step), 0, 2);
-          add_group(rows, opaque(at * step), G, panel);
-        }
+      // Such rows are usually side by side, in one cache line for each k.
+      TL_ROLLED for (; at < whole; at += kGroupBytes, panel += Vectors) {
+        __builtin_prefetch(advanced(ahead[Rows - 1], at * step), 0, 2);
+        add_group(rows, opaque(at * step), G, panel);
       }
     }
     if constexpr (!is_multiple<Depth, G>) {
@@ -185,9 +197,8 @@ TL_INLINE void multiply_panel(Chunk<T, RowAt>& chunk, Depth depth, Step step, co
                               Lanes lanes, Finish& finish) {
   TL_ROLLED for (index i = chunk.first; i < chunk.last; i = opaque(i + Rows)) {
     RegisterTile<T, Rows, Vectors> tile;
-    constexpr bool kFar = !is<RowAt, NearRows<T>>;
-    tile.template multiply<kFar>(chunk.rows(i, Rows + (kFar ? rows_ahead<T, Rows>(depth) : 0)), depth, step,
-                                 panel);
+    const index ahead = kAreNear<RowAt> ? 0 : rows_ahead<T, Rows>(depth);
+    tile.multiply(chunk.rows(i, Rows + ahead), depth, step, panel, chunk.row_at);
     j = opaque(j);  // What is loaded for these columns stays out of the loop over k.
     finish(tile, i, min(Rows, chunk.last - i), j, lanes);
   }
@@ -219,7 +230,7 @@ TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth 
   }
 }
 
-// Calls body(first, last, end, row_at, fetchers...) for chunks of rows, where row_at is good up to `end`.
+// Calls body(first, last, end, row_at) for chunks of rows, where row_at is good up to `end`.
 template <int Rows, class Depth, class RowAt, class Body>
 TL_INLINE void for_chunks(index m, index, Depth, RowAt& row_at, Body&& body) {
   TL_ROLLED for (index first = 0; first < m; first += kChunk<Rows>)
@@ -230,9 +241,12 @@ TL_INLINE void for_chunks(index m, index n, Depth depth, NarrowRows<T, RowAt>& n
   constexpr index kCount = kWidenedRows / Rows * Rows;
   TL_ROLLED for (index first = 0; first < m; first += kCount) {
     const index last = min(m, first + kCount);
-    NearRows<T> rows = narrow.widen(first, last, depth);
-    Fetcher next(min(kCount, m - last), depth, kCount * n, [&](index r) { return narrow.row_at(last + r); });
-    body(first, last, last, rows, next);
+    // The work is counted as the tiles count it: bytes of rows, times vectors of columns.
+    const index work = kCount * depth * size_of<T> * ceil_div(n, kLanes<T>);
+    NearRows rows{
+        narrow.room, first, narrow.widen(first, last, depth),
+        Fetcher(min(kCount, m - last), depth, work, [&](index r) { return narrow.row_at(last + r); })};
+    body(first, last, last, rows);
   }
 }
 
@@ -246,17 +260,15 @@ template <int Rows, int Vectors, bool InRegisters, class Extent, class Depth, cl
 TL_INLINE void matmul(index m, Extent n, Depth depth, RowAt&& row_at, Step step, const T* packed, Fn&& fn,
                       Fetchers&... fetchers) {
   using namespace detail;
-  for_chunks<Rows>(
-      m, n, depth, row_at,
-      [&](index first, index last, index end, auto& rows, auto&... own) TL_INLINE_LAMBDA {
-        const auto finish = [&](const auto& tile, index i, index live, index j, auto lanes) TL_INLINE_LAMBDA {
-          for_each_sum<InRegisters>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
-            fn(i + r, j + v * kLanes<T>, lanes, sums);
-          });
-          advance(live * tile.kVectors * lanes.count, own..., fetchers...);
-        };
-        multiply_chunk<Rows, Vectors>(first, last, end, n, depth, rows, step, packed, finish);
+  for_chunks<Rows>(m, n, depth, row_at, [&](index first, index last, index end, auto& rows) TL_INLINE_LAMBDA {
+    const auto finish = [&](const auto& tile, index i, index live, index j, auto lanes) TL_INLINE_LAMBDA {
+      for_each_sum<InRegisters>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
+        fn(i + r, j + v * kLanes<T>, lanes, sums);
       });
+      advance(live * tile.kVectors * lanes.count, fetchers...);
+    };
+    multiply_chunk<Rows, Vectors>(first, last, end, n, depth, rows, step, packed, finish);
+  });
 }
 
 // out[i] reduces what fn returns for row i. A row's result has the same bits wherever the row stands.
@@ -270,8 +282,7 @@ TL_INLINE void matmul_reduce(U* out, index m, Extent n, Depth depth, RowAt&& row
   constexpr bool kOnePanel = InRegisters && is<Extent, Fixed<Vectors * L>>;
   Vec<U, L> partial[kChunk<Rows>];
   for_chunks<Rows>(
-      m, n, depth, row_at,
-      [&](index first, index last, index end, auto& streamed, auto&... own) TL_INLINE_LAMBDA {
+      m, n, depth, row_at, [&](index first, index last, index end, auto& streamed) TL_INLINE_LAMBDA {
         if constexpr (!kOnePanel) {
           TL_ROLLED for (index i = first; i < last; ++i) partial[i - first] = identity<Op, U, L>();
         }
@@ -289,7 +300,7 @@ TL_INLINE void matmul_reduce(U* out, index m, Extent n, Depth depth, RowAt&& row
               accumulate<Op>(rows[r], fn(i + r, j + v * L, lanes, sums), lanes);
             });
           }
-          advance(live * tile.kVectors * lanes.count, own..., fetchers...);
+          advance(live * tile.kVectors * lanes.count, fetchers...);
         };
         multiply_chunk<Rows, Vectors>(first, last, end, n, depth, streamed, step, packed, finish);
         fold_rows<Op>(out + first, partial, last - first);

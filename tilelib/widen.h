@@ -60,33 +60,44 @@ TL_OUTLINE void widen_row(T* out, const S* row, index depth) {
   });
 }
 
-// Rows from `first` on that have just been written, and so need no prefetch.
-template <class T>
+// Rows from `first` on that have just been widened, and what fetches the next ones meanwhile.
+template <class T, class Next>
 struct NearRows {
-  const T* items;
+  T* items;
   index first;
   index stride;
+  Next next;
 
   TL_INLINE const T* operator()(index i) const { return items + (i - first) * stride; }
 };
+
+template <class T, class Next>
+NearRows(T*, index, index, Next) -> NearRows<T, Next>;
+
+template <class RowAt>
+inline constexpr bool kAreNear = false;
+template <class T, class Next>
+inline constexpr bool kAreNear<NearRows<T, Next>> = true;
 
 }  // namespace detail
 
 // How many rows a matmul widens at a time: few, so that they stay in L1, and a multiple of most tiles' rows.
 inline constexpr index kWidenedRows = 3 * target::kVectorBytes / 4;
 
-// A matmul's rows, and room for `kWidenedRows` of them as T, each rounded up to a cache line.
+// A matmul's rows, and room for `kWidenedRows` of them as T, each rounded up to cache lines, and one more.
 template <class T, class RowAt>
 struct NarrowRows {
   T* room;
   RowAt row_at;
 
-  TL_INLINE detail::NearRows<T> widen(index first, index last, index depth) const {
+  // Gives the distance between the rows.
+  TL_INLINE index widen(index first, index last, index depth) const {
     constexpr index kLine = detail::kCacheLine / detail::size_of<T>;
-    const index stride = detail::ceil_div(depth, kLine) * kLine;
+    // An odd number of lines, so that the rows fall into different sets of the cache.
+    const index stride = (detail::ceil_div(depth, kLine) | 1) * kLine;
     TL_ROLLED for (index i = first; i < last; ++i)
         detail::widen_row(room + (i - first) * stride, row_at(i), depth);
-    return {room, first, stride};
+    return stride;
   }
 };
 template <class T, class RowAt>

@@ -102,7 +102,7 @@ Index work_bytes(const Op& op) {
   if (widens_rows(op)) {
     Index depth = 1;
     for (const Axis& axis : op.axes) depth = depth * (axis.role == Role::Reduced ? capacity(axis) : 1);
-    return ceil_div(depth * item_size(op.operands[0].dtype()), 64) * 64 * kMostWidenedRows;
+    return (ceil_div(depth * item_size(op.operands[0].dtype()), 64) + 1) * 64 * kMostWidenedRows;
   }
   if (!op.is<TopK>() && !op.is<Sort>()) return 0;
   const Index items = capacity(op.axes[op.find(Role::Ordered)]) + (op.is<TopK>() ? op.as<TopK>()->k : 0);

@@ -196,7 +196,7 @@ class Estimator {
     const double row_blocks = repeats * std::ceil(rows / tile.rows);
     packed_traffic_ += row_blocks * steps * vectors * target_.vector_bytes * turns();
 
-    const double widening = widens_rows(op) ? repeats * rows * (5 + steps / lane_count(op, target_)) : 0;
+    const double widening = widens_rows(op) ? repeats * rows * (5 + 2 * steps / lane_count(op, target_)) : 0;
     return widening + repeats * kStartCycles +
            row_blocks * (std::floor(vectors / tile.vectors) * block(tile.vectors) +
                          std::fmod(vectors, tile.vectors) * block(1));

@@ -1,6 +1,7 @@
 #include "passes/tiling/fusion.h"
 
 #include "ir/support.h"
+#include "passes/tiling/widening.h"
 
 namespace tilewright::passes {
 
@@ -36,6 +37,9 @@ std::vector<Op> spill(Function& function, const Op& stage, const std::map<Value,
   }
   return stores;
 }
+
+// Fusing such a stage changes which forms of a product suit, and not fusing it widens a copy of the weights.
+bool dequantises(const Op& stage) { return stage.is<Map>() && scaled_element(stage.operands[0]); }
 
 void inherit(Schedule& start, const Schedule& known) {
   for (const auto& [axis, size] : known.blocks) start.blocks[axis] = size;
@@ -116,7 +120,8 @@ Candidate Fuser::combine(const Groups& readers, const Candidate& alone) {
   if (known != planned_.end()) return *known;
   if (result.members().size() <= kMostStages && keeps_order(result)) {
     const Op& stage = ops_[alone.time()];
-    const bool afresh = stage.is<Contract>() || stage.is<ExpContract>() || readers.size() > 1;
+    const bool afresh =
+        stage.is<Contract>() || stage.is<ExpContract>() || dequantises(stage) || readers.size() > 1;
     result.plans = search_plans(function_, group(result), model_, target_, &start, afresh);
   }
   return planned_.emplace_back(std::move(result));
@@ -162,8 +167,8 @@ Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
     if (merged[0].plans.is_possible() && !(ratio(fused, merged) < 1)) fused = merged;
   }
   const double slower = ratio(fused, apart);
-  if (slower <= (model_.outgrows_arguments(*stage.results[0]) ? kToleranceForHuge : kTolerance))
-    return {with(fused)};
+  const bool is_huge = model_.outgrows_arguments(*stage.results[0]) || dequantises(stage);
+  if (slower <= (is_huge ? kToleranceForHuge : kTolerance)) return {with(fused)};
   return {with(apart), slower <= kNearMiss ? std::optional(with(fused)) : std::nullopt};
 }
 

@@ -79,7 +79,7 @@ template <class S, class T>
 void check_widened_matmul() {
   for (const Shape shape : kShapes) {
     const Problem<S, T> p(shape, 3);
-    const Guarded<char> room(kWidenedRows * (p.depth / 16 + 1) * 64);
+    const Guarded<char> room(kWidenedRows * (p.depth / 16 + 2) * 64);
     const Guarded<char> bytes((p.n / kWide + 1) * (p.depth + 2) * 64);
     auto* const packed = reinterpret_cast<T*>(bytes.data());
     pack_rows<2>(packed, p.n, p.depth, p.column_at());
