@@ -95,8 +95,9 @@ struct NarrowRows {
     constexpr index kLine = detail::kCacheLine / detail::size_of<T>;
     // An odd number of lines, so that the rows fall into different sets of the cache.
     const index stride = (detail::ceil_div(depth, kLine) | 1) * kLine;
-    TL_ROLLED for (index i = first; i < last; ++i)
-        detail::widen_row(room + (i - first) * stride, row_at(i), depth);
+    TL_ROLLED for (index i = first; i < last; ++i) {
+      detail::widen_row(room + (i - first) * stride, row_at(i), depth);
+    }
     return stride;
   }
 };

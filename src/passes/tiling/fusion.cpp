@@ -41,6 +41,13 @@ std::vector<Op> spill(Function& function, const Op& stage, const std::map<Value,
 // Fusing such a stage changes which forms of a product suit, and not fusing it widens a copy of the weights.
 bool dequantises(const Op& stage) { return stage.is<Map>() && scaled_element(stage.operands[0]); }
 
+// Whether `stage` makes the scores of an online softmax, which exists so that they need not be kept.
+bool makes_scores(const Op& stage, const Op& reader) {
+  return reader.is<ExpContract>() &&
+         product(stage.results[0]->shape) ==
+             product(reader.results[1]->shape) * reader.axes[reader.find(Role::Reduced)].extent;
+}
+
 void inherit(Schedule& start, const Schedule& known) {
   for (const auto& [axis, size] : known.blocks) start.blocks[axis] = size;
   start.parallel.insert(known.parallel.begin(), known.parallel.end());
@@ -167,7 +174,10 @@ Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
     if (merged[0].plans.is_possible() && !(ratio(fused, merged) < 1)) fused = merged;
   }
   const double slower = ratio(fused, apart);
-  const bool is_huge = model_.outgrows_arguments(*stage.results[0]) || dequantises(stage);
+  bool is_huge = model_.outgrows_arguments(*stage.results[0]) || dequantises(stage);
+  for (const Candidate& reader : readers) {
+    for (const int member : reader.members()) is_huge = is_huge || makes_scores(stage, ops_[member]);
+  }
   if (slower <= (is_huge ? kToleranceForHuge : kTolerance)) return {with(fused)};
   return {with(apart), slower <= kNearMiss ? std::optional(with(fused)) : std::nullopt};
 }
