@@ -68,15 +68,17 @@ TL_INLINE V fma(V a, V b, V c) {
   TL_FLOAT_ASM("vfmadd231", "%2, %1, %0", "+v"(c) : "v"(a), "v"(b))
   return c;
 }
-// Clang, given the choice, would store a register to take it from memory.
+// The compiler's own instruction, where it has one, leaves it free to choose the operands' places.
 template <class V>
 TL_INLINE V add_product(V c, V a, V b) {
-#ifdef __clang__
-  return fma(a, b, c);
-#else
-  TL_FLOAT_ASM("vfmadd231", "%2, %1, %0", "+v"(c) : "%v"(a), "vm"(b))
-  return c;
+#if __has_builtin(__builtin_ia32_vfmaddps256)
+  if constexpr (is<V, Raw<f32, 8>>) return __builtin_ia32_vfmaddps256(a, b, c);
 #endif
+#if defined(__AVX512F__) && __has_builtin(__builtin_ia32_vfmaddps512_mask)
+  constexpr int kCurrentRounding = 4;
+  if constexpr (is<V, Raw<f32, 16>>) return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, kCurrentRounding);
+#endif
+  return fma(a, b, c);
 }
 template <class V>
 TL_INLINE V horner_step(V a, V b, V c) {

@@ -7,7 +7,7 @@ from tilewright import Tensor
 from tilewright.ops._checks import check_float, check_offsets
 from tilewright.ops._slots import Slots
 
-_BAND = 64  # tokens that are prepared at a time, so that workspace does not grow with the sequence
+_BAND = 96  # tokens that are prepared at a time, so that workspace does not grow with the sequence
 
 
 class _Tokens(NamedTuple):

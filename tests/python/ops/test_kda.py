@@ -27,7 +27,7 @@ def states(count):
     return random(count, HEADS, KEY, VALUE)
 
 
-@pytest.mark.parametrize("tokens", [0, 1, 5, 64, 150])
+@pytest.mark.parametrize("tokens", [0, 1, 5, 96, 200])
 def test_one_sequence(run, tokens):
     call = inputs(tokens)
     (o, state), expected = run(kda, *call), recurrent.kda(*call)
