@@ -78,6 +78,8 @@ class Planner {
     // Its indices must exist already.
     const auto is_written = [&](const Value& array) { return written_.contains(array); };
     if (matmul == nullptr || !is_plain_ || std::ranges::any_of(arrays_read(source), is_written)) return;
+    if (std::ranges::any_of(source.axes, is_unit))
+      return;  // the last turn is known to have one row or column
     if (plan[matmul].size() < kMostSources) plan[matmul].push_back(std::move(source));
   }
 

@@ -100,3 +100,12 @@ def test_one_compilation_serves_few_rows_and_many():
     for rows in 0, 1, 2, 3, 5, 9, 17, 33, 65, 129, 257:
         x = random(rows, 4096, dtype=bfloat16)
         assert_close(linear(x, w), wide(x) @ wide(w).T)
+
+
+def test_a_last_block_of_one():
+    @tw.jit(dynamic="t", tiles={"d": 16})
+    def kernel(a: Annotated[Tensor, "t d"], v: Annotated[Tensor, "t e"]):
+        return tw.softmax(a @ a.mT) @ v
+
+    a, v = np.asfortranarray(random(160, 17, dtype=bfloat16)), random(160, 33)
+    assert_close(kernel(a, v), softmax(wide(a) @ wide(a).T) @ wide(v), tolerance=1e-5)
