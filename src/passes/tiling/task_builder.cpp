@@ -54,7 +54,11 @@ std::vector<Value> TaskBuilder::place(Op op, Depths uses) {
     for_each_index(
         op, [&](const Index& index) { for_each_symbol(index, [&](const Atom& symbol) { use(symbol.id); }); });
     for (const Value& value : arrays_read(op)) use(value->id);
-    if (const auto* store = op.as<Store>()) use(store->target.value->id);
+    if (const auto* store = op.as<Store>()) {
+      use(store->target.value->id);
+      // Its own loops may have no turns, even if it uses nothing that they define.
+      if (depth(store->target.value) == 0) uses = (Depths{1} << scopes_.size()) - 1;
+    }
   }
   const size_t home = std::bit_width(uses) - 1;
   scopes_[home].uses |= uses;
