@@ -106,14 +106,10 @@ def causal_conv_step(
     check_float(x=x, weight=weight)
     taps = _taps(weight, states=states)
     requests = Slots.checked(slots, cu_seqlens, accepted, x.shape[0], states, "states")
-    y = tw.empty_like(x)
-    for b in tw.parallel(slots.shape[0]):
-        lo, hi = requests.tokens(b)
-        if requests.is_padding(b):
-            y[lo:hi] = 0
-            continue
-        for t in range(lo, hi):
-            before, after = requests.before(b, t - lo), requests.after(b, t - lo)
-            y[t] = _output(taps, [*states[before], x[t]], silu)
-            _shift(states[before], x[t], states[after])
-    return y
+
+    def step(t: tw.Int, before: Tensor, after: Tensor) -> Tensor:
+        y = _output(taps, [*states[before], x[t]], silu)
+        _shift(states[before], x[t], states[after])
+        return y
+
+    return requests.map_tokens(step, tw.empty_like(x))

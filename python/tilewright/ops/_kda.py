@@ -126,15 +126,10 @@ def kda_step(
     if states.dtype != tw.float32:
         raise TypeError(f"states must be float32, not {states.dtype}")
     requests = Slots.checked(slots, cu_seqlens, accepted, q.shape[0], states, "states")
-    o = tw.empty_like(v)
-    for b in tw.parallel(slots.shape[0]):
-        lo, hi = requests.tokens(b)
-        if requests.is_padding(b):
-            o[lo:hi] = 0
-            continue
-        for t in range(lo, hi):
-            before, after = requests.before(b, t - lo), requests.after(b, t - lo)
-            if before != after:
-                states[after] = states[before]
-            o[t] = _advance(states[after], _prepare((q, k, v, g, beta), t, scale, l2norm))
-    return o
+
+    def step(t: tw.Int, before: Tensor, after: Tensor) -> Tensor:
+        if before != after:
+            states[after] = states[before]
+        return _advance(states[after], _prepare((q, k, v, g, beta), t, scale, l2norm))
+
+    return requests.map_tokens(step, tw.empty_like(v))

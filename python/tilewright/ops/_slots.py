@@ -1,5 +1,6 @@
 """Requests that keep a state in a shared pool, with a slot for each draft token if they have those."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tilewright as tw
@@ -51,6 +52,17 @@ class Slots(NamedTuple):
                 assert not taken[slot], f"slots holds {slot} twice"
                 taken[slot] = True
         return self
+
+    def map_tokens(self, step: Callable[[tw.Int, Tensor, Tensor], Tensor], out: Tensor) -> Tensor:
+        """Fills `out` with step(token, slot before, slot after), in each request's order. Padding gets 0."""
+        for b in tw.parallel(self.slots.shape[0]):
+            lo, hi = self.tokens(b)
+            if self.is_padding(b):
+                out[lo:hi] = 0
+                continue
+            for t in range(lo, hi):
+                out[t] = step(t, self.before(b, t - lo), self.after(b, t - lo))
+        return out
 
     @property
     def width(self) -> int:
