@@ -1,11 +1,18 @@
 from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Any, TypeAlias, final
 
 import numpy as np
 
 from tilewright.language.tracer import Tracer
+from tilewright.tools.explain import Explanation
+from tilewright.tools.profile import Profile
+from tilewright.tools.tune import Tuned
+from tilewright.tools.verify import Verdict
 
 _DType: TypeAlias = np.dtype[Any]
+_Array: TypeAlias = np.ndarray[Any, Any]
 _Axes: TypeAlias = Sequence[int] | None
 _Subscripts: TypeAlias = Sequence[Index | IndexTensor | Slice | NewAxis | Ellipsis]
 
@@ -25,7 +32,183 @@ class Kernel:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def interpret(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def source(self, /, *args: Any, **kwargs: Any) -> str: ...
-    def _passes(self, /, *args: Any, **kwargs: Any) -> list[tuple[str, str]]: ...
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation: ...
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile: ...
+    def verify(self, reference: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Verdict: ...
+    def tune(self, /, *args: Any, seconds: float = 30, **kwargs: Any) -> Tuned: ...
+    def export(self, directory: str | PathLike[str], /, *args: Any, **kwargs: Any) -> Path: ...
+    def _bind(self, /, *args: Any, **kwargs: Any) -> Bound: ...
+    @property
+    def _tracer(self) -> Tracer: ...
+
+# What the tools are built on.
+
+class Bound:
+    """A kernel with checked arguments, which it keeps alive."""
+
+    @property
+    def program(self) -> Program: ...
+    @property
+    def written(self) -> list[str]:
+        """The parameters that the kernel writes to."""
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The dynamic dimensions."""
+    @property
+    def results(self) -> list[tuple[_DType, list[int]]]:
+        """The arrays that `run` and `interpret` fill. They must be row-major, and are NumPy's."""
+    def run(self, results: Sequence[_Array], code: Code | None = None, poison: bool = False) -> float:
+        """Gives the seconds that it took. With `poison`, workspace and scratch start as all ones, or NaN."""
+    def interpret(self, results: Sequence[_Array], after: str | None = None) -> None:
+        """Runs the IR as it was traced, or as it is after one of `passes()`."""
+    def passes(self) -> list[tuple[str, str]]:
+        """The name of each pass, and the IR after it."""
+    def plan(self, code: Code | None = None) -> Plan: ...
+    def estimate(self, plan: Plan) -> Estimate: ...
+    def propose(self, settings: Mapping[str, Setting]) -> list[Proposal]: ...
+    def export(self, targets: Sequence[str]) -> dict[str, str]: ...
+
+class Location:
+    file: str  # empty if it is not known
+    line: int
+
+class Listing:
+    text: str
+    locations: list[list[Location]]  # for each line of the text, the source lines that it comes from
+
+class Origin:
+    """An operation as the user wrote it."""
+
+    name: str  # of the variable that holds its result, or of the array that it writes; may be empty
+    kind: str  # a primitive of docs/ir.md
+    location: Location
+    label: str
+
+class Member:
+    origin: Origin
+    inlined: list[Origin]  # the views and elementwise work that it does on the way
+    why_stored: str  # if its result goes to workspace, why it was not fused with its readers
+
+class Tile:
+    axis: str
+    extent: str
+    size: int
+    role: str  # "tasks", "loop", "whole", or "shared": a reduction that tasks share when there are too few
+
+class Group:
+    """Operations that are fused, under one schedule."""
+
+    key: str  # its name in a tuning record
+    members: list[Member]
+    tiles: list[Tile]
+    products: list[str]  # how each matmul runs
+    condition: str  # if the group has two schedules, when this one runs, such as "t <= 6"
+    tuned: bool
+
+class Stage:
+    """A family of tasks. Stage 0 is the code that the calling thread runs between graphs."""
+
+    name: str  # the user's labels, or else what it makes
+    location: Location
+    groups: list[int]
+    parent: int  # the stage whose tasks launch this one; -1 for stage 0
+    graph: int  # stages that run as one graph share this number
+    waits: list[tuple[int, bool]]  # an earlier stage, and whether for all of its tasks
+
+class Plan:
+    name: str
+    target: str
+    stages: list[Stage]
+    groups: list[Group]
+    tensor_ir: Listing
+    tile_ir: Listing
+    code: Listing
+
+class Work:
+    """What a stage itself does in one call. Work that is repeated counts, and skipped tiles do not."""
+
+    known: bool  # false if it depends on data that the kernel computes; the figures are then too low
+    tasks: float
+    products: dict[str, float]  # the operations in matmuls, two to a multiply-add, by their operands' type
+    arithmetic: float  # all other operations
+    bytes: float  # of arguments, results and workspace, each counted once
+    scratch: int  # bytes for each worker
+
+class Estimate:
+    stages: list[Work]
+    workspace: int  # bytes
+    workspace_known: bool
+
+class TracedTask:
+    worker: int  # 0 is the calling thread; -1 if it never ran
+    start: int  # nanoseconds, as time.monotonic_ns counts them
+    end: int
+    needs: list[tuple[int, int, int]]  # an earlier launch of its graph, and the tasks [first, last) there
+
+class TracedLaunch:
+    stage: int
+    tasks: list[TracedTask]
+    after: list[int]  # the earlier launches of its graph that must end first, with all that they wait for
+
+class TracedGraph:
+    parent: tuple[int, int, int] | None  # the graph, launch and task that ran it; None for the caller
+    start: int
+    end: int
+    launches: list[TracedLaunch]
+
+class TracedCall:
+    plan: Plan  # the same object for all the calls of one compilation
+    estimate: Estimate
+    caller: int  # as threading.get_native_id
+    threads: int  # how many it might use
+    start: int
+    end: int
+    graphs: list[TracedGraph]  # in the order in which they started
+
+def start_tracing(most_tasks: int) -> None:
+    """Records compiled calls from every thread. Raises ValueError if that is already on."""
+
+def stop_tracing() -> tuple[list[TracedCall], int]:
+    """The calls, and how many more were left out for taking the trace past `most_tasks`."""
+
+class Setting:
+    blocks: list[int]
+    parallel: list[int]
+    order: list[int]
+    forms: list[str]
+    split: int
+    tasks_per_worker: int
+    def __init__(
+        self,
+        blocks: Sequence[int],
+        parallel: Sequence[int],
+        order: Sequence[int],
+        forms: Sequence[str],
+        split: int,
+        tasks_per_worker: int,
+    ) -> None: ...
+
+class Proposal:
+    key: str
+    setting: Setting
+    ratio: float  # its predicted time over that of the present setting
+    distant: bool  # found by a search from scratch, not by a step from the present setting
+
+class Code:
+    """A program under some settings, compiled."""
+
+    def __init__(self, program: Program, settings: Mapping[str, Setting]) -> None: ...
+
+def compiler() -> list[str]:
+    """The command. Raises CompileError if there is none."""
+
+def cache_location() -> str: ...
+def cache_usage() -> tuple[int, int]:
+    """How many kernels it holds, and their bytes."""
+
+def clear_cache() -> None: ...
+def cache_sizes() -> tuple[int, int]:
+    """The bytes of L1 and L2 that plans are made for."""
 
 # What the benchmark measures the machine with.
 
@@ -57,7 +240,12 @@ class Slice:
 
 class NewAxis: ...
 class Ellipsis: ...
-class Program: ...
+
+class Program:
+    def fingerprint(self) -> str: ...
+    def set_tunings(
+        self, tunings: Sequence[tuple[Mapping[str, tuple[int, int]], Mapping[str, Setting]]], /
+    ) -> None: ...
 
 class Value:
     name: str

@@ -6,12 +6,13 @@ from typing import assert_never
 
 from rich.console import Console
 
-from tilewright.cli import chart, machine, measure, peers
+from tilewright.cli import chart, measure, peers
 from tilewright.cli.cases import Case, Method, select
 from tilewright.cli.errors import CommandError
 from tilewright.cli.measure import Result
 from tilewright.cli.report import Report
-from tilewright.cli.timing import interleave
+from tilewright.tools import machine
+from tilewright.tools.timing import interleave
 
 
 def run_bench(

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilewright.cli import units
 from tilewright.cli.errors import CommandError
 from tilewright.cli.measure import Result
 from tilewright.cli.report import Report
+from tilewright.tools import units
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

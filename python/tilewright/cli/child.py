@@ -10,8 +10,8 @@ from tilewright.cli.cases import CASES
 from tilewright.cli.errors import reported
 from tilewright.cli.measure import OURS
 from tilewright.cli.peers import compiled, load_torch
-from tilewright.cli.timing import time_calls
 from tilewright.cli.workloads.workload import outputs
+from tilewright.tools.timing import time_calls
 
 
 def _status_bytes(field: str) -> int:

@@ -8,11 +8,11 @@ from rich.console import Console
 from rich.syntax import Syntax
 from rich.table import Table
 
-from tilewright.cli import machine, units
 from tilewright.cli.cases import KEYS
 from tilewright.cli.measure import OURS
-from tilewright.cli.timing import interleave, time_calls
 from tilewright.cli.workloads import dsa, paged
+from tilewright.tools import machine, units
+from tilewright.tools.timing import interleave, time_calls
 
 
 def run_demo() -> None:

@@ -11,10 +11,11 @@ from statistics import median
 from types import ModuleType
 
 import tilewright as tw
-from tilewright.cli import machine, peers
+from tilewright.cli import peers
 from tilewright.cli.errors import CommandError
-from tilewright.cli.timing import interleave
 from tilewright.cli.workloads.workload import COMPILED, Workload
+from tilewright.tools import machine
+from tilewright.tools.timing import interleave
 
 OURS = "Tilewright"
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import tilewright as tw
 from tilewright import _core
 from tilewright.cli.errors import CommandError
-from tilewright.cli.timing import time_calls
 from tilewright.cli.workloads.workload import COMPILED, EAGER, Form, Workload
+from tilewright.tools.timing import time_calls
 
 _PRODUCTS = ("matmul", "__matmul__", "mm", "bmm", "linear", "scaled_dot_product_attention")
 _SLOW_SECONDS = 1.0  # more than warming up can explain

@@ -9,11 +9,11 @@ from rich.table import Table
 
 import tilewright as tw
 from tilewright import _core
-from tilewright.cli import units
 from tilewright.cli.cases import Case
-from tilewright.cli.machine import Resource
 from tilewright.cli.measure import OURS, Peer, Result
 from tilewright.cli.workloads.workload import COMPILED, EAGER
+from tilewright.tools import units
+from tilewright.tools.machine import Resource
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from tilewright import _core
-from tilewright.cli import machine, measure
+from tilewright.cli import measure
 from tilewright.cli.errors import CommandError
 from tilewright.cli.workloads import dense, indexer, paged, reference
+from tilewright.tools import machine
 
 small_indexer = partial(indexer.workload, 2, 3000, heads=16, size=32)
 

@@ -7,9 +7,9 @@ import pytest
 from tilewright import _core
 from tilewright.cli import measure, peers
 from tilewright.cli.errors import CommandError
-from tilewright.cli.timing import Timing
 from tilewright.cli.workloads import dense
 from tilewright.cli.workloads.workload import COMPILED, EAGER, Form
+from tilewright.tools.timing import Timing
 
 torch = pytest.importorskip("torch")
 

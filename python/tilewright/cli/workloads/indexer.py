@@ -10,8 +10,8 @@ import numpy as np
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.cli.machine import Resource
 from tilewright.cli.workloads.workload import Array, Form, Workload, normal, rounding
+from tilewright.tools.machine import Resource
 
 TOP = 2048
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tilewright import ops
-from tilewright.cli.machine import Resource
 from tilewright.cli.workloads.reference import wide
 from tilewright.cli.workloads.workload import (
     COMPILED,
@@ -22,6 +21,7 @@ from tilewright.cli.workloads.workload import (
     rounding,
     turns,
 )
+from tilewright.tools.machine import Resource
 
 _BLOCK = 128
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.cli.errors import CommandError
-from tilewright.cli.machine import Resource
+from tilewright.tools.machine import Resource
 
 Array = NDArray[Any]
 

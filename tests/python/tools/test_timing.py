@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tilewright.cli import timing
-from tilewright.cli.timing import Timing, interleave
+from tilewright.tools import timing
+from tilewright.tools.timing import Timing, interleave
 
 
 def race(monkeypatch, **seconds):

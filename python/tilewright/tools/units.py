@@ -1,6 +1,6 @@
 """Figures as people read them."""
 
-from tilewright.cli.machine import Resource
+from tilewright.tools.machine import Resource
 
 
 def duration(seconds: float) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright import _core
-from tilewright.cli.timing import Timing
+from tilewright.tools.timing import Timing
 
 # "memory" is the bandwidth of reading. "update" is that of changing data in place, where a byte counts twice.
 Resource = Literal["float32", "bfloat16", "int8", "memory", "update"]
@@ -53,7 +53,7 @@ def describe() -> str:
 
 
 def _probe(name: str) -> _core.Probe:
-    return _core.Probe((files("tilewright.cli") / "probes" / name).read_text())
+    return _core.Probe((files("tilewright.tools") / "probes" / name).read_text())
 
 
 def _peak(resource: Resource) -> Limit:
