@@ -112,6 +112,8 @@ TL_INLINE Vec<To, N> convert(Vec<From, N> v) {
     return {encode<To>(v.raw)};
   } else if constexpr (is_float<From> && !is_float<To>) {
     return {truncate<To>(v.raw)};
+  } else if constexpr (is<From, i64> && is<To, f32>) {
+    return {target::from_i64(v.raw)};
   } else if constexpr (sizeof(To) > sizeof(From)) {
     return {cast<Widened<To>>(v.raw)};
   } else {

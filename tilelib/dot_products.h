@@ -11,7 +11,7 @@ namespace detail {
 
 inline constexpr index kDotLead = 1024;  // bytes by which prefetches run ahead in each stream, at least
 inline constexpr int kDotRows = 4;
-inline constexpr int kDotColumns = target::kVectorBytes == 64 ? 4 : 3;
+inline constexpr int kDotColumns = target::kRegisters == 32 ? 4 : 3;
 
 // kDotRows rows against `Columns` columns. Meanwhile it prefetches from each of `ahead`, unless that is null,
 // at `pace` bytes for each cache line that it reads.
@@ -45,6 +45,7 @@ TL_OUTLINE void dot_tile(Accumulator<T>* out, const S* const* addresses, const T
           if constexpr (Columns > 1) target::keep_in_register(b[c]);
         }
         TL_UNROLL for (int r = 0; r < kDotRows; ++r) {
+          target::keep_order();
           const Groups<T> a =
               readers[r].read(rows[r] + k + part / Reader::kParts * kStep, part % Reader::kParts);
           TL_UNROLL for (int c = 0; c < Columns; ++c) {

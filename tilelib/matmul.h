@@ -63,7 +63,7 @@ TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth 
   if constexpr (!is_multiple<Extent, Vectors * L>) {
     // A tile of one vector needs more rows to hide the latency of its sums. Very few rows mean that m is
     // small.
-    constexpr int kNarrowRows = Vectors == 1 || Rows < 4 ? Rows : target::kVectorBytes == 64 ? 12 : 8;
+    constexpr int kNarrowRows = Vectors == 1 || Rows < 4 ? Rows : target::kRegisters == 32 ? 12 : 8;
     TL_ROLLED for (index j = layout.wide_columns; j < n; j += L) {
       Choose<is_multiple<Extent, L>, Full<L>, Part<L>> lanes;
       if constexpr (!is_multiple<Extent, L>) lanes.count = min(L, n - j);

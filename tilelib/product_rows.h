@@ -5,10 +5,10 @@
 
 namespace tl::detail {
 
-// The i8 dot product takes one side as unsigned. Streamed bytes therefore get 128 added, and the sums start
-// from a correction for that, which is stored like one more step of depth.
+// Where the i8 dot product takes one side as unsigned, streamed bytes get 128 added, and the sums start from
+// a correction for that, which is stored like one more step of depth.
 template <class T>
-inline constexpr bool kCorrected = is<T, i8>;
+inline constexpr bool kCorrected = is<T, i8> && target::kDotIsUnsigned;
 inline constexpr i32 kByteSigns = i32(0x80808080);
 
 template <class T>

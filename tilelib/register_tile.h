@@ -58,6 +58,7 @@ struct RegisterTile {
     Groups<T> columns[Vectors];
     TL_UNROLL for (int v = 0; v < Vectors; ++v) columns[v] = panel[v];
     TL_UNROLL for (int r = 0; r < Rows; ++r) {
+      target::keep_order();
       const T* p = advanced(rows[r], at);
       if constexpr (kFoldsBroadcast) {
         if (count == G) {
@@ -66,7 +67,7 @@ struct RegisterTile {
         }
       }
       Groups<T> a = broadcast<Groups<T>>(read_group(p, count));
-      if constexpr (is<T, i8>) a ^= kByteSigns;
+      if constexpr (kCorrected<T>) a ^= kByteSigns;
       TL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = multiply_add<T>(sums[r][v], a, columns[v]);
     }
   }
@@ -97,7 +98,7 @@ struct RegisterTile {
                           RowAt& source) {
     TL_UNROLL for (int r = 0; r < Rows; ++r) {
       TL_UNROLL for (int v = 0; v < Vectors; ++v) {
-        if constexpr (is<T, i8>) {
+        if constexpr (kCorrected<T>) {
           sums[r][v] = panel[ceil_div(depth, G) * Vectors + v];
         } else {
           sums[r][v] = Sums{};

@@ -1,6 +1,7 @@
 // Picks the instruction set. Each target defines, in tl::target and on the compiler's own vectors:
 //
-//   kVectorBytes, kHasFma, kHasHalf
+//   kVectorBytes, kRegisters, kHasFma, kHasHalf
+//   kDotIsUnsigned              whether dot<i8> takes the bytes of a as unsigned
 //   load(p, lanes)              widens to 32 bits; dead lanes are zero, and their memory is not touched
 //   store(p, v, lanes)          truncates each lane to the type in memory
 //   store_selected(p, v, bits)  the lanes whose bit is set
@@ -19,6 +20,8 @@
 //   load_as_halves(p)           a register of 16-bit lanes, from bytes
 //   load_high_halves(p)         a register of 32-bit lanes, with a bf16 in the top of each
 //   keep_in_register(v)         stops the compiler from loading v again for each use
+//   keep_order()                stops it from starting later loads early, if it is apt to
+//   from_i64(v)                 to f32, with one rounding
 //   from_half(v), to_half(v)    if kHasHalf, with an f16 in each 32-bit lane
 //   load_from_half(p)           if kHasHalf
 #pragma once
@@ -29,6 +32,8 @@
 #include "target_avx512.h"
 #elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
 #include "target_avx2.h"
+#elif defined(__AARCH64EL__) && defined(__ARM_NEON)
+#include "target_neon.h"
 #else
 #include "target_portable.h"
 #endif

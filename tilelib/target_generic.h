@@ -60,6 +60,32 @@ TL_INLINE void store_bytes(void* p, V v, index count) {
   }
 }
 
+template <class T, class V>
+TL_INLINE index compress(T* p, V v, u32 bits) {
+  index count = 0;
+  TL_UNROLL for (int i = 0; i < width_of<V>; ++i) {
+    p[count] = v[i];
+    count += bits >> i & 1;
+  }
+  return count;
+}
+
+template <class V>
+TL_INLINE V larger(V a, V b) {
+  return a > b ? a : b;
+}
+template <class V>
+TL_INLINE V smaller(V a, V b) {
+  return a < b ? a : b;
+}
+
+template <class V>
+TL_INLINE auto from_i64(V v) {
+  return cast<f32>(v);
+}
+
+TL_INLINE void keep_order() {}
+
 // In two steps, so that both factors are normal and only the last product rounds.
 template <class V>
 TL_INLINE V scale(V v, V n) {

@@ -8,13 +8,21 @@ namespace tl::target {
 
 #ifdef TL_EMULATE_WIDE
 inline constexpr int kVectorBytes = 64;
+inline constexpr int kRegisters = 32;
 #else
 inline constexpr int kVectorBytes = 16;
+inline constexpr int kRegisters = 16;
 #endif
 inline constexpr bool kHasFma = false;
 inline constexpr bool kHasHalf = false;
+inline constexpr bool kDotIsUnsigned = true;
 
+using generic::compress;
+using generic::from_i64;
+using generic::keep_order;
+using generic::larger;
 using generic::scale;
+using generic::smaller;
 using generic::store_bytes;
 using generic::store_selected;
 
@@ -67,24 +75,6 @@ TL_INLINE u32 equal_bits(V a, V b) {
   return mask_bits(a == b);
 }
 
-template <class T, class V>
-TL_INLINE index compress(T* p, V v, u32 bits) {
-  index count = 0;
-  TL_UNROLL for (int i = 0; i < width_of<V>; ++i) {
-    p[count] = v[i];
-    count += bits >> i & 1;
-  }
-  return count;
-}
-
-template <class V>
-TL_INLINE V larger(V a, V b) {
-  return a > b ? a : b;
-}
-template <class V>
-TL_INLINE V smaller(V a, V b) {
-  return a < b ? a : b;
-}
 template <class V>
 TL_INLINE V fma(V a, V b, V c) {
   return a * b + c;

@@ -28,11 +28,17 @@ namespace tl::target {
 
 #ifdef __AVX512BW__
 inline constexpr int kVectorBytes = 64;
+inline constexpr int kRegisters = 32;
 #else
 inline constexpr int kVectorBytes = 32;
+inline constexpr int kRegisters = 16;
 #endif
 inline constexpr bool kHasFma = true;
 inline constexpr bool kHasHalf = true;
+inline constexpr bool kDotIsUnsigned = true;
+
+using generic::from_i64;
+using generic::keep_order;
 
 // The N elements at p as a memory operand, which tells the compiler what an instruction may touch.
 template <int N, class T>

@@ -22,7 +22,7 @@ struct Widening {
   TL_INLINE Groups<T> read(const S* p, int part) {
     if constexpr (is<S, T>) {
       const auto bits = target::load_bytes(p, target::kVectorBytes);
-      return is<T, i8> ? as<SignedLike<T>>(bits ^ kByteSigns) : as<SignedLike<T>>(bits);
+      return kCorrected<T> ? as<SignedLike<T>>(bits ^ kByteSigns) : as<SignedLike<T>>(bits);
     } else if constexpr (is<T, i16>) {
       return as<i32>(target::load_as_halves(p));
     } else if constexpr (kThroughHalf) {

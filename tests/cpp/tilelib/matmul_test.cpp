@@ -93,10 +93,10 @@ TEST(Matmul, Float64) { check_matmul<f64, 2, 3, false>(); }
 TEST(Matmul, Int32) { check_matmul<i32, 5, 1, false>(); }
 TEST(Matmul, Int64) { check_matmul<i64, 1, 2, true>(); }
 TEST(Matmul, Int16) { check_matmul<i16, 3, 2, false>(); }
-#if defined(__AVX512VNNI__) || defined(TL_EMULATE_WIDE)
+#if defined(__AVX512VNNI__) || defined(__ARM_FEATURE_DOTPROD) || defined(TL_EMULATE_WIDE)
 TEST(Matmul, Int8) { check_matmul<i8, 6, 4, false>(); }
 #endif
-#if defined(__AVX512BF16__) || defined(TL_EMULATE_WIDE)
+#if defined(__AVX512BF16__) || defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC) || defined(TL_EMULATE_WIDE)
 TEST(Matmul, Bfloat16) { check_matmul<bf16, 8, 3, false>(); }
 #endif
 

@@ -100,10 +100,10 @@ TEST(DotProducts, Int16FromBytes) {
   check_dot_products<i8, i16>();
   check_dot_products<u8, i16>();
 }
-#if defined(__AVX512VNNI__) || defined(TL_EMULATE_WIDE)
+#if defined(__AVX512VNNI__) || defined(__ARM_FEATURE_DOTPROD) || defined(TL_EMULATE_WIDE)
 TEST(DotProducts, Int8) { check_dot_products<i8, i8>(); }
 #endif
-#if defined(__AVX512BF16__) || defined(TL_EMULATE_WIDE)
+#if defined(__AVX512BF16__) || defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC) || defined(TL_EMULATE_WIDE)
 TEST(DotProducts, Bfloat16) { check_dot_products<bf16, bf16>(); }
 #endif
 
