@@ -66,14 +66,15 @@ T scalar_floor_divide(T a, T b) {
 // Floor division of integers by divisors other than 0 and -1, which would trap.
 template <class V>
 TL_INLINE V floor_quotient(V a, V b) {
-  V quotient;
+  V quotient{};
   if constexpr (is<LaneOf<V>, i32>) {
     // There is no vector division of integers, but float64 never rounds such a quotient to a whole number.
     using Wide = Raw<f64, width_of<V>>;
     quotient =
         __builtin_convertvector(__builtin_convertvector(a, Wide) / __builtin_convertvector(b, Wide), V);
   } else {
-    quotient = a / b;
+    // Clang 16 folds a division of vectors wrongly if the divisor is chosen from constants that include a 0.
+    TL_UNROLL for (int i = 0; i < width_of<V>; ++i) quotient[i] = a[i] / b[i];
   }
   return quotient + ((quotient * b != a) & ((a ^ b) < 0));
 }
