@@ -1,6 +1,6 @@
 # The static library: the compiler and the runtime.
 
-set(patterns ir frontend interpreter passes codegen jit runtime)
+set(patterns support ir frontend interpreter passes codegen jit runtime tools)
 list(TRANSFORM patterns REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.cpp")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 
@@ -11,7 +11,7 @@ add_custom_command(
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${digested}" -DOUTPUT=${embedded}
           -P ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
   DEPENDS ${digested} ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
-  COMMENT "Embedding tilelib"
+  COMMENT "Embedding tilelib and the runtime"
   VERBATIM)
 set_source_files_properties(${embedded} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 

@@ -34,6 +34,7 @@ struct Launch {
   bool nests;     // its tasks may allocate, and run graphs of their own
   const Dependency* dependencies;
   index dependency_count;
+  index stage;  // its number in the kernel's plan, for profiles
 };
 
 struct Runtime {
@@ -50,6 +51,10 @@ struct Runtime {
   bool (*run)(Runtime* self, const Launch* launches, index count);
   // Reports a failure of the kernel's, by its number, with the values for its message. The first one counts.
   void (*fail)(Runtime* self, index failure, const index* values, index count);
+  // False if the call should end, because it has failed elsewhere or was interrupted. It is due when a loop
+  // has used up `turns`, which it renews.
+  bool (*poll)(Runtime* self);
+  index turns;
 };
 
 // What a kernel exports as `tilewright_kernel`: the arguments' and then the results' addresses, and the

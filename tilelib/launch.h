@@ -43,21 +43,27 @@ TL_INLINE Dependency after(index launch, const Tasks& tasks) {
 
 // body(runtime, task, scratch) for each task below `count`. It refers to `body` and `dependencies`.
 template <bool Nests = false, class Body>
-TL_INLINE Launch launch(const Body& body, index count, index scratch_bytes, index cycles,
+TL_INLINE Launch launch(index stage, const Body& body, index count, index scratch_bytes, index cycles,
                         const Dependency* dependencies = nullptr, index dependency_count = 0) {
   const Task run = [](const void* closure, Runtime* runtime, index task, char* scratch) {
     // A copy of its own, so that the compiler need not reload the captures after every store.
     const Body local = *static_cast<const Body*>(closure);
     return local(runtime, task, scratch);
   };
-  return {run,   &body,        count,           scratch_bytes, static_cast<double>(cycles),
-          Nests, dependencies, dependency_count};
+  return {
+      run,  &body, count, scratch_bytes, static_cast<double>(cycles), Nests, dependencies, dependency_count,
+      stage};
 }
 
 template <class... Launches>
 TL_INLINE bool run(Runtime* runtime, const Launches&... launches) {
   const Launch graph[] = {launches...};
   return runtime->run(runtime, graph, sizeof...(launches));
+}
+
+// For each turn of a loop that may be long.
+TL_INLINE bool stopped(Runtime* runtime) {
+  return __builtin_expect(--runtime->turns < 0, false) && !runtime->poll(runtime);
 }
 
 // True for the last of `count` tasks to arrive, which then sees what the others have stored.

@@ -191,13 +191,17 @@ class Setting:
 class Proposal:
     key: str
     setting: Setting
+    present: Setting
     ratio: float  # its predicted time over that of the present setting
     distant: bool  # found by a search from scratch, not by a step from the present setting
 
 class Code:
     """A program under some settings, compiled."""
 
-    def __init__(self, program: Program, settings: Mapping[str, Setting]) -> None: ...
+    def __init__(
+        self, program: Program, settings: Mapping[str, Setting], stop: Callable[[], bool] | None = None
+    ) -> None:
+        """Raises KeyboardInterrupt soon after `stop` is true."""
 
 def compiler() -> list[str]:
     """The command. Raises CompileError if there is none."""

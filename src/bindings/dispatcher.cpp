@@ -1,13 +1,10 @@
 #include "bindings/dispatcher.h"
 
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
 
-#include "ir/print.h"
-#include "jit/call.h"
-#include "jit/host.h"
-#include "passes/pipeline.h"
+#include "bindings/bound.h"
+#include "bindings/profiler.h"
+#include "bindings/program.h"
 
 namespace tilewright::bindings {
 
@@ -27,17 +24,15 @@ struct Guard {
 struct Specialisation {
   explicit Specialisation(nb::object traced)
       : owner(std::move(traced)),
-        kernel(nb::cast<Kernel>(owner.attr("program"))),
+        program(nb::cast<const Program&>(owner.attr("program"))),
         tuple_type(owner.attr("tuple_type").ptr()) {
     for (const nb::handle guard : owner.attr("guards")) {
       guards.push_back({guard.attr("holder").ptr(), guard.attr("name").ptr(), guard.attr("value").ptr()});
     }
   }
 
-  [[nodiscard]] const jit::Program& program() const { return jit::KernelAccess::program(kernel); }
-
   nb::object owner;  // keeps alive what the handles and the key point to
-  Kernel kernel;
+  const Program& program;
   nb::handle tuple_type;  // None for one result, or none
   std::vector<Guard> guards;
 };
@@ -63,14 +58,14 @@ nb::object pack(nb::object results, nb::handle tuple_type) {
 
 void mark_written(const jit::Program& program, const Arguments& arguments) {
   const Torch* torch = arguments.torch();
-  for (size_t i = 0; torch && i < program.parameters.size(); ++i) {
+  for (size_t i = 0; torch && i < program.signature.parameters.size(); ++i) {
     const nb::handle source = arguments.source(i);
-    if (program.parameters[i].written && torch->is_tensor(source)) torch->mark_written(source);
+    if (program.signature.parameters[i].written && torch->is_tensor(source)) torch->mark_written(source);
   }
 }
 
 nb::object run(const Specialisation& specialisation, const Arguments& arguments, Action action) {
-  jit::Call call(specialisation.program(), arguments.run_time());
+  jit::Call call(*specialisation.program.inner, arguments.run_time());
   nb::object results = checked(PyTuple_New(call.result_count()));
   for (int i = 0; i < call.result_count(); ++i) {
     const DType dtype = call.result_dtype(i);
@@ -81,27 +76,27 @@ nb::object run(const Specialisation& specialisation, const Arguments& arguments,
     call.set_result(i, data);
     PyTuple_SET_ITEM(results.ptr(), i, result.release().ptr());
   }
-  mark_written(specialisation.program(), arguments);
+  mark_written(*specialisation.program.inner, arguments);
   {
+    const auto code = specialisation.program.code_for(call);
     const nb::gil_scoped_release unlocked;
-    action == Action::Run ? call.run() : call.interpret();
+    action == Action::Run ? run_call(call, code) : call.interpret();
   }
   return pack(std::move(results), specialisation.tuple_type);
 }
 
-std::string source(const jit::Program& program) {
+std::string source(const Program& program, const Arguments& arguments) {
+  const auto code = program.tunings.empty()
+                        ? program.untuned
+                        : program.code_for(jit::Call(*program.inner, arguments.run_time()));
   const nb::gil_scoped_release unlocked;
-  return program.source();
+  return code->source();
 }
 
-std::vector<std::pair<std::string, std::string>> after_each_pass(const jit::Program& program) {
-  const nb::gil_scoped_release unlocked;
-  std::vector<std::pair<std::string, std::string>> steps;
-  passes::lower(program.function, jit::host_target(),
-                [&](std::string_view pass, const ir::Function& function) {
-                  steps.emplace_back(pass, ir::print(function));
-                });
-  return steps;
+nb::object bind(const Specialisation& specialisation, const Arguments& arguments) {
+  nb::list owners;
+  for (size_t i = 0; i < arguments.run_time().size(); ++i) owners.append(arguments.source(i));
+  return make_bound(specialisation.owner.attr("program"), arguments.run_time(), std::move(owners));
 }
 
 }  // namespace
@@ -119,8 +114,8 @@ nb::object Dispatcher::operator()(Action action, const PythonArguments& passed) 
   const Arguments arguments(name_, parameters_, passed);
   auto specialisation = find(arguments.key());
   if (!specialisation) specialisation = specialise(arguments);
-  if (action == Action::Source) return nb::cast(source(specialisation->program()));
-  if (action == Action::Passes) return nb::cast(after_each_pass(specialisation->program()));
+  if (action == Action::Source) return nb::cast(source(specialisation->program, arguments));
+  if (action == Action::Bind) return bind(*specialisation, arguments);
   return run(*specialisation, arguments, action);
 }
 

@@ -7,7 +7,7 @@
 
 namespace tilewright::bindings {
 
-enum class Action : uint8_t { Run, Interpret, Source, Passes };
+enum class Action : uint8_t { Run, Interpret, Source, Bind };
 
 struct Specialisation;
 
@@ -20,6 +20,7 @@ class Dispatcher {
   nb::object operator()(Action action, const PythonArguments& passed);
 
   [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] nb::object tracer() const { return tracer_; }
   // For the garbage collector.
   int traverse(visitproc visit, void* arg) const;
 

@@ -1,6 +1,10 @@
 #include "bindings/errors.h"
 
+#include <unistd.h>
+
 #include <cstring>
+
+#include "support/interrupt.h"
 
 namespace tilewright::bindings {
 namespace {
@@ -22,10 +26,23 @@ void set_error(PyObject* type, const std::exception& error) {
   if (message) PyErr_SetObject(type, message.ptr());
 }
 
+thread_local PyObject* interrupt_condition = nullptr;
+
+// Runs Python's signal handlers. What one raises stays set, and is what the caller will see.
+bool wants_interrupt() {
+  const bool handles_signals = gettid() == getpid();
+  if (!handles_signals && !interrupt_condition) return false;
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) return true;
+  return interrupt_condition && !nb::steal(PyObject_CallNoArgs(interrupt_condition)).is(Py_False);
+}
+
 // Throws on what is not Tilewright's.
 void translate(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);
+  } catch (const Interrupted&) {
+    if (!PyErr_Occurred()) PyErr_SetNone(PyExc_KeyboardInterrupt);
   } catch (const CompileError& error) {
     set_error(compile_error, error);
   } catch (const TypeError& error) {
@@ -43,6 +60,11 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
 
 }  // namespace
 
+InterruptWhen::InterruptWhen(nb::handle condition) {
+  interrupt_condition = condition.is_none() ? nullptr : condition.ptr();
+}
+InterruptWhen::~InterruptWhen() { interrupt_condition = nullptr; }
+
 void raise_in_python() noexcept {
   try {
     translate(std::current_exception(), nullptr);
@@ -59,6 +81,7 @@ void bind_errors(nb::module_& m) {
              "The kernel breaks a rule of the language, or the C++ compiler or cache is unusable.");
   internal_error_type = define(m, "InternalError", "A bug in Tilewright.");
   nb::register_exception_translator(translate);
+  set_interrupt_hook(wants_interrupt);
 }
 
 }  // namespace tilewright::bindings

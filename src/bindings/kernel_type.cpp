@@ -68,6 +68,28 @@ PyObject* reduce(PyObject* self, PyObject* /*unused*/) {
   return PyObject_GetAttrString(self, "__qualname__");
 }
 
+PyObject* tracer(PyObject* self, void* /*unused*/) {
+  return unwrap(self).dispatcher->tracer().release().ptr();
+}
+
+constexpr char kExplain[] = "explain";
+constexpr char kProfile[] = "profile";
+constexpr char kVerify[] = "verify";
+constexpr char kTune[] = "tune";
+constexpr char kExport[] = "export";
+
+// Calls tilewright.tools.<name>.<name>, which is imported only now.
+template <const char* name>
+PyObject* call_tool(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  try {
+    const nb::object function = nb::module_::import_(text("tilewright.tools.", name).c_str()).attr(name);
+    return PyObject_Call(checked(PyMethod_New(function.ptr(), self)).ptr(), arguments, keywords);
+  } catch (const std::exception&) {
+    raise_in_python();
+    return nullptr;
+  }
+}
+
 template <class Function>
 void* erased(Function* function) {
   return reinterpret_cast<void*>(function);
@@ -78,6 +100,11 @@ PyMethodDef method(const char* name, const char* doc) {
   return {name, reinterpret_cast<PyCFunction>(erased(dispatch<action>)), METH_FASTCALL | METH_KEYWORDS, doc};
 }
 
+template <const char* name>
+PyMethodDef tool(const char* doc) {
+  return {name, reinterpret_cast<PyCFunction>(erased(call_tool<name>)), METH_VARARGS | METH_KEYWORDS, doc};
+}
+
 }  // namespace
 
 void bind_kernel_type(nb::module_& m) {
@@ -85,7 +112,13 @@ void bind_kernel_type(nb::module_& m) {
       method<Action::Interpret>("interpret",
                                 "Call the kernel in the reference interpreter: slow, and no compiler."),
       method<Action::Source>("source", "The C++ that is generated for these arguments."),
-      method<Action::Passes>("_passes", "The name of each pass, and the IR after it, for these arguments."),
+      method<Action::Bind>("_bind", nullptr),
+      tool<kExplain>("What the compiler fuses, how it tiles, and what that costs, for these arguments."),
+      tool<kProfile>("Time every task of one call with these arguments."),
+      tool<kVerify>("Compare with a reference function, on fresh inputs that are like these arguments."),
+      tool<kTune>("Search for the fastest schedule for these arguments, for `seconds`, and record it."),
+      tool<kExport>(
+          "Write a CMake project that builds the kernel, for arguments like these, as a C library."),
       {"__reduce__", reduce, METH_NOARGS, nullptr},
       {}};
   static PyMemberDef members[] = {
@@ -93,7 +126,8 @@ void bind_kernel_type(nb::module_& m) {
       {"__dictoffset__", T_PYSSIZET, offsetof(KernelObject, attributes), READONLY, nullptr},
       {"__weaklistoffset__", T_PYSSIZET, offsetof(KernelObject, weak_references), READONLY, nullptr},
       {}};
-  static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict}, {}};
+  static PyGetSetDef properties[] = {
+      {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict}, {"_tracer", tracer}, {}};
   PyType_Slot slots[] = {{Py_tp_new, erased(create)},
                          {Py_tp_dealloc, erased(destroy)},
                          {Py_tp_traverse, erased(traverse)},

@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/numpy.h"
+#include "bindings/program.h"
 #include "frontend/operation.h"
 #include "tilewright/tilewright.h"
 
@@ -75,7 +76,7 @@ void bind_values(nb::module_& m) {
 
 void bind_builder(nb::module_& m) {
   using Dims = std::vector<std::pair<std::string, std::optional<int64_t>>>;
-  const nb::class_<Kernel> program(m, "Program");
+
   nb::class_<Builder>(m, "Builder")
       .def(nb::init<std::string>())
       .def("argument",
@@ -97,7 +98,9 @@ void bind_builder(nb::module_& m) {
            [](Builder& builder, std::string file, int line) {
              builder.set_locator([location = SourceLocation{std::move(file), line}] { return location; });
            })
-      .def("finish", &Builder::finish);
+      .def("finish", [](Builder& builder, const std::vector<Tensor>& results) {
+        return Program(builder.finish(results));
+      });
 }
 
 void bind_elementwise(nb::module_& m) {

@@ -1,8 +1,13 @@
+#include "bindings/bound.h"
 #include "bindings/control.h"
+#include "bindings/installation.h"
 #include "bindings/kernel_type.h"
 #include "bindings/language.h"
 #include "bindings/numpy.h"
+#include "bindings/plan.h"
 #include "bindings/probe.h"
+#include "bindings/profiler.h"
+#include "bindings/program.h"
 #include "tilewright/threads.h"
 
 NB_MODULE(_core, m) {
@@ -14,10 +19,15 @@ NB_MODULE(_core, m) {
 
   numpy::load();
   bind_errors(m);
+  bind_program(m);
   bind_language(m);
   bind_control(m);
   bind_kernel_type(m);
+  bind_plan(m);
+  bind_bound(m);
+  bind_profiler(m);
   bind_probe(m);
+  bind_installation(m);
 
   m.def("set_num_threads", set_num_threads, nb::arg("count"),
         "Set how many threads a call may use, for the whole process. Results do not depend on it.");

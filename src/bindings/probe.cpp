@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "jit/cache.h"
-#include "jit/host.h"
+#include "jit/targets.h"
 #include "runtime/call.h"
 #include "tilewright/error.h"
 
@@ -43,8 +43,6 @@ void bind_probe(nb::module_& module) {
   nb::class_<Probe>(module, "Probe")
       .def(nb::init<const std::string&>(), nb::arg("source"))
       .def("run", &Probe::run, nb::arg("addresses"), nb::arg("integers"), Unlocked());
-  module.def("target_name", [] { return jit::host_target().name; });
-  module.def("usable_targets", &jit::usable_targets);
 }
 
 }  // namespace tilewright

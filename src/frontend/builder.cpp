@@ -58,8 +58,8 @@ Tensor integer_range(const Operation& op, const Index& start, const Index& stop,
 
 Tensor float_range(const Operation& op, double start, double stop, double step, DType dtype) {
   const double count = std::ceil((stop - start) / step);
-  if (std::isnan(count) || count > static_cast<double>(jit::kMaxElements)) {
-    op.fail("from ", start, " to ", stop, " in steps of ", step, " is too long: ", jit::kElementLimit);
+  if (std::isnan(count) || count > static_cast<double>(runtime::kMaxElements)) {
+    op.fail("from ", start, " to ", stop, " in steps of ", step, " is too long: ", runtime::kElementLimit);
   }
   Nest nest(op, {{static_cast<int64_t>(std::max(count, 0.0))}});
   return nest.map((start + step * nest.iota(nest.point()[0]).to(DType::Float64)).to(dtype));

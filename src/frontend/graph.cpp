@@ -151,7 +151,7 @@ Kernel Graph::finish() {
   close();
   ir::verify(function, "the builder");
   return jit::KernelAccess::wrap(
-      std::make_shared<jit::Program>(std::move(function), std::move(parameters), std::move(shapes)));
+      std::make_shared<jit::Program>(std::move(function), parameters, std::move(shapes)));
 }
 
 void Graph::close() {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/function.h"
-#include "ir/support.h"
+#include "support/support.h"
 #include "tilewright/tensor.h"
 
 namespace tilewright::frontend {

@@ -204,12 +204,12 @@ void Operation::require_mask(const std::optional<Tensor>& where, const Tensor& x
 
 void Operation::limit(const Shape& shape) const {
   Shape dynamic;
-  jit::ElementCount count;
+  runtime::ElementCount count;
   for (const Index& size : shape) {
     if (!size.constant()) {
       dynamic.push_back(size);
     } else if (!count.multiply(*size.constant())) {
-      fail("shape ", shape, " is too large: ", jit::kElementLimit);
+      fail("shape ", shape, " is too large: ", runtime::kElementLimit);
     }
   }
   Shape ceilings;
@@ -223,8 +223,8 @@ void Operation::limit(const Shape& shape) const {
   // One size at a time, so that the product cannot overflow.
   Index product = count.product;
   for (const Index& size : dynamic) {
-    require(size - floor_div(jit::kMaxElements, product),
-            say("shape ", shape, " is too large: ", jit::kElementLimit));
+    require(size - floor_div(runtime::kMaxElements, product),
+            say("shape ", shape, " is too large: ", runtime::kElementLimit));
     product = product * max(size, 1);
   }
 }

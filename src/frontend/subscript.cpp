@@ -15,7 +15,9 @@ struct Walk {
 };
 
 // Numbers beyond any size all behave alike. Bounding them keeps sums of them from overflowing.
-int64_t bounded(int64_t value) { return std::clamp(value, -jit::kMaxElements - 1, jit::kMaxElements + 1); }
+int64_t bounded(int64_t value) {
+  return std::clamp(value, -runtime::kMaxElements - 1, runtime::kMaxElements + 1);
+}
 
 // A bound of a slice, with a negative one counted from the end.
 Index wrap_bound(const Operation& op, const Index& bound, const Index& size) {

@@ -1,6 +1,6 @@
 #include "interpreter/failure.h"
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright {
 

@@ -4,7 +4,8 @@
 #include "interpreter/checker.h"
 #include "interpreter/failure.h"
 #include "interpreter/primitives.h"
-#include "ir/support.h"
+#include "support/interrupt.h"
+#include "support/support.h"
 
 namespace tilewright {
 namespace {
@@ -30,6 +31,7 @@ class Interpreter {
   }
 
   Flow run(const Region& region) {
+    check_interrupt();
     for (const Op& op : region.ops) {
       if (checker_) checker_->begin(op);
       const Flow flow = std::visit([&](const auto& kind) { return execute(op, kind); }, op.kind);

@@ -3,8 +3,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "ir/support.h"
 #include "runtime/memory.h"
+#include "support/interrupt.h"
+#include "support/support.h"
 
 namespace tilewright::interpreter {
 namespace {
@@ -74,6 +75,7 @@ void Memory::for_each_point(std::span<const ir::Axis> axes, const std::function<
   if (std::ranges::any_of(axes, [&](const ir::Axis& axis) { return value(axis.extent) <= 0; })) return;
   const int64_t count = value(axes[0].extent);
   for (int64_t i = 0; i < count; ++i) {
+    check_interrupt();
     set(axes[0].var, i);
     for_each_point(axes.subspan(1), visit);
   }

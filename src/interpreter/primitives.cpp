@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "interpreter/failure.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::interpreter {
 namespace {

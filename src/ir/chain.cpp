@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "ir/effects.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::ir {
 namespace {

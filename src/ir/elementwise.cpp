@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "ir/polynomial.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::ir {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::ir {
 namespace {

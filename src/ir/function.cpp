@@ -1,8 +1,20 @@
 #include "ir/function.h"
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::ir {
+
+Origin Op::origin() const {
+  const Value made = is<Store>() ? as<Store>()->target.value : results.empty() ? nullptr : results[0];
+  return {made ? made->name : "", name(kind), location, label};
+}
+
+void Op::absorb(const Op& earlier) {
+  std::vector<Origin> all = earlier.inlined;
+  all.push_back(earlier.origin());
+  std::erase_if(all, [&](const Origin& one) { return contains(inlined, one); });
+  inlined.insert(inlined.begin(), all.begin(), all.end());
+}
 
 int Op::find(Role role) const {
   const auto found = std::ranges::find(axes, role, &Axis::role);

@@ -14,6 +14,16 @@ inline constexpr int kMaxRank = 6;
 struct Location {
   std::string file;
   int line = 0;
+  friend bool operator==(const Location&, const Location&) = default;
+};
+
+// An operation as the user wrote it.
+struct Origin {
+  std::string name;  // of its result, or of the buffer that it writes
+  std::string_view kind;
+  Location location;
+  std::string label;
+  friend bool operator==(const Origin&, const Origin&) = default;
 };
 
 enum class Role : uint8_t {
@@ -154,6 +164,7 @@ struct Launch {
   Index scratch;  // bytes for each worker
   Index work;     // where in the scratch operations have their working space
   bool nests = false;
+  int stage = 0;  // its number among the function's launches, from 1
   std::vector<Wait> waits;
 };
 
@@ -192,6 +203,13 @@ struct Op {
   // Tile IR: this operation runs inside the loops of the one before it, and takes that one's results while
   // they are still in registers. It changes no meaning. See chain.h.
   bool chained = false;
+  // For explanations alone.
+  std::vector<Origin> inlined;  // Tensor IR: the operations that have been moved into this one
+  int group = -1;               // Tile IR: the fused group that it, and all within it, came from
+
+  [[nodiscard]] Origin origin() const;
+  // Notes that `earlier`, and all that was moved into that, is now part of this.
+  void absorb(const Op& earlier);
 
   template <class K>
   [[nodiscard]] bool is() const {
@@ -249,6 +267,12 @@ struct Function {
   Axis new_axis(std::string hint, const Index& extent, Role role = Role::Free);
   Value new_tensor(std::string hint, DType dtype, Shape shape);
   Value new_buffer(std::string hint, DType dtype, Shape shape);  // row-major
+};
+
+// Text that was made from a function, and the operations that each of its lines came from.
+struct Listing {
+  std::string text;
+  std::vector<std::span<const Op>> lines;
 };
 
 std::string_view name(const Kind& kind);

@@ -2,8 +2,8 @@
 #include "ir/index.h"
 
 #include "ir/polynomial.h"
-#include "ir/support.h"
 #include "ir/value.h"
+#include "support/support.h"
 
 namespace tilewright::ir {
 namespace {

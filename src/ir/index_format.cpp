@@ -1,7 +1,7 @@
 // An Index as text.
 #include "ir/index.h"
-#include "ir/support.h"
 #include "ir/value.h"
+#include "support/support.h"
 
 namespace tilewright::ir {
 namespace {

@@ -1,14 +1,14 @@
 #include "ir/print.h"
 
 #include "ir/names.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::ir {
 namespace {
 
 class Printer {
  public:
-  std::string function(const Function& f) {
+  Listing function(const Function& f) {
     const std::string integers = list(f.integers);
     line(text("kernel ", Names().fresh(f.name), "(", declarations(f.arguments), ")",
               integers.empty() ? "" : " with ", integers, " {"));
@@ -26,7 +26,10 @@ class Printer {
   }
 
  private:
-  void line(const std::string& content) { out_ += std::string(2 * depth_, ' ') + content + '\n'; }
+  void line(const std::string& content, std::span<const Op> ops = {}) {
+    out_.text += std::string(2 * depth_, ' ') + content + '\n';
+    out_.lines.push_back(ops);
+  }
   std::string index(const Index& x) {
     return format(x, Syntax::Python, [&](const Atom& atom) {
       return atom.array ? element(looked_up(atom)) + (atom.optional ? "?" : "") : names_.of(atom);
@@ -118,12 +121,12 @@ class Printer {
             [&](const Loop& x) { return text(x.parallel ? " parallel" : ""); },
             [&](const Break& x) { return text(" if ", index(x.condition), " > 0"); },
             [&](const Launch& x) {
-              return join(x.waits, "", [&](const Wait& wait) {
-                return text(" after #", wait.launch,
-                            wait.tasks
-                                ? text("[", index(wait.tasks->first), " : ", index(wait.tasks->second), "]")
-                                : "");
-              });
+              return text(" ", x.stage) + join(x.waits, "", [&](const Wait& wait) {
+                       return text(" after #", wait.launch,
+                                   wait.tasks ? text("[", index(wait.tasks->first), " : ",
+                                                     index(wait.tasks->second), "]")
+                                              : "");
+                     });
             },
             [&](const If& x) { return text(" ", index(x.condition), " > 0"); },
             [&](const Join& x) { return text(" ", index(x.count), " tasks at ", element(x.counter)); },
@@ -141,23 +144,24 @@ class Printer {
     if (!op.inputs.empty()) head += " from " + arrays(op.inputs);
     for (const Expr& operand : op.operands) head += " { " + expression(operand) + " }";
     for (const Region& region : op.regions) {
-      line(head + (region.parameters.empty() ? "" : " as " + declarations(region.parameters)) + " {");
+      line(head + (region.parameters.empty() ? "" : " as " + declarations(region.parameters)) + " {",
+           {&op, 1});
       ++depth_;
       for (const Op& inner : region.ops) operation(inner);
       if (!region.yields.empty()) line("yield " + arrays(region.yields));
       --depth_;
       head = "} else";
     }
-    line(op.regions.empty() ? head : "}");
+    line(op.regions.empty() ? head : "}", {&op, 1});
   }
 
   Names names_;
-  std::string out_;
+  Listing out_;
   size_t depth_ = 0;
 };
 
 }  // namespace
 
-std::string print(const Function& function) { return Printer().function(function); }
+Listing print(const Function& function) { return Printer().function(function); }
 
 }  // namespace tilewright::ir

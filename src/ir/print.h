@@ -5,6 +5,6 @@
 namespace tilewright::ir {
 
 // The function as text: all that decides its meaning and its code, and so no source locations.
-std::string print(const Function& function);
+Listing print(const Function& function);
 
 }  // namespace tilewright::ir

@@ -7,39 +7,22 @@
 #include <cstring>
 #include <limits>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright {
 namespace {
 
-struct Encoding {
-  std::string_view name;
-  int bytes;
-  int mantissa_bits = 0;  // floats only
-};
-
-constexpr std::array<Encoding, 11> kEncodings{{
-    {"bool", 1},
-    {"int8", 1},
-    {"uint8", 1},
-    {"int16", 2},
-    {"int32", 4},
-    {"int64", 8},
-    {"float8_e4m3fn", 1, 3},
-    {"float16", 2, 10},
-    {"bfloat16", 2, 7},
-    {"float32", 4, 23},
-    {"float64", 8, 52},
-}};
-
-const Encoding& encoding(DType dtype) { return kEncodings.at(static_cast<size_t>(dtype)); }
+int mantissa_bits(DType dtype) {
+  constexpr std::array kBits{3, 10, 7, 23, 52};
+  return kBits.at(static_cast<size_t>(dtype) - static_cast<size_t>(DType::Float8E4M3FN));
+}
 
 // The 8- and 16-bit floats.
 class SmallFloat {
  public:
   explicit SmallFloat(DType dtype)
-      : mantissa_bits_(encoding(dtype).mantissa_bits),
-        sign_(uint64_t{1} << (8 * encoding(dtype).bytes - 1)),
+      : mantissa_bits_(mantissa_bits(dtype)),
+        sign_(uint64_t{1} << (8 * item_size(dtype) - 1)),
         bias_(static_cast<int>(sign_ >> (mantissa_bits_ + 1)) - 1),
         has_infinity_(dtype != DType::Float8E4M3FN),
         top_(has_infinity_ ? sign_ - (uint64_t{1} << mantissa_bits_) : sign_ - 2) {}
@@ -77,8 +60,6 @@ class SmallFloat {
 
 }  // namespace
 
-std::string_view name(DType dtype) { return encoding(dtype).name; }
-int item_size(DType dtype) { return encoding(dtype).bytes; }
 std::ostream& operator<<(std::ostream& out, DType dtype) { return out << name(dtype); }
 
 namespace ir {

@@ -9,6 +9,7 @@ namespace tilewright {
 
 struct Target {
   std::string name;                // as TILEWRIGHT_TARGET spells it
+  std::string architecture;        // empty if it suits any
   std::vector<std::string> flags;  // what tells the system compiler of the instruction set
 
   int vector_bytes = 16;

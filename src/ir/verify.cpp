@@ -1,6 +1,6 @@
 #include "ir/verify.h"
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::ir {
 namespace {

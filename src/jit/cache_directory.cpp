@@ -89,6 +89,18 @@ void trim_cache(const fs::path& directory, uintmax_t max_bytes) {
   }
 }
 
+CacheUsage cache_usage(const fs::path& directory) {
+  CacheUsage usage;
+  std::error_code gone;
+  for (const fs::directory_entry& file : fs::directory_iterator(directory, gone)) {
+    const uintmax_t bytes = file.file_size(gone);
+    if (gone || !is_entry(file.path().filename())) continue;
+    ++usage.kernels;
+    usage.bytes += bytes;
+  }
+  return usage;
+}
+
 BuildDirectory::BuildDirectory(const fs::path& cache) {
   std::string pattern = (cache / kBuildPrefix).string() + "XXXXXX";
   if (!mkdtemp(pattern.data())) throw std::system_error(errno, std::generic_category());

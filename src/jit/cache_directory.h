@@ -17,6 +17,12 @@ void open_cache(const std::filesystem::path& directory);
 // are not ours are never touched: the user may have named a directory with other things in it.
 void trim_cache(const std::filesystem::path& directory, uintmax_t max_bytes);
 
+struct CacheUsage {
+  int64_t kernels = 0;
+  uintmax_t bytes = 0;
+};
+CacheUsage cache_usage(const std::filesystem::path& directory);
+
 // A private directory inside the cache, so on its file system, for one build. Throws std::system_error.
 class BuildDirectory {
  public:

@@ -7,11 +7,12 @@
 namespace tilewright::jit {
 
 struct EmbeddedFile {
-  std::string_view path;  // as generated code includes it
+  std::string_view path;  // from the root of the repository
   std::string_view text;
 };
 
-std::span<const EmbeddedFile> tilelib_headers();
+// tilelib, and the sources of the runtime, which exported kernels take with them.
+std::span<const EmbeddedFile> embedded_files();
 
 // Changes whenever Tilewright's own sources do, and with them the code that it would generate.
 std::string_view source_digest();

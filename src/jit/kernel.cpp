@@ -1,11 +1,6 @@
 #include "tilewright/kernel.h"
 
-#include <functional>
-#include <numeric>
-
-#include "ir/support.h"
 #include "jit/call.h"
-#include "runtime/memory.h"
 
 namespace tilewright {
 namespace {
@@ -21,28 +16,6 @@ std::vector<Array> allocate_results(jit::Call& call) {
 
 }  // namespace
 
-Extents::Extents(std::span<const int64_t> values) {
-  for (const int64_t value : values) push_back(value);
-}
-
-void Extents::refuse() { throw ValueError(text("a tensor may have at most ", ir::kMaxRank, " axes")); }
-
-Array::Array(DType dtype, const Extents& shape) : dtype_(dtype), shape_(shape), data_(nullptr, {0}) {
-  jit::ElementCount count;
-  if (!std::ranges::all_of(shape, [&](int64_t size) { return count.multiply(size); })) {
-    throw ValueError(text("an array cannot have shape (", join(shape), "): no size may be negative, and ",
-                          jit::kElementLimit));
-  }
-  const size_t bytes = size() * item_size(dtype);
-  data_ = {runtime::allocate(bytes), {bytes}};
-}
-
-int64_t Array::size() const {
-  return std::reduce(shape_.begin(), shape_.end(), int64_t{1}, std::multiplies{});
-}
-
-void Array::Release::operator()(void* data) const { runtime::release(data, bytes); }
-
 std::vector<Array> Kernel::operator()(const std::vector<Argument>& arguments) const {
   jit::Call call(*program_, arguments);
   std::vector<Array> results = allocate_results(call);
@@ -57,8 +30,8 @@ std::vector<Array> Kernel::interpret(const std::vector<Argument>& arguments) con
   return results;
 }
 
-void Kernel::compile() const { static_cast<void>(program_->entry()); }
+void Kernel::compile() const { static_cast<void>(program_->code.entry()); }
 
-std::string Kernel::source() const { return program_->source(); }
+std::string Kernel::source() const { return program_->code.source(); }
 
 }  // namespace tilewright

@@ -8,11 +8,14 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <sstream>
 #include <string_view>
 #include <system_error>
+#include <thread>
+
+#include "support/interrupt.h"
 
 namespace tilewright::jit {
 namespace {
@@ -71,6 +74,36 @@ class Capture {
   posix_spawn_file_actions_t actions_ = {};
 };
 
+// So that we can end the program with all that it has started, and so that Ctrl-C at a terminal ends it only
+// if the application takes that for an interrupt.
+struct OwnGroup {
+  OwnGroup() {
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  }
+  OwnGroup(const OwnGroup&) = delete;
+  OwnGroup& operator=(const OwnGroup&) = delete;
+  ~OwnGroup() { posix_spawnattr_destroy(&attributes); }
+
+  posix_spawnattr_t attributes = {};
+};
+
+// If the application ignores SIGCHLD this still waits, but the status is lost and reads as success.
+int wait_for(pid_t child) {
+  int status = 0;
+  try {
+    while (waitpid(child, &status, WNOHANG) == 0) {
+      check_interrupt();
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+  } catch (const Interrupted&) {
+    kill(-child, SIGKILL);
+    waitpid(child, &status, 0);
+    throw;
+  }
+  return status;
+}
+
 }  // namespace
 
 std::optional<std::string> find_program(const std::string& name) {
@@ -86,15 +119,13 @@ std::optional<std::string> find_program(const std::string& name) {
 Outcome run_program(std::vector<std::string> command, std::vector<std::string> settings) {
   std::vector<std::string> environment = environment_with(std::move(settings));
   const Capture capture;
+  const OwnGroup group;
   pid_t child = 0;
-  if (const int error = posix_spawn(&child, command[0].c_str(), capture.actions(), nullptr,
+  if (const int error = posix_spawn(&child, command[0].c_str(), capture.actions(), &group.attributes,
                                     null_terminated(command).data(), null_terminated(environment).data())) {
     return {.output = "cannot start " + command[0] + ": " + std::generic_category().message(error)};
   }
-  // If the application ignores SIGCHLD this still waits, but the status is lost and reads as success.
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
+  const int status = wait_for(child);
   return {.succeeded = status == 0,
           .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
           .output = capture.text()};

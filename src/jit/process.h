@@ -16,7 +16,8 @@ struct Outcome {
   std::string output;  // standard output and error together
 };
 
-// `command` starts with the program's path. `settings` ("NAME=value") override our environment.
+// `command` starts with the program's path. `settings` ("NAME=value") override our environment. An interrupt
+// ends the program, and is thrown.
 Outcome run_program(std::vector<std::string> command, std::vector<std::string> settings);
 
 }  // namespace tilewright::jit

@@ -2,19 +2,10 @@
 
 #include <cstdlib>
 
-#include "codegen/cpu/emit.h"
-#include "ir/print.h"
-#include "ir/support.h"
-#include "jit/cache.h"
-#include "jit/host.h"
-#include "passes/pipeline.h"
+#include "support/support.h"
 
 namespace tilewright::jit {
 namespace {
-
-std::string generate(const ir::Function& function, const Target& target) {
-  return cpu::emit(passes::lower(function, target), target);
-}
 
 bool wants_checks() {
   const char* variable = std::getenv("TILEWRIGHT_CHECK");
@@ -24,26 +15,42 @@ bool wants_checks() {
   return true;
 }
 
-}  // namespace
+int slot(const Index& index) { return index.constant() ? -1 : ir::symbol_id(index); }
 
-Program::Program(ir::Function function, std::vector<Parameter> parameters, std::vector<DynamicShape> shapes)
-    : function(std::move(function)),
-      parameters(std::move(parameters)),
-      shapes(std::move(shapes)),
-      symbol_count(this->function.integers.empty() ? 0 : ir::symbol_id(this->function.integers.back()) + 1),
-      checked(wants_checks()) {}
-
-tl::Entry Program::entry() const {
-  if (const tl::Entry ready = entry_.load(std::memory_order_acquire)) return ready;
-  const std::scoped_lock lock(mutex_);
-  if (!library_) {
-    const Target target = host_target();
-    library_.emplace(load_or_build(ir::print(function), target, [&] { return generate(function, target); }));
-    entry_.store(library_->entry(), std::memory_order_release);
+runtime::Signature signature_of(const ir::Function& function, const std::vector<Parameter>& parameters) {
+  runtime::Signature signature{.name = function.name, .results = length(function.results)};
+  for (const Index& symbol : function.integers) signature.integers.push_back(slot(symbol));
+  for (const auto& [kind, name, array, symbol, dims, written] : parameters) {
+    runtime::Parameter& plain = signature.parameters.emplace_back(
+        runtime::Parameter{.kind = kind, .name = name, .written = written, .slot = slot(symbol)});
+    if (array) plain.dtype = array->dtype;
+    for (int axis = 0; axis < length(dims); ++axis) {
+      const Index& size = array->shape[axis];
+      plain.dims.push_back({dims[axis], size.constant().value_or(0), slot(size), slot(array->strides[axis])});
+    }
   }
-  return library_->entry();
+  return signature;
 }
 
-std::string Program::source() const { return generate(function, host_target()); }
+}  // namespace
+
+Program::Program(ir::Function function, const std::vector<Parameter>& parameters,
+                 std::vector<DynamicShape> shapes)
+    : function(std::move(function)),
+      signature(signature_of(this->function, parameters)),
+      shapes(std::move(shapes)),
+      checked(wants_checks()) {}
+
+std::map<std::string, int> dynamic_dimensions(const Program& program) {
+  std::map<std::string, int> slots;
+  for (const runtime::Parameter& parameter : program.signature.parameters) {
+    for (int axis = 0; axis < length(parameter.dims); ++axis) {
+      const runtime::Dimension& dim = parameter.dims[axis];
+      if (dim.size_slot >= 0)
+        slots[dim.name.empty() ? text(parameter.name, ".shape[", axis, "]") : dim.name] = dim.size_slot;
+    }
+  }
+  return slots;
+}
 
 }  // namespace tilewright::jit

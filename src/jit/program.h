@@ -1,32 +1,15 @@
 // What a Kernel is inside: a function, how to call it, and its code once compiled.
 #pragma once
 
-#include <atomic>
-#include <mutex>
-
 #include "ir/function.h"
-#include "jit/library.h"
+#include "jit/code.h"
+#include "runtime/binding.h"
 #include "tilewright/kernel.h"
 
 namespace tilewright::jit {
 
-// No tensor may have more elements, so that sizes in bytes, and sums of a few, stay within 64 bits.
-inline constexpr int64_t kMaxElements = int64_t{1} << 56;
-inline constexpr std::string_view kElementLimit = "a tensor may have at most 2**56 elements";
-
-// Multiplies sizes. It leaves out zeros, since the strides of an empty tensor must not overflow either.
-struct ElementCount {
-  int64_t product = 1;
-
-  // False if the size is negative, or takes the product over the limit.
-  [[nodiscard]] bool multiply(int64_t size) {
-    return size == 0 ||
-           (size > 0 && !__builtin_mul_overflow(product, size, &product) && product <= kMaxElements);
-  }
-};
-
 struct Parameter {
-  enum class Kind : uint8_t { Tensor, Integer, Float };
+  using Kind = runtime::Parameter::Kind;
   Kind kind = Kind::Tensor;
   std::string name;
   ir::Value array;                // null for an Integer
@@ -43,28 +26,22 @@ struct DynamicShape {
 
 class Program {
  public:
-  Program(ir::Function function, std::vector<Parameter> parameters, std::vector<DynamicShape> shapes);
+  Program(ir::Function function, const std::vector<Parameter>& parameters, std::vector<DynamicShape> shapes);
 
-  const ir::Function function;  // Tensor IR
-  const std::vector<Parameter> parameters;
+  const ir::Function function;         // Tensor IR
+  const runtime::Signature signature;  // its slots are the ids of symbols
   const std::vector<DynamicShape> shapes;
-  const int symbol_count;  // exceeds the id of each of the function's integers
   // TILEWRIGHT_CHECK was 1 when this was made: its calls run in the interpreter, with checks.
   const bool checked;
-
-  // Compiles at the first use, once. A failure is thrown, and the next use tries again.
-  [[nodiscard]] tl::Entry entry() const;
-  [[nodiscard]] bool compiled() const { return entry_.load(std::memory_order_acquire) != nullptr; }
-  [[nodiscard]] std::string source() const;
-
- private:
-  mutable std::mutex mutex_;
-  mutable std::optional<Library> library_;
-  mutable std::atomic<tl::Entry> entry_ = nullptr;
+  const Code code{function};  // with the compiler's own choices
 };
+
+// The slot of each run-time size, by its name, or else by its parameter and axis.
+std::map<std::string, int> dynamic_dimensions(const Program& program);
 
 struct KernelAccess {
   static Kernel wrap(std::shared_ptr<const Program> program) { return Kernel(std::move(program)); }
+  static const std::shared_ptr<const Program>& share(const Kernel& kernel) { return kernel.program_; }
   static const Program& program(const Kernel& kernel) { return *kernel.program_; }
 };
 

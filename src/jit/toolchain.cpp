@@ -19,18 +19,13 @@ using Words = std::vector<std::string>;
 
 // Contraction is off so that only the multiply-adds that tilelib asks for are fused, under every compiler.
 // The code is vectorised already, and GCC 12's own vectoriser crashes on some of it.
-constexpr const char* kFlags[] = {"-std=c++20",
-                                  "-O2",
-                                  "-ffp-contract=off",
-                                  "-fno-math-errno",
-                                  "-fno-strict-aliasing",
-                                  "-fno-tree-vectorize",
-                                  "-fno-exceptions",
-                                  "-fno-rtti",
-                                  "-fPIC",
-                                  "-shared",
-                                  "-fvisibility=hidden",
-                                  "-pipe"};
+constexpr const char* kFlags[] = {
+    "-std=c++20",           "-O2",
+    "-ffp-contract=off",    "-fno-math-errno",
+    "-fno-strict-aliasing", "-fno-tree-vectorize",
+    "-fno-exceptions",      "-fno-rtti",
+};
+constexpr const char* kSharedLibrary[] = {"-fPIC", "-shared", "-fvisibility=hidden", "-pipe"};
 // Leaving out the C++ library, which the linker would read for nothing, is most of the time of a link.
 constexpr const char* kLibraries[] = {"-nostdlib", "-lm", "-lc", "-lgcc"};
 
@@ -110,9 +105,14 @@ Attempt attempt(Words command, std::string_view source, const fs::path& director
 
 }  // namespace
 
-Toolchain::Toolchain(const Target& target)
-    : compiler_(find_compiler()), flags_(std::begin(kFlags), std::end(kFlags)) {
-  flags_.insert(flags_.end(), target.flags.begin(), target.flags.end());
+std::vector<std::string> code_flags(const Target& target) {
+  Words flags(std::begin(kFlags), std::end(kFlags));
+  flags.insert(flags.end(), target.flags.begin(), target.flags.end());
+  return flags;
+}
+
+Toolchain::Toolchain(const Target& target) : compiler_(find_compiler()), flags_(code_flags(target)) {
+  flags_.insert(flags_.end(), std::begin(kSharedLibrary), std::end(kSharedLibrary));
 }
 
 void Toolchain::identify(Hash& hash) const {
@@ -134,7 +134,9 @@ void Toolchain::identify(Hash& hash) const {
 }
 
 std::string Toolchain::compile(std::string_view source, const fs::path& directory) const {
-  for (const EmbeddedFile& header : tilelib_headers()) write_file(directory / header.path, header.text);
+  for (const EmbeddedFile& file : embedded_files()) {
+    if (file.path.starts_with("tilelib/")) write_file(directory / file.path, file.text);
+  }
   Words command = compiler_;
   command.insert(command.end(), flags_.begin(), flags_.end());
 

@@ -11,11 +11,16 @@
 
 namespace tilewright::jit {
 
+// What generated code must be compiled with, wherever that is done.
+std::vector<std::string> code_flags(const Target& target);
+
 class Toolchain {
  public:
   // CXX, which may hold arguments, or else the first of c++, g++ and clang++ on PATH. Starts no process.
   // Throws CompileError if there is none.
   explicit Toolchain(const Target& target);
+
+  [[nodiscard]] const std::vector<std::string>& command() const { return compiler_; }
 
   // Adds what decides the machine code besides the source: the flags, and which build of which compiler.
   void identify(Hash& hash) const;

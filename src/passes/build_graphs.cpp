@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "ir/effects.h"
-#include "ir/support.h"
 #include "passes/tiling/window.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {
@@ -120,6 +120,7 @@ class GraphBuilder {
     };
     for (Op& op : region.ops) {
       auto* launch = std::get_if<Launch>(&op.kind);
+      if (launch != nullptr) launch->stage = ++stages_;
       if (launch == nullptr || launch->nests) {
         for (Region& inner : op.regions) build(inner);
       }
@@ -177,6 +178,7 @@ class GraphBuilder {
   }
 
   std::map<Value, Value> storage_;
+  int stages_ = 0;
 };
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include "ir/access.h"
 #include "ir/effects.h"
-#include "ir/support.h"
 #include "passes/positions.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {
@@ -132,6 +132,7 @@ class Inliner {
     inlined_[map.results[0]] = &map;
     for (const Demand& wanted : demands_[map.results[0]]) {
       places_[wanted.stage].size += map.operands[0].nodes.size();
+      places_[wanted.stage].op->absorb(map);
       const Substitution at = bind_axes(map, wanted.at);
       for (const Element* element : map.elements())
         demand(element->value, {wanted.stage, wanted.operand, at(element->at)});

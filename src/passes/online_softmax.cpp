@@ -2,7 +2,7 @@
 
 #include "ir/access.h"
 #include "ir/effects.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {
@@ -194,7 +194,9 @@ class Rewrite {
     Op op{.kind = ExpContract{},
           .operands = {builder.finish(scores_), builder.finish(values)},
           .location = contract_.location,
-          .label = contract_.label};
+          .label = contract_.label,
+          .inlined = contract_.inlined};
+    op.absorb(*maximum_);
     Substitution rename;
     for (const Axis& axis : axes_) {
       rename.set(

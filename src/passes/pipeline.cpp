@@ -9,13 +9,15 @@
 #include "passes/split_loops.h"
 #include "passes/tile_and_fuse.h"
 #include "passes/update_in_place.h"
+#include "support/interrupt.h"
 
 namespace tilewright::passes {
 
-ir::Function lower(ir::Function function, const Target& target, const Observer& observer) {
+ir::Function lower(ir::Function function, const Target& target, const Options& options) {
   const auto done = [&](std::string_view pass) {
     ir::verify(function, pass);
-    if (observer) observer(pass, function);
+    if (options.observer) options.observer(pass, function);
+    check_interrupt();
   };
 
   // First, so that no later pass meets an empty axis or a sum of one term.
@@ -37,10 +39,10 @@ ir::Function lower(ir::Function function, const Target& target, const Observer& 
   done("update_in_place");
 
   // Its blocks are what the next pass tiles.
-  split_loops(function, target);
+  split_loops(function, target, options);
   done("split_loops");
 
-  tile_and_fuse(function, target);
+  tile_and_fuse(function, target, options);
   done("tile_and_fuse");
 
   plan_buffers(function, target);

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "ir/access.h"
-#include "ir/support.h"
 #include "passes/positions.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {

@@ -1,8 +1,8 @@
 #include "passes/split_loops.h"
 
-#include "ir/support.h"
 #include "passes/loops/local_copy.h"
 #include "passes/tiling/cost.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {
@@ -16,7 +16,8 @@ constexpr int64_t kLongestStrand = 1 << 20;
 
 class Splitter {
  public:
-  Splitter(Function& function, const Target& target) : function_(function), target_(target) {}
+  Splitter(Function& function, const Target& target, const Options& options)
+      : function_(function), target_(target), options_(options) {}
 
   // Outermost first, so that what is split there is split for all the loops within.
   void run(Region& region) {
@@ -74,6 +75,21 @@ class Splitter {
     return best;
   }
 
+  int64_t tuned_size(int64_t whole, int64_t unit, int64_t chosen) {
+    const std::string key = text("recurrence(", whole, ") #", splits_++);
+    const auto fits = [&](int64_t size) {
+      return size > 0 && size < whole && whole % size == 0 && size % unit == 0;
+    };
+    const auto found = options_.settings.find(key);
+    if (found != options_.settings.end() && found->second.blocks.size() == 1 && fits(found->second.blocks[0]))
+      chosen = found->second.blocks[0];
+    for (int64_t size = ceil_div(chosen, 4); options_.exploration && size <= 4 * chosen; ++size) {
+      if (size != chosen && fits(size))
+        options_.exploration->proposals.push_back({key, {.blocks = {size}}, {.blocks = {chosen}}, 1, true});
+    }
+    return chosen;
+  }
+
   // Makes `loop` a parallel loop around its blocks, if a strand is worth it.
   void split(Op& loop) {
     const LoopFacts facts(loop);
@@ -89,9 +105,10 @@ class Splitter {
       if (!strand) continue;
       const bool is_strip = largest->strides[d] == 1;
       const double most = most_blocks(facts, *strand);
+      const int64_t unit = is_strip ? target_.vector_bytes / 2 : 1;
       std::optional<int64_t> size;
       if (provably_at_most(strand->size, kLongestStrand) && strand->size.constant()) {
-        size = block_size(offset(strand->size), is_strip ? target_.vector_bytes / 2 : 1, wanted, most);
+        size = block_size(offset(strand->size), unit, wanted, most);
       } else if (!is_strip && most >= nominal(strand->size) && std::ranges::none_of(facts.ops, can_fail)) {
         size = 1;
       }
@@ -101,6 +118,7 @@ class Splitter {
       }
       if (!size || (is_strip && !contains(copied, largest))) continue;
 
+      if (strand->size.constant()) size = tuned_size(offset(strand->size), unit, *size);
       const Axis block = function_.new_axis("block", floor_div(strand->size, *size));
       cut_strand(function_, loop, facts, *strand, block.var * *size, *size);
       Op outer{.kind = Loop{true},
@@ -120,10 +138,14 @@ class Splitter {
 
   Function& function_;
   const Target& target_;
+  const Options& options_;
+  int splits_ = 0;
 };
 
 }  // namespace
 
-void split_loops(Function& function, const Target& target) { Splitter(function, target).run(function.body); }
+void split_loops(Function& function, const Target& target, const Options& options) {
+  Splitter(function, target, options).run(function.body);
+}
 
 }  // namespace tilewright::passes

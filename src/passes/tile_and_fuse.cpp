@@ -1,10 +1,12 @@
 #include "passes/tile_and_fuse.h"
 
-#include "ir/support.h"
 #include "passes/tiling/fusion.h"
+#include "passes/tiling/notes.h"
 #include "passes/tiling/serial.h"
 #include "passes/tiling/tiler.h"
+#include "passes/tiling/tuning.h"
 #include "passes/tiling/versions.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {
@@ -47,9 +49,22 @@ bool is_trivial(const Op& launch) {
          });
 }
 
+std::vector<MemberNote> describe_members(const Candidate& group, const std::vector<Op>& ops,
+                                         const Fuser& fuser) {
+  std::vector<int> positions = group.members();
+  std::ranges::sort(positions);
+  std::vector<MemberNote> members;
+  members.reserve(positions.size());
+  for (const int at : positions)
+    members.push_back(
+        {ops[at].origin(), ops[at].inlined, contains(group.roots, at) ? fuser.why_apart(at) : ""});
+  return members;
+}
+
 class Lowering {
  public:
-  Lowering(Function& function, const Target& target) : function_(function), target_(target) {
+  Lowering(Function& function, const Target& target, const Options& options)
+      : function_(function), target_(target), options_(options) {
     Values needed;
     walk(function.body, [&](const Op& op) {
       if (op.is<Validate>()) needed.insert(op.results[0]);
@@ -100,11 +115,37 @@ class Lowering {
       Index cycles;
       for (const int member : due->members()) cycles = cycles + rough_cycles(ops[member], target_);
       const Group group = fuser.group(*due);
-      for (const Version& version : choose_versions(function_, group, due->plans, model, target_)) {
-        std::ranges::move(launch(group, version, cycles), std::back_inserter(out));
+      std::vector<Version> versions = choose_versions(function_, group, due->plans, model, target_);
+      const std::string name = signature(group);
+      const std::string key = text(name, " #", occurrences_[name]++);
+      for (Version& version : versions) {
+        const int number = steer(key + (version.is_few ? " few" : ""), group, version, model);
+        if (options_.notes) options_.notes->back().members = describe_members(*due, ops, fuser);
+        for (Op& op : launch(group, version, cycles)) out.emplace_back(std::move(op)).group = number;
       }
     }
     return out;
+  }
+
+  // Lets the options change the schedule, and see it. Gives the number of its note.
+  int steer(const std::string& key, const Group& group, Version& version, const CostModel& model) {
+    const ScheduleSpace space(function_, group, target_, true);
+    const auto setting = options_.settings.find(key);
+    const auto tuned =
+        setting == options_.settings.end() ? std::nullopt : tuned_schedule(space, setting->second);
+    if (tuned) version.schedule = *tuned;
+    if (Exploration* exploration = options_.exploration) {
+      for (Proposal& proposal :
+           propose(space, model.at(exploration->sizes, version.is_few), version.schedule))
+        exploration->proposals.emplace_back(std::move(proposal)).key = key;
+    }
+    if (!options_.notes) return -1;
+    options_.notes->push_back({.key = key,
+                               .tiles = describe_tiles(space, version.schedule),
+                               .products = describe_products(space, version.schedule),
+                               .condition = version.condition,
+                               .tuned = tuned.has_value()});
+    return length(*options_.notes) - 1;
   }
 
   std::vector<Op> launch(const Group& group, const Version& version, const Index& cycles) {
@@ -121,14 +162,16 @@ class Lowering {
 
   Function& function_;
   const Target& target_;
-  std::map<Value, Value> homes_;  // the workspace that each tensor would take, if anything reads it
+  const Options& options_;
+  std::map<std::string, int> occurrences_;  // of each signature
+  std::map<Value, Value> homes_;            // the workspace that each tensor would take, if anything reads it
 };
 
 }  // namespace
 
-void tile_and_fuse(Function& function, const Target& target) {
+void tile_and_fuse(Function& function, const Target& target, const Options& options) {
   function.workers = function.new_symbol("workers", {.low = 1});
-  Lowering(function, target).lower(function.body, CostModel(function, target), false);
+  Lowering(function, target, options).lower(function.body, CostModel(function, target), false);
 }
 
 }  // namespace tilewright::passes

@@ -2,7 +2,7 @@
 
 #include "ir/access.h"
 #include "ir/effects.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {

@@ -14,8 +14,17 @@ struct Failure {
   std::vector<int64_t> values;
 };
 
+class Trace;
+
+// For the tools.
+struct Instruments {
+  Trace* trace = nullptr;
+  bool poison = false;  // workspace and scratch start with every bit set
+};
+
 // Runs a kernel to its end, or to its first failure. Throws OutOfMemory if its workspace or scratch cannot be
-// had. Any number of threads may call at once.
-[[nodiscard]] std::optional<Failure> call(tl::Entry entry, void* const* data, const int64_t* integers);
+// had, and Interrupted. Any number of threads may call at once.
+[[nodiscard]] std::optional<Failure> call(tl::Entry entry, void* const* data, const int64_t* integers,
+                                          Instruments instruments = {});
 
 }  // namespace tilewright::runtime

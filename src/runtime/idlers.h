@@ -7,6 +7,7 @@
 #include <span>
 
 #include "runtime/waiter.h"
+#include "support/interrupt.h"
 
 namespace tilewright::runtime {
 
@@ -20,14 +21,17 @@ class Idlers {
   ~Idlers();
 
   // Waits to be roused, unless `has_work()`. That is asked once the worker counts as idle, so whoever makes
-  // it true later and then rouses the worker cannot be missed.
+  // it true later and then rouses the worker cannot be missed. Worker 0 also wakes now and then, since only
+  // it can notice an interrupt.
   template <class Condition>
   void rest(int worker, bool may_nest, Condition has_work) {
     Slot& slot = slots_[worker];
     ++count_;
     slot.state = may_nest ? State::kIdle : State::kIdleInTask;
     if (has_work()) rouse(worker);
-    slot.waiter.wait_until([&] { return slot.state == State::kBusy; });
+    const auto patience = worker == 0 ? std::optional(InterruptTimer::kPeriod) : std::nullopt;
+    slot.waiter.wait_until([&] { return slot.state == State::kBusy; }, patience);
+    rouse(worker);
   }
 
   bool any() const { return count_ > 0; }

@@ -23,7 +23,14 @@ void Outcome::refuse(size_t bytes, const char* purpose) noexcept {
   stop();
 }
 
+void Outcome::stop_if_interrupted() {
+  if (stopped() || !timer_.interrupted()) return;
+  interrupted_ = true;
+  stop();
+}
+
 Failure Outcome::cause() const {
+  if (interrupted_) throw Interrupted();
   if (failure_) return *failure_;
   if (refused_purpose_) throw OutOfMemory(refused_bytes_, refused_purpose_);
   throw InternalError("a kernel failed without saying why");

@@ -8,10 +8,11 @@
 #include <span>
 
 #include "runtime/call.h"
+#include "support/interrupt.h"
 
 namespace tilewright::runtime {
 
-// Any worker may stop the call. The first cause counts.
+// Any worker may stop the call. The first cause counts, unless there is an interrupt too.
 class Outcome {
  public:
   bool stopped() const { return stopped_; }
@@ -19,6 +20,8 @@ class Outcome {
 
   void fail(int64_t number, std::span<const int64_t> values) noexcept;
   void refuse(size_t bytes, const char* purpose) noexcept;
+  // On the calling thread alone.
+  void stop_if_interrupted();
 
   // The kernel's own failure; any other cause is thrown. For when no worker is left.
   Failure cause() const;
@@ -29,6 +32,8 @@ class Outcome {
   std::optional<Failure> failure_;
   size_t refused_bytes_ = 0;
   const char* refused_purpose_ = nullptr;
+  InterruptTimer timer_;
+  bool interrupted_ = false;
 };
 
 }  // namespace tilewright::runtime

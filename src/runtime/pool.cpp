@@ -83,18 +83,18 @@ class Pool {
 
 // Never destroyed: the threads sleep in it until the process ends, and exit has nothing to wait for.
 alignas(Pool) std::array<std::byte, sizeof(Pool)> storage;
-Pool* pool = nullptr;
+Pool* thread_pool = nullptr;
 
 // A forked child has none of the threads, and their locks may be held: it starts afresh.
 [[gnu::constructor]] void forget_pool_after_fork() {
-  pthread_atfork(nullptr, nullptr, [] { pool = nullptr; });
+  pthread_atfork(nullptr, nullptr, [] { thread_pool = nullptr; });
 }
 
 }  // namespace
 
 void run_on_pool(const Job& job) {
-  if (!pool) pool = new (storage.data()) Pool;
-  pool->run(job);
+  if (!thread_pool) thread_pool = new (storage.data()) Pool;
+  thread_pool->run(job);
 }
 
 }  // namespace tilewright::runtime

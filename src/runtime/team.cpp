@@ -19,6 +19,7 @@ struct Team::Shared {
 
 Team::Team(const Worker& founder, Shared& outermost, int size, char* memory)
     : outcome_(founder.outcome),
+      instruments_(founder.instruments),
       threads_(founder.workers),
       size_(size),
       outermost_(outermost),
@@ -45,7 +46,7 @@ bool Team::share(Worker& worker, std::span<const tl::Launch> launches, int worke
 
 // Worker 0 is the founder's thread.
 void Team::work(int number) {
-  Worker worker(outcome_, threads_, this, number);
+  Worker worker(outcome_, instruments_, threads_, this, number);
   if (number == 0) {
     see_through(worker, outermost_);
     dismissed_ = true;
@@ -93,6 +94,7 @@ void Team::see_through(Worker& owner, Shared& shared) {
     if (close(shared)) return;
     if (!help(owner, may_nest ? Help::kOnce : Help::kOnceWithoutNesting)) {
       idlers_.rest(owner.number, may_nest, has_work);
+      if (owner.number == 0) outcome_.stop_if_interrupted();
     }
   }
 }

@@ -41,6 +41,7 @@ class Team {
   void offer(Shared& shared);
 
   Outcome& outcome_;
+  Instruments instruments_;
   tl::index threads_;  // that the call may use
   int size_;
   Shared& outermost_;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 namespace tilewright::runtime {
@@ -12,15 +13,20 @@ namespace tilewright::runtime {
 // wake.
 class alignas(64) Waiter {
  public:
+  // It gives up after sleeping for `patience`.
   template <class Condition>
-  void wait_until(Condition holds) {
+  void wait_until(Condition holds, std::optional<std::chrono::milliseconds> patience = std::nullopt) {
     const auto start = std::chrono::steady_clock::now();
     while (!holds()) {
       const auto waited = std::chrono::steady_clock::now() - start;
       if (waited > kSpinTime) {
         std::unique_lock lock(mutex_);
         asleep_ = true;
-        woken_.wait(lock, holds);
+        if (patience) {
+          woken_.wait_for(lock, *patience, holds);
+        } else {
+          woken_.wait(lock, holds);
+        }
         asleep_ = false;
         return;
       }

@@ -10,6 +10,8 @@ namespace {
 
 // About 5 µs: with less to do, a worker costs more to start and to wait for than it saves.
 constexpr double kMinCyclesPerWorker = 16000;
+// A turn takes from a nanosecond to a millisecond or so, and a poll takes ten nanoseconds.
+constexpr tl::index kTurnsPerPoll = 256;
 
 // How many of `threads` are worth waking for a graph; 1 means that the caller should run it alone.
 int useful_workers(tl::index threads, std::span<const tl::Launch> launches) {
@@ -31,16 +33,16 @@ int useful_workers(tl::index threads, std::span<const tl::Launch> launches) {
   return static_cast<int>(std::min({static_cast<double>(threads), tasks, cycles / kMinCyclesPerWorker}));
 }
 
-bool run_graph(tl::Runtime* self, const tl::Launch* first, tl::index count) {
+bool run_launches(tl::Runtime* self, const tl::Launch* first, tl::index count) {
   auto& worker = static_cast<Worker&>(*self);
   const std::span launches(first, count);
-  if (const int workers = useful_workers(worker.workers, launches); workers > 1) {
-    return Team::share(worker, launches, workers);
-  }
-  for (const tl::Launch& launch : launches) {
-    if (launch.count > 0 && !worker.run_tasks(launch, {0, launch.count})) return false;
-  }
-  return !worker.outcome.stopped();
+  Trace* trace = worker.instruments.trace;
+  return trace ? trace->run_graph(worker, launches) : worker.run_graph(launches);
+}
+
+bool poll_outcome(tl::Runtime* self) {
+  self->turns = kTurnsPerPoll;
+  return static_cast<Worker*>(self)->goes_on();
 }
 
 char* allocate_workspace(tl::Runtime* self, tl::index bytes) {
@@ -55,22 +57,34 @@ void report_failure(tl::Runtime* self, tl::index failure, const tl::index* value
 
 }  // namespace
 
-Worker::Worker(Outcome& outcome, tl::index threads, Team* team, int number)
+Worker::Worker(Outcome& outcome, Instruments instruments, tl::index threads, Team* team, int number)
     : tl::Runtime{.workers = threads,
                   .allocate = allocate_workspace,
                   .release = release_workspace,
-                  .run = run_graph,
-                  .fail = report_failure},
+                  .run = run_launches,
+                  .fail = report_failure,
+                  .poll = poll_outcome,
+                  .turns = kTurnsPerPoll},
       outcome(outcome),
+      instruments(instruments),
       team(team),
       number(number) {}
+
+bool Worker::run_graph(std::span<const tl::Launch> launches) {
+  if (const int useful = useful_workers(workers, launches); useful > 1)
+    return Team::share(*this, launches, useful);
+  for (const tl::Launch& launch : launches) {
+    if (launch.count > 0 && !run_tasks(launch, {0, launch.count})) return false;
+  }
+  return !outcome.stopped();
+}
 
 bool Worker::run_tasks(const tl::Launch& launch, tl::Range tasks) {
   const Arena::Scope scope(arena);
   char* scratch = take(launch.scratch_bytes, "a kernel's scratch");
   if (!scratch) return false;
   for (tl::index task = tasks.first; task < tasks.last; ++task) {
-    if (outcome.stopped() || !launch.task(launch.closure, this, task, scratch)) {
+    if (!goes_on() || !launch.task(launch.closure, this, task, scratch)) {
       outcome.stop();
       return false;
     }

@@ -16,6 +16,7 @@ pytest.register_assert_rewrite("support")
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # xdist's workers inherit the directory
         cache = os.environ["TILEWRIGHT_CACHE_DIR"] = tempfile.mkdtemp(prefix="tilewright-tests-")
+        os.environ["TILEWRIGHT_TUNING_DIR"] = os.path.join(cache, "tuning")
         config.add_cleanup(lambda: shutil.rmtree(cache))
 
 

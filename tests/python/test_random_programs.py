@@ -18,6 +18,11 @@ def test_a_random_program_agrees_with_numpy(seed, backend):
     check(generate(seed), backend)
 
 
+@pytest.mark.parametrize("backend", [BACKENDS[1], "_emulated"])
+def test_random_schedules_give_the_same_answers(backend):
+    assert sum(check(generate(seed), backend, random_schedules=True) for seed in range(15)) > 15
+
+
 def test_the_bounds_are_tight():
     values = [node.values[CALLS - 1] for seed in range(40) for node in generate(seed).results]
     inexact = [

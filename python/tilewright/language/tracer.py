@@ -12,6 +12,7 @@ from tilewright.language.control import hooks
 from tilewright.language.dtypes import DType
 from tilewright.language.guards import Guard, find_guards
 from tilewright.language.recompiles import Cause, Recompiles
+from tilewright.language.records import use_record
 from tilewright.language.signature import ELLIPSIS, Parameter
 from tilewright.language.tensor import Float, Int, Tensor
 from tilewright.language.tracing import Location, building, here, printable, showing_source
@@ -81,6 +82,7 @@ class Tracer:
             results = _results(returned)
             self._locate(builder)
             program = builder.finish(results)
+        use_record(self.name, program)
         guards = find_guards([self._function, *constants.values()])
         self._recompiles.record(dict(self._facts(constants, layouts, guards)))
         return Specialisation(

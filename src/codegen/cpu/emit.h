@@ -6,6 +6,6 @@
 namespace tilewright::cpu {
 
 // Tile IR as one C++ file over tilelib, which defines `tilewright_kernel`.
-std::string emit(const ir::Function& function, const Target& target);
+ir::Listing emit(const ir::Function& function, const Target& target);
 
 }  // namespace tilewright::cpu

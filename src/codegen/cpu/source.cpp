@@ -5,12 +5,10 @@
 #include "ir/access.h"
 
 namespace tilewright::cpu {
-namespace {
 
 using namespace ir;
 
 bool is_reserved(const std::string& name) {
-  // The keywords of C++ and its GNU dialect, and the names that every generated file uses.
   constexpr std::string_view kWords =
       " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t "
       "char32_t class"
@@ -20,7 +18,8 @@ bool is_reserved(const std::string& name) {
       "if import"
       " inline int linux long module mutable namespace new noexcept not not_eq nullptr operator or or_eq "
       "private"
-      " protected public register reinterpret_cast requires return short signed sizeof static static_assert"
+      " protected public register reinterpret_cast requires restrict return short signed sizeof static "
+      "static_assert"
       " static_cast struct switch template this thread_local throw true try typedef typeid typename typeof "
       "union unix"
       " unsigned using virtual void volatile wchar_t while xor xor_eq"
@@ -28,13 +27,12 @@ bool is_reserved(const std::string& name) {
   return name.starts_with("TL_") || kWords.find(" " + name + " ") != std::string_view::npos;
 }
 
-}  // namespace
-
 Source::Source() : names(is_reserved) {}
 
 void Source::write(const std::string& content) {
-  if (!content.empty()) text_ += std::string(2 * depth_, ' ') + content;
-  text_ += '\n';
+  if (!content.empty()) listing_.text += std::string(2 * depth_, ' ') + content;
+  listing_.text += '\n';
+  listing_.lines.push_back(origin);
 }
 
 void Source::block(const std::string& head, const std::function<void()>& body, std::string_view tail) {

@@ -3,7 +3,7 @@
 
 #include "ir/function.h"
 #include "ir/names.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::cpu {
 
@@ -33,9 +33,10 @@ class Source {
   // `body` runs. The C++ compiler cannot move them out of a loop that stores.
   void hoist(std::span<const ir::Op> ops, const Index& var, const std::function<void()>& body);
 
-  std::string take() && { return std::move(text_); }
+  ir::Listing take() && { return std::move(listing_); }
 
   ir::Names names;
+  std::span<const ir::Op> origin;  // of the lines that are written from now on
 
  private:
   void write(const std::string& content);
@@ -43,10 +44,12 @@ class Source {
 
   std::map<Index, std::string, ir::IndexLess> hoisted_;
   std::vector<std::pair<ir::Element, std::string>> items_;
-  std::string text_;
+  ir::Listing listing_;
   size_t depth_ = 0;
 };
 
+// Whether C or C++ keeps this identifier for itself, or every generated file uses it.
+bool is_reserved(const std::string& name);
 std::string type_name(DType dtype);
 std::string literal(ir::Scalar value);
 

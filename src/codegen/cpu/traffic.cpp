@@ -1,7 +1,7 @@
 #include "codegen/cpu/traffic.h"
 
 #include "ir/chain.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #include "passes/loops/strand.h"
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 

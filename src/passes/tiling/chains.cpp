@@ -1,7 +1,7 @@
 #include "passes/tiling/chains.h"
 
 #include "ir/chain.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {

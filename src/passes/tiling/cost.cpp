@@ -4,7 +4,7 @@
 #include <set>
 
 #include "ir/access.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 
@@ -104,6 +104,15 @@ CostModel CostModel::only_batches(bool large) const {
   focused.values_[2] = values_[1];
   for (const int id : batches_) focused.values_[2][id] = std::min(kFew, values_[0][id]);
   return focused;
+}
+
+CostModel CostModel::at(const std::map<int, int64_t>& known, bool few) const {
+  std::vector<int64_t> values = values_[few ? kSingleRowCase : 2];
+  for (const auto& [id, value] : known) values.at(id) = value;
+  CostModel exact = *this;
+  std::ranges::fill(exact.values_, values);
+  exact.weights_ = {1, 0, 0};
+  return exact;
 }
 
 double CostModel::price_at(std::span<const Op> ops, int next_id, const Index& symbol, int64_t value) const {

@@ -48,6 +48,8 @@ class CostModel {
   [[nodiscard]] CostModel within(int64_t turns) const;
   // The same model, for large batches alone or for a few rows alone.
   [[nodiscard]] CostModel only_batches(bool large) const;
+  // The same model for one call, in which these symbols have these values. Others are small if `few`.
+  [[nodiscard]] CostModel at(const std::map<int, int64_t>& known, bool few) const;
   // The cycles when `symbol` has this value, and other sizes are long.
   [[nodiscard]] double price_at(std::span<const ir::Op> ops, int next_id, const Index& symbol,
                                 int64_t value) const;

@@ -5,9 +5,9 @@
 
 #include "ir/chain.h"
 #include "ir/effects.h"
-#include "ir/support.h"
 #include "passes/tiling/cost.h"
 #include "passes/tiling/layout.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {

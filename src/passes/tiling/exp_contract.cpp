@@ -1,10 +1,10 @@
 #include "passes/tiling/exp_contract.h"
 
 #include "ir/access.h"
-#include "ir/support.h"
 #include "passes/tiling/layout.h"
 #include "passes/tiling/matmul.h"
 #include "passes/tiling/widening.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 

@@ -1,8 +1,8 @@
 #include "passes/tiling/fold.h"
 
 #include "ir/access.h"
-#include "ir/support.h"
 #include "passes/tiling/layout.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {

@@ -1,7 +1,9 @@
 #include "passes/tiling/fusion.h"
 
-#include "ir/support.h"
+#include <iomanip>
+
 #include "passes/tiling/widening.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 
@@ -66,7 +68,12 @@ std::vector<int> Candidate::members() const {
 
 Fuser::Fuser(Function& function, const std::vector<Op>& ops, Group common, const CostModel& model,
              const Target& target)
-    : function_(function), ops_(ops), common_(std::move(common)), model_(model), target_(target) {
+    : function_(function),
+      ops_(ops),
+      common_(std::move(common)),
+      model_(model),
+      target_(target),
+      why_apart_(ops.size()) {
   for (const Op& op : ops_) {
     effects_.push_back(effects_of(op));
     spills_.push_back(op.is_primitive() ? spill(function, op, *common_.homes) : std::vector<Op>{});
@@ -125,7 +132,12 @@ Candidate Fuser::combine(const Groups& readers, const Candidate& alone) {
   const auto known =
       std::ranges::find_if(planned_, [&](const Candidate& other) { return other.same_as(result); });
   if (known != planned_.end()) return *known;
-  if (result.members().size() <= kMostStages && keeps_order(result)) {
+  if (result.members().size() > kMostStages) {
+    result.obstacle = "its reader's group is as large as a group may be";
+  } else if (!keeps_order(result)) {
+    result.obstacle = "a write or a branch comes between it and its reader";
+  } else {
+    result.obstacle = "its reader's tiles do not each need one window of it";
     const Op& stage = ops_[alone.time()];
     const bool afresh =
         stage.is<Contract>() || stage.is<ExpContract>() || dequantises(stage) || readers.size() > 1;
@@ -163,8 +175,11 @@ Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
   };
   Groups apart = readers;
   apart.push_back(alone);
-  if (stage.is<Store>() || intersect(made, pinned_) || readers.empty() || readers.size() > kMostStages)
-    return {with(apart)};
+  if (stage.is<Store>()) return {with(apart)};
+  if (stage.is<Validate>()) return {with(apart), {}, "indices are checked before anything uses them"};
+  if (intersect(made, pinned_) || readers.empty())
+    return {with(apart), {}, "a loop, a branch, a size or an assertion reads it"};
+  if (readers.size() > kMostStages) return {with(apart), {}, "it has too many readers"};
 
   // Either every reader computes the stage for itself, or the readers become one group that does it once.
   Groups fused;
@@ -178,8 +193,14 @@ Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
   for (const Candidate& reader : readers) {
     for (const int member : reader.members()) is_huge = is_huge || makes_scores(stage, ops_[member]);
   }
-  if (slower <= (is_huge ? kToleranceForHuge : kTolerance)) return {with(fused)};
-  return {with(apart), slower <= kNearMiss ? std::optional(with(fused)) : std::nullopt};
+  const auto blocked =
+      std::ranges::find_if(fused, [](const Candidate& group) { return !group.plans.is_possible(); });
+  const std::string why = blocked != fused.end() ? std::string(blocked->obstacle)
+                                                 : text("fused, it is estimated to take ", std::fixed,
+                                                        std::setprecision(2), slower, " times as long");
+  if (slower <= (is_huge ? kToleranceForHuge : kTolerance))
+    return {with(fused), {}, "it costs as much either way"};
+  return {with(apart), slower <= kNearMiss ? std::optional(with(fused)) : std::nullopt, why};
 }
 
 std::vector<Candidate> Fuser::choose_groups() {
@@ -194,6 +215,7 @@ std::vector<Candidate> Fuser::choose_groups() {
     planned_.clear();
     Options options = place(std::move(groups), alone);
     groups = std::move(options.best);
+    why_apart_[i] = std::move(options.why_apart);
     if (rival) {
       rival = place(std::move(*rival), alone).best;
       if (ratio(*rival, groups) < 1) {

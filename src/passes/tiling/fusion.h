@@ -11,6 +11,7 @@ struct Candidate {
   std::vector<int> roots;  // Stores, and stages that are written to workspace; ascending
   std::vector<int> fused;
   Plans plans;
+  std::string_view obstacle;  // if it has no plan
 
   // The whole group runs where its last root stood.
   [[nodiscard]] int time() const { return roots.back(); }
@@ -36,11 +37,15 @@ class Fuser {
   // The Stores that put a stage's results in workspace.
   [[nodiscard]] const std::vector<ir::Op>& spills(int stage) const { return spills_[stage]; }
 
+  // Why a root was left out of the groups that read it.
+  [[nodiscard]] const std::string& why_apart(int stage) const { return why_apart_[stage]; }
+
  private:
   using Groups = std::vector<Candidate>;
   struct Options {
     Groups best;
     std::optional<Groups> near_miss;
+    std::string why_apart;
   };
 
   [[nodiscard]] ir::Values written(int position) const;
@@ -54,6 +59,7 @@ class Fuser {
   Group common_;
   const CostModel& model_;
   const Target& target_;
+  std::vector<std::string> why_apart_;
   std::vector<ir::Effects> effects_;
   std::vector<std::vector<ir::Op>> spills_;
   ir::Values pinned_;  // what must be in memory: checked indices, and what no group of this region reads

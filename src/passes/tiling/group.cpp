@@ -1,6 +1,6 @@
 #include "passes/tiling/group.h"
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 

@@ -38,6 +38,7 @@ enum class Form : uint8_t {
 struct Schedule {
   std::map<int, int64_t> blocks;  // for each axis that can be a loop: a Store's, a reduced one, a top-k's
   std::set<int> parallel;         // the first Store's axes whose blocks are tasks; others are loops in a task
+  std::vector<int> order;         // the positions of its axes, the outermost first; none for their own order
   std::map<const ir::Op*, Form> forms;
   const ir::Op* split = nullptr;  // a reduction that several tasks share when there are too few
   int tasks_per_worker = 8;       // what the split aims at: more balance better, and each has a cost

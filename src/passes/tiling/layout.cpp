@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "ir/access.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {

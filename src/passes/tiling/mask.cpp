@@ -1,7 +1,7 @@
 #include "passes/tiling/mask.h"
 
-#include "ir/support.h"
 #include "passes/positions.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {

@@ -1,9 +1,9 @@
 #include "passes/tiling/matmul.h"
 
 #include "ir/access.h"
-#include "ir/support.h"
 #include "passes/tiling/layout.h"
 #include "passes/tiling/widening.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {

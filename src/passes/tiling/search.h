@@ -1,7 +1,7 @@
 #pragma once
 
 #include "passes/tiling/cost.h"
-#include "passes/tiling/group.h"
+#include "passes/tiling/space.h"
 
 namespace tilewright::passes {
 
@@ -12,6 +12,37 @@ struct Plan {
   Cycles cycles{{kImpossible, kImpossible, kImpossible}};
 
   [[nodiscard]] bool is_possible() const { return cycles.cases[0] < kImpossible; }
+};
+
+// A local search under the cost model. It keeps the best of all that it has scored.
+class Search {
+ public:
+  Search(const ScheduleSpace& space, const CostModel& model) : space_(space), model_(model) {}
+
+  double score(const Choice& choice);
+  // Long strides from `current`, with changes of form unless `keep_forms`.
+  void descend(Choice current, bool keep_forms = false);
+  // Small steps from the best so far.
+  void refine();
+
+  [[nodiscard]] bool has_found() const { return best_score_ < kImpossible; }
+  [[nodiscard]] const Choice& best() const { return best_; }
+  [[nodiscard]] Plan plan() const {
+    return has_found() ? Plan{space_.schedule(best_), best_cycles_} : Plan{};
+  }
+
+ private:
+  bool improve(Choice& current, const Choice& candidate);
+  bool scan(Choice& current, Choice from, size_t knob);
+  bool try_forms(Choice& current);
+  bool try_sharing(Choice& current);
+
+  const ScheduleSpace& space_;
+  const CostModel& model_;
+  std::map<Choice, double> scores_;
+  Choice best_;
+  Cycles best_cycles_;
+  double best_score_ = kImpossible;
 };
 
 // The best schedule that a local search finds. It starts from each of `starts`, which may be schedules of

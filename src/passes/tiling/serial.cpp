@@ -2,10 +2,10 @@
 
 #include "ir/access.h"
 #include "ir/effects.h"
-#include "ir/support.h"
 #include "passes/tiling/chains.h"
 #include "passes/tiling/cost.h"
 #include "passes/tiling/layout.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {

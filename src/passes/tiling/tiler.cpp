@@ -1,9 +1,9 @@
 #include "passes/tiling/tiler.h"
 
+#include <numeric>
 #include <utility>
 
 #include "ir/access.h"
-#include "ir/support.h"
 #include "passes/positions.h"
 #include "passes/tiling/chains.h"
 #include "passes/tiling/exp_contract.h"
@@ -12,6 +12,7 @@
 #include "passes/tiling/mask.h"
 #include "passes/tiling/matmul.h"
 #include "passes/tiling/widening.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {
@@ -37,7 +38,8 @@ class Tiler {
 
   std::vector<Op> run(const AxisClasses& classes) && {
     std::vector<std::pair<const Axis*, Span>> grid;
-    for (const Axis& axis : group_.stores[0]->axes) {
+    for (const int position : order(*group_.stores[0])) {
+      const Axis& axis = group_.stores[0]->axes[position];
       if (!schedule_.parallel.contains(symbol_id(axis.var)) || is_whole(axis, block(axis))) continue;
       const Index number = task_.add_grid_axis(name_of(axis) + "_block", ceil_div(axis.extent, block(axis)));
       grid.emplace_back(&axis, task_.block(axis, block(axis), number));
@@ -58,21 +60,29 @@ class Tiler {
     return axis.extent.constant() && offset(axis.extent) <= block;
   }
 
+  [[nodiscard]] std::vector<int> order(const Op& store) const {
+    if (&store == group_.stores[0] && !schedule_.order.empty()) return schedule_.order;
+    std::vector<int> natural(store.axes.size());
+    std::iota(natural.begin(), natural.end(), 0);
+    return natural;
+  }
+
   void place_store(const Op& store, const std::vector<std::optional<Span>>& given) {
     // A scatter's points keep their order only if no tile spans two of the axes that it scatters along.
     auto ordered =
         std::ranges::count_if(store.axes, [&](const Axis& axis) { return scatters_along(store, axis); });
-    Window spans;
+    Window spans(store.axes.size());
     int loops = 0;
-    for (const Axis& axis : store.axes) {
+    for (const int position : order(store)) {
+      const Axis& axis = store.axes[position];
       const int64_t size = scatters_along(store, axis) && --ordered > 0 ? 1 : block(axis);
-      if (const std::optional<Span>& span = given[spans.size()]) {
-        spans.push_back(*span);
+      if (const std::optional<Span>& span = given[position]) {
+        spans[position] = *span;
       } else if (is_whole(axis, size)) {
-        spans.push_back(whole(axis.extent));
+        spans[position] = whole(axis.extent);
       } else {
-        spans.push_back(
-            task_.block(axis, size, task_.open_loop(name_of(axis) + "_block", ceil_div(axis.extent, size))));
+        spans[position] =
+            task_.block(axis, size, task_.open_loop(name_of(axis) + "_block", ceil_div(axis.extent, size)));
         ++loops;
       }
     }

@@ -1,7 +1,7 @@
 #include "passes/tiling/versions.h"
 
-#include "ir/support.h"
 #include "passes/tiling/tiler.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 
@@ -78,7 +78,8 @@ std::vector<Version> choose_versions(const Function& function, const Group& grou
   int64_t most = 1;
   for (int64_t next = 2; next <= kMostFew && few_wins(next); next += next / 2) most = next;
   const Index is_many = min(max(*rows - most, 0), 1);
-  return {{*plans.few, 1 - is_many}, {plans.many, is_many}};
+  return {{*plans.few, 1 - is_many, true, text(*rows, " <= ", most)},
+          {plans.many, is_many, false, text(*rows, " > ", most)}};
 }
 
 }  // namespace tilewright::passes

@@ -22,6 +22,8 @@ Plans search_plans(const ir::Function& function, const Group& group, const CostM
 struct Version {
   Schedule schedule;
   Index chosen = 1;
+  bool is_few = false;
+  std::string condition;  // the same, in words
 };
 
 // Both, unless one loses little at the other's end.

@@ -18,7 +18,8 @@ Function negation() {
 }
 
 TEST(Print, ShowsAxesAndIndices) {
-  EXPECT_EQ(print(negation()), "kernel negate(%x: float32[4]) {\n  store %x[i] (i < 4) { neg(%x[i]) }\n}\n");
+  EXPECT_EQ(print(negation()).text,
+            "kernel negate(%x: float32[4]) {\n  store %x[i] (i < 4) { neg(%x[i]) }\n}\n");
 }
 
 TEST(Verify, RefusesAStoreThatReadsWhatItOverwrites) {

@@ -10,7 +10,7 @@
 
 #include "jit/cache_directory.h"
 #include "jit/files.h"
-#include "jit/host.h"
+#include "jit/targets.h"
 #include "process_support.h"
 #include "tilewright/error.h"
 

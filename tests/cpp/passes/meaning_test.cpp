@@ -48,7 +48,7 @@ void expect_same_meaning(const Definition& define, const std::vector<std::pair<i
        {std::pair(wide_target(), Tiles{}), std::pair(wide_target(), Tiles{{"t", 3}, {"s", 8}}),
         std::pair(Target{}, Tiles{{"t", 1}, {"s", 5}})}) {
     const ir::Function original = trace(define, tiles);
-    passes::lower(original, target, [&](std::string_view pass, const ir::Function& function) {
+    const auto compare = [&](std::string_view pass, const ir::Function& function) {
       for (const auto& [t, s] : sizes) {
         const std::vector<Numbers> expected = results_of(original, t, s);
         const std::vector<Numbers> found = results_of(function, t, s);
@@ -57,7 +57,8 @@ void expect_same_meaning(const Definition& define, const std::vector<std::pair<i
               << "after " << pass << " at " << t << ", " << s;
         }
       }
-    });
+    };
+    passes::lower(original, target, {.observer = compare});
   }
 }
 

@@ -2,9 +2,9 @@
 #include <gmock/gmock.h>
 
 #include "ir/print.h"
-#include "ir/support.h"
 #include "passes/kernels.h"
 #include "passes/pipeline.h"
+#include "support/support.h"
 
 namespace tilewright::test {
 namespace {
@@ -29,21 +29,21 @@ testing::AssertionResult is_fused(const ir::Function& function, size_t versions 
     return ir::provably_at_most(x.scratch, 2 * wide_target().l2_bytes);
   };
   if (all.size() == versions && std::ranges::all_of(all, fits)) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << ir::print(function);
+  return testing::AssertionFailure() << ir::print(function).text;
 }
 
 TEST(Plan, TheIndexerSumsItsHeadsInTheMatmulsRegistersAndSplitsItsKeys) {
   for (const auto& [heads, size] : {std::pair(64, 128), std::pair(32, 64), std::pair(128, 256)}) {
     const ir::Function function = plan(indexer(heads, size, 2048));
     EXPECT_TRUE(is_fused(function));
-    EXPECT_THAT(ir::print(function), AllOf(HasSubstr("chained reduce add"), HasSubstr("join shares")));
+    EXPECT_THAT(ir::print(function).text, AllOf(HasSubstr("chained reduce add"), HasSubstr("join shares")));
   }
 }
 
 TEST(Plan, AttentionIsOnePassThatSkipsMaskedTiles) {
   const ir::Function function = plan(causal_attention(128));
   EXPECT_TRUE(is_fused(function, 2));
-  EXPECT_THAT(ir::print(function), ContainsRegex("loop \\(unmasked < in_view\\)"));
+  EXPECT_THAT(ir::print(function).text, ContainsRegex("loop \\(unmasked < in_view\\)"));
   int matmuls = 0;
   const ir::Op& for_many = function.body.ops.end()[-2];  // then they run
   ir::walk(for_many.regions.at(0), [&](const ir::Op& op) { matmuls += op.is<ir::Contract>() ? 1 : 0; });
@@ -58,7 +58,8 @@ TEST(Plan, ScaledWeightsAreStreamedAsTheyLie) {
     return std::vector{matmul(x, transpose((w * scale).astype(DType::BFloat16)))};
   });
   EXPECT_TRUE(is_fused(function, 2));
-  EXPECT_THAT(ir::print(function), ContainsRegex("contract [^\n]* in lanes\\) \\{ convert<float32>\\(%w\\["));
+  EXPECT_THAT(ir::print(function).text,
+              ContainsRegex("contract [^\n]* in lanes\\) \\{ convert<float32>\\(%w\\["));
 }
 
 TEST(Plan, TwoResultsShareOnePassOverTheirInput) { EXPECT_TRUE(is_fused(plan(add_and_normalise(7168)))); }

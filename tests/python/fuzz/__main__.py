@@ -8,6 +8,7 @@ parser.add_argument("start", type=int)
 parser.add_argument("stop", type=int)
 parser.add_argument("--backend", action="append", choices=BACKENDS, help="default: all")
 parser.add_argument("--show", action="store_true", help="print each program, and run none")
+parser.add_argument("--random-schedules", action="store_true", help="in place of the cost model's")
 options = parser.parse_args()
 
 failed = []
@@ -18,7 +19,7 @@ for seed in range(options.start, options.stop):
         continue
     try:
         for backend in options.backend or BACKENDS:
-            check(program, backend)
+            check(program, backend, random_schedules=options.random_schedules)
     except Exception as error:
         failed.append(seed)
         print(f"{type(error).__name__}: {error}", *error.__notes__, sep="\n", flush=True)

@@ -10,6 +10,7 @@ from support import is_float, wide
 from tilewright import _core
 
 from .program import CALLS
+from .schedules import use_random_schedules
 
 BACKENDS = ["interpret", *_core.usable_targets(), "_emulated"]
 
@@ -46,7 +47,9 @@ def check_call(program, kernel, call):
         )
 
 
-def check(program, backend):
+def check(program, backend, *, random_schedules=False):
+    """Gives how many groups ran under a random schedule."""
+    scheduled = 0
     script = program.script()
     try:
         module = {"__name__": "program"}
@@ -56,7 +59,11 @@ def check(program, backend):
         kernel = module["kernel"]
         with mock.patch.dict(os.environ, {} if backend == "interpret" else {"TILEWRIGHT_TARGET": backend}):
             for call in range(CALLS):
+                if random_schedules and call == 0:
+                    arguments = [argument.array(call)[0] for argument in program.arguments]
+                    scheduled = use_random_schedules(kernel._bind(*arguments), program.seed)
                 check_call(program, kernel.interpret if backend == "interpret" else kernel, call)
     except Exception as error:
         error.add_note(f"# Back end: {backend}\n{script}")
         raise
+    return scheduled

@@ -1,4 +1,4 @@
-#include "jit/overlap.h"
+#include "runtime/overlap.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <random>
 #include <set>
 
-namespace tilewright::jit {
+namespace tilewright::runtime {
 namespace {
 
 // The address of each byte of each element.
@@ -61,4 +61,4 @@ TEST(Overlap, SettlesLongInterleavedViews) {
 }
 
 }  // namespace
-}  // namespace tilewright::jit
+}  // namespace tilewright::runtime

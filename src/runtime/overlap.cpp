@@ -1,11 +1,10 @@
-#include "jit/overlap.h"
+#include "runtime/overlap.h"
 
 #include <numeric>
 
-#include "ir/function.h"
-#include "ir/support.h"
+#include "support/support.h"
 
-namespace tilewright::jit {
+namespace tilewright::runtime {
 namespace {
 
 // Any multiple of `size`, from 0 times to `most` times.
@@ -34,7 +33,7 @@ class Search {
   }
 
  private:
-  static constexpr int kMaxSteps = 2 * ir::kMaxRank;
+  static constexpr int kMaxSteps = 2 * Extents::kCapacity;
 
   // A step joins the smaller one before it if together they leave no gap, as equal or contiguous strides do.
   void merge() {
@@ -94,8 +93,14 @@ class Search {
 };
 
 // In bytes from `data`, where the lowest and the highest element start.
-ir::Interval extent(const ArrayRef& array, const Extents& strides) {
-  ir::Interval result{0, 0};
+// The offsets in bytes of an array's lowest and highest elements.
+struct Extent {
+  int64_t low;
+  int64_t high;
+};
+
+Extent extent(const ArrayRef& array, const Extents& strides) {
+  Extent result{0, 0};
   for (size_t axis = 0; axis < strides.size(); ++axis) {
     (strides[axis] < 0 ? result.low : result.high) +=
         (array.shape[axis] - 1) * strides[axis] * item_size(array.dtype);
@@ -114,7 +119,7 @@ void add_steps(Search& search, const ArrayRef& array, const Extents& strides) {
 
 Extents strides_of(const ArrayRef& array) {
   if (!array.strides.empty()) return array.strides;
-  std::array<int64_t, ir::kMaxRank> strides{};
+  std::array<int64_t, Extents::kCapacity> strides{};
   int64_t stride = 1;
   for (int axis = length(array.shape) - 1; axis >= 0; --axis) {
     strides[axis] = stride;
@@ -127,8 +132,8 @@ Overlap overlap(const ArrayRef& a, const ArrayRef& b) {
   if (contains(a.shape, 0) || contains(b.shape, 0)) return Overlap::No;
   const Extents a_strides = strides_of(a);
   const Extents b_strides = strides_of(b);
-  const ir::Interval a_extent = extent(a, a_strides);
-  const ir::Interval b_extent = extent(b, b_strides);
+  const Extent a_extent = extent(a, a_strides);
+  const Extent b_extent = extent(b, b_strides);
   const auto distance =
       static_cast<int64_t>(reinterpret_cast<uintptr_t>(b.data) - reinterpret_cast<uintptr_t>(a.data));
   if (distance >= a_extent.high + item_size(a.dtype) - b_extent.low) return Overlap::No;
@@ -169,4 +174,4 @@ Overlap overlap_with_itself(const ArrayRef& array) {
   return Overlap::No;
 }
 
-}  // namespace tilewright::jit
+}  // namespace tilewright::runtime

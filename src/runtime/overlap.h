@@ -1,9 +1,9 @@
 // Whether strided arrays share memory.
 #pragma once
 
-#include "tilewright/kernel.h"
+#include "tilewright/array.h"
 
-namespace tilewright::jit {
+namespace tilewright::runtime {
 
 // The question is a subset sum, so the search is bounded. Views that slicing makes are settled in a few
 // steps.
@@ -16,4 +16,4 @@ Extents strides_of(const ArrayRef& array);
 Overlap overlap(const ArrayRef& a, const ArrayRef& b);
 Overlap overlap_with_itself(const ArrayRef& array);
 
-}  // namespace tilewright::jit
+}  // namespace tilewright::runtime

@@ -1,4 +1,4 @@
-#include "jit/host.h"
+#include "jit/targets.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -16,7 +16,7 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 using testing::ScopedVariable;
 
-TEST(Host, DefaultsToTheBestTarget) {
+TEST(Targets, DefaultsToTheBestTarget) {
   const ScopedVariable unset("TILEWRIGHT_TARGET", nullptr);
   const Target target = host_target();
   EXPECT_EQ(target.name, usable_targets().front());
@@ -26,7 +26,7 @@ TEST(Host, DefaultsToTheBestTarget) {
   EXPECT_GT(target.l2_bytes, target.l1_bytes);
 }
 
-TEST(Host, EachTargetDescribesWhatItsFlagsEnable) {
+TEST(Targets, EachTargetDescribesWhatItsFlagsEnable) {
   const std::string source = R"(
 extern "C" [[gnu::visibility("default")]] bool tilewright_kernel(void*, int** data, const long*) {
   int* found = data[0];
@@ -59,7 +59,7 @@ extern "C" [[gnu::visibility("default")]] bool tilewright_kernel(void*, int** da
   }
 }
 
-TEST(Host, AnUnknownTargetListsTheUsableOnes) {
+TEST(Targets, AnUnknownTargetListsTheUsableOnes) {
   const ScopedVariable choice("TILEWRIGHT_TARGET", "sse9");
   EXPECT_THAT([] { host_target(); }, ::testing::ThrowsMessage<ValueError>(
                                          AllOf(HasSubstr("TILEWRIGHT_TARGET is 'sse9'"),

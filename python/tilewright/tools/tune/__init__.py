@@ -1,0 +1,71 @@
+"""`kernel.tune`: times the schedules that the cost model thinks worth it, and records the fastest."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from tilewright import _core
+from tilewright.language.records import Entry, Record
+from tilewright.tools import output, units
+from tilewright.tools.copies import Copies
+from tilewright.tools.tune.search import Search
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """The seconds of a call before and after, how many other schedules were tried, and the record's path."""
+
+    default_seconds: float
+    tuned_seconds: float
+    candidates: int
+    rejected: int  # of those, how many gave other results
+    record: Path
+
+    def __str__(self) -> str:
+        tried = units.count(self.candidates, "candidate")
+        if self.rejected:
+            tried += f", {self.rejected} of them rejected for giving other results"
+        if self.tuned_seconds < self.default_seconds:
+            outcome = f"{units.duration(self.tuned_seconds)}, {units.speedup(self.default_seconds / self.tuned_seconds)}"
+        else:
+            outcome = "the default; nothing was measurably faster"
+        return f"Default  {units.duration(self.default_seconds)}\nTuned    {outcome}\nTried    {tried}\nRecord   {self.record}"
+
+
+def tune(kernel: _core.Kernel, /, *args: Any, seconds: float = 30, **kwargs: Any) -> Tuned:
+    if not isinstance(seconds, numbers.Real) or not 0 < seconds < math.inf:
+        raise ValueError(f"tune: seconds must be a positive number, not {seconds!r}")
+    copies = Copies(kernel, args, kwargs)
+    sizes = copies.bound.sizes
+    # Whatever would lose the result is refused before the work.
+    record = Record(kernel._tracer.name, copies.bound.program)
+    earlier = [entry.settings for entry in record.read() if entry.sizes == sizes and entry.settings]
+    record.path.parent.mkdir(parents=True, exist_ok=True)
+    output.writable(record.path)
+
+    console = Console(stderr=True)
+    columns = TextColumn("Tuning {task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    status = TextColumn("{task.fields[status]}")
+    # It is drawn only between measurements, which a thread of its own would disturb.
+    with Progress(
+        *columns,
+        status,
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        disable=not (console.is_terminal or console.is_jupyter),
+    ) as progress:
+        bar = progress.add_task(kernel._tracer.name, total=seconds, status="")
+        progress.refresh()
+        search = Search(copies, seconds)
+        for elapsed in search.run(earlier):
+            best = f"{units.count(search.tried, 'candidate')}, {units.speedup(1 / search.ratio)}"
+            progress.update(bar, completed=elapsed, status=best, refresh=True)
+        default, tuned, settings = search.confirm()
+    record.add(Entry(sizes, _core.get_num_threads(), default, tuned, settings))
+    return Tuned(default, tuned, search.tried, search.rejected, record.path)

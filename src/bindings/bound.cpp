@@ -1,0 +1,177 @@
+#include "bindings/bound.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/numpy.h"
+#include "bindings/profiler.h"
+#include "bindings/program.h"
+#include "interpreter/interpreter.h"
+#include "ir/print.h"
+#include "passes/pipeline.h"
+#include "runtime/trace.h"
+#include "tools/export.h"
+#include "tools/work.h"
+
+namespace tilewright::bindings {
+namespace {
+
+using Unlocked = nb::gil_scoped_release;
+using Arrays = std::vector<nb::object>;
+
+class Bound {
+ public:
+  Bound(nb::object program, std::span<const Argument> arguments, nb::object owners)
+      : handle(std::move(program)),
+        program_(nb::cast<const Program&>(handle)),
+        arguments_(arguments.begin(), arguments.end()),
+        owners_(std::move(owners)),
+        sized_(*program_.inner, arguments) {}
+
+  const nb::object handle;
+
+  [[nodiscard]] std::vector<std::string> written() const {
+    std::vector<std::string> names;
+    for (const runtime::Parameter& parameter : program_.inner->signature.parameters) {
+      if (parameter.written) names.push_back(parameter.name);
+    }
+    return names;
+  }
+
+  [[nodiscard]] std::map<std::string, int64_t> sizes() const {
+    std::map<std::string, int64_t> all;
+    for (const auto& [name, slot] : jit::dynamic_dimensions(*program_.inner))
+      all[name] = sized_.slots()[slot];
+    return all;
+  }
+
+  [[nodiscard]] std::vector<std::pair<DType, std::vector<int64_t>>> results() const {
+    std::vector<std::pair<DType, std::vector<int64_t>>> all;
+    for (int i = 0; i < sized_.result_count(); ++i) {
+      const Extents shape = sized_.result_shape(i);
+      all.emplace_back(sized_.result_dtype(i), std::vector(shape.begin(), shape.end()));
+    }
+    return all;
+  }
+
+  [[nodiscard]] double run(const Arrays& results, const Compiled* given, bool poison) const {
+    jit::Call call(*program_.inner, arguments_);
+    attach(call, results);
+    const auto chosen = code(given);
+    const Unlocked unlocked;
+    if (!program_.inner->checked) static_cast<void>(chosen->entry());
+    const int64_t start = runtime::nanoseconds_now();
+    run_call(call, chosen, {.poison = poison});
+    return 1e-9 * static_cast<double>(runtime::nanoseconds_now() - start);
+  }
+
+  void interpret(const Arrays& results, const std::optional<std::string>& after) const {
+    jit::Call call(*program_.inner, arguments_);
+    attach(call, results);
+    if (!after) {
+      const Unlocked unlocked;
+      return call.interpret();
+    }
+    bool found = false;
+    lower([&](std::string_view pass, const ir::Function& function) {
+      if (pass != *after) return;
+      found = true;
+      tilewright::interpret(function, call.data(), call.integers());
+    });
+    if (!found) throw ValueError(text("there is no pass '", *after, "'"));
+  }
+
+  [[nodiscard]] std::vector<std::pair<std::string, std::string>> passes() const {
+    std::vector<std::pair<std::string, std::string>> steps;
+    lower([&](std::string_view pass, const ir::Function& function) {
+      steps.emplace_back(pass, ir::print(function).text);
+    });
+    return steps;
+  }
+
+  [[nodiscard]] tools::Plan plan(const Compiled* given) const {
+    const auto chosen = code(given);
+    const Unlocked unlocked;
+    return tools::Plan(*chosen);
+  }
+
+  [[nodiscard]] tools::Estimate estimate(const tools::Plan& plan) const {
+    return tools::estimate_work(plan, sized_);
+  }
+
+  [[nodiscard]] std::vector<passes::Proposal> propose(const passes::Settings& settings) const {
+    const auto present = program_.code_with(settings);
+    const Unlocked unlocked;
+    passes::Exploration exploration{.sizes = estimate(tools::Plan(*present)).sizes};
+    std::erase_if(exploration.sizes,
+                  [&](const auto& size) { return size.first >= present->function.next_id; });
+    passes::lower(present->function, present->target(), {.settings = settings, .exploration = &exploration});
+    return std::move(exploration.proposals);
+  }
+
+  [[nodiscard]] std::map<std::string, std::string> export_project(
+      const std::vector<std::string>& targets) const {
+    std::vector<jit::Tuning> tunings = program_.tunings;
+    while (!tunings.empty() && tunings.back().code == program_.untuned) tunings.pop_back();
+    const Unlocked unlocked;
+    return tools::export_project(*program_.inner, tunings, targets);
+  }
+
+ private:
+  [[nodiscard]] std::shared_ptr<const jit::Code> code(const Compiled* given) const {
+    if (given == nullptr) return program_.code_for(sized_);
+    if (&given->code->function != &program_.inner->function)
+      throw ValueError("that code is of another program");
+    return given->code;
+  }
+
+  void lower(decltype(passes::Options::observer) observer) const {
+    const auto chosen = code(nullptr);
+    const Unlocked unlocked;
+    passes::lower(chosen->function, chosen->target(),
+                  {.settings = chosen->settings, .observer = std::move(observer)});
+  }
+
+  static void attach(jit::Call& call, const Arrays& results) {
+    if (length(results) != call.result_count())
+      throw TypeError(text("expected ", call.result_count(), " results, not ", results.size()));
+    for (int i = 0; i < call.result_count(); ++i) {
+      if (!numpy::is_array(results[i])) throw TypeError("a result must be a NumPy array");
+      const ArrayRef array = numpy::view(results[i], "result");
+      runtime::check_result("result", array, call.result_dtype(i), call.result_shape(i));
+      call.set_result(i, const_cast<void*>(array.data));
+    }
+  }
+
+  const Program& program_;
+  std::vector<Argument> arguments_;
+  nb::object owners_;
+  jit::Call sized_;  // it never runs
+};
+
+}  // namespace
+
+nb::object make_bound(nb::object program, std::span<const Argument> arguments, nb::object owners) {
+  return nb::cast(new Bound(std::move(program), arguments, std::move(owners)), nb::rv_policy::take_ownership);
+}
+
+void bind_bound(nb::module_& m) {
+  using namespace nb::literals;
+  nb::class_<Bound>(m, "Bound")
+      .def_ro("program", &Bound::handle)
+      .def_prop_ro("written", &Bound::written)
+      .def_prop_ro("sizes", &Bound::sizes)
+      .def_prop_ro("results", &Bound::results)
+      .def("run", &Bound::run, "results"_a, "code"_a = nb::none(), "poison"_a = false)
+      .def("interpret", &Bound::interpret, "results"_a, "after"_a = nb::none())
+      .def("passes", &Bound::passes)
+      .def("plan", &Bound::plan, "code"_a = nb::none())
+      .def("estimate", &Bound::estimate, "plan"_a)
+      .def("propose", &Bound::propose, "settings"_a)
+      .def("export", &Bound::export_project, "targets"_a);
+}
+
+}  // namespace tilewright::bindings

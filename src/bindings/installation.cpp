@@ -1,0 +1,26 @@
+#include "bindings/installation.h"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "jit/cache_directory.h"
+#include "jit/targets.h"
+#include "jit/toolchain.h"
+
+namespace tilewright::bindings {
+
+void bind_installation(nb::module_& m) {
+  m.def("target_name", [] { return jit::host_target().name; });
+  m.def("usable_targets", jit::usable_targets);
+  m.def("cache_sizes", [] { return std::pair(jit::host_target().l1_bytes, jit::host_target().l2_bytes); });
+  m.def("compiler", [] { return jit::Toolchain(Target{}).command(); });
+  m.def("cache_location", [] { return checked(PyUnicode_DecodeFSDefault(jit::cache_location().c_str())); });
+  m.def("cache_usage", [] {
+    const auto [kernels, bytes] = jit::cache_usage(jit::cache_location());
+    return std::pair(kernels, bytes);
+  });
+  m.def("clear_cache", [] { jit::trim_cache(jit::cache_location(), 0); });
+}
+
+}  // namespace tilewright::bindings

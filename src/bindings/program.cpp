@@ -1,0 +1,82 @@
+#include "bindings/program.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "ir/print.h"
+#include "jit/hash.h"
+
+namespace tilewright::bindings {
+namespace {
+
+using passes::Proposal;
+using passes::Setting;
+using Ranges = std::map<std::string, std::pair<int64_t, int64_t>>;
+
+void set_tunings(Program& program, const std::vector<std::pair<Ranges, passes::Settings>>& tunings) {
+  std::vector<jit::Tuning> all;
+  for (const auto& [ranges, settings] : tunings) {
+    jit::Tuning& tuning = all.emplace_back();
+    tuning.code = settings.empty() ? program.untuned : program.code_with(settings);
+    for (const auto& [name, slot] : jit::dynamic_dimensions(*program.inner)) {
+      if (const auto range = ranges.find(name); range != ranges.end())
+        tuning.sizes.push_back({slot, range->second.first, range->second.second});
+    }
+  }
+  program.tunings = std::move(all);
+}
+
+}  // namespace
+
+std::shared_ptr<const jit::Code> Program::code_with(passes::Settings settings) const {
+  struct Owner {
+    Owner(std::shared_ptr<const jit::Program> shared, passes::Settings settings)
+        : program(std::move(shared)), code(program->function, std::move(settings)) {}
+    std::shared_ptr<const jit::Program> program;
+    jit::Code code;
+  };
+  const auto owner = std::make_shared<const Owner>(inner, std::move(settings));
+  return {owner, &owner->code};
+}
+
+void bind_program(nb::module_& m) {
+  nb::class_<Setting>(m, "Setting")
+      .def(nb::init<std::vector<int64_t>, std::vector<int>, std::vector<int>, std::vector<std::string>, int,
+                    int>(),
+           nb::arg("blocks"), nb::arg("parallel"), nb::arg("order"), nb::arg("forms"), nb::arg("split"),
+           nb::arg("tasks_per_worker"))
+      .def_ro("blocks", &Setting::blocks)
+      .def_ro("parallel", &Setting::parallel)
+      .def_ro("order", &Setting::order)
+      .def_ro("forms", &Setting::forms)
+      .def_ro("split", &Setting::split)
+      .def_ro("tasks_per_worker", &Setting::tasks_per_worker);
+  nb::class_<Proposal>(m, "Proposal")
+      .def_ro("key", &Proposal::key)
+      .def_ro("setting", &Proposal::setting)
+      .def_ro("present", &Proposal::present)
+      .def_ro("ratio", &Proposal::ratio)
+      .def_ro("distant", &Proposal::distant);
+  nb::class_<Program>(m, "Program")
+      .def("fingerprint",
+           [](const Program& program) {
+             return jit::Hash().add(ir::print(program.inner->function).text).hex();
+           })
+      .def("set_tunings", set_tunings);
+  nb::class_<Compiled>(m, "Code").def(
+      "__init__",
+      [](Compiled* self, const Program& program, passes::Settings settings, nb::handle stop) {
+        auto code = program.code_with(std::move(settings));
+        {
+          const InterruptWhen condition(stop);
+          const nb::gil_scoped_release unlocked;
+          static_cast<void>(code->entry());
+        }
+        new (self) Compiled{std::move(code)};
+      },
+      nb::arg("program"), nb::arg("settings"), nb::arg("stop").none() = nb::none());
+}
+
+}  // namespace tilewright::bindings

@@ -1,0 +1,36 @@
+#include "jit/code.h"
+
+#include <thread>
+
+#include "codegen/cpu/emit.h"
+#include "ir/print.h"
+#include "jit/cache.h"
+#include "jit/targets.h"
+#include "passes/pipeline.h"
+#include "support/interrupt.h"
+
+namespace tilewright::jit {
+
+tl::Entry Code::entry() const {
+  if (const tl::Entry ready = entry_.load(std::memory_order_acquire)) return ready;
+  std::unique_lock lock(mutex_, std::defer_lock);
+  while (!lock.try_lock()) {  // another thread is compiling it
+    check_interrupt();
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  if (!library_) {
+    target_ = host_target();
+    library_.emplace(load_or_build(ir::print(function).text + passes::print(settings), target_,
+                                   [&] { return source(target_); }));
+    entry_.store(library_->entry(), std::memory_order_release);
+  }
+  return library_->entry();
+}
+
+Target Code::target() const { return entry_.load(std::memory_order_acquire) ? target_ : host_target(); }
+
+std::string Code::source(const Target& target) const {
+  return cpu::emit(passes::lower(function, target, {.settings = settings}), target).text;
+}
+
+}  // namespace tilewright::jit

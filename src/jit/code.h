@@ -1,0 +1,37 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "ir/function.h"
+#include "ir/target.h"
+#include "jit/library.h"
+#include "passes/settings.h"
+
+namespace tilewright::jit {
+
+// A function's machine code under some settings. Any number of threads may use it at once.
+class Code {
+ public:
+  // `function` is Tensor IR, and must outlive this.
+  explicit Code(const ir::Function& function, passes::Settings settings = {})
+      : function(function), settings(std::move(settings)) {}
+
+  const ir::Function& function;
+  const passes::Settings settings;
+
+  // Compiles at the first use, once. A failure is thrown, and the next use tries again.
+  [[nodiscard]] tl::Entry entry() const;
+  // What it was compiled for, or else would be now.
+  [[nodiscard]] Target target() const;
+  [[nodiscard]] std::string source(const Target& target) const;
+  [[nodiscard]] std::string source() const { return source(target()); }
+
+ private:
+  mutable std::mutex mutex_;
+  mutable Target target_;
+  mutable std::optional<Library> library_;
+  mutable std::atomic<tl::Entry> entry_ = nullptr;  // set last
+};
+
+}  // namespace tilewright::jit

@@ -1,0 +1,47 @@
+#include "passes/tiling/notes.h"
+
+#include "ir/access.h"
+#include "support/support.h"
+
+namespace tilewright::passes {
+
+using namespace ir;
+
+std::vector<TileNote> describe_tiles(const ScheduleSpace& space, const Schedule& schedule) {
+  std::vector<TileNote> tiles;
+  std::set<size_t> described;
+  for (const auto* ops : {&space.group.stores, &space.group.stages}) {
+    for (const Op* op : *ops) {
+      for (const Axis* axis : looped_axes(*op)) {
+        if (is_unit(*axis) || !described.insert(space.knob_of(*axis)).second) continue;
+        const int id = symbol_id(axis->var);
+        const int64_t size = schedule.blocks.at(id);
+        const bool is_whole = axis->extent.constant() && offset(axis->extent) <= size;
+        const char* role = is_whole                         ? "whole"
+                           : schedule.parallel.contains(id) ? "tasks"
+                           : op == schedule.split           ? "shared"
+                                                            : "loop";
+        tiles.push_back({as_symbol(axis->var)->name, to_string(axis->extent),
+                         is_whole ? offset(axis->extent) : size, role});
+      }
+    }
+  }
+  return tiles;
+}
+
+std::vector<std::string> describe_products(const ScheduleSpace& space, const Schedule& schedule) {
+  constexpr std::array kWords{"the right operand is packed, and the left streamed past it",
+                              "the left operand is packed, and the right streamed past it",
+                              "dot products of the operands as they lie", "a plain sum of products"};
+  std::vector<std::string> products;
+  for (const Op* op : space.contractions) {
+    const std::string extents =
+        join(op->axes, " x ", [](const Axis& axis) { return to_string(axis.extent); });
+    products.push_back(text(op->is<ExpContract>() ? "online softmax, " : "", extents, ", ",
+                            op->operands[1].dtype(), ": ",
+                            kWords.at(static_cast<size_t>(schedule.forms.at(op)))));
+  }
+  return products;
+}
+
+}  // namespace tilewright::passes

@@ -1,0 +1,238 @@
+#include "tools/work.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "ir/effects.h"
+#include "support/support.h"
+#include "tilewright/threads.h"
+
+namespace tilewright::tools {
+namespace {
+
+using namespace ir;
+
+double operations_per_point(const Op& op) {
+  double count = op.is<Reduce>() || op.is<Scan>() || op.is<TopK>() || op.is<Sort>() ? 1 : 0;
+  for (const Expr& operand : op.operands) {
+    for (const Node& node : operand.nodes) {
+      const auto* apply = std::get_if<Apply>(&node.what);
+      count += apply != nullptr && apply->fn != Fn::Convert && apply->fn != Fn::Bitcast ? 1 : 0;
+    }
+  }
+  return count;
+}
+
+class Walker {
+ public:
+  Walker(const Plan& plan, const runtime::Binding& call)
+      : function_(plan.lowered),
+        values_(function_.next_id),
+        known_(function_.next_id),
+        result_{.stages = std::vector<Work>(plan.stages.size())} {
+    for (size_t i = 0; i < function_.integers.size(); ++i) name(function_.integers[i], call.integers()[i]);
+    set(*function_.workers, get_num_threads());
+    const Values written = effects_of({.kind = Loop{}, .regions = {function_.body}}).writes;
+    for (size_t i = 0; i < function_.arguments.size(); ++i) {
+      const Value& argument = function_.arguments[i];
+      held_[argument] = bytes(argument).value_or(0);
+      if (!written.contains(argument)) data_[argument] = static_cast<const char*>(call.data()[i]);
+    }
+  }
+
+  Estimate run() && {
+    result_.workspace = static_cast<int64_t>(std::min(region(function_.body, {}), 0x1p62));
+    for (const auto& [key, touched] : touched_) {
+      const auto& [stage, buffer, writing] = key;
+      result_.stages[stage].bytes += std::min(touched, held_[buffer]);
+    }
+    return std::move(result_);
+  }
+
+ private:
+  struct Context {
+    int stage = 0;
+    double times = 1;    // how many runs this one stands for
+    int64_t spread = 1;  // how many samples the loops around it take
+  };
+
+  void set(const Index& symbol, std::optional<int64_t> value) {
+    known_[symbol_id(symbol)] = value.has_value();
+    values_[symbol_id(symbol)] = value.value_or(0);
+  }
+
+  void name(const Index& symbol, std::optional<int64_t> value) {
+    set(symbol, value);
+    if (!value) return;
+    int64_t& largest = result_.sizes.try_emplace(symbol_id(symbol), *value).first->second;
+    largest = std::max(largest, *value);
+  }
+
+  std::optional<int64_t> look_up(const Element& element) {
+    const auto data = data_.find(element.value);
+    if (data == data_.end()) return std::nullopt;
+    result_.reads_data = true;
+    for (int d = 0; d < element.value->rank(); ++d) {
+      const auto at = value(element.at[d]);
+      if (!at || *at < 0 || at >= value(element.value->shape[d])) return std::nullopt;
+    }
+    Scalar item{element.value->dtype};
+    const int size = item_size(item.dtype);
+    std::memcpy(&item.bits, data->second + *value(address(element)) * size, size);
+    return to_integer(item);
+  }
+
+  std::optional<int64_t> value(const Index& index) {
+    if (const auto constant = index.constant()) return constant;
+    bool known = true;
+    for_each_symbol(index, [&](const Atom& symbol) { known = known && known_[symbol.id]; });
+    const int64_t found = !known ? 0 : evaluate(index, values_, [&](const Atom& atom) {
+      const auto item = look_up(looked_up(atom));
+      known = known && item;
+      return item.value_or(0);
+    });
+    return known ? std::optional(found) : std::nullopt;
+  }
+
+  std::optional<double> count(std::span<const Index> sizes) {
+    double product = 1;
+    for (const Index& size : sizes) {
+      const auto found = value(size);
+      if (!found) return std::nullopt;
+      product *= static_cast<double>(std::max<int64_t>(*found, 0));
+    }
+    return product;
+  }
+
+  std::optional<double> bytes(const Value& buffer) {
+    const auto items = count(buffer->shape);
+    return items ? std::optional(*items * item_size(buffer->dtype)) : std::nullopt;
+  }
+
+  void give_up(const Op& op, int stage) {
+    if (const auto* launch = op.as<Launch>()) stage = launch->stage;
+    if (op.is_primitive()) result_.stages[stage].known = false;
+    if (is_workspace(op)) result_.workspace_known = false;
+    for (const Region& inner : op.regions) {
+      for (const Op& nested : inner.ops) give_up(nested, stage);
+    }
+  }
+
+  [[nodiscard]] bool is_workspace(const Op& op) const {
+    const auto* alloc = op.as<Alloc>();
+    return alloc != nullptr && !alloc->reuses && !alloc->offset &&
+           !contains(function_.results, op.results[0]);
+  }
+
+  // These give the most workspace that is held at once.
+  double region(const Region& body, Context context) {
+    double held = 0;
+    double peak = 0;
+    for (const Op& op : body.ops) {
+      if (const auto* let = op.as<Let>()) {
+        name(let->symbol, value(let->value));
+      } else if (const auto* alloc = op.as<Alloc>(); alloc != nullptr && !alloc->offset) {
+        const auto size = bytes(op.results[0]);
+        if (!size) give_up(op, context.stage);
+        held_[op.results[0]] += context.times * size.value_or(0);
+        held += is_workspace(op) ? size.value_or(0) : 0;
+      } else if (const auto* meeting = op.as<Join>()) {
+        context.times /= static_cast<double>(std::max<int64_t>(value(meeting->count).value_or(1), 1));
+      } else if (op.is_primitive()) {
+        primitive(op, context);
+      } else if (!op.regions.empty()) {
+        peak = std::max(peak, held + control(op, context));
+      }
+    }
+    return std::max(peak, held);
+  }
+
+  double control(const Op& op, Context context) {
+    const auto* branch = op.as<If>();
+    const auto* launch = op.as<Launch>();
+    const auto condition = branch != nullptr ? value(branch->condition) : 0;
+    const auto turns = count(extents(op));
+    if (!condition || !turns || (op.is<Loop>() && (op.axes.empty() || may_break(op.regions[0])))) {
+      give_up(op, context.stage);
+      return 0;
+    }
+    if (branch != nullptr) return region(op.regions[*condition > 0 ? 0 : 1], context);
+    if (*turns == 0) return 0;
+    if (launch == nullptr) return sample(op.axes, op.regions[0], context);
+    context.stage = launch->stage;
+    Work& work = result_.stages[context.stage];
+    work.tasks += context.times * *turns;
+    work.scratch = std::max(work.scratch, value(launch->scratch).value_or(0));
+    return sample(op.axes, op.regions[0], context) * std::min<double>(*turns, get_num_threads());
+  }
+
+  static bool may_break(const Region& body) {
+    return std::ranges::any_of(body.ops, [](const Op& op) {
+      return op.is<Break>() || (op.is<If>() && std::ranges::any_of(op.regions, may_break));
+    });
+  }
+
+  static std::vector<Index> extents(const Op& op) {
+    std::vector<Index> all;
+    all.reserve(op.axes.size());
+    for (const Axis& axis : op.axes) all.push_back(axis.extent);
+    return all;
+  }
+
+  // Evenly spaced turns stand for all but the last, which is often a tail and stands for itself.
+  double sample(std::span<const Axis> axes, const Region& body, const Context& context) {
+    if (axes.empty()) return region(body, context);
+    const int64_t last = *value(axes[0].extent) - 1;
+    const int64_t samples = std::min<int64_t>(last, context.spread < 32     ? 16
+                                                    : context.spread < 512  ? 8
+                                                    : context.spread < 4096 ? 3
+                                                                            : 1);
+    double peak = 0;
+    for (int64_t i = 0; i <= samples; ++i) {
+      const double stands_for = i == samples ? 1 : static_cast<double>(last) / static_cast<double>(samples);
+      set(axes[0].var,
+          i == samples ? last : static_cast<int64_t>((static_cast<double>(i) + 0.5) * stands_for));
+      peak =
+          std::max(peak, sample(axes.subspan(1), body,
+                                {context.stage, context.times * stands_for, context.spread * (samples + 1)}));
+    }
+    return peak;
+  }
+
+  void primitive(const Op& op, const Context& context) {
+    const auto points = count(extents(op));
+    if (!points) return give_up(op, context.stage);
+    Work& work = result_.stages[context.stage];
+    if (op.is<Contract>()) {
+      work.products[text(op.operands[0].dtype())] += 2 * context.times * *points;
+    } else {
+      work.arithmetic += context.times * *points * operations_per_point(op);
+    }
+    const auto touch = [&](const Element& element, bool writing) {
+      if (element.value->space != Space::Buffer) return;
+      std::vector<Index> walked;
+      for (const Axis& axis : op.axes) {
+        if (std::ranges::any_of(element.at, [&](const Index& at) { return depends_on(at, axis.var); }))
+          walked.push_back(axis.extent);
+      }
+      touched_[{context.stage, element.value, writing}] +=
+          context.times * std::min(*count(walked), *points) * item_size(element.value->dtype);
+    };
+    for (const Element* element : op.elements()) touch(*element, false);
+    if (const auto* store = op.as<Store>()) touch(store->target, true);
+  }
+
+  const Function& function_;
+  std::vector<int64_t> values_;
+  std::vector<bool> known_;
+  std::map<Value, const char*> data_;  // of the arguments that do not change
+  std::map<Value, double> held_;       // each buffer's bytes, over all the times that it is allocated
+  std::map<std::tuple<int, Value, bool>, double> touched_;
+  Estimate result_;
+};
+
+}  // namespace
+
+Estimate estimate_work(const Plan& plan, const runtime::Binding& call) { return Walker(plan, call).run(); }
+
+}  // namespace tilewright::tools
