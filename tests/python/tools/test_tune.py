@@ -1,4 +1,4 @@
-"""Tuning and its records. No test depends on which schedule is faster: times are made up where that matters."""
+"""Tuning and its records. Times are made up wherever it matters which schedule is faster."""
 
 import json
 import re

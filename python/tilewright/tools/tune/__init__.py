@@ -30,11 +30,11 @@ class Tuned:
         tried = units.count(self.candidates, "candidate")
         if self.rejected:
             tried += f", {self.rejected} of them rejected for giving other results"
+        default, tuned = units.duration(self.default_seconds), "the default; nothing was measurably faster"
         if self.tuned_seconds < self.default_seconds:
-            outcome = f"{units.duration(self.tuned_seconds)}, {units.speedup(self.default_seconds / self.tuned_seconds)}"
-        else:
-            outcome = "the default; nothing was measurably faster"
-        return f"Default  {units.duration(self.default_seconds)}\nTuned    {outcome}\nTried    {tried}\nRecord   {self.record}"
+            gain = units.speedup(self.default_seconds / self.tuned_seconds)
+            tuned = f"{units.duration(self.tuned_seconds)}, {gain}"
+        return f"Default  {default}\nTuned    {tuned}\nTried    {tried}\nRecord   {self.record}"
 
 
 def tune(kernel: _core.Kernel, /, *args: Any, seconds: float = 30, **kwargs: Any) -> Tuned:

@@ -90,7 +90,7 @@ class Trials:
         bits = f"u{found.itemsize}"
         differs = found.view(bits) != expected.view(bits)
         if "float" not in found.dtype.name or not differs.any():
-            return np.count_nonzero(differs) <= self._near_ties * found.size
+            return int(np.count_nonzero(differs)) <= self._near_ties * found.size
         with np.errstate(invalid="ignore"):
             scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
             mine, theirs = found[differs].astype(np.float64), expected[differs].astype(np.float64)
