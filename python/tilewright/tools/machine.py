@@ -1,5 +1,6 @@
 """What this machine can do at best, measured by small C++ probes on the threads that kernels use."""
 
+import functools
 import platform
 import re
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright import _core
-from tilewright.tools.timing import Timing
+from tilewright.tools.timing import Timing, time_calls
 
 # "memory" is the bandwidth of reading. "update" is that of changing data in place, where a byte counts twice.
 Resource = Literal["float32", "bfloat16", "int8", "memory", "update"]
@@ -20,6 +21,7 @@ RESOURCES: tuple[Resource, ...] = get_args(Resource)
 
 _PEAK_STEPS = 8192  # a few milliseconds in all
 _TASKS, _TASK_BYTES = 1024, 1 << 20  # far more than any cache
+_TRIES, _TRY_SECONDS = 3, 0.1  # at least so many, for at least so long
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,21 @@ def limit(resource: Resource) -> Limit:
     if resource in ("memory", "update"):
         return _bandwidth(update=resource == "update")
     return _peak(resource)
+
+
+@functools.cache
+def best_rate(resource: Resource, threads: int) -> float:
+    """Operations or bytes a second. Noise only ever slows a probe, so this is the best of several tries."""
+    before = tw.get_num_threads()
+    tw.set_num_threads(threads)
+    try:
+        probe = limit(resource)
+        seconds: list[float] = []
+        while len(seconds) < _TRIES or sum(seconds) < _TRY_SECONDS:
+            seconds.append(time_calls(probe.run)[0])
+    finally:
+        tw.set_num_threads(before)
+    return probe.work / min(seconds)
 
 
 def describe() -> str:
