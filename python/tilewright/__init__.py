@@ -88,6 +88,7 @@ from tilewright.language.shapes import (
 )
 from tilewright.language.tensor import Float, Int, Tensor
 from tilewright.language.tracing import label
+from tilewright.tools.recording import profile
 
 # The operators are written in the language, so they come after it.
 # isort: split
@@ -154,6 +155,7 @@ __all__ = [
     "ones_like",
     "ops",
     "parallel",
+    "profile",
     "put",
     "relu",
     "repeat",
