@@ -2,6 +2,7 @@
 # make build   rebuild the extension in .venv after a change to the C++
 # make test    the C++ tests, plain and sanitized, and the Python tests
 # make test-threads   the runtime and compiled kernels under ThreadSanitizer
+# make test-portability   NEON under qemu, and Clang; .ci/run lists the Debian packages that it needs
 # make lint    clang-format, clang-tidy, ruff and mypy
 # make format  apply the formatters
 # make test-install   install outside the checkout, as a user would, and run from there
@@ -25,7 +26,7 @@ CXX_FILES = $(shell find include src tilelib tests examples python -name '*.h' -
 install = $(PY) -c 'import tomllib; toml = tomllib.load(open("pyproject.toml", "rb")); print(*$(1), sep="\n")' \
 	| $(PY) -m pip install --quiet --requirement /dev/stdin
 
-.PHONY: demo build test test-cpp test-sanitized test-threads test-python test-install lint format clean
+.PHONY: demo build test test-cpp test-sanitized test-threads test-python test-portability test-install lint format clean
 .NOTPARALLEL:
 
 demo: build
@@ -52,7 +53,17 @@ test-sanitized test-threads: test-%: .venv/.base
 	$(CTEST) --test-dir build/$*
 
 test-python: build .venv/.extra-test .venv/.extra-torch .venv/.extra-chart
-	$(PY) -m pytest -n 2
+	$(PY) -m pytest -n 2 --ignore tests/python/portability
+
+# Runs tilelib's tests for the target $(2) in build/$(1), where only they are optimised. $(3) picks the compiler.
+test_tilelib = $(CMAKE) -B build/$(1) -G Ninja -Wno-deprecated -DCMAKE_BUILD_TYPE=None -DTILEWRIGHT_TESTS=ON $(3) \
+	&& $(CMAKE) --build build/$(1) --target tilelib_$(2) && $(CTEST) --test-dir build/$(1) -R '^tilelib_$(2)$$'
+AARCH64 := --toolchain "$(CURDIR)/cmake/aarch64-qemu.cmake" -DFETCHCONTENT_SOURCE_DIR_GOOGLETEST=/usr/src/googletest
+
+test-portability: build .venv/.extra-test
+	$(call test_tilelib,aarch64,neon_bf16,$(AARCH64))
+	$(call test_tilelib,clang,$(if $(filter x86_64,$(shell uname -m)),avx2,portable),-DCMAKE_CXX_COMPILER=clang++-16)
+	$(PY) -m pytest -n 2 tests/python/portability
 
 # This tests packaging, so its two builds go without the optimiser, which would double their time.
 test-install: build
