@@ -1,0 +1,58 @@
+"""A call's arguments by name, with every tensor as a NumPy array."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tilewright import _core
+from tilewright.language.dtypes import DType
+from tilewright.tools.arrays import Array, is_torch, to_numpy
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Call:
+    values: Mapping[str, Any]
+    positional: int  # how many of them go by position
+
+    @staticmethod
+    def of(kernel: _core.Kernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Call":
+        kernel._bind(*args, **kwargs)  # refuses what a call would
+        parameters = {parameter.name: parameter for parameter in kernel._tracer.parameters}
+        values = dict(zip(parameters, args, strict=False)) | dict(kwargs)
+        for name, value in values.items():
+            if is_torch(value) or isinstance(value, np.ndarray):
+                is_scalar = parameters[name].kind in ("Int", "Float")
+                values[name] = value.item() if is_scalar else to_numpy(value)
+        return Call(values, len(args))
+
+    @property
+    def tensors(self) -> dict[str, Array]:
+        return {name: value for name, value in self.values.items() if isinstance(value, np.ndarray)}
+
+    def replacing(self, values: Mapping[str, Any]) -> "Call":
+        return replace(self, values={**self.values, **values})
+
+    def pass_to(self, function: Callable[..., _T]) -> _T:
+        items = list(self.values.items())
+        return function(*(value for _, value in items[: self.positional]), **dict(items[self.positional :]))
+
+
+def unpack(inputs: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The positional and the keyword arguments in what an `example_inputs` returned."""
+    if isinstance(inputs, tuple | list):
+        return tuple(inputs), {}
+    if isinstance(inputs, Mapping):
+        return (), dict(inputs)
+    if isinstance(inputs, np.ndarray) or is_torch(inputs):
+        return (inputs,), {}
+    raise TypeError(
+        f"inputs must be a tuple, a list or a dict of arguments, or one tensor, not {type(inputs).__name__}"
+    )
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind not in "biu"  # NumPy does not count the types of ml_dtypes as floats
