@@ -6,9 +6,14 @@ from typing import Annotated
 import typer
 
 import tilewright as tw
+from tilewright import _core
 from tilewright.cli.bench import run_bench
 from tilewright.cli.demo import run_demo
-from tilewright.cli.errors import reported
+from tilewright.cli.errors import CommandError, reported
+from tilewright.cli.info import cache_contents, describe
+from tilewright.cli.loading import load_function, load_kernel
+from tilewright.tools.output import writable
+from tilewright.tools.verify import check
 
 app = typer.Typer(
     help="A tile compiler for fused AI operators.",
@@ -16,6 +21,17 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+cache = typer.Typer(help="Look after the cache of compiled kernels.", no_args_is_help=True)
+app.add_typer(cache, name="cache")
+
+Address = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE.py:NAME", help="The kernel. The file's example_inputs() gives its arguments."
+    ),
+]
+Page = Annotated[Path | None, typer.Option(metavar="PAGE", help="Also write a self-contained page here.")]
+Threads = Annotated[int | None, typer.Option(metavar="N", help="By default, every core that may be used.")]
 
 
 @app.command()
@@ -40,6 +56,106 @@ def bench(
     """Measure this machine's limits, and time each case against PyTorch eager and torch.compile."""
     tw.set_num_threads(threads)
     run_bench(pattern, json_file=json, markdown_file=markdown, chart_file=chart)
+
+
+@app.command()
+def explain(address: Address, html: Page = None) -> None:
+    """Show what was fused and why not more, with tile sizes, workspace and estimated work."""
+    page = html and writable(html)
+    kernel, args, kwargs, _ = load_kernel(address)
+    explanation = kernel.explain(*args, **kwargs)
+    print(explanation)
+    if page:
+        explanation.write_html(page)
+        print(f"\nWrote {html}")
+
+
+@app.command()
+def profile(
+    address: Address,
+    trace: Annotated[Path, typer.Option(metavar="FILE", help="The trace, for Perfetto.")] = Path(
+        "trace.json"
+    ),
+    html: Page = None,
+    threads: Threads = None,
+) -> None:
+    """Record every task of one call, and show where the time goes."""
+    trace_file, page = writable(trace), html and writable(html)
+    kernel, args, kwargs, _ = load_kernel(address)
+    _use(threads)
+    recorded = kernel.profile(*args, **kwargs)
+    print(recorded)
+    recorded.write_trace(trace_file)
+    print(f"\nWrote {trace}")
+    if page:
+        recorded.write_html(page)
+        print(f"Wrote {html}")
+
+
+@app.command()
+def verify(
+    address: Address,
+    reference: Annotated[str, typer.Option(metavar="REF.py:NAME", help="A NumPy or PyTorch function.")],
+    seed: Annotated[int, typer.Option(metavar="N", help="Of the random inputs.")] = 0,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="As a fraction of an output's size. By default it follows the types."),
+    ] = None,
+) -> None:
+    """Compare a kernel with a reference on fresh inputs. The status is 0 if it passes, and otherwise 1."""
+    kernel, args, kwargs, inputs = load_kernel(address)
+    function = load_function(reference)
+    verdict = check(kernel, function, args, kwargs, seed=seed, tolerance=tolerance, inputs=inputs)
+    print(verdict)
+    raise typer.Exit(0 if verdict else 1)
+
+
+@app.command()
+def tune(
+    address: Address,
+    seconds: Annotated[float, typer.Option(metavar="S", help="How long to search.")] = 30,
+    threads: Threads = None,
+) -> None:
+    """Search for a faster schedule, and record it for later processes."""
+    kernel, args, kwargs, _ = load_kernel(address)
+    _use(threads)
+    print(kernel.tune(*args, seconds=seconds, **kwargs))
+
+
+@app.command()
+def export(
+    address: Address,
+    directory: Annotated[Path | None, typer.Argument(metavar="DIRECTORY", help="Where to write.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIRECTORY", help="The same, as an option.")] = None,
+    target: Annotated[
+        list[str] | None, typer.Option(metavar="T", help="An instruction set to include. May be repeated.")
+    ] = None,
+) -> None:
+    """Write a CMake project that runs the kernel from C, without Python or a compiler at run time."""
+    places = [place.absolute() for place in (directory, out) if place]
+    if len(places) != 1:
+        raise CommandError("give one directory to export to, after the kernel or with --out")
+    kernel, args, kwargs, _ = load_kernel(address)
+    print(f"Wrote {kernel.export(places[0], *args, **kwargs, **{'targets': target} if target else {})}")
+
+
+@app.command()
+def info() -> None:
+    """Show the CPU, target, compiler, threads and cache."""
+    print(*describe(), sep="\n")
+
+
+@cache.command()
+def clear() -> None:
+    """Remove the compiled kernels. Tuning records stay."""
+    contents = cache_contents()
+    _core.clear_cache()
+    print(f"Cleared {_core.cache_location()} ({contents})")
+
+
+def _use(threads: int | None) -> None:
+    if threads is not None:
+        tw.set_num_threads(threads)
 
 
 def main() -> None:

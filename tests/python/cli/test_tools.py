@@ -1,0 +1,151 @@
+"""The author's tools as subcommands, run as a user runs them."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tilewright import _core
+
+EXAMPLES = Path(__file__).parents[3] / "examples" / "tools"
+SOURCE = """\
+import numpy as np
+import tilewright as tw
+
+@tw.jit
+def double(x, at=0):
+    with tw.label("[/red]"):
+        return x * 2 + 0 * x[x[0].astype(tw.int32)]
+
+def example_inputs():
+    return np.full(8, {}, np.float32)
+
+def triple(x):
+    return x * 3
+
+def wait(x):
+    print("waiting", flush=True)
+    input()
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    (tmp_path / "k.py").write_text(SOURCE.format(1))
+    (tmp_path / "outside.py").write_text(SOURCE.format(99))
+
+    def start(*arguments, **environment):
+        return subprocess.Popen(
+            [sys.executable, "-B", "-m", "tilewright", *map(str, arguments)],
+            cwd=tmp_path,
+            env={**os.environ, **environment},
+            text=True,
+            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+        )
+
+    return start
+
+
+@pytest.fixture
+def run(start):
+    def run(*arguments, status=0, **environment):
+        process = start(*arguments, **environment)
+        try:
+            out, err = process.communicate(timeout=600)
+        finally:
+            process.kill()
+        assert process.returncode == status, out + err
+        assert "Traceback" not in err
+        return out + err
+
+    return run
+
+
+def test_the_example_verifies_against_its_reference(run):
+    output = run("verify", EXAMPLES / "indexer.py:indexer", "--reference", EXAMPLES / "reference.py:indexer")
+    assert output.startswith("PASSED: indexer against indexer (NumPy, float64)")
+
+
+def test_verify_exits_with_1_and_shows_the_difference(run):
+    output = run(
+        "verify", "k.py:double", "--reference", "k.py:triple", "--seed", 3, "--tolerance", 0.01, status=1
+    )
+    assert "Seed 3; tolerance 0.01" in output
+    assert "[0] is 2, not 3" in output
+
+
+def test_explain_prints_labels_as_they_are_and_writes_a_page(run, tmp_path):
+    assert "[/red]" in run("explain", "k.py:double", "--html", "page.html")
+    assert "double" in (tmp_path / "page.html").read_text()
+
+
+def test_profile_writes_a_trace_and_a_page(run, tmp_path):
+    assert "1 thread" in run("profile", "k.py:double", "--threads", 1, "--html", "page.html")
+    assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert "double" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("place", [["out"], ["--out", "out"]])
+def test_export_writes_a_project(run, tmp_path, place):
+    assert str(tmp_path / "out") in run("export", "k.py:double", *place, "--target", "portable")
+    assert (tmp_path / "out" / "CMakeLists.txt").is_file()
+
+
+def test_info_names_everything_and_clearing_the_cache_spares_other_files(run, tmp_path):
+    cache = tmp_path / "cache"
+    environment = {"TILEWRIGHT_CACHE_DIR": str(cache), "XDG_DATA_HOME": str(tmp_path / "data")}
+    assert "double" in run("tune", "k.py:double", "--seconds", 0.1, **environment)
+    (cache / "notes.txt").write_text("mine")
+    output = run("info", **environment)
+    assert re.findall(r"^\w+", output, re.M) == [
+        "Version",
+        "CPU",
+        "Target",
+        "Compiler",
+        "Threads",
+        "Cache",
+        "Tunings",
+    ]
+    assert "unavailable" not in output
+    assert all(target in output for target in _core.usable_targets())
+    assert re.search(rf"{re.escape(str(cache))} \([1-9]\d* kernel", output)
+
+    run("cache", "clear", **environment)
+    assert not list(cache.rglob("*.so"))
+    assert (cache / "notes.txt").read_text() == "mine"
+
+
+def test_info_gives_the_rest_when_there_is_no_compiler(run):
+    output = run("info", CXX="no-such-compiler")
+    assert re.search(r"Compiler +unavailable: .*install GCC", output)
+    assert output.count("unavailable") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["explain", "k.py:tripel"], "its kernels are double"),
+        (["explain", "k.py:double", "--html", "missing/page.html"], "missing/page.html"),
+        (["profile", "k.py:double", "--threads", 0], "from 1 to 1024"),
+        (["profile", "outside.py:double"], "99"),
+        (["verify", "k.py:double", "--reference", "k.py:tripel"], "its functions are double, triple, wait"),
+        (["export", "k.py:double"], "give one directory"),
+    ],
+)
+def test_a_mistake_is_a_message(run, arguments, cause):
+    output = run(*arguments, status=1)
+    assert output.startswith("error: ")
+    assert cause in output
+
+
+def test_ctrl_c_ends_a_command_quietly(start):
+    with start("verify", "k.py:double", "--reference", "k.py:wait") as process:
+        assert process.stdout.readline() == "waiting\n"
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=60) == 130
+        assert process.stderr.read().strip() == ""
