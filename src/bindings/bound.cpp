@@ -33,13 +33,7 @@ class Bound {
 
   const nb::object handle;
 
-  [[nodiscard]] std::vector<std::string> written() const {
-    std::vector<std::string> names;
-    for (const runtime::Parameter& parameter : program_.inner->signature.parameters) {
-      if (parameter.written) names.push_back(parameter.name);
-    }
-    return names;
-  }
+  [[nodiscard]] std::vector<std::string> written() const { return program_.written(); }
 
   [[nodiscard]] std::map<std::string, int64_t> sizes() const {
     std::map<std::string, int64_t> all;

@@ -115,6 +115,7 @@ nb::object Dispatcher::operator()(Action action, const PythonArguments& passed) 
   auto specialisation = find(arguments.key());
   if (!specialisation) specialisation = specialise(arguments);
   if (action == Action::Source) return nb::cast(source(specialisation->program, arguments));
+  if (action == Action::Trace) return specialisation->owner.attr("program");
   if (action == Action::Bind) return bind(*specialisation, arguments);
   return run(*specialisation, arguments, action);
 }

@@ -113,6 +113,7 @@ void bind_kernel_type(nb::module_& m) {
                                 "Call the kernel in the reference interpreter: slow, and no compiler."),
       method<Action::Source>("source", "The C++ that is generated for these arguments."),
       method<Action::Bind>("_bind", nullptr),
+      method<Action::Trace>("_trace", nullptr),
       tool<kExplain>("What the compiler fuses, how it tiles, and what that costs, for these arguments."),
       tool<kProfile>("Time every task of one call with these arguments."),
       tool<kVerify>("Compare with a reference function, on fresh inputs that are like these arguments."),

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/numpy.h"
 #include "ir/print.h"
 #include "jit/hash.h"
 
@@ -28,6 +29,24 @@ void set_tunings(Program& program, const std::vector<std::pair<Ranges, passes::S
   program.tunings = std::move(all);
 }
 
+std::vector<std::pair<DType, std::vector<std::string>>> result_formulas(const Program& program) {
+  std::map<int, std::string> spellings;  // by slot
+  for (const runtime::Parameter& parameter : program.inner->signature.parameters) {
+    const std::string argument = text("given['", parameter.name, "']");
+    spellings.try_emplace(parameter.slot, argument);
+    for (int axis = 0; axis < length(parameter.dims); ++axis)
+      spellings.try_emplace(parameter.dims[axis].size_slot, text(argument, ".shape[", axis, "]"));
+  }
+  std::vector<std::pair<DType, std::vector<std::string>>> all;
+  for (const ir::Value& result : program.inner->function.results) {
+    std::vector<std::string>& sizes = all.emplace_back(result->dtype, 0).second;
+    for (const Index& size : result->shape)
+      sizes.push_back(ir::format(size, ir::Syntax::Python,
+                                 [&](const ir::Atom& symbol) { return spellings.at(symbol.id); }));
+  }
+  return all;
+}
+
 }  // namespace
 
 std::shared_ptr<const jit::Code> Program::code_with(passes::Settings settings) const {
@@ -39,6 +58,14 @@ std::shared_ptr<const jit::Code> Program::code_with(passes::Settings settings) c
   };
   const auto owner = std::make_shared<const Owner>(inner, std::move(settings));
   return {owner, &owner->code};
+}
+
+std::vector<std::string> Program::written() const {
+  std::vector<std::string> names;
+  for (const runtime::Parameter& parameter : inner->signature.parameters) {
+    if (parameter.written) names.push_back(parameter.name);
+  }
+  return names;
 }
 
 void bind_program(nb::module_& m) {
@@ -64,6 +91,8 @@ void bind_program(nb::module_& m) {
            [](const Program& program) {
              return jit::Hash().add(ir::print(program.inner->function).text).hex();
            })
+      .def_prop_ro("written", &Program::written)
+      .def("result_formulas", result_formulas)
       .def("set_tunings", set_tunings);
   nb::class_<Compiled>(m, "Code").def(
       "__init__",

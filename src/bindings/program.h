@@ -15,6 +15,8 @@ struct Program {
   // New code, which keeps the program alive.
   [[nodiscard]] std::shared_ptr<const jit::Code> code_with(passes::Settings settings) const;
 
+  [[nodiscard]] std::vector<std::string> written() const;
+
   [[nodiscard]] const std::shared_ptr<const jit::Code>& code_for(const jit::Call& call) const {
     for (const jit::Tuning& tuning : tunings) {
       if (call.is_within(tuning.sizes)) return tuning.code;

@@ -82,7 +82,14 @@ ir::Value result_buffer(const Operation& op, const Tensor& x) {
     if (value->space == ir::Space::Buffer && as_stored && !contains(op.function().results, value))
       return value;
   }
-  return to_buffer(op, x);
+  const ir::Value buffer = to_buffer(op, x);
+  // The kernel has returned by now, so the best line for this copy is the one that made the value.
+  std::vector<ir::Op>& ops = op.graph()->scope()->ops;
+  const auto maker = std::ranges::find_if(ops, [&](const ir::Op& made) {
+    return result.storage && contains(made.results, result.storage->value);
+  });
+  if (maker != ops.end() && ops.back().is<ir::Store>()) ops.back().location = maker->location;
+  return buffer;
 }
 
 void add_hints(const Operation& op) {

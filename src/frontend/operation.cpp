@@ -135,7 +135,7 @@ Index Operation::extent(const Index& size, const std::optional<Index>& ceiling) 
   const auto known = graph_->recall(value, false);
   if (known && ir::bounds(*known).low >= 0) return *known;
   Index symbol =
-      function().new_symbol("extent", ir::kNonNegative, ceiling ? std::optional(*ceiling + 1) : std::nullopt);
+      function().new_symbol("length", ir::kNonNegative, ceiling ? std::optional(*ceiling + 1) : std::nullopt);
   define(symbol, value, ceiling ? graph_->ceiling(*ceiling) : std::nullopt);
   return symbol;
 }

@@ -65,6 +65,7 @@ std::pair<TracedGraph*, int64_t> Trace::add_graph(std::span<const tl::Launch> la
 bool Trace::run_graph(Worker& worker, std::span<const tl::Launch> launches) try {
   const auto [graph, number] = add_graph(launches);
   if (!graph) return worker.run_graph(launches);
+  graph->start = nanoseconds_now();
   std::vector<tl::Launch> wrapped(launches.begin(), launches.end());
   std::vector<Timed> closures(launches.size());
   graph->launches.reserve(launches.size());
@@ -75,7 +76,7 @@ bool Trace::run_graph(Worker& worker, std::span<const tl::Launch> launches) try 
     wrapped[i].closure = &closures[i];
   }
   graph->parent = worker.running;
-  graph->start = nanoseconds_now();
+
   const bool succeeded = worker.run_graph(wrapped);
   graph->end = nanoseconds_now();
   return succeeded;

@@ -77,7 +77,7 @@ std::string stage_name(const Op& launch, const Stage& stage, std::span<const Gro
   if (launch.as<Launch>()->nests) labels.clear();
   add_once(labels, launch.label);
   if (!labels.empty()) return join(labels, " + ");
-  if (launch.as<Launch>()->nests) return "parallel loop";
+  if (launch.as<Launch>()->nests) return "loop";
   const std::span<const std::string> words = names.empty() ? kinds : names;
   return words.empty() ? "map" : join(words.last(std::min(words.size(), kMostNames)));
 }
@@ -99,7 +99,8 @@ class StageFinder {
         stage.graph = pending.empty() ? graphs_++ : plan_.stages[pending[0]].graph;
         for (const Wait& wait : launch->waits) {
           const std::pair entry(pending[wait.launch], !wait.tasks);
-          if (!contains(stage.waits, entry)) stage.waits.push_back(entry);
+          if (!contains(stage.waits, entry) && !are_versions(plan_.stages[entry.first], op))
+            stage.waits.push_back(entry);
         }
         expect(launch->stage == length(plan_.stages), "launches are not numbered in order");
         plan_.stages.push_back(std::move(stage));
@@ -117,6 +118,12 @@ class StageFinder {
   }
 
  private:
+  // Of one group, and so never both in one call.
+  [[nodiscard]] bool are_versions(const Stage& earlier, const Op& launch) const {
+    return launch.group > 0 && earlier.groups == std::vector{launch.group - 1} &&
+           plan_.groups[launch.group - 1].key == plan_.groups[launch.group].key + " few";
+  }
+
   [[nodiscard]] bool is_work(const Op& op) const { return !launched_.contains(op.group); }
 
   Plan& plan_;

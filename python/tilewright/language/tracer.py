@@ -65,7 +65,7 @@ class Tracer:
         self.name = printable(getattr(function, "__name__", "kernel"))
         self.parameters = parameters
         self._function = function
-        self._dynamic = dynamic
+        self.dynamic = dynamic
         self._tiles = tiles
         self._location = location
         self._recompiles = Recompiles(self.name)
@@ -127,7 +127,7 @@ class Tracer:
                 raise ValueError(
                     f"argument '{name}' has shape {tuple(shape)}, but its axis {axis} must be {dim}"
                 )
-            dims.append((dim if dim.isidentifier() else "", None if dim in self._dynamic else size))
+            dims.append((dim if dim.isidentifier() else "", None if dim in self.dynamic else size))
         return Tensor(builder.argument(name, dtype, dims, unit_axis))
 
     def _check_inlined(self, parameter: Parameter, argument: object, sizes: dict[str, _core.Index]) -> None:
@@ -153,12 +153,12 @@ class Tracer:
                 continue
             dtype, shape, unit_axis = layouts[parameter.name]
             for axis, (dim, size) in enumerate(zip(parameter.axis_names(shape), shape, strict=True)):
-                if dim == ELLIPSIS and dim not in self._dynamic:
+                if dim == ELLIPSIS and dim not in self.dynamic:
                     yield (
                         Cause(f"axis {axis} of '{parameter.name}'", "name it, and list it in dynamic="),
                         size,
                     )
-                elif dim not in self._dynamic:
+                elif dim not in self.dynamic:
                     yield Cause(f"dimension '{dim}'", "list it in dynamic="), size
             yield Cause(f"the type or layout of '{parameter.name}'"), (dtype.name, len(shape), unit_axis)
         for guard in guards:
