@@ -1,6 +1,6 @@
 """How far the cost model's schedules are from tuned ones: `python benchmarks/tuning.py [PATTERN] [SECONDS]`.
 
-Tunes each of the benchmark's cases into a temporary directory, and prints the table of docs/performance.md.
+Tunes the benchmark's library cases into a temporary directory, and prints the table of docs/performance.md.
 """
 
 import contextlib
@@ -43,7 +43,7 @@ def main(pattern: str = "", seconds: str = "30") -> None:
         "\n\n| Case | Default | Tuned | Default is slower by | Candidates |\n|---|--:|--:|--:|--:|",
     )
     for case in select(pattern):
-        if case.method != Method.SPEED:
+        if case.method != Method.SPEED or (not pattern and case.name.startswith(("user-", "variant-"))):
             continue
         for tune in tuners(case.workload()):
             tuned = tune(seconds=float(seconds))

@@ -56,6 +56,9 @@ class Bound:
     def sizes(self) -> dict[str, int]:
         """The dynamic dimensions."""
     @property
+    def integers(self) -> dict[str, int]:
+        """The tw.Int arguments, as "argument n"."""
+    @property
     def results(self) -> list[tuple[_DType, list[int]]]:
         """The arrays that `run` and `interpret` fill. They must be row-major, and are NumPy's."""
     def run(self, results: Sequence[_Array], code: Code | None = None, poison: bool = False) -> float:
@@ -119,6 +122,7 @@ class Stage:
 class Plan:
     name: str
     target: str
+    tuned: bool  # whether a record applies
     stages: list[Stage]
     groups: list[Group]
     tensor_ir: Listing
@@ -229,6 +233,7 @@ def usable_targets() -> list[str]: ...
 class Index:
     def __init__(self, value: int, /) -> None: ...
     def constant(self) -> int | None: ...
+    def is_long(self) -> bool: ...
     def add(self, other: Index, /) -> Index: ...
     def subtract(self, other: Index, /) -> Index: ...
     def multiply(self, other: Index, /) -> Index: ...
@@ -249,6 +254,9 @@ class Ellipsis: ...
 class Program:
     @property
     def written(self) -> list[str]: ...
+    @property
+    def checked(self) -> bool:
+        """Whether TILEWRIGHT_CHECK makes its calls run in the interpreter."""
     def result_formulas(self) -> list[tuple[_DType, list[str]]]:
         """Each size is a Python expression in `given`, the arguments by name."""
     def fingerprint(self) -> str: ...

@@ -36,10 +36,10 @@ class Bound {
   [[nodiscard]] std::vector<std::string> written() const { return program_.written(); }
 
   [[nodiscard]] std::map<std::string, int64_t> sizes() const {
-    std::map<std::string, int64_t> all;
-    for (const auto& [name, slot] : jit::dynamic_dimensions(*program_.inner))
-      all[name] = sized_.slots()[slot];
-    return all;
+    return values(jit::dynamic_dimensions(*program_.inner));
+  }
+  [[nodiscard]] std::map<std::string, int64_t> integers() const {
+    return values(jit::integer_arguments(*program_.inner));
   }
 
   [[nodiscard]] std::vector<std::pair<DType, std::vector<int64_t>>> results() const {
@@ -115,6 +115,11 @@ class Bound {
   }
 
  private:
+  [[nodiscard]] std::map<std::string, int64_t> values(const std::map<std::string, int>& slots) const {
+    std::map<std::string, int64_t> all;
+    for (const auto& [name, slot] : slots) all[name] = sized_.slots()[slot];
+    return all;
+  }
   [[nodiscard]] std::shared_ptr<const jit::Code> code(const Compiled* given) const {
     if (given == nullptr) return program_.code_for(sized_);
     if (&given->code->function != &program_.inner->function)
@@ -158,6 +163,7 @@ void bind_bound(nb::module_& m) {
       .def_ro("program", &Bound::handle)
       .def_prop_ro("written", &Bound::written)
       .def_prop_ro("sizes", &Bound::sizes)
+      .def_prop_ro("integers", &Bound::integers)
       .def_prop_ro("results", &Bound::results)
       .def("run", &Bound::run, "results"_a, "code"_a = nb::none(), "poison"_a = false)
       .def("interpret", &Bound::interpret, "results"_a, "after"_a = nb::none())

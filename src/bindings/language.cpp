@@ -10,6 +10,7 @@
 #include "bindings/numpy.h"
 #include "bindings/program.h"
 #include "frontend/operation.h"
+#include "ir/index.h"
 #include "tilewright/tilewright.h"
 
 namespace tilewright::bindings {
@@ -41,6 +42,7 @@ void bind_indices(nb::module_& m) {
   nb::class_<Index>(m, "Index")
       .def(nb::init<int64_t>())
       .def("constant", &Index::constant)
+      .def("is_long", ir::is_long)
       .def("add", [](Of a, Of b) { return a + b; })
       .def("subtract", [](Of a, Of b) { return a - b; })
       .def("multiply", [](Of a, Of b) { return a * b; })

@@ -50,6 +50,7 @@ void bind_plan(nb::module_& m) {
   nb::class_<Plan>(m, "Plan")
       .def_prop_ro("name", [](const Plan& plan) { return plan.lowered.name; })
       .def_prop_ro("target", [](const Plan& plan) { return plan.target.name; })
+      .def_ro("tuned", &Plan::tuned)
       .def_ro("stages", &Plan::stages)
       .def_ro("groups", &Plan::groups)
       .def_ro("tensor_ir", &Plan::tensor_ir)

@@ -17,11 +17,13 @@ using passes::Setting;
 using Ranges = std::map<std::string, std::pair<int64_t, int64_t>>;
 
 void set_tunings(Program& program, const std::vector<std::pair<Ranges, passes::Settings>>& tunings) {
+  std::map<std::string, int> slots = jit::dynamic_dimensions(*program.inner);
+  slots.merge(jit::integer_arguments(*program.inner));
   std::vector<jit::Tuning> all;
   for (const auto& [ranges, settings] : tunings) {
     jit::Tuning& tuning = all.emplace_back();
     tuning.code = settings.empty() ? program.untuned : program.code_with(settings);
-    for (const auto& [name, slot] : jit::dynamic_dimensions(*program.inner)) {
+    for (const auto& [name, slot] : slots) {
       if (const auto range = ranges.find(name); range != ranges.end())
         tuning.sizes.push_back({slot, range->second.first, range->second.second});
     }
@@ -92,6 +94,7 @@ void bind_program(nb::module_& m) {
              return jit::Hash().add(ir::print(program.inner->function).text).hex();
            })
       .def_prop_ro("written", &Program::written)
+      .def_prop_ro("checked", [](const Program& program) { return program.inner->checked; })
       .def("result_formulas", result_formulas)
       .def("set_tunings", set_tunings);
   nb::class_<Compiled>(m, "Code").def(

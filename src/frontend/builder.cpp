@@ -161,6 +161,7 @@ Tensor Builder::scalar(const Tensor& number) {
   const Operation op("scalar", {number}, graph_);
   Handle attached = handle(number);
   attached.graph = op.graph();
+  if (attached.symbolic) attached.symbolic = op.shortened(*attached.symbolic);
   return TensorAccess::wrap(std::move(attached));
 }
 

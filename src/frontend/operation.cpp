@@ -128,10 +128,15 @@ Index Operation::let(std::string hint, const Index& value, ir::Interval bounds, 
   return symbol;
 }
 
+Index Operation::shortened(const Index& value) const {
+  return ir::is_long(value) ? let("part", value, ir::bounds(value)) : value;
+}
+
 Index Operation::extent(const Index& size, const std::optional<Index>& ceiling) const {
   // The passes then know from the expression alone that it is not negative.
   Index value = max(size, 0);
-  if (graph_->known_at_call(value) || (is_polynomial(value) && ir::bounds(value).low >= 0)) return value;
+  const bool is_simple = graph_->known_at_call(value) || (is_polynomial(value) && ir::bounds(value).low >= 0);
+  if (is_simple && !ir::is_long(value)) return value;
   const auto known = graph_->recall(value, false);
   if (known && ir::bounds(*known).low >= 0) return *known;
   Index symbol =

@@ -63,6 +63,8 @@ class Operation {
   // A symbol for `value`, the same each time; see Graph::recall.
   [[nodiscard]] Index let(std::string hint, const Index& value, ir::Interval bounds,
                           bool may_change = false) const;
+  // `value`, or a symbol for it if it is long.
+  [[nodiscard]] Index shortened(const Index& value) const;
   // max(size, 0), with a symbol of its own if it depends on data and is not simple. It is at most `ceiling`.
   [[nodiscard]] Index extent(const Index& size, const std::optional<Index>& ceiling = std::nullopt) const;
 

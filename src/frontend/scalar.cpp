@@ -87,7 +87,7 @@ Tensor index_scalar(const Operation& op, const Index& index, DType dtype, bool w
   if (const auto constant = index.constant()) {
     result.constant = ir::from_integer(dtype, *constant);
   } else {
-    result.symbolic = index;
+    result.symbolic = op.graph() ? op.shortened(index) : index;
   }
   return TensorAccess::wrap(std::move(result));
 }

@@ -40,7 +40,7 @@ std::pair<Index, Index> resolve(const Operation& op, const Slice& slice, const I
   const Index start = step > 0 ? max(bound(slice.start, 0), 0) : min(bound(slice.start, size - 1), size - 1);
   const Index stop = step > 0 ? min(bound(slice.stop, size), size) : max(bound(slice.stop, -1), -1);
   const bool simple = op.graph()->known_at_call(start) || is_polynomial(start);
-  const Index origin = simple ? start : op.let("start", start, ir::bounds(start));
+  const Index origin = simple ? op.shortened(start) : op.let("start", start, ir::bounds(start));
   // A length that is the same in every call must not be hidden by the origin's symbol.
   const auto length = [&](const Index& from) {
     return ceil_div(step > 0 ? stop - from : from - stop, std::abs(step));

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "interpreter/failure.h"
+#include "support/interrupt.h"
 #include "support/support.h"
 
 namespace tilewright::interpreter {
@@ -68,6 +69,7 @@ class Primitives {
     if (count <= 0) return;
     memory_.for_each_point(axes.first(axes.size() - 1), [&] {
       for (int64_t first = 0; first < count; first += kLongest) {
+        check_interrupt();
         visit({axes.back().var, first, std::min(kLongest, count - first)});
       }
     });

@@ -103,6 +103,17 @@ Index make_atom(Atom::Kind kind, std::vector<Index> operands) {
       {std::make_shared<Atom>(Atom{.kind = kind, .bounds = range, .operands = std::move(operands)}), 1});
 }
 
+bool is_long(const Index& index) {
+  int room = 256;
+  const auto overflows = [&](const auto& self, const Index& part) -> bool {
+    return std::ranges::any_of(terms(part), [&](const Term& term) {
+      return --room < 0 ||
+             std::ranges::any_of(term.atom->operands, [&](const Index& x) { return self(self, x); });
+    });
+  };
+  return overflows(overflows, index);
+}
+
 Index make_symbol(int id, std::string name, Interval bounds, std::optional<Index> limit) {
   Atom symbol{.bounds = bounds, .id = id, .name = std::move(name), .limit = std::move(limit)};
   return from_term({std::make_shared<Atom>(std::move(symbol)), 1});

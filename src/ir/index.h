@@ -66,6 +66,10 @@ Interval bounds(const Index& index);
 // True only if a <= b whatever the symbols hold.
 bool provably_at_most(const Index& a, const Index& b);
 
+// Whether it would take hundreds of terms to write out. Parts are shared, but every walk repeats them, so a
+// few steps such as `k = k - k // 2` can make that exponential.
+bool is_long(const Index& index);
+
 void for_each_symbol(const Index& index, const std::function<void(const Atom&)>& visit);
 void for_each_lookup(const Index& index, const std::function<void(const Atom&)>& visit);  // inner ones first
 bool depends_on(const Index& index, const Index& symbol);

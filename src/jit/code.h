@@ -1,7 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
+#include <thread>
 
 #include "ir/function.h"
 #include "ir/target.h"
@@ -28,7 +28,8 @@ class Code {
   [[nodiscard]] std::string source() const { return source(target()); }
 
  private:
-  mutable std::mutex mutex_;
+  // A lock whose waiters can be interrupted.
+  mutable std::atomic<std::thread::id> compiling_;
   mutable Target target_;
   mutable std::optional<Library> library_;
   mutable std::atomic<tl::Entry> entry_ = nullptr;  // set last

@@ -41,6 +41,14 @@ Program::Program(ir::Function function, const std::vector<Parameter>& parameters
       shapes(std::move(shapes)),
       checked(wants_checks()) {}
 
+std::map<std::string, int> integer_arguments(const Program& program) {
+  std::map<std::string, int> slots;
+  for (const runtime::Parameter& parameter : program.signature.parameters) {
+    if (parameter.slot >= 0) slots["argument " + parameter.name] = parameter.slot;
+  }
+  return slots;
+}
+
 std::map<std::string, int> dynamic_dimensions(const Program& program) {
   std::map<std::string, int> slots;
   for (const runtime::Parameter& parameter : program.signature.parameters) {

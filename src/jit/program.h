@@ -39,6 +39,9 @@ class Program {
 // The slot of each run-time size, by its name, or else by its parameter and axis.
 std::map<std::string, int> dynamic_dimensions(const Program& program);
 
+// The same for its integer arguments, as "argument n".
+std::map<std::string, int> integer_arguments(const Program& program);
+
 struct KernelAccess {
   static Kernel wrap(std::shared_ptr<const Program> program) { return Kernel(std::move(program)); }
   static const std::shared_ptr<const Program>& share(const Kernel& kernel) { return kernel.program_; }

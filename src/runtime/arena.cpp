@@ -1,5 +1,6 @@
 #include "runtime/arena.h"
 
+#include <atomic>
 #include <cstdint>
 #include <new>
 
@@ -8,6 +9,9 @@ namespace {
 
 // Two huge pages. Scratch is sized to fill the second-level cache, which scattered small pages do unevenly.
 constexpr size_t kKeptBytes = size_t{4} << 20;
+
+// Of all threads. Blocks that each fit in memory would otherwise end the process when they were filled.
+std::atomic<size_t> spilled_bytes = 0;
 
 }  // namespace
 
@@ -32,7 +36,7 @@ Arena::~Arena() {
 }
 
 char* Arena::take_elsewhere(size_t bytes) noexcept {
-  if (bytes > SIZE_MAX / 2) return nullptr;
+  if (bytes > memory_limit()) return nullptr;
   if (!base_) {
     base_ = static_cast<char*>(try_allocate(kKeptBytes));
     if (base_) {
@@ -41,8 +45,11 @@ char* Arena::take_elsewhere(size_t bytes) noexcept {
     }
   }
   bytes += sizeof(Spill);
-  void* memory = try_allocate(bytes);
-  if (!memory) return nullptr;
+  void* memory = (spilled_bytes += bytes) <= memory_limit() ? try_allocate(bytes) : nullptr;
+  if (!memory) {
+    spilled_bytes -= bytes;
+    return nullptr;
+  }
   spills_ = new (memory) Spill{.next = spills_, .bytes = bytes, .used = used_};
   return spills_->block();
 }
@@ -61,6 +68,7 @@ void Arena::give_back(char* block) noexcept {
 
 void Arena::drop_spill() noexcept {
   Spill* spill = std::exchange(spills_, spills_->next);
+  spilled_bytes -= spill->bytes;
   release(spill, spill->bytes);
 }
 

@@ -19,11 +19,6 @@ constexpr size_t kPooledBytes = size_t{128} << 10;  // from here on, malloc hand
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kMaxKeptBytes = size_t{256} << 20;
 
-size_t memory_limit() {
-  static const size_t limit = usable_memory();
-  return limit;
-}
-
 size_t padding(void* address, size_t alignment) {
   return alignment - reinterpret_cast<uintptr_t>(address) % alignment;
 }
@@ -130,6 +125,11 @@ OutOfMemory::OutOfMemory(size_t bytes, const char* purpose) {
   std::snprintf(message_.data(), message_.size(),
                 "out of memory: cannot allocate %zu bytes (%.1f GiB) for %s", bytes,
                 static_cast<double>(bytes) / (1 << 30), purpose);
+}
+
+size_t memory_limit() {
+  static const size_t limit = usable_memory();
+  return limit;
 }
 
 void* try_allocate(size_t bytes) noexcept {

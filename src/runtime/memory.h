@@ -18,6 +18,9 @@ class OutOfMemory : public std::bad_alloc {
   std::array<char, 128> message_;  // not a string, which would need memory
 };
 
+// The memory and swap of the machine or container.
+size_t memory_limit();
+
 // A block aligned to kAlignment, or null if it cannot be had. A request beyond the memory and swap of the
 // machine or container fails here, rather than ending the process when it is filled.
 void* try_allocate(size_t bytes) noexcept;

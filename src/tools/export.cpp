@@ -52,7 +52,7 @@ set_target_properties(${PROJECT_NAME} PROPERTIES CXX_STANDARD 20 CXX_STANDARD_RE
 target_link_libraries(${PROJECT_NAME} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Only the C functions are visible, so several kernels can share a program. The threads of its pool never
 # end, so it is never unloaded.
-target_link_options(${PROJECT_NAME} PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/symbols.map" LINKER:-z,nodelete)
+target_link_options(${PROJECT_NAME} PRIVATE -Xlinker "--version-script=${PROJECT_SOURCE_DIR}/symbols.map" LINKER:-z,nodelete)
 
 # Each variant has tilelib in a namespace of its own, so that the linker cannot mix their instructions.
 function(add_variant name)

@@ -135,6 +135,7 @@ class StageFinder {
 
 Plan::Plan(const jit::Code& compiled)
     : target(compiled.target()),
+      tuned(!compiled.settings.empty()),
       lowered(passes::lower(compiled.function, target, {.settings = compiled.settings, .notes = &groups})),
       stages{{.name = "between graphs"}} {
   StageFinder(*this).visit(lowered.body, 0);

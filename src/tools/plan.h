@@ -25,6 +25,7 @@ struct Plan {
   explicit Plan(const jit::Code& compiled);
 
   Target target;
+  bool tuned;  // whether a record applies
   std::vector<passes::GroupNote> groups;
   ir::Function lowered;
   std::vector<Stage> stages;

@@ -13,6 +13,7 @@ import re
 import warnings
 import zlib
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,9 @@ from tilewright import _core
 _FORMAT, _VERSION = "tilewright tuning record", 1
 _SETTING_FIELDS = ("blocks", "parallel", "order", "forms", "split", "tasks_per_worker")
 _PROCESSOR_FIELDS = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
-# An entry serves dynamic sizes within this factor of its own. Further away, nothing says that it is faster.
-_REACH = 1.5
+# An entry serves sizes and integers within this factor of its own. Further away, it may well be slower.
+_REACH = Fraction(3, 2)
+_MOST = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,16 @@ class Entry:
     settings: dict[str, _core.Setting]
 
     def ranges(self) -> dict[str, tuple[int, int]]:
-        return {name: (math.ceil(n / _REACH), math.floor(n * _REACH)) for name, n in self.sizes.items()}
+        """That the default was best says nothing against another entry at other sizes."""
+        reach = _REACH if self.settings else Fraction(1)
+        ends = {name: sorted((n / reach, n * reach)) for name, n in self.sizes.items()}
+        return {
+            name: (max(math.ceil(low), -_MOST), min(math.floor(high), _MOST))
+            for name, (low, high) in ends.items()
+        }
+
+    def serves(self, sizes: dict[str, int]) -> bool:
+        return all(low <= sizes.get(name, low) <= high for name, (low, high) in self.ranges().items())
 
 
 def directory() -> Path:
@@ -58,7 +69,7 @@ def _processor() -> str:
 
 def _decode(entry: dict[str, Any]) -> Entry:
     sizes = dict(entry["sizes"])
-    if not all(type(size) is int and 0 <= size < 2**60 for size in sizes.values()):
+    if not all(type(size) is int and abs(size) <= _MOST + 1 for size in sizes.values()):
         raise TypeError
     settings = {
         key: _core.Setting(*(setting[field] for field in _SETTING_FIELDS))

@@ -13,7 +13,7 @@ from tilewright.language import operands
 from tilewright.language.dtypes import DType, as_dtype
 from tilewright.language.operands import Axes, Operand, TracedIndex, optional_value, value
 from tilewright.language.refusals import Refusals
-from tilewright.language.tracing import Traced
+from tilewright.language.tracing import Traced, here
 
 Binary = Callable[[_core.Value, _core.Value], _core.Value]
 Reduction = Callable[[_core.Value, list[int] | None, bool, _core.Value | None], _core.Value]
@@ -280,6 +280,8 @@ def is_integer(x: object) -> bool:
 
 def index_operation(name: str, a: object, b: object) -> Any:
     index = getattr(_core.Index, name)(operands.index(a, "an integer"), operands.index(b, "an integer"))
+    if index.is_long():  # the builder gives it a name
+        index = _core.to_index(here().scalar(_core.Value(index)))
     return integer_of(index, Int if Int in (type(a), type(b)) else Counter)
 
 

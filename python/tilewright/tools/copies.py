@@ -1,5 +1,6 @@
 """Running a kernel without changing its arguments."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,10 +22,7 @@ class Copies:
         self.bound = kernel._bind(*[given.pop(name) for name in names], **given)
         self.results: list[Array] = [aligned_empty(shape, dtype) for dtype, shape in self.bound.results]
 
-    def restore(self) -> None:
+    def restore(self, most_bytes: float = math.inf) -> None:
         for name, copy in self.written.items():
-            copy[...] = self._originals[name]
-
-
-def rebound(kernel: _core.Kernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _core.Bound:
-    return Copies(kernel, args, kwargs).bound
+            if copy.nbytes <= most_bytes:
+                copy[...] = self._originals[name]

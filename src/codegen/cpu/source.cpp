@@ -23,7 +23,7 @@ bool is_reserved(const std::string& name) {
       " static_cast struct switch template this thread_local throw true try typedef typeid typename typeof "
       "union unix"
       " unsigned using virtual void volatile wchar_t while xor xor_eq"
-      " data integers lanes runtime scratch task tl ";
+      " NDEBUG data integers lanes runtime scratch task tl ";
   return name.starts_with("TL_") || kWords.find(" " + name + " ") != std::string_view::npos;
 }
 

@@ -110,6 +110,39 @@ def test_tuning_at_other_sizes_adds_to_the_record(record, timed):
     assert is_tuned(fresh(), 400)
 
 
+def test_an_integer_argument_counts_as_a_size(timed):
+    @tw.jit
+    def head(x, w, n: tw.Int):
+        return (x[:n] @ w).sum(axis=0)
+
+    timed(0.5)
+    head.tune(*arguments(400), 20)
+    assert [n for n in (-20, 2, 14, 30, 400) if head._bind(*arguments(400), n).plan().tuned] == [14, 30]
+
+
+def test_finding_nothing_nearby_keeps_an_earlier_winner(record, timed):
+    timed(1.1)
+    fresh().tune(*arguments(41))
+    assert [t for t in (40, 41, 42) if is_tuned(fresh(), t)] == [40, 42]
+
+
+def test_a_counter_is_restored_before_every_call():
+    @tw.jit
+    def append(cache, position, x):
+        cache[position[0]] = x
+        position += 1
+
+    cache, position = np.zeros((8, 1 << 16), np.float32), np.array([7])
+    assert append.tune(cache, position, random(1 << 16), seconds=1).default_seconds > 0
+    assert (position[0], cache.any()) == (7, False)
+
+
+def test_the_interpreter_is_not_tuned(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CHECK", "1")
+    with pytest.raises(ValueError, match="TILEWRIGHT_CHECK"):
+        fresh().tune(*arguments())
+
+
 def test_a_record_is_not_for_an_edited_kernel_or_another_processor(record, monkeypatch):
     def layer(x: Annotated[Tensor, "t k"], w: Annotated[Tensor, "k n"]):
         return tw.silu(x @ w)

@@ -25,7 +25,6 @@ def cell_value(cell: CellType, default: object) -> object:
         return default
 
 
-@functools.lru_cache(maxsize=1024)
 def _names(code: CodeType) -> frozenset[str]:
     inner = [_names(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
     return frozenset(code.co_names).union(*inner)

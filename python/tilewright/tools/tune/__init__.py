@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,22 +30,35 @@ class Tuned:
     def __str__(self) -> str:
         tried = units.count(self.candidates, "candidate")
         if self.rejected:
-            tried += f", {self.rejected} of them rejected for giving other results"
+            tried += (
+                f", {self.rejected} of them not timed, since their results differed by more than rounding"
+            )
         default, tuned = units.duration(self.default_seconds), "the default; nothing was measurably faster"
+        if not self.candidates:
+            tuned = "the default; there was nothing else to try, or no time to try it"
         if self.tuned_seconds < self.default_seconds:
             gain = units.speedup(self.default_seconds / self.tuned_seconds)
             tuned = f"{units.duration(self.tuned_seconds)}, {gain}"
         return f"Default  {default}\nTuned    {tuned}\nTried    {tried}\nRecord   {self.record}"
 
 
-def tune(kernel: _core.Kernel, /, *args: Any, seconds: float = 30, **kwargs: Any) -> Tuned:
+def tune(kernel: _core.Kernel, /, *args: Any, **kwargs: Any) -> Tuned:
+    """`seconds=30` is how long to search, unless the kernel has a parameter of that name."""
+    is_taken = any(parameter.name == "seconds" for parameter in kernel._tracer.parameters)
+    seconds = 30 if is_taken else kwargs.pop("seconds", 30)
+    return tune_call(kernel, args, kwargs, seconds)
+
+
+def tune_call(kernel: _core.Kernel, args: Sequence[Any], kwargs: Mapping[str, Any], seconds: float) -> Tuned:
     if not isinstance(seconds, numbers.Real) or not 0 < seconds < math.inf:
         raise ValueError(f"tune: seconds must be a positive number, not {seconds!r}")
     copies = Copies(kernel, args, kwargs)
-    sizes = copies.bound.sizes
+    if copies.bound.program.checked:
+        raise ValueError("tune: with TILEWRIGHT_CHECK=1 a kernel runs in the interpreter; unset it to tune")
+    sizes = copies.bound.sizes | copies.bound.integers
     # Whatever would lose the result is refused before the work.
     record = Record(kernel._tracer.name, copies.bound.program)
-    earlier = [entry.settings for entry in record.read() if entry.sizes == sizes and entry.settings]
+    earlier = [entry.settings for entry in record.read() if entry.settings and entry.serves(sizes)]
     record.path.parent.mkdir(parents=True, exist_ok=True)
     output.writable(record.path)
 

@@ -1,5 +1,6 @@
 """Checking and timing candidates, on copies."""
 
+import threading
 import time
 from collections import defaultdict
 from statistics import median
@@ -9,22 +10,24 @@ import numpy as np
 from tilewright import _core
 from tilewright.tools.arrays import Array
 from tilewright.tools.copies import Copies
-from tilewright.tools.recording import MOST_TASKS
+from tilewright.tools.recording import MOST_TASKS, is_recording
+from tilewright.tools.verify.precision import allowance
 
 # The fewest pairs of turns, and how long to go on for after those.
-_QUICK, _THOROUGH = (3, 0.1), (7, 0.5)
+_QUICK, _THOROUGH = (3, 0.1), (5, 0.5)
 _TURN_SECONDS = 0.002
-# Of the largest value, for a kernel that has this type anywhere.
+_SAMPLE = 100_003  # items, from which to judge the size of an output
+# Of that size, for a kernel that has this type anywhere.
 _TOLERANCES = {"float8": 2**-6, "bfloat16": 2**-6, "float16": 2**-9, "float32": 2**-15}
 # The share of integers that may differ, as the ranks and the roundings of floats that are all but equal do.
 _NEAR_TIES = 0.005
-_CHEAP_TO_RESTORE = 1 << 20
+_CHEAP_TO_RESTORE = 1 << 20  # before every call, as a counter must be; larger arrays, before every turn
 
 
 class Trials:
     def __init__(self, copies: Copies, default: _core.Code) -> None:
         self._copies = copies
-        self._restores_always = sum(x.nbytes for x in copies.written.values()) <= _CHEAP_TO_RESTORE
+
         self._expected = [x.copy() for x in self._outputs(default)]
         self._seconds = self._turn(default)
         # A schedule may reorder sums, and so change which way a later step rounds to a narrow type.
@@ -49,7 +52,7 @@ class Trials:
                 theirs, mine = self._turn(other), self._turn(code)
             ratios.append(mine / theirs)
             times.append(theirs)
-            if not thorough and min(ratios) > 1.3:
+            if not thorough and min(ratios) > (1.3 if sum(times) < seconds else 1.02):
                 break
         return median(ratios), median(times)
 
@@ -59,12 +62,14 @@ class Trials:
 
     def shares(self, code: _core.Code) -> dict[str, float]:
         """The share of the time that each fused group takes, by its key."""
+        if is_recording():
+            return {}
         _core.start_tracing(MOST_TASKS)
         try:
             self._copies.restore()
             self._copies.bound.run(self._copies.results, code)
         finally:
-            calls, _ = _core.stop_tracing()
+            calls = [call for call in _core.stop_tracing()[0] if call.caller == threading.get_native_id()]
         if not calls:
             return {}
         stages, groups = calls[0].plan.stages, calls[0].plan.groups
@@ -92,9 +97,11 @@ class Trials:
         if "float" not in found.dtype.name or not differs.any():
             return int(np.count_nonzero(differs)) <= self._near_ties * found.size
         with np.errstate(invalid="ignore"):
-            scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
             mine, theirs = found[differs].astype(np.float64), expected[differs].astype(np.float64)
-            return np.allclose(mine, theirs, rtol=0, atol=self._tolerance * scale, equal_nan=True)
+            sample = expected.flat[:: max(expected.size // _SAMPLE, 1)].astype(np.float64)
+            allowed = allowance(theirs, sample, expected.dtype, self._tolerance)
+            is_near = np.isfinite(theirs) & (np.abs(mine - theirs) <= allowed)
+            return bool((is_near | (mine == theirs) | (np.isnan(mine) & np.isnan(theirs))).all())
 
     def _turn(self, code: _core.Code) -> float:
         """The seconds of one call."""
@@ -102,7 +109,6 @@ class Trials:
         times = [self._copies.bound.run(self._copies.results, code)]
         deadline = time.monotonic() + _TURN_SECONDS - times[0]
         while time.monotonic() < deadline:
-            if self._restores_always:
-                self._copies.restore()
+            self._copies.restore(_CHEAP_TO_RESTORE)
             times.append(self._copies.bound.run(self._copies.results, code))
         return median(times)
