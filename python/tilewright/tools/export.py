@@ -1,14 +1,19 @@
 """`kernel.export`: writes the core's CMake project, and loses nothing that is in the directory."""
 
 import hashlib
+import inspect
 import json
-from collections.abc import Iterable
-from os import PathLike
+import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tilewright import _core
+import numpy as np
 
+from tilewright import _core
+from tilewright.tools.arrays import is_torch
+
+# docs/export.md describes the format. Every later release must read each version of it.
 _MANIFEST = "tilewright.json"
 _FORMAT, _VERSION = "tilewright exported kernel", 1
 
@@ -17,19 +22,23 @@ def _digest(contents: bytes) -> str:
     return hashlib.sha256(contents).hexdigest()
 
 
-def _earlier_files(root: Path) -> dict[str, str]:
-    """The digest of each file that an earlier export wrote."""
-    manifest = root / _MANIFEST
-    if not manifest.exists():
+def _present_digest(path: Path) -> str | None:
+    """None for anything but a plain file. To write through a link would change a file elsewhere."""
+    return _digest(path.read_bytes()) if path.is_file() and not path.is_symlink() else None
+
+
+def _earlier_digests(root: Path) -> dict[str, str]:
+    """Of the files that an earlier export wrote."""
+    manifest, inside = root / _MANIFEST, root.resolve()
+    if not os.path.lexists(manifest):
         return {}
     try:
         content = json.loads(manifest.read_bytes())
         if (content["format"], content["version"]) == (_FORMAT, _VERSION):
-            inside = root.resolve()
             return {
-                path: digest
-                for path, digest in content["files"].items()
-                if inside in (root / path).resolve().parents
+                name: digest
+                for name, digest in content["files"].items()
+                if (root / name).parent.resolve().is_relative_to(inside)
             }
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
@@ -38,42 +47,74 @@ def _earlier_files(root: Path) -> dict[str, str]:
     )
 
 
+def _replace_files(root: Path, files: Mapping[str, bytes]) -> dict[str, str]:
+    """Gives their digests. A refusal comes before any change, and an equal file is not touched or rebuilt."""
+    earlier = _earlier_digests(root)
+    wanted = {name: _digest(contents) for name, contents in files.items()}
+    present = {
+        name: _present_digest(root / name) for name in earlier | wanted if os.path.lexists(root / name)
+    }
+    ours = {name for name, digest in present.items() if digest and digest == earlier.get(name)}
+    changed = [name for name in wanted if present.get(name) != wanted[name]]
+    for name in changed:
+        if name in present and name not in ours:
+            origin = "has been edited since it was exported" if name in earlier else "is not from an export"
+            raise FileExistsError(f"{root / name} {origin}; move it away, or choose another directory")
+
+    for name in changed:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+    for name in changed:
+        (root / name).write_bytes(files[name])
+    for name in ours - wanted.keys():
+        (root / name).unlink()
+    return wanted
+
+
+def _spelling(constant: object) -> str:
+    """Without the addresses and paths that are in the repr of a function or a module."""
+    if isinstance(constant, tuple):
+        return f"({', '.join(map(_spelling, constant))}{',' * (len(constant) == 1)})"
+    if callable(constant) or inspect.ismodule(constant):
+        return getattr(constant, "__name__", type(constant).__name__)
+    return repr(constant)
+
+
+def _constants(kernel: _core.Kernel, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, str]:
+    """The arguments that are compiled in, and so are not parameters of the C function."""
+    call = inspect.signature(kernel).bind(*args, **kwargs)
+    call.apply_defaults()
+    scalars = {p.name for p in kernel._tracer.parameters if p.kind in ("Int", "Float")}
+    return {
+        name: _spelling(value)
+        for name, value in call.arguments.items()
+        if value is None or not (name in scalars or isinstance(value, np.ndarray) or is_torch(value))
+    }
+
+
 def export(
     kernel: _core.Kernel,
-    directory: str | PathLike[str],
+    directory: str | os.PathLike[str],
     /,
     *args: Any,
-    targets: str | Iterable[str] | None = None,
+    targets: str | Iterable[str] = (),
     **kwargs: Any,
 ) -> Path:
-    if not isinstance(directory, str | PathLike):
+    if not isinstance(directory, str | os.PathLike):
         raise TypeError(f"export: the first argument is the directory, not {type(directory).__name__}")
-    names = targets.split() if isinstance(targets, str) else [str(name) for name in targets or ()]
-    files = {path: text.encode() for path, text in kernel._bind(*args, **kwargs).export(names).items()}
-
+    names = list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(
+            "export: targets= takes the names of instruction sets; "
+            "pass a kernel's own argument of that name by position"
+        )
+    sources = kernel._bind(*args, **kwargs).export(names)
     root = Path(directory)
-    earlier = _earlier_files(root)
-    ours = {
-        path
-        for path in earlier
-        if (root / path).is_file() and _digest((root / path).read_bytes()) == earlier[path]
+    manifest = {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "kernel": kernel._tracer.name,
+        "constants": _constants(kernel, args, kwargs),
+        "files": _replace_files(root, {name: text.encode() for name, text in sources.items()}),
     }
-    for path in files.keys() - ours:
-        if (root / path).exists() and (root / path).read_bytes() != files[path]:
-            origin = (
-                "has been edited since it was exported"
-                if path in earlier
-                else "is not from an earlier export"
-            )
-            raise FileExistsError(f"{root / path} {origin}; move it away, or choose another directory")
-
-    for path in ours - files.keys():
-        (root / path).unlink()
-    for path, contents in files.items():
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        if path not in ours or earlier[path] != _digest(contents):  # so that only what changed is rebuilt
-            (root / path).write_bytes(contents)
-    digests = {path: _digest(contents) for path, contents in files.items()}
-    manifest = {"format": _FORMAT, "version": _VERSION, "kernel": kernel._tracer.name, "files": digests}
     (root / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
     return root

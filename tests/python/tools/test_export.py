@@ -1,0 +1,488 @@
+"""Exported kernels. A library takes seconds to build, so the tests share three, and the example's."""
+
+import enum
+import json
+import os
+import platform
+import re
+import shutil
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pytest
+import torch
+
+import tilewright as tw
+from support import DTYPES, assert_close, assert_equal, f32, fenced, random, softmax, type_name, wide
+from tilewright import Tensor, _core
+from tilewright.cli.loading import load_kernel
+from tilewright.language.records import Entry, Record
+from tools.dlpack import Library, int64s, tensor
+
+EXAMPLE = Path(__file__).parents[3] / "examples" / "export"
+MANIFESTS = Path(__file__).with_name("manifests")
+OK = (0, "")
+TYPE_ERROR, VALUE_ERROR, INDEX_ERROR, OUT_OF_MEMORY, UNSUPPORTED_CPU = range(1, 6)
+
+
+@tw.jit(dynamic="t n")
+def lookup(
+    table: Annotated[Tensor, "n d"],
+    rows: Annotated[Tensor, "t"],
+    total: Annotated[Tensor, "d"],
+    scale: tw.Float,
+    spare: tw.Int,
+    bias: Tensor | None = None,
+):
+    assert spare >= 0, f"spare is {spare}"
+    picked = table[rows] * scale
+    total += picked.sum(axis=0)
+    weights = tw.softmax(picked)
+    count = tw.cumsum(tw.arange(spare) % 2)[::-1][:1].sum()  # this takes workspace in proportion to `spare`
+    return weights, count
+
+
+def lookup_call(t=5, n=7, **changes):
+    """The C function's arguments."""
+    call = {
+        "table": random(n, 19),
+        "rows": np.random.default_rng(t).integers(0, max(n, 1), t, np.int32),
+        "total": random(19),
+        "scale": 0.3,
+        "spare": 9,
+        "weights": np.full((t, 19), np.nan, np.float32),
+        "count": np.array(-1),
+    }
+    return call | changes
+
+
+def check_lookup(library, call, **described):
+    picked, total = wide(call["table"])[call["rows"]] * call["scale"], wide(call["total"])
+    assert library.call(*(call | described).values()) == OK
+    assert_close(call["weights"], softmax(picked))
+    assert_close(call["total"], total + picked.sum(axis=0))
+    assert call["count"] == call["spare"] // 2
+
+
+AWKWARD_TEXT = 'a "quote", */ /* %s %n ??/ \\u00e9 é 名\nand a backslash\\'
+
+
+def awkward(
+    int, errno, NULL, NDEBUG, DLTensor, tw_error, restrict, données, stdout, bool, unix, out, EOF: tw.Int
+):
+    """Has a parameter of each type, named as C would not allow, and no result."""
+    assert EOF != 1, AWKWARD_TEXT
+    with tw.label(AWKWARD_TEXT):
+        parts = int, errno, NULL, NDEBUG, DLTensor, tw_error, restrict, données, stdout, bool, unix
+        for i, x in enumerate(parts):
+            out[i] = x
+
+
+awkward.__name__ = 'awkward "name" */\\\n'
+
+
+def layer(x: Annotated[Tensor, "t k"], w: Annotated[Tensor, "k n"]):
+    return tw.relu(x @ w)
+
+
+def layer_arguments(t):
+    return random(t, 300), random(300, 80)
+
+
+def tuned_layer():
+    """With a record, at t = 40, of a schedule that rounds otherwise than the default."""
+    kernel, arguments = tw.jit(layer, dynamic="t"), layer_arguments(40)
+    bound, default = kernel._bind(*arguments), kernel(*arguments)
+    for proposal in sorted(bound.propose({}), key=lambda p: p.setting.forms == p.present.forms):
+        record = Record("layer", bound.program)
+        record.path.parent.mkdir(exist_ok=True)
+        record.add(Entry(bound.sizes, 1, 2.0, 1.0, {proposal.key: proposal.setting}))
+        if (kernel(*arguments) != default).any():
+            return tw.jit(layer, dynamic="t")
+    pytest.fail("every schedule gives the same bits")
+
+
+def execute(*command, status=0, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600, **options)
+    assert done.returncode == status, f"{command} gave {done.returncode}:\n{done.stdout}{done.stderr}"
+    return done.stdout + done.stderr
+
+
+def built(source):
+    return source.with_name("build directory")
+
+
+def build(source, *options):
+    execute("cmake", "-S", source, "-B", built(source), "-G", "Ninja", *options)
+    execute("cmake", "--build", built(source), "--parallel", 2)
+
+
+PROGRAM = r"""
+#include <stdio.h>
+#include "tw_layer.h"
+#include "tw_lookup.h"
+
+#define TENSOR(data, code, bits, ndim, ...) \
+  &(DLTensor){data, {kDLCPU, 0}, ndim, {code, bits, 1}, (int64_t[]){__VA_ARGS__}, NULL, 0}
+
+int main(void) {
+  static float x[300] = {2}, w[300][80] = {{3}}, y[80], total[19], weights[19];
+  int32_t row = 0;
+  int64_t count;
+  int status = tw_layer(TENSOR(x, kDLFloat, 32, 2, 1, 300), TENSOR(w, kDLFloat, 32, 2, 300, 80),
+                        TENSOR(y, kDLFloat, 32, 2, 1, 80));
+  printf("%d %g\n", status, y[0]);
+  status = tw_lookup(TENSOR(y, kDLFloat, 32, 2, 1, 19), TENSOR(&row, kDLInt, 32, 1, 1),
+                     TENSOR(total, kDLFloat, 32, 1, 19), 0.5, 0, TENSOR(weights, kDLFloat, 32, 2, 1, 19),
+                     TENSOR(&count, kDLInt, 64, 0, 0));
+  printf("%d %g [%s] [%s]\n", status, total[0], tw_lookup_error(), tw_layer_error());
+}
+"""
+PROJECT = """
+cmake_minimum_required(VERSION 3.16)
+project(program LANGUAGES C)
+add_subdirectory(lookup)
+add_subdirectory(layer)
+add_subdirectory(awkward)
+add_executable(program main.c)
+target_link_libraries(program PRIVATE tw_layer tw_lookup)
+"""
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILEWRIGHT_TUNING_DIR", str(tmp_path_factory.mktemp("tuning")))
+        kernel = tuned_layer()
+        kernel._bind(*layer_arguments(1))  # reads the record
+    return kernel
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, tuned):
+    root = tmp_path_factory.mktemp("export") / "with spaces, é"
+    lookup.export(root / "lookup", *list(lookup_call().values())[:5])
+    tuned.export(root / "layer", *layer_arguments(1), targets=["portable", _core.target_name()])
+    parts = [random(3, dtype=dtype) for dtype in DTYPES]
+    tw.jit(awkward).export(root / "awkward", *parts, np.zeros((11, 6))[:, ::2], 0)
+    (root / "CMakeLists.txt").write_text(PROJECT)
+    (root / "main.c").write_text(PROGRAM)
+    build(root, "-DCMAKE_CXX_FLAGS=-DNDEBUG")  # as in a release, but the runtime builds sooner
+    return root
+
+
+def load(project, name):
+    (path,) = (built(project) / name).glob("*.so")
+    return Library(path)
+
+
+@pytest.fixture
+def library(project):
+    return load(project, "lookup")
+
+
+def test_the_example_needs_no_python_and_no_compiler(tmp_path):
+    source = shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("build", "kernel"))
+    kernel, args, kwargs, _ = load_kernel(f"{source}/indexer.py:indexer")
+    kernel.export(source / "kernel", *args, **kwargs)
+    build(source, "-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_C_FLAGS=-Wall -Wextra -pedantic -Werror")
+    shutil.rmtree(source / "kernel")
+
+    program = built(source) / "indexer"
+    *sizes, mistake = execute(program, env={"PATH": ""}).splitlines()
+    assert [line.split(": ")[1] for line in sizes] == ["right"] * 5
+    assert mistake == "a mistake gives error 2: k: axis 1 (d) must have size 128, not 64"
+    needed = set(re.findall(r"^\s*lib([^.]+)", execute("ldd", program), re.MULTILINE))
+    assert {"tw_indexer"} <= needed <= {"tw_indexer", "stdc++", "gcc_s", "m", "c", "pthread", "dl"}
+
+
+@pytest.mark.parametrize(("t", "n"), [(5, 7), (1, 1), (0, 7), (0, 0), (3001, 130)])
+def test_dynamic_sizes(library, t, n):
+    check_lookup(library, lookup_call(t, n))
+
+
+def test_strides_offsets_and_edges(library):
+    for table in random(14, 40)[::2, 3:22], random(7, 19)[::-1], fenced(random(7, 19), "end"):
+        check_lookup(library, lookup_call(table=table))
+    call = lookup_call(weights=fenced(np.zeros((5, 19), np.float32), "end"))
+    moved = {
+        name: tensor(call[name], data=call[name].ctypes.data - 256, byte_offset=256, strides=None)
+        for name in ("table", "total", "weights")
+    }
+    check_lookup(library, call, **moved)
+
+
+def test_run_time_scalars(library):
+    check_lookup(library, lookup_call(scale=-2.5, spare=0))
+    check_lookup(library, lookup_call(scale=1e-3, spare=100_001))
+
+
+def test_shapes_are_found_without_reading_data(library):
+    *inputs, _, _ = lookup_call(11, rows=tensor(np.zeros(11, np.int32), data=4)).values()
+    shape, untouched = int64s(-1, -1, -1), int64s(-1)
+    assert library.call(*inputs, shape, untouched, suffix="_shapes") == OK
+    assert (list(shape), list(untouched)) == ([11, 19, -1], [-1])
+    assert library.call(*inputs, None, None, suffix="_shapes") == OK
+    assert library.call(None, *inputs[1:], shape, None, suffix="_shapes") == (TYPE_ERROR, "table: it is null")
+
+
+TABLE, ROW = random(7, 19), random(19)
+MISTAKES = [
+    ({"table": wide(TABLE)}, TYPE_ERROR, "table: expected float32, not float64"),
+    ({"table": TABLE.astype(np.complex64)}, TYPE_ERROR, "table: no kernel takes DLPack's type 5 of 64 bits"),
+    ({"table": tensor(TABLE, lanes=4)}, TYPE_ERROR, "table: .* 4 lanes"),
+    ({"table": tensor(TABLE, device_type=2)}, TYPE_ERROR, "table: it is not on the CPU"),
+    ({"table": None}, TYPE_ERROR, "table: it is null"),
+    ({"count": None}, TYPE_ERROR, "result: it is null"),
+    ({"count": np.array(0, np.int32)}, TYPE_ERROR, "result: expected int64, not int32"),
+    ({"table": ROW}, VALUE_ERROR, "table: expected rank 2, not 1"),
+    ({"table": TABLE[(None,) * 5]}, VALUE_ERROR, "table: it has 7 axes; the limit is 6"),
+    ({"table": TABLE[:, :18]}, VALUE_ERROR, r"table: axis 1 \(d\) must have size 19, not 18"),
+    ({"table": np.asfortranarray(TABLE)}, VALUE_ERROR, "table: axis 1 was declared to have stride 1, not 7"),
+    ({"table": tensor(TABLE, shape=None)}, VALUE_ERROR, "table: its shape is null"),
+    ({"table": tensor(TABLE, shape=int64s(-7, 19))}, VALUE_ERROR, "table: a size cannot be negative"),
+    ({"table": tensor(TABLE, shape=int64s(2**62, 19))}, VALUE_ERROR, "table: it is too large"),
+    ({"table": tensor(TABLE, data=None)}, VALUE_ERROR, "table: its data is null"),
+    ({"table": tensor(TABLE, byte_offset=1)}, VALUE_ERROR, "table: its data is not aligned"),
+    ({"table": TABLE, "total": TABLE[3]}, VALUE_ERROR, "total: .* overlaps table"),
+    ({"table": TABLE, "weights": TABLE[2:]}, VALUE_ERROR, "weights: .* overlaps table"),
+    (
+        {"weights": TABLE[:5], "count": TABLE[0, :2].view(np.int64).reshape(())},
+        VALUE_ERROR,
+        "result: .* overlaps weights",
+    ),
+    ({"weights": TABLE}, VALUE_ERROR, r"weights: expected shape \(5, 19\), not \(7, 19\)"),
+    ({"weights": random(5, 20)[:, :19]}, VALUE_ERROR, "weights: a result must be row-major"),
+    ({"spare": -(2**40)}, VALUE_ERROR, r"spare is -1099511627776 \(test_export.py:\d+\)$"),
+    ({"spare": 2**60}, VALUE_ERROR, "1152921504606846976 .*elements are too many"),
+    (
+        {"rows": np.int32([0, 1, 2**31 - 1, 3, 4])},
+        INDEX_ERROR,
+        r"indexing: index 2147483647 .*\(test_export.py:\d+\)$",
+    ),
+    ({"spare": 2**50}, OUT_OF_MEMORY, r"out of memory: cannot allocate \d+ bytes"),
+]
+
+
+@pytest.mark.parametrize(("changes", "code", "message"), MISTAKES, ids=[message for *_, message in MISTAKES])
+def test_a_mistake_has_a_code_and_a_message_and_the_kernel_survives(library, changes, code, message):
+    status, said = library.call(*lookup_call(**changes).values())
+    assert status == code
+    assert re.match(message, said), said
+    check_lookup(library, lookup_call())
+
+
+def test_the_jits_bits_at_any_thread_count(library):
+    expected = lookup_call(20_000)
+    expected["weights"], expected["count"] = lookup(*list(expected.values())[:5])
+    for count in 1, 3, 2:
+        assert library.call(count, suffix="_set_num_threads") == OK
+        call = lookup_call(20_000)
+        assert library.call(*call.values()) == OK
+        for name in "total", "weights", "count":
+            assert_equal(call[name], expected[name])
+    status, message = library.call(0, suffix="_set_num_threads")
+    assert status == VALUE_ERROR and "not 0" in message
+
+
+def test_concurrent_callers_have_their_own_results_and_errors(library):
+    together = threading.Barrier(4, timeout=300)
+
+    def work(number):
+        library.call(*lookup_call(spare=-number).values())
+        together.wait()
+        for turn in range(5):
+            check_lookup(library, lookup_call(1000 * number + turn))
+        return library.error().split(" (")[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, [1, 2, 3, 4])) == [f"spare is -{number}" for number in (1, 2, 3, 4)]
+
+
+def test_a_tuned_schedule_serves_its_sizes_and_the_default_the_rest(project, tuned):
+    library, untuned = load(project, "layer"), tw.jit(layer, dynamic="t")
+    for t in 26, 27, 40, 60, 61:
+        (x, w), y = layer_arguments(t), np.empty((t, 80), np.float32)
+        assert library.call(x, w, y) == OK
+        assert_close(y, np.maximum(wide(x) @ wide(w), 0))
+        assert_equal(y, tuned(x, w))
+        assert (y != untuned(x, w)).any() == (27 <= t <= 60)
+
+
+def test_every_type_with_awkward_names_and_no_result(project):
+    library = load(project, "awkward")
+    values = [random(3, dtype=dtype, seed=1) for dtype in DTYPES]
+    parts = [torch.from_numpy(x.view(np.uint8)).view(getattr(torch, type_name(x.dtype))) for x in values]
+    memory = np.full((3, 22), -7.0)
+    out = memory.T[::2]
+    assert library.call(*parts, out, 0) == OK
+    assert_equal(out, list(map(wide, values)))
+    assert (memory[:, 1::2] == -7).all()
+    assert library.call(*parts, out, 0, suffix="_shapes") == OK
+
+    status, message = library.call(*parts, out, 1)
+    assert status == VALUE_ERROR and message.startswith(AWKWARD_TEXT)
+    parts[7] = None
+    assert library.call(*parts, out, 0) == (TYPE_ERROR, "données: it is null")
+
+
+def test_two_kernels_share_a_program_and_show_only_their_functions(project, library):
+    assert execute(built(project) / "program", env={}) == "0 6\n0 3 [] []\n"
+    symbols = execute("nm", "--dynamic", "--defined-only", "--format=just-symbols", library.path).split()
+    assert symbols == ["tw_lookup", "tw_lookup_error", "tw_lookup_set_num_threads", "tw_lookup_shapes"]
+
+
+@pytest.mark.skipif(_core.target_name() == "portable" or platform.machine() != "x86_64", reason="needs AVX2")
+@pytest.mark.skipif(not shutil.which("qemu-x86_64") and not os.environ.get("CI"), reason="needs qemu-user")
+def test_an_old_processor_runs_a_lower_target_or_is_told_that_there_is_none(project):
+    lower, none = execute("qemu-x86_64", "-cpu", "Nehalem", built(project) / "program").splitlines()
+    assert lower == "0 6"
+    assert none.startswith(
+        f"{UNSUPPORTED_CPU} 0 [this processor cannot run the target {_core.target_name()};"
+    )
+    assert none.endswith("] []")
+
+
+@pytest.mark.parametrize("dlpack", ["absent", "found", "included"])
+@pytest.mark.parametrize("language", ["cc -x c -std=c99", "c++ -x c++ -std=c++11"])
+def test_the_headers_compile_cleanly_after_the_standard_ones(project, tmp_path, language, dlpack):
+    real = Path(torch.__file__).parent / "include" / "ATen" / "dlpack.h"
+    if dlpack == "found":
+        (tmp_path / "dlpack").mkdir()
+        shutil.copy(real, tmp_path / "dlpack")
+    standard = ["errno.h", "stdbool.h", "stdio.h", "stdlib.h", "math.h", *[real] * (dlpack == "included")]
+    headers = [*standard, *project.glob("*/include/tw_*.h")] * 2
+    source = "".join(f'#include "{header}"\n' for header in headers)
+    source += "int codes[] = {TW_OK, kDLCPU, kDLBfloat, kDLFloat8_e4m3fn};\n"
+    source += "DLManagedTensor* managed;\n" * (dlpack != "absent")
+    flags = "-Wall", "-Wextra", "-pedantic", "-Werror", "-fsyntax-only", "-DNDEBUG", "-I", tmp_path
+    assert execute(*language.split(), *flags, "-", input=source) == ""
+
+
+# What follows needs no build.
+
+
+@tw.jit
+def scaled(x, factor=2):
+    return x * factor
+
+
+def contents(root):
+    return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def test_an_export_needs_no_compiler_and_holds_nothing_of_its_machine(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    call = lookup_call()
+    assert lookup.export(str(tmp_path / "a" / "b"), *list(call.values())[:5]) == tmp_path / "a" / "b"
+    assert_equal(call["total"], lookup_call()["total"])
+    files = contents(tmp_path / "a" / "b")
+    assert files == contents(lookup.export(tmp_path / "c", *list(lookup_call(50, 3).values())[:5]))
+    assert not any(os.fsencode(Path(__file__).parent) in text for text in files.values())
+
+
+def test_the_manifest_says_what_was_compiled_in(tmp_path):
+    Mode = enum.Enum("Mode", "FAST")
+
+    @tw.jit
+    def kernel(x, n: tw.Int, m: tw.Int | None, act, how, bias: Tensor | None = None, *, eps=1e-6):
+        return act(x) + eps
+
+    kernel.export(tmp_path, torch.ones(3), 4, None, tw.relu, how=('"*/\n', (np,), Mode.FAST, tw.float16))
+    assert json.loads((tmp_path / "tilewright.json").read_text())["constants"] == {
+        "m": "None",
+        "act": "relu",
+        "how": "('\"*/\\n', (numpy,), <Mode.FAST: 1>, dtype('float16'))",
+        "bias": "None",
+        "eps": "1e-06",
+    }
+    prototype = "int tw_kernel(const DLTensor* x, int64_t n, const DLTensor* result);"
+    assert prototype in (tmp_path / "include" / "tw_kernel.h").read_text()
+
+
+def test_a_later_export_changes_only_what_differs(tmp_path):
+    root = scaled.export(tmp_path / "old", f32(1), targets=["avx2", "avx512", "portable"])
+    (root / "notes.txt").write_text("mine")
+    (root / "kernel_avx512.cpp").write_text("edited, and no longer needed")
+    (root / "symbols.map").unlink()
+    for name in "runtime.cpp", "kernel_portable.cpp":
+        os.utime(root / name, (0, 0))
+
+    scaled.export(root, f32(1), 3, targets="portable")
+    kept = {"notes.txt": b"mine", "kernel_avx512.cpp": b"edited, and no longer needed"}
+    assert contents(root) == contents(scaled.export(tmp_path / "new", f32(1), 3, targets="portable")) | kept
+    assert (root / "runtime.cpp").stat().st_mtime == 0 < (root / "kernel_portable.cpp").stat().st_mtime
+
+
+@pytest.mark.parametrize("path", sorted(MANIFESTS.glob("*.json")), ids=lambda path: path.name)
+def test_an_export_of_each_version_can_be_replaced(tmp_path, path):
+    root = tmp_path / "old"
+    for name in json.loads(path.read_text())["files"]:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(name)  # the stored digests are of the names
+    shutil.copy(path, root / "tilewright.json")
+    assert contents(scaled.export(root, f32(1))) == contents(scaled.export(tmp_path / "new", f32(1)))
+
+
+def assert_refused(root, message):
+    before = contents(root.parent)
+    with pytest.raises(FileExistsError, match=message):
+        scaled.export(root, f32(1), 3, targets="portable")
+    assert contents(root.parent) == before
+
+
+def test_an_edited_file_is_not_overwritten(tmp_path):
+    root = scaled.export(tmp_path / "out", f32(1))
+    with (root / "interface.cpp").open("a") as file:
+        file.write("// mine\n")
+    assert_refused(root, "interface.cpp has been edited")
+
+
+@pytest.mark.parametrize("make", [Path.touch, Path.mkdir, lambda path: path.symlink_to("../elsewhere")])
+def test_a_foreign_file_is_not_overwritten(tmp_path, make):
+    (tmp_path / "out").mkdir()
+    make(tmp_path / "out" / "CMakeLists.txt")
+    assert_refused(tmp_path / "out", "CMakeLists.txt is not from an export")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [b"", b"\xff", b"[]", b"{}", b'{"format": "tilewright exported kernel", "version": 2, "files": {}}'],
+)
+def test_a_manifest_that_is_not_known_is_kept(tmp_path, text):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "tilewright.json").write_bytes(text)
+    assert_refused(tmp_path / "out", "tilewright.json is not from an export that this release knows")
+
+
+def test_nothing_outside_the_directory_is_removed(tmp_path):
+    root = scaled.export(tmp_path / "out", f32(1))
+    outside = Path(shutil.copy(root / "symbols.map", tmp_path))
+    manifest = json.loads((root / "tilewright.json").read_text())
+    manifest["files"] |= dict.fromkeys(["../symbols.map", str(outside)], manifest["files"]["symbols.map"])
+    (root / "tilewright.json").write_text(json.dumps(manifest))
+    scaled.export(root, f32(1))
+    assert outside.exists()
+
+
+@pytest.mark.parametrize(
+    ("targets", "error", "message"),
+    [
+        ("z80", ValueError, "there is no target 'z80'; choose from portable, "),
+        (["avx2", "neon"], ValueError, "neon and avx2 are for different processors"),
+        (np.arange(3), TypeError, "targets= takes the names.*by position"),
+    ],
+)
+def test_bad_targets_are_named_before_anything_is_written(tmp_path, targets, error, message):
+    with pytest.raises(error, match=message):
+        scaled.export(tmp_path / "out", f32(1), targets=targets)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_directory_comes_first():
+    with pytest.raises(TypeError, match="the first argument is the directory, not ndarray"):
+        scaled.export(f32(1))
