@@ -10,7 +10,9 @@ import pytest
 import tilewright as tw
 from support import bfloat16, random, softmax, topk
 from tilewright import Tensor
-from tilewright.tools.verify import campaign, cases
+from tilewright.tools.verify import campaign, cases, nudges
+from tilewright.tools.verify.call import Call
+from tilewright.tools.verify.example import Example
 
 Matrix = Annotated[Tensor, "t d"]
 Vector = Annotated[Tensor, "n"]
@@ -215,6 +217,106 @@ def test_an_ill_conditioned_result_is_judged_by_its_inputs_precision():
     assert "rounding moves the reference too" in passed(
         wave.verify(lambda x: np.sin(x * 1.1), random(64) * 1e3)
     )
+
+
+def test_a_wide_input_is_not_nudged_as_if_it_were_narrow():
+    def rotated(x, positions, frequencies, shift, lib):
+        return x * lib.cos((positions[:, None] + shift) * frequencies)
+
+    @tw.jit
+    def scores(x, positions, frequencies):
+        return rotated(x, positions, frequencies, 0, tw) @ x.T  # which rounds the rotated rows
+
+    def reference(shift):
+        return lambda x, *angles: rotated(x, *angles, shift, np) @ x.T
+
+    args = random(8, 32, dtype=bfloat16), np.arange(4000, 4008), np.geomspace(1, 1e-4, 32, dtype="f4")
+    assert "for bfloat16" in passed(scores.verify(reference(0), *args))
+    assert SOURCE in failed(scores.verify(reference(1), *args))
+
+
+def test_inputs_are_nudged_coarsely_only_if_something_rounded_is_computed_on():
+    def steps(function):
+        args = random(4, 4), random(4, 4, dtype=bfloat16), random(4)
+        kernel = tw.jit(function)
+        return list(nudges.steps(Example(kernel, Call.of(kernel, args, {})), True, 2**-7).values())
+
+    assert steps(lambda q, k, w: (q * k * w).astype(k.dtype)) == [2**-21] * 3
+    assert steps(lambda q, k, w: (q * k * w).sum(axis=0).astype(k.dtype)) == [5e-6] * 3
+    assert steps(lambda q, k, w: (q * w).astype(k.dtype) * k) == [2**-21, 2**-8, 2**-21]
+    assert steps(lambda q, k, w: (q @ k) * w) == [2**-8, 2**-8, 5e-6]
+
+
+def test_whole_numbers_are_not_nudged_where_they_are_used_exactly():
+    @tw.jit
+    def zeros(x, mask):
+        return x * 0
+
+    mask = (random(16, 8, seed=1) > 0.5).astype("f4")
+    assert SOURCE in failed(zeros.verify(lambda x, mask: np.where(mask == 1, x, 0), random(16, 8), mask))
+    wave = tw.jit(lambda x: tw.sin(x * 1.1))
+    passed(wave.verify(lambda x: np.sin(x.astype(float) * 1.1), np.arange(512, dtype="f4")))
+
+
+def test_large_angles_do_not_excuse_a_wrong_kernel():
+    @tw.jit
+    def shifted(angles):
+        return tw.cos(angles + 0.1)
+
+    @tw.jit
+    def summed(angles):
+        return tw.cos(angles + 0.1).sum(axis=1), angles
+
+    angles = 1e5 + 1e3 * random(16, 2)
+    assert SOURCE in failed(shifted.verify(np.cos, angles))
+    report = failed(summed.verify(lambda a: (np.cos(a).sum(axis=1), a), angles))
+    assert "Too little could be compared" in report
+    assert "the example: most of an output differs" in report
+    # It is evidence again that the reference, on float32, rounds in the same way.
+    passed(shifted.verify(lambda a: np.cos(a + 0.1), angles))
+
+
+def test_an_integer_argument_is_varied_by_itself():
+    @tw.jit
+    def head(x, n: tw.Int):
+        return x[: n // 8 * 8].sum(axis=0) if n < 40 else -x[0]
+
+    x = random(64, 4)
+    assert "Case: another n (n = 1)" in failed(head.verify(lambda x, n: x[:n].sum(axis=0), x, 32))
+    assert "n = 0, 1, 5, 19, 31, 32, 33\n" in passed(head.verify(lambda x, n: x[: n // 8 * 8].sum(0), x, 32))
+    report = failed(head.verify(lambda x, n: x[: n // 8 * 8].sum(axis=0) if n < 4 else x[0], x, 1))
+    assert "Case: another n (n = 5)" in report
+
+
+def test_a_value_of_an_integer_that_is_refused_is_no_evidence():
+    @tw.jit
+    def previous(x, n: tw.Int):
+        return x[n - 1]
+
+    report = passed(previous.verify(lambda x, n: x[n - 1], random(3, 8), 2))
+    assert "n = 1, 2, 3\n" in report
+    assert "another n (n = 0): the kernel alone refuses it: IndexError" in report
+    assert "another n (n = 5): both refuse it" in report
+
+
+def test_the_report_names_what_was_held_fixed():
+    @tw.jit
+    def rows(x, at, n: tw.Int, scale=2, unused=None):
+        return x[at] * n * scale
+
+    def reference(x, at, n):
+        return x[at] * n * 2
+
+    def seeded(seed=0):
+        return random(8, seed=seed), np.int32([1, 6]), 3
+
+    def counted(n=3):
+        return *seeded()[:2], n
+
+    assert passed(rows.verify(reference, *seeded())).endswith("Held fixed: the static sizes, at, scale")
+    assert passed(rows.verify(reference, inputs=seeded)).endswith("sizes, at, n, scale")
+    assert "n = 0, 1, 2, 3, 4, 5\n" in passed(rows.verify(reference, inputs=counted))
+    assert passed(tw.jit(lambda x: x * 2).verify(lambda x: x * 2, np.ones((), "f4"))).endswith("2 elements.")
 
 
 def test_a_reference_may_need_the_original_types():

@@ -1,6 +1,7 @@
 """Faults that only a bug in the compiler could cause, put in by a stand-in for a bound kernel."""
 
 import signal
+from types import SimpleNamespace
 from typing import Annotated
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 import tilewright as tw
 from support import random
 from tilewright import Tensor
-from tilewright.tools.verify import runs, verify
+from tilewright.tools.verify import promises, runs, verify
 
 
 @tw.jit
@@ -117,15 +118,25 @@ def test_a_kernel_that_never_ends_is_stopped(monkeypatch):
     assert "did not finish in 1 s" in report_of(lambda x, result: signal.pause())
 
 
-def test_a_broken_promise_of_independence_is_not_blamed_on_the_compiler():
-    @tw.jit(dynamic="n")
-    def racy(x: Annotated[Tensor, "n"]):
-        total = tw.zeros((1,))
-        for i in tw.parallel(x.shape[0]):
-            total[0] += x[i]
-        return total
+@tw.jit(dynamic="n")
+def racy(x: Annotated[Tensor, "n"]):
+    total = tw.zeros((1,))
+    for i in tw.parallel(x.shape[0]):
+        total[0] += x[i]
+    return total
 
-    verdict = racy.verify(lambda x: x.sum(keepdims=True) + 1, random(8))
+
+@pytest.mark.parametrize(("error", "size"), [(1, 8), (0, 1)])
+def test_a_race_is_the_sources_fault_even_if_the_answer_is_right(error, size):
+    verdict = racy.verify(lambda x: x.sum(keepdims=True) + error, random(size))
     assert not verdict
-    assert "The kernel's source is at fault" in str(verdict)
+    assert "kernel's source is at fault" in str(verdict)
     assert "turns of a parallel loop must be independent" in str(verdict)
+
+
+def test_a_check_for_races_that_takes_too_long_is_reported(monkeypatch):
+    monkeypatch.setattr(promises, "PATIENCE", 1)
+    monkeypatch.setattr(promises, "_core", SimpleNamespace(Kernel=lambda tracer: signal.pause()))
+    verdict = double.verify(lambda x: x * 2, random(4, 6))
+    assert verdict
+    assert "the check for races: the interpreter is too slow" in str(verdict)

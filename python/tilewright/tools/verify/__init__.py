@@ -8,11 +8,12 @@ import numpy as np
 
 from tilewright import _core
 from tilewright.tools.arrays import is_torch
-from tilewright.tools.verify import precision
+from tilewright.tools.verify import nudges, precision
 from tilewright.tools.verify.call import Call, unpack
 from tilewright.tools.verify.campaign import Campaign
 from tilewright.tools.verify.draws import Drawer
 from tilewright.tools.verify.example import Example
+from tilewright.tools.verify.judge import Standard
 from tilewright.tools.verify.reference import Rejected, adapt
 from tilewright.tools.verify.verdict import Verdict
 
@@ -25,7 +26,7 @@ def verify(kernel: _core.Kernel, reference: Callable[..., Any], /, *args: Any, *
     The arguments are not changed. These keywords are options, unless the kernel has a parameter of that name:
         seed: of the random inputs; 0 by default.
         tolerance: the error to allow, as a fraction of an output's size. By default it follows the types.
-        inputs: a function that makes the arguments, given the dynamic sizes that it names as parameters.
+        inputs: a function that makes the arguments, given the dynamic sizes and `tw.Int`s that it names.
     """
     taken = {parameter.name for parameter in kernel._tracer.parameters}
     options = {name: kwargs.pop(name) for name in {"seed", "tolerance", "inputs"} - taken if name in kwargs}
@@ -57,7 +58,8 @@ def check(
         if tolerance is None:
             dtype = precision.working_type(example, reference.wide, types)
             tolerance, origin = precision.TOLERANCES[dtype], f", for {dtype}"
-        campaign = Campaign(example, reference, Drawer(example, inputs, seed), tolerance)
+        standard = Standard(reference, tolerance, nudges.steps(example, reference.wide, tolerance))
+        campaign = Campaign(example, standard, Drawer(example, inputs, seed))
         campaign.run()
         settings = f"Seed {seed}; tolerance {tolerance:.2g}{origin}."
         return Verdict(f"{name} against {reference}", settings, campaign.records, campaign.cause())

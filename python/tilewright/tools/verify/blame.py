@@ -1,16 +1,13 @@
 """Whether a wrong result comes from the kernel's source, from a pass or from code generation."""
 
-import os
 from collections.abc import Callable, Iterator
 
 from tilewright import _core
 from tilewright.tools.arrays import Array
-from tilewright.tools.verify import child, runs
+from tilewright.tools.verify import child, promises, runs
 from tilewright.tools.verify.call import Call
 from tilewright.tools.verify.example import Example
 from tilewright.tools.verify.runs import Outcome, Run
-
-_PATIENCE = 20  # seconds for one run of the interpreter
 
 
 def blame(example: Example, call: Call, run: Run, is_right: Callable[[Outcome], bool]) -> str:
@@ -24,13 +21,12 @@ def blame(example: Example, call: Call, run: Run, is_right: Callable[[Outcome], 
 
     def stages() -> Iterator[tuple[str | None, Outcome]]:
         for after in (None, *(name for name, _ in example.bound.passes()[1:])):
-            with child.time_limit(_PATIENCE):
+            with child.time_limit(promises.PATIENCE):
                 outcome = interpret(after)
             yield after, outcome
 
     try:
-        (broken,) = child.stream(lambda: [_broken_promise(example, call)])
-        if broken:
+        if broken := promises.broken(example, call):
             return f"The kernel's source is at fault: {broken}"
         for after, outcome in child.stream(stages):
             if is_right(outcome):
@@ -39,26 +35,9 @@ def blame(example: Example, call: Call, run: Run, is_right: Callable[[Outcome], 
                 return "The interpreter fails this too, so the kernel's source differs from the reference."
             return _our_bug(f"pass '{after}'")
     except child.Died as death:
-        trouble = "is too slow at these sizes" if death.timed_out else f"died ({death})"
-        return f"The interpreter {trouble}, so the cause is not known."
+        return f"The interpreter {promises.trouble(death)}, so the cause is not known."
     return _our_bug("code generation, after all the passes")
 
 
 def _our_bug(place: str) -> str:
     return f"The interpreter is right, and the compiled code parts from it at {place}: a bug in Tilewright."
-
-
-def _broken_promise(example: Example, call: Call) -> str:
-    """Only the checking interpreter minds overlapping turns of `tw.parallel`, and reads of `tw.empty`."""
-
-    def refusal(checked: str) -> str:
-        os.environ["TILEWRIGHT_CHECK"] = checked  # in the child only
-        copies = call.replacing({name: x.copy() for name, x in call.tensors.items()})
-        try:
-            with child.time_limit(_PATIENCE):
-                copies.pass_to(_core.Kernel(example.kernel._tracer).interpret)
-        except (ValueError, IndexError, MemoryError) as error:
-            return str(error)
-        return ""
-
-    return broken if (broken := refusal("1")) and not refusal("0") else ""

@@ -33,6 +33,10 @@ class Call:
     def tensors(self) -> dict[str, Array]:
         return {name: value for name, value in self.values.items() if isinstance(value, np.ndarray)}
 
+    @property
+    def elements(self) -> int:
+        return sum(x.size for x in self.tensors.values())
+
     def replacing(self, values: Mapping[str, Any]) -> "Call":
         return replace(self, values={**self.values, **values})
 

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from tilewright.tools.verify import cases
+from tilewright.tools.verify import cases, child, promises
 from tilewright.tools.verify.blame import blame
 from tilewright.tools.verify.call import Call
 from tilewright.tools.verify.cases import Case
 from tilewright.tools.verify.draws import Draw, Drawer
 from tilewright.tools.verify.example import Example, Sizes
 from tilewright.tools.verify.integers import Undrawable
-from tilewright.tools.verify.reference import Reference
+from tilewright.tools.verify.judge import Standard
 from tilewright.tools.verify.trial import Finding, Status, trial
 from tilewright.tools.verify.verdict import Record
 
@@ -18,14 +18,16 @@ _MOST_ELEMENTS = 1 << 22  # in the arguments, beyond twice the example's
 _MOST_SECONDS = 2  # for a call of the reference; this bounds what it can allocate, too
 # A dimension has been large enough once it has this size, and the arguments so many elements.
 _LARGE_SIZE, _LARGE_ELEMENTS = 4096, 1 << 18
+_FEW_ELEMENTS = 1 << 15  # for the interpreter
 
 
 class Campaign:
-    def __init__(self, example: Example, reference: Reference, drawer: Drawer, tolerance: float) -> None:
-        self._example, self._reference, self._drawer, self._tolerance = example, reference, drawer, tolerance
+    def __init__(self, example: Example, standard: Standard, drawer: Drawer) -> None:
+        self._example, self._standard, self._drawer = example, standard, drawer
         self.records: list[Record] = []
         self._tried: dict[tuple[bool, tuple[int, ...]], Record] = {}
         self._failures: list[tuple[Call, Finding]] = []
+        self._to_interpret: tuple[Record, Call] | None = None
 
     def run(self) -> None:
         given = self._judge("the example", Draw(self._example.call), all_layouts=False, doubtful=False)
@@ -33,12 +35,16 @@ class Campaign:
         for case in cases.small(self._drawer.sizes):
             if not self._is_over:
                 self._try(case)
+        for name, value in self._drawer.integers.items():
+            self._vary(name, value)
+        if self._to_interpret and not self._failures:
+            self._check_promises(*self._to_interpret)
         for dim in self._drawer.sizes:
             self._climb(dim, given.finding.seconds)
 
     def cause(self) -> str:
         """Of the smallest failure, since the interpreter is slow."""
-        by_size = sorted(self._failures, key=lambda failure: sum(x.size for x in failure[0].tensors.values()))
+        by_size = sorted(self._failures, key=lambda failure: failure[0].elements)
         for call, finding in by_size:
             if finding.run and finding.is_right:
                 return blame(self._example, call, finding.run, finding.is_right)
@@ -47,6 +53,37 @@ class Campaign:
     @property
     def _is_over(self) -> bool:
         return len(self._failures) >= _MOST_FAILURES or any(finding.hung for _, finding in self._failures)
+
+    def _check_promises(self, passed: Record, call: Call) -> None:
+        """A race may well give the right answer, in every run here."""
+        if call.elements > _FEW_ELEMENTS and " loop parallel " not in self._example.tensor_ir:
+            return
+        try:
+            if broken := promises.broken(self._example, call):
+                finding = Finding(Status.FAILED, f"the kernel's source is at fault: {broken}")
+                self.records[self.records.index(passed)] = passed._replace(finding=finding)
+                self._failures.append((call, finding))
+        except child.Died as death:
+            reason = f"the interpreter {promises.trouble(death)}"
+            self.records.append(self._skip("the check for races", passed.sizes, reason))
+
+    def _vary(self, name: str, value: int) -> None:
+        """One `tw.Int`, at the example's sizes."""
+        kind, sizes = f"another {name}", self._drawer.sizes
+        extents = {*self._example.sizes.values(), *self._example.static_sizes}
+        for other in cases.other_values(value, extents):
+            if self._is_over:
+                return
+            try:
+                draw = self._drawer.draw(sizes, cautious=True, chosen={name: other})
+            except Undrawable as error:
+                self.records.append(self._skip(kind, {name: other}, str(error)))
+            else:
+                finding = trial(self._example, self._standard, draw.call, all_layouts=False)
+                # NumPy wraps an index of -1 and clamps a slice, so it takes values that were never meant.
+                if isinstance(finding.refusal, IndexError) or (finding.refusal and other > value):
+                    finding = replace(finding, status=Status.REFUSED)
+                self.records.append(self._record(kind, draw, finding))
 
     def _climb(self, dim: str, seconds: float) -> None:
         """The reference's time is taken to grow with the size, or as it did last if that was faster."""
@@ -101,17 +138,36 @@ class Campaign:
         return self._judge(case.kind, draw, case.all_layouts, doubtful)
 
     def _judge(self, kind: str, draw: Draw, all_layouts: bool, doubtful: bool) -> Record:
-        finding = trial(self._example, self._reference, draw.call, self._tolerance, all_layouts)
+        finding = trial(self._example, self._standard, draw.call, all_layouts)
         # An `assert` may say how the arguments relate. It may not rule out a size for being odd or large.
         if finding.status == Status.REFUSED and not doubtful:
             advice = "\nIf such a call is not allowed, make the reference raise too."
             finding = replace(finding, status=Status.FAILED, message=finding.message + advice)
+        return self._record(kind, draw, finding)
+
+    def _record(self, kind: str, draw: Draw, finding: Finding) -> Record:
         if finding.status == Status.FAILED:
             self._failures.append((draw.call, finding))
-        return Record(kind, self._example.sizes_of(draw.call), replace(finding, is_right=None), draw.guessed)
+        example, call = self._example, draw.call
+        sizes = dict(example.sizes_of(call))
+        for name, value in example.integers_of(call).items():
+            sizes[f"argument {name}" if name in sizes else name] = value
+        fixed = ("the static sizes",) * bool(example.static_sizes) + example.unchanged_in(call)
+        record = Record(kind, sizes, replace(finding, is_right=None), draw.guessed, fixed)
+        if finding.status == Status.PASSED and (
+            not self._to_interpret or _worth(record, call) > _worth(*self._to_interpret)
+        ):
+            self._to_interpret = record, call
+        return record
 
     def _skip(self, kind: str, sizes: Sizes, reason: str) -> Record:
         return Record(kind, sizes, Finding(Status.SKIPPED, reason))
 
     def _elements(self, sizes: Sizes) -> int:
         return self._example.elements(self._example.complete(sizes))
+
+
+def _worth(record: Record, call: Call) -> tuple[int, int, bool, int]:
+    """Of a case to the interpreter. It should give every loop two turns, be quick, and be surely valid."""
+    several = sum(size > 1 for size in record.sizes.values())
+    return several, -max(call.elements, _FEW_ELEMENTS), not record.guessed, call.elements

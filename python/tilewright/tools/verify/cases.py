@@ -1,6 +1,7 @@
 """Which values of the dynamic sizes to try."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator
 from itertools import cycle
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ GROWTH = 4
 _LONGEST = 70_000  # past what 16 bits can count
 _SMALL_PRIMES = (3, 5, 7, 11, 13)
 _LARGER_PRIMES = (67, 37, 19, 17)  # a few vectors and a tail
+_INTEGERS, _SHORT_AXIS = (0, 1, 5, 19), 8
 
 
 class Case(NamedTuple):
@@ -44,6 +46,15 @@ def ladder(example: Sizes, dim: str) -> Iterator[Case]:
     size = max(example[dim], 16)
     while (size := GROWTH * size + 3) < _LONGEST:
         yield _varying("large", example, dim, size)
+
+
+def other_values(value: int, extents: Collection[int]) -> list[int]:
+    """For a `tw.Int`. They stay within the axis that it is likeliest to be a length of, or an index into."""
+    reach = min((extent - 1 for extent in extents if extent >= max(value, _SHORT_AXIS)), default=math.inf)
+    if value > 1 and value in extents:
+        reach = value
+    others = {*_INTEGERS, value - 1, value + 1} - {value}
+    return sorted(other for other in others if min(value, 0) <= other <= reach)
 
 
 def keeps_order(sizes: Sizes, example: Sizes) -> bool:

@@ -15,7 +15,7 @@ from tilewright.tools.verify.integers import Undrawable
 
 class Draw(NamedTuple):
     call: Call
-    guessed: tuple[str, ...] = ()  # integer tensors that may not be valid
+    guessed: tuple[str, ...] = ()  # integers that may not be valid
 
 
 class Drawer:
@@ -23,18 +23,21 @@ class Drawer:
         self._example, self._seed = example, seed
         parameters = inspect.signature(inputs).parameters if inputs else {}
         taken = {dim: size for dim, size in example.sizes.items() if dim in parameters}
-        self._takes_seed = "seed" in parameters and "seed" not in taken
-        self._inputs = inputs if taken or (self._takes_seed and not example.sizes) else None
-        # The dimensions that `draw` takes, at the example's sizes.
+        named = {name: value for name, value in example.integers.items() if name in parameters.keys() - taken}
+        self._takes_seed = "seed" in parameters and "seed" not in {*taken, *named}
+        self._inputs = inputs if taken or ((named or self._takes_seed) and not example.sizes) else None
+        # The dimensions and the `tw.Int` arguments that `draw` takes, as the example has them.
         self.sizes: Sizes = taken or example.free_sizes
+        self.integers: Sizes = named if self._inputs else example.integers
 
-    def draw(self, sizes: Sizes, cautious: bool) -> Draw:
-        """A cautious draw stays as near to the example's structure as it can."""
+    def draw(self, sizes: Sizes, cautious: bool, chosen: Sizes | None = None) -> Draw:
+        """A cautious draw stays as near to the example's structure as it can. `chosen` sets integers."""
+        chosen = chosen or {}
         rng = np.random.default_rng([self._seed, cautious, *sizes.values()])
         if self._inputs:
             seed = {"seed": int(rng.integers(2**31))} if self._takes_seed else {}
             try:
-                return Draw(Call.of(self._example.kernel, *unpack(self._inputs(**sizes, **seed))))
+                return Draw(Call.of(self._example.kernel, *unpack(self._inputs(**sizes, **chosen, **seed))))
             except (Exception, SystemExit) as error:
                 raise Undrawable(f"no inputs could be made: {describe(error)}") from None
 
@@ -53,9 +56,9 @@ class Drawer:
             elif not (cautious and integers.still_fits(example, name, sizes)):
                 values[name] = integers.structured(example, name, sizes, rng, cautious)
                 guessed.append(name)
+        for name, value in example.integers.items():
+            values[name] = chosen.get(name, integers.clamp(example, name, value, sizes))
         for name, value in example.call.values.items():
-            if value is not None and example.kinds[name] == "Int":
-                values[name] = integers.clamp(example, name, int(value), sizes)
-            elif value is not None and example.kinds[name] == "Float":
+            if value is not None and example.kinds[name] == "Float":
                 values[name] = float(value) * rng.uniform(0.5, 1)
-        return Draw(example.call.replacing(values), tuple(guessed))
+        return Draw(example.call.replacing(values), (*guessed, *chosen))

@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from math import prod
 from typing import TypeAlias
+
+import numpy as np
 
 from tilewright import _core
 from tilewright.language.signature import ELLIPSIS
@@ -17,6 +20,7 @@ class Example:
         self.kernel, self.call = kernel, call
         self.bound = call.pass_to(kernel._bind)
         self.kinds = {parameter.name: parameter.kind for parameter in kernel._tracer.parameters}
+        self.integers = self.integers_of(call)
         # For each axis of each tensor, its dynamic dimension or None.
         self.axes = _name_axes(kernel, call)
         self.sizes = self.sizes_of(call)
@@ -28,6 +32,10 @@ class Example:
             for name in self.offsets
             if (dim := self.axes[name][0]) and self._is_private(dim)
         }
+
+    @cached_property
+    def tensor_ir(self) -> str:
+        return self.bound.passes()[0][1]
 
     @property
     def free_sizes(self) -> Sizes:
@@ -58,6 +66,17 @@ class Example:
             if dim
         }
 
+    def integers_of(self, call: Call) -> Sizes:
+        """The arguments of type `tw.Int`."""
+        given = call.values.items()
+        return {name: int(value) for name, value in given if value is not None and self.kinds[name] == "Int"}
+
+    def unchanged_in(self, call: Call) -> tuple[str, ...]:
+        """The parameters that have the example's values. Those that are None are as good as absent."""
+        defaults = {parameter.name: parameter.default for parameter in self.kernel._tracer.parameters}
+        ours, theirs = ({**defaults, **each.values} for each in (self.call, call))
+        return tuple(name for name, value in ours.items() if value is not None and _same(value, theirs[name]))
+
     def shape(self, name: str, sizes: Sizes) -> tuple[int, ...]:
         axes = zip(self.axes[name], self.call.values[name].shape, strict=True)
         return tuple(sizes[dim] if dim else size for dim, size in axes)
@@ -76,6 +95,12 @@ class Example:
 
     def _is_private(self, dim: str) -> bool:
         return all(name in self.offsets for name, dims in self.axes.items() if dim in dims)
+
+
+def _same(a: object, b: object) -> bool:
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return a.shape == b.shape and a.tobytes() == b.tobytes()
+    return repr(a) == repr(b)
 
 
 def _name_axes(kernel: _core.Kernel, call: Call) -> dict[str, list[str | None]]:

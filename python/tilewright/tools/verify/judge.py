@@ -1,9 +1,10 @@
 """Whether the kernel's outputs are the reference's, for one call."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,15 @@ from tilewright.tools.verify.reference import Answer, Reference, Rejected
 from tilewright.tools.verify.runs import Outputs, argument_name, result_names
 
 _NUDGES, _NUDGING_SECONDS = 8, 10  # pairs of calls of the reference, and when to stop short of that
+_HAIR = 2**-50  # a nudge that moves only what is discontinuous
+
+
+class Standard(NamedTuple):
+    """What a kernel is held to."""
+
+    reference: Reference
+    tolerance: float
+    steps: Mapping[str, float]  # how far to nudge each float input
 
 
 class _Different(Exception):
@@ -25,14 +35,15 @@ class _Different(Exception):
 class Judge:
     """Raises Rejected if the reference does not take the call."""
 
-    def __init__(self, reference: Reference, call: Call, tolerance: float) -> None:
-        self._reference, self._call, self._tolerance = reference, call, tolerance
+    def __init__(self, standard: Standard, call: Call) -> None:
+        (self._reference, self._tolerance, self._steps), self._call = standard, call
         start = time.thread_time()  # which a busy machine does not stretch
-        self._answer = reference(call)
+        self._answer = self._reference(call)
         self.seconds = time.thread_time() - start
-        self._nudged = self._nudge()
+        self._nudged: Iterator[Answer] | None = None
         self._expected: dict[str, _Expected] = {}
         self._literal: Judge | None = None
+        self.is_conclusive = True  # until outputs are right only because most of one is excused
 
     @property
     def unresolved(self) -> int:
@@ -50,21 +61,24 @@ class Judge:
             objection = self._compare(outputs)
         except _Different as difference:
             return str(difference)
+        is_excused = any(expected.is_mostly_excused for expected in self._expected.values())
         # A reference may round to its arguments' types, or look at them. To match it on those is as good.
-        if objection and self._reference.wide:
+        if (objection or is_excused) and self._reference.wide:
             with suppress(Rejected, _Different):
-                literal = replace(self._reference, wide=False)
-                self._literal = self._literal or Judge(literal, self._call, self._tolerance)
-                if not self._literal._compare(outputs, nudging=False):
+                literal = Standard(replace(self._reference, wide=False), self._tolerance, steps={})
+                self._literal = self._literal or Judge(literal, self._call)
+                if not self._literal._compare(outputs):
                     return ""
+        self.is_conclusive &= not is_excused
         return objection
 
-    def _compare(self, outputs: Outputs, nudging: bool = True) -> str:
+    def _compare(self, outputs: Outputs) -> str:
         self._expected = self._expected or self._expect(outputs)
+        self._nudged = self._nudged or self._nudge(outputs)
         for name, actual in outputs.items():
             expected = self._expected[name]
             while (wrong := expected.wrong(actual)).any():
-                if not nudging or (answer := next(self._nudged, None)) is None:
+                if (answer := next(self._nudged, None)) is None:
                     return f"{name} differs from the reference's: " + differences.describe(
                         wrong, actual, expected.values, expected.allowed
                     )
@@ -123,26 +137,43 @@ class Judge:
         )
         return any(name.removeprefix("torch.") == dtype.name for name in names)
 
-    def _nudge(self) -> Iterator[Answer]:
-        """The reference's answers for inputs that the working precision can hardly tell from the call's.
-
-        They come in opposite pairs, so that one of each crosses any boundary that is near enough.
-        """
-        inputs = {
-            name: x
-            for name, x in self._call.tensors.items()
-            if is_float(x.dtype) and (self._reference.wide or x.dtype != float8_e4m3fn)
+    def _nudge(self, outputs: Outputs) -> Iterator[Answer]:
+        """The reference's answers for inputs that the kernel's arithmetic can hardly tell from the call's."""
+        steps = {
+            name: step
+            for name, step in self._steps.items()
+            if name in self._call.tensors and not self._is_used_exactly(name, outputs)
         }
-        for pair in range(_NUDGES if inputs else 0):
+        for pair in range(_NUDGES if steps else 0):
             if pair > 1 and 2 * pair * self.seconds > _NUDGING_SECONDS:
                 return
-            for step in (self._tolerance / 2, -self._tolerance / 2):
-                rng, nudged = np.random.default_rng(pair), {}
-                for name, x in inputs.items():
-                    values = np.asarray(x.astype(float) * (1 + step * rng.uniform(-1, 1, x.shape)))
-                    nudged[name] = values if self._reference.wide else values.astype(x.dtype)
-                with suppress(Rejected):
-                    yield self._reference(self._call.replacing(nudged))
+            yield from self._opposites(steps, seed=pair)
+
+    def _opposites(self, steps: Mapping[str, float], seed: int) -> Iterator[Answer]:
+        """One of the two crosses any boundary that is near enough."""
+        for sign in (1, -1):
+            rng, nudged = np.random.default_rng(seed), {}
+            for name, step in steps.items():
+                x = self._call.values[name]
+                values = np.asarray(x.astype(float) * (1 + sign * step * rng.uniform(-1, 1, x.shape)))
+                nudged[name] = values if self._reference.wide else values.astype(x.dtype)
+            with suppress(Rejected):
+                yield self._reference(self._call.replacing(nudged))
+
+    def _is_used_exactly(self, name: str, outputs: Outputs) -> bool:
+        """Whole numbers that are compared or truncated, as masks and positions are, suffer no rounding."""
+        x = self._call.values[name]
+        is_whole = not (x.astype(float) % 1 > 0).any()
+        if not self._reference.wide:  # which cannot be given a hair
+            return is_whole or x.dtype == float8_e4m3fn
+        if not is_whole:
+            return False
+        answers = [self._pair(answer, outputs) for answer in self._opposites({name: _HAIR}, seed=0)]
+        return len(answers) < 2 or any(
+            self._expected[output].differs_from(values)
+            for answer in answers
+            for output, values in answer.items()
+        )
 
 
 class _Expected:
@@ -154,9 +185,10 @@ class _Expected:
         self._spread = np.zeros(values.shape)
         self._allowance: Array | float = 0.0
         self.excused = np.zeros(values.shape, bool)
+        # Of an argument, such as a pool of states, a call may compute only a small part.
+        self._fresh = np.full(values.shape, True) if before is None else values != before.astype(float)
         if self._is_float:
-            fresh = self.values if before is None else self.values[self.values != before.astype(float)]
-            self._allowance = precision.allowance(self.values, fresh, dtype, tolerance)
+            self._allowance = precision.allowance(self.values, self.values[self._fresh], dtype, tolerance)
 
     @property
     def allowed(self) -> Array | None:
@@ -164,9 +196,14 @@ class _Expected:
 
     @property
     def evidence(self) -> int:
-        if self._is_float:
-            return int((~np.isnan(self.values)).sum())
-        return 0 if 2 * self.excused.sum() > self.values.size else self.values.size
+        return int((~np.isnan(self.values)).sum()) if self._is_float else self.values.size
+
+    @property
+    def is_mostly_excused(self) -> bool:
+        return bool(2 * self.excused.sum() > (self._fresh | self.excused).sum())
+
+    def differs_from(self, other: Array) -> bool:
+        return other.shape != self.values.shape or bool((self._distance(other) > self._allowance).any())
 
     def widen(self, nudged: Array) -> None:
         """Allows as much as the reference's own answer moved. An integer that moved may be anything."""

@@ -20,13 +20,9 @@ def working_type(example: Example, reference_is_wide: bool, answered: Iterable[D
     for dtype in (bfloat16, float16):
         # Narrow values widen exactly, so it takes a rounding to lose precision. And a rounding to a type that
         # neither arguments nor results have earns nothing, or a kernel could loosen its own test.
-        if dtype in types and (not reference_is_wide or _rounds_to(dtype, example)):
+        if dtype in types and (not reference_is_wide or f"convert<{dtype}>" in example.tensor_ir):
             return dtype
     return float64 if {*filter(is_float, (*types, *answered))} == {float64} else float32
-
-
-def _rounds_to(dtype: DType, example: Example) -> bool:
-    return f"convert<{dtype.name}>" in example.bound.passes()[0][1]
 
 
 def allowance(expected: Array, fresh: Array, dtype: DType, tolerance: float) -> Array:

@@ -8,9 +8,9 @@ from enum import Enum, auto
 from tilewright.tools.verify import differences, runs
 from tilewright.tools.verify.call import Call
 from tilewright.tools.verify.example import Example
-from tilewright.tools.verify.judge import Judge
+from tilewright.tools.verify.judge import Judge, Standard
 from tilewright.tools.verify.memory import Layout, bits
-from tilewright.tools.verify.reference import Reference, Rejected
+from tilewright.tools.verify.reference import Rejected
 from tilewright.tools.verify.runs import Outcome, Run
 
 
@@ -19,6 +19,7 @@ class Status(Enum):
     FAILED = auto()
     SKIPPED = auto()
     REFUSED = auto()  # by an `assert` of the kernel's, though the reference took it
+    EXCUSED = auto()  # in most of an output, so that a wrong kernel would have done as well
 
 
 @dataclass(frozen=True)
@@ -28,15 +29,19 @@ class Finding:
     run: Run | None = None  # the one that failed
     is_right: Callable[[Outcome], bool] | None = None  # the test that it failed, if there is more to find out
     hung: bool = False
+    refusal: Exception | None = None  # by the kernel alone
     elements: int = 0
     unresolved: int = 0
     seconds: float = 0  # that the reference took
 
 
-def trial(example: Example, reference: Reference, call: Call, tolerance: float, all_layouts: bool) -> Finding:
+def trial(example: Example, standard: Standard, call: Call, all_layouts: bool) -> Finding:
     outcomes = runs.compiled(example, call, runs.schedule(all_layouts))
+    for run, outcome in outcomes.items():
+        if outcome.hung:  # and so might the reference, which nothing would stop
+            return Finding(Status.FAILED, outcome.damage, run, hung=True)
     try:
-        judge, rejection = Judge(reference, call, tolerance), ""
+        judge, rejection = Judge(standard, call), ""
     except Rejected as error:
         judge, rejection = None, str(error)
 
@@ -45,9 +50,7 @@ def trial(example: Example, reference: Reference, call: Call, tolerance: float, 
 
     for run, outcome in outcomes.items():
         if outcome.damage:
-            return Finding(
-                Status.FAILED, outcome.damage, run, None if outcome.hung else is_right, outcome.hung
-            )
+            return Finding(Status.FAILED, outcome.damage, run, is_right)
     for run, outcome in outcomes.items():
         if isinstance(outcome.refusal, MemoryError):
             return Finding(Status.SKIPPED, f"the kernel runs out of memory: {outcome.refusal}")
@@ -56,7 +59,7 @@ def trial(example: Example, reference: Reference, call: Call, tolerance: float, 
         if outcome.refusal:
             status = Status.REFUSED if _is_assertion(outcome.refusal) else Status.FAILED
             message = f"the kernel alone refuses it: {type(outcome.refusal).__name__}: {outcome.refusal}"
-            return Finding(status, message, run, is_right)
+            return Finding(status, message, run, is_right, refusal=outcome.refusal)
 
     (first_run, first), *others = outcomes.items()
     for run, outcome in others:
@@ -68,8 +71,8 @@ def trial(example: Example, reference: Reference, call: Call, tolerance: float, 
         is_new = run.threads == 1 or run.layout != Layout.GIVEN
         if is_new and (objection := judge.objection(outcome.outputs)):
             return Finding(Status.FAILED, objection, run, is_right)
-    if judge.unresolved and not judge.evidence:
-        return Finding(Status.SKIPPED, "the reference's own answer turns on near-ties", seconds=judge.seconds)
+    if not judge.is_conclusive:
+        return Finding(Status.EXCUSED, "most of an output differs, but rounding moves the reference as much")
     return Finding(Status.PASSED, elements=judge.evidence, unresolved=judge.unresolved, seconds=judge.seconds)
 
 
