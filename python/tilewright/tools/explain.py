@@ -23,6 +23,10 @@ class Explanation(str):
     def __repr__(self) -> str:
         return str(self)
 
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        """A copy is the text alone, since the plan belongs to this process."""
+        return str, (str(self),)
+
     def write_html(self, path: str | PathLike[str]) -> None:
         """Write one page with the source, both levels of IR, the task graph and the C++, linked by line."""
         output.write(path, [page.render([self._kernel])])

@@ -46,8 +46,11 @@ def limit(resource: Resource) -> Limit:
 
 
 @functools.cache
-def best_rate(resource: Resource, threads: int) -> float:
-    """Operations or bytes a second. Noise only ever slows a probe, so this is the best of several tries."""
+def best_rate(resource: Resource, threads: int) -> float | None:
+    """Operations or bytes a second, or None if there is no memory for the probe.
+
+    Noise only ever slows a probe, so this is the best of several tries.
+    """
     before = tw.get_num_threads()
     tw.set_num_threads(threads)
     try:
@@ -55,18 +58,21 @@ def best_rate(resource: Resource, threads: int) -> float:
         seconds: list[float] = []
         while len(seconds) < _TRIES or sum(seconds) < _TRY_SECONDS:
             seconds.append(time_calls(probe.run)[0])
+    except MemoryError:
+        return None
     finally:
         tw.set_num_threads(before)
     return probe.work / min(seconds)
 
 
-def describe() -> str:
+def processor() -> str:
     model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return model[1] if model else platform.machine()
+
+
+def describe() -> str:
     threads = tw.get_num_threads()
-    return (
-        f"{model[1] if model else platform.machine()}, target {_core.target_name()}, "
-        f"{threads} thread{'s' if threads > 1 else ''}"
-    )
+    return f"{processor()}, target {_core.target_name()}, {threads} thread{'s' if threads > 1 else ''}"
 
 
 def _probe(name: str) -> _core.Probe:

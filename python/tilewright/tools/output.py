@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -33,7 +34,11 @@ def write(path: str | os.PathLike[str], pieces: Iterable[str]) -> None:
         return _fill(target, pieces)
     draft = _draft_of(target)
     try:
+        replaces = target.exists()
+        draft.touch(0o600 if replaces else 0o666)  # what replaces a private file is never less private
         _fill(draft, pieces)
+        if replaces:
+            shutil.copymode(target, draft)
         draft.replace(target.resolve())
     finally:
         draft.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """A plan and its estimate, for reading."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright import _core
@@ -26,8 +27,7 @@ def describe(
     if not estimate.workspace_known:
         workspace = f"at least {workspace}; the rest depends on computed data"
     yield _field("workspace", workspace)
-    tuned, schedules = sum(group.tuned for group in groups), units.count(len(groups), "schedule")
-    yield _field("tuning", f"a record sets {tuned} of {schedules}" if tuned else "no record applies")
+    yield _field("tuning", _tuning(plan.tuned, groups))
 
     def describe_stage(number: int, name: str) -> Iterator[Line]:
         yield Line("")
@@ -40,6 +40,12 @@ def describe(
         yield from describe_stage(0, "between graphs, on the calling thread")
 
 
+def _tuning(applies: bool, groups: Sequence[_core.Group]) -> str:
+    if tuned := sum(group.tuned for group in groups):
+        return f"a record sets {tuned} of {units.count(len(groups), 'schedule')}"
+    return "a record applies" if applies else "no record applies"
+
+
 def _stage(stage: _core.Stage, groups: Sequence[_core.Group], work: _core.Work) -> Iterator[Line]:
     if stage.parent > 0:
         yield _field("within", f"each task of stage {stage.parent}")
@@ -49,6 +55,10 @@ def _stage(stage: _core.Stage, groups: Sequence[_core.Group], work: _core.Work) 
     for group in stage.groups:
         yield from _group(groups[group])
     yield _field("work", _work([work]))
+    if widened := _widened([groups[group] for group in stage.groups], work):
+        yield _field(
+            "", f"  {' and '.join(widened)} operands are widened, as the target cannot multiply them"
+        )
     if work.scratch:
         yield _field("scratch", f"{units.size(work.scratch)} for each worker")
 
@@ -70,6 +80,13 @@ def _group(group: _core.Group) -> Iterator[Line]:
         yield _field("tiles", _tiles(group.tiles))
     for product in group.products:
         yield _field("matmul", product)
+
+
+def _widened(groups: Sequence[_core.Group], work: _core.Work) -> list[str]:
+    """The types that matmuls read, but that their work does not count as."""
+    products = " ".join(product for group in groups for product in group.products)
+    read = set(re.findall(r"\b(b?float16|float8\w*|u?int8):", products))
+    return sorted(read - work.products.keys()) if work.products else []
 
 
 def _inlined(origins: Sequence[_core.Origin]) -> str:

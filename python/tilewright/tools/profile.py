@@ -43,7 +43,7 @@ class Profile:
 
     @property
     def limit(self) -> ShareOfLimit | None:
-        """None if no work was counted, or while anything is being recorded."""
+        """None if no work was counted or a limit could not be measured, and during any recording."""
         return self._summary.all.limit
 
     @property

@@ -50,7 +50,9 @@ class Demand:
             return None
         least: dict[Resource, float] = {}
         for (resource, threads), amount in self.amounts.items():
-            least[resource] = least.get(resource, 0) + amount * threads / machine.best_rate(resource, threads)
+            if (rate := machine.best_rate(resource, threads)) is None:
+                return None
+            least[resource] = least.get(resource, 0) + amount * threads / rate
         memory, arithmetic = least.pop("memory", 0), sum(least.values())
         bound = "memory" if memory > arithmetic else max(least, key=least.__getitem__)
         return ShareOfLimit(bound, max(memory, arithmetic) / worker_seconds, self.known)

@@ -68,8 +68,10 @@ def _critical_path(totals: Totals) -> str:
 
 def _limit(demand: Demand, worker_seconds: float) -> str:
     limit = demand.limit(worker_seconds)
-    if demand.known:
-        return f"{units.percent(limit.share)} {limit.resource}" if limit else "-"
+    if demand.known and limit:
+        return f"{units.percent(limit.share)} {limit.resource}"
+    if demand.known and not demand.amounts:
+        return "-"
     # What was not counted may be bound by another resource.
     return f"at least {units.percent(limit.share)}" if limit and limit.share >= 0.01 else "unknown"
 
@@ -82,13 +84,16 @@ def _notes(summary: Summary) -> Iterator[str]:
         yield "The machine's limits are not measured during a recording."
         return
     limits = [limit for stage in summary.all.stages if (limit := stage.limit)]
-    rates = [
-        f"{resource} {units.rate(machine.best_rate(resource, threads), resource)} "
-        f"on {units.count(threads, 'thread')}"
-        for resource, threads in sorted(summary.all.demand.amounts)
+    rates = {need: machine.best_rate(*need) for need in sorted(summary.all.demand.amounts)}
+    measured = [
+        f"{resource} {units.rate(rate, resource)} on {units.count(threads, 'thread')}"
+        for (resource, threads), rate in rates.items()
+        if rate
     ]
-    if rates:
-        yield f"Measured limits: {', '.join(rates)}."
+    if measured:
+        yield f"Measured limits: {', '.join(measured)}."
+    if None in rates.values():
+        yield "A limit is unknown, as there was too little memory to measure it."
     if any(limit.resource == "memory" for limit in limits):
         yield "The limit of memory is that of reading from RAM. Data that stays in a cache can exceed it."
     if any(limit.resource != "memory" and limit.share > 1 for limit in limits):

@@ -1,6 +1,8 @@
 """`kernel.explain`: the report's figures against counts made by hand."""
 
+import copy
 import inspect
+import pickle
 import re
 from typing import Annotated
 
@@ -8,7 +10,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support import random
+from support import bfloat16, random
 from tilewright import Tensor
 
 
@@ -66,6 +68,34 @@ def test_a_tuned_schedule_is_reported():
     bound.program.set_tunings([({}, {proposal.key: proposal.setting})])
     assert "no record applies" in default
     assert "a record sets 1 of 1 schedule" in product.explain(*arguments)
+
+
+def test_a_record_that_sets_only_a_recurrences_blocks_applies():
+    @tw.jit(dynamic="t")
+    def decay(x: Annotated[Tensor, "t h d"]):
+        state = tw.zeros(x.shape[1:])
+        for row in x:
+            state = tw.tanh(state + row)
+        return state
+
+    x = random(500, 64, 256)
+    bound = decay._bind(x)
+    groups = {group.key for group in bound.plan().groups}
+    proposal = next(proposal for proposal in bound.propose({}) if proposal.key not in groups)
+    bound.program.set_tunings([({}, {proposal.key: proposal.setting})])
+    assert re.search("tuning +a record applies", decay.explain(x))
+
+
+def test_a_widened_matmul_says_so(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "portable")
+    product, x = tw.jit(lambda x: x @ x), random(64, 64)
+    assert "bfloat16 operands are widened" in product.explain(x.astype(bfloat16))
+    assert "widened" not in product.explain(x)
+
+
+def test_it_can_be_copied_and_pickled():
+    report = layers.explain(random(10, 5), random(5, 2))
+    assert copy.deepcopy(report) == pickle.loads(pickle.dumps(report)) == report
 
 
 def test_it_neither_compiles_nor_runs(monkeypatch):

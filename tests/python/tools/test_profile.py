@@ -1,5 +1,6 @@
 """`tw.profile` and `kernel.profile`, on real calls."""
 
+import functools
 import json
 import os
 import threading
@@ -129,6 +130,15 @@ def test_a_kernels_own_profile_leaves_its_arguments_and_measures_the_machine_onc
         assert words in summary
 
 
+def test_a_limit_that_there_is_no_memory_to_measure_is_unknown(monkeypatch):
+    monkeypatch.setattr(machine, "_TASKS", 2**40)
+    monkeypatch.setattr(machine, "best_rate", functools.cache(machine.best_rate.__wrapped__))
+    profile = ragged.profile(*arguments())
+    assert profile.limit is None
+    for words in ("of the limit   unknown", "Measured limits: float32", "too little memory to measure"):
+        assert words in str(profile)
+
+
 def test_a_call_that_fails_is_written_too(path):
     with pytest.raises(ValueError, match="the starts must ascend"), tw.profile(path):
         ragged(*arguments((0, 2000, 1000)))
@@ -181,6 +191,15 @@ def test_a_failure_to_write_keeps_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="the disk is full"), tw.profile(path):
         pass
     assert (path.read_text(), list(path.parent.iterdir())) == ("old", [path])
+
+
+@pytest.mark.parametrize("permissions", [0o600, 0o664])
+def test_a_file_that_is_replaced_keeps_its_permissions(path, permissions):
+    path.touch()
+    path.chmod(permissions)
+    with tw.profile(path):
+        pass
+    assert (events(path, "X"), path.stat().st_mode & 0o777) == ([], permissions)
 
 
 def test_a_relative_path_a_link_and_a_pipe_are_what_they_were_on_entry(path, monkeypatch):
