@@ -1,5 +1,8 @@
 """The commands and their options."""
 
+import importlib.util
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +15,9 @@ from tilewright.cli.demo import run_demo
 from tilewright.cli.errors import CommandError, reported
 from tilewright.cli.info import cache_contents, describe
 from tilewright.cli.loading import load_function, load_kernel
+from tilewright.tools.export import export_call
 from tilewright.tools.output import writable
+from tilewright.tools.tune import tune_call
 from tilewright.tools.verify import check
 
 app = typer.Typer(
@@ -54,7 +59,7 @@ def bench(
     threads: Annotated[int, typer.Option(help="Threads, for Tilewright and PyTorch alike.")] = 2,
 ) -> None:
     """Measure this machine's limits, and time each case against PyTorch eager and torch.compile."""
-    tw.set_num_threads(threads)
+    _use(threads)
     run_bench(pattern, json_file=json, markdown_file=markdown, chart_file=chart)
 
 
@@ -84,8 +89,8 @@ def profile(
     kernel, args, kwargs, _ = load_kernel(address)
     _use(threads)
     recorded = kernel.profile(*args, **kwargs)
+    recorded.write_trace(trace_file)  # before the summary, which measures the machine
     print(recorded)
-    recorded.write_trace(trace_file)
     print(f"\nWrote {trace}")
     if page:
         recorded.write_html(page)
@@ -119,7 +124,7 @@ def tune(
     """Search for a faster schedule, and record it for later processes."""
     kernel, args, kwargs, _ = load_kernel(address)
     _use(threads)
-    print(kernel.tune(*args, seconds=seconds, **kwargs))
+    print(tune_call(kernel, args, kwargs, seconds))
 
 
 @app.command()
@@ -136,7 +141,30 @@ def export(
     if len(places) != 1:
         raise CommandError("give one directory to export to, after the kernel or with --out")
     kernel, args, kwargs, _ = load_kernel(address)
-    print(f"Wrote {kernel.export(places[0], *args, **kwargs, **{'targets': target} if target else {})}")
+    print(f"Wrote {export_call(kernel, places[0], args, kwargs, target or ())}")
+
+
+@app.command()
+def generate(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A checkpoint's directory, or its name on the Hub.")
+    ],
+    prompt: Annotated[str, typer.Option(metavar="TEXT", help="What to continue.")],
+    max_new_tokens: Annotated[int, typer.Option(metavar="N", min=1, help="Stop after this many.")] = 128,
+    chat: Annotated[
+        bool, typer.Option("--chat", help="Put the prompt in the model's chat template.")
+    ] = False,
+    temperature: Annotated[float, typer.Option(metavar="X", min=0, help="0 takes the likeliest token.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="Of the sampling.")] = 0,
+    threads: Threads = None,
+) -> None:
+    """Stream text from DeepSeek-V3.2, GLM, Kimi-Linear or Ling-3.0, and report TTFT and TPOT."""
+    if not all(map(importlib.util.find_spec, ["torch", "transformers"])):
+        raise CommandError("generate needs PyTorch and transformers: `pip install 'tilewright[torch]'`")
+    from tilewright.cli.generate import run_generate
+
+    _use(threads)
+    run_generate(model, prompt, tokens=max_new_tokens, chat=chat, temperature=temperature, seed=seed)
 
 
 @app.command()
@@ -148,14 +176,21 @@ def info() -> None:
 @cache.command()
 def clear() -> None:
     """Remove the compiled kernels. Tuning records stay."""
-    contents = cache_contents()
+    location, contents = _core.cache_location(), cache_contents()
+    with suppress(FileNotFoundError):
+        os.listdir(location)  # the core takes what it cannot list for empty
     _core.clear_cache()
-    print(f"Cleared {_core.cache_location()} ({contents})")
+    if _core.cache_usage()[0]:
+        raise CommandError(f"some of {location} could not be removed ({cache_contents()})")
+    print(f"Cleared {location} ({contents})")
 
 
 def _use(threads: int | None) -> None:
-    if threads is not None:
-        tw.set_num_threads(threads)
+    try:
+        if threads is not None:
+            tw.set_num_threads(threads)
+    except TypeError:  # too long for C++ to be asked
+        raise CommandError(f"--threads {threads} is out of range") from None
 
 
 def main() -> None:

@@ -1,24 +1,21 @@
 """`tilewright info`: what kernels are compiled with, for and into."""
 
-import platform
-import re
 import shlex
 import subprocess
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
-from pathlib import Path
 
 import tilewright as tw
 from tilewright import _core
 from tilewright.language import records
-from tilewright.tools import units
+from tilewright.tools import machine, units
 
 
 def describe() -> Iterator[str]:
     """A line for each fact. One that cannot be had says why: this is what to run when nothing works."""
     facts: dict[str, Callable[[], object]] = {
         "Version": lambda: version("tilewright"),
-        "CPU": _processor,
+        "CPU": machine.processor,
         "Target": _target,
         "Compiler": _compiler,
         "Threads": tw.get_num_threads,
@@ -36,11 +33,6 @@ def describe() -> Iterator[str]:
 def cache_contents() -> str:
     kernels, size = _core.cache_usage()
     return f"{units.count(kernels, 'kernel')}, {units.size(size)}"
-
-
-def _processor() -> str:
-    model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return model[1] if model else platform.machine()
 
 
 def _target() -> str:

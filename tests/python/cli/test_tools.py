@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from tilewright import _core
+from tilewright.cli.app import clear
+from tilewright.cli.errors import CommandError
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "tools"
 SOURCE = """\
@@ -31,6 +33,23 @@ def triple(x):
 def wait(x):
     print("waiting", flush=True)
     input()
+"""
+CLASH = """\
+import numpy as np
+import tilewright as tw
+
+@tw.jit
+def loss(x, targets, seconds: tw.Float):
+    return (x - targets) * seconds
+
+def example_inputs():
+    return dict(x=np.ones(9, np.float32), targets=np.ones(9, np.float32), seconds=-2.0)
+"""
+NO_PROBES = """
+def refuse(source):
+    raise OSError("no probe")
+
+tw._core.Probe = refuse
 """
 
 
@@ -96,6 +115,31 @@ def test_export_writes_a_project(run, tmp_path, place):
     assert (tmp_path / "out" / "CMakeLists.txt").is_file()
 
 
+def test_a_kernels_parameters_may_have_the_names_of_options(run, tmp_path):
+    (tmp_path / "clash.py").write_text(CLASH)
+    assert "Default" in run("tune", "clash.py:loss", "--seconds", 0.1)
+    run("export", "clash.py:loss", "out", "--target", "portable")
+    assert "targets" in (tmp_path / "out" / "include" / "tw_loss.h").read_text()
+
+
+def test_the_trace_outlives_a_failure_to_measure_the_machine(run, tmp_path):
+    (tmp_path / "broken.py").write_text(SOURCE.format(1) + NO_PROBES)
+    assert "no probe" in run("profile", "broken.py:double", status=1)
+    assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+
+
+def test_a_cache_that_is_not_cleared_is_an_error(run, tmp_path):
+    assert "Not a directory" in run("cache", "clear", status=1, TILEWRIGHT_CACHE_DIR=str(tmp_path / "k.py"))
+    assert "0 kernels" in run("cache", "clear", TILEWRIGHT_CACHE_DIR=str(tmp_path / "missing"))
+
+
+def test_kernels_that_stay_in_the_cache_are_an_error(monkeypatch):
+    monkeypatch.setattr(_core, "clear_cache", lambda: None)  # permissions would not stop root
+    monkeypatch.setattr(_core, "cache_usage", lambda: (2, 100))
+    with pytest.raises(CommandError, match=r"could not be removed \(2 kernels, 100 B\)"):
+        clear()
+
+
 def test_info_names_everything_and_clearing_the_cache_spares_other_files(run, tmp_path):
     cache = tmp_path / "cache"
     environment = {"TILEWRIGHT_CACHE_DIR": str(cache), "XDG_DATA_HOME": str(tmp_path / "data")}
@@ -132,6 +176,8 @@ def test_info_gives_the_rest_when_there_is_no_compiler(run):
         (["explain", "k.py:tripel"], "its kernels are double"),
         (["explain", "k.py:double", "--html", "missing/page.html"], "missing/page.html"),
         (["profile", "k.py:double", "--threads", 0], "from 1 to 1024"),
+        (["tune", "k.py:double", "--threads", 10**30], f"--threads {10**30} is out of range"),
+        (["bench", "--threads", 2**31], "out of range"),
         (["profile", "outside.py:double"], "99"),
         (["verify", "k.py:double", "--reference", "k.py:tripel"], "its functions are double, triple, wait"),
         (["export", "k.py:double"], "give one directory"),
