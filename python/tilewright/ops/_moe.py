@@ -5,7 +5,7 @@ from typing import Annotated
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_float, check_integer, check_items, require
-from tilewright.ops._linear import activations_for, describe_weights, project
+from tilewright.ops._linear import Weights, activations_for, describe_weights, project
 
 
 @tw.jit(dynamic="t")
@@ -35,29 +35,41 @@ def moe(
     Returns:
         [T, d] in the type of x.
     """
-    (experts, _, inner), k = w_down.shape, expert_ids.shape[1]
+    inner = w_down.shape[2]
     check_float(x=x, expert_weights=expert_weights)
     check_integer(expert_ids=expert_ids)
     require(w_gate_up.shape[1] == 2 * inner, f"w_gate_up must have 2 x {inner} rows for each expert")
     gate_up = describe_weights(w_gate_up, gate_up_scale, "w_gate_up", "gate_up_scale")
     down = describe_weights(w_down, down_scale, "w_down", "down_scale")
-    ids = expert_ids.reshape(-1)
+    gate, up = gate_up.part(slice(None), slice(inner)), gate_up.part(slice(None), slice(inner, None))
+    return mix(x, (gate, up, down), expert_ids, expert_weights, limit)
+
+
+def swiglu(gate: Tensor, up: Tensor, limit: tw.Float | None) -> Tensor:
+    gate = tw.silu(gate)
+    if limit is not None:
+        bound = limit if limit > 0 else float("inf")
+        gate, up = tw.minimum(gate, bound), tw.clip(up, -bound, bound)
+    return gate * up
+
+
+def mix(
+    x: Tensor, w: tuple[Weights, ...], expert_ids: Tensor, expert_weights: Tensor, limit: tw.Float | None
+) -> Tensor:
+    gate, up, down = w
+    experts, k, ids = len(down.values), expert_ids.shape[1], expert_ids.reshape(-1)
     check_items(ids, (ids < -1) | (ids >= experts), "expert_ids", f"there are {experts} experts")
 
     choices = tw.argsort(ids)  # grouped by expert
     starts = tw.searchsorted(ids[choices], tw.arange(experts + 1))
-    tokens = activations_for(gate_up, x)
+    tokens = activations_for(gate, x)
     outputs = tw.empty((ids.shape[0], x.shape[1]), tw.float64 if x.dtype == tw.float64 else tw.float32)
     for e in tw.parallel(experts):
         mine = choices[starts[e] : starts[e + 1]]
         if mine.shape[0] > 0:
             rows = tokens.part(mine // max(k, 1))
-            gate = tw.silu(project(rows, gate_up.part(e, slice(inner))))
-            up = project(rows, gate_up.part(e, slice(inner, None)))
-            if limit is not None:
-                bound = limit if limit > 0 else float("inf")
-                gate, up = tw.minimum(gate, bound), tw.clip(up, -bound, bound)
-            outputs[mine] = project(activations_for(down, (gate * up).astype(x.dtype)), down.part(e))
+            inner = swiglu(project(rows, gate.part(e)), project(rows, up.part(e)), limit)
+            outputs[mine] = project(activations_for(down, inner.astype(x.dtype)), down.part(e))
 
     terms = outputs.reshape(*expert_ids.shape, x.shape[1]) * expert_weights[..., None]
     return terms.sum(axis=1, where=expert_ids[..., None] >= 0).astype(x.dtype)
