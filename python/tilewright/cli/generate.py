@@ -1,0 +1,91 @@
+"""`tilewright generate`: transformers' own generation, on an accelerated model."""
+
+import sys
+import time
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub.errors import StrictDataclassError
+from safetensors import SafetensorError
+
+import tilewright as tw
+from tilewright.cli.errors import CommandError
+from tilewright.tools import units
+from tilewright.torch.models import accelerate
+from tilewright.torch.models._settings import ARCHITECTURES, unknown_architecture
+
+
+class _TimedStreamer(transformers.TextStreamer):
+    """Notes when the prompt arrives, and then each token."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        super().__init__(tokenizer, skip_prompt=True, skip_special_tokens=True)
+        self.times: list[float] = []
+
+    def put(self, value: torch.Tensor) -> None:
+        self.times.append(time.perf_counter())
+        super().put(value)  # type: ignore[no-untyped-call]
+
+
+def run_generate(name: str, prompt: str, *, tokens: int, chat: bool, temperature: float, seed: int) -> None:
+    torch.set_num_threads(tw.get_num_threads())
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    try:
+        _check_architecture(name)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        inputs = _encode(tokenizer, prompt, chat)
+        model = _load(name)
+    except (SafetensorError, StrictDataclassError, RuntimeError) as error:
+        raise CommandError(f"cannot load {name}: {error}") from error
+    if int(inputs.max()) >= model.config.vocab_size:
+        raise CommandError(f"the tokenizer gives id {inputs.max()}, which the model's vocabulary lacks")
+
+    def generate(ids: torch.Tensor, **options: Any) -> None:
+        model.generate(ids, attention_mask=torch.ones_like(ids), num_beams=1, **options)
+
+    # Compiling is no part of the times. The first 256 tokens take the same kernels as any longer prompt.
+    generate(inputs[:, :256], min_new_tokens=2, max_new_tokens=2, do_sample=False)
+    torch.manual_seed(seed)
+    streamer, sampling = _TimedStreamer(tokenizer), {"temperature": temperature} if temperature else {}
+    generate(inputs, max_new_tokens=tokens, streamer=streamer, do_sample=bool(sampling), **sampling)
+    print(_report(inputs.shape[1], streamer.times), file=sys.stderr)
+
+
+def _check_architecture(name: str) -> None:
+    """Before any weights are fetched."""
+    settings, _ = transformers.PreTrainedConfig.get_config_dict(name)
+    if not settings:
+        raise CommandError(f"{name} has no config.json")
+    if settings.get("model_type") not in ARCHITECTURES:
+        raise unknown_architecture((settings.get("architectures") or [settings.get("model_type")])[0])
+
+
+def _encode(tokenizer: Any, prompt: str, chat: bool) -> torch.Tensor:
+    if chat:
+        messages = [{"role": "user", "content": prompt}]
+        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+    ids: torch.Tensor = tokenizer(prompt, add_special_tokens=not chat, return_tensors="pt").input_ids
+    if ids.numel() == 0:
+        raise CommandError("the prompt has no tokens: it is empty, or the model has no tokenizer")
+    return ids
+
+
+def _load(name: str) -> Any:
+    loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+        name, trust_remote_code=False, output_loading_info=True
+    )
+    model, report = loaded
+    if missing := report["missing_keys"]:  # which transformers has filled with random numbers
+        raise CommandError(f"{name} lacks {units.count(len(missing), 'tensor')}, such as {min(missing)}")
+    return accelerate(model)
+
+
+def _report(prompt_tokens: int, times: list[float]) -> str:
+    start, first, *later = times
+    each = units.duration((later[-1] - first) / len(later)) if later else "n/a"
+    return (
+        f"TTFT {units.duration(first - start)} for {units.count(prompt_tokens, 'prompt token')}, "
+        f"TPOT {each} for {units.count(len(later) + 1, 'new token')}"
+    )

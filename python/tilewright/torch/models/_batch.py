@@ -1,0 +1,32 @@
+"""What the layers need to know of the tokens that they are given."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+
+@dataclass
+class Batch:
+    """The new tokens of B requests, packed without padding. Each request's are the last of its sequence.
+
+    It serves one pass through the layers. Whoever makes it owns the caches, and has made room in them.
+    """
+
+    positions: Tensor  # [T]. They set RoPE's angles, and nothing else.
+    cu_seqlens: Tensor  # [B + 1]
+
+    # For paged caches, as `tw.ops.lightning_indexer` takes them; and each token's page and row in it.
+    seqlens: Tensor
+    block_table: Tensor
+    places: tuple[Tensor, Tensor]
+
+    # For pools of states, as `tw.ops.kda_step` takes them. A new request's slot holds zeros.
+    slots: Tensor | None = None
+    accepted: Tensor | None = None
+
+    # The keys that the latest indexer chose, [T, topk], for layers that have no indexer of their own.
+    selection: Tensor | None = None
+
+    @property
+    def tokens_per_request(self) -> float:
+        return len(self.positions) / max(len(self.seqlens), 1)

@@ -1,0 +1,143 @@
+"""Loading checkpoints as they are published, and saving them again."""
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, FineGrainedFP8Config, LlamaConfig
+from transformers.quantizers.auto import get_hf_quantizer
+from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
+
+from tilewright.torch.models import accelerate
+from torch_models import published
+from torch_models.cases import Case, assert_logits, tokens
+from torch_models.published import CONFIGS, FP8
+
+
+def by_name(tensors):
+    """transformers reads either name of these pairs, and saves one of them for every kind of layer."""
+    return {
+        k.replace(".dense.", ".o_proj.").replace("block_sparse_moe", "mlp"): x for k, x in tensors.items()
+    }
+
+
+def assert_saves_what_it_loaded(case, directory):
+    case.ours.save_pretrained(directory)
+    saved, loaded = by_name(load_file(directory / "model.safetensors")), by_name(case.tensors)
+    assert set(saved) == {name for name in loaded if ".layers.3." not in name}
+    assert all(torch.equal(tensor.float(), loaded[name].float()) for name, tensor in saved.items())
+    again, ids = accelerate(AutoModelForCausalLM.from_pretrained(directory)), tokens(1, 20)
+    assert torch.equal(again(ids).logits, case.ours(ids).logits)
+
+
+def test_every_tensor_is_loaded_and_saved(case, tmp_path):
+    _, report = case.load(output_loading_info=True)
+    assert not any(report.values())
+    assert_saves_what_it_loaded(case, tmp_path)
+
+
+@pytest.mark.parametrize(("name", "extra"), [("deepseek", {"scale_fmt": "ue8m0"}), ("flash", {})])
+def test_fp8_stays_fp8(tmp_path, name, extra):
+    case = Case(tmp_path / "published", CONFIGS[name] | {"quantization_config": FP8 | extra})
+    model, report = case.load(output_loading_info=True)
+    assert not any(report.values())
+
+    def narrow(tensors):
+        return sum(x.numel() for k, x in tensors.items() if x.element_size() == 1 and ".layers.3." not in k)
+
+    assert narrow(model.state_dict()) == narrow(case.tensors) > 0.9 * model.num_parameters()
+    ids = tokens(1, 40)
+    start = model(ids[:, :-1])
+    logits = torch.cat([start.logits, model(ids[:, -1:], cache=start.cache).logits], dim=1)
+    assert_logits(logits[0], case.exact(ids[0]))
+    assert_saves_what_it_loaded(case, tmp_path / "saved")
+
+
+def test_other_fp8_loads_are_left_to_transformers(cases, monkeypatch):
+    checks = []
+    monkeypatch.setattr(FineGrainedFP8HfQuantizer, "validate_environment", lambda _, **kw: checks.append(kw))
+    for config, request, devices in [
+        (LlamaConfig(), None, None),
+        (cases("tiny").load().config, FineGrainedFP8Config(dequantize=True), None),
+        (cases("tiny").load().config, None, {"": "cuda:0"}),
+    ]:
+        config.quantization_config = FP8
+        quantizer, *_ = get_hf_quantizer(config, request, devices, True, {})
+        assert not quantizer.ours
+        assert checks.pop()["device_map"] == devices
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"num_hidden_layers": 5, "share_expert_swiglu_limit_list": [0, 1]},
+        {"kda_lower_bound": None},
+        {"kda_lower_bound": -2.5, "rope_scaling": published.YARN | {"mscale": 1.0, "mscale_all_dim": 1.0}},
+    ],
+    ids=["an unfinished group", "no bound", "yarn"],
+)
+def test_variants_of_ling(tmp_path, settings):
+    case, ids = Case(tmp_path, CONFIGS["tiny"] | settings), tokens(1, 30)
+    assert_logits(case.ours(ids).logits[0], case.exact(ids[0]))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("tiny", {"use_nGPT": True}, "use_nGPT=True is not implemented"),
+        ("tiny", {"no_kda_lora": False}, "no_kda_lora=False"),
+        ("tiny", {"score_function": "softmax"}, "score_function='softmax'"),
+        ("tiny", {"rope_interleave": False}, "rope_interleave=False"),
+        (
+            "tiny",
+            {"gated_attention_proj_granularity_type": "element_wise"},
+            "granularity_type='element_wise'",
+        ),
+        ("tiny", {"moe_shared_expert_intermediate_size": 64}, "moe_shared_expert_intermediate_size=64"),
+        ("tiny", {"rotary_dim": 8}, "rotary_dim=8"),
+        ("tiny", {"kda_lower_bound": 1}, "kda_lower_bound must be negative"),
+        ("tiny", {"architectures": ["BailingMoeV2_5ForCausalLM"]}, "unknown architecture BailingMoeV2_5"),
+        (
+            "tiny",
+            {"quantization_config": FP8 | {"weight_block_size": [1, 32]}},
+            r"weight_block_size=\[1, 32\]",
+        ),
+        (
+            "tiny",
+            {"quantization_config": FP8 | {"activation_scheme": "static"}},
+            "activation_scheme='static'",
+        ),
+        ("tiny", {"quantization_config": {"quant_method": "w4a8"}}, "quant_method='w4a8'"),
+        ("deepseek", {"hidden_act": "gelu"}, "hidden_act='gelu'"),
+        ("deepseek", {"rope_scaling": {"type": "linear", "factor": 2.0}}, "rope_type='linear'"),
+        ("glm", {"indexer_rope_interleave": False}, "indexer_rope_interleave=False"),
+        ("kimi", {"mla_use_nope": False}, "mla_use_nope=False"),
+    ],
+)
+def test_settings_are_refused_by_name(tmp_path, cases, name, settings, message):
+    published.write(tmp_path, CONFIGS[name] | settings, cases(name).tensors)
+    with pytest.raises(ValueError, match=message):
+        accelerate(AutoModelForCausalLM.from_pretrained(tmp_path))
+
+
+def test_an_fp8_weight_needs_its_scales(tmp_path):
+    config = CONFIGS["tiny"] | {"quantization_config": FP8}
+    tensors = published.random_tensors(config)
+    del tensors["model.layers.2.attention.dense.weight_scale_inv"]
+    published.write(tmp_path, config, tensors)
+    with pytest.raises(
+        ValueError, match=r"with floats in model\.layers\.2\.attention\.dense\.weight_scale_inv"
+    ):
+        AutoModelForCausalLM.from_pretrained(tmp_path)
+
+
+def test_transformers_is_optional(python):
+    script = """
+        import sys
+        sys.modules["transformers"] = None
+        from tilewright.torch.models import accelerate
+        try:
+            accelerate(None)
+        except ImportError as error:
+            print(error)
+    """
+    assert "accelerate needs transformers 5.27 or later" in python(script)
