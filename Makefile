@@ -20,7 +20,7 @@ CTEST := "$(BIN)/ctest" --output-on-failure --no-tests=error --parallel $(JOBS)
 PY := "$(BIN)/python"
 # Two builds in one directory corrupt it.
 LOCK := $(if $(shell command -v flock),flock .venv/build.lock)
-CXX_FILES = $(shell find include src tilelib tests examples python -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find include src tilelib tests examples/cpp python -name '*.h' -o -name '*.cpp')
 
 # Installs the requirements that a Python expression takes from pyproject.toml, which it sees as `toml`.
 install = $(PY) -c 'import tomllib; toml = tomllib.load(open("pyproject.toml", "rb")); print(*$(1), sep="\n")' \

@@ -69,7 +69,10 @@ class Bound:
         """The name of each pass, and the IR after it."""
     def plan(self, code: Code | None = None) -> Plan: ...
     def estimate(self, plan: Plan) -> Estimate: ...
-    def propose(self, settings: Mapping[str, Setting]) -> list[Proposal]: ...
+    def propose(
+        self, settings: Mapping[str, Setting], estimate: Estimate | None = None, ignored: Sequence[str] = ()
+    ) -> list[Proposal]:
+        """An estimate for this call saves planning it again. Groups with the `ignored` keys get none."""
     def export(self, targets: Sequence[str]) -> dict[str, str]: ...
 
 class Location:
@@ -259,6 +262,7 @@ class Program:
         """Whether TILEWRIGHT_CHECK makes its calls run in the interpreter."""
     def result_formulas(self) -> list[tuple[_DType, list[str]]]:
         """Each size is a Python expression in `given`, the arguments by name."""
+    def tensor_ir(self) -> str: ...
     def fingerprint(self) -> str: ...
     def set_tunings(
         self, tunings: Sequence[tuple[Mapping[str, tuple[int, int]], Mapping[str, Setting]]], /

@@ -96,10 +96,14 @@ class Bound {
     return tools::estimate_work(plan, sized_);
   }
 
-  [[nodiscard]] std::vector<passes::Proposal> propose(const passes::Settings& settings) const {
+  [[nodiscard]] std::vector<passes::Proposal> propose(const passes::Settings& settings,
+                                                      const tools::Estimate* known,
+                                                      const std::vector<std::string>& ignored) const {
     const auto present = program_.code_with(settings);
     const Unlocked unlocked;
-    passes::Exploration exploration{.sizes = estimate(tools::Plan(*present)).sizes};
+    passes::Exploration exploration{
+        .sizes = known != nullptr ? known->sizes : estimate(tools::Plan(*present)).sizes,
+        .ignored = {ignored.begin(), ignored.end()}};
     std::erase_if(exploration.sizes,
                   [&](const auto& size) { return size.first >= present->function.next_id; });
     passes::lower(present->function, present->target(), {.settings = settings, .exploration = &exploration});
@@ -170,7 +174,8 @@ void bind_bound(nb::module_& m) {
       .def("passes", &Bound::passes)
       .def("plan", &Bound::plan, "code"_a = nb::none())
       .def("estimate", &Bound::estimate, "plan"_a)
-      .def("propose", &Bound::propose, "settings"_a)
+      .def("propose", &Bound::propose, "settings"_a, "estimate"_a = nb::none(),
+           "ignored"_a = std::vector<std::string>())
       .def("export", &Bound::export_project, "targets"_a);
 }
 

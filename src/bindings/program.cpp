@@ -96,6 +96,7 @@ void bind_program(nb::module_& m) {
       .def_prop_ro("written", &Program::written)
       .def_prop_ro("checked", [](const Program& program) { return program.inner->checked; })
       .def("result_formulas", result_formulas)
+      .def("tensor_ir", [](const Program& program) { return ir::print(program.inner->function).text; })
       .def("set_tunings", set_tunings);
   nb::class_<Compiled>(m, "Code").def(
       "__init__",

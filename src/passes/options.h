@@ -1,6 +1,8 @@
 // How the tools steer the passes, and hear what they decided.
 #pragma once
 
+#include <set>
+
 #include "ir/function.h"
 #include "passes/settings.h"
 
@@ -31,7 +33,8 @@ struct GroupNote {
 
 // A request for other settings than the present ones, for a call with known sizes.
 struct Exploration {
-  std::map<int, int64_t> sizes;  // by the id of a symbol of the Tensor IR
+  std::map<int, int64_t> sizes;   // by the id of a symbol of the Tensor IR
+  std::set<std::string> ignored;  // the keys of groups that take no time
   std::vector<Proposal> proposals;
 };
 

@@ -3,6 +3,7 @@
 #include "ir/verify.h"
 #include "passes/build_graphs.h"
 #include "passes/inline_maps.h"
+#include "passes/limit_stages.h"
 #include "passes/online_softmax.h"
 #include "passes/plan_buffers.h"
 #include "passes/simplify.h"
@@ -27,6 +28,7 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   // Leaves few operations, each worth a tile of its own, which keeps the search below small.
   inline_maps(function);
   done("inline_maps");
+  limit_stages(function);
 
   // Shared terms are stages by now, which makes them easy to compare. What it leaves needs inlining again.
   if (online_softmax(function)) {

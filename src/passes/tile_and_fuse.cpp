@@ -134,7 +134,7 @@ class Lowering {
     const auto tuned =
         setting == options_.settings.end() ? std::nullopt : tuned_schedule(space, setting->second);
     if (tuned) version.schedule = *tuned;
-    if (Exploration* exploration = options_.exploration) {
+    if (Exploration* exploration = options_.exploration; exploration && !exploration->ignored.contains(key)) {
       for (Proposal& proposal :
            propose(space, model.at(exploration->sizes, version.is_few), version.schedule))
         exploration->proposals.emplace_back(std::move(proposal)).key = key;

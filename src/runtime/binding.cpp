@@ -21,7 +21,7 @@ std::string_view describe(const Argument& argument) {
 }
 
 // What holds for an array whatever its parameter: that its offsets fit in 64 bits, and that it can be read.
-Extents checked_strides(std::string_view name, const ArrayRef& array) {
+Extents checked_strides(std::string_view name, const ArrayRef& array, bool written) {
   ElementCount count;
   for (const int64_t size : array.shape) {
     if (size < 0) refuse<ValueError>(name, "a size cannot be negative, but is ", size);
@@ -40,7 +40,8 @@ Extents checked_strides(std::string_view name, const ArrayRef& array) {
   if (span > static_cast<double>(kMaxElements))
     refuse<ValueError>(name, "its strides reach beyond any memory");
   if (array.data == nullptr) refuse<ValueError>(name, "its data is null");
-  if ((reinterpret_cast<uintptr_t>(array.data) & (item_size(array.dtype) - 1)) != 0) {
+  // Loads work at any address, and weights that are mapped from a checkpoint can lie at any.
+  if (written && (reinterpret_cast<uintptr_t>(array.data) & (item_size(array.dtype) - 1)) != 0) {
     refuse<ValueError>(name, "its data is not aligned to ", item_size(array.dtype), " bytes; pass a copy");
   }
   return strides;
@@ -115,7 +116,7 @@ void Binding::bind(const Parameter& parameter, const ArrayRef& array) {
   }
   if (parameter.written && !array.writable)
     refuse<ValueError>(parameter.name, "the kernel writes to it, but it is read-only");
-  const Extents strides = checked_strides(parameter.name, array);
+  const Extents strides = checked_strides(parameter.name, array, parameter.written);
 
   for (int axis = 0; axis < length(parameter.dims); ++axis) {
     const Dimension& dim = parameter.dims[axis];
@@ -162,7 +163,7 @@ void check_result(std::string_view name, const ArrayRef& array, DType dtype, con
   if (array.shape != shape)
     refuse<ValueError>(name, "expected shape (", join(shape), "), not (", join(array.shape), ")");
   if (!array.writable) refuse<ValueError>(name, "it is read-only");
-  const Extents strides = checked_strides(name, array);
+  const Extents strides = checked_strides(name, array, true);
   const Extents dense = strides_of({.shape = shape});
   for (size_t axis = 0; axis < shape.size() && !contains(shape, 0); ++axis) {
     if (shape[axis] > 1 && strides[axis] != dense[axis])

@@ -30,8 +30,11 @@ def is_kernel_code(function: FunctionType) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _paths(code: CodeType) -> list[tuple[bool, list[str]]]:
-    """Each `a.b.c` that the code reads, and whether `a` is global rather than a closure's."""
+def _paths(_identity: int, code: CodeType) -> list[tuple[bool, list[str]]]:
+    """Each `a.b.c` that the code reads, and whether `a` is global rather than a closure's.
+
+    The identity keeps the cache from comparing equal code, which takes time exponential in its nesting.
+    """
     paths: list[tuple[bool, list[str]]] = []
     path: list[str] = []
     for instruction in dis.get_instructions(code):
@@ -44,7 +47,7 @@ def _paths(code: CodeType) -> list[tuple[bool, list[str]]]:
             path = []
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            paths += _paths(constant)
+            paths += _paths(id(constant), constant)
     return paths
 
 
@@ -57,7 +60,7 @@ def _attributes(owner: object) -> dict[str, Any]:
 
 def reads(function: FunctionType) -> Iterator[Guard]:
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    for is_global, (name, *attributes) in _paths(function.__code__):
+    for is_global, (name, *attributes) in _paths(id(function.__code__), function.__code__):
         holder = function.__globals__ if is_global else cells.get(name)
         try:
             value = holder.cell_contents if isinstance(holder, CellType) else (holder or {})[name]

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +79,7 @@ def _spelling(constant: object) -> str:
     return repr(constant)
 
 
-def _constants(kernel: _core.Kernel, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, str]:
+def _constants(kernel: _core.Kernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, str]:
     """The arguments that are compiled in, and so are not parameters of the C function."""
     call = inspect.signature(kernel).bind(*args, **kwargs)
     call.apply_defaults()
@@ -91,22 +91,26 @@ def _constants(kernel: _core.Kernel, args: tuple[Any, ...], kwargs: Mapping[str,
     }
 
 
-def export(
+def export(kernel: _core.Kernel, directory: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> Path:
+    """`targets=` names the instruction sets, unless the kernel has a parameter of that name."""
+    is_taken = any(parameter.name == "targets" for parameter in kernel._tracer.parameters)
+    targets = () if is_taken else kwargs.pop("targets", ())
+    return export_call(kernel, directory, args, kwargs, targets)
+
+
+def export_call(
     kernel: _core.Kernel,
     directory: str | os.PathLike[str],
-    /,
-    *args: Any,
-    targets: str | Iterable[str] = (),
-    **kwargs: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    targets: str | Iterable[str] | None,
 ) -> Path:
+    targets = () if targets is None else targets
     if not isinstance(directory, str | os.PathLike):
         raise TypeError(f"export: the first argument is the directory, not {type(directory).__name__}")
     names = list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
     if not all(isinstance(name, str) for name in names):
-        raise TypeError(
-            "export: targets= takes the names of instruction sets; "
-            "pass a kernel's own argument of that name by position"
-        )
+        raise TypeError("export: targets= takes the names of instruction sets")
     sources = kernel._bind(*args, **kwargs).export(names)
     root = Path(directory)
     manifest = {

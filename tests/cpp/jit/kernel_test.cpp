@@ -67,8 +67,8 @@ TEST(Arguments, AreCheckedAndNamed) {
   EXPECT_REFUSED(ValueError, with_x({data, Float32, {2, 3}, {1, 2}}),
                  "x: axis 1 was declared to have stride 1, not 2");
   EXPECT_REFUSED(ValueError, with_x({data, Float32, {2, 3}, {INT64_MIN, 1}}), "x: its strides reach beyond");
-  EXPECT_REFUSED(ValueError, with_x({memory.data<char>() + 1, Float32, {2, 3}}),
-                 "x: its data is not aligned");
+  EXPECT_REFUSED(ValueError, with_out({memory.data<char>() + 33, Float32, {2}, {}, true}),
+                 "out: its data is not aligned");
   EXPECT_REFUSED(ValueError, with_out({data + 8, Float32, {2}}),
                  "out: the kernel writes to it, but it is read-only");
   EXPECT_REFUSED(ValueError, with_out({data + 5, Float32, {2}, {}, true}),

@@ -95,3 +95,13 @@ def test_a_bad_tensor_is_named(jit, case):
 def test_pytorch_cannot_be_used_inside_a_kernel(function):
     with pytest.raises(tw.CompileError, match=r"as (an argument|arguments)"):
         tw.jit(function).interpret(torch.ones(2))
+
+
+def test_weights_may_lie_at_any_address_as_in_a_mapped_checkpoint(jit):
+    aligned = torch.arange(48 * 40.0).reshape(48, 40) % 7
+    w = torch.frombuffer(bytearray(4 * aligned.numel() + 1), dtype=torch.float32, offset=1).view(48, 40)
+    w.numpy()[...] = aligned.numpy()
+    x = torch.ones(9, 40)
+    assert torch.equal(jit(lambda x, w: x @ w.T + w[:, 3])(x, w), x @ aligned.T + aligned[:, 3])
+    with pytest.raises(ValueError, match="out: its data is not aligned"):
+        jit(lambda out: out.__setitem__(0, 1))(w)

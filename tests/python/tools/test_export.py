@@ -474,7 +474,7 @@ def test_nothing_outside_the_directory_is_removed(tmp_path):
     [
         ("z80", ValueError, "there is no target 'z80'; choose from portable, "),
         (["avx2", "neon"], ValueError, "neon and avx2 are for different processors"),
-        (np.arange(3), TypeError, "targets= takes the names.*by position"),
+        (np.arange(3), TypeError, "targets= takes the names"),
     ],
 )
 def test_bad_targets_are_named_before_anything_is_written(tmp_path, targets, error, message):

@@ -10,8 +10,6 @@ from tilewright._core import Proposal
 # One thing that a proposal changes: the key, what, and which way.
 _Move: TypeAlias = tuple[str, str, object]
 
-_NEGLIGIBLE_SHARE = 0.02
-
 
 def _moves(proposal: Proposal) -> Iterator[_Move]:
     new, old = proposal.setting, proposal.present
@@ -45,7 +43,7 @@ class Agenda:
         self._open = [
             (proposal, list(_moves(proposal)))
             for proposal in proposals
-            if self._share(proposal) > _NEGLIGIBLE_SHARE and _identity(proposal) not in self._taken
+            if _identity(proposal) not in self._taken
         ]
 
     def take(self, count: int) -> list[Proposal]:

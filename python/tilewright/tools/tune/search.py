@@ -16,6 +16,7 @@ Settings: TypeAlias = dict[str, _core.Setting]
 # A candidate must gain this much to become the best, and the last best must again to be recorded.
 _MARGIN = 0.975
 _MOST_COMPILERS = 8
+_NEGLIGIBLE_SHARE = 0.02
 
 
 class Search:
@@ -32,12 +33,14 @@ class Search:
         """Yields the seconds so far, after each candidate. `earlier` winners are tried first."""
         for settings in earlier:
             self._challenge(settings, _core.Code(self._bound.program, settings))
-        agenda = Agenda(self._trials.shares(self._default))
+        shares, estimate = self._trials.survey(self._default)
+        agenda = Agenda(shares)
+        negligible = [key for key, share in shares.items() if share < _NEGLIGIBLE_SHARE]
         planned_for = None
         while not self._is_late():
             if planned_for is not self._settings:
                 planned_for = self._settings
-                agenda.offer(self._bound.propose(planned_for))
+                agenda.offer(self._bound.propose(planned_for, estimate, negligible))
             proposals = agenda.take(min(_core.get_num_threads(), _MOST_COMPILERS))
             if not proposals:
                 return

@@ -31,7 +31,7 @@ class Trials:
         self._expected = [x.copy() for x in self._outputs(default)]
         self._seconds = self._turn(default)
         # A schedule may reorder sums, and so change which way a later step rounds to a narrow type.
-        text = copies.bound.plan(default).tensor_ir.text
+        text = copies.bound.program.tensor_ir()
         self._tolerance = max((error for name, error in _TOLERANCES.items() if name in text), default=2**-40)
         self._near_ties = _NEAR_TIES if "float" in text else 0
 
@@ -60,10 +60,10 @@ class Trials:
         pairs, seconds = _THOROUGH
         return max(seconds, 2 * pairs * self._seconds)
 
-    def shares(self, code: _core.Code) -> dict[str, float]:
-        """The share of the time that each fused group takes, by its key."""
+    def survey(self, code: _core.Code) -> tuple[dict[str, float], _core.Estimate | None]:
+        """The share of the time that each fused group takes, by its key, and the call's estimate."""
         if is_recording():
-            return {}
+            return {}, None
         _core.start_tracing(MOST_TASKS)
         try:
             self._copies.restore()
@@ -71,7 +71,7 @@ class Trials:
         finally:
             calls = [call for call in _core.stop_tracing()[0] if call.caller == threading.get_native_id()]
         if not calls:
-            return {}
+            return {}, None
         stages, groups = calls[0].plan.stages, calls[0].plan.groups
         spent: defaultdict[int, float] = defaultdict(float)
         for launch in (launch for graph in calls[0].graphs for launch in graph.launches):
@@ -82,7 +82,7 @@ class Trials:
         for leaf in leaves:
             for group in stages[leaf].groups:
                 shares[groups[group].key] = spent[leaf] / total / len(stages[leaf].groups)
-        return shares
+        return shares, calls[0].estimate
 
     def _outputs(self, code: _core.Code) -> list[Array]:
         self._copies.restore()

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ir/function.h"
+
+namespace tilewright::passes {
+
+// Throws CompileError for a function that would take many minutes to plan and compile.
+void limit_stages(const ir::Function& function);
+
+}  // namespace tilewright::passes
