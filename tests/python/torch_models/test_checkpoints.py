@@ -84,6 +84,7 @@ def test_variants_of_ling(tmp_path, settings):
     ("name", "settings", "message"),
     [
         ("tiny", {"use_nGPT": True}, "use_nGPT=True is not implemented"),
+        ("tiny", {"tie_word_embeddings": True}, "tie_word_embeddings=True"),
         ("tiny", {"no_kda_lora": False}, "no_kda_lora=False"),
         ("tiny", {"score_function": "softmax"}, "score_function='softmax'"),
         ("tiny", {"rope_interleave": False}, "rope_interleave=False"),

@@ -14,10 +14,12 @@ _ALL: dict[str, object] = {
     "topk_method": "noaux_tc",
     "rope_interleave": True,
     "mlp_bias": False,
+    "use_sliding_window": False,
     "moe_layer_freq": 1,
 }
 _LING_LACKS = (
-    "use_bias use_qkv_bias use_kda_lora use_mla_nope use_nGPT scale_router_input value_norm up_proj_norm"
+    "use_bias use_qkv_bias use_kda_lora use_mla_nope use_nGPT scale_router_input value_norm up_proj_norm "
+    "mtp_use_kda tie_word_embeddings"
 )
 _FIXED: dict[str, dict[str, object]] = {
     "deepseek_v32": {"indexer_rope_interleave": False},
