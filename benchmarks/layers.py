@@ -1,0 +1,118 @@
+"""Accelerated layers against transformers' own: `python benchmarks/layers.py [CONTEXT] [TURNS]`.
+
+Each model has one attention layer of real width, and next to no vocabulary or MLP. All is float32, in which
+transformers is fastest on a CPU without bfloat16 instructions. It needs 12 GB at the default context.
+"""
+
+import copy
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+import tilewright as tw
+from tilewright.tools import machine, units
+from tilewright.tools.timing import Timing, interleave
+from tilewright.torch.models import accelerate
+
+ONE_LAYER: dict[str, Any] = {"num_hidden_layers": 1, "vocab_size": 16, "intermediate_size": 16}
+ONE_LAYER |= dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"])
+LONG, PROMPT, TOKEN = 131072, 4096, torch.tensor([[1]])
+# Further on, transformers' float32 angles are coarse enough to change which keys are chosen.
+POSITION = torch.tensor([[100]])
+
+Rows = list[Tensor]  # latents, their rotated parts and the indexer's keys, each [S, width]
+
+
+def decoders(config: Any) -> tuple[Any, Any]:
+    stock = transformers.AutoModelForCausalLM.from_config(config).eval()  # type: ignore[no-untyped-call]
+    same_weights = {id(weight): weight for weight in stock.parameters()}
+    return stock.model, accelerate(copy.deepcopy(stock, same_weights)).model
+
+
+def cache_of(config: Any, rows: Rows) -> Any:
+    """Prefilling so many tokens would take hours."""
+    cache: Any = transformers.DynamicCache(config=config)
+    cache.update(rows[0][None, None], rows[1][None, None], 0)
+    cache.layers[0].compressed_states["indexer"] = rows[2][None]
+    return cache
+
+
+def decoding(decoder: Any, rows: Rows) -> Callable[[], Tensor]:
+    cache = cache_of(decoder.config, rows)
+
+    def step() -> Tensor:
+        output: Tensor = decoder(TOKEN, position_ids=POSITION, cache=cache).last_hidden_state
+        cache.crop(-1)
+        return output
+
+    return step
+
+
+def chosen_by(stock: Any, rows: Rows) -> Rows:
+    """The rows that its indexer chooses: attending to them alone gives the same result, in little memory."""
+    layer, count = stock.layers[0], len(rows[0])
+    attention, x = layer.self_attn, layer.input_layernorm(stock.embed_tokens(TOKEN))
+    q_latent, angles = attention.q_a_layernorm(attention.q_a_proj(x)), stock.rotary_emb(x, POSITION)
+    cache = cache_of(stock.config, rows)
+    indices = attention.indexer(x, q_latent, angles, torch.arange(count + 2)[None], cache).flatten()
+    return [part[indices[indices < count]] for part in rows]
+
+
+def measure(case: str, turns: int, expected: Tensor | None = None, **runs: Callable[[], Tensor]) -> None:
+    """Without `expected`, ours is checked against the stock layer's timed result."""
+    runs["ours"]()
+    total = {name: Timing() for name in runs}
+    for _ in range(turns):
+        for name, timing in interleave(runs).items():
+            total[name] = Timing([*total[name].rounds, timing.seconds], timing.result)
+    ours, stock = total["ours"], total.get("stock")
+    wanted: Any = stock.result if stock else expected
+    error = float((ours.result - wanted).abs().max() / wanted.abs().max())
+    if not error < 1e-3:
+        sys.exit(f"{case}: the results differ by {error:.2g} of the largest")
+    theirs = [units.duration(stock.seconds), units.speedup(stock.ratio_to(ours))] if stock else ["", ""]
+    print("|", " | ".join([case, units.duration(ours.seconds), *theirs, f"{error:.0e}"]), "|", flush=True)
+
+
+def sparse_decode(context: int, turns: int) -> None:
+    config = transformers.DeepseekV32Config(**ONE_LAYER)
+    stock, ours = decoders(config)
+    widths = config.kv_lora_rank, config.qk_rope_head_dim, config.index_head_dim
+    rows = [torch.randn(context - 1, width) for width in widths]
+    runs = {"ours": decoding(ours, rows), "stock": decoding(stock, rows)}
+    measure(f"DeepSeek attention, decode at {context:,}", turns, None, **runs)
+    rows = [torch.randn(LONG - 1, width) for width in widths]
+    expected = decoding(stock, chosen_by(stock, rows))()
+    measure(f"DeepSeek attention, decode at {LONG:,}", turns, expected, ours=decoding(ours, rows))
+
+
+def delta_prefill(turns: int) -> None:
+    def prefill(decoder: Any) -> Any:
+        return decoder(inputs_embeds=x, use_cache=False).last_hidden_state
+
+    stock, ours = decoders(transformers.KimiLinearConfig(**ONE_LAYER))
+    x = 0.02 * torch.randn(1, PROMPT, stock.config.hidden_size)  # small beside what the layer adds to it
+    measure(
+        f"Kimi-Linear KDA, prefill of {PROMPT:,}",
+        turns,
+        ours=partial(prefill, ours),
+        stock=partial(prefill, stock),
+    )
+
+
+@torch.no_grad()
+def main(context: str = "32768", turns: str = "3") -> None:
+    torch.manual_seed(0)
+    torch.set_num_threads(tw.get_num_threads())
+    print(machine.describe(), "\n\n| Case | Ours | transformers | Speed-up | Error |\n|---|--:|--:|--:|--:|")
+    sparse_decode(int(context), int(turns))
+    delta_prefill(int(turns))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
