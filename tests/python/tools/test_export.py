@@ -247,7 +247,7 @@ MISTAKES = [
     ({"table": tensor(TABLE, shape=int64s(-7, 19))}, VALUE_ERROR, "table: a size cannot be negative"),
     ({"table": tensor(TABLE, shape=int64s(2**62, 19))}, VALUE_ERROR, "table: it is too large"),
     ({"table": tensor(TABLE, data=None)}, VALUE_ERROR, "table: its data is null"),
-    ({"table": tensor(TABLE, byte_offset=1)}, VALUE_ERROR, "table: its data is not aligned"),
+    ({"total": tensor(TABLE[0], byte_offset=1)}, VALUE_ERROR, "total: its data is not aligned"),
     ({"table": TABLE, "total": TABLE[3]}, VALUE_ERROR, "total: .* overlaps table"),
     ({"table": TABLE, "weights": TABLE[2:]}, VALUE_ERROR, "weights: .* overlaps table"),
     (

@@ -1,0 +1,12 @@
+"""Tilewright for PyTorch and transformers.
+
+Importing this registers the library's operators as `torch.ops.tilewright`, and Ling-3.0 with transformers.
+"""
+
+from tilewright.torch.compiler import coverage
+from tilewright.torch.custom_ops import custom_op, register_library
+from tilewright.torch.models import accelerate
+
+__all__ = ["accelerate", "coverage", "custom_op"]
+
+register_library()

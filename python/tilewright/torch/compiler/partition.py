@@ -1,0 +1,165 @@
+"""Cuts an ATen graph into kernels, and leaves the rest to PyTorch."""
+
+import functools
+import hashlib
+import linecache
+import operator
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+import tilewright as tw
+from tilewright.torch.compiler.rules import FREE
+from tilewright.torch.compiler.translate import Translator, fake, memory_order, why_not
+from tilewright.torch.compiler.writer import size_of
+
+# A long run is cut where little crosses, as at a residual sum. Like layers then give the same source,
+# and share one compilation.
+_ENOUGH_PRODUCTS, _ENOUGH_OPERATIONS, _MOST_OPERATIONS = 2, 64, 256
+_FAR = 100  # nodes. What is needed beyond that, such as a mask, has to cross some cut anyway.
+
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "_scaled_dot_product_flash_attention_for_cpu")
+
+
+@functools.lru_cache(maxsize=1024)
+def _kernel(source: str) -> Callable[..., Any]:
+    file = f"<tilewright graph {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    module: dict[str, Any] = {"__name__": "graph", "tw": tw, "Annotated": Annotated, "Tensor": tw.Tensor}
+    exec(compile(source, file, "exec"), module)
+    kernel: Callable[..., Any] = module["fused"]
+    return kernel
+
+
+def _producer(node: Node) -> Node:
+    source: Any = node.args[0] if node.target is operator.getitem else node
+    return source if isinstance(source, Node) else node
+
+
+def _is_row_major(node: Node) -> bool:
+    order = memory_order(fake(node))
+    return order == sorted(order)
+
+
+def _is_size(node: Node) -> bool:
+    return node.op == "call_function" and isinstance(fake(node), torch.SymInt) and bool(node.users)
+
+
+class Partition:
+    """`module` does what the given one does, with `kernels` in place of the nodes in `compiled`."""
+
+    def __init__(self, original: GraphModule) -> None:
+        nodes = list(original.graph.nodes)
+        operations = [node for node in nodes if node.op == "call_function" and _producer(node) is node]
+        self.reasons = {node: reason for node in operations if (reason := why_not(node))}
+        supported = {
+            node for node in nodes if node.op == "call_function" and _producer(node) not in self.reasons
+        }
+        self._free = {node for node in supported if _producer(node).target in FREE}
+        self.compiled = supported - self._free
+        self.kernels: list[Callable[..., Any]] = []
+
+        self._position = {node: number for number, node in enumerate(nodes)}
+        self._symbols = {
+            size_of(fake(node)): node for node in reversed(nodes) if isinstance(fake(node), torch.SymInt)
+        }
+        self._graph = Graph()
+        self._copies: dict[Node, Node] = {}
+        self._open: dict[Node, None] = {}
+        for node in nodes:
+            if node in self.compiled:
+                self._add(node)
+            elif node not in self._free and not _is_size(node):
+                self._copy(node)
+        self.module = GraphModule(original, self._graph)
+
+    def _add(self, node: Node) -> None:
+        if _producer(node) is not node:
+            return
+        self._open.update(
+            dict.fromkeys([node, *(user for user in node.users if user.target is operator.getitem)])
+        )
+        products = sum(getattr(each.target, "_opname", None) in _PRODUCTS for each in self._open)
+        is_enough = products >= _ENOUGH_PRODUCTS or len(self._open) >= _ENOUGH_OPERATIONS
+        if len(self._open) >= _MOST_OPERATIONS or (is_enough and self._is_narrow_at(node)):
+            self._close()
+
+    def _is_narrow_at(self, node: Node) -> bool:
+        def is_needed_soon(other: Node) -> bool:
+            later = [self._position[reader] for reader in self._readers(other) if reader.op != "output"]
+            return bool(later) and max(later) < self._position[node] + _FAR
+
+        if not isinstance(fake(node), torch.Tensor) or len(set(self._readers(node))) < 2:
+            return False
+        is_sum = getattr(node.target, "_opname", None) == "add"
+        return (is_sum or len(self._open) >= _ENOUGH_OPERATIONS) and not any(
+            is_needed_soon(other) for other in self._open if other is not node
+        )
+
+    def _readers(self, node: Node) -> Iterable[Node]:
+        """Those outside the open kernel that need its value, maybe through views or sizes."""
+        for user in node.users:
+            if user in self._free or _is_size(user):
+                yield from self._readers(user)
+            elif user not in self._open and not (_is_size(node) and user in self.compiled):
+                yield user
+
+    def _as_used(self, node: Node) -> Node:
+        """ATen flattens batches around a product, and a kernel does better to store them as they were."""
+        user = next(iter(node.users))
+        is_reshaped = len(node.users) == 1 and getattr(user.target, "_opname", None) in (
+            "view",
+            "_unsafe_view",
+        )
+        return self._as_used(user) if is_reshaped and user in self._free and _is_row_major(node) else node
+
+    def _copy(self, node: Node) -> Node:
+        """The same value in the new graph. Views and sizes get there only if PyTorch needs them."""
+        if self._waits(node):
+            self._close()
+        if node not in self._copies:
+            self._copies[node] = self._graph.node_copy(node, self._copy)
+        return self._copies[node]
+
+    def _waits(self, node: Node) -> bool:
+        """Whether the open kernel makes it, or what it is a view of."""
+        is_view = node in self._free and node not in self._copies
+        return node in self._open or (is_view and any(map(self._waits, node.all_input_nodes)))
+
+    def _close(self) -> None:
+        results = [self._as_used(node) for node in self._open if any(True for _ in self._readers(node))]
+        translator = Translator(self._open.keys() | self._free)
+        for node in self._open:
+            translator.value(node)
+        self._open = {}
+        translation = translator.finish("fused", results)
+        self._free -= set(results)
+        kernel = _kernel(translation.source)
+        self.kernels.append(kernel)
+        arguments = [*translation.tensors, *(self._symbols[symbol] for symbol in translation.symbols)]
+        call = self._graph.call_function(
+            _launcher(kernel, bool(translation.tensors)), tuple(map(self._copy, arguments))
+        )
+        for number, node in enumerate(results):
+            result = self._graph.call_function(operator.getitem, (call, number))
+            if (order := memory_order(fake(node))) != sorted(order):
+                result = self._graph.call_method(
+                    "permute", (result, [order.index(axis) for axis in sorted(order)])
+                )
+            self._copies[node] = result
+
+
+def _launcher(kernel: Callable[..., Any], takes_tensors: bool) -> Callable[..., Any]:
+    def fused(*arguments: object) -> Any:
+        return kernel(*arguments)
+
+    def generated(*arguments: object) -> Any:
+        """With no tensor to go by, a kernel gives NumPy's arrays."""
+        return [
+            torch.from_numpy(x.view(f"i{x.itemsize}")).view(getattr(torch, x.dtype.name))
+            for x in kernel(*arguments)
+        ]
+
+    return fused if takes_tensors else generated

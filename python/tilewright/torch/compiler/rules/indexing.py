@@ -1,0 +1,110 @@
+"""Gathers and scatters. The graph is functional, so a scatter writes into a copy."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+
+from tilewright.torch.compiler.rules.pointwise import converted
+from tilewright.torch.compiler.rules.table import rule
+from tilewright.torch.compiler.rules.views import along, filled, position, slice_of
+from tilewright.torch.compiler.writer import Size, Value, Writer, need
+
+
+@rule("embedding")
+def _embedding(w: Writer, table: Value, indices: Value, *_training: object) -> Value:
+    return table.moved(f"{table}[{indices}]", w.shape)
+
+
+@rule("index_select")
+def _index_select(w: Writer, x: Value, dim: int, indices: Value) -> Value:
+    return x.moved(f"tw.take({x}, {indices}{'[None]' * (indices.rank == 0)}, axis={x.axis(dim)})", w.shape)
+
+
+def _corner(w: Writer, x: Value, shape: Sequence[Size], but: int | None = None) -> str:
+    """The part of `x` that an index of this shape covers."""
+    need(x.rank == len(shape), "its index is a scalar")
+    ends = ["" if axis == but or size == x.shape[axis] else w.size(size) for axis, size in enumerate(shape)]
+    return f"{x}[{', '.join(f':{end}' for end in ends)}]" if any(ends) else x.code
+
+
+@rule("gather")
+def _gather(w: Writer, x: Value, dim: int, indices: Value, _sparse: bool) -> Value:
+    axis = x.axis(dim)
+    return x.moved(
+        f"tw.take_along_axis({_corner(w, x, indices.shape, axis)}, {indices}, axis={axis})", w.shape
+    )
+
+
+def _subscripts(w: Writer, x: Value, indices: Sequence[Value | None]) -> str:
+    """A negative index wraps here, which in the language it does not."""
+    need(
+        all(index is None or index.dtype in (torch.int32, torch.int64) for index in indices),
+        "its index is a mask",
+    )
+    return ", ".join(
+        w.let("index", f"tw.where({index} < 0, {index} + {w.size(size)}, {index})") if index else ":"
+        for index, size in zip(indices, x.shape, strict=False)
+    )
+
+
+@rule("index.Tensor _unsafe_index.Tensor")
+def _index(w: Writer, x: Value, indices: Sequence[Value | None]) -> Value:
+    return x.moved(f"{x}[{_subscripts(w, x, indices)}]", w.shape)
+
+
+def _written(w: Writer, x: Value, subscripts: str, values: object, accumulate: bool = False) -> Value:
+    need(not accumulate or w.dtype != torch.bool, "it adds bools")
+    copy = w.name("updated", Value(f"{x.rounded()}.copy()", x.shape, x.dtype))
+    if accumulate:
+        w.update(copy.code, f"tw.add_at({copy}, ({subscripts.replace(':', 'slice(None)')},), {values})")
+    else:
+        w.update(copy.code, f"{copy}[{subscripts}] = {values}")
+    return copy
+
+
+@rule("index_put _unsafe_index_put")
+def _index_put(
+    w: Writer, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool
+) -> Value:
+    return _written(w, x, _subscripts(w, x, indices), values, accumulate)
+
+
+def _scatter(accumulate: bool, w: Writer, x: Value, dim: int, indices: Value, source: object) -> Value:
+    need(x.rank == indices.rank, "its index is a scalar")
+    subscripts = [
+        indices.code
+        if axis == x.axis(dim)
+        else f"tw.arange({w.size(size)}).reshape({w.sizes((size, *[1] * (x.rank - 1 - axis)))})"
+        for axis, size in enumerate(indices.shape)
+    ]
+    values = _corner(w, source, indices.shape) if isinstance(source, Value) else filled(w, (), source)
+    need(x.rank > 0, "it has an axis of a scalar")
+    return _written(w, x, ", ".join(subscripts), values, accumulate)
+
+
+rule("scatter.src scatter.value")(partial(_scatter, False))
+rule("scatter_add")(partial(_scatter, True))
+
+
+@rule("index_copy")
+def _index_copy(w: Writer, x: Value, dim: int, indices: Value, source: Value) -> Value:
+    need(indices.rank == 1, "its index is a scalar")
+    return _written(w, x, along(x.axis(dim), indices.code)[1:-1], source)
+
+
+@rule("index_add")
+def _index_add(w: Writer, x: Value, dim: int, indices: Value, source: Value, alpha: object) -> Value:
+    need(indices.rank == 1, "its index is a scalar")
+    values = source if alpha == 1 else f"{source.to(w.dtype)} * {w.operand(alpha, w.dtype)}"
+    return _written(w, x, along(x.axis(dim), indices.code)[1:-1], values, accumulate=True)
+
+
+@rule("slice_scatter")
+def _slice_scatter(w: Writer, x: Value, source: Value, dim: int, start: Size, end: Size, step: Size) -> Value:
+    return _written(w, x, along(x.axis(dim), slice_of(w, start, end, step))[1:-1], converted(source, w.dtype))
+
+
+@rule("select_scatter")
+def _select_scatter(w: Writer, x: Value, source: Value, dim: int, index: Size) -> Value:
+    return _written(w, x, along(x.axis(dim), position(w, index))[1:-1], converted(source, w.dtype))

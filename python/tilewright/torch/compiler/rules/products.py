@@ -1,0 +1,87 @@
+"""Matmuls and attention."""
+
+from dataclasses import replace
+
+import torch
+
+from tilewright.torch.compiler.rules.table import rule
+from tilewright.torch.compiler.rules.views import reshaped
+from tilewright.torch.compiler.writer import STORAGE, Value, Writer, need, shape_of, spell
+
+
+def _with_batch_axes(x: Value, kept: int) -> Value:
+    """`x` before its leading axes were flattened into one, if they were."""
+    source = x.unflattened
+    return source if source and source.rank > x.rank and source.shape[-kept:] == x.shape[-kept:] else x
+
+
+def _product(w: Writer, a: Value, b: Value) -> Value:
+    """With the batch axes that the operands had."""
+    need(w.dtype != torch.bool and a.dtype == b.dtype == w.dtype, "its types differ")
+    left, right = (
+        (_with_batch_axes(a, 1), b) if a.rank == 2 else (_with_batch_axes(a, 2), _with_batch_axes(b, 2))
+    )
+    if a.rank == 3 and left.shape[:-2] != right.shape[:-2]:
+        left, right = a, b
+    code = f"{left.rounded()} @ {right.rounded()}"
+    code = code if w.dtype.is_floating_point else f"({code}).astype({spell(w.dtype)})"
+    return w.name("product", Value(code, left.shape[:-1] + right.shape[-1:], w.dtype, w.dtype in STORAGE))
+
+
+@rule("mm bmm")
+def _matmul(w: Writer, a: Value, b: Value) -> Value:
+    return reshaped(w, _product(w, a, b), w.shape)
+
+
+@rule("mv dot")
+def _with_vector(w: Writer, a: Value, b: Value) -> str:
+    code = f"{a.rounded()} @ {b.rounded()}"
+    return code if w.dtype.is_floating_point else f"({code}).astype({spell(w.dtype)})"
+
+
+@rule("addmm baddbmm")
+def _add_matmul(w: Writer, bias: Value, a: Value, b: Value, beta: object, alpha: object) -> Value:
+    total = _product(w, a, b)
+    if bias.rank > 1:
+        total = w.name("product", reshaped(w, total, w.shape))
+    code = total.code if alpha == 1 else f"{w.operand(alpha, w.dtype)} * {total}"
+    if beta != 0:  # or else even NaN in the bias is ignored
+        code += f" + {bias.to(w.dtype)}" + ("" if beta == 1 else f" * {w.operand(beta, w.dtype)}")
+    return reshaped(w, w.name("linear", replace(total, code=code, unflattened=None)), w.shape)
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def _attention(
+    w: Writer,
+    q: Value,
+    k: Value,
+    v: Value,
+    dropout: float,
+    causal: bool,
+    mask: Value | None,
+    scale: float | None,
+) -> tuple[str, None]:
+    need(dropout == 0, "it has dropout")
+    need(
+        q.rank == 4 and q.shape[0] == k.shape[0] == v.shape[0] and k.shape[1] == v.shape[1],
+        "its batches differ",
+    )
+    (_, heads, queries, size), (groups, keys) = q.shape, k.shape[1:3]
+    q, k, v = (w.name("rounded", x.rounded()) for x in (q, k, v))
+    need(heads == groups or (isinstance(heads, int) and isinstance(groups, int)), "its heads are dynamic")
+
+    def by_group(x: Value) -> str:
+        if heads == groups or x.rank < 3:
+            return x.to(w.dtype) if x is mask else x.code
+        split = (groups, heads // groups) if x.shape[-3] == heads else (x.shape[-3], 1)
+        return (
+            f"{x.to(w.dtype) if x is mask else x}.reshape({w.sizes((*x.shape[:-3], *split, *x.shape[-2:]))})"
+        )
+
+    factor = f"{w.operand(size, w.dtype)} ** -0.5" if scale is None else w.operand(scale, w.dtype)
+    scores = w.let(
+        "scores", f"({by_group(q)} @ {by_group(k)}.mT) * {factor}" + (f" + {by_group(mask)}" if mask else "")
+    )
+    visible = f", where=tw.arange({w.size(keys)}) <= tw.arange({w.size(queries)})[:, None]" if causal else ""
+    out = f"tw.softmax({scores}{visible}) @ {by_group(v)}"
+    return out if heads == groups else f"({out}).reshape({w.sizes(shape_of(w.result[0]))})", None

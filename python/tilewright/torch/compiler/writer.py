@@ -1,0 +1,193 @@
+"""The body of a kernel as it is being written: values, their types and sizes, and lines of source."""
+
+import itertools
+import keyword
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import torch
+
+# An int, or a SymPy expression in PyTorch's symbols.
+Size: TypeAlias = Any
+
+STORAGE = (torch.bfloat16, torch.float16)
+INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+DTYPES = (torch.bool, *INTEGERS, *STORAGE, torch.float32, torch.float64)
+
+_INFIX = {
+    "Add": " + ",
+    "Mul": " * ",
+    "FloorDiv": " // ",
+    "CleanDiv": " // ",
+    "Mod": " % ",
+    "PythonMod": " % ",
+}
+
+
+class Unsupported(Exception):
+    """This operation stays with PyTorch, for the reason given."""
+
+
+def need(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise Unsupported(otherwise)
+
+
+def size_of(size: int | torch.SymInt) -> Size:
+    if isinstance(size, int):
+        return size
+    expression = size.node.expr
+    return int(expression) if expression.is_Integer else expression
+
+
+def shape_of(tensor: torch.Tensor) -> tuple[Size, ...]:
+    return tuple(map(size_of, tensor.shape))
+
+
+def spell(dtype: torch.dtype) -> str:
+    return str(dtype).replace("torch", "tw")
+
+
+def computed_in(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if dtype in STORAGE else dtype
+
+
+def in_parentheses(items: Iterable[object]) -> str:
+    texts = list(map(str, items))
+    return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor of the graph. In an f-string it is its code, which binds as tightly as a name."""
+
+    code: str
+    shape: tuple[Size, ...]
+    dtype: torch.dtype
+    # As in Inductor, a chain of 16-bit arithmetic stays in float32 until its rounding would show.
+    wide: bool = False
+    # What this is a reshape of. ATen flattens batches around a product, which would hide their axes.
+    unflattened: "Value | None" = None
+
+    def __str__(self) -> str:
+        return self.code
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def axis(self, dim: int) -> int:
+        need(self.rank > 0, "it has an axis of a scalar")
+        return dim % self.rank
+
+    def rounded(self) -> "Value":
+        """With exactly the bits that PyTorch would give it."""
+        return Value(f"{self}.astype({spell(self.dtype)})", self.shape, self.dtype) if self.wide else self
+
+    def to(self, dtype: torch.dtype) -> str:
+        """Ready for arithmetic whose result is a `dtype`."""
+        held, wanted = computed_in(self.dtype) if self.wide else self.dtype, computed_in(dtype)
+        return self.code if held == wanted else f"{self}.astype({spell(wanted)})"
+
+    def moved(self, code: str, shape: Sequence[Size]) -> "Value":
+        """Some of the same items, in other places."""
+        return Value(code, tuple(shape), self.dtype, self.wide)
+
+
+@dataclass
+class _Line:
+    defines: str | None  # None if it always stays
+    text: str
+
+
+@dataclass
+class Writer:
+    # The code for each size that is known whole, and the symbols that had to become parameters.
+    known_sizes: dict[Size, str] = field(default_factory=dict)
+    symbols: dict[Size, str] = field(default_factory=dict)
+    # What the operation in hand gives: a fake tensor, or a sequence of them.
+    result: Any = None
+    _lines: list[_Line] = field(default_factory=list)
+    _names: set[str] = field(
+        default_factory=lambda: {"tw", "float", "min", "max", "abs", "Annotated", "Tensor"}
+    )
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of the first result."""
+        first: torch.Tensor = self.result if isinstance(self.result, torch.Tensor) else self.result[0]
+        return first.dtype
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        return shape_of(self.result)
+
+    def fresh(self, hint: str) -> str:
+        stem = re.sub(r"\W", "_", hint, flags=re.ASCII).strip("_") or "x"
+        options = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(1)))
+        name = next(name for name in options if name not in self._names and not keyword.iskeyword(name))
+        self._names.add(name)
+        return name
+
+    def let(self, hint: str, code: str) -> str:
+        if code.isidentifier():
+            return code
+        name = self.fresh(hint)
+        self._lines.append(_Line(name, f"{name} = {code}"))
+        return name
+
+    def name(self, hint: str, value: Value) -> Value:
+        return replace(value, code=self.let(hint, value.code))
+
+    def update(self, name: str, statement: str) -> None:
+        self._lines.append(_Line(name, statement))
+
+    def check(self, condition: str, message: str) -> None:
+        self._lines.append(_Line(None, f"assert {condition}, {message!r}"))
+
+    def size(self, size: Size) -> str:
+        if isinstance(size, int) or size.is_Integer:
+            return str(size) if size >= 0 else f"({size})"
+        if size in self.known_sizes:
+            return self.known_sizes[size]
+        if size.is_Symbol:
+            return self.symbols.get(size) or self.symbols.setdefault(size, self.fresh("size"))
+        kind, parts = type(size).__name__, size.args
+        if kind in ("Pow", "PowByNatural") and parts[1].is_Integer and parts[1] > 0:
+            kind, parts = "Mul", [parts[0]] * int(parts[1])
+        if kind in ("Min", "Max"):
+            return f"{kind.lower()}({', '.join(map(self.size, parts))})"
+        need(kind in _INFIX, f"a size is computed by {kind}")
+        return f"({_INFIX[kind].join(map(self.size, parts))})"
+
+    def sizes(self, shape: Sequence[Size]) -> str:
+        return in_parentheses(map(self.size, shape))
+
+    def operand(self, x: object, dtype: torch.dtype) -> str:
+        """A tensor or a number, ready for arithmetic whose result is a `dtype`."""
+        if isinstance(x, Value):
+            return x.to(dtype)
+        if not isinstance(x, int | float):
+            return f"({self.size(x)} * 1.0)" if dtype.is_floating_point else self.size(x)
+        if dtype == torch.bool:
+            return str(bool(x))
+        if dtype.is_floating_point:
+            text = repr(float(x)) if math.isfinite(x) else f'float("{x}")'
+        else:
+            limits = torch.iinfo(dtype)
+            need(limits.min <= x <= limits.max, f"{x} is not a {dtype}")
+            text = str(int(x))
+        return f"({text})" if text.startswith("-") else text
+
+    def body(self, returned: str) -> list[str]:
+        """The lines that `returned` needs, and then it."""
+        kept = [f"return {returned}"]
+        needed = set(re.findall(r"\w+", returned))
+        for line in reversed(self._lines):
+            if line.defines is None or line.defines in needed:
+                kept.append(line.text)
+                needed.update(re.findall(r"\w+", line.text))
+        return kept[::-1]

@@ -1,0 +1,183 @@
+import pytest
+import torch
+from torch.nn import functional as F
+
+from tilewright.torch import coverage
+from tilewright.torch.compiler import partition
+
+NAN, INF = float("nan"), float("inf")
+
+
+@pytest.fixture(autouse=True)
+def kernels(monkeypatch):
+    """Each kernel that the back end asks for, in order."""
+    torch.compiler.reset()
+    made, make = [], partition._kernel
+    monkeypatch.setattr(partition, "_kernel", lambda source: made.append(make(source)) or made[-1])
+    return made
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="tilewright", **options)
+
+
+def normal(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def assert_like_float64(function, *arguments, run=None):
+    expected = function(*(x.double() if x.is_floating_point() else x for x in arguments))
+    found = (run or compiled(function))(*arguments)
+    torch.testing.assert_close(found.double(), expected, rtol=0, atol=4e-6 * expected.abs().max().item())
+
+
+SPECIAL = torch.tensor([[1, NAN, INF, -0.0, NAN, 0], [-INF] * 6, [2, -3, 2, -INF, 0.5, -2.5]])
+SEMANTICS = {
+    "NaN is the greatest": lambda x: (
+        x.topk(3).values,
+        x.topk(2, largest=False).values,
+        x.argmax(1),
+        x.argmin(1),
+    ),
+    "a descending sort is stable": lambda x: tuple(x.sort(dim=1, descending=True, stable=True)),
+    "a row of -inf has a softmax of NaN": lambda x: (
+        x.softmax(1),
+        x[1:].softmax(1) @ torch.ones(6, 2),
+        x.log_softmax(1),
+    ),
+    "extremes keep NaN": lambda x: (
+        x.amax(1),
+        x.relu(),
+        x.clamp(0, 1),
+        torch.minimum(x, x.flip(1)),
+        x.logsumexp(1),
+    ),
+    "functions of special values": lambda x: (
+        x.expm1(),
+        x.sinh(),
+        x.sign(),
+        x**0.5,
+        x**2,
+        F.softplus(x),
+        F.elu(x),
+        x.bool(),
+    ),
+    "negative indices wrap": lambda x: x[:, (x[2] > 0).long() - 2],
+    "narrow integers wrap": lambda x: (
+        (x[2].nan_to_num(0, 0, 0) * 100).to(torch.int8) * 3,
+        (x[2] > 0) + (x[2] > 1),
+    ),
+    "integers divide both ways": lambda x: [
+        (x[2, :3].long() * 5).div(-4, rounding_mode=m) for m in (None, "trunc", "floor")
+    ],
+    "16-bit values compare as rounded": lambda x: (
+        x.bfloat16() + 2**-10 == x.bfloat16(),
+        x.bfloat16() == 0.501,
+    ),
+    "scalars do not promote": lambda x: (x.half() * x[2, 0].double(), x[2, :3].int() * 1.5),
+}
+
+
+@pytest.mark.parametrize("name", SEMANTICS)
+def test_pytorchs_meaning_holds_where_ours_differs(name, kernels):
+    function = SEMANTICS[name]
+    torch.testing.assert_close(compiled(function, fullgraph=True)(SPECIAL), function(SPECIAL), equal_nan=True)
+    assert len(kernels) == 1
+
+
+def test_bad_indices_and_divisors_are_errors():
+    with pytest.raises(IndexError, match=r"index 7 .* out of range"):
+        compiled(lambda x, at: x[at] + 1)(normal(4), torch.tensor([1, 7]))
+    with pytest.raises(ValueError, match="integer division by zero"):
+        compiled(lambda a, b: a // b)(torch.tensor([4, 5]), torch.tensor([2, 0]))
+
+
+def test_one_kernel_serves_every_dynamic_size(kernels):
+    weight = normal(24, 16)
+
+    def model(x, weight):
+        y = F.linear(F.layer_norm(x, (16,)), weight)[:, 1:]
+        return (y.flatten(0, 1) * torch.arange(y.shape[0] * y.shape[1])[:, None]).cumsum(0) / x.shape[1]
+
+    run = compiled(model, dynamic=True)
+    for batch, tokens in ((2, 7), (3, 40), (5, 3)):
+        assert_like_float64(model, normal(batch, tokens, 16), weight, run=run)
+    assert len(kernels) == 1
+
+
+def test_results_have_pytorchs_strides_and_aliases():
+    def model(x):
+        y = x.permute(0, 2, 3, 1) * 2
+        return y, y[1:, ::2], x.transpose(0, 1), x.sum(1).expand(2, -1, -1, -1)
+
+    x = normal(2, 3, 4, 5)
+    found, expected = compiled(model)(x), model(x)
+    torch.testing.assert_close(found, expected, check_stride=True)
+    assert found[1].untyped_storage().data_ptr() == found[0].untyped_storage().data_ptr()
+    assert found[2].data_ptr() == x.data_ptr()
+
+
+def test_writes_to_arguments_happen():
+    def model(cache, x, at):
+        cache[:, at] = x.exp()
+        cache[0].mul_(2)
+        return cache.sum(1)
+
+    ours, theirs, arguments = normal(3, 6), normal(3, 6), (normal(3, 2), torch.tensor([4, -1]))
+    torch.testing.assert_close(compiled(model)(ours, *arguments), model(theirs, *arguments))
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_the_rest_stays_with_pytorch_and_is_listed():
+    def model(x, filters):
+        y = F.conv2d(x.tanh(), filters).relu()
+        return torch.atan(y).sum(1) + torch.fft.fft(y.mean(1)).real
+
+    arguments = normal(2, 3, 8, 8), normal(4, 3, 3, 3)
+    assert_like_float64(model, *arguments)
+    report = coverage(model, *arguments)
+    assert report.others == {
+        "aten.convolution.default": 1,
+        "aten.atan.default": 1,
+        "aten._fft_r2c.default": 1,
+    }
+    assert (report.compiled, report.share) == (5, 5 / 8)
+    assert "5 of 8 operations" in str(report)
+
+
+def test_random_numbers_keep_their_order():
+    def model(x):
+        return (x + torch.rand(4)).exp() * torch.rand(4) + F.dropout(x, 0.5)
+
+    results = []
+    for run in (model, compiled(model)):
+        torch.manual_seed(1)
+        results.append(run(normal(4)))
+    torch.testing.assert_close(*results)
+
+
+def test_attention_that_is_written_out_keeps_no_scores(kernels):
+    def attention(q, k, v):
+        return torch.softmax(q @ k.transpose(-1, -2) / 4, -1) @ v
+
+    arguments = [normal(2, 3, 700, 16) + i for i in range(3)]
+    assert_like_float64(attention, *arguments)
+    assert "online softmax" in kernels[0].explain(*arguments)
+
+
+def test_like_layers_share_one_kernel(kernels):
+    def model(x, *weights):
+        for up, down in zip(weights[::2], weights[1::2], strict=True):
+            x = x + F.linear(F.linear(F.layer_norm(x, (8,)), up).relu(), down)
+        return x
+
+    assert_like_float64(model, normal(2, 5, 8), *(normal(8, 8) + i / 10 for i in range(12)))
+    assert (len(kernels), len(set(kernels))) == (6, 1)
+
+
+def test_a_tensor_that_needs_a_gradient_is_refused():
+    layer = torch.nn.Linear(4, 4)
+    with pytest.raises(RuntimeError, match=r"requires grad.*torch.no_grad\(\)"):
+        compiled(layer)(normal(2, 4))
+    with torch.inference_mode():
+        torch.testing.assert_close(compiled(layer)(normal(2, 4)), layer(normal(2, 4)))
