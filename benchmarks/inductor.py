@@ -6,7 +6,7 @@ Prints the table of docs/performance.md. Each result is checked against float64 
 import sys
 from collections.abc import Callable
 from functools import partial
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 import torch
@@ -42,8 +42,8 @@ def alternation() -> float:
 
     ours()
     times = interleave({"theirs": theirs, "ours": ours, "both": lambda: (theirs(), ours())})
-    ratios = sorted(both / (a + b) for a, b, both in zip(*(t.rounds for t in times.values()), strict=True))
-    return ratios[len(ratios) // 2]
+    rounds = zip(times["theirs"].rounds, times["ours"].rounds, times["both"].rounds, strict=True)
+    return median(both / (a + b) for a, b, both in rounds)
 
 
 def measure(name: str, program: Callable[..., Any], arguments: list[torch.Tensor]) -> float:

@@ -12,11 +12,11 @@ from tilewright.language.dtypes import as_dtype
 from tilewright.language.signature import Parameter
 from tilewright.torch.schema import schema_of
 
-_libraries: dict[str, torch.library.Library] = {}  # an operator lasts as long as its library
+_libraries: dict[str, Any] = {}  # an operator lasts as long as its library
 
 
 def is_ours(operator: object) -> bool:
-    return isinstance(operator, torch._ops.OpOverload) and operator.name() in _libraries
+    return isinstance(operator, torch._ops.OpOverload) and operator._schema.name in _libraries
 
 
 def _stand_in(parameter: Parameter, argument: Any, dynamic: frozenset[str]) -> object:
@@ -113,8 +113,8 @@ class _Operator:
 def _register(name: str, operator: _Operator) -> Any:
     namespace, _, short = name.partition("::")
     if name in _libraries:  # as when a notebook's cell runs again
-        _libraries.pop(name)._destroy()  # type: ignore[no-untyped-call]
-    library = torch.library.Library(namespace, "FRAGMENT")
+        _libraries.pop(name)._destroy()
+    library: Any = torch.library.Library(namespace, "FRAGMENT")  # type: ignore[no-untyped-call]
     library.define(short + operator.schema.text, tags=(torch.Tag.pt2_compliant_tag,))
     _libraries[name] = library
     library.impl(short, operator.run, "CPU")

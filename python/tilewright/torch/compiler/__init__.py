@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import torch
 from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch.fx import GraphModule
 
 from tilewright.torch.compiler.partition import Partition
@@ -45,11 +45,12 @@ def _backend(on_partition: Callable[[Partition], object]) -> Callable[..., Any]:
         return make_boxed_func(partition.module.forward)
 
     names = [name for name in _DECOMPOSED.split() if hasattr(torch.ops.aten, name)]
+    decompositions: Any = get_decompositions([getattr(torch.ops.aten, name) for name in names])
     return aot_autograd(
         fw_compiler=lambda *_: make_boxed_func(_refuse_gradients()),
         bw_compiler=_refuse_gradients,
         inference_compiler=compile_graph,
-        decompositions=get_decompositions([getattr(torch.ops.aten, name) for name in names]),
+        decompositions=decompositions,
     )
 
 
