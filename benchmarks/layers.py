@@ -1,7 +1,7 @@
 """Accelerated layers against transformers' own: `python benchmarks/layers.py [CONTEXT] [TURNS]`.
 
 Each model has one attention layer of real width, and next to no vocabulary or MLP. All is float32, in which
-transformers is fastest on a CPU without bfloat16 instructions. It needs 12 GB at the default context.
+transformers is fastest on a CPU without bfloat16 instructions. Its layers need up to 16 GB.
 """
 
 import copy
@@ -17,7 +17,7 @@ from torch import Tensor
 import tilewright as tw
 from tilewright.tools import machine, units
 from tilewright.tools.timing import Timing, interleave
-from tilewright.torch.models import accelerate
+from tilewright.torch import accelerate
 
 ONE_LAYER: dict[str, Any] = {"num_hidden_layers": 1, "vocab_size": 16, "intermediate_size": 16}
 ONE_LAYER |= dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"])

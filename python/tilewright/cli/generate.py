@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 import tilewright as tw
 from tilewright.cli.errors import CommandError
 from tilewright.tools import units
-from tilewright.torch.models import accelerate
+from tilewright.torch import accelerate
 from tilewright.torch.models._settings import ARCHITECTURES, unknown_architecture
 
 

@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from support import assert_close
-from tilewright.torch.models import accelerate
+from tilewright.torch import accelerate
 from torch_models import formulas, published
 
 

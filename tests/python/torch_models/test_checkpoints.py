@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM, FineGrainedFP8Config, LlamaConfig
 from transformers.quantizers.auto import get_hf_quantizer
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
-from tilewright.torch.models import accelerate
+from tilewright.torch import accelerate
 from torch_models import published
 from torch_models.cases import Case, assert_logits, tokens
 from torch_models.published import CONFIGS, FP8
