@@ -73,6 +73,7 @@ CInterface::CInterface(const jit::Program& program)
 std::string CInterface::prototype(bool of_shapes, std::span<const std::string> names) const {
   constexpr std::array kTypes{"const DLTensor* ", "int64_t ", "double "};
   std::vector<std::string> parts;
+  parts.reserve(names.size());
   for (const Parameter& parameter : program_.signature.parameters)
     parts.push_back(kTypes.at(static_cast<size_t>(parameter.kind)) + names[parts.size()]);
   while (parts.size() < names.size())
@@ -166,6 +167,7 @@ std::string CInterface::source(std::span<const ExportedCode> variants) const {
          shapes_function() + raise_function();
 
   std::vector<std::string> results;
+  results.reserve(signature.results);
   for (const ir::Value& result : program_.function.results)
     results.push_back(
         text("{", literal(names_[inputs + results.size()]), ", ", enumerator(result->dtype), "}"));
