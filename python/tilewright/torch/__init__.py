@@ -5,8 +5,8 @@ Importing this registers the library's operators as `torch.ops.tilewright`, and 
 
 from tilewright.torch.compiler import coverage
 from tilewright.torch.custom_ops import custom_op, register_library
-from tilewright.torch.models import accelerate
+from tilewright.torch.models import accelerate, parallelize
 
-__all__ = ["accelerate", "coverage", "custom_op"]
+__all__ = ["accelerate", "coverage", "custom_op", "parallelize"]
 
 register_library()

@@ -4,8 +4,9 @@ import importlib.util
 from typing import Any, TypeVar
 
 from torch import nn
+from torch.distributed import ProcessGroup
 
-__all__ = ["accelerate"]
+__all__ = ["accelerate", "parallelize"]
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -23,6 +24,18 @@ def accelerate(model: Model) -> Model:
     from tilewright.torch.models._accelerate import replace_layers
 
     replace_layers(model)
+    return model
+
+
+def parallelize(model: Model, group: ProcessGroup | None = None) -> Model:
+    """Shares an accelerated model's work among the ranks of torch.distributed, and returns that model.
+
+    Every rank must then make the same calls, and gets the same results. Each keeps only its own experts.
+    """
+    from tilewright.torch.models._group import Group
+    from tilewright.torch.models._parallel import spread
+
+    spread(model, Group(group))
     return model
 
 

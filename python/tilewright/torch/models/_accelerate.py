@@ -13,6 +13,7 @@ from tilewright.torch.models._delta import DeltaAttention, ForgetGate
 from tilewright.torch.models._feed_forward import MLP, Experts, MoE, Router
 from tilewright.torch.models._latent import Indexer, LatentAttention, Rotary
 from tilewright.torch.models._modules import RMSNorm
+from tilewright.torch.models._ranks import Alone
 from tilewright.torch.models._settings import (
     ARCHITECTURES,
     check_quantization,
@@ -33,6 +34,7 @@ def replace_layers(model: Any) -> None:
     norm, head = _norm(decoder.norm), _forward.Head(model.lm_head)
 
     decoder.layers, decoder.norm, model.lm_head = nn.ModuleList(blocks), norm, head
+    decoder._ranks = Alone()
     # Partial functions, unlike bound ones, follow their model through pickle.
     decoder.forward = partial(_forward.forward, decoder)
     model._prepare_position_ids_for_generation = partial(_forward.generation_positions, model)

@@ -1,8 +1,13 @@
 """What the layers need to know of the tokens that they are given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
+
+
+def _keep(rows: Tensor) -> Callable[[], Tensor]:
+    return lambda: rows
 
 
 @dataclass
@@ -26,6 +31,9 @@ class Batch:
 
     # The keys that the latest indexer chose, [T, topk], for layers that have no indexer of their own.
     selection: Tensor | None = None
+
+    # Starts to join these tokens' rows with other ranks'. Its result waits for a row for each of `places`.
+    share: Callable[[Tensor], Callable[[], Tensor]] = _keep
 
     @property
     def tokens_per_request(self) -> float:

@@ -115,15 +115,16 @@ def _run(
     """The inputs of the `wanted` layers, by number, and then the normalised output."""
     assert past.sequences is not None
     states: dict[int, Tensor] = defaultdict(lambda: torch.zeros_like(x))
+    decoder._ranks.begin(past.sequences, x, real)
     for columns, drafts in past.pieces(real):
-        mask = real[:, columns]
-        batch = past.sequences.extend(mask.sum(dim=1).tolist(), positions[:, columns][mask], drafts=drafts)
+        mask, batch = decoder._ranks.piece(past.sequences, real[:, columns], positions[:, columns], drafts)
         tokens = x[:, columns][mask]
         for i, (block, caches) in enumerate(zip(decoder.layers, past.sequences.caches, strict=True)):
             if i in wanted:
                 states[i][:, columns][mask] = tokens
             tokens = block(tokens, batch, caches)
         states[len(decoder.layers)][:, columns][mask] = decoder.norm(tokens)
+    decoder._ranks.end(past.sequences, states.values())
     if real.all():
         return states
     # Padding repeats the token before it, so that the last column predicts the next token on either side.

@@ -27,7 +27,7 @@ class Projected(NamedTuple):
 
     q: Tensor  # [T, heads, N + R], before RoPE
     index_q: tuple[Tensor, Tensor] | None  # the indexer's queries and weights
-    rows: tuple[Tensor, ...]  # [T, width] for each cache
+    index_k: Tensor | None
 
 
 class Indexer(Adopter):
@@ -50,11 +50,7 @@ class Indexer(Adopter):
 
 
 class LatentAttention(Adopter):
-    """Its caches are [pages, page, C + R] and, if it has an indexer, [pages, page, D].
-
-    `forward` is `project`, a write to the caches, `attend` and `output`. A caller whose keys also come from
-    elsewhere, such as other ranks, takes those steps itself.
-    """
+    """Its caches are [pages, page, C + R] and, if it has an indexer, [pages, page, D]."""
 
     q_proj: Linear
     q_a_proj: Linear
@@ -89,22 +85,25 @@ class LatentAttention(Adopter):
         return [torch.empty(0, page, source.out_features, dtype=dtype) for source in sources]
 
     def forward(self, x: Tensor, batch: Batch, caches: list[Tensor]) -> Tensor:
-        projected = self.project(x, batch.positions)
-        for cache, rows in zip(caches, projected.rows, strict=True):
-            cache[batch.places] = rows
+        norm, positions = self.kv_a_layernorm, batch.positions
+        rows = _steps.latent_rows(self.kv_a_proj_with_mqa(x), norm.weight, norm.eps, positions, *self.rotary)
+        arriving = [batch.share(rows)]  # while the queries are made
+        projected = self.project(x, positions)
+        if projected.index_k is not None:
+            arriving.append(batch.share(projected.index_k))
+        for cache, wait in zip(caches, arriving, strict=True):
+            cache[batch.places] = wait()
         return self.output(x, self.attend(projected, batch, caches))
 
     def project(self, x: Tensor, positions: Tensor) -> Projected:
-        norm = self.kv_a_layernorm
-        rows = _steps.latent_rows(self.kv_a_proj_with_mqa(x), norm.weight, norm.eps, positions, *self.rotary)
         if hasattr(self, "q_proj"):
-            return Projected(self.q_proj(x).unflatten(1, (self.heads, -1)), None, (rows,))
+            return Projected(self.q_proj(x).unflatten(1, (self.heads, -1)), None, None)
         q_latent = self.q_a_layernorm(self.q_a_proj(x))
         q = self.q_b_proj(q_latent).unflatten(1, (self.heads, -1))
         if not hasattr(self, "indexer"):
-            return Projected(q, None, (rows,))
+            return Projected(q, None, None)
         index_q, index_k, weights = self.indexer(x, q_latent, positions)
-        return Projected(q, (index_q, weights), (rows, index_k))
+        return Projected(q, (index_q, weights), index_k)
 
     def attend(self, projected: Projected, batch: Batch, caches: list[Tensor]) -> Tensor:
         """[T, heads, V], from caches that already hold the tokens' rows."""

@@ -74,6 +74,7 @@ class Request:
     length: int = 0
     pages: list[int] = field(default_factory=list)
     slots: dict[int, int] = field(default_factory=dict)  # where its state is, at each length that was kept
+    is_own: bool = True  # or else another rank has it, and it stays empty here
 
 
 class Sequences:
@@ -89,6 +90,7 @@ class Sequences:
         self._pages = Pool([caches for layer, caches in pairs if not layer.recurrent])
         self._slots = Pool([caches for layer, caches in pairs if layer.recurrent])
         self.recurrent = bool(self._slots.layers)
+        self.spread = False  # whether each request is on only one rank
         self.requests = [Request(slots={0: self._slots.zeros()}) for _ in range(requests)]
 
     def suits(self, blocks: Iterable[Block], dtype: torch.dtype) -> bool:
@@ -119,12 +121,14 @@ class Sequences:
     def select(self, indices: Iterable[int]) -> None:
         """Keeps these requests, in this order. An index may repeat."""
         chosen = [self.requests[i] for i in indices]
-        self.requests = [Request(old.length, list(old.pages), dict(old.slots)) for old in chosen]
+        self.requests = [Request(old.length, list(old.pages), dict(old.slots), old.is_own) for old in chosen]
         self._collect()
 
     def truncate(self, lengths: Sequence[int]) -> None:
         """Cuts each request back to a length, and forgets its states at other lengths."""
-        pairs = list(zip(self.requests, lengths, strict=True))
+        pairs = [
+            (request, length * request.is_own) for request, length in zip(self.requests, lengths, strict=True)
+        ]
         if self.recurrent and any(length and length not in request.slots for request, length in pairs):
             raise ValueError(
                 "cannot crop a recurrent state over tokens that were not recorded: before them, call the "
@@ -135,6 +139,15 @@ class Sequences:
             request.length, request.slots = length, {length: slot}
             del request.pages[-(-length // PAGE) :]
         self._collect()
+
+    def spread_over(self, rank: int, ranks: int) -> None:
+        """Leaves other ranks' requests to them, unless that is done. Copies stay where their original is."""
+        if not self.spread:
+            self.spread = True
+            for number, request in enumerate(self.requests):
+                if number % ranks != rank:
+                    self.requests[number] = Request(slots={0: request.slots[request.length]}, is_own=False)
+            self._collect()
 
     def _extend_pages(self, request: Request, count: int) -> None:
         if count and request.length % PAGE:
