@@ -64,6 +64,7 @@ def start(tmp_path):
             cwd=tmp_path,
             env={**os.environ, **environment},
             text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
             **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
         )
 

@@ -105,6 +105,26 @@ def test_one_kernel_serves_every_dynamic_size(kernels):
     assert len(kernels) == 1
 
 
+def test_slices_of_a_dynamic_axis_clamp_and_broadcast():
+    def model(x):
+        return x[:, -6:-1].sum() + (x - x[:, :1]) / x[:, -1:].exp() + x.split([1, x.shape[1] - 1], 1)[0]
+
+    run = compiled(model)
+    for length in (9, 8, 5):
+        assert_like_float64(model, normal(3, length), run=run)
+
+
+def test_a_variable_does_not_hide_a_builtin():
+    def model(x, at, values):
+        return x[:, 1:].index_add(1, at, values)
+
+    assert_like_float64(model, normal(3, 5), torch.tensor([0, 2]), normal(3, 2))
+
+
+def test_log2_is_exact_at_powers_of_two():
+    assert compiled(lambda x: x.log2().floor())(2.0 ** torch.arange(-20, 20)).tolist() == list(range(-20, 20))
+
+
 def test_results_have_pytorchs_strides_and_aliases():
     def model(x):
         y = x.permute(0, 2, 3, 1) * 2

@@ -48,6 +48,10 @@ def behaviour(directory):
         assert torch.equal(found, expected)
     with pytest.raises(ValueError, match="ranks were given different tokens"):
         shared(tokens(1, 9, seed=dist.get_rank()))
+    with pytest.raises(ValueError, match="different tokens, positions"):
+        shared(tokens(1, 9), position_ids=torch.arange(9)[None] + dist.get_rank())
+    with pytest.raises(ValueError, match="filled on many ranks"):
+        alone(tokens(1, 1), cache=shared(tokens(1, 9)).cache)
     with pytest.raises(ValueError, match="holds only its own experts"):
         shared.state_dict()
     if dist.get_rank() == 0:

@@ -22,7 +22,7 @@ from tilewright.torch.custom_ops import is_ours
 # Only those whose parts we compile. Others would stay with PyTorch, and be slower in pieces.
 _DECOMPOSED = """
     addcdiv addcmul addr aminmax binary_cross_entropy binary_cross_entropy_with_logits celu count_nonzero
-    deg2rad eye frac glu hardshrink hardsigmoid hardswish heaviside huber_loss index_fill isneginf isposinf
+    deg2rad eye frac glu hardshrink hardsigmoid hardswish heaviside huber_loss isneginf isposinf
     lerp log_sigmoid_forward logaddexp logit mse_loss nan_to_num nansum nll_loss_forward _prelu_kernel
     rad2deg sgn smooth_l1_loss softshrink std_mean xlogy
 """
@@ -58,6 +58,10 @@ def backend(module: GraphModule, examples: Sequence[object]) -> Any:
     return _backend(lambda _: None)(module, examples)
 
 
+def _is_free(operator: object) -> bool:
+    return getattr(operator, "is_view", False) or operator is torch.ops.aten.lift_fresh_copy.default
+
+
 @dataclass
 class Coverage:
     """How many of a model's operations are ours, and which are not. Views and constants do not count."""
@@ -68,7 +72,7 @@ class Coverage:
     @property
     def share(self) -> float:
         total = self.compiled + self.others.total()
-        return self.compiled / total if total else 1.0
+        return self.compiled / total if total else 0.0
 
     def __str__(self) -> str:
         total = self.compiled + self.others.total()
@@ -81,9 +85,7 @@ class Coverage:
             target: Any = node.target
             if any(map(is_ours, (target, *node.args[:1]))):  # one that writes comes wrapped
                 self.compiled += 1
-            elif isinstance(fake(node), torch.Tensor | tuple | list) and not getattr(
-                target, "is_view", False
-            ):
+            elif isinstance(fake(node), torch.Tensor | tuple | list) and not _is_free(target):
                 self.others[str(target)] += 1
 
 

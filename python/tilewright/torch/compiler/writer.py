@@ -112,7 +112,7 @@ class Writer:
     result: Any = None
     _lines: list[_Line] = field(default_factory=list)
     _names: set[str] = field(
-        default_factory=lambda: {"tw", "float", "min", "max", "abs", "Annotated", "Tensor"}
+        default_factory=lambda: {"tw", "slice", "float", "min", "max", "abs", "Annotated", "Tensor"}
     )
 
     @property

@@ -115,7 +115,7 @@ def _run(
     """The inputs of the `wanted` layers, by number, and then the normalised output."""
     assert past.sequences is not None
     states: dict[int, Tensor] = defaultdict(lambda: torch.zeros_like(x))
-    decoder._ranks.begin(past.sequences, x, real)
+    decoder._ranks.begin(past.sequences, x, real, positions)
     for columns, drafts in past.pieces(real):
         mask, batch = decoder._ranks.piece(past.sequences, real[:, columns], positions[:, columns], drafts)
         tokens = x[:, columns][mask]

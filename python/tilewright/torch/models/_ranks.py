@@ -20,8 +20,10 @@ from tilewright.torch.models._sequences import Sequences
 class Alone:
     """One process, which computes everything."""
 
-    def begin(self, sequences: Sequences, x: Tensor, real: Tensor) -> None:
+    def begin(self, sequences: Sequences, x: Tensor, real: Tensor, positions: Tensor) -> None:
         """Before a call's first piece."""
+        if sequences.spread:
+            raise ValueError("the cache was filled on many ranks, and this one has only its own requests")
 
     def piece(
         self, sequences: Sequences, real: Tensor, positions: Tensor, drafts: bool
@@ -37,15 +39,15 @@ class Ranks(Alone):
     def __init__(self, group: Group) -> None:
         self._group = group
 
-    def begin(self, sequences: Sequences, x: Tensor, real: Tensor) -> None:
+    def begin(self, sequences: Sequences, x: Tensor, real: Tensor, positions: Tensor) -> None:
         # A token that differs would not fail. It would give every rank a wrong result.
         weights = torch.arange(1, real.numel() + 1).view_as(real) * real
-        digest = (x.detach().view(torch.uint8).sum(dim=-1) * weights).sum()
+        digest = ((x.detach().contiguous().view(torch.uint8).sum(dim=-1) + 257 * positions) * weights).sum()
         facts = torch.tensor([[*real.shape, int(digest), sequences.spread]])
         if not (self._group.gather(facts, [1] * self._group.size)() == facts).all():
             raise ValueError(
-                "the ranks were given different tokens or caches: make the same calls on all of them, "
-                "and seed them alike to sample"
+                "the ranks were given different tokens, positions or caches: make the same calls "
+                "on all of them, and seed them alike to sample"
             )
         # A recurrent state cannot start in the middle of a sequence.
         if sequences.recurrent or real.shape[1] < 2 * self._group.size:

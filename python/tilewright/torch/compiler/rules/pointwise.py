@@ -1,6 +1,5 @@
 """Elementwise operators. Operands are converted first, since PyTorch promotes by other rules than ours."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -11,14 +10,13 @@ from tilewright.torch.compiler.writer import STORAGE, Value, Writer, need, spell
 
 # Through halves, so that it overflows no sooner than it must.
 _COSH = "tw.exp(tw.abs({0}) / 2) / 2 * tw.exp(tw.abs({0}) / 2) + tw.exp(-tw.abs({0})) / 2"
-# {0} is the first argument, and so on.
+# {0} is the first argument, and so on. log2 and log10 are left out: through log, they would not be exact at
+# whole powers, which code that takes their floor relies on.
 _FORMULAS = {
     "mul.Tensor mul.Scalar": "{0} * {1}",
     "div.Tensor div.Scalar": "{0} / {1}",
     "neg": "-{0}",
     "reciprocal": "1 / {0}",
-    "log2": f"tw.log({{0}}) * {1 / math.log(2)!r}",
-    "log10": f"tw.log({{0}}) * {1 / math.log(10)!r}",
     "exp2": "2.0 ** {0}",
     "expm1": "tw.tanh({0} / 2) * (tw.exp({0}) + 1)",
     "tan": "tw.sin({0}) / tw.cos({0})",

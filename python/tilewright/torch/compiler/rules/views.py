@@ -76,10 +76,13 @@ def _transpose(w: Writer, x: Value, first: int = 0, second: int = -1) -> Value:
 def _slice(w: Writer, x: Value, dim: int, start: Size, end: Size, step: Size) -> Value:
     if x.shape == w.shape:
         return x
-    if isinstance(start, int) and start < 0 and not isinstance(x.shape[dim], int) and step == 1:
-        start = x.shape[dim] + start
-        return x.moved(f"{x}{along(x.axis(dim), f'{w.size(start)}:{w.size(start + w.shape[dim])}')}", w.shape)
-    return x.moved(f"{x}{along(x.axis(dim), slice_of(w, start, end, step))}", w.shape)
+    return _part(w, x, x.axis(dim), slice_of(w, start, end, step), w.shape)
+
+
+def _part(w: Writer, x: Value, axis: int, subscript: str, shape: Sequence[Size]) -> Value:
+    """Our slice of a dynamic axis is dynamic, where PyTorch may know its size, and broadcast it."""
+    is_pinned = isinstance(shape[axis], int) and not isinstance(x.shape[axis], int)
+    return x.moved(f"{x}{along(axis, subscript)}" + f".reshape({w.sizes(shape)})" * is_pinned, shape)
 
 
 def position(w: Writer, index: Size) -> str:
@@ -97,7 +100,7 @@ def _split(w: Writer, x: Value, _sizes: object, dim: int) -> list[Value]:
     shapes = [shape_of(part) for part in w.result]
     ends = list(accumulate(shape[dim] for shape in shapes))
     return [
-        x.moved(f"{x}{along(x.axis(dim), f'{w.size(end - shape[dim])}:{w.size(end)}')}", shape)
+        _part(w, x, x.axis(dim), f"{w.size(end - shape[dim])}:{w.size(end)}", shape)
         for shape, end in zip(shapes, ends, strict=True)
     ]
 
