@@ -77,7 +77,7 @@ class _Operator:
         passed = {
             name: value
             for name, value in zip(defaults, arguments, strict=False)
-            if value is not None or not isinstance(defaults[name], np.dtype)
+            if value is not None or name not in self.schema.stand_ins
         }
         return {**defaults, **passed, **self._fixed}
 
@@ -87,6 +87,8 @@ class _Operator:
         }
 
     def _as_declared(self, results: Any) -> Any:
+        if self.schema.results is None:
+            return list(results) if isinstance(results, tuple) else [] if results is None else [results]
         if not isinstance(results, tuple):
             return results
         return results[0] if self.schema.results == 1 else tuple(results)
@@ -96,7 +98,7 @@ class _Operator:
         name = self._kernel._tracer.name
         if undeclared := set(program.written) - self._mutates:
             raise ValueError(f"{name} writes to '{min(undeclared)}': list that in custom_op's mutates=")
-        if (count := len(program.result_formulas())) != self.schema.results:
+        if self.schema.results not in (None, count := len(program.result_formulas())):
             wanted = (
                 "None"
                 if count == 0

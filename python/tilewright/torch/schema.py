@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 import types
 import typing
 from collections.abc import Collection, Mapping
@@ -28,7 +29,8 @@ _CONSTANTS: dict[Any, str] = {
 class Schema(NamedTuple):
     text: str
     defaults: dict[str, object]  # for each parameter, in order
-    results: int
+    stand_ins: frozenset[str]  # the parameters for which None means the default
+    results: int | None  # None for a list of any length
 
 
 def _constant_type(annotation: object) -> str | None:
@@ -53,19 +55,26 @@ def _type_of(parameter: Parameter, annotation: object) -> str | None:
     return found and found.rstrip("?") + optional
 
 
-def _spell(default: object, kind: str) -> str:
+def _spell(default: object, kind: str) -> str | None:
+    """None if a schema cannot say it, as with most dtypes and with infinity."""
     if default is _EMPTY:
         return ""
-    if kind.startswith("ScalarType"):  # a schema cannot spell most types, so the kernel's default stands in
+    if default is None:
         return "=None"
-    return f"={json.dumps(default, ensure_ascii=False) if isinstance(default, str) else repr(default)}"
+    if isinstance(default, str):
+        return f"={json.dumps(default, ensure_ascii=False)}"
+    if isinstance(default, float):
+        is_normal = default == 0 or sys.float_info.min <= abs(default) <= sys.float_info.max
+        return f"={float(default)!r}" if is_normal else None
+    return None if kind.startswith("ScalarType") else f"={default}"
 
 
-def _count_results(annotation: object) -> int:
+def _count_results(annotation: object) -> int | None:
     if annotation is None or annotation is type(None):
         return 0
-    if typing.get_origin(annotation) is tuple:
-        return len(typing.get_args(annotation))
+    if (typing.get_origin(annotation) or annotation) is tuple:
+        members = typing.get_args(annotation)
+        return len(members) if members and ... not in members else None
     return len(getattr(annotation, "_fields", "x"))
 
 
@@ -81,7 +90,7 @@ def schema_of(
     parameters = sorted(
         (p for p in kernel._tracer.parameters if p.name not in fixed), key=lambda p: p.default is not _EMPTY
     )
-    parts, tensors = [], []
+    parts, tensors, stand_ins = [], [], set()
     for number, parameter in enumerate(parameters):
         kind = _type_of(parameter, signature.parameters[parameter.name].annotation)
         if kind is None:
@@ -93,7 +102,14 @@ def schema_of(
             tensors.append(parameter.name)
         if parameter.name in mutates:
             kind = kind.replace("Tensor", f"Tensor(a{number}!)")
-        default = _spell(parameter.default, kind)
+        if (default := _spell(parameter.default, kind)) is None:
+            if kind == "float?":
+                raise TypeError(
+                    f"custom_op: a schema cannot have the default {parameter.default} of '{parameter.name}' "
+                    f"in {name}, and None cannot stand for it: make None the default"
+                )
+            stand_ins.add(parameter.name)
+            default = "=None"
         parts.append(f"{kind.rstrip('?') + '?' if default == '=None' else kind} {parameter.name}{default}")
     if unknown := set(mutates) - set(tensors):
         raise ValueError(
@@ -102,5 +118,11 @@ def schema_of(
     if not tensors:
         raise TypeError(f"custom_op: {name} takes no tensor, so PyTorch could not dispatch it")
     count = _count_results(signature.return_annotation) if results is None else results
-    text = f"({', '.join(parts)}) -> ({', '.join(['Tensor'] * count)})"
-    return Schema(text, {parameter.name: parameter.default for parameter in parameters}, count)
+    if count is None and mutates:
+        raise TypeError(
+            f"custom_op: {name} writes to an argument, so PyTorch must know how many results it has: "
+            "annotate each, as in tuple[Tensor, Tensor]"
+        )
+    returned = "Tensor[]" if count is None else f"({', '.join(['Tensor'] * count)})"
+    defaults = {parameter.name: parameter.default for parameter in parameters}
+    return Schema(f"({', '.join(parts)}) -> {returned}", defaults, frozenset(stand_ins), count)

@@ -45,6 +45,12 @@ SEMANTICS = {
         x[1:].softmax(1) @ torch.ones(6, 2),
         x.log_softmax(1),
     ),
+    "a row with +inf has a softmax of NaN": lambda x: (
+        (-x).softmax(1),
+        torch.ops.aten._safe_softmax(-x, 1),
+        torch.ops.aten._safe_softmax(x, 1),
+        (-x).log_softmax(1),
+    ),
     "extremes keep NaN": lambda x: (
         x.amax(1),
         x.relu(),
@@ -176,11 +182,14 @@ def test_random_numbers_keep_their_order():
     torch.testing.assert_close(*results)
 
 
-def test_attention_that_is_written_out_keeps_no_scores(kernels):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_attention_that_is_written_out_keeps_no_scores(kernels, dynamic):
     def attention(q, k, v):
         return torch.softmax(q @ k.transpose(-1, -2) / 4, -1) @ v
 
     arguments = [normal(2, 3, 700, 16) + i for i in range(3)]
+    for x in arguments if dynamic else ():
+        torch._dynamo.mark_dynamic(x, 2)
     assert_like_float64(attention, *arguments)
     assert "online softmax" in kernels[0].explain(*arguments)
 
@@ -201,3 +210,74 @@ def test_a_tensor_that_needs_a_gradient_is_refused():
         compiled(layer)(normal(2, 4))
     with torch.inference_mode():
         torch.testing.assert_close(compiled(layer)(normal(2, 4)), layer(normal(2, 4)))
+
+
+def test_coverage_does_not_use_up_dynamos_recompilations():
+    def model(x):
+        y = x.sin().asin()
+        torch._dynamo.graph_break()
+        return y.acos() + 1
+
+    for _ in range(torch._dynamo.config.recompile_limit + 2):
+        report = coverage(model, normal(4))
+        assert (report.compiled, report.others.total()) == (2, 2)
+    graphs = []
+    torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)(normal(4))
+    assert len(graphs) == 2
+
+
+def test_a_dynamic_slice_may_become_empty():
+    def model(x):
+        rest = x[2:]
+        return rest.softmax(0), rest.log_softmax(0), rest.softmax(0) @ rest[:, None], rest.logsumexp(0)
+
+    run = compiled(model, dynamic=True)
+    for length in (5, 2, 3):
+        torch.testing.assert_close(run(normal(length)), model(normal(length)))
+
+
+def test_a_negative_view_keeps_its_sign():
+    z = torch.complex(normal(4), normal(4).exp())
+    torch.testing.assert_close(compiled(lambda z: z.conj().imag * 2 + 1)(z), 1 - 2 * z.imag)
+    torch.testing.assert_close(compiled(lambda x: x * 2 + 1)(z.conj().imag), 1 - 2 * z.imag)
+
+
+def test_a_dynamic_size_need_not_fit_the_type_that_it_meets():
+    def model(x):
+        n = x.shape[0]
+        return x + n, x > n, x.to(torch.int8) * n, x.int() + n * 2**24
+
+    x = torch.arange(300).to(torch.uint8)
+    torch.testing.assert_close(compiled(model, dynamic=True)(x), model(x))
+
+
+def test_a_chain_of_views_may_be_long():
+    def model(x):
+        x = x * 2
+        for _ in range(200):
+            x = x.T[1:]
+        return x + 1, x
+
+    assert_like_float64(lambda x: torch.cat(model(x)), normal(103, 104))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fast_paths_of_transformer_layers_are_compiled(norm_first):
+    torch.manual_seed(0)
+    activation = "gelu" if norm_first else "relu"
+    layer = torch.nn.TransformerEncoderLayer(
+        16, 2, 32, 0, activation, batch_first=True, norm_first=norm_first
+    )
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    causal = torch.ones(5, 5, dtype=torch.bool).triu(1) if norm_first else None
+
+    def model(x):
+        weights = layer.self_attn(x, x, x, average_attn_weights=norm_first)[1]
+        return torch.cat([layer(x, causal, padding).flatten(), weights.flatten()])
+
+    with torch.no_grad():
+        layer.eval()
+        found, report = compiled(model)(normal(2, 5, 16)), coverage(model, normal(2, 5, 16))
+        layer.double()
+        torch.testing.assert_close(found.double(), model(normal(2, 5, 16).double()), rtol=0, atol=1e-5)
+    assert not report.others

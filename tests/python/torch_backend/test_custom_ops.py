@@ -116,6 +116,29 @@ def test_one_call_makes_a_users_kernel_an_operator():
     )
 
 
+def test_a_default_may_be_one_that_a_schema_cannot_spell():
+    @tw.jit
+    def limit(x, low: float = -torch.inf, high: tw.Float = torch.inf, tiny=1e-320, fill=torch.nan):
+        return tw.where(x == 0, fill, x.clip(low, high) + tiny)
+
+    operator, x = custom_op(limit), torch.tensor([-torch.inf, 0, 3])
+    torch.testing.assert_close(operator(x), torch.tensor([-torch.inf, torch.nan, 3]), equal_nan=True)
+    assert operator(x, high=2.0, fill=1.0).tolist() == [-torch.inf, 1, 2]
+
+
+def test_a_tuple_of_any_length_becomes_a_list():
+    @tw.jit
+    def powers(x, count: int) -> tuple[Tensor, ...]:
+        return tuple(x ** (n + 1) for n in range(count))
+
+    operator, x = custom_op(powers), normal(4)
+    opcheck(operator, (x, 3))
+    torch.testing.assert_close(operator(x, 3), [x, x**2, x**3])
+    torch.testing.assert_close(operator(x, 1), [x])
+    with pytest.raises(TypeError, match="must know how many results"):
+        custom_op(powers, mutates="x")
+
+
 def test_it_stays_whole_in_one_graph_for_every_size():
     operator, graphs = custom_op(every_other, "example::every_other"), []
 

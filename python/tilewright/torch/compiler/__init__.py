@@ -6,26 +6,22 @@ so the compiler sees nothing that a user could not have written.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import torch
-from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch.fx import GraphModule
 
+from tilewright.torch.compiler.decompositions import DECOMPOSITIONS
 from tilewright.torch.compiler.partition import Partition
 from tilewright.torch.compiler.translate import fake
 from tilewright.torch.custom_ops import is_ours
 
-# Only those whose parts we compile. Others would stay with PyTorch, and be slower in pieces.
-_DECOMPOSED = """
-    addcdiv addcmul addr aminmax binary_cross_entropy binary_cross_entropy_with_logits celu count_nonzero
-    deg2rad eye frac glu hardshrink hardsigmoid hardswish heaviside huber_loss isneginf isposinf
-    lerp log_sigmoid_forward logaddexp logit mse_loss nan_to_num nansum nll_loss_forward _prelu_kernel
-    rad2deg sgn smooth_l1_loss softshrink std_mean xlogy
-"""
+# Where the graphs that run are counted, during a call of `coverage`.
+_tally: ContextVar["Coverage | None"] = ContextVar("tally", default=None)
 
 
 def _refuse_gradients(*_: object) -> Callable[..., NoReturn]:
@@ -38,24 +34,27 @@ def _refuse_gradients(*_: object) -> Callable[..., NoReturn]:
     return refuse
 
 
-def _backend(on_partition: Callable[[Partition], object]) -> Callable[..., Any]:
-    def compile_graph(module: GraphModule, _examples: Sequence[object]) -> Any:
-        partition = Partition(module)
-        on_partition(partition)
-        return make_boxed_func(partition.module.forward)
+def _compile(module: GraphModule, _examples: Sequence[object]) -> Any:
+    partition = Partition(module)
+    forward, counts = partition.module.forward, _coverage_of(partition)
 
-    names = [name for name in _DECOMPOSED.split() if hasattr(torch.ops.aten, name)]
-    decompositions: Any = get_decompositions([getattr(torch.ops.aten, name) for name in names])
-    return aot_autograd(
-        fw_compiler=lambda *_: make_boxed_func(_refuse_gradients()),
-        bw_compiler=_refuse_gradients,
-        inference_compiler=compile_graph,
-        decompositions=decompositions,
-    )
+    def run(*arguments: object) -> Any:
+        if tally := _tally.get():
+            tally.compiled += counts.compiled
+            tally.others += counts.others
+        return forward(*arguments)
+
+    return make_boxed_func(run)
 
 
 def backend(module: GraphModule, examples: Sequence[object]) -> Any:
-    return _backend(lambda _: None)(module, examples)
+    compiler: Any = aot_autograd(
+        fw_compiler=lambda *_: make_boxed_func(_refuse_gradients()),
+        bw_compiler=_refuse_gradients,
+        inference_compiler=_compile,
+        decompositions=DECOMPOSITIONS,
+    )
+    return compiler(module, examples)
 
 
 def _is_free(operator: object) -> bool:
@@ -79,25 +78,32 @@ class Coverage:
         lines = [f"{self.compiled} of {total} operations are compiled ({self.share:.1%})"]
         return "\n".join(lines + [f"  {count:4} x {name}" for name, count in self.others.most_common()])
 
-    def _count(self, partition: Partition) -> None:
-        self.compiled += sum(isinstance(node.target, torch._ops.OpOverload) for node in partition.compiled)
-        for node in partition.reasons:
-            target: Any = node.target
-            if any(map(is_ours, (target, *node.args[:1]))):  # one that writes comes wrapped
-                self.compiled += 1
-            elif isinstance(fake(node), torch.Tensor | tuple | list) and not _is_free(target):
-                self.others[str(target)] += 1
+
+def _coverage_of(partition: Partition) -> Coverage:
+    result = Coverage(sum(isinstance(node.target, torch._ops.OpOverload) for node in partition.compiled))
+    for node in partition.reasons:
+        target: Any = node.target
+        if any(map(is_ours, (target, *node.args[:1]))):  # one that writes comes wrapped
+            result.compiled += 1
+        elif isinstance(fake(node), torch.Tensor | tuple | list) and not _is_free(target):
+            result.others[str(target)] += 1
+    return result
 
 
 def coverage(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coverage:
-    """Calls `model` once, through the back end, and counts the operations of the graphs that it captures."""
-    result = Coverage()
+    """Calls `model` once, through the back end, and counts the operations of the graphs that run."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return model(*args, **kwargs)
 
-    # Dynamo keeps its compilations with the code, and gives up on code that has had many.
+    # Dynamo keeps its compilations with the code, and gives up on code that has had many. So each model gets
+    # code of its own, and the back end is the usual one, whose compilations of the model's code are reused.
     call.__code__ = call.__code__.replace()
-    with torch.no_grad():
-        torch.compile(call, backend=_backend(result._count))(*args, **kwargs)
+    result = Coverage()
+    token = _tally.set(result)
+    try:
+        with torch.no_grad():
+            torch.compile(call, backend=backend)(*args, **kwargs)
+    finally:
+        _tally.reset(token)
     return result

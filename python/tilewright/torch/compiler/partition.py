@@ -19,6 +19,7 @@ from tilewright.torch.compiler.writer import size_of
 # and share one compilation.
 _ENOUGH_PRODUCTS, _ENOUGH_OPERATIONS, _MOST_OPERATIONS = 2, 64, 256
 _FAR = 100  # nodes. What is needed beyond that, such as a mask, has to cross some cut anyway.
+_LONGEST_CHAIN = 24  # of views and sizes, which are followed by recursion. PyTorch makes the next link.
 
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "_scaled_dot_product_flash_attention_for_cpu")
 
@@ -47,6 +48,19 @@ def _is_size(node: Node) -> bool:
     return node.op == "call_function" and isinstance(fake(node), torch.SymInt) and bool(node.users)
 
 
+def _links_too_far(nodes: Iterable[Node]) -> set[Node]:
+    lengths: dict[Node, int] = {}
+    cuts = set()
+    for node in nodes:
+        if _producer(node).target in FREE or _is_size(node):
+            length = 1 + max((lengths.get(source, 0) for source in node.all_input_nodes), default=0)
+            if length > _LONGEST_CHAIN and _producer(node) is node:
+                cuts.add(node)
+            else:
+                lengths[node] = length
+    return cuts
+
+
 class Partition:
     """`module` does what the given one does, with `kernels` in place of the nodes in `compiled`."""
 
@@ -54,6 +68,9 @@ class Partition:
         nodes = list(original.graph.nodes)
         operations = [node for node in nodes if node.op == "call_function" and _producer(node) is node]
         self.reasons = {node: reason for node in operations if (reason := why_not(node))}
+        cuts = _links_too_far(nodes)
+        self.reasons |= dict.fromkeys(cuts, "it ends a long chain of views")
+        self._sizes = set(filter(_is_size, nodes)) - cuts
         supported = {
             node for node in nodes if node.op == "call_function" and _producer(node) not in self.reasons
         }
@@ -71,7 +88,7 @@ class Partition:
         for node in nodes:
             if node in self.compiled:
                 self._add(node)
-            elif node not in self._free and not _is_size(node):
+            elif node not in self._free and node not in self._sizes:
                 self._copy(node)
         self.module = GraphModule(original, self._graph)
 
@@ -101,7 +118,7 @@ class Partition:
     def _readers(self, node: Node) -> Iterable[Node]:
         """Those outside the open kernel that need its value, maybe through views or sizes."""
         for user in node.users:
-            if user in self._free or _is_size(user):
+            if user in self._free or user in self._sizes:
                 yield from self._readers(user)
             elif user not in self._open and not (_is_size(node) and user in self.compiled):
                 yield user

@@ -39,6 +39,7 @@ def _check(tensor: object) -> None:
         tensor.device.type == "cpu" and tensor.layout == torch.strided and not tensor.is_nested,
         "a tensor is not dense, or not on the CPU",
     )
+    need(not tensor.is_neg(), "a tensor is a negative view")
     need(tensor.dtype in DTYPES, f"a tensor is {tensor.dtype}")
     need(tensor.dim() <= _MOST_AXES, "a tensor has more than six axes")
     need(not free_unbacked_symbols(tensor), "a size depends on data")

@@ -171,7 +171,11 @@ class Writer:
         if isinstance(x, Value):
             return x.to(dtype)
         if not isinstance(x, int | float):
-            return f"({self.size(x)} * 1.0)" if dtype.is_floating_point else self.size(x)
+            if dtype.is_floating_point:
+                return f"({self.size(x)} * 1.0)"
+            fits = dtype == torch.int64 or (dtype == torch.int32 and getattr(x, "is_Symbol", False))
+            need(fits, f"a dynamic size may not be a {dtype}")
+            return self.size(x)
         if dtype == torch.bool:
             return str(bool(x))
         if dtype.is_floating_point:

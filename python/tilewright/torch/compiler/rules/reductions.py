@@ -88,21 +88,25 @@ def _cumsum(w: Writer, x: Value, dim: int, _dtype: object) -> str:
     return _as_result(w, f"{_in_result_type(w, x)}.cumsum(axis={x.axis(dim)})")
 
 
-@rule("_safe_softmax")
-def _safe_softmax(w: Writer, x: Value, dim: int, _dtype: object) -> str:
-    return f"tw.softmax({x.to(w.dtype)}, axis={x.axis(dim)})"
+def _peak(w: Writer, x: Value, dim: int) -> str:
+    """With a mask, since a dynamic axis may be empty."""
+    mask = "" if isinstance(x.shape[x.axis(dim)], int) else ", where=True"
+    return f"{x.to(w.dtype)}.max({_over(x, dim, True)}{mask})"
 
 
-@rule("_softmax")
-def _softmax(w: Writer, x: Value, dim: int, _half_to_float: bool) -> str:
-    # A row of -inf gives NaN, where ours gives zeros. As a factor of the row, that keeps a softmax online.
-    is_empty = f'{x.to(w.dtype)}.max({_over(x, dim, True)}) == float("-inf")'
-    return f'{_safe_softmax(w, x, dim, None)} * tw.where({is_empty}, float("nan"), 1.0)'
+def _softmax(is_spoilt: str, w: Writer, x: Value, dim: int, _type: object) -> str:
+    """An infinity can make a whole row NaN. As a factor of the row, that keeps a softmax online."""
+    factor = f'tw.where({is_spoilt.format(_peak(w, x, dim))} == float("inf"), float("nan"), 1.0)'
+    return f"tw.softmax({x.to(w.dtype)}, axis={x.axis(dim)}) * {factor}"
+
+
+rule("_softmax")(partial(_softmax, "tw.abs({})"))
+rule("_safe_softmax")(partial(_softmax, "{}"))
 
 
 @rule("_log_softmax")
 def _log_softmax(w: Writer, x: Value, dim: int, _half_to_float: bool) -> str:
-    shifted = w.let("shifted", f"{x.to(w.dtype)} - {x.to(w.dtype)}.max({_over(x, dim, True)})")
+    shifted = w.let("shifted", f"{x.to(w.dtype)} - {_peak(w, x, dim)}")
     return f"{shifted} - tw.log(tw.exp({shifted}).sum({_over(x, dim, True)}))"
 
 
