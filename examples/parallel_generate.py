@@ -4,8 +4,8 @@ Without --model it makes a small DeepSeek-V3.2 with random weights. The prompts 
 """
 
 import argparse
-import copy
 import sys
+import tempfile
 import time
 from datetime import timedelta
 from typing import Any
@@ -41,16 +41,12 @@ SMALL: dict[str, Any] = {
     "initializer_range": 0.1,
     "pad_token_id": 0,
 }
+MODELS: Any = transformers.AutoModelForCausalLM
 
 
-def load(path: str | None) -> Any:
-    models: Any = transformers.AutoModelForCausalLM
-    torch.manual_seed(0)  # so that every rank makes the same weights and prompts
-    return accelerate(
-        models.from_pretrained(path)
-        if path
-        else models.from_config(transformers.DeepseekV32Config(**SMALL)).eval()
-    )
+def small_checkpoint(directory: str) -> str:
+    MODELS.from_config(transformers.DeepseekV32Config(**SMALL)).save_pretrained(directory)
+    return directory
 
 
 def generate(model: Any, ids: torch.Tensor, mask: torch.Tensor, count: int) -> Any:
@@ -65,31 +61,23 @@ def generate(model: Any, ids: torch.Tensor, mask: torch.Tensor, count: int) -> A
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", help="a checkpoint's directory or name")
-    parser.add_argument("--lengths", type=int, nargs="+", default=[131, 5, 77], help="of the prompts")
-    parser.add_argument("--new-tokens", type=int, default=8)
-    parser.add_argument("--timeout", type=float, default=300, help="seconds to wait for another rank")
-    parser.add_argument("--check", action="store_true", help="compare with one process")
-    options = parser.parse_args()
-
+def run(checkpoint: str, options: argparse.Namespace) -> None:
     dist.init_process_group("gloo", timeout=timedelta(seconds=options.timeout))
     tw.set_num_threads(torch.get_num_threads())  # torchrun gives each rank one, unless OMP_NUM_THREADS is set
-    model = load(options.model)
+    model = parallelize(checkpoint)  # which reads only this rank's experts
     longest = max(options.lengths)
     ids = torch.randint(3, model.config.vocab_size, (len(options.lengths), longest))
     mask = (torch.arange(longest) >= longest - torch.tensor(options.lengths)[:, None]).long()
-    alone = copy.deepcopy(model) if options.check and dist.get_rank() == 0 else None
 
     start = time.perf_counter()
-    found = generate(parallelize(model), ids, mask, options.new_tokens)
-    if dist.get_rank() == 0:
+    found = generate(model, ids, mask, options.new_tokens)
+    if first := dist.get_rank() == 0:
         print(f"{dist.get_world_size()} ranks, {time.perf_counter() - start:.1f} s with any compiling:")
         print(found.sequences[:, longest:].tolist())
     dist.destroy_process_group()
 
-    if alone is not None:
+    if options.check and first:
+        alone = accelerate(MODELS.from_pretrained(checkpoint))
         expected = generate(alone, ids, mask, options.new_tokens)
         ours, theirs = (torch.stack(result.logits) for result in (found, expected))
         error = float((ours - theirs).abs().max() / theirs.abs().max())
@@ -99,6 +87,19 @@ def main() -> None:
                 f"One process gives {expected.sequences[:, longest:].tolist()}; logits differ by {error:.1e}"
             )
         print(f"One process gives the same tokens, and logits within {error:.1e} of the largest.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", help="a checkpoint's directory or name")
+    parser.add_argument("--lengths", type=int, nargs="+", default=[131, 5, 77], help="of the prompts")
+    parser.add_argument("--new-tokens", type=int, default=8)
+    parser.add_argument("--timeout", type=float, default=300, help="seconds to wait for another rank")
+    parser.add_argument("--check", action="store_true", help="compare with one process, which holds it all")
+    options = parser.parse_args()
+    torch.manual_seed(0)  # so that every rank makes the same weights and prompts
+    with tempfile.TemporaryDirectory() as scratch:
+        run(options.model or small_checkpoint(scratch), options)
 
 
 if __name__ == "__main__":

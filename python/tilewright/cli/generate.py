@@ -12,8 +12,7 @@ from safetensors import SafetensorError
 import tilewright as tw
 from tilewright.cli.errors import CommandError
 from tilewright.tools import units
-from tilewright.torch import accelerate
-from tilewright.torch.models._settings import ARCHITECTURES, unknown_architecture
+from tilewright.torch.models._loading import load, read_config
 
 
 class _TimedStreamer(transformers.TextStreamer):
@@ -33,10 +32,10 @@ def run_generate(name: str, prompt: str, *, tokens: int, chat: bool, temperature
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
-        _check_architecture(name)
+        read_config(name)  # which refuses other models before their tokenizer is looked for
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         inputs = _encode(tokenizer, prompt, chat)
-        model = _load(name)
+        model = load(name)
     except (SafetensorError, StrictDataclassError, RuntimeError) as error:
         raise CommandError(f"cannot load {name}: {error}") from error
     if int(inputs.max()) >= model.config.vocab_size:
@@ -53,15 +52,6 @@ def run_generate(name: str, prompt: str, *, tokens: int, chat: bool, temperature
     print(_report(inputs.shape[1], streamer.times), file=sys.stderr)
 
 
-def _check_architecture(name: str) -> None:
-    """Before any weights are fetched."""
-    settings, _ = transformers.PreTrainedConfig.get_config_dict(name)
-    if not settings:
-        raise CommandError(f"{name} has no config.json")
-    if settings.get("model_type") not in ARCHITECTURES:
-        raise unknown_architecture((settings.get("architectures") or [settings.get("model_type")])[0])
-
-
 def _encode(tokenizer: Any, prompt: str, chat: bool) -> torch.Tensor:
     if chat:
         messages = [{"role": "user", "content": prompt}]
@@ -70,16 +60,6 @@ def _encode(tokenizer: Any, prompt: str, chat: bool) -> torch.Tensor:
     if ids.numel() == 0:
         raise CommandError("the prompt has no tokens: it is empty, or the model has no tokenizer")
     return ids
-
-
-def _load(name: str) -> Any:
-    loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-        name, trust_remote_code=False, output_loading_info=True
-    )
-    model, report = loaded
-    if missing := report["missing_keys"]:  # which transformers has filled with random numbers
-        raise CommandError(f"{name} lacks {units.count(len(missing), 'tensor')}, such as {min(missing)}")
-    return accelerate(model)
 
 
 def _report(prompt_tokens: int, times: list[float]) -> str:

@@ -1,6 +1,7 @@
 """Tilewright for PyTorch and transformers.
 
-Importing this registers the library's operators as `torch.ops.tilewright`, and Ling-3.0 with transformers.
+Importing this registers the library's operators as `torch.ops.tilewright`. It does not import transformers,
+but lets it load Ling-3.0 as published, and block FP8 on the CPU.
 """
 
 from tilewright.torch.compiler import coverage

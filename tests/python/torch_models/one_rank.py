@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from transformers import AutoModelForCausalLM
 
 import tilewright as tw
 from tilewright.torch import accelerate, parallelize
+from tilewright.torch.models import _cache
 from torch_models.cases import assert_logits, tokens
 
 
@@ -35,11 +37,11 @@ def expert_items(model):
 
 
 def behaviour(directory):
-    with pytest.raises(ValueError, match=r"parallelize\(accelerate\(model\)\)"):
-        parallelize(load(directory))
-    alone, shared = accelerate(load(directory)), parallelize(accelerate(load(directory)))
+    alone, shared = accelerate(load(directory)), parallelize(directory, dtype=torch.float32)
     assert 2 * expert_items(shared) == expert_items(alone) > 0
     assert_logits(conversation(shared), conversation(alone).numpy())
+    with mock.patch.object(_cache, "TOKENS_AT_ONCE", 30):  # a prompt in three pieces, on a loaded model
+        assert_logits(conversation(parallelize(accelerate(load(directory)))), conversation(alone).numpy())
     # One request leaves a rank with no tokens of its own, and beams copy requests.
     for options in ({}, {"num_beams": 3}):
         found, expected = (

@@ -23,10 +23,12 @@ def by_name(tensors):
 def assert_saves_what_it_loaded(case, directory):
     case.ours.save_pretrained(directory)
     saved, loaded = by_name(load_file(directory / "model.safetensors")), by_name(case.tensors)
-    assert set(saved) == {name for name in loaded if ".layers.3." not in name}
+    mtp = f".layers.{case.config['num_hidden_layers']}."
+    assert set(saved) == {name for name in loaded if mtp not in name}
     assert all(torch.equal(tensor.float(), loaded[name].float()) for name, tensor in saved.items())
-    again, ids = accelerate(AutoModelForCausalLM.from_pretrained(directory)), tokens(1, 20)
-    assert torch.equal(again(ids).logits, case.ours(ids).logits)
+    again, report = AutoModelForCausalLM.from_pretrained(directory, output_loading_info=True)
+    assert not any(report.values())
+    assert torch.equal(accelerate(again)(tokens(1, 20)).logits, case.ours(tokens(1, 20)).logits)
 
 
 def test_every_tensor_is_loaded_and_saved(case, tmp_path):
@@ -35,7 +37,9 @@ def test_every_tensor_is_loaded_and_saved(case, tmp_path):
     assert_saves_what_it_loaded(case, tmp_path)
 
 
-@pytest.mark.parametrize(("name", "extra"), [("deepseek", {"scale_fmt": "ue8m0"}), ("flash", {})])
+@pytest.mark.parametrize(
+    ("name", "extra"), [("deepseek", {"scale_fmt": "ue8m0"}), ("flash", {}), ("kimi", {})]
+)
 def test_fp8_stays_fp8(tmp_path, name, extra):
     case = Case(tmp_path / "published", CONFIGS[name] | {"quantization_config": FP8 | extra})
     model, report = case.load(output_loading_info=True)
@@ -76,8 +80,9 @@ def test_other_fp8_loads_are_left_to_transformers(cases, monkeypatch):
     ids=["an unfinished group", "no bound", "yarn"],
 )
 def test_variants_of_ling(tmp_path, settings):
-    case, ids = Case(tmp_path, CONFIGS["tiny"] | settings), tokens(1, 30)
+    case, ids = Case(tmp_path / "published", CONFIGS["tiny"] | settings), tokens(1, 30)
     assert_logits(case.ours(ids).logits[0], case.exact(ids[0]))
+    assert_saves_what_it_loaded(case, tmp_path / "saved")
 
 
 @pytest.mark.parametrize(
@@ -129,16 +134,3 @@ def test_an_fp8_weight_needs_its_scales(tmp_path):
         ValueError, match=r"with floats in model\.layers\.2\.attention\.dense\.weight_scale_inv"
     ):
         AutoModelForCausalLM.from_pretrained(tmp_path)
-
-
-def test_transformers_is_optional(python):
-    script = """
-        import sys
-        sys.modules["transformers"] = None
-        from tilewright.torch.models import accelerate
-        try:
-            accelerate(None)
-        except ImportError as error:
-            print(error)
-    """
-    assert "accelerate needs transformers 5.27 or later" in python(script)

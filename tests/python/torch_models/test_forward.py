@@ -66,7 +66,7 @@ def test_yarn_that_scales_the_rotation(tmp_path):
 
 @pytest.mark.parametrize("name", ["glm", "kimi", "flash"])
 def test_a_long_prompt_goes_through_in_pieces(cases, monkeypatch, name):
-    monkeypatch.setattr(_cache, "_TOKENS_AT_ONCE", 400)
+    monkeypatch.setattr(_cache, "TOKENS_AT_ONCE", 400)
     case, ids, mask = cases(name), tokens(2, 430), torch.ones(2, 430, dtype=torch.long)
     mask[0, :200] = 0
     logits = case.ours(ids, attention_mask=mask, use_cache=False).logits
@@ -120,7 +120,7 @@ def test_biases_and_tied_embeddings(cases):
     assert_logits(torch.compile(ours, backend="eager")(ids).logits, stock(ids).logits)
 
 
-def test_gradients_are_an_error(either):
+def test_a_call_needs_no_no_grad_but_gradients_are_an_error(either):
     ids = tokens(1, 20)
     with torch.enable_grad():
         output = either.ours(ids, labels=ids)
@@ -130,6 +130,17 @@ def test_gradients_are_an_error(either):
                 result.backward()
         with pytest.raises(ValueError, match="inputs_embeds requires grad"):
             either.ours(inputs_embeds=torch.zeros(1, 3, 144, requires_grad=True))
+        output.logits[..., 0] = -torch.inf  # as samplers do
+
+
+def test_the_graph_is_not_cut_at_frozen_weights(cases):
+    """As in prompt tuning."""
+    model, ids = accelerate(cases("deepseek").load()).requires_grad_(False), tokens(1, 20)
+    with torch.enable_grad():
+        assert not model(ids).logits.requires_grad
+        model.enable_input_require_grads()
+        with pytest.raises(RuntimeError, match="for inference only, and has no gradients"):
+            model(ids).logits.sum().backward()
 
 
 @pytest.mark.parametrize(

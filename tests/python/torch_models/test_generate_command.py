@@ -74,7 +74,7 @@ def test_failures_name_their_cause(cases, directory):
         generate(directory, prompt="w98")
     case = cases("flash")
     published.write(directory, case.config, {k: v for k, v in case.tensors.items() if k != "lm_head.weight"})
-    with pytest.raises(CommandError, match=r"lacks 1 tensor, such as lm_head\.weight"):
+    with pytest.raises(ValueError, match=r"lacks 1 tensor, such as lm_head\.weight"):
         generate(directory)
     (directory / "model-00002-of-00003.safetensors").write_bytes(b"cut short")
     with pytest.raises(CommandError, match=r"cannot load .*ling"):
@@ -83,5 +83,5 @@ def test_failures_name_their_cause(cases, directory):
     with pytest.raises(ValueError, match="unknown architecture GPT2Model: Tilewright knows Deepseek"):
         generate(directory)
     (directory / "config.json").unlink()
-    with pytest.raises((CommandError, OSError), match=r"config\.json"):
+    with pytest.raises((ValueError, OSError), match=r"config\.json"):
         generate(directory)

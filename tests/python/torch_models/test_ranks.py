@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tilewright.torch import parallelize
+from torch_models import published
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "parallel_generate.py"
 RANK = Path(__file__).with_name("one_rank.py")
@@ -34,8 +35,9 @@ def test_the_example_matches_one_process(ranks):
     assert "One process gives the same tokens" in torchrun(ranks, EXAMPLE, "--check")
 
 
-def test_a_model_behaves_on_two_ranks_as_on_one(cases):
-    directories = [cases(name).directory for name in ("glm", "flash")]
+def test_a_model_behaves_on_two_ranks_as_on_one(cases, tmp_path):
+    published.write(tmp_path, published.CONFIGS["flash"] | {"quantization_config": published.FP8})
+    directories = [cases("glm").directory, tmp_path]
     assert torchrun(2, RANK, "behaviour", *directories).count("checked") == 2
 
 

@@ -1,16 +1,16 @@
-"""Our layers in transformers' models. Importing this extends its loaders, if it is installed."""
+"""Our layers in transformers' models. The layers themselves do not need transformers."""
 
-import importlib.util
-from typing import Any, TypeVar
+import os
+from typing import Any, TypeVar, overload
 
 from torch import nn
 from torch.distributed import ProcessGroup
 
+from tilewright.torch.models._extend import extend_transformers, has_transformers
+
 __all__ = ["accelerate", "parallelize"]
 
 Model = TypeVar("Model", bound=nn.Module)
-
-_NEEDED = (5, 27)
 
 
 def accelerate(model: Model) -> Model:
@@ -19,46 +19,41 @@ def accelerate(model: Model) -> Model:
     It takes DeepSeek-V3.2, GLM's DSA model, Kimi-Linear and Ling-3.0, on the CPU and for inference only. Any
     other architecture, or a setting that is not implemented, is a ValueError, and the model is unchanged.
     """
-    if not _has_transformers():
-        raise ImportError("accelerate needs transformers 5.27 or later: pip install -U 'tilewright[torch]'")
+    _need_transformers("accelerate")
     from tilewright.torch.models._accelerate import replace_layers
 
     replace_layers(model)
     return model
 
 
-def parallelize(model: Model, group: ProcessGroup | None = None) -> Model:
+@overload
+def parallelize(model: Model, group: ProcessGroup | None = None) -> Model: ...
+@overload
+def parallelize(model: str | os.PathLike[str], group: ProcessGroup | None = None, **options: Any) -> Any: ...
+def parallelize(model: Any, group: ProcessGroup | None = None, **options: Any) -> Any:
     """Shares an accelerated model's work among the ranks of torch.distributed, and returns that model.
 
     Every rank must then make the same calls, and gets the same results. Each keeps only its own experts.
+    Given a checkpoint's directory or name for `model`, each also reads only those. The checkpoint is loaded
+    by `from_pretrained`, with the `options`, and accelerated.
     """
+    _need_transformers("parallelize")
     from tilewright.torch.models._group import Group
+    from tilewright.torch.models._loading import load_share
     from tilewright.torch.models._parallel import spread
 
-    spread(model, Group(group))
+    ranks = Group(group)
+    if isinstance(model, str | os.PathLike):
+        model = load_share(os.fspath(model), ranks, **options)
+    elif options:
+        raise TypeError(f"{min(options)} is for loading a checkpoint, but the model is loaded already")
+    spread(model, ranks)
     return model
 
 
-def _register() -> None:
-    """Lets transformers, if it is installed, load Ling-3.0 as published, and keep FP8 weights on the CPU."""
-    if not _has_transformers():
-        return
-    from transformers import BailingHybridConfig
-    from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
-
-    from tilewright.torch.models import _fp8, _ling
-
-    config: Any = BailingHybridConfig
-    config.from_dict = classmethod(_ling.from_dict)
-    AUTO_QUANTIZER_MAPPING["fp8"] = _fp8.Quantizer
+def _need_transformers(user: str) -> None:
+    if not has_transformers():
+        raise ImportError(f"{user} needs transformers 5.27 or later: pip install -U 'tilewright[torch]'")
 
 
-def _has_transformers() -> bool:
-    if importlib.util.find_spec("transformers") is None:
-        return False
-    import transformers
-
-    return tuple(map(int, transformers.__version__.split(".")[:2])) >= _NEEDED
-
-
-_register()
+extend_transformers()

@@ -13,7 +13,7 @@ from tilewright.torch.models._handover import copy_caches, requests_in
 from tilewright.torch.models._sequences import Sequences
 
 # Activations take about 1 MB a token at DeepSeek's widths, so a long prompt goes through in pieces.
-_TOKENS_AT_ONCE = 4096
+TOKENS_AT_ONCE = 4096  # on each rank
 
 
 class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
@@ -52,13 +52,13 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
         layers[:] = [ours]
         return ours
 
-    def pieces(self, real: Tensor) -> Iterator[tuple[slice, bool]]:
+    def pieces(self, real: Tensor, ranks: int) -> Iterator[tuple[slice, bool]]:
         """Runs of the new columns, and whether each is of drafts. They count as cached once they are done."""
         assert self.sequences is not None
         requests, columns = real.shape
         recording = self.record_past and self.sequences.recurrent
         firm = max(columns - self.recurrent_states_to_keep - 1, 0) if recording else columns
-        step = max(_TOKENS_AT_ONCE // requests, 1)
+        step = max(TOKENS_AT_ONCE * ranks // requests, 1)
         self.unfinished = True
         for first in range(0, firm, step):
             yield slice(first, min(first + step, firm)), False

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
+from itertools import chain
 from typing import Any, NoReturn, TypeVar, cast
 
 import torch
@@ -25,7 +26,10 @@ def _untraced(function: Function) -> Function:
 
 
 class _Inferred(torch.autograd.Function):
-    """Stands in the graph for work that was done outside it, so that `backward` fails and says why."""
+    """Stands in the graph for work that was done outside it, so that `backward` fails and says why.
+
+    The call itself cannot fail, since transformers marks every weight as needing a gradient.
+    """
 
     @staticmethod
     def forward(ctx: Any, result: Tensor, *sources: Tensor) -> Tensor:
@@ -89,7 +93,7 @@ def forward(
     depth, wanted = len(decoder.layers), _wanted_states(decoder, option("output_hidden_states"))
     with torch.no_grad():
         states = _run(decoder, x, real, positions, past, wanted)
-    states = {i: _inferred(state, decoder.parameters()) for i, state in states.items()}
+    states = {i: _inferred(state, chain([x], decoder.parameters())) for i, state in states.items()}
     reported: Any = tuple(states[i] if i in wanted else None for i in range(depth + 1)) if wanted else None
     output = MoeModelOutputWithPast(
         last_hidden_state=states[depth], cache=cache if returned else None, hidden_states=reported
@@ -115,8 +119,8 @@ def _run(
     """The inputs of the `wanted` layers, by number, and then the normalised output."""
     assert past.sequences is not None
     states: dict[int, Tensor] = defaultdict(lambda: torch.zeros_like(x))
-    decoder._ranks.begin(past.sequences, x, real, positions)
-    for columns, drafts in past.pieces(real):
+    ranks = decoder._ranks.begin(past.sequences, x, real, positions)
+    for columns, drafts in past.pieces(real, ranks):
         mask, batch = decoder._ranks.piece(past.sequences, real[:, columns], positions[:, columns], drafts)
         tokens = x[:, columns][mask]
         for i, (block, caches) in enumerate(zip(decoder.layers, past.sequences.caches, strict=True)):

@@ -1,6 +1,7 @@
 """Loading block-FP8 checkpoints on the CPU, where transformers would widen their weights."""
 
 import math
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -8,12 +9,17 @@ from safetensors import safe_open
 from torch import nn
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
+from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
 from tilewright.torch.models._accelerate import replace_layers
 from tilewright.torch.models._settings import ARCHITECTURES, check_quantization
 
 _BLOCK = 128
+
+
+def install(modeling: ModuleType) -> None:
+    AUTO_QUANTIZER_MAPPING["fp8"] = Quantizer
 
 
 class Quantizer(FineGrainedFP8HfQuantizer):

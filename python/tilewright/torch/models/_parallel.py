@@ -15,16 +15,26 @@ def _refuse_to_save(*_: object) -> NoReturn:
     raise ValueError("this rank holds only its own experts: save the model before parallelize")
 
 
+def expert_bounds(experts: int, ranks: int) -> list[int]:
+    """Rank r has the experts from item r up to item r + 1."""
+    if experts < ranks:
+        raise ValueError(f"{ranks} ranks cannot share {experts} experts")
+    return [experts * rank // ranks for rank in range(ranks + 1)]
+
+
+def keep_experts(experts: nn.Module, own: range) -> None:
+    """Frees the others, unless that is done."""
+    for name, stack in [*experts.named_parameters(), *experts.named_buffers()]:
+        if len(stack) > len(own):
+            share = stack.detach()[own.start : own.stop].clone()
+            setattr(experts, name, nn.Parameter(share, requires_grad=False))
+
+
 class SharedMoE(MoE):
     def __init__(self, source: MoE, group: Group) -> None:
-        count = len(source.experts.down_proj)
-        self._bounds = [count * rank // group.size for rank in range(group.size + 1)]
-        own = slice(*self._bounds[group.rank : group.rank + 2])
+        self._bounds = expert_bounds(len(source.gate.weight), group.size)
         experts = Experts(source.experts, source.experts.limit)
-        for held in (experts._parameters, experts._buffers):
-            for name, whole in held.items():
-                if whole is not None:
-                    held[name] = nn.Parameter(whole.detach()[own].clone(), requires_grad=False)
+        keep_experts(experts, range(*self._bounds[group.rank : group.rank + 2]))
         experts.register_state_dict_pre_hook(_refuse_to_save)  # type: ignore[no-untyped-call]
         super().__init__(source, experts=experts)
         self._group = group
@@ -54,12 +64,10 @@ class SharedMoE(MoE):
 def spread(model: Any, group: Group) -> None:
     decoder = getattr(model, "model", None)
     if decoder is None or not isinstance(getattr(decoder, "norm", None), RMSNorm):
-        raise ValueError("parallelize takes an accelerated model: parallelize(accelerate(model))")
+        raise ValueError("give a checkpoint's name, or an accelerated model: parallelize(accelerate(model))")
     if isinstance(decoder._ranks, Ranks):
         raise ValueError("the model is on many ranks already")
-    routed = [block for block in decoder.layers if isinstance(block.mlp, MoE)]
-    if routed and (count := len(routed[0].mlp.experts.down_proj)) < group.size:
-        raise ValueError(f"{group.size} ranks cannot share {count} experts")
-    for block in routed:
-        block.mlp = SharedMoE(block.mlp, group)
+    for block in decoder.layers:
+        if isinstance(block.mlp, MoE):
+            block.mlp = SharedMoE(block.mlp, group)
     decoder._ranks = Ranks(group)

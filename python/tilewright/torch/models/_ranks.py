@@ -20,10 +20,11 @@ from tilewright.torch.models._sequences import Sequences
 class Alone:
     """One process, which computes everything."""
 
-    def begin(self, sequences: Sequences, x: Tensor, real: Tensor, positions: Tensor) -> None:
-        """Before a call's first piece."""
+    def begin(self, sequences: Sequences, x: Tensor, real: Tensor, positions: Tensor) -> int:
+        """Before a call's first piece. Gives the number of ranks that will share each request's tokens."""
         if sequences.spread:
             raise ValueError("the cache was filled on many ranks, and this one has only its own requests")
+        return 1
 
     def piece(
         self, sequences: Sequences, real: Tensor, positions: Tensor, drafts: bool
@@ -39,7 +40,7 @@ class Ranks(Alone):
     def __init__(self, group: Group) -> None:
         self._group = group
 
-    def begin(self, sequences: Sequences, x: Tensor, real: Tensor, positions: Tensor) -> None:
+    def begin(self, sequences: Sequences, x: Tensor, real: Tensor, positions: Tensor) -> int:
         # A token that differs would not fail. It would give every rank a wrong result.
         weights = torch.arange(1, real.numel() + 1).view_as(real) * real
         digest = ((x.detach().contiguous().view(torch.uint8).sum(dim=-1) + 257 * positions) * weights).sum()
@@ -52,6 +53,7 @@ class Ranks(Alone):
         # A recurrent state cannot start in the middle of a sequence.
         if sequences.recurrent or real.shape[1] < 2 * self._group.size:
             sequences.spread_over(self._group.rank, self._group.size)
+        return 1 if sequences.spread else self._group.size
 
     def piece(
         self, sequences: Sequences, real: Tensor, positions: Tensor, drafts: bool
