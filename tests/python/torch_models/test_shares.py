@@ -79,4 +79,6 @@ def test_refusals_name_their_cause_and_leave_later_loads_whole(cases, tmp_path):
         published.write(tmp_path, case.config, {k: x for k, x in case.tensors.items() if "lm_head" not in k})
         with pytest.raises(ValueError, match=r"lacks 1 tensor, such as lm_head\.weight"):
             parallelize(tmp_path)
+        with pytest.raises(ValueError, match=r"lm_head.weight is \[97, 144\] in .* needs \[98, 144\]"):
+            parallelize(case.directory, vocab_size=98, ignore_mismatched_sizes=True)
     assert len(case.load().model.layers[1].mlp.experts.down_proj) == 8

@@ -30,8 +30,12 @@ def load(name: str, **options: Any) -> Any:
     models: Any = transformers.AutoModelForCausalLM
     options = {"trust_remote_code": False} | options
     model, report = models.from_pretrained(name, output_loading_info=True, **options)
-    if missing := report["missing_keys"]:  # which transformers has filled with random numbers
+    # transformers has filled both kinds with random numbers.
+    if missing := report["missing_keys"]:
         raise ValueError(f"{name} lacks {units.count(len(missing), 'tensor')}, such as {min(missing)}")
+    if misfits := report["mismatched_keys"]:
+        key, found, wanted = min(misfits)
+        raise ValueError(f"{key} is {list(found)} in {name}, but the model needs {list(wanted)}")
     replace_layers(model)
     return model
 
