@@ -24,6 +24,7 @@ LAYER: dict[str, Any] = {
     "vocab_size": 1024,
 }
 LAYER |= {"n_group": 1, "topk_group": 1}
+TOKENS = 509
 
 
 def prefill(model: Any, ids: torch.Tensor) -> tuple[float, torch.Tensor]:
@@ -33,7 +34,7 @@ def prefill(model: Any, ids: torch.Tensor) -> tuple[float, torch.Tensor]:
 
 
 @torch.no_grad()
-def main(tokens: str = "509", rounds: str = "5") -> None:
+def main(tokens: str = str(TOKENS), rounds: str = "5") -> None:
     dist.init_process_group("gloo")
     torch.set_num_threads(1)
     tw.set_num_threads(1)

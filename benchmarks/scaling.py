@@ -1,161 +1,233 @@
 """Projects TTFT and TPOT at 128K tokens for the full models: `python benchmarks/scaling.py`.
 
-It times one layer of each kind on one thread, counts the bytes that ranks exchange, and scales by what it is
-told of a node. docs/scaling.md has the assumptions.
+It times one layer of each kind on one thread, counts the bytes that a step reads and that ranks exchange, and
+scales by what it is told of a node. docs/scaling.md has the assumptions.
 """
 
 import argparse
+import copy
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import transformers
+from ranks import LAYER, TOKENS
+from torch import Tensor, nn
 
 import tilewright as tw
 from tilewright.tools import machine, units
 from tilewright.tools.timing import interleave
 from tilewright.torch import accelerate
+from tilewright.torch.models._cache import TOKENS_AT_ONCE
+from tilewright.torch.models._parallel import expert_bounds
 from tilewright.torch.models._sequences import Sequences
 
-LENGTH, QUERIES, PER_EXPERT, EXPERTS = 131072, 256, 64, 8
+LENGTH, PER_EXPERT, EXPERTS = 131072, 64, 8
 NODES = (1, 2, 4, 8, 16, 32, 64, 128)
 TARGET_TTFT, TARGET_TPOT = 2.0, 0.03
+ITEM = torch.bfloat16.itemsize
+
+
+class Step(NamedTuple):
+    """A layer's cost for one token of decode."""
+
+    seconds: float  # on one thread
+    read: int  # bytes of weights and cache
 
 
 @dataclass(frozen=True)
 class Node:
-    compute: float  # over one thread here, as prefill scales
-    memory: float  # its bandwidth over one thread's here, as decode scales
+    cores: float
+    memory: float  # bytes a second
+    thread_memory: float  # the same for the one thread that was timed
     network: float  # bytes a second, each way
     latency: float  # of an exchange
+
+    def run(self, step: Step) -> float:
+        """Reading goes with the bandwidth, and the rest of the time with the cores."""
+        rest = max(step.seconds - step.read / self.thread_memory, 0)
+        return step.read / min(self.memory, self.cores * self.thread_memory) + rest / self.cores
+
+    def send(self, size: float, exchanges: int) -> float:
+        return size / self.network + exchanges * self.latency
 
 
 @dataclass(frozen=True)
 class Attention:
-    """Seconds on one thread: for a prompt's token, by how many it sees; and for a step at 128K."""
-
     layers: int
-    prefill: dict[int, float]
-    decode: float
+    prefill: dict[int, float]  # seconds on one thread for a prompt's token, by how many it sees
+    decode: Step
 
     def prompt(self, tokens: int) -> float:
         seen, seconds = zip(*self.prefill.items(), strict=True)
-        slope = (seconds[-1] - seconds[-2]) / (seen[-1] - seen[-2])
+        slope = (seconds[-1] - seconds[-2]) / (seen[-1] - seen[-2]) if len(seen) > 1 else 0
         positions = np.arange(tokens)
-        each = np.interp(positions, seen, seconds) + max(slope, 0) * np.maximum(positions - seen[-1], 0)
+        each = np.interp(positions, seen, seconds) + slope * np.maximum(positions - seen[-1], 0)
         return self.layers * float(each.sum())
+
+
+class Time(NamedTuple):
+    work: float
+    exchanges: float
 
 
 @dataclass(frozen=True)
 class Model:
+    config: Any
     attention: list[Attention]
-    row_bytes: int  # that a token adds to all the caches, if a prompt is cut zigzag; else 0
-    hidden: int
-    routed_layers: int
-    chosen: int
-    # The shared experts and dense MLPs of all layers, and the head, in units of one expert's weights.
-    unrouted: float
-    head: float
+    cached: int  # bytes that a token adds to a layer's caches, if a prompt is cut zigzag; else 0
     expert_prefill: float  # seconds for one token through one expert
-    expert_decode: float
+    expert_decode: Step
 
-    def ttft(self, node: Node, ranks: int, tokens: int = LENGTH) -> float:
-        sharers = ranks if self.row_bytes else 1  # of all but the routed experts
-        own = (
-            sum(kind.prompt(tokens) for kind in self.attention) + tokens * self.unrouted * self.expert_prefill
-        )
-        routed = self.routed_layers * tokens * self.chosen * self.expert_prefill
-        visits = (ranks - 1) * (1 - (1 - 1 / ranks) ** self.chosen)  # the other ranks that a token goes to
-        row = 2 * self.hidden
-        sent = self.routed_layers * tokens / sharers * visits * 2 * row
-        sent += tokens * (self.row_bytes + 2 * row) * (ranks - 1) / ranks
-        return (own / sharers + routed / ranks) / node.compute + sent / node.network
+    @property
+    def routed_layers(self) -> int:
+        return int(self.config.num_hidden_layers - self.config.first_k_dense_replace)
 
-    def tpot(self, node: Node, ranks: int) -> float:
-        own = sum(kind.layers * kind.decode for kind in self.attention)
-        own += (self.unrouted + self.head) * self.expert_decode
-        homes = np.random.default_rng(0).integers(ranks, size=(1000, self.chosen))
-        busiest = float(np.mean([np.bincount(step).max() for step in homes]))
-        waits = (4 * self.routed_layers + 2) * node.latency * (ranks > 1)
-        return (own + self.routed_layers * busiest * self.expert_decode) / node.memory + waits
+    @property
+    def unrouted(self) -> float:
+        """All the routers, shared experts and dense MLPs, in units of one expert's weights."""
+        config, inner = self.config, self.config.moe_intermediate_size
+        dense = config.first_k_dense_replace * config.intermediate_size / inner
+        return float(self.routed_layers * (1 + config.num_local_experts / (3 * inner)) + dense)
+
+    def routing(self, ranks: int) -> tuple[float, float]:
+        """For a token in a layer: the bytes that go to other ranks and back, and its most experts on a rank.
+
+        They are means over the model's own rule, groups included, on random scores.
+        """
+        config = self.config
+        count, chosen = config.num_local_experts, config.num_experts_per_tok
+        scores = torch.randn(4096, count, generator=torch.Generator().manual_seed(0))
+        ids, _ = tw.ops.moe_route(scores, topk=chosen, groups=config.n_group, topk_groups=config.topk_group)
+        homes = torch.bucketize(ids, torch.tensor(expert_bounds(count, ranks)[1:]), right=True)
+        loads = nn.functional.one_hot(homes, ranks).sum(dim=1).double()
+        visits = float(loads.sign().sum(dim=1).mean()) * (ranks - 1) / ranks
+        trip = 2 * ITEM * config.hidden_size + 8 * chosen  # a row each way, and its ids and weights
+        return visits * trip, float(loads.amax(dim=1).mean())
+
+    def exchanges(self, node: Node, ranks: int, tokens: int, sharers: int) -> float:
+        """`sharers` ranks have the tokens. Each sends its own to the experts, and gets as many rows back."""
+        if ranks == 1:
+            return 0
+        gathers = self.config.num_hidden_layers if sharers > 1 else 0
+        pieces = math.ceil(tokens / (TOKENS_AT_ONCE * sharers))
+        size = self.routed_layers * tokens / sharers * self.routing(ranks)[0]
+        # The caches' all-gathers, and an all-reduce of the last states, which moves them twice.
+        size += tokens * (gathers * self.cached + 2 * ITEM * self.config.hidden_size) * (ranks - 1) / ranks
+        return node.send(size, pieces * (2 * gathers + 4 * self.routed_layers) + 2)
+
+    def ttft(self, node: Node, ranks: int, tokens: int = LENGTH) -> Time:
+        sharers = ranks if self.cached else 1  # of all but the routed experts
+        own = sum(kind.prompt(tokens) for kind in self.attention)
+        own += tokens * self.unrouted * self.expert_prefill
+        routed = tokens * self.routed_layers * self.config.num_experts_per_tok * self.expert_prefill
+        work = (own / sharers + routed / ranks) / node.cores
+        return Time(work, self.exchanges(node, ranks, tokens, sharers))
+
+    def tpot(self, node: Node, ranks: int) -> Time:
+        head = self.config.vocab_size / (3 * self.config.moe_intermediate_size)
+        experts = self.unrouted + head + self.routed_layers * self.routing(ranks)[1]
+        work = sum(kind.layers * node.run(kind.decode) for kind in self.attention)
+        return Time(work + experts * node.run(self.expert_decode), self.exchanges(node, ranks, 1, 1))
 
 
-def seconds_of(run: Any) -> float:
-    run()
+def seconds_of(run: Callable[[], object]) -> float:
     return interleave({"": run})[""].seconds
 
 
-def attention_seconds(block: Any, hidden: int, seen: int, tokens: int) -> float:
+def attending(block: Any, seen: int, tokens: int) -> Callable[[], Tensor]:
+    """A call of its attention on the last `tokens` of `seen`."""
     sequences = Sequences([block], 1, torch.bfloat16)
     sequences.extend([seen - tokens], torch.arange(seen - tokens))
     batch = sequences.extend([tokens], torch.arange(seen - tokens, seen))
     for cache in sequences.caches[0]:
         cache.normal_()
-    x = torch.randn(tokens, hidden, dtype=torch.bfloat16)
-    return seconds_of(partial(block.self_attn, x, batch, sequences.caches[0]))
+    x = torch.randn(tokens, len(block.input_layernorm.weight), dtype=torch.bfloat16)
+    return partial(block.self_attn, x, batch, sequences.caches[0])
+
+
+def weight_bytes(module: nn.Module) -> int:
+    return sum(weight.nbytes for weight in module.parameters())
+
+
+def cache_bytes(layer: Any) -> list[int]:
+    """Of each of its caches: a token's row, or a request's state."""
+    return [math.prod(cache.shape[1:]) * cache.itemsize for cache in layer.empty_caches(1, torch.bfloat16)]
+
+
+def measure_attention(block: Any, layers: int) -> Attention:
+    layer = block.self_attn
+    sizes, queries = cache_bytes(layer), TOKENS_AT_ONCE
+    contexts: Sequence[int]
+    if layer.recurrent:
+        contexts, read = [queries], 2 * sum(sizes)  # and written
+    elif layer.sparse:  # A whole piece would take a minute, and fewer queries can only overstate its cost.
+        queries, contexts, read = 256, [256, 2304, 65536], layer.indexer.topk * sizes[0] + LENGTH * sizes[1]
+    else:  # It expands the cache once for each piece, so fewer queries would overstate its cost greatly.
+        contexts, read = [queries, 4 * queries], LENGTH * sizes[0]
+    step = attending(block, LENGTH, 1)
+    step()
+    attending(block, 256, 256)()  # to compile
+    prefill = {
+        seen - queries // 2: seconds_of(attending(block, seen, queries)) / queries for seen in contexts
+    }
+    return Attention(layers, prefill, Step(seconds_of(step), weight_bytes(layer) + read))
 
 
 def measure(full: Any, **small: Any) -> Model:
-    """`small` makes a model with one layer of each kind, whose last has a few experts."""
+    """`small` makes a model with one layer of each kind, and a few experts."""
     config = type(full)(vocab_size=16, first_k_dense_replace=0, pad_token_id=0, eos_token_id=1, **small)
     models: Any = transformers.AutoModelForCausalLM
     blocks = accelerate(models.from_config(config, dtype=torch.bfloat16).eval()).model.layers
-    hidden, attention = full.hidden_size, []
-    for block, kind in zip(blocks, config.layer_types, strict=True):
-        prefill = {
-            seen - QUERIES // 2: attention_seconds(block, hidden, seen, QUERIES) / QUERIES
-            for seen in (QUERIES, 2304, 65536)
-        }
-        attention.append(
-            Attention(full.layer_types.count(kind), prefill, attention_seconds(block, hidden, LENGTH, 1))
-        )
+    counts = map(full.layer_types.count, config.layer_types)
+    experts = blocks[0].mlp.experts
 
     def expert_seconds(tokens: int) -> float:
-        x, ids = torch.randn(tokens, hidden, dtype=torch.bfloat16), torch.arange(EXPERTS).repeat(tokens, 1)
-        return seconds_of(partial(blocks[-1].mlp.experts, x, ids, torch.ones(ids.shape))) / ids.numel()
+        x = torch.randn(tokens, full.hidden_size, dtype=torch.bfloat16)
+        ids = torch.arange(EXPERTS).repeat(tokens, 1)
+        run = partial(experts, x, ids, torch.ones(ids.shape))
+        run()
+        return seconds_of(run) / ids.numel()
 
-    dense, inner = full.first_k_dense_replace, full.moe_intermediate_size
-    caches = Sequences(blocks, 1, torch.bfloat16)
+    zigzag = not any(block.self_attn.recurrent for block in blocks)
     return Model(
-        attention,
-        0
-        if caches.recurrent
-        else full.num_hidden_layers * sum(2 * cache.shape[2] for cache in caches.caches[0]),
-        hidden,
-        routed_layers=full.num_hidden_layers - dense,
-        chosen=full.num_experts_per_tok,
-        unrouted=full.num_hidden_layers - dense + dense * full.intermediate_size / inner,
-        head=full.vocab_size / (3 * inner),
+        full,
+        list(map(measure_attention, blocks, counts)),
+        cached=sum(cache_bytes(blocks[0].self_attn)) if zigzag else 0,
         expert_prefill=expert_seconds(PER_EXPERT),
-        expert_decode=expert_seconds(1),
+        expert_decode=Step(expert_seconds(1), weight_bytes(experts) // EXPERTS),
     )
 
 
 def report(name: str, model: Model, node: Node) -> None:
+    def step(cost: Step) -> str:
+        return f"a step {units.duration(cost.seconds)}, reading {cost.read / 1e6:.1f} MB"
+
     print(f"\n{name}\n\n| Nodes | TTFT | TPOT |\n|--:|--:|--:|")
     for ranks in NODES:
-        times = (units.duration(time(model, node, ranks)) for time in (Model.ttft, Model.tpot))
+        times = (units.duration(sum(time(node, ranks))) for time in (model.ttft, model.tpot))
         print(f"| {ranks} | {' | '.join(times)} |")
-    ideal = replace(node, compute=math.inf, memory=math.inf)
-    for what, time, target in (("TTFT", Model.ttft, TARGET_TTFT), ("TPOT", Model.tpot, TARGET_TPOT)):
-        network = time(model, ideal, NODES[-1])
-        local = time(model, node, NODES[-1]) - network
-        print(
-            f"{what} on {NODES[-1]}: {units.duration(local)} of work and "
-            f"{units.duration(network)} of exchanges, against {units.duration(target)}"
-        )
+    for what, time, target in (("TTFT", model.ttft, TARGET_TTFT), ("TPOT", model.tpot, TARGET_TPOT)):
+        work, exchanges, wanted = map(units.duration, [*time(node, NODES[-1]), target])
+        print(f"{what} on {NODES[-1]}: {work} of work and {exchanges} of exchanges, against {wanted}")
     for kind in model.attention:
         each = ", ".join(f"{units.duration(seconds)} at {seen}" for seen, seconds in kind.prefill.items())
-        print(
-            f"{kind.layers} attention layers: a prompt's token {each}; a step {units.duration(kind.decode)}"
-        )
-    print(
-        f"An expert: a prompt's token {units.duration(model.expert_prefill)}; "
-        f"a step {units.duration(model.expert_decode)}"
-    )
+        print(f"{kind.layers} attention layers: a prompt's token {each}; {step(kind.decode)}")
+    print(f"An expert: a prompt's token {units.duration(model.expert_prefill)}; {step(model.expert_decode)}")
+    print(f"On {NODES[-1]}, a token's experts take {model.routing(NODES[-1])[0] / 1e3:.0f} kB a layer")
+
+
+def check(deepseek: Model, node: Node) -> None:
+    """The same sums for what ranks.py runs."""
+    config = copy.copy(deepseek.config)
+    config.update(LAYER)
+    layer = replace(deepseek, config=config, attention=[replace(deepseek.attention[0], layers=1)])
+    times = (units.duration(sum(layer.ttft(replace(node, cores=1), ranks, TOKENS))) for ranks in (1, 2))
+    print(f"For ranks.py, on one and two ranks, it predicts {' and '.join(times)}")
 
 
 @torch.no_grad()
@@ -169,20 +241,16 @@ def main() -> None:
     torch.set_num_threads(1)
     tw.set_num_threads(1)
     reading = machine.limit("memory")
+    reading.run()
     bandwidth = reading.work / seconds_of(reading.run)
     print(f"{machine.describe()}, reading {units.rate(bandwidth, 'memory')}")
-    memory = min(options.memory * 1e9 / bandwidth, options.cores)
-    node = Node(options.cores, memory, options.network * 1e9 / 8, options.latency * 1e-6)
+    node = Node(
+        options.cores, options.memory * 1e9, bandwidth, options.network * 1e9 / 8, options.latency * 1e-6
+    )
 
     deepseek = measure(transformers.DeepseekV32Config(), num_hidden_layers=1, n_routed_experts=EXPERTS)
     report("DeepSeek-V3.2", deepseek, node)
-    layer = replace(
-        deepseek, attention=[replace(deepseek.attention[0], layers=1)], routed_layers=1, unrouted=1
-    )
-    layer = replace(layer, row_bytes=deepseek.row_bytes // deepseek.attention[0].layers)
-    here = replace(node, compute=1)
-    times = " and ".join(units.duration(layer.ttft(here, ranks, 509)) for ranks in (1, 2))
-    print(f"For ranks.py, on one and two ranks, it predicts {times}")
+    check(deepseek, node)
     ling = measure(
         transformers.BailingHybridConfig(), num_hidden_layers=2, layer_group_size=2, num_experts=EXPERTS
     )
