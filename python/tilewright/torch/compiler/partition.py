@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-import tilewright as tw
+from tilewright.torch.compiler import helpers
 from tilewright.torch.compiler.rules import FREE
 from tilewright.torch.compiler.translate import Translator, fake, memory_order, why_not
 from tilewright.torch.compiler.writer import size_of
@@ -28,7 +28,7 @@ _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "_scaled_dot_product_flash_attenti
 def _kernel(source: str) -> Callable[..., Any]:
     file = f"<tilewright graph {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    module: dict[str, Any] = {"__name__": "graph", "tw": tw, "Annotated": Annotated, "Tensor": tw.Tensor}
+    module: dict[str, Any] = {**vars(helpers), "__name__": "graph", "Annotated": Annotated}
     exec(compile(source, file, "exec"), module)
     kernel: Callable[..., Any] = module["fused"]
     return kernel

@@ -32,7 +32,7 @@ def fake(node: Node) -> Any:
     return node.meta.get("val")
 
 
-def _check(tensor: object) -> None:
+def check_tensor(tensor: object) -> None:
     need(isinstance(tensor, torch.Tensor), "it gives no tensor")
     assert isinstance(tensor, torch.Tensor)
     need(
@@ -63,9 +63,9 @@ class Translation:
 class Translator:
     """`inlined` nodes are worked out in the kernel, and any other that they read becomes a parameter."""
 
-    def __init__(self, inlined: Collection[Node]) -> None:
+    def __init__(self, inlined: Collection[Node], writer: Writer | None = None) -> None:
         self._inlined = inlined
-        self._writer = Writer()
+        self._writer = writer or Writer()
         self._values: dict[Node, Any] = {}
         self._parameters: dict[Node, Value] = {}
         self._dimensions: dict[Size, str] = {}
@@ -112,7 +112,7 @@ class Translator:
 
     def _parameter(self, node: Node) -> Value:
         tensor = fake(node)
-        _check(tensor)
+        check_tensor(tensor)
         value = self._parameters[node] = Value(self._writer.fresh("x"), shape_of(tensor), tensor.dtype)
         for axis, size in enumerate(value.shape):
             if not isinstance(size, int) and size not in self._dimensions:
@@ -121,6 +121,8 @@ class Translator:
         return value
 
     def _argument(self, argument: object) -> object:
+        if isinstance(argument, torch.SymInt | torch.SymFloat):
+            return size_of(argument)
         if not isinstance(argument, Node):
             need(not isinstance(argument, complex), "a number is complex")
             return argument
@@ -153,26 +155,30 @@ class Translator:
         results = tree_leaves(fake(node))
         need(results, "it gives no tensor")
         for result in results:
-            _check(result)
+            check_tensor(result)
         need(0 not in shape_of(results[0]), "a tensor is empty")
 
         self._writer.result = fake(node)
         made = RULES[target](self._writer, *arguments)
-        hint = target.overloadpacket.__name__
         if isinstance(fake(node), torch.Tensor):
-            return self._named(hint, made, results[0])
-        return [item and self._named(hint, item, result) for item, result in zip(made, results, strict=True)]
+            return self._named(node, _as_value(made, results[0]))
+        pairs = zip(made, results, strict=True)
+        return [item and self._named(node, _as_value(item, result)) for item, result in pairs]
 
-    def _named(self, hint: str, made: Value | str, result: torch.Tensor) -> Value:
-        if isinstance(made, str):
-            made = Value(made, shape_of(result), result.dtype, result.dtype in STORAGE)
-        return self._writer.name(hint, made)
+    def _named(self, node: Node, value: Value) -> Value:
+        target: Any = node.target
+        return self._writer.name(target.overloadpacket.__name__, value)
 
 
-def why_not(node: Node) -> str | None:
+def _as_value(made: Value | str, result: torch.Tensor) -> Value:
+    is_wide = result.dtype in STORAGE
+    return Value(made, shape_of(result), result.dtype, is_wide) if isinstance(made, str) else made
+
+
+def why_not(node: Node, writer: Writer | None = None) -> str | None:
     """Why an operation cannot be part of a kernel, if it cannot."""
     items = [user for user in node.users if user.target is operator.getitem]
-    translator = Translator({node, *items})
+    translator = Translator({node, *items}, writer)
     try:
         for each in (node, *items):
             translator.value(each)

@@ -10,12 +10,17 @@ from typing import Any, TypeAlias
 
 import torch
 
+from tilewright.torch.compiler import helpers
+
 # An int, or a SymPy expression in PyTorch's symbols.
 Size: TypeAlias = Any
 
 STORAGE = (torch.bfloat16, torch.float16)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 DTYPES = (torch.bool, *INTEGERS, *STORAGE, torch.float32, torch.float64)
+NATURAL = 0, math.inf  # the limits of positions
+# What a kernel's source may refer to, besides its own variables.
+RESERVED = frozenset({"slice", "range", "reversed", "min", "max", "Annotated", *vars(helpers)})
 
 _INFIX = {
     "Add": " + ",
@@ -24,6 +29,9 @@ _INFIX = {
     "CleanDiv": " // ",
     "Mod": " % ",
     "PythonMod": " % ",
+    "IntTrueDiv": " / ",
+    "FloatTrueDiv": " / ",
+    "FloatPow": " ** ",
 }
 
 
@@ -36,7 +44,7 @@ def need(condition: object, otherwise: str) -> None:
         raise Unsupported(otherwise)
 
 
-def size_of(size: int | torch.SymInt) -> Size:
+def size_of(size: int | torch.SymInt | torch.SymFloat) -> Size:
     if isinstance(size, int):
         return size
     expression = size.node.expr
@@ -45,6 +53,15 @@ def size_of(size: int | torch.SymInt) -> Size:
 
 def shape_of(tensor: torch.Tensor) -> tuple[Size, ...]:
     return tuple(map(size_of, tensor.shape))
+
+
+def is_float(x: Any) -> bool:
+    """Whether a number, maybe a symbolic one, is a float to Python."""
+    return isinstance(x, float) or not (isinstance(x, int) or x.is_integer)
+
+
+def _float(x: float) -> str:
+    return repr(x) if math.isfinite(x) else f"{'-' * (x < 0)}math.{abs(x)}"
 
 
 def spell(dtype: torch.dtype) -> str:
@@ -71,6 +88,12 @@ class Value:
     wide: bool = False
     # What this is a reshape of. ATen flattens batches around a product, which would hide their axes.
     unflattened: "Value | None" = None
+    # What this is a basic subscript of, so that a further one can join it.
+    subscripted: tuple[str, tuple[str, ...]] | None = None
+    # What this is a broadcast of.
+    unexpanded: "Value | None" = None
+    # Bounds on its items, other than NaN.
+    limits: tuple[float, float] = (-math.inf, math.inf)
 
     def __str__(self) -> str:
         return self.code
@@ -94,7 +117,7 @@ class Value:
 
     def moved(self, code: str, shape: Sequence[Size]) -> "Value":
         """Some of the same items, in other places."""
-        return Value(code, tuple(shape), self.dtype, self.wide)
+        return Value(code, tuple(shape), self.dtype, self.wide, limits=self.limits)
 
 
 @dataclass
@@ -110,10 +133,20 @@ class Writer:
     symbols: dict[Size, str] = field(default_factory=dict)
     # What the operation in hand gives: a fake tensor, or a sequence of them.
     result: Any = None
+    # Whether a scatter writes into its operand, rather than into a copy.
+    in_place: bool = False
     _lines: list[_Line] = field(default_factory=list)
-    _names: set[str] = field(
-        default_factory=lambda: {"tw", "slice", "float", "min", "max", "abs", "Annotated", "Tensor"}
-    )
+    _names: set[str] = field(default_factory=lambda: set(RESERVED))
+
+    def may_ignore(self, special: float, difference: str) -> bool:
+        """Whether an operation may differ from PyTorch's where it meets infinity, or NaN."""
+        return False
+
+    def is_constant(self, size: Size) -> bool:
+        return isinstance(size, int)
+
+    def is_nonnegative(self, size: Size) -> bool:
+        return bool(size >= 0 if isinstance(size, int) else size.is_nonnegative)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -151,11 +184,17 @@ class Writer:
     def size(self, size: Size) -> str:
         if isinstance(size, int) or size.is_Integer:
             return str(size) if size >= 0 else f"({size})"
+        if size.is_Number:
+            return f"({_float(float(size))})"
         if size in self.known_sizes:
             return self.known_sizes[size]
         if size.is_Symbol:
             return self.symbols.get(size) or self.symbols.setdefault(size, self.fresh("size"))
         kind, parts = type(size).__name__, size.args
+        if kind == "ToFloat":
+            return f"({self.size(parts[0])} * 1.0)"
+        if kind == "Add":
+            parts = sorted(size.as_ordered_terms(), key=lambda term: term.could_extract_minus_sign())
         if kind in ("Pow", "PowByNatural") and parts[1].is_Integer and parts[1] > 0:
             kind, parts = "Mul", [parts[0]] * int(parts[1])
         if kind in ("Min", "Max"):
@@ -166,20 +205,24 @@ class Writer:
     def sizes(self, shape: Sequence[Size]) -> str:
         return in_parentheses(map(self.size, shape))
 
+    def reshape(self, code: object, shape: Sequence[Size]) -> str:
+        return f"{code}.reshape({', '.join(map(self.size, shape)) or '()'})"
+
     def operand(self, x: object, dtype: torch.dtype) -> str:
         """A tensor or a number, ready for arithmetic whose result is a `dtype`."""
         if isinstance(x, Value):
             return x.to(dtype)
         if not isinstance(x, int | float):
             if dtype.is_floating_point:
-                return f"({self.size(x)} * 1.0)"
+                return self.size(x) if is_float(x) else f"({self.size(x)} * 1.0)"
+            need(not is_float(x), "a float becomes an integer")
             fits = dtype == torch.int64 or (dtype == torch.int32 and getattr(x, "is_Symbol", False))
             need(fits, f"a dynamic size may not be a {dtype}")
             return self.size(x)
         if dtype == torch.bool:
             return str(bool(x))
         if dtype.is_floating_point:
-            text = repr(float(x)) if math.isfinite(x) else f'float("{x}")'
+            text = _float(float(x))
         else:
             limits = torch.iinfo(dtype)
             need(limits.min <= x <= limits.max, f"{x} is not a {dtype}")

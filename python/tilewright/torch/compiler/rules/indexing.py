@@ -1,4 +1,4 @@
-"""Gathers and scatters. The graph is functional, so a scatter writes into a copy."""
+"""Gathers and scatters. In a functional graph, a scatter writes into a copy."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -42,9 +42,12 @@ def _subscripts(w: Writer, x: Value, indices: Sequence[Value | None]) -> str:
         all(index is None or index.dtype in (torch.int32, torch.int64) for index in indices),
         "its index is a mask",
     )
+
+    def subscript(index: Value, size: Size) -> str:
+        return index.code if index.limits[0] >= 0 else w.let("index", f"torch_index({index}, {w.size(size)})")
+
     return ", ".join(
-        w.let("index", f"tw.where({index} < 0, {index} + {w.size(size)}, {index})") if index else ":"
-        for index, size in zip(indices, x.shape, strict=False)
+        subscript(index, size) if index else ":" for index, size in zip(indices, x.shape, strict=False)
     )
 
 
@@ -55,7 +58,7 @@ def _index(w: Writer, x: Value, indices: Sequence[Value | None]) -> Value:
 
 def _written(w: Writer, x: Value, subscripts: str, values: object, accumulate: bool = False) -> Value:
     need(not accumulate or w.dtype != torch.bool, "it adds bools")
-    copy = w.name("updated", Value(f"{x.rounded()}.copy()", x.shape, x.dtype))
+    copy = x if w.in_place else w.name("updated", Value(f"{x.rounded()}.copy()", x.shape, x.dtype))
     if accumulate:
         w.update(copy.code, f"tw.add_at({copy}, ({subscripts.replace(':', 'slice(None)')},), {values})")
     else:
@@ -75,7 +78,7 @@ def _scatter(accumulate: bool, w: Writer, x: Value, dim: int, indices: Value, so
     subscripts = [
         indices.code
         if axis == x.axis(dim)
-        else f"tw.arange({w.size(size)}).reshape({w.sizes((size, *[1] * (x.rank - 1 - axis)))})"
+        else f"tw.arange({w.size(size)})" + f"[:{', None' * (x.rank - 1 - axis)}]" * (axis < x.rank - 1)
         for axis, size in enumerate(indices.shape)
     ]
     values = _corner(w, source, indices.shape) if isinstance(source, Value) else filled(w, (), source)
@@ -90,21 +93,21 @@ rule("scatter_add")(partial(_scatter, True))
 @rule("index_copy")
 def _index_copy(w: Writer, x: Value, dim: int, indices: Value, source: Value) -> Value:
     need(indices.rank == 1, "its index is a scalar")
-    return _written(w, x, along(x.axis(dim), indices.code)[1:-1], source)
+    return _written(w, x, along(x.axis(dim), indices.code), source)
 
 
 @rule("index_add")
 def _index_add(w: Writer, x: Value, dim: int, indices: Value, source: Value, alpha: object) -> Value:
     need(indices.rank == 1, "its index is a scalar")
     values = source if alpha == 1 else f"{source.to(w.dtype)} * {w.operand(alpha, w.dtype)}"
-    return _written(w, x, along(x.axis(dim), indices.code)[1:-1], values, accumulate=True)
+    return _written(w, x, along(x.axis(dim), indices.code), values, accumulate=True)
 
 
 @rule("slice_scatter")
 def _slice_scatter(w: Writer, x: Value, source: Value, dim: int, start: Size, end: Size, step: Size) -> Value:
-    return _written(w, x, along(x.axis(dim), slice_of(w, start, end, step))[1:-1], converted(source, w.dtype))
+    return _written(w, x, along(x.axis(dim), slice_of(w, start, end, step)), converted(source, w.dtype))
 
 
 @rule("select_scatter")
 def _select_scatter(w: Writer, x: Value, source: Value, dim: int, index: Size) -> Value:
-    return _written(w, x, along(x.axis(dim), position(w, index))[1:-1], converted(source, w.dtype))
+    return _written(w, x, along(x.axis(dim), position(w, index)), converted(source, w.dtype))

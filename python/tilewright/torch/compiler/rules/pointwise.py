@@ -1,20 +1,20 @@
 """Elementwise operators. Operands are converted first, since PyTorch promotes by other rules than ours."""
 
+import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
 from tilewright.torch.compiler.rules.table import rule
-from tilewright.torch.compiler.writer import STORAGE, Value, Writer, need, spell
+from tilewright.torch.compiler.writer import STORAGE, Value, Writer, computed_in, is_float, need, spell
 
 # Through halves, so that it overflows no sooner than it must.
 _COSH = "tw.exp(tw.abs({0}) / 2) / 2 * tw.exp(tw.abs({0}) / 2) + tw.exp(-tw.abs({0})) / 2"
 # {0} is the first argument, and so on. log2 and log10 are left out: through log, they would not be exact at
 # whole powers, which code that takes their floor relies on.
 _FORMULAS = {
-    "mul.Tensor mul.Scalar": "{0} * {1}",
-    "div.Tensor div.Scalar": "{0} / {1}",
     "neg": "-{0}",
     "reciprocal": "1 / {0}",
     "exp2": "2.0 ** {0}",
@@ -28,7 +28,6 @@ _FORMULAS = {
     "clamp_max clamp_max.Tensor": "tw.minimum({0}, {1})",
     "leaky_relu": "tw.where({0} > 0, {0}, {0} * {1})",
     "threshold": "tw.where({0} <= {1}, {2}, {0})",
-    "softplus": "tw.where({0} * {1} > {2}, {0}, tw.softplus({0} * {1}) / {1})",
     "mish": "{0} * tw.tanh(tw.softplus({0}))",
     "elu": "{2} * tw.where({0} > 0, {0}, {1} * tw.tanh({0} * {3} / 2) * (tw.exp({0} * {3}) + 1))",
     **{
@@ -70,6 +69,28 @@ def _formula(formula: str, w: Writer, *arguments: object) -> str:
     return f"({formula.format(*(w.operand(x, torch.int32) for x in arguments))}) != 0"
 
 
+def _unexpanded(w: Writer, x: Any, other: object) -> Any:
+    is_needless = isinstance(x, Value) and isinstance(other, Value) and other.shape == w.shape
+    return (x.unexpanded or x) if is_needless else x
+
+
+def _arithmetic(symbol: str, w: Writer, a: Any, b: Any) -> str:
+    """Beside a tensor of the result's type, the language converts an operand as PyTorch does."""
+    a, b = _unexpanded(w, a, b), _unexpanded(w, b, _unexpanded(w, a, b))
+    is_float32 = computed_in(w.dtype) == torch.float32
+    tensors = [x for x in (a, b) if isinstance(x, Value)]
+    if not (is_float32 and any(x.dtype.is_floating_point for x in tensors)):
+        return _formula(f"{{0}} {symbol} {{1}}", w, a, b)
+
+    def operand(x: Any) -> str:
+        if isinstance(x, Value):
+            return x.code if x.dtype in STORAGE else x.to(w.dtype)
+        is_plain = not isinstance(x, bool | float) and not (isinstance(x, int) and abs(x) >= 2**31)
+        return w.size(x) if is_plain else w.operand(x, w.dtype)
+
+    return f"{operand(a)} {symbol} {operand(b)}"
+
+
 def _bitwise(formula: str, w: Writer, *arguments: object) -> str:
     return formula.format(*(w.operand(x, w.dtype) for x in arguments))
 
@@ -82,7 +103,7 @@ def _compare(symbol: str, w: Writer, a: Value, b: Any) -> str:
     def example(x: Any) -> Any:
         if isinstance(x, Value):
             return torch.empty((1,) * min(x.rank, 1), dtype=x.dtype, device="meta")
-        return x if isinstance(x, int | float) else 0
+        return x if isinstance(x, int | float) else 0.0 if is_float(x) else 0
 
     dtype = torch.result_type(example(a), example(b))
     sides = [w.operand(_exact(x), torch.uint8 if dtype == torch.bool else dtype) for x in (a, b)]
@@ -92,8 +113,11 @@ def _compare(symbol: str, w: Writer, a: Value, b: Any) -> str:
     return f"{sides[0]} {symbol} {sides[1]}"
 
 
-def _to_whole_number(formula: str, w: Writer, x: Value) -> str:
-    return formula.format(x.rounded().to(w.dtype)) if w.dtype.is_floating_point else x.code
+def _to_whole_number(formula: str, w: Writer, x: Value) -> Value:
+    if not w.dtype.is_floating_point:
+        return x
+    result = Value(formula.format(x.rounded().to(w.dtype)), w.shape, w.dtype, w.dtype in STORAGE)
+    return replace(result, limits=x.limits) if all(limit % 1 == 0 for limit in x.limits) else result
 
 
 for _names, _text in _FORMULAS.items():
@@ -105,12 +129,14 @@ for _name, _text in _COMPARISONS.items():
     rule(f"{_name}.Tensor {_name}.Scalar")(partial(_compare, _text))
 for _name, _text in _ROUNDINGS.items():
     rule(_name)(partial(_to_whole_number, _text))
+rule("mul.Tensor mul.Scalar")(partial(_arithmetic, "*"))
+rule("div.Tensor div.Scalar")(partial(_arithmetic, "/"))
 
 
 @rule("add.Tensor add.Scalar")
 def _add(w: Writer, a: object, b: object, alpha: object, sign: str = "+") -> str:
     if alpha == 1:
-        return _formula(f"{{0}} {sign} {{1}}", w, a, b)
+        return _arithmetic(sign, w, a, b)
     return _formula(f"{{0}} {sign} {{2}} * {{1}}", w, a, b, alpha)
 
 
@@ -152,14 +178,27 @@ def _power(w: Writer, base: object, exponent: object) -> str:
         w.dtype.is_floating_point or (isinstance(exponent, int) and exponent >= 0),
         "an integer's exponent may be negative",
     )
-    return _formula("{0} ** {1}", w, base, exponent)
+    return _arithmetic("**", w, base, exponent)
 
 
 @rule("clamp clamp.Tensor hardtanh")
-def _clamp(w: Writer, x: Value, low: object, high: object) -> str:
-    formula = "{0}" if low is None else "tw.maximum({0}, {1})"
-    formula = formula if high is None else f"tw.minimum({formula}, {{2}})"
-    return _formula(formula, w, x, *(0 if bound is None else bound for bound in (low, high)))
+def _clamp(w: Writer, x: Value, low: object, high: object) -> Value | str:
+    if low is None or high is None:
+        function, bound = ("minimum", high) if low is None else ("maximum", low)
+        code = _formula(f"tw.{function}({{0}}, {{1}})", w, x, bound)
+    else:
+        code = _formula("tw.clip({0}, {1}, {2})", w, x, low, high)
+    low, high = -math.inf if low is None else low, math.inf if high is None else high
+    if isinstance(low, int | float) and isinstance(high, int | float) and low <= high:
+        return Value(code, w.shape, w.dtype, w.dtype in STORAGE, limits=(low, high))
+    return code
+
+
+@rule("softplus")
+def _softplus(w: Writer, x: Value, beta: object, threshold: object) -> str:
+    if (beta, threshold) == (1, 20) and w.dtype != torch.float64:  # past 20, it rounds to x anyway
+        return _formula("tw.softplus({0})", w, x)
+    return _formula("tw.where({0} * {1} > {2}, {0}, tw.softplus({0} * {1}) / {1})", w, x, beta, threshold)
 
 
 @rule("gelu")
@@ -180,12 +219,10 @@ def _isnan(w: Writer, x: Value) -> str:
 
 @rule("isinf")
 def _isinf(w: Writer, x: Value) -> str:
-    return (
-        f'tw.abs({x.rounded().to(x.dtype if x.dtype.is_floating_point else torch.float32)}) == float("inf")'
-    )
+    return f"tw.abs({x.rounded().to(x.dtype if x.dtype.is_floating_point else torch.float32)}) == math.inf"
 
 
-@rule("where.self")
+@rule("where.self where.ScalarSelf where.ScalarOther")
 def _where(w: Writer, condition: Value, a: object, b: object) -> str:
     return f"tw.where({condition.to(torch.bool)}, {w.operand(a, w.dtype)}, {w.operand(b, w.dtype)})"
 
@@ -198,12 +235,11 @@ def _masked_fill(w: Writer, x: Value, mask: Value, value: object) -> str:
 def converted(x: Value, dtype: torch.dtype) -> Value:
     if x.dtype == dtype:
         return x
-    # PyTorch wraps a float into a narrow integer, where ours saturates.
-    through = (
-        ".astype(tw.int32)"
-        if x.dtype.is_floating_point and dtype in (torch.uint8, torch.int8, torch.int16)
-        else ""
-    )
+    through = ""
+    if x.dtype.is_floating_point and dtype in (torch.uint8, torch.int8, torch.int16):
+        # PyTorch wraps a float into a narrow integer, where ours saturates.
+        fits = torch.iinfo(dtype).min <= x.limits[0] and x.limits[1] <= torch.iinfo(dtype).max
+        through = "" if fits and not x.wide else ".astype(tw.int32)"
     return Value(f"{x.rounded()}{through}.astype({spell(dtype)})", x.shape, dtype)
 
 

@@ -1,6 +1,6 @@
 """Matmuls and attention."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 
 import torch
 
@@ -33,10 +33,27 @@ def _matmul(w: Writer, a: Value, b: Value) -> Value:
     return reshaped(w, _product(w, a, b), w.shape)
 
 
-@rule("mv dot")
-def _with_vector(w: Writer, a: Value, b: Value) -> str:
-    code = f"{a.rounded()} @ {b.rounded()}"
+def _contraction(w: Writer, code: str, *factors: Value) -> str:
+    need(w.dtype != torch.bool and all(x.dtype == w.dtype for x in factors), "its types differ")
     return code if w.dtype.is_floating_point else f"({code}).astype({spell(w.dtype)})"
+
+
+@rule("mv dot matmul")
+def _at(w: Writer, a: Value, b: Value) -> str:
+    return _contraction(w, f"{a.rounded()} @ {b.rounded()}", a, b)
+
+
+@rule("linear")
+def _linear(w: Writer, x: Value, weight: Value, bias: Value | None) -> str:
+    return _contraction(
+        w, f"{x.rounded()} @ {weight.rounded()}.T" + (f" + {bias}" if bias else ""), x, weight, bias or x
+    )
+
+
+@rule("einsum")
+def _einsum(w: Writer, equation: str, factors: Sequence[Value], _path: object) -> str:
+    operands = ", ".join(x.rounded().code for x in factors)
+    return _contraction(w, f"tw.einsum({''.join(equation.split())!r}, {operands})", *factors)
 
 
 @rule("addmm baddbmm")
@@ -47,7 +64,7 @@ def _add_matmul(w: Writer, bias: Value, a: Value, b: Value, beta: object, alpha:
     code = total.code if alpha == 1 else f"{w.operand(alpha, w.dtype)} * {total}"
     if beta != 0:  # or else even NaN in the bias is ignored
         code += f" + {bias.to(w.dtype)}" + ("" if beta == 1 else f" * {w.operand(beta, w.dtype)}")
-    return reshaped(w, w.name("linear", replace(total, code=code, unflattened=None)), w.shape)
+    return reshaped(w, w.name("linear", total.moved(code, total.shape)), w.shape)
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
@@ -74,9 +91,7 @@ def _attention(
         if heads == groups or x.rank < 3:
             return x.to(w.dtype) if x is mask else x.code
         split = (groups, heads // groups) if x.shape[-3] == heads else (x.shape[-3], 1)
-        return (
-            f"{x.to(w.dtype) if x is mask else x}.reshape({w.sizes((*x.shape[:-3], *split, *x.shape[-2:]))})"
-        )
+        return w.reshape(x.to(w.dtype) if x is mask else x, (*x.shape[:-3], *split, *x.shape[-2:]))
 
     factor = f"{w.operand(size, w.dtype)} ** -0.5" if scale is None else w.operand(scale, w.dtype)
     scores = w.let(
@@ -84,4 +99,4 @@ def _attention(
     )
     visible = f", where=tw.arange({w.size(keys)}) <= tw.arange({w.size(queries)})[:, None]" if causal else ""
     out = f"tw.softmax({scores}{visible}) @ {by_group(v)}"
-    return out if heads == groups else f"({out}).reshape({w.sizes(shape_of(w.result[0]))})", None
+    return out if heads == groups else w.reshape(f"({out})", shape_of(w.result[0])), None

@@ -9,7 +9,17 @@ import torch
 
 from tilewright.torch.compiler.rules.pointwise import converted
 from tilewright.torch.compiler.rules.table import rule
-from tilewright.torch.compiler.writer import Size, Value, Writer, computed_in, in_parentheses, need, spell
+from tilewright.torch.compiler.writer import (
+    NATURAL,
+    Size,
+    Value,
+    Writer,
+    computed_in,
+    in_parentheses,
+    need,
+    shape_of,
+    spell,
+)
 
 Dims: TypeAlias = int | Sequence[int] | None
 
@@ -21,7 +31,10 @@ def _axes(x: Value, dims: Dims) -> list[int]:
 
 def _over(x: Value, dims: Dims, keep: bool) -> str:
     axes = _axes(x, dims)
-    return f"axis={axes[0] if len(axes) == 1 else in_parentheses(axes)}{', keepdims=True' * keep}"
+    if len(axes) == x.rank != 1 and not keep:
+        return ""
+    axis = -1 if axes == [x.rank - 1] else axes[0] if len(axes) == 1 else in_parentheses(axes)
+    return f"axis={axis}{', keepdims=True' * keep}"
 
 
 def _as_result(w: Writer, code: str) -> str:
@@ -60,13 +73,14 @@ def _quantified(method: str, w: Writer, x: Value, dims: Dims = None, keep: bool 
     return code if w.dtype == torch.bool else f"{code}.astype({spell(w.dtype)})"
 
 
-def _position(method: str, w: Writer, x: Value, dim: int | None, keep: bool) -> str:
+def _position(method: str, w: Writer, x: Value, dim: int | None, keep: bool) -> Value:
     items = x.rounded().to(torch.uint8 if x.dtype == torch.bool else x.dtype)
     over = f"axis={None if dim is None else x.axis(dim)}{', keepdims=True' * keep}"
-    return f"{items}.arg{method}({over}).astype(tw.int64)"
+    shape = w.shape if isinstance(w.result, torch.Tensor) else shape_of(w.result[1])
+    return Value(f"{items}.arg{method}({over}).astype(tw.int64)", shape, torch.int64, limits=NATURAL)
 
 
-def _with_position(method: str, w: Writer, x: Value, dim: int, keep: bool) -> tuple[str, str]:
+def _with_position(method: str, w: Writer, x: Value, dim: int, keep: bool) -> tuple[str, Value]:
     return _extreme(method, w, x, dim, keep), _position(method, w, x, dim, keep)
 
 
@@ -88,26 +102,19 @@ def _cumsum(w: Writer, x: Value, dim: int, _dtype: object) -> str:
     return _as_result(w, f"{_in_result_type(w, x)}.cumsum(axis={x.axis(dim)})")
 
 
-def _peak(w: Writer, x: Value, dim: int) -> str:
-    """With a mask, since a dynamic axis may be empty."""
-    mask = "" if isinstance(x.shape[x.axis(dim)], int) else ", where=True"
-    return f"{x.to(w.dtype)}.max({_over(x, dim, True)}{mask})"
+def _softmax(helper: str, w: Writer, x: Value, dim: int, _type: object) -> str:
+    """The helpers put NaN in as a factor of the row, which keeps a softmax online."""
+    is_plain = w.may_ignore(math.inf, "tw.softmax does not make a whole row NaN if its maximum is infinite")
+    return f"{'tw.softmax' if is_plain else helper}({x.to(w.dtype)}, {_over(x, dim, False)})"
 
 
-def _softmax(is_spoilt: str, w: Writer, x: Value, dim: int, _type: object) -> str:
-    """An infinity can make a whole row NaN. As a factor of the row, that keeps a softmax online."""
-    factor = f'tw.where({is_spoilt.format(_peak(w, x, dim))} == float("inf"), float("nan"), 1.0)'
-    return f"tw.softmax({x.to(w.dtype)}, axis={x.axis(dim)}) * {factor}"
-
-
-rule("_softmax")(partial(_softmax, "tw.abs({})"))
-rule("_safe_softmax")(partial(_softmax, "{}"))
+rule("_softmax")(partial(_softmax, "torch_softmax"))
+rule("_safe_softmax")(partial(_softmax, "torch_safe_softmax"))
 
 
 @rule("_log_softmax")
 def _log_softmax(w: Writer, x: Value, dim: int, _half_to_float: bool) -> str:
-    shifted = w.let("shifted", f"{x.to(w.dtype)} - {_peak(w, x, dim)}")
-    return f"{shifted} - tw.log(tw.exp({shifted}).sum({_over(x, dim, True)}))"
+    return f"torch_log_softmax({x.to(w.dtype)}, {_over(x, dim, False)})"
 
 
 @rule("var_mean.correction")
@@ -115,6 +122,8 @@ def _var_mean(w: Writer, x: Value, dims: Dims, correction: float | None, keep: b
     items = x.to(w.dtype)
     centred = w.let("centred", f"{items} - {items}.mean({_over(x, dims, True)})")
     count = w.operand(math.prod(x.shape[axis] for axis in _axes(x, dims)), w.dtype)
+    if correction == 0:
+        return f"({centred} * {centred}).mean({_over(x, dims, keep)})", _mean(w, x, dims, keep)
     freedom = f"max({count} - {w.operand(1 if correction is None else correction, w.dtype)}, 0.0)"
     return f"({centred} * {centred}).sum({_over(x, dims, keep)}) / {freedom}", _mean(w, x, dims, keep)
 
@@ -183,12 +192,10 @@ def _group_norm(
     eps: float,
 ) -> tuple[str, str, str]:
     need(x.rank < 6, "it takes more than six axes")
-    grouped = w.let(
-        "grouped", f"{x.to(w.dtype)}.reshape({w.sizes((batch, groups, channels // groups, *x.shape[2:]))})"
-    )
+    grouped = w.let("grouped", w.reshape(x.to(w.dtype), (batch, groups, channels // groups, *x.shape[2:])))
     over = f"axis={in_parentheses(range(2, x.rank + 1))}, keepdims=True"
     normal, mean, scale = _standardise(w, grouped, over, eps)
-    whole, each = (f".reshape({w.sizes(shape)})" for shape in (x.shape, (batch, groups)))
+    whole, each = (w.reshape("", shape) for shape in (x.shape, (batch, groups)))
     return _scaled(w, f"({normal}){whole}", weight, bias, _by_channel(x)), mean + each, scale + each
 
 

@@ -1,0 +1,192 @@
+"""A PyTorch function, written out as a kernel that a person can read and edit.
+
+The function runs on fake tensors (`recorder`), with symbols for its dynamic sizes and its numbers (`symbols`,
+`parameters`) and for its loops' variables (`loops`). The back end's rules turn that `trace` into statements
+(`transcriber`), which are nested and named (`tidy`) and printed (`layout`).
+"""
+
+import ast
+import hashlib
+import inspect
+import keyword
+import linecache
+import math
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import Node
+
+from tilewright import CompileError
+from tilewright.agent.capture import layout
+from tilewright.agent.capture.errors import Again, CaptureError, Refusal, call, is_users, place
+from tilewright.agent.capture.loops import Loops, Site
+from tilewright.agent.capture.parameters import Dynamic, Parameters
+from tilewright.agent.capture.recorder import Calls, Recorder, has_special
+from tilewright.agent.capture.symbols import Asker, Symbols
+from tilewright.agent.capture.tidy import tidy
+from tilewright.agent.capture.trace import Trace
+from tilewright.agent.capture.transcriber import KernelWriter, Transcriber
+from tilewright.torch.compiler.writer import RESERVED, Unsupported
+
+__all__ = ["CaptureError", "transcribe"]
+
+_SPECIALS = {math.inf: torch.isinf, math.nan: torch.isnan}
+
+
+def transcribe(
+    function: Callable[..., Any],
+    name: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    *,
+    dynamic: Dynamic | None = None,
+) -> str:
+    """The source of a module with a kernel `name` that does what `function` does with such arguments.
+
+    Args:
+        dynamic: the names of the dynamic sizes, by parameter and axis, as in {"x": {0: "tokens"}}. Axes that
+            `torch._dynamo.mark_dynamic` has marked are dynamic too; those of one size share a name.
+
+    Raises:
+        CaptureError: if the language cannot say it.
+    """
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise CaptureError(f"a kernel cannot be named {name!r}")
+    parameters = Parameters(function, args, kwargs, dynamic or {})
+    sites: dict[Any, Site | None] = {}
+    while True:  # each round gives something up, of which there is only so much
+        try:
+            source = _write(function, name, parameters, *_trace(function, parameters, sites))
+            _check(source, name, parameters)
+            return source
+        except Again:
+            continue
+        except Refusal as refusal:
+            raise CaptureError(str(refusal)) from None
+        except CaptureError:
+            if not parameters.live:
+                raise
+            parameters.live.clear()
+
+
+def _isinstance(value: object, kinds: Any) -> bool:
+    return isinstance(value.node.hint if isinstance(value, torch.SymInt | torch.SymFloat) else value, kinds)
+
+
+def _len(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() else len(value)
+
+
+def _own(function: Any) -> Any:
+    return inspect.unwrap(function.forward if isinstance(function, torch.nn.Module) else function)
+
+
+@contextmanager
+def _built_ins(function: Callable[..., Any], **replacements: object) -> Iterator[None]:
+    """For the function's module alone."""
+    scope = getattr(_own(function), "__globals__", {})
+    added = replacements.keys() - scope.keys()
+    scope.update({name: replacements[name] for name in added})
+    try:
+        yield
+    finally:
+        for name in added:
+            del scope[name]
+
+
+def _trace(
+    function: Callable[..., Any], parameters: Parameters, sites: dict[Any, Site | None]
+) -> tuple[Trace, list[Node], bool]:
+    """Also gives the results, and whether they are in a tuple."""
+    symbols = Symbols()
+    trace, mode = Trace(symbols), FakeTensorMode(shape_env=symbols)
+    loops = Loops(trace, mode, sites)
+    with torch.inference_mode(), enable_python_dispatcher(), mode:
+        with symbols.asked_by(Asker.SHAPE_RULE):
+            arguments = parameters.stand_ins(symbols)
+        symbols.suspects.clear()
+        for name in parameters.tensors:
+            trace.add_parameter(name, arguments.arguments[name])
+        try:
+            with (
+                _built_ins(function, range=loops.range, len=_len, isinstance=_isinstance),
+                Recorder(trace),
+                Calls(trace),
+            ):
+                result = call(function, arguments)
+        except Exception as error:
+            if trace.turn:
+                trace.turn.give_up(f"a turn fails on a symbol with {type(error).__name__}")
+            frames = [entry for entry in traceback.walk_tb(error.__traceback__) if is_users(entry[0])]
+            where = place(*frames[-1]) if frames else ""
+            raise CaptureError(
+                f"the function cannot be traced: {type(error).__name__}: {error}{where}"
+            ) from error
+    is_tuple = isinstance(result, tuple | list)
+    results = list(result) if isinstance(result, tuple | list) else [] if result is None else [result]
+    for item in results:
+        if not isinstance(item, torch.Tensor):
+            kind = type(item.node.hint if isinstance(item, torch.SymInt | torch.SymFloat) else item).__name__
+            raise Refusal(
+                f"a kernel returns a tensor, a flat tuple of them or nothing, but a result is of type {kind}"
+            )
+    if not results and not any(base.op == "placeholder" for base in trace.writes):
+        raise Refusal("the function returns no tensor, and writes to no argument")
+    symbols.operation = "`return`"
+    return trace, list(map(trace.node, results)), is_tuple
+
+
+def _write(
+    function: Callable[..., Any],
+    name: str,
+    parameters: Parameters,
+    trace: Trace,
+    results: list[Node],
+    is_tuple: bool,
+) -> str:
+    example = parameters.example.arguments
+    absent = [
+        str(special) for special, test in _SPECIALS.items() if not has_special(trace, dict(example), test)
+    ]
+    writer = KernelWriter(trace.symbols, absent)
+    writer.reserve(example)
+    for condition, message in parameters.checks():
+        writer.check(condition, message)
+    transcriber = Transcriber(trace, writer)
+    try:
+        transcriber.transcribe(results, is_tuple)
+    except Unsupported as reason:
+        raise CaptureError(f"the function cannot be captured: {reason}") from None
+    body = tidy(writer.statements(), example, writer.stems, writer.given)
+    calls = [node.func for node in ast.walk(ast.Module(body, [])) if isinstance(node, ast.Call)]
+    needed = {"tw", "math", "Tensor", "Annotated", *(call.id for call in calls if isinstance(call, ast.Name))}
+    if hidden := RESERVED & needed & {name, *example}:
+        raise Refusal(f"the kernel needs the name {min(hidden)} for itself: rename that in the function")
+    returns = f"tuple[{', '.join(['Tensor'] * len(results))}]" if is_tuple else "Tensor"
+    return layout.module(
+        name,
+        list(parameters.declarations(transcriber.shapes)),
+        returns if results else "None",
+        transcriber.dynamic,
+        inspect.cleandoc(_own(function).__doc__ or "") if inspect.isroutine(_own(function)) else None,
+        [f"Unlike in PyTorch, {difference}." for difference in writer.differences],
+        body,
+    )
+
+
+def _check(source: str, name: str, parameters: Parameters) -> None:
+    """The language has rules and limits of its own."""
+    file = f"<kernel {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    module: dict[str, Any] = {"__name__": "kernel"}
+    try:
+        exec(compile(source, file, "exec"), module)
+        with torch.no_grad():
+            module[name]._trace(*parameters.example.args, **parameters.example.kwargs)
+    except (CompileError, TypeError, ValueError) as error:
+        raise CaptureError(f"the language refuses what was captured: {error}") from None
