@@ -52,7 +52,7 @@ test-sanitized test-threads: test-%: .venv/.base
 	$(CMAKE) --build build/$*
 	$(CTEST) --test-dir build/$*
 
-test-python: build .venv/.extra-test .venv/.extra-torch .venv/.extra-chart
+test-python: build .venv/.extra-test .venv/.extra-torch .venv/.extra-chart .venv/.extra-agent
 	$(PY) -m pytest -n 2 --ignore tests/python/portability
 
 # Runs tilelib's tests for the target $(2) in build/$(1), where only they are optimised. $(3) picks the compiler.
@@ -69,7 +69,7 @@ test-portability: build .venv/.extra-test
 test-install: build
 	CMAKE_ARGS=-DCMAKE_CXX_FLAGS_RELEASE=-O0 tests/install.sh
 
-lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch .venv/.extra-chart
+lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch .venv/.extra-chart .venv/.extra-agent
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check
 	"$(BIN)/mypy"

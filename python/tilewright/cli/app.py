@@ -10,6 +10,7 @@ import typer
 
 import tilewright as tw
 from tilewright import _core
+from tilewright.cli.agent import agent, mcp
 from tilewright.cli.bench import run_bench
 from tilewright.cli.demo import run_demo
 from tilewright.cli.errors import CommandError, reported
@@ -165,6 +166,10 @@ def generate(
 
     _use(threads)
     run_generate(model, prompt, tokens=max_new_tokens, chat=chat, temperature=temperature, seed=seed)
+
+
+app.command()(agent)
+app.command()(mcp)
 
 
 @app.command()

@@ -55,6 +55,12 @@ class Judge:
         """How many elements could have been wrong."""
         return sum(expected.evidence for expected in self._expected.values())
 
+    def forget(self) -> None:
+        """Drops what it has excused, and keeps the reference's answers, to judge another kernel."""
+        self.is_conclusive = True
+        for expected in self._expected.values():
+            expected.excused = np.zeros_like(expected.excused)
+
     def objection(self, outputs: Outputs) -> str:
         """Empty if they are right."""
         try:
