@@ -4,13 +4,12 @@
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 
-def bias_gelu(x, bias):
+def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
     return F.gelu(x + bias)
 
 
-def example_inputs(tokens=256):
-    x = torch.randn(tokens, 3072)
-    torch._dynamo.mark_dynamic(x, 0)
-    return x, torch.randn(3072)
+def example_inputs(tokens: int = 256) -> tuple[Tensor, ...]:
+    return torch.randn(tokens, 3072), torch.randn(3072)

@@ -5,14 +5,13 @@ and the rest are values. Return silu(gate) times the values, computed in float32
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 
-def swiglu(x):
+def swiglu(x: Tensor) -> Tensor:
     gate, up = x.float().chunk(2, dim=-1)
     return (F.silu(gate) * up).to(x.dtype)
 
 
-def example_inputs(tokens=256):
-    x = torch.randn(tokens, 4096).bfloat16()
-    torch._dynamo.mark_dynamic(x, 0)
-    return (x,)
+def example_inputs(tokens: int = 256) -> tuple[Tensor, ...]:
+    return (torch.randn(tokens, 4096).bfloat16(),)

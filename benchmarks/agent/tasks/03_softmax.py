@@ -3,13 +3,12 @@ softmax of each row. There may be any number of rows. The result is float32.
 """
 
 import torch
+from torch import Tensor
 
 
-def softmax(logits, temperature=0.7):
+def softmax(logits: Tensor, temperature: float = 0.7) -> Tensor:
     return torch.softmax(logits / temperature, dim=-1)
 
 
-def example_inputs(rows=32):
-    logits = torch.randn(rows, 32000)
-    torch._dynamo.mark_dynamic(logits, 0)
-    return (logits,)
+def example_inputs(rows: int = 32) -> tuple[Tensor, ...]:
+    return (torch.randn(rows, 32000),)

@@ -4,9 +4,10 @@ squared over the row + eps) * weight. Return y and h, each rounded to bfloat16.
 """
 
 import torch
+from torch import Tensor
 
 
-def add_rms_norm(x, residual, weight, eps=1e-6):
+def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-6) -> tuple[Tensor, Tensor]:
     """Adds the residual and normalises. Returns the new residual too."""
     h = x.float() + residual.float()
     variance = h.pow(2).mean(-1, keepdim=True)
@@ -14,8 +15,6 @@ def add_rms_norm(x, residual, weight, eps=1e-6):
     return y.to(x.dtype), h.to(x.dtype)
 
 
-def example_inputs(tokens=128):
+def example_inputs(tokens: int = 128) -> tuple[Tensor, ...]:
     x, residual = torch.randn(tokens, 4096).bfloat16(), torch.randn(tokens, 4096).bfloat16()
-    for tensor in (x, residual):
-        torch._dynamo.mark_dynamic(tensor, 0)
     return x, residual, torch.randn(4096).bfloat16()

@@ -6,16 +6,15 @@ row + eps) * weight. A row's scale is its greatest |y|, or 1e-8 if that is less,
 """
 
 import torch
+from torch import Tensor
 
 
-def rms_norm_quant(x, weight, eps=1e-6):
+def rms_norm_quant(x: Tensor, weight: Tensor, eps: float = 1e-6) -> tuple[Tensor, Tensor]:
     y = x * torch.rsqrt(x.square().mean(dim=-1, keepdim=True) + eps) * weight
     scale = y.abs().amax(dim=-1, keepdim=True).clamp(min=1e-8) / 127
     q = (y / scale).round().clamp(-127, 127).to(torch.int8)
     return q, scale.squeeze(-1)
 
 
-def example_inputs(tokens=128):
-    x = torch.randn(tokens, 7168)
-    torch._dynamo.mark_dynamic(x, 0)
-    return x, torch.randn(7168)
+def example_inputs(tokens: int = 128) -> tuple[Tensor, ...]:
+    return torch.randn(tokens, 7168), torch.randn(7168)

@@ -6,18 +6,17 @@ ids whose mask is true (zeros if there are none), and divide by the average's Eu
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 
-def embedding_pool(table, ids, mask):
+def embedding_pool(table: Tensor, ids: Tensor, mask: Tensor) -> Tensor:
     embeddings = F.embedding(ids, table)
     weights = mask.unsqueeze(-1).to(embeddings.dtype)
     pooled = (embeddings * weights).sum(dim=1) / weights.sum(dim=1).clamp(min=1)
     return F.normalize(pooled, dim=-1)
 
 
-def example_inputs(batch=64):
+def example_inputs(batch: int = 64) -> tuple[Tensor, ...]:
     ids = torch.randint(8192, (batch, 48))
     mask = torch.arange(48) < torch.randint(1, 49, (batch, 1))
-    for tensor in (ids, mask):
-        torch._dynamo.mark_dynamic(tensor, 0)
     return torch.randn(8192, 384), ids, mask

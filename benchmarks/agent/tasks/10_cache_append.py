@@ -7,15 +7,14 @@ mean of its squares + 1e-6).
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 
-def cache_append(k_cache, v_cache, k, v, slots):
+def cache_append(k_cache: Tensor, v_cache: Tensor, k: Tensor, v: Tensor, slots: Tensor) -> None:
     k_cache[slots] = F.rms_norm(k, (k.shape[-1],), eps=1e-6)
     v_cache[slots] = v
 
 
-def example_inputs(tokens=64):
+def example_inputs(tokens: int = 64) -> tuple[Tensor, ...]:
     new = torch.randn(tokens, 8, 128), torch.randn(tokens, 8, 128), torch.randperm(1024)[:tokens]
-    for tensor in new:
-        torch._dynamo.mark_dynamic(tensor, 0)
     return torch.randn(1024, 8, 128), torch.randn(1024, 8, 128), *new

@@ -6,15 +6,14 @@ like x.
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 
-def causal_conv(x, weight):
+def causal_conv(x: Tensor, weight: Tensor) -> Tensor:
     channels, width = weight.shape
     padded = F.pad(x.T, (width - 1, 0))
     return F.silu(F.conv1d(padded, weight.unsqueeze(1), groups=channels)).T
 
 
-def example_inputs(tokens=256):
-    x = torch.randn(tokens, 2048)
-    torch._dynamo.mark_dynamic(x, 0)
-    return x, torch.randn(2048, 4)
+def example_inputs(tokens: int = 256) -> tuple[Tensor, ...]:
+    return torch.randn(tokens, 2048), torch.randn(2048, 4)

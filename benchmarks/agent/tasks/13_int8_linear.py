@@ -5,16 +5,19 @@ scales[o, i // 128]. Return x times its transpose, float32 [tokens, 2048].
 """
 
 import torch
+from torch import Tensor
 
 
-def int8_linear(x, weight, scales):
+def int8_linear(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
     outputs, inputs = weight.shape
     groups = weight.view(outputs, -1, 128).to(x.dtype)
     dequantised = (groups * scales.unsqueeze(-1)).view(outputs, inputs)
     return x @ dequantised.t()
 
 
-def example_inputs(tokens=4):
-    x = torch.randn(tokens, 2048)
-    torch._dynamo.mark_dynamic(x, 0)
-    return x, torch.randint(-127, 128, (2048, 2048), dtype=torch.int8), torch.rand(2048, 16) / 1000
+def example_inputs(tokens: int = 4) -> tuple[Tensor, ...]:
+    return (
+        torch.randn(tokens, 2048),
+        torch.randint(-127, 128, (2048, 2048), dtype=torch.int8),
+        torch.rand(2048, 16) / 1000,
+    )

@@ -6,9 +6,10 @@ are 2.5 * s / (the sum of the chosen s + 1e-20); and their indices, int64 [token
 """
 
 import torch
+from torch import Tensor
 
 
-def moe_gate(logits, bias):
+def moe_gate(logits: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
     tokens = logits.size(0)
     scores = logits.sigmoid()
     biased = (scores + bias).view(tokens, 8, 32)
@@ -22,7 +23,5 @@ def moe_gate(logits, bias):
     return weights * 2.5, experts
 
 
-def example_inputs(tokens=512):
-    logits = torch.randn(tokens, 256)
-    torch._dynamo.mark_dynamic(logits, 0)
-    return logits, torch.randn(256) / 10
+def example_inputs(tokens: int = 512) -> tuple[Tensor, ...]:
+    return torch.randn(tokens, 256), torch.randn(256) / 10

@@ -6,9 +6,10 @@ the dot products divided by 8. The result is [8, tokens, 64].
 import math
 
 import torch
+from torch import Tensor
 
 
-def causal_attention(q, k, v):
+def causal_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     tokens, size = q.shape[-2:]
     scores = q @ k.transpose(-2, -1) / math.sqrt(size)
     future = torch.triu(torch.ones(tokens, tokens, dtype=torch.bool), diagonal=1)
@@ -16,8 +17,5 @@ def causal_attention(q, k, v):
     return scores.softmax(dim=-1) @ v
 
 
-def example_inputs(tokens=384):
-    inputs = [torch.randn(8, tokens, 64) for _ in range(3)]
-    for tensor in inputs:
-        torch._dynamo.mark_dynamic(tensor, 1)
-    return inputs
+def example_inputs(tokens: int = 384) -> tuple[Tensor, ...]:
+    return tuple(torch.randn(8, tokens, 64) for _ in range(3))

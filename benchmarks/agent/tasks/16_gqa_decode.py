@@ -5,9 +5,10 @@ for each of 32 heads. k and v are [keys, 4, 128], for any number of keys, and he
 """
 
 import torch
+from torch import Tensor
 
 
-def gqa_decode(q, k, v):
+def gqa_decode(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     heads, size = q.shape
     groups = k.shape[1]
     q = q.view(groups, heads // groups, size)
@@ -16,8 +17,6 @@ def gqa_decode(q, k, v):
     return out.reshape(heads, size)
 
 
-def example_inputs(keys=2048):
+def example_inputs(keys: int = 2048) -> tuple[Tensor, ...]:
     k, v = torch.randn(keys, 4, 128), torch.randn(keys, 4, 128)
-    for tensor in (k, v):
-        torch._dynamo.mark_dynamic(tensor, 0)
     return torch.randn(32, 128), k, v

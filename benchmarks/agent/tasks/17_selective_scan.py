@@ -7,9 +7,10 @@ is [tokens, 512].
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 
-def selective_scan(x, dt, a, b, c):
+def selective_scan(x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     h = torch.zeros_like(a)
     ys = []
     for t in range(len(x)):
@@ -19,9 +20,7 @@ def selective_scan(x, dt, a, b, c):
     return torch.stack(ys)
 
 
-def example_inputs(tokens=64):
+def example_inputs(tokens: int = 64) -> tuple[Tensor, ...]:
     x, dt = torch.randn(tokens, 512), F.softplus(torch.randn(tokens, 512) - 2)
     b, c = torch.randn(tokens, 16), torch.randn(tokens, 16)
-    for tensor in (x, dt, b, c):
-        torch._dynamo.mark_dynamic(tensor, 0)
     return x, dt, -torch.randn(512, 16).exp(), b, c

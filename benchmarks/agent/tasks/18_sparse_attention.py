@@ -7,19 +7,18 @@ is [tokens, 32, 512].
 """
 
 import torch
+from torch import Tensor
 
 
-def sparse_attention(q, kv, indices, scale=0.135):
+def sparse_attention(q: Tensor, kv: Tensor, indices: Tensor, scale: float = 0.135) -> Tensor:
     selected = kv[indices.clamp(min=0)]
     scores = torch.einsum("thd,tkd->thk", q, selected) * scale
     scores = scores.masked_fill(indices[:, None, :] < 0, float("-inf"))
     return torch.einsum("thk,tkd->thd", scores.softmax(dim=-1), selected[..., :512])
 
 
-def example_inputs(tokens=8, keys=4096):
+def example_inputs(tokens: int = 8, keys: int = 4096) -> tuple[Tensor, ...]:
     q, kv = torch.randn(tokens, 32, 576) / 4, torch.randn(keys, 576)
     indices = torch.randint(keys, (tokens, 256))
     indices[torch.arange(256) >= torch.randint(192, 257, (tokens, 1))] = -1
-    for tensor in (q, kv, indices):
-        torch._dynamo.mark_dynamic(tensor, 0)
     return q, kv, indices

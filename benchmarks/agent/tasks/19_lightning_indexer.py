@@ -7,9 +7,10 @@ where fewer are visible.
 """
 
 import torch
+from torch import Tensor
 
 
-def lightning_indexer(q, k, weights, topk=256):
+def lightning_indexer(q: Tensor, k: Tensor, weights: Tensor, topk: int = 256) -> Tensor:
     """The keys that each token should attend to."""
     tokens, keys = q.shape[0], k.shape[0]
     logits = torch.einsum("thd,sd->ths", q, k).relu()
@@ -20,8 +21,5 @@ def lightning_indexer(q, k, weights, topk=256):
     return indices.masked_fill(best == float("-inf"), -1)
 
 
-def example_inputs(tokens=4, keys=4096):
-    inputs = torch.randn(tokens, 64, 128), torch.randn(keys, 128), torch.randn(tokens, 64)
-    for tensor in inputs:
-        torch._dynamo.mark_dynamic(tensor, 0)
-    return inputs
+def example_inputs(tokens: int = 4, keys: int = 4096) -> tuple[Tensor, ...]:
+    return torch.randn(tokens, 64, 128), torch.randn(keys, 128), torch.randn(tokens, 64)

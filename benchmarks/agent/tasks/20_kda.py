@@ -8,13 +8,14 @@ exp(g[i]); add to S the outer product of beta * k and (v - S^T k); and output S^
 """
 
 import torch
+from torch import Tensor
 
 
-def l2norm(x):
+def l2norm(x: Tensor) -> Tensor:
     return x * torch.rsqrt((x * x).sum(dim=-1, keepdim=True) + 1e-6)
 
 
-def kda(q, k, v, g, beta, state):
+def kda(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
     """The gated delta rule, with a decay for each key channel."""
     tokens, _, size = q.shape
     q, k = l2norm(q) * size**-0.5, l2norm(k)
@@ -27,9 +28,6 @@ def kda(q, k, v, g, beta, state):
     return out, state
 
 
-def example_inputs(tokens=64):
+def example_inputs(tokens: int = 64) -> tuple[Tensor, ...]:
     q, k, v, gate = (torch.randn(tokens, 8, 128) for _ in range(4))
-    inputs = q, k, v, -5 * torch.sigmoid(gate - 3), torch.rand(tokens, 8)
-    for tensor in inputs:
-        torch._dynamo.mark_dynamic(tensor, 0)
-    return *inputs, torch.randn(8, 128, 128)
+    return q, k, v, -5 * torch.sigmoid(gate - 3), torch.rand(tokens, 8), torch.randn(8, 128, 128)

@@ -12,8 +12,7 @@ import keyword
 import linecache
 import math
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -23,8 +22,9 @@ from torch.fx import Node
 
 from tilewright import CompileError
 from tilewright.agent.capture import layout
+from tilewright.agent.capture.built_ins import BuiltIns, plain
 from tilewright.agent.capture.errors import Again, CaptureError, Refusal, call, is_users, place
-from tilewright.agent.capture.loops import Loops, Site
+from tilewright.agent.capture.loops import Loops, Sites
 from tilewright.agent.capture.parameters import Dynamic, Parameters
 from tilewright.agent.capture.recorder import Calls, Recorder, has_special
 from tilewright.agent.capture.symbols import Asker, Symbols
@@ -58,10 +58,11 @@ def transcribe(
     if not name.isidentifier() or keyword.iskeyword(name):
         raise CaptureError(f"a kernel cannot be named {name!r}")
     parameters = Parameters(function, args, kwargs, dynamic or {})
-    sites: dict[Any, Site | None] = {}
+    sites: Sites = {}
+    built_ins = BuiltIns(getattr(_own(function), "__globals__", {}))
     while True:  # each round gives something up, of which there is only so much
         try:
-            source = _write(function, name, parameters, *_trace(function, parameters, sites))
+            source = _write(function, name, parameters, *_trace(function, parameters, sites, built_ins))
             _check(source, name, parameters)
             return source
         except Again:
@@ -74,39 +75,16 @@ def transcribe(
             parameters.live.clear()
 
 
-def _isinstance(value: object, kinds: Any) -> bool:
-    return isinstance(value.node.hint if isinstance(value, torch.SymInt | torch.SymFloat) else value, kinds)
-
-
-def _len(value: Any) -> Any:
-    return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() else len(value)
-
-
 def _own(function: Any) -> Any:
     return inspect.unwrap(function.forward if isinstance(function, torch.nn.Module) else function)
 
 
-@contextmanager
-def _built_ins(function: Callable[..., Any], **replacements: object) -> Iterator[None]:
-    """For the function's module alone."""
-    scope = getattr(_own(function), "__globals__", {})
-    added = replacements.keys() - scope.keys()
-    scope.update({name: replacements[name] for name in added})
-    try:
-        yield
-    finally:
-        for name in added:
-            del scope[name]
-
-
 def _trace(
-    function: Callable[..., Any], parameters: Parameters, sites: dict[Any, Site | None]
-) -> tuple[Trace, list[Node], bool]:
-    """Also gives the results, and whether they are in a tuple."""
+    function: Callable[..., Any], parameters: Parameters, sites: Sites, built_ins: BuiltIns
+) -> tuple[Trace, object]:
     symbols = Symbols()
     trace, mode = Trace(symbols), FakeTensorMode(shape_env=symbols)
-    loops = Loops(trace, mode, sites)
-    with torch.inference_mode(), enable_python_dispatcher(), mode:
+    with torch.compiler.set_stance("force_eager"), torch.inference_mode(), enable_python_dispatcher(), mode:
         with symbols.asked_by(Asker.SHAPE_RULE):
             arguments = parameters.stand_ins(symbols)
         symbols.suspects.clear()
@@ -114,11 +92,11 @@ def _trace(
             trace.add_parameter(name, arguments.arguments[name])
         try:
             with (
-                _built_ins(function, range=loops.range, len=_len, isinstance=_isinstance),
+                built_ins.replaced(Loops(trace, mode, sites).range),
                 Recorder(trace),
-                Calls(trace),
+                Calls(trace, built_ins),
             ):
-                result = call(function, arguments)
+                return trace, call(function, arguments)
         except Exception as error:
             if trace.turn:
                 trace.turn.give_up(f"a turn fails on a symbol with {type(error).__name__}")
@@ -127,28 +105,26 @@ def _trace(
             raise CaptureError(
                 f"the function cannot be traced: {type(error).__name__}: {error}{where}"
             ) from error
-    is_tuple = isinstance(result, tuple | list)
-    results = list(result) if isinstance(result, tuple | list) else [] if result is None else [result]
-    for item in results:
+
+
+def _results(trace: Trace, returned: Any) -> list[Node]:
+    items = returned if isinstance(returned, tuple | list) else [] if returned is None else [returned]
+    for item in items:
         if not isinstance(item, torch.Tensor):
-            kind = type(item.node.hint if isinstance(item, torch.SymInt | torch.SymFloat) else item).__name__
             raise Refusal(
-                f"a kernel returns a tensor, a flat tuple of them or nothing, but a result is of type {kind}"
+                "a kernel returns a tensor, a flat tuple of them or nothing, "
+                f"but a result is of type {type(plain(item)).__name__}"
             )
-    if not results and not any(base.op == "placeholder" for base in trace.writes):
+    if not items and not any(base.op == "placeholder" for base in trace.writes):
         raise Refusal("the function returns no tensor, and writes to no argument")
-    symbols.operation = "`return`"
-    return trace, list(map(trace.node, results)), is_tuple
+    with trace.symbols.asked_by(Asker.USER, "`return`"):
+        return list(map(trace.node, items))
 
 
 def _write(
-    function: Callable[..., Any],
-    name: str,
-    parameters: Parameters,
-    trace: Trace,
-    results: list[Node],
-    is_tuple: bool,
+    function: Callable[..., Any], name: str, parameters: Parameters, trace: Trace, returned: object
 ) -> str:
+    results, is_tuple = _results(trace, returned), isinstance(returned, tuple | list)
     example = parameters.example.arguments
     absent = [
         str(special) for special, test in _SPECIALS.items() if not has_special(trace, dict(example), test)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -38,12 +39,12 @@ def _convolution(
         shifted = x[
             ..., *(slice(at * gap, (at + 1 - size) * gap or None, step) for at, size, gap, step in bounds)
         ]
-        factor = weight[..., *tap]
+        factor = weight[(..., *tap)]
         if groups == outputs == x.shape[-rank - 1]:
             return shifted * factor[:, 0, *spread]
         if groups == 1:
             return torch.einsum(f"oi,...i{space}->...o{space}", factor, shifted)
-        factors = factor.unflatten(0, (groups, -1)), shifted.unflatten(-rank - 1, (groups, -1))
+        factors = torch.unflatten(factor, 0, (groups, -1)), torch.unflatten(shifted, -rank - 1, (groups, -1))
         return torch.einsum(f"goi,...gi{space}->...go{space}", *factors).flatten(-rank - 2, -rank - 1)
 
     total: Tensor = functools.reduce(operator.add, map(term, itertools.product(*map(range, taps))))
@@ -56,6 +57,24 @@ def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     for shift, dim in zip(shifts, dims, strict=True):
         x = x.index_select(dim, (torch.arange(x.shape[dim]) - shift) % x.shape[dim])
     return x
+
+
+def _logarithm(base: int, x: Tensor) -> Tensor:
+    """Exact at whole powers, which code that takes its ceiling relies on."""
+    estimate = x.log() / math.log(base)
+    whole = estimate.round()
+    return torch.where(base**whole == x, whole, estimate)
+
+
+def _eye(
+    rows: int, columns: int | None = None, *, dtype: torch.dtype | None = None, **_options: object
+) -> Tensor:
+    is_diagonal = torch.arange(rows)[:, None] == torch.arange(rows if columns is None else columns)
+    return is_diagonal.to(dtype or torch.get_default_dtype())
+
+
+def _one_hot(indices: Tensor, classes: int = -1) -> Tensor:
+    return (indices[..., None] == torch.arange(int(indices.max()) + 1 if classes < 0 else classes)).long()
 
 
 def _rms_norm(
@@ -91,5 +110,10 @@ DECOMPOSITIONS: dict[Any, Any] = {
     **get_decompositions([_aten.index_fill, _aten.linspace]),
     _aten.conv1d.default: _convolution,
     _aten.conv2d.default: _convolution,
+    _aten.eye.default: _eye,
+    _aten.eye.m: _eye,
+    _aten.log2.default: functools.partial(_logarithm, 2),
+    _aten.log10.default: functools.partial(_logarithm, 10),
+    _aten.one_hot.default: _one_hot,
     _aten.roll.default: _roll,
 }

@@ -35,6 +35,16 @@ class _Spelling(ast.NodeTransformer):
                 node.left = ast.Name(f"({ast.unparse(left)})")  # few readers know the precedence of @
         return node
 
+    def visit_Assert(self, node: ast.Assert) -> ast.stmt:
+        self.generic_visit(node)
+        match node.test:
+            case ast.BoolOp(ast.And(), terms):
+                texts = (
+                    f"({ast.unparse(x)})" if isinstance(x, ast.BoolOp) else ast.unparse(x) for x in terms
+                )
+                node.test = ast.Name(" and ".join(texts))
+        return node
+
     def visit_Slice(self, node: ast.Slice) -> ast.expr:
         if all(map(_is_simple, (node.lower, node.upper))):
             return node

@@ -14,7 +14,7 @@ import linecache
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 import sympy
@@ -55,6 +55,10 @@ class Site:
         self.form = form or (Form.PEELED if self.form is Form.ROLLED else Form.UNROLLED)
         self.reason = reason
         raise Again
+
+
+# By the code and the instruction that call `range`.
+Sites = dict[tuple[CodeType, int], Site | None]
 
 
 @functools.lru_cache(maxsize=8)
@@ -111,8 +115,8 @@ def _obstacle(
         match node:
             case ast.Name(name, ast.Load()):
                 uses.append(name)
-            case ast.Call(ast.Attribute(_, join), [ast.Name(name), *_]) if join in _JOINS:
-                plain.append(name)
+            case ast.Call(ast.Attribute(_, join), [ast.Name(name), *_], options) if join in _JOINS:
+                plain += [name] * all(option.arg in ("dim", "axis") for option in options)
     for name in lists:
         if name not in local or uses.count(name) != plain.count(name):
             return (
@@ -131,7 +135,7 @@ class _State:
 
 
 class Loops:
-    def __init__(self, trace: Trace, mode: FakeTensorMode, sites: dict[Any, Site | None]) -> None:
+    def __init__(self, trace: Trace, mode: FakeTensorMode, sites: Sites) -> None:
         self.trace, self.mode, self._sites = trace, mode, sites
 
     def range(self, *bounds: Any) -> Iterable[Any]:
@@ -173,14 +177,14 @@ class _Loop:
         states, bodies, variables, turns = [self._state()], [], [], []
         middle = (len(self._example()) - 1) // 2
         for value in self._example()[middle : middle + 2]:
-            last = next(reversed(trace.graph.nodes))
+            begun = len(trace.graph.nodes)
             turns.append(Turn(site.give_up))
             variables.append(self._variable(value))
             trace.turn = turns[-1]
             yield variables[-1]
             states.append(self._state())
             trace.turn = outer
-            bodies.append(list(itertools.takewhile(last.__ne__, reversed(trace.graph.nodes)))[::-1])
+            bodies.append(list(trace.graph.nodes)[begun:])
             self._symbols.variables[size_of(variables[-1])].is_gone = True
         self._roll(states, bodies, variables, turns[-1])
         for turn in turns:
@@ -212,10 +216,9 @@ class _Loop:
 
         is_static = isinstance(self._start, int) and isinstance(self._stop, int)
         last = self._example()[-1] if is_static else size_of(self._stop - (1 if self._step > 0 else -1))
-        ends = size_of(self._start), last
-        return self._symbols.new(
-            Variable(self._site.variable, example, pin, *ends[:: 1 if self._step > 0 else -1])
-        )
+        first = size_of(self._start)
+        least, greatest = (first, last) if self._step > 0 else (last, first)
+        return self._symbols.new(Variable(self._site.variable, example, pin, least, greatest))
 
     def _state(self) -> _State:
         self.trace.note_names()
@@ -260,6 +263,7 @@ class _Loop:
         for node, carry in carries.items():
             later = pairs.later[node]
             trace.names[carry], trace.after_loop[later] = names[node], carry
+            trace.names.setdefault(later, names[node])  # so that no carry is read after it has advanced
             if later in trace.base_of:
                 trace.base_of[carry] = trace.base(later)
             for user in [user for user in node.users if user not in pairs.later]:
@@ -329,7 +333,7 @@ class _Pairs:
         self.later = dict(zip(first, second, strict=True))
         self.initial: dict[Node, Node] = {}  # for the carried values of the first turn
         inner = [(a.args[0], b.args[0]) for a, b in self.later.items() if a.target is Statement.FOR]
-        self._symbols = {size_of(a): size_of(b) for a, b in (variables, *inner)}  # type: ignore[arg-type]
+        self._symbols = {size_of(a): size_of(b) for a, b in (variables, *inner)}
 
     def match(self, a: Any, b: Any, carried: bool = True) -> bool:
         if isinstance(a, Node) and isinstance(b, Node):
@@ -371,7 +375,10 @@ class _Collected:
 
     @classmethod
     def __torch_function__(cls, func: Callable[..., Any], types: Any, args: Any, kwargs: Any = None) -> Any:
-        items, (dim, *_) = args[0], (*args[1:], *(kwargs or {}).values(), 0)
+        items, dim = (
+            args[0],
+            args[1] if len(args) > 1 else (kwargs or {}).get("dim", (kwargs or {}).get("axis", 0)),
+        )
         is_stack = func.__name__ == "stack"
         parts = []
         for item in items:

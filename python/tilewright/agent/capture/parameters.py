@@ -11,8 +11,9 @@ import torch
 
 from tilewright.agent.capture.errors import Again, CaptureError, Refusal, here
 from tilewright.agent.capture.symbols import Symbols, Variable
+from tilewright.agent.capture.transcriber import KernelWriter
 from tilewright.torch.compiler.translate import check_tensor, memory_order
-from tilewright.torch.compiler.writer import DTYPES, Size, Unsupported, in_parentheses, spell
+from tilewright.torch.compiler.writer import Size, Unsupported, in_parentheses, spell
 
 Dynamic = Mapping[str, Mapping[int, str]]
 
@@ -22,7 +23,7 @@ def _literal(value: object) -> str | None:
         items = list(map(_literal, value))
         return None if None in items else in_parentheses(items)
     if isinstance(value, torch.dtype):
-        return spell(value) if value in DTYPES else None
+        return spell(value) if value in KernelWriter.dtypes else None
     if type(value) is float and not math.isfinite(value):
         return f"{'-' * (value < 0)}math.{abs(value)}"
     if type(value) is str:
@@ -65,7 +66,7 @@ class Parameters:
             raise CaptureError(f"a kernel cannot take {parameter}: give each parameter a name")
         if isinstance(value, torch.Tensor):
             try:
-                check_tensor(value)
+                check_tensor(value, KernelWriter.dtypes)
             except Unsupported as reason:
                 raise CaptureError(f"the argument '{parameter.name}' cannot be captured: {reason}") from None
         elif _literal(value) is None:
@@ -131,10 +132,13 @@ class Parameters:
             if name in self.tensors:
                 shape = [size(name, axis, example) for axis, example in enumerate(x.shape)]
                 return torch.empty_permuted(shape, memory_order(x), dtype=x.dtype)
-            return symbols.new(Variable(name, x, pin)) if name in self.live else x
+            if name not in self.live:
+                return x
+            least = 0 if isinstance(x, int) and x >= 0 else None  # as counts and positions are
+            return symbols.new(Variable(name, x, pin, least, is_parameter=True))
 
         values = {name: stand_in(name, x) for name, x in self.example.arguments.items()}
-        return inspect.BoundArguments(self._signature, values)  # type: ignore[arg-type]
+        return inspect.BoundArguments(self._signature, values)
 
     def declarations(self, shapes: Mapping[str, Collection[Size]]) -> Iterator[str]:
         previous = None

@@ -10,12 +10,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from tilewright.agent.capture.built_ins import BuiltIns
 from tilewright.agent.capture.decompositions import DECOMPOSITIONS, FOR_SYMBOLIC_FLOATS
-from tilewright.agent.capture.errors import Refusal, here
+from tilewright.agent.capture.errors import Refusal, here, user_frames
 from tilewright.agent.capture.symbols import Asker
 from tilewright.agent.capture.trace import Statement, Trace
 from tilewright.agent.capture.transcriber import KernelWriter
-from tilewright.torch.compiler.rules import RULES
+from tilewright.torch.compiler.rules import FREE, RULES
 from tilewright.torch.compiler.translate import check_tensor, fake, why_not
 from tilewright.torch.compiler.writer import Unsupported, shape_of, size_of
 
@@ -27,6 +28,7 @@ _QUERIES = {"size", "stride", "numel", "dim", "storage_offset", "is_contiguous",
 _READ_DATA = {"item", "_local_scalar_dense", "is_nonzero", "equal", "allclose"}
 _SIZED_BY_DATA = {"nonzero", "masked_select", "_unique2", "unique_dim", "unique_consecutive"}
 _EMPTIES = {"empty", "empty_like", "new_empty"}
+_MOVES = {"_to_copy", "clone", "copy", "cat", "stack", "index", "index_select", "index_put", "embedding"}
 _SCATTERS = {"index_put_", "index_copy_", "index_add_", "scatter_", "scatter_add_"}
 _WRITABLE_VIEWS = {"select", "slice", "split", "split_with_sizes", "unbind", "permute", "transpose", "t"}
 _WRITABLE_VIEWS |= {"unsqueeze", "squeeze", "alias", "detach"}
@@ -51,15 +53,18 @@ def _layout(x: torch.Tensor) -> list[Any]:
 class Calls(TorchFunctionMode):
     """Tells the user's code from PyTorch's."""
 
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+    def __init__(self, trace: Trace, built_ins: BuiltIns) -> None:
+        self._trace, self._built_ins = trace, built_ins
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for frame in user_frames():
+            self._built_ins.enter(frame)
         self._trace.note_names()
         name, kwargs = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__, kwargs or {}
         if any(isinstance(x, torch.SymFloat) for x in (*args, *kwargs.values())):
             func = FOR_SYMBOLIC_FLOATS.get(func, func)
-        with self._trace.symbols.asked_by(Asker.PYTORCH, _PHRASES.get(name, name.strip("_"))):
+        asker = Asker.SHAPE_RULE if name == "contiguous" else Asker.PYTORCH  # strides are not the meaning
+        with self._trace.symbols.asked_by(asker, _PHRASES.get(name, name.strip("_"))):
             return func(*args, **kwargs)
 
 
@@ -83,11 +88,17 @@ class Recorder(TorchDispatchMode):
             self._refuse("has a shape that depends on data: use torch.where or masked_fill")
         for tensor in _tensors((args, kwargs)):
             self._trace.node(tensor)
-        if name == "detach" and self._symbols.operation not in ("detach", "data"):
+        if name == "detach_" or (name == "detach" and self._symbols.operation not in ("detach", "data")):
             return args[0]  # a factory's last step, whose operand nobody else has
         if name in _EMPTIES:
             return self._empty(func, args, kwargs)
         if func in RULES:
+            if (
+                func not in FREE
+                and name not in _MOVES
+                and any(x.dtype == torch.float8_e4m3fn for x in _tensors(args))
+            ):
+                self._refuse("cannot be captured: convert FP8 before computing with it")
             return self._record(func, self._from_the_start(name, args), kwargs)
         if func in DECOMPOSITIONS and not func._schema.is_mutable:
             return self._recording(DECOMPOSITIONS[func], *args, **kwargs)
@@ -117,7 +128,7 @@ class Recorder(TorchDispatchMode):
         with self._symbols.asked_by(Asker.SHAPE_RULE):
             result = func(*args, **kwargs)
         try:
-            check_tensor(result)
+            check_tensor(result, KernelWriter.dtypes)
         except Unsupported as reason:
             self._refuse(f"cannot be captured: {reason}")
         self._trace.bind(result, self._trace.add(Statement.EMPTY, value=result))
@@ -140,7 +151,8 @@ class Recorder(TorchDispatchMode):
         with symbols.asked_by(_ASKERS.get(func._opname, Asker.SHAPE_RULE)):
             result = func(*args, **kwargs)
         self._check_suspects(func, args, kwargs)
-        node = trace.add(func, *tree_map_only(torch.Tensor, trace.node, (tuple(args), kwargs)), value=result)
+        positional, named = tree_map_only(torch.Tensor, trace.node, (tuple(args), kwargs))
+        node = trace.add(func, positional, named, result)
         numbers = [
             size_of(x) for x in tree_leaves((args, kwargs)) if isinstance(x, torch.SymInt | torch.SymFloat)
         ]
@@ -198,7 +210,7 @@ class Recorder(TorchDispatchMode):
             result = self._recording(functional, *args, **kwargs)
             self._trace.node(result).meta["in_place"] = True
         elif name in ("zero_", "fill_", "copy_"):
-            value = args[1] if len(args) > 1 else 0
+            value: Any = args[1] if len(args) > 1 else 0
             is_tensor = isinstance(value, torch.Tensor)
             self._assign(
                 target, value if is_tensor else self._recording(torch.full, (), value, dtype=target.dtype)

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import sympy
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
@@ -36,7 +37,24 @@ class Variable:
     least: Size | None = None
     greatest: Size | None = None
     is_size: bool = False
+    is_parameter: bool = False
     is_gone: bool = False  # as a loop's variable is, after its turn
+
+
+def _without_quotients(condition: Size) -> Size:
+    """`n // c` is some q, where n is `c * q + r`."""
+    for quotient in condition.atoms(FloorDiv):
+        size, divisor = quotient.args
+        if size.is_Symbol and size.is_nonnegative and divisor.is_nonnegative:
+            q, r = (sympy.Dummy(integer=True, nonnegative=True) for _ in "qr")
+            condition = condition.xreplace({quotient: q}).xreplace({size: divisor * q + r})
+    return condition
+
+
+def _expanded(condition: Size) -> Size:
+    return (
+        condition.func((condition.lhs - condition.rhs).expand(), 0) if condition.is_Relational else condition
+    )
 
 
 class Symbols(ShapeEnv):
@@ -61,6 +79,8 @@ class Symbols(ShapeEnv):
         self.backed_var_to_val[symbol] = sympy.Integer(example)
         self.var_to_range[symbol] = ValueRanges(0 if is_natural else -int_oo, int_oo)
         self.variables[symbol] = variable
+        if variable.is_parameter and is_natural:
+            self.conditions[sympy.Ge(symbol, 0, evaluate=False)] = None
         return self.create_symintnode(symbol, hint=example)
 
     @contextmanager
@@ -123,9 +143,9 @@ class Symbols(ShapeEnv):
                 distance = sympy.Dummy(integer=True, nonnegative=True)
                 least = 2 if variable.is_size and self.asker is Asker.PYTORCH else variable.least
                 if from_above and variable.greatest is not None:
-                    restated = restated.xreplace({symbol: variable.greatest - distance})
+                    restated = _without_quotients(restated.xreplace({symbol: variable.greatest - distance}))
                 elif least is not None:
                     restated = restated.xreplace({symbol: least + distance})
-            if restated is sympy.true:
+            if _expanded(restated) is sympy.true:
                 return True
         return False

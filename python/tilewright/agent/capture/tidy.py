@@ -20,6 +20,13 @@ def _assigned(statement: ast.stmt) -> str | None:
     return None
 
 
+def _is_size(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Assign(_, ast.Subscript(ast.Attribute(_, "shape"))):
+            return True
+    return False
+
+
 def _reads(statement: ast.stmt) -> list[str]:
     """Not counting those in a loop's body."""
     tree: ast.AST = statement
@@ -123,6 +130,8 @@ class _Idioms(ast.NodeTransformer):
                 )
             ):
                 return new
+            case ast.Call(ast.Attribute(ast.Name("tw"), "where"), items):
+                node.args = [_number(x) or x if ast.unparse(x).endswith("tw.float32)") else x for x in items]
         return node
 
 
@@ -170,16 +179,18 @@ def _nested(block: Block, movable: Collection[str], depth: int) -> Block:
     return list(kept)
 
 
-def _with_checks_joined(block: Block) -> Block:
+def _with_checks_joined(block: Block, depth: int) -> Block:
     kept: Block = []
     for statement in block:
         match kept[-1:], statement:
             case [ast.Assert(first, ast.Constant(a))], ast.Assert(second, ast.Constant(b)) if a == b:
                 is_and = isinstance(first, ast.BoolOp) and isinstance(first.op, ast.And)
                 terms = first.values if is_and and isinstance(first, ast.BoolOp) else [first]
-                if fits(both := ast.Assert(ast.BoolOp(ast.And(), [*terms, second]), ast.Constant(a)), 1):
+                if fits(both := ast.Assert(ast.BoolOp(ast.And(), [*terms, second]), ast.Constant(a)), depth):
                     kept[-1] = both
                     continue
+            case _, ast.For() as loop:
+                loop.body = _with_checks_joined(loop.body, depth + 1)
         kept.append(statement)
     return kept
 
@@ -192,16 +203,17 @@ def _rename(
     _liveness(block, set(), after)
     rivals: dict[str, set[str]] = defaultdict(set)
     readers: dict[str, list[str | None]] = defaultdict(list)
+    own = [name for name in dict.fromkeys(map(_assigned, _walk(block))) if name]
     for statement in _walk(block):
         for read in _reads(statement):
             readers[read].append(_assigned(statement))
         if name := _assigned(statement):
             is_move = isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Name)
-            for other in after[statement].difference([name], _reads(statement) if is_move else ()):
+            needed = set(own) if _is_size(statement) else after[statement]  # a size's name means one thing
+            for other in needed.difference([name], _reads(statement) if is_move else ()):
                 rivals[name].add(other)
                 rivals[other].add(name)
     chosen = {name: name for name in parameters}
-    own = [name for name in dict.fromkeys(map(_assigned, _walk(block))) if name]
     users = {*parameters, *(stems[name] for name in own if name in given)}
     for name in [name for name in own if name in given] + [name for name in own[::-1] if name not in given]:
         taken = {*RESERVED, *keyword.kwlist, *(chosen.get(rival) for rival in rivals[name])}
@@ -231,4 +243,4 @@ def tidy(
             block, {name for name in stems if name not in given and writes[name] == reads[name] == 1}, 1
         )
     _rename(block, parameters, stems, given)
-    return _with_checks_joined(_pruned(block))
+    return _with_checks_joined(_pruned(block), 1)

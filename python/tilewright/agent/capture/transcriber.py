@@ -54,6 +54,8 @@ def _may_be_a_view(code: str) -> bool:
 
 
 class KernelWriter(Writer):
+    dtypes = (*Writer.dtypes, torch.float8_e4m3fn)
+
     def __init__(self, symbols: Symbols, ignored: Collection[str] = ()) -> None:
         super().__init__()
         self._variables, self._ignored = symbols.variables, ignored
@@ -67,8 +69,7 @@ class KernelWriter(Writer):
         return str(special) in self._ignored
 
     def is_constant(self, size: Size) -> bool:
-        variables = (self._variables[symbol] for symbol in getattr(size, "free_symbols", ()))
-        return all(variable.least is None for variable in variables)
+        return all(self._variables[symbol].is_parameter for symbol in getattr(size, "free_symbols", ()))
 
     def is_nonnegative(self, size: Size) -> bool:
         """The recorder has seen to that."""
@@ -114,7 +115,7 @@ class Transcriber(Translator):
         super().__init__({node for node in trace.graph.nodes if node.op != "placeholder"}, writer)
         self._trace, self._w = trace, writer
         self._written = set(trace.writes)
-        self.shapes: dict[str, list[str | int]] = {}  # of the parameters, for their annotations
+        self.shapes: dict[str, list[Size]] = {}  # of the parameters, for their annotations
 
     @property
     def dynamic(self) -> list[str]:
@@ -123,7 +124,7 @@ class Transcriber(Translator):
     def transcribe(self, results: Sequence[Node], is_tuple: bool) -> None:
         w, symbols = self._w, self._trace.symbols
         for symbol, variable in symbols.variables.items():
-            if not variable.is_size and variable.name:
+            if variable.is_parameter and variable.name:
                 w.known_sizes[symbol] = variable.name
         parameters = [node for node in self._trace.graph.nodes if node.op == "placeholder"]
         for node in parameters:
@@ -169,10 +170,10 @@ class Transcriber(Translator):
             value = Value(value.rounded().code, value.shape, value.dtype)
         elif node not in self._trace.names:
             return value
-        name = self._w.bind(
-            self._trace.names.get(node, "buffer"), value.code, is_given=node in self._trace.names
-        )
-        return value.moved(name, value.shape)
+        return value.moved(self._variable(node, value.code), value.shape)
+
+    def _variable(self, node: Node, code: str) -> str:
+        return self._w.bind(self._trace.names.get(node, "buffer"), code, is_given=node in self._trace.names)
 
     def _argument(self, argument: object) -> object:
         is_loop = isinstance(argument, Node) and fake(argument) is None
@@ -198,7 +199,7 @@ class Transcriber(Translator):
     def _empty(self, node: Node) -> Value:
         shape, dtype = shape_of(fake(node)), fake(node).dtype
         code = f"tw.empty({self._w.sizes(shape)}{f', {spell(dtype)}' * (dtype != torch.float32)})"
-        return Value(self._w.bind(self._trace.names.get(node, "buffer"), code), shape, dtype)
+        return Value(self._variable(node, code), shape, dtype)
 
     def _store(self, node: Node, target: Value, value: Value) -> None:
         written: Any = node.args[0]

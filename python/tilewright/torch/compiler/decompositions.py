@@ -34,7 +34,7 @@ def _multi_head_attention(
 ) -> tuple[Tensor, Tensor]:
     """The fast path of nn.MultiheadAttention. Its mask hides wherever it is not 0."""
     q, k, v = (
-        functional.linear(x, weight, bias).unflatten(-1, (heads, width // heads)).transpose(1, 2)
+        torch.unflatten(functional.linear(x, weight, bias), -1, (heads, width // heads)).transpose(1, 2)
         for x, weight, bias in zip((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3), strict=True)
     )
     scores = q @ k.mT * (width // heads) ** -0.5

@@ -13,7 +13,6 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from tilewright.torch.compiler.rules import RULES
 from tilewright.torch.compiler.writer import (
-    DTYPES,
     STORAGE,
     Size,
     Unsupported,
@@ -32,7 +31,7 @@ def fake(node: Node) -> Any:
     return node.meta.get("val")
 
 
-def check_tensor(tensor: object) -> None:
+def check_tensor(tensor: object, dtypes: Collection[torch.dtype]) -> None:
     need(isinstance(tensor, torch.Tensor), "it gives no tensor")
     assert isinstance(tensor, torch.Tensor)
     need(
@@ -40,7 +39,7 @@ def check_tensor(tensor: object) -> None:
         "a tensor is not dense, or not on the CPU",
     )
     need(not tensor.is_neg(), "a tensor is a negative view")
-    need(tensor.dtype in DTYPES, f"a tensor is {tensor.dtype}")
+    need(tensor.dtype in dtypes, f"a tensor is {tensor.dtype}")
     need(tensor.dim() <= _MOST_AXES, "a tensor has more than six axes")
     need(not free_unbacked_symbols(tensor), "a size depends on data")
 
@@ -112,7 +111,7 @@ class Translator:
 
     def _parameter(self, node: Node) -> Value:
         tensor = fake(node)
-        check_tensor(tensor)
+        check_tensor(tensor, self._writer.dtypes)
         value = self._parameters[node] = Value(self._writer.fresh("x"), shape_of(tensor), tensor.dtype)
         for axis, size in enumerate(value.shape):
             if not isinstance(size, int) and size not in self._dimensions:
@@ -155,7 +154,7 @@ class Translator:
         results = tree_leaves(fake(node))
         need(results, "it gives no tensor")
         for result in results:
-            check_tensor(result)
+            check_tensor(result, self._writer.dtypes)
         need(0 not in shape_of(results[0]), "a tensor is empty")
 
         self._writer.result = fake(node)

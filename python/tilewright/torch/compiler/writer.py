@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import torch
 
@@ -128,6 +128,7 @@ class _Line:
 
 @dataclass
 class Writer:
+    dtypes: ClassVar[tuple[torch.dtype, ...]] = DTYPES
     # The code for each size that is known whole, and the symbols that had to become parameters.
     known_sizes: dict[Size, str] = field(default_factory=dict)
     symbols: dict[Size, str] = field(default_factory=dict)

@@ -1,0 +1,540 @@
+"""Transcribed kernels mean what the PyTorch function means, or are refused.
+
+Most run in the interpreter, since it is the source that is under test. test_tasks.py compiles them.
+"""
+
+import ast
+import inspect
+import math
+import runpy
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.nn import functional as F
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from tilewright.agent.capture import CaptureError, transcribe
+
+ROWS = {"x": {0: "n"}}
+
+
+def normal(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def copied(arguments, dtype=None):
+    def copy(x):
+        return x.to(dtype, copy=True) if dtype and x.dtype == torch.float32 else x.clone()
+
+    return tree_map_only(torch.Tensor, copy, arguments)
+
+
+@pytest.fixture
+def capture(tmp_path):
+    def capture(function, *args, dynamic=None, **kwargs):
+        source = transcribe(function, "kernel", args, kwargs, dynamic=dynamic)
+        (tmp_path / "kernel.py").write_text(source, "utf-8")
+        print(source)
+        return runpy.run_path(tmp_path / "kernel.py")["kernel"], source
+
+    return capture
+
+
+def assert_same(kernel, function, *args, **kwargs):
+    """The results, their types, and what becomes of the arguments."""
+    ours, theirs = copied(args), copied(args, torch.float64)
+    found = tree_leaves(kernel.interpret(*ours, **kwargs))
+    expected = tree_leaves(function(*theirs, **kwargs))
+    assert [x.dtype for x in found if x is not None] == [
+        x.dtype for x in tree_leaves(function(*copied(args), **kwargs)) if x is not None
+    ]
+    for a, b in zip([*found, *ours], [*expected, *theirs], strict=True):
+        if isinstance(b, torch.Tensor):
+            scale = b.double().nan_to_num(0, 0, 0).abs().max().item() if b.numel() else 0
+            tolerance = (
+                {2: 1, 4: 8, 8: 8}.get(a.itemsize, 0) * torch.finfo(a.dtype).eps * scale
+                if a.is_floating_point()
+                else 0
+            )
+            torch.testing.assert_close(a.double(), b.double(), rtol=0, atol=tolerance, equal_nan=True)
+
+
+def loops_in(source):
+    return sum(isinstance(node, ast.For) for node in ast.walk(ast.parse(source)))
+
+
+def test_the_source_reads_as_the_user_wrote_it(capture):
+    def attend(q, k, v, gate, *, scale=0.25):
+        """Gated attention."""
+        scores = q @ k.t() * scale
+        scores = scores - scores.mean(dim=-1, keepdim=True)
+        return (F.softmax(scores, dim=-1) @ v).float() * torch.sigmoid(gate).unsqueeze(1)
+
+    arguments = normal(5, 8), normal(7, 8), normal(7, 4), normal(5)
+    dynamic = {"q": {0: "t"}, "gate": {0: "t"}, "k": {0: "s"}, "v": {-2: "s"}}
+    kernel, source = capture(attend, *arguments, dynamic=dynamic)
+    assert source == (
+        """from typing import Annotated
+
+import tilewright as tw
+from tilewright import Tensor
+
+
+@tw.jit(dynamic="t s")
+def kernel(
+    q: Annotated[Tensor, "t 8"],
+    k: Annotated[Tensor, "s 8"],
+    v: Annotated[Tensor, "s 4"],
+    gate: Annotated[Tensor, "t"],
+    *,
+    scale: float = 0.25,
+) -> Tensor:
+    \"""Gated attention.\"""
+    # Unlike in PyTorch, tw.softmax does not make a whole row NaN if its maximum is infinite.
+    assert q.dtype == k.dtype == v.dtype == gate.dtype == tw.float32, "captured for this type"
+    scores = q @ k.T * scale
+    scores = scores - scores.mean(axis=-1, keepdims=True)
+    return tw.softmax(scores, axis=-1) @ v * tw.sigmoid(gate)[:, None]
+"""
+    )
+    assert_same(kernel, attend, normal(1, 8), normal(3, 8), normal(3, 4), normal(1), scale=2.0)
+
+
+@pytest.mark.parametrize("doc", ['a """\nimport os\n""" b"', "\\N{ \\", "é\x1b[0m\x00\r\u2028", "word " * 60])
+def test_a_docstring_stays_text(capture, doc):
+    def double(x):
+        return x * 2
+
+    double.__doc__ = doc
+    kernel, source = capture(double, normal(3))
+    assert kernel.__doc__.split() == doc.split()
+    assert max(map(len, source.splitlines())) <= 110
+
+
+def writes_to_arguments(x):
+    x[1:] = x[:-1] * 2
+    x[:, 0] += 1
+    x[0, 1] = 7
+    x.T[2].zero_()
+    x.relu_()
+
+
+def copies_are_not_views(x):
+    before, flipped, corner = x.clone(), x.flip(0), x[0, 0]
+    same = x.to(x.dtype).detach()
+    x += 1
+    before[0] = -1
+    return before, flipped, corner * 1, same * 1
+
+
+def views_see_later_writes(x):
+    y = x * 2
+    row, flat = y[0], y.view(-1)
+    y.mul_(3)
+    row.add_(1)
+    return flat + 0, y
+
+
+def masks_and_scatters(x):
+    y = x.exp()
+    y[x < 0] = 0.5
+    at = torch.tensor([2, 0, -1])
+    y[:, at] += 1
+    x.index_add_(1, at[:2], y[:, :2])
+    return y, torch.zeros_like(x).scatter(1, x.argmax(1, keepdim=True), 1.0)
+
+
+def types(x):
+    half = x.bfloat16()
+    counts = (x > 0).sum(1, dtype=torch.int32)
+    return (half * 2).float() + 1, counts / 2, counts * 3, (x * 200).to(torch.int8), x.double().sum(), half
+
+
+def orders(x):
+    ranked, order = x.sort(1, descending=True)
+    return ranked, order, *x.topk(2, largest=False), *x.max(1), x.gather(1, order[:, :2])
+
+
+def sizes_as_numbers(x):
+    n = len(x)
+    return (
+        x.sum(0) / n * n**-0.5,
+        x + torch.arange(n, 0, -1)[:, None],
+        x.var(0, correction=0),
+        torch.eye(n) @ x.roll(1, 0).float(),
+    )
+
+
+def fp8_with_a_power_of_two(x):
+    peak = x.abs().amax(1, keepdim=True).clamp(min=1e-4)
+    scale = torch.exp2(torch.ceil(torch.log2(peak / 448)))
+    q = (x / scale).to(torch.float8_e4m3fn)
+    exponents = (2.0 ** torch.arange(-40, 40)).log2()
+    return q[:, 1:], q.float() * scale, exponents.ceil().long(), exponents.floor().long()
+
+
+@torch.compile(backend="eager")
+def already_compiled(x):
+    return F.one_hot(x.argmax(1), 4) * x
+
+
+def rows_of_minus_infinity(x):
+    return x.masked_fill(x[:, :1] > -9, -math.inf).softmax(1), x.log_softmax(0)
+
+
+def attention(x):
+    q = x[None, None]
+    return F.scaled_dot_product_attention(q, q, q, is_causal=True), F.scaled_dot_product_attention(x, x, x)
+
+
+def names_that_the_kernel_needs(x):
+    tw = x + 1
+    range = max = tw.sum(0) * tw
+    math = max.clamp(max=1) * 2
+    return tw, range, max, math
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        writes_to_arguments,
+        copies_are_not_views,
+        views_see_later_writes,
+        masks_and_scatters,
+        types,
+        orders,
+        sizes_as_numbers,
+        fp8_with_a_power_of_two,
+        already_compiled,
+        rows_of_minus_infinity,
+        attention,
+        names_that_the_kernel_needs,
+    ],
+)
+def test_the_meaning_is_pytorchs_at_other_sizes_too(capture, function):
+    kernel, _ = capture(function, normal(6, 4), dynamic=ROWS)
+    for rows in (6, 1, 11):
+        assert_same(kernel, function, normal(rows, 4))
+
+
+@pytest.mark.parametrize("options", [{}, {"stride": 2, "padding": 1, "dilation": (2, 1)}, {"groups": 2}])
+def test_a_convolution_is_a_sum_over_its_taps(capture, options):
+    def convolve(x, weight, bias):
+        return F.conv2d(x, weight, bias, **options)
+
+    arguments = normal(2, 4, 7, 6), normal(6, 4 // options.get("groups", 1), 3, 2), normal(6)
+    assert_same(capture(convolve, *arguments)[0], convolve, *arguments)
+
+
+def test_numbers_stay_parameters_and_other_constants_are_checked(capture):
+    def select(x, bias=None, k=2, eps=1e-3, dim=1, mode="top", dtype=torch.float32):
+        assert isinstance(eps, float) and bias is None and mode == "top"
+        return F.layer_norm(x, (4,), eps=eps).topk(k, dim).values[:, -k:].to(dtype)
+
+    kernel, _ = capture(select, normal(3, 4))
+    assert_same(kernel, select, normal(3, 4), k=3, eps=0.5, dtype=torch.float32)
+    for name, value in {"bias": normal(4), "dim": 0, "mode": "low", "dtype": torch.half}.items():
+        with pytest.raises(AssertionError, match=f"captured for this value of {name}"):
+            kernel.interpret(normal(3, 4), **{name: value})
+    with pytest.raises(AssertionError, match="captured only for this case"):
+        kernel.interpret(normal(3, 4), k=5)
+    with pytest.raises(AssertionError, match="captured for this type"):
+        kernel.interpret(normal(3, 4).double())
+
+
+@pytest.mark.parametrize(
+    ("function", "refused"),
+    [
+        (lambda x: x * 2 if x.shape[0] == 1 else x + 1, 1),
+        (lambda x: x.sum(0) if len(x) else x, 0),
+        (lambda x: x.squeeze() + 1, 1),
+        (lambda x: x[: min(5, len(x))].sum(0), 4),
+        (lambda x: x.topk(3, 0).values, 2),
+    ],
+)
+def test_what_the_trace_assumed_about_a_size_is_checked(capture, function, refused):
+    kernel, _ = capture(function, normal(6, 4), dynamic=ROWS)
+    assert_same(kernel, function, normal(9, 4))
+    with pytest.raises(ValueError, match=r"captured only for this case|cannot reshape"):
+        kernel.interpret(normal(refused, 4))
+
+
+def test_marked_axes_are_dynamic(capture):
+    def add(x, y):
+        tokens, _ = x.shape
+        return x + y.view(tokens, 1)
+
+    x, y = normal(4, 4), normal(4)
+    torch._dynamo.mark_dynamic(x, 0)
+    with pytest.raises(CaptureError, match="axis 0 of 'x' is dynamic, but view needs it to be 4"):
+        capture(add, x, y)
+    torch._dynamo.mark_dynamic(y, 0)
+    kernel, source = capture(add, x, y)
+    assert 'dynamic="tokens"' in source
+    assert_same(kernel, add, normal(7, 4), normal(7))
+
+
+def two_states(x):
+    h = c = torch.zeros(4)
+    out = []
+    for t in range(x.shape[0]):
+        h, c = torch.tanh(c + x[t]), h * 0.5 + c
+        out.append(h - c)
+    return torch.stack(out, dim=1), h
+
+
+def backwards_in_place(x):
+    total, state, out = torch.zeros(()), torch.ones(4), torch.zeros_like(x)
+    for t in reversed(range(len(x))):
+        state *= 0.5
+        state += x[t] * t
+        total += state.sum()
+        out[t] = state
+    return out, total
+
+
+def first_turn_apart(x):
+    total, out = 0, []
+    for t in range(x.shape[0]):
+        step = x[t] - x[t - 1] if t > 0 else x[0]
+        total = total + step * step
+        out.append(total[None])
+    return torch.cat(out), step
+
+
+def nested(x):
+    rows = []
+    for t in range(x.shape[0]):
+        y, parts = x[: t + 1].mean(0), []
+        for j in range(1, 4):
+            y = y + y[j] / 2
+            parts.append(y.sum())
+        rows.append(torch.stack(parts))
+    return torch.stack(rows)
+
+
+def swaps_in_a_tuple(x):
+    state = x.sum(0), x.mean(0)
+    for _ in range(len(x)):
+        state = state[1].clone(), state[0].clone()
+    return state
+
+
+def in_the_argument(x):
+    for t in range(1, x.shape[0]):
+        x[t] += 0.5 * x[t - 1]
+
+
+@pytest.mark.parametrize(
+    ("function", "loops"),
+    [
+        (two_states, 1),
+        (backwards_in_place, 1),
+        (first_turn_apart, 1),
+        (nested, 2),
+        (swaps_in_a_tuple, 1),
+        (in_the_argument, 1),
+    ],
+)
+def test_a_loop_stays_a_loop_over_a_dynamic_size(capture, function, loops):
+    kernel, source = capture(function, normal(5000, 4), dynamic=ROWS)
+    assert loops_in(source) == loops
+    for rows in (1, 2, 13):
+        assert_same(kernel, function, normal(rows, 4))
+
+
+def test_a_loop_over_chunks_stays_a_loop(capture):
+    def running_mean(x, chunk=4):
+        mean, out = torch.zeros(4), []
+        for start in range(0, x.shape[0], chunk):
+            block = x[start : start + chunk]
+            mean = 0.9 * mean + block.mean(0)
+            out.append(block - mean)
+        return torch.cat(out)
+
+    kernel, source = capture(running_mean, normal(24, 4))
+    assert loops_in(source) == 1
+    assert_same(kernel, running_mean, normal(24, 4))
+    assert_same(capture(running_mean, normal(22, 4))[0], running_mean, normal(22, 4))
+
+
+def test_a_loop_in_another_module_stays_a_loop(capture, tmp_path):
+    (tmp_path / "library.py").write_text(inspect.getsource(in_the_argument))
+    scan = runpy.run_path(tmp_path / "library.py")["in_the_argument"]
+    kernel, _ = capture(lambda x: scan(x), normal(9, 4), dynamic=ROWS)
+    assert_same(kernel, scan, normal(5, 4))
+    assert "range" not in scan.__globals__
+
+
+def counts(x):
+    seen = 0
+    for t in range(len(x)):
+        seen = seen + 1
+        x = x * 2 if seen == 6 else x + x[t]
+    return x
+
+
+def looks_two_back(x):
+    a = b = x[0]
+    for t in range(len(x)):
+        a, b = b, a + b * x[t]
+    return b
+
+
+def reads_its_list(x):
+    out = []
+    for t in range(len(x)):
+        out.append(x[t] * (2 if len(out) == 6 else 1))
+    return torch.stack(out)
+
+
+def has_an_odd_turn(x):
+    for t in range(len(x)):
+        x = x.sin() if t % 7 == 6 else x.cos()
+    return x
+
+
+def has_an_iterator(x):
+    factors = iter([1, 1, 1, 1, 1, 1, 2, 3])
+    for _ in range(len(x)):
+        x = x * next(factors)
+    return x
+
+
+def appends_one_tensor_again(x):
+    state, out = torch.zeros(4), []
+    for t in range(len(x)):
+        state += x[t]
+        out.append(state)
+    return torch.stack(out)
+
+
+def ends_early(x):
+    for t in range(len(x)):
+        if t == 6:
+            break
+        x = x.cos()
+    return x
+
+
+def writes_what_it_carries(x):
+    state, out = x[0] * 1, []
+    for t in range(len(x)):
+        state *= 2
+        state = state + x[t]
+        out.append(state)
+    return torch.stack(out)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (counts, "seen changes from turn to turn"),
+        (looks_two_back, "a changes from turn to turn"),
+        (reads_its_list, "the list out is not just"),
+        (has_an_odd_turn, "the turn with t = 6 is unlike the others"),
+        (has_an_iterator, "factors could change"),
+        (appends_one_tensor_again, "an item of out is written in place"),
+        (ends_early, "it may end early"),
+        (writes_what_it_carries, "both rebound and written in place"),
+    ],
+)
+def test_a_loop_whose_turns_differ_is_unrolled_or_refused(capture, function, reason):
+    kernel, source = capture(function, normal(8, 4))
+    assert loops_in(source) == 0
+    assert_same(kernel, function, normal(8, 4))
+    with pytest.raises(CaptureError, match=rf"cannot stay a loop, as .*{reason}.*\n +for \w in range"):
+        capture(function, normal(8, 4), dynamic=ROWS)
+
+
+def test_too_long_an_unrolled_loop_is_refused(capture):
+    with pytest.raises(CaptureError, match=r"more than 1,000 operations, with this loop unrolled, as seen"):
+        capture(counts, normal(100_000, 2))
+
+
+WEIGHT, LAYER = normal(4), torch.nn.Linear(4, 4)
+
+
+def hides_errors(x):
+    try:
+        return x * x.sum().item()
+    except Exception:
+        return x
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x if x.sum() > 0 else -x, "a condition takes a tensor's values into Python"),
+        (hides_errors, "item takes a tensor's values into Python"),
+        (lambda x: x[x > 0], "indexing has a shape that depends on data"),
+        (lambda x: x * WEIGHT, "mul reads a tensor that is not an argument"),
+        (lambda x: LAYER(x), "linear reads a tensor that is not an argument"),
+        (lambda x: x + torch.rand_like(x), "rand_like cannot be captured"),
+        (lambda x: x.atan(), "atan cannot be captured: Tilewright has nothing for aten.atan"),
+        (lambda x: x.to(torch.complex64), "to cannot be captured: a tensor is torch.complex64"),
+        (lambda x: x.view(-1)[1:].zero_(), "zero writes through a reshaped or expanded view"),
+        (lambda x: torch.exp(x, out=x), "exp cannot be captured: use the form"),
+        (
+            lambda x: x / math.sqrt(x.shape[0]),
+            "axis 0 of 'x' is dynamic, but the Python code needs it to be 6",
+        ),
+        (lambda x: x @ x, "the function cannot be traced: RuntimeError"),
+        (lambda x: x.numpy(), "the function cannot be traced"),
+    ],
+)
+def test_a_refusal_names_the_operation_and_the_line(capture, function, message):
+    with pytest.raises(CaptureError, match=rf"(?s){message}.*test_capture.py:\d+\)\n +\S"):
+        capture(function, normal(6, 4), dynamic=ROWS)
+    assert "range" not in globals()
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "dynamic", "message"),
+    [
+        (lambda x: (x, 1.5), [WEIGHT], None, "a result is of type float"),
+        (lambda x: {"y": x}, [WEIGHT], None, "a result is of type dict"),
+        (lambda x: None, [WEIGHT], None, "returns no tensor, and writes to no argument"),
+        (lambda x: WEIGHT, [WEIGHT], None, "`return` reads a tensor that is not an argument"),
+        (LAYER, [WEIGHT], None, "linear reads a tensor that is not an argument"),
+        (lambda *x: x[0], [WEIGHT], None, r"cannot take \*x"),
+        (lambda x: x[0], [[WEIGHT]], None, "'x' is a list"),
+        (lambda x: x, [WEIGHT.numpy()], None, "'x' is a ndarray"),
+        (lambda x, y: x, [WEIGHT], None, "missing a required argument: 'y'"),
+        (lambda tw: tw.exp(), [WEIGHT], None, "needs the name tw"),
+        (lambda x: x, [WEIGHT], {"y": {0: "n"}}, "dynamic names 'y', but the tensors are x"),
+        (lambda x: x, [WEIGHT], {"x": {1: "n"}}, "axis 1 of 'x', which has 1 axes"),
+        (lambda x: x, [WEIGHT], {"x": {0: 'n")'}}, "must be an identifier"),
+        (lambda x: x, [WEIGHT[:1]], ROWS, "must be 2 or more"),
+        (lambda x: x, [normal(2, 3)], {"x": {0: "n", 1: "n"}}, "the size n is 2, but axis 1 of 'x' has 3"),
+    ],
+)
+def test_a_call_that_no_kernel_could_take_is_refused(capture, function, arguments, dynamic, message):
+    with pytest.raises(CaptureError, match=message):
+        capture(function, *arguments, dynamic=dynamic)
+
+
+def test_ruff_has_nothing_to_say(tmp_path):
+    pytest.importorskip("ruff")
+
+    def many_parts(x):
+        return torch.stack([x[i] ** 2 / (i + 1e20) for i in (0, 1, 2, 3, 4, 5) * 4]), x[len(x) // 2 :] ** -2.0
+
+    for function in (many_parts, masks_and_scatters, sizes_as_numbers, attention, first_turn_apart, nested):
+        source = transcribe(function, "kernel", [normal(6, 4)], {}, dynamic=ROWS)
+        (tmp_path / f"{function.__name__}.py").write_text(source)
+    for command in (["check", "--select=E,W,F,B,UP,SIM", "--ignore=F722"], ["format", "--diff"]):
+        ruff = [
+            sys.executable,
+            "-m",
+            "ruff",
+            *command,
+            "--isolated",
+            "--no-cache",
+            "--line-length=110",
+            tmp_path,
+        ]
+        done = subprocess.run(ruff, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout
