@@ -52,7 +52,7 @@ test-sanitized test-threads: test-%: .venv/.base
 	$(CMAKE) --build build/$*
 	$(CTEST) --test-dir build/$*
 
-test-python: build .venv/.extra-test .venv/.extra-torch .venv/.extra-chart .venv/.extra-agent
+test-python: build .venv/.extra-test .venv/.extra-torch .venv/.extra-chart .venv/.extra-agent .venv/.extra-test-agent
 	$(PY) -m pytest -n 2 --ignore tests/python/portability
 
 # Runs tilelib's tests for the target $(2) in build/$(1), where only they are optimised. $(3) picks the compiler.
