@@ -33,7 +33,7 @@ class Run:
         """Does all that takes no role. True if an artefact is needed, and false if the run is complete."""
         state = self.state
         if state.failure:
-            raise AgentError(state.failure)
+            raise self._failure()
         while not self._is_complete():
             if self.seconds_left() <= 0:
                 self.fail(f"its {state.limits.max_seconds:g} s are spent")
@@ -92,13 +92,17 @@ class Run:
         module = f", in the module {self.state.module}" * bool(self.state.module)
         self.state.failure = f"the run failed at {self.state.stage.heading}{module}: {why}"
         self.save()
-        raise AgentError(self.state.failure)
+        raise self._failure()
 
     def save(self, more: Mapping[str, str] | None = None) -> None:
         if not self.state.exported:
             self.state.seconds = time.monotonic() - self._started
         files = {**dict(sources.files(self.state)), **(more or {}), "report.md": report.render(self.state)}
         self.workspace.save(files)
+
+    def _failure(self) -> AgentError:
+        advice = f"Nothing is lost: `tilewright agent --resume` takes up {self.workspace.root} again."
+        return AgentError(f"{self.state.failure}\n{advice}")
 
     def _is_complete(self) -> bool:
         self.state.exported &= self.state.is_verified and not self.workspace.lacks("export")

@@ -25,7 +25,7 @@ class Workspace:
         present = {name: self._present(name) for name in files}
         changed = [name for name, text in files.items() if present[name] != digest(text)]
         edited = [name for name in changed if self._is_foreign(name, present[name])]
-        for name in files.keys() - edited:
+        for name in sorted(files.keys() - edited):
             self.state.files[name] = sorted({digest(files[name]), present[name]} - {""})
         self._write_state()
         self._refuse(edited)

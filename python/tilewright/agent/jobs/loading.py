@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 from tilewright import _core
-from tilewright.agent import sources
+from tilewright.agent import domains
 from tilewright.agent.errors import Refused
 from tilewright.agent.screen import KERNEL, REFERENCE, screen
 from tilewright.agent.specification import Interface
@@ -64,7 +64,7 @@ def load_reference(source: str, interface: Interface, file: str = "reference.py"
 
 
 def load_inputs(state: State) -> Function:
-    function: Function = load(sources.example_inputs(state.spec), "inputs.py")["example_inputs"]
+    function: Function = load(domains.example_inputs(state.spec), "inputs.py")["example_inputs"]
     return function
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright import _core
-from tilewright.agent import sources
+from tilewright.agent import domains, sources
 from tilewright.agent.errors import STALE, Refused
 from tilewright.agent.expressions import evaluate
 from tilewright.agent.jobs.loading import lay_out, load, load_inputs, load_kernel, load_operator
@@ -65,7 +65,7 @@ def race(state: State, source: str, seed: int) -> list[float]:
     """The rewrite's time over the kernel's, twice. On new values: it might hold the example's answer."""
     assert state.kernel
     kernel = load_kernel(state.kernel.source, state.spec)
-    arguments = unpack(load_inputs(state)(seed=sources.SEED_PERIOD * seed))
+    arguments = unpack(load_inputs(state)(seed=domains.SEED_PERIOD * seed))
     kernels = {"old": kernel, "new": load_kernel(source, state.spec, "rewrite.py")}
     return [each["new"].ratio_to(each["old"]) for each in (_time(kernels, arguments) for _ in range(2))]
 

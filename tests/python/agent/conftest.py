@@ -1,0 +1,76 @@
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from agent import scripted
+from agent.gates import Gates
+
+
+@pytest.fixture(autouse=True)
+def lessons_file(tmp_path, monkeypatch):
+    path = tmp_path / "lessons.json"
+    monkeypatch.setenv("TILEWRIGHT_LESSONS_FILE", str(path))
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return path
+
+
+@pytest.fixture(scope="session")
+def _gates():
+    gates = Gates()
+    yield gates
+    gates.sandbox.close()
+
+
+@pytest.fixture
+def gates(_gates):
+    return _gates.reset()
+
+
+@pytest.fixture
+def server():
+    with scripted.Server() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.closing.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts `tilewright` in a process of its own."""
+    processes = []
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "tilewright", *map(str, arguments)]
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        processes.append(subprocess.Popen(command, cwd=tmp_path, text=True, **streams))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
+        process.stdout.close()
+
+
+@pytest.fixture
+def command(out, monkeypatch, capsys):
+    """Runs `tilewright agent --out OUT` in this process, which saves importing the SDK for each test."""
+    from tilewright.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["tilewright", "agent", "--out", str(out), *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        run.printed = "".join(capsys.readouterr())
+        return ending.value.code  # the message, if it failed
+
+    return run
