@@ -4,6 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <numeric>
+
 namespace tilewright::bindings {
 namespace {
 
@@ -27,6 +29,13 @@ double read_float(nb::handle value, std::string_view parameter) {
                       Py_TYPE(value.ptr())->tp_name);
   }
   return result;
+}
+
+ArrayRef row_major(ArrayRef array) {
+  array.strides = {};
+  for (const auto* size = array.shape.begin(); size != array.shape.end(); ++size)
+    array.strides.push_back(std::accumulate(size + 1, array.shape.end(), int64_t{1}, std::multiplies()));
+  return array;
 }
 
 int find_keyword(std::span<const Parameter> parameters, nb::handle keyword) {
@@ -57,13 +66,13 @@ Parameter::Parameter(nb::handle description)
 }
 
 Arguments::Arguments(std::string_view kernel, std::span<const Parameter> parameters,
-                     const PythonArguments& passed)
+                     const PythonArguments& passed, Reading reading)
     : parameters_(parameters) {
   match(kernel, passed);
   run_time_.reserve(parameters.size());
   positions_.reserve(parameters.size());
   const Torch* torch = Torch::loaded();
-  for (int position = 0; position < length(parameters); ++position) read(position, torch);
+  for (int position = 0; position < length(parameters); ++position) read(position, torch, reading);
 }
 
 void Arguments::match(std::string_view kernel, const PythonArguments& passed) {
@@ -88,7 +97,7 @@ void Arguments::match(std::string_view kernel, const PythonArguments& passed) {
   }
 }
 
-void Arguments::read(int position, const Torch* torch) {
+void Arguments::read(int position, const Torch* torch, Reading reading) {
   const Parameter& parameter = parameters_[position];
   const nb::handle value = values_[position];
   if (parameter.scalar != Parameter::Scalar::No && !(parameter.optional && value.is_none())) {
@@ -98,9 +107,17 @@ void Arguments::read(int position, const Torch* torch) {
       run_time_.emplace_back(read_float(value, parameter.name));
     }
   } else if (numpy::is_array(value)) {
-    run_time_.emplace_back(numpy::view(value, parameter.name));
+    const ArrayRef array = numpy::view(value, parameter.name);
+    run_time_.emplace_back(reading == Reading::Layouts ? row_major(array) : array);
   } else if (torch && torch->is_tensor(value)) {
-    run_time_.emplace_back(torch->view(value, parameter.name));
+    const bool is_read = reading != Reading::Layouts && Torch::is_on_cpu(value);
+    if (!is_read && reading == Reading::Memory) {
+      refuse<ValueError>(parameter.name, "is on device ", nb::str(nb::object(value.attr("device"))).c_str(),
+                         ", but only a plain call can take that: pass .cpu()");
+    }
+    if (!is_read && on_device_ < 0) on_device_ = position;
+    run_time_.emplace_back(is_read ? torch->view(value, parameter.name)
+                                   : row_major(torch->layout(value, parameter.name)));
     torch_ = torch;
   } else {
     key_.add_constant(value, parameter.name);

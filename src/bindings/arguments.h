@@ -28,10 +28,18 @@ struct Parameter {
   DynamicAxes dynamic;
 };
 
+// What is taken from tensors.
+enum class Reading : uint8_t {
+  Memory,     // they must be on the CPU
+  AnyDevice,  // of those that are not, only the layouts
+  Layouts,    // types and shapes, as if they were row-major, which an accelerator's launcher makes them
+};
+
 // Allocates nothing unless there are more than a dozen or so.
 class Arguments {
  public:
-  Arguments(std::string_view kernel, std::span<const Parameter> parameters, const PythonArguments& passed);
+  Arguments(std::string_view kernel, std::span<const Parameter> parameters, const PythonArguments& passed,
+            Reading reading);
 
   [[nodiscard]] std::string_view key() const { return key_.bytes(); }
   // The tensors and run-time scalars, in order.
@@ -42,12 +50,16 @@ class Arguments {
   // Null unless one of the tensors is PyTorch's.
   [[nodiscard]] const Torch* torch() const { return torch_; }
 
+  // The first tensor that is not on the CPU, or null; and the name of its parameter.
+  [[nodiscard]] nb::handle on_device() const { return on_device_ < 0 ? nb::handle() : values_[on_device_]; }
+  [[nodiscard]] const std::string& on_device_name() const { return parameters_[on_device_].name; }
+
   // For the tracer: the constants by name, and (dtype, shape, unit axis) of the tensors by name.
   [[nodiscard]] std::pair<nb::dict, nb::dict> describe() const;
 
  private:
   void match(std::string_view kernel, const PythonArguments& passed);
-  void read(int position, const Torch* torch);
+  void read(int position, const Torch* torch, Reading reading);
 
   std::span<const Parameter> parameters_;
   alignas(int64_t) std::array<std::byte, 4096> storage_;
@@ -57,6 +69,7 @@ class Arguments {
   std::pmr::vector<int> positions_{&memory_};  // of each of those among the parameters
   Key key_{&memory_};
   const Torch* torch_ = nullptr;
+  int on_device_ = -1;
 };
 
 }  // namespace tilewright::bindings

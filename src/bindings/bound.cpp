@@ -11,6 +11,7 @@
 #include "bindings/program.h"
 #include "interpreter/interpreter.h"
 #include "ir/print.h"
+#include "jit/devices.h"
 #include "passes/pipeline.h"
 #include "runtime/trace.h"
 #include "tools/export.h"
@@ -21,6 +22,7 @@ namespace {
 
 using Unlocked = nb::gil_scoped_release;
 using Arrays = std::vector<nb::object>;
+using DeviceName = std::optional<std::string>;  // none for this processor
 
 class Bound {
  public:
@@ -62,7 +64,8 @@ class Bound {
     return 1e-9 * static_cast<double>(runtime::nanoseconds_now() - start);
   }
 
-  void interpret(const Arrays& results, const std::optional<std::string>& after) const {
+  void interpret(const Arrays& results, const std::optional<std::string>& after,
+                 const DeviceName& device) const {
     jit::Call call(*program_.inner, arguments_);
     attach(call, results);
     if (!after) {
@@ -70,7 +73,7 @@ class Bound {
       return call.interpret();
     }
     bool found = false;
-    lower([&](std::string_view pass, const ir::Function& function) {
+    lower(device, [&](std::string_view pass, const ir::Function& function) {
       if (pass != *after) return;
       found = true;
       tilewright::interpret(function, call.data(), call.integers());
@@ -78,9 +81,9 @@ class Bound {
     if (!found) throw ValueError(text("there is no pass '", *after, "'"));
   }
 
-  [[nodiscard]] std::vector<std::pair<std::string, std::string>> passes() const {
+  [[nodiscard]] std::vector<std::pair<std::string, std::string>> passes(const DeviceName& device) const {
     std::vector<std::pair<std::string, std::string>> steps;
-    lower([&](std::string_view pass, const ir::Function& function) {
+    lower(device, [&](std::string_view pass, const ir::Function& function) {
       steps.emplace_back(pass, ir::print(function).text);
     });
     return steps;
@@ -131,11 +134,11 @@ class Bound {
     return given->code;
   }
 
-  void lower(decltype(passes::Options::observer) observer) const {
-    const auto chosen = code(nullptr);
+  void lower(const DeviceName& device, decltype(passes::Options::observer) observer) const {
+    const auto chosen = device ? program_.untuned : code(nullptr);
+    const Target target = device ? jit::device_target(*device) : chosen->target();
     const Unlocked unlocked;
-    passes::lower(chosen->function, chosen->target(),
-                  {.settings = chosen->settings, .observer = std::move(observer)});
+    passes::lower(chosen->function, target, {.settings = chosen->settings, .observer = std::move(observer)});
   }
 
   static void attach(jit::Call& call, const Arrays& results) {
@@ -170,8 +173,8 @@ void bind_bound(nb::module_& m) {
       .def_prop_ro("integers", &Bound::integers)
       .def_prop_ro("results", &Bound::results)
       .def("run", &Bound::run, "results"_a, "code"_a = nb::none(), "poison"_a = false)
-      .def("interpret", &Bound::interpret, "results"_a, "after"_a = nb::none())
-      .def("passes", &Bound::passes)
+      .def("interpret", &Bound::interpret, "results"_a, "after"_a = nb::none(), "device"_a = nb::none())
+      .def("passes", &Bound::passes, "device"_a = nb::none())
       .def("plan", &Bound::plan, "code"_a = nb::none())
       .def("estimate", &Bound::estimate, "plan"_a)
       .def("propose", &Bound::propose, "settings"_a, "estimate"_a = nb::none(),

@@ -85,6 +85,15 @@ nb::object run(const Specialisation& specialisation, const Arguments& arguments,
   return pack(std::move(results), specialisation.tuple_type);
 }
 
+nb::object run_on_device(const Specialisation& specialisation, const Arguments& arguments) {
+  nb::list values;
+  for (size_t i = 0; i < arguments.run_time().size(); ++i) values.append(arguments.source(i));
+  const nb::object run = nb::module_::import_("tilewright.accelerators").attr("run");
+  return pack(
+      run(specialisation.owner, arguments.on_device_name(), arguments.on_device().attr("device"), values),
+      specialisation.tuple_type);
+}
+
 std::string source(const Program& program, const Arguments& arguments) {
   const auto code = program.tunings.empty()
                         ? program.untuned
@@ -111,11 +120,15 @@ nb::object Dispatcher::operator()(Action action, const PythonArguments& passed) 
     const nb::object inlined = tracer_.attr("inline");
     return checked(PyObject_Vectorcall(inlined.ptr(), passed.values, passed.positional, passed.keywords));
   }
-  const Arguments arguments(name_, parameters_, passed);
+  const Arguments arguments(name_, parameters_, passed,
+                            action == Action::TraceDense ? Reading::Layouts
+                            : action == Action::Run      ? Reading::AnyDevice
+                                                         : Reading::Memory);
   auto specialisation = find(arguments.key());
   if (!specialisation) specialisation = specialise(arguments);
   if (action == Action::Source) return nb::cast(source(specialisation->program, arguments));
-  if (action == Action::Trace) return specialisation->owner.attr("program");
+  if (action == Action::Trace || action == Action::TraceDense) return specialisation->owner.attr("program");
+  if (arguments.on_device()) return run_on_device(*specialisation, arguments);
   if (action == Action::Bind) return bind(*specialisation, arguments);
   return run(*specialisation, arguments, action);
 }

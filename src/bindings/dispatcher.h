@@ -7,7 +7,7 @@
 
 namespace tilewright::bindings {
 
-enum class Action : uint8_t { Run, Interpret, Source, Bind, Trace };
+enum class Action : uint8_t { Run, Interpret, Source, Bind, Trace, TraceDense };
 
 struct Specialisation;
 

@@ -77,6 +77,7 @@ constexpr char kProfile[] = "profile";
 constexpr char kVerify[] = "verify";
 constexpr char kTune[] = "tune";
 constexpr char kExport[] = "export";
+constexpr char kEmit[] = "emit";
 
 // Calls tilewright.tools.<name>.<name>, which is imported only now.
 template <const char* name>
@@ -114,6 +115,8 @@ void bind_kernel_type(nb::module_& m) {
       method<Action::Source>("source", "The C++ that is generated for these arguments."),
       method<Action::Bind>("_bind", nullptr),
       method<Action::Trace>("_trace", nullptr),
+      method<Action::TraceDense>("_trace_dense", nullptr),
+      tool<kEmit>("A TileLang module for an accelerator, `target`, and for arguments like these."),
       tool<kExplain>("What the compiler fuses, how it tiles, and what that costs, for these arguments."),
       tool<kProfile>("Time every task of one call with these arguments."),
       tool<kVerify>("Compare with a reference function, on fresh inputs that are like these arguments."),

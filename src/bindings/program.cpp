@@ -6,8 +6,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/numpy.h"
+#include "codegen/tilelang/emit.h"
 #include "ir/print.h"
+#include "jit/devices.h"
 #include "jit/hash.h"
+#include "passes/pipeline.h"
 
 namespace tilewright::bindings {
 namespace {
@@ -97,7 +100,13 @@ void bind_program(nb::module_& m) {
       .def_prop_ro("checked", [](const Program& program) { return program.inner->checked; })
       .def("result_formulas", result_formulas)
       .def("tensor_ir", [](const Program& program) { return ir::print(program.inner->function).text; })
-      .def("set_tunings", set_tunings);
+      .def("set_tunings", set_tunings)
+      .def("emit", [](const Program& program, const std::string& name) {
+        const Target& target = jit::device_target(name);
+        const nb::gil_scoped_release unlocked;
+        return tilelang::emit(passes::lower(program.inner->function, target), program.inner->signature,
+                              target);
+      });
   nb::class_<Compiled>(m, "Code").def(
       "__init__",
       [](Compiled* self, const Program& program, passes::Settings settings, nb::handle stop) {

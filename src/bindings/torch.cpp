@@ -41,6 +41,17 @@ Extents extents(nb::handle sizes, std::string_view parameter) {
   return result;
 }
 
+// Nested and fake tensors raise when asked for what plain ones have.
+template <class Read>
+void reading_plain(std::string_view parameter, Read read) {
+  try {
+    read();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_RuntimeError)) throw;
+    refuse<TypeError>(parameter, "is not a plain tensor in memory: ", nb::str(error.value()).c_str());
+  }
+}
+
 bool fully_imported(nb::handle module) {
   const nb::object spec = nb::getattr(module, "__spec__", nb::none());
   return nb::hasattr(module, "from_numpy") && !nb::getattr(spec, "_initializing", nb::none()).is(Py_True);
@@ -72,15 +83,9 @@ bool Torch::is_tensor(nb::handle object) const {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr()));
 }
 
+bool Torch::is_on_cpu(nb::handle tensor) { return get(tensor, names().is_cpu).is(Py_True); }
+
 void Torch::check_readable(nb::handle tensor, std::string_view parameter) const {
-  if (!get(tensor, names().is_cpu).is(Py_True)) {
-    const nb::object device = tensor.attr("device");
-    refuse<ValueError>(parameter, "is on device ", nb::str(device).c_str(),
-                       ", but kernels run on the CPU: pass .cpu()");
-  }
-  if (const nb::object layout = get(tensor, names().layout); !layout.is(strided_)) {
-    refuse<TypeError>(parameter, "has layout ", nb::str(layout).c_str(), ": pass a dense tensor");
-  }
   if (call(tensor, names().is_neg).is(Py_True)) {
     refuse<ValueError>(parameter, "is a lazily negated view: pass .resolve_neg()");
   }
@@ -90,21 +95,25 @@ void Torch::check_readable(nb::handle tensor, std::string_view parameter) const 
   }
 }
 
-ArrayRef Torch::view(nb::handle tensor, std::string_view parameter) const {
-  check_readable(tensor, parameter);
+ArrayRef Torch::layout(nb::handle tensor, std::string_view parameter) const {
+  if (const nb::object layout = get(tensor, names().layout); !layout.is(strided_)) {
+    refuse<TypeError>(parameter, "has layout ", nb::str(layout).c_str(), ": pass a dense tensor");
+  }
   const nb::object dtype = get(tensor, names().dtype);
   const auto* found = std::ranges::find(dtypes_, dtype.ptr(), [](const auto& ours) { return ours.ptr(); });
   if (found == dtypes_.end()) refuse_dtype(parameter, dtype);
-
   ArrayRef ref{.dtype = static_cast<DType>(found - dtypes_.begin()), .writable = true};
-  try {
-    ref.shape = extents(get(tensor, names().shape), parameter);
+  reading_plain(parameter, [&] { ref.shape = extents(get(tensor, names().shape), parameter); });
+  return ref;
+}
+
+ArrayRef Torch::view(nb::handle tensor, std::string_view parameter) const {
+  ArrayRef ref = layout(tensor, parameter);
+  check_readable(tensor, parameter);
+  reading_plain(parameter, [&] {
     ref.strides = extents(call(tensor, names().stride), parameter);
     ref.data = PyLong_AsVoidPtr(call(tensor, names().data_ptr).ptr());
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_RuntimeError)) throw;
-    refuse<TypeError>(parameter, "is not a plain tensor in memory: ", nb::str(error.value()).c_str());
-  }
+  });
   if (!ref.data && !contains(ref.shape, 0))
     refuse<TypeError>(parameter, "is a tensor with no data in memory");
   return ref;

@@ -13,6 +13,10 @@ class Torch {
   [[nodiscard]] bool is_tensor(nb::handle object) const;
   [[nodiscard]] bool is_dtype(nb::handle object) const { return object.type().is(dtypes_[0].type()); }
 
+  [[nodiscard]] static bool is_on_cpu(nb::handle tensor);
+  // Its type and shape alone.
+  [[nodiscard]] ArrayRef layout(nb::handle tensor, std::string_view parameter) const;
+  // Of one that is on the CPU.
   [[nodiscard]] ArrayRef view(nb::handle tensor, std::string_view parameter) const;
   // As numpy::empty.
   [[nodiscard]] std::pair<nb::object, void*> empty(DType dtype, const Extents& shape, size_t bytes) const;

@@ -132,7 +132,8 @@ class Primitives {
     const Element out = result(op);
     const std::vector<Axis> reduced = axes_with(op, Role::Reduced);
     memory_.for_each_point(axes_with(op, Role::Free), [&] {
-      Scalar total = identity(combine, out.value->dtype);
+      Scalar total = op.inputs.empty() ? identity(combine, out.value->dtype)
+                                       : memory_.load({op.inputs[0], out.at}, {})[0];
       for_each_line(reduced, [&](const Line& line) { total = step(total, line); });
       memory_.store(out, {}, {convert(total, out.value->dtype)});
     });

@@ -65,7 +65,8 @@ struct RegisterTile {
 };
 
 // The sum over the Reduced axes of the product of two operands of one type. The result is float32 for
-// float32 and the storage types, int32 for integers up to int32, and otherwise the operands' type.
+// float32 and the storage types, int32 for integers up to int32, and otherwise the operands' type. In Tile IR
+// it may have an input, which the sum starts from.
 struct Contract {
   std::optional<RegisterTile> tile;  // Tile IR only
 };
@@ -203,6 +204,9 @@ struct Op {
   // Tile IR: this operation runs inside the loops of the one before it, and takes that one's results while
   // they are still in registers. It changes no meaning. See chain.h.
   bool chained = false;
+  // Tile IR: part of an online softmax. A maximum may pass over NaN, and an exponential needs only a small
+  // absolute error.
+  bool relaxed = false;
   // For explanations alone.
   std::vector<Origin> inlined;  // Tensor IR: the operations that have been moved into this one
   int group = -1;               // Tile IR: the fused group that it, and all within it, came from

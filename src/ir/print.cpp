@@ -140,7 +140,8 @@ class Printer {
     std::optional<Names::Scope> scope;
     if (!op.is<Let>()) scope.emplace(names_);
     const std::string space = op.axes.empty() ? "" : " (" + axes(op) + ")";
-    head += text(op.chained ? "chained " : "", name(op.kind), attributes(op), space);
+    head += text(op.chained ? "chained " : "", op.relaxed ? "relaxed " : "", name(op.kind), attributes(op),
+                 space);
     if (!op.inputs.empty()) head += " from " + arrays(op.inputs);
     for (const Expr& operand : op.operands) head += " { " + expression(operand) + " }";
     for (const Region& region : op.regions) {

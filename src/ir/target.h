@@ -7,6 +7,8 @@
 
 namespace tilewright {
 
+struct Device;
+
 struct Target {
   std::string name;                // as TILEWRIGHT_TARGET spells it
   std::string architecture;        // empty if it suits any
@@ -23,6 +25,8 @@ struct Target {
   // How many cores to plan for. A fact of the machine, never of the thread count: plans decide the order of
   // sums, and results must not depend on how many threads run.
   int cores = 4;
+
+  const Device* device = nullptr;  // if it is an accelerator
 };
 
 }  // namespace tilewright

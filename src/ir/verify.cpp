@@ -41,6 +41,7 @@ class Verifier {
     check(id >= 0 && id < function_.next_id && !defined_[id], "a symbol or an array is defined twice");
     defined_[id] = visible_[id] = true;
     scope_.push_back(id);
+    history_.push_back(id);
   }
 
   void define(const Value& value) {
@@ -154,15 +155,17 @@ class Verifier {
             " has a wrong type or shape");
       check(result.space != Space::Buffer, "%", result.name, " is a buffer");
     }
+    if (op.is<Contract>() && !op.inputs.empty()) same_types(op.inputs, op.results);
   }
 
   void same_types(const std::vector<Value>& a, const std::vector<Value>& b) const {
-    check(std::ranges::equal(a, b,
-                             [](const Value& x, const Value& y) {
-                               return x->dtype == y->dtype && x->shape == y->shape &&
-                                      x->strides == y->strides;
-                             }),
-          "carried values change type, shape or layout");
+    const auto alike = [](const Value& x, const Value& y) {
+      bool holds = x->dtype == y->dtype && x->shape == y->shape && x->strides.size() == y->strides.size();
+      for (size_t d = 0; holds && d < x->strides.size(); ++d)
+        holds = x->shape[d] == 1 || x->strides[d] == y->strides[d];
+      return holds;
+    };
+    check(std::ranges::equal(a, b, alike), "carried values change type, shape or layout");
   }
 
   void control(const Op& op) {
@@ -190,6 +193,7 @@ class Verifier {
   void operation(const Op& op) {
     op_ = &op;
     const size_t mark = scope_.size();
+    const size_t known = history_.size();
     for (const Axis& axis : op.axes) {
       use(axis.extent);
       check(!has_lookup(axis.extent), "an extent has a lookup");
@@ -203,6 +207,9 @@ class Verifier {
     } else {
       control(op);
     }
+    // Launches may repeat the scalar code that leads up to their tasks.
+    if (op.is<Launch>())
+      std::ranges::for_each(std::span(history_).subspan(known), [&](int id) { defined_[id] = false; });
     leave(mark);
     for (const Value& result : op.results) define(result);
     if (const auto* let = op.as<Let>()) define(symbol_id(let->symbol));
@@ -215,6 +222,7 @@ class Verifier {
   std::vector<bool> defined_;
   std::vector<bool> visible_;
   std::vector<int> scope_;
+  std::vector<int> history_;  // all that has been defined
 };
 
 }  // namespace

@@ -20,9 +20,9 @@ constexpr uintmax_t kMaxCacheBytes = uintmax_t{256} << 20;
 
 std::string cache_key(std::string_view recipe, const Target& target, const Toolchain& toolchain) {
   // Taken apart so that a new field of Target does not compile until it is hashed. The toolchain has the
-  // flags.
+  // flags, and nothing for a device is cached here.
   const auto& [name, architecture, flags, vector_bytes, vector_registers, dot_bfloat16, dot_int16, dot_int8,
-               l1_bytes, l2_bytes, cores] = target;
+               l1_bytes, l2_bytes, cores, device] = target;
   Hash hash;
   hash.add(source_digest()).add(recipe).add(name).add(vector_bytes).add(vector_registers);
   hash.add(dot_bfloat16).add(dot_int16).add(dot_int8).add(l1_bytes).add(l2_bytes).add(cores);

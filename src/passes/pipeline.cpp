@@ -4,12 +4,14 @@
 #include "passes/build_graphs.h"
 #include "passes/inline_maps.h"
 #include "passes/limit_stages.h"
+#include "passes/offload_scalars.h"
 #include "passes/online_softmax.h"
 #include "passes/plan_buffers.h"
 #include "passes/simplify.h"
 #include "passes/split_loops.h"
 #include "passes/tile_and_fuse.h"
 #include "passes/update_in_place.h"
+#include "passes/verify_plan.h"
 #include "support/interrupt.h"
 
 namespace tilewright::passes {
@@ -40,12 +42,22 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   update_in_place(function);
   done("update_in_place");
 
+  if (target.device) verify_expressible(function, target);
+
   // Its blocks are what the next pass tiles.
   split_loops(function, target, options);
   done("split_loops");
 
   tile_and_fuse(function, target, options);
   done("tile_and_fuse");
+
+  // TileLang lays out an accelerator's memories, and its launches run in order.
+  if (target.device) {
+    offload_scalars(function);
+    done("offload_scalars");
+    verify_plan(function, target);
+    return function;
+  }
 
   plan_buffers(function, target);
   done("plan_buffers");

@@ -1,7 +1,8 @@
 #include "passes/plan_buffers.h"
 
-#include "ir/chain.h"
+#include "ir/access.h"
 #include "ir/effects.h"
+#include "passes/lives.h"
 #include "support/support.h"
 
 namespace tilewright::passes {
@@ -13,84 +14,13 @@ constexpr int64_t kAlignment = 64;
 
 Index aligned(const Index& bytes) { return ceil_div(bytes, kAlignment) * kAlignment; }
 
-// Steps count operations in program order, with a chain as one.
-struct Life {
-  int first = 0;
-  int last = 0;
-  [[nodiscard]] bool meets(const Life& other) const { return first <= other.last && other.first <= last; }
-};
-
-class Lives {
- public:
-  explicit Lives(const Region& region) { visit(region); }
-
-  // In order of definition. Tiles that stay in registers are left out.
-  std::vector<Value> arrays;
-  std::map<Value, Life> of;
-
- private:
-  void define(const Value& array) {
-    arrays.push_back(array);
-    of[array] = {step_, step_};
-  }
-
-  void use(const Value& array) {
-    if (const auto life = of.find(array); life != of.end()) life->second.last = step_;
-  }
-
-  void visit(const Region& region) {
-    for (size_t i = 0; i < region.ops.size(); ++i) {
-      const Op& op = region.ops[i];
-      if (!op.chained) ++step_;
-      for (const Value& array : arrays_read(op)) use(array);
-      if (const auto* store = op.as<Store>()) use(store->target.value);
-
-      const int entry = step_;
-      // A branch writes its results before it ends.
-      if (op.is<If>()) std::ranges::for_each(op.results, [&](const Value& result) { define(result); });
-      for (const Region& inner : op.regions) {
-        for (const Value& parameter : inner.parameters) define(parameter);
-        visit(inner);
-        ++step_;
-        for (const Value& array : inner.yields) use(array);
-      }
-      if (op.is<Loop>()) {
-        // What a turn reads from outside must last for the next.
-        for (auto& [array, life] : of) {
-          if (life.first <= entry && life.last > entry) life.last = step_;
-        }
-        for (const Value& parameter : op.regions[0].parameters) use(parameter);
-      }
-      const bool passes_on = !op.results.empty() && i + 1 < region.ops.size() && region.ops[i + 1].chained;
-      for (const Value& result : op.results) {
-        if (op.is<If>()) {
-          use(result);
-        } else if (!passes_on || outlives_chain(region, i)) {
-          define(result);
-        }
-      }
-    }
-  }
-
-  int step_ = 0;
-};
-
-// Whether `carried` may be overwritten while `op` runs: it is read point by point, or is a TopK's state.
-bool updates_in_place(const Op& op, const Value& carried) {
-  if (op.is_primitive() && !contains(arrays_read(op), carried)) return true;
-  if (op.is<TopK>()) return contains(op.inputs, carried);
-  return op.is<Map>() && std::ranges::all_of(op.elements(), [&](const Element* element) {
-           return element->value != carried || element->at == op.result_vars();
-         });
-}
-
 class ScratchPlanner {
  public:
   ScratchPlanner(Op& launch, const Target& target)
       : body_(launch.regions[0]), launch_(std::get<Launch>(launch.kind)), target_(target), lives_(body_) {}
 
   void run() {
-    share_carried(body_);
+    for (const auto& [later, earlier] : lives_.carried_in_place(body_)) share(later, earlier);
     std::vector<Block> blocks = gather_blocks();
     // Run-time sizes go last, so that every other offset is a constant.
     std::ranges::stable_partition(blocks,
@@ -130,47 +60,6 @@ class ScratchPlanner {
 
   void share(const Value& tile, const Value& earlier) {
     if (leader(tile) != leader(earlier)) shared_with_[leader(tile)] = leader(earlier);
-  }
-
-  static bool is_last_reader(const Region& region, const Op& op, const Value& tile) {
-    bool after = false;
-    bool read_later = contains(region.yields, tile);
-    walk(region, [&](const Op& other) {
-      read_later = read_later || (after && contains(arrays_read(other), tile));
-      after = after || &other == &op;
-    });
-    return !read_later;
-  }
-
-  void share_carried(const Region& region) {
-    for (const Op& op : region.ops) {
-      for (const Region& inner : op.regions) share_carried(inner);
-      if (!op.is<Loop>()) continue;
-      const Region& body = op.regions[0];
-      for (size_t i = 0; i < op.results.size(); ++i) {
-        const Value& parameter = body.parameters[i];
-        share(op.results[i], parameter);
-        if (lives_.of.at(op.inputs[i]).last == lives_.of.at(parameter).first &&
-            std::ranges::count(op.inputs, op.inputs[i]) == 1) {
-          share(parameter, op.inputs[i]);
-        }
-        const auto maker = std::ranges::find_if(
-            body.ops, [&](const Op& inner) { return contains(inner.results, body.yields[i]); });
-        if (maker == body.ops.end() || !is_last_reader(body, *maker, parameter)) continue;
-        if (maker->is<Loop>()) {  // which carries it on in turn
-          const auto position = std::ranges::find(maker->results, body.yields[i]) - maker->results.begin();
-          if (maker->inputs[position] == parameter && std::ranges::count(maker->inputs, parameter) == 1)
-            share(body.yields[i], parameter);
-          continue;
-        }
-        auto head = maker;
-        while (head->chained) --head;
-        if (std::all_of(head, maker + 1,
-                        [&](const Op& inner) { return updates_in_place(inner, parameter); })) {
-          share(body.yields[i], parameter);
-        }
-      }
-    }
   }
 
   [[nodiscard]] std::vector<Block> gather_blocks() const {

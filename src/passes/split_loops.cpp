@@ -96,8 +96,12 @@ class Splitter {
     const auto bytes = carried(facts);
     double total = 0;
     for (const auto& entry : bytes) total += entry.second;
-    const double wanted = total / (0.67 * static_cast<double>(target_.l1_bytes));
+    const double room = 0.67 * static_cast<double>(target_.l1_bytes);
+    const double wanted = total / room;
     if (wanted <= 1 || facts.ops.size() > kLargestLoop) return;
+    // An accelerator's task cannot hold tensors of run-time size.
+    const auto is_unbounded = [](const Value& array) { return !product(array->shape).constant(); };
+    if (target_.device && std::ranges::any_of(facts.defined, is_unbounded)) return;
 
     const Value largest = std::ranges::max_element(bytes, {}, [](const auto& e) { return e.second; })->first;
     for (int d = 0; d < largest->rank(); ++d) {
@@ -114,20 +118,24 @@ class Splitter {
       }
       std::vector<Value> copied;
       for (const auto& entry : bytes) {
-        if (is_strip && can_copy_locally(loop, facts, entry.first)) copied.push_back(entry.first);
+        if ((is_strip || target_.device) && can_copy_locally(loop, facts, entry.first))
+          copied.push_back(entry.first);
       }
       if (!size || (is_strip && !contains(copied, largest))) continue;
 
       if (strand->size.constant()) size = tuned_size(offset(strand->size), unit, *size);
       const Axis block = function_.new_axis("block", floor_div(strand->size, *size));
       cut_strand(function_, loop, facts, *strand, block.var * *size, *size);
+      // On an accelerator the copy lies in registers, so the last split makes one in any case.
+      const bool is_last = total * static_cast<double>(*size) <= nominal(strand->size) * room;
+      const bool is_copied = is_strip || (is_last && !copied.empty());
       Op outer{.kind = Loop{true},
                .axes = {block},
                .regions = {{}},
                .location = loop.location,
                .label = loop.label};
-      outer.regions[0].ops.push_back(is_strip ? with_local_copies(function_, std::move(loop), copied)
-                                              : std::move(loop));
+      outer.regions[0].ops.push_back(is_copied ? with_local_copies(function_, std::move(loop), copied)
+                                               : std::move(loop));
       loop = std::move(outer);
       return;
     }

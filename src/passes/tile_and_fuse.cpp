@@ -1,5 +1,9 @@
 #include "passes/tile_and_fuse.h"
 
+#include <utility>
+
+#include "ir/device.h"
+#include "passes/device/distribute.h"
 #include "passes/tiling/fusion.h"
 #include "passes/tiling/notes.h"
 #include "passes/tiling/serial.h"
@@ -42,10 +46,10 @@ bool has_tiles(const Region& region) {
 }
 
 // Whether a launch is a few Stores of a few items, which the code around it can as well do itself.
-bool is_trivial(const Op& launch) {
-  constexpr int64_t kMostItems = 256;
-  return launch.axes.empty() && std::ranges::all_of(launch.regions[0].ops, [](const Op& op) {
-           return op.is<Store>() && provably_at_most(product(op.result_shape()), kMostItems);
+bool is_trivial(const Op& launch, const Target& target) {
+  const int64_t most = target.device ? 1 : 256;
+  return launch.axes.empty() && std::ranges::all_of(launch.regions[0].ops, [&](const Op& op) {
+           return op.is<Store>() && provably_at_most(product(op.result_shape()), most);
          });
 }
 
@@ -79,7 +83,7 @@ class Lowering {
   // A `serial` region is part of a task.
   void lower(Region& region, const CostModel& model, bool serial) {
     region.ops = launch_groups(region.ops, model, serial);
-    if (serial) reduce_while_storing(function_, region.ops, target_);
+    if (serial && !target_.device) reduce_while_storing(function_, region.ops, target_);
   }
 
  private:
@@ -100,12 +104,31 @@ class Lowering {
     }
   }
 
+  // An accelerator's tasks cannot launch others. The turns of a parallel loop become an axis of each launch
+  // in it or, failing that, run one after another.
+  std::vector<Op> lower_parallel_on_device(Op loop, const CostModel& model) {
+    Op trial = loop;
+    const bool could_split = std::exchange(may_split_, false);
+    lower_control(trial, model, false);
+    may_split_ = could_split;
+    if (!trial.as<Launch>()->nests) return {std::move(trial)};
+    if (auto launches = distribute(function_, trial)) return std::move(*launches);
+    loop.kind = Loop{};
+    lower(loop.regions[0], model, false);
+    return {std::move(loop)};
+  }
+
   std::vector<Op> launch_groups(const std::vector<Op>& ops, const CostModel& model, bool serial) {
-    Fuser fuser(function_, ops, {.homes = &homes_, .serial = serial}, model, target_);
+    Fuser fuser(function_, ops, {.homes = &homes_, .serial = serial, .may_split = may_split_}, model,
+                target_);
     const std::vector<Candidate> groups = fuser.choose_groups();
     std::vector<Op> out;
     for (int i = 0; i < length(ops); ++i) {
-      if (!ops[i].is_primitive()) lower_control(out.emplace_back(ops[i]), model, serial);
+      if (target_.device && ops[i].is<Loop>() && ops[i].as<Loop>()->parallel) {
+        std::ranges::move(lower_parallel_on_device(ops[i], model), std::back_inserter(out));
+      } else if (!ops[i].is_primitive()) {
+        lower_control(out.emplace_back(ops[i]), model, serial);
+      }
       const auto due = std::ranges::find(groups, i, &Candidate::time);
       if (due == groups.end()) continue;
       for (const int root : due->roots) {
@@ -152,19 +175,24 @@ class Lowering {
     auto ops = tile_group(function_, group, AxisClasses(group), version.schedule, target_);
     if (!ops) internal_error("a chosen schedule cannot be built");
     Op& tasks = ops->back();
+    if (version.chosen != 1 && target_.device) {
+      for (Axis& axis : tasks.axes) axis.extent = version.known(axis.extent);
+      return {Op{.kind = If{version.chosen}, .regions = {{.ops = std::move(*ops)}, {}}}};
+    }
     if (version.chosen != 1) {  // the version that is not chosen has no tasks
       if (tasks.axes.empty()) tasks.axes.push_back(function_.new_axis("only", 1));
       tasks.axes[0].extent = tasks.axes[0].extent * version.chosen;
     }
     std::get<Launch>(tasks.kind).cycles = cycles * version.chosen;
-    return std::move(group.serial || is_trivial(tasks) ? tasks.regions[0].ops : *ops);
+    return std::move(group.serial || is_trivial(tasks, target_) ? tasks.regions[0].ops : *ops);
   }
 
   Function& function_;
   const Target& target_;
   const Options& options_;
-  std::map<std::string, int> occurrences_;  // of each signature
-  std::map<Value, Value> homes_;            // the workspace that each tensor would take, if anything reads it
+  bool may_split_ = !target_.device || target_.device->has_threads;  // only threads have atomic counters
+  std::map<std::string, int> occurrences_;                           // of each signature
+  std::map<Value, Value> homes_;  // the workspace that each tensor would take, if anything reads it
 };
 
 }  // namespace

@@ -28,6 +28,7 @@ class Specialisation(NamedTuple):
     tuple_type: type | None  # None for one result, or none
     guards: list[Guard]
     constants: Mapping[str, object]  # its key holds their addresses
+    launchers: dict[object, Callable[..., Any]]  # for each accelerator that it has run on
 
 
 def _results(returned: object) -> list[_core.Value]:
@@ -85,9 +86,8 @@ class Tracer:
         use_record(self.name, program)
         guards = find_guards([self._function, *constants.values()])
         self._recompiles.record(dict(self._facts(constants, layouts, guards)))
-        return Specialisation(
-            program, type(returned) if isinstance(returned, tuple) else None, guards, constants
-        )
+        tuple_type = type(returned) if isinstance(returned, tuple) else None
+        return Specialisation(program, tuple_type, guards, constants, {})
 
     def inline(self, /, *args: object, **kwargs: object) -> Any:
         """A call from within another kernel."""

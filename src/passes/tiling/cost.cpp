@@ -42,6 +42,10 @@ int64_t longest_axis(const Function& function) {
   return most <= 3 ? Interval{}.high : most == 4 ? 384 : 48;
 }
 
+double estimate(std::span<const Op> ops, std::vector<int64_t> values, const Target& target) {
+  return (target.device ? estimate_on_device : estimate_cycles)(ops, std::move(values), target);
+}
+
 }  // namespace
 
 Index rough_cycles(const Op& op, const Target& target) {
@@ -119,7 +123,7 @@ double CostModel::price_at(std::span<const Op> ops, int next_id, const Index& sy
   std::vector<int64_t> values = values_[0];
   values.resize(next_id);
   values[symbol_id(symbol)] = value;
-  return estimate_cycles(ops, std::move(values), target_);
+  return estimate(ops, std::move(values), target_);
 }
 
 bool CostModel::outgrows_arguments(const Array& tensor) const {
@@ -153,7 +157,7 @@ Cycles CostModel::price(std::span<const Op> ops, int next_id) const {
     }
     std::vector<int64_t> values = values_[i];
     values.resize(next_id);
-    cycles.cases[i] = code + estimate_cycles(ops, std::move(values), target_);
+    cycles.cases[i] = code + estimate(ops, std::move(values), target_);
   }
   return cycles;
 }

@@ -13,6 +13,8 @@ namespace tilewright::passes {
 // has room for every symbol.
 double estimate_cycles(std::span<const ir::Op> ops, std::vector<int64_t> values, const Target& target);
 
+double estimate_on_device(std::span<const ir::Op> ops, std::vector<int64_t> values, const Target& target);
+
 // A rough count of the cycles that a Tensor IR operation takes on one core, for any sizes.
 Index rough_cycles(const ir::Op& op, const Target& target);
 

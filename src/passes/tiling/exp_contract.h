@@ -5,8 +5,10 @@
 
 namespace tilewright::passes {
 
-// Places an ExpContract over one tile as plain instructions, and gives its three results. `leading` is the
-// rank of the last two. Empty if the tile does not suit `form`.
-State place_exp_contract(TaskBuilder& task, const ir::Op& op, int leading, Form form);
+// Places an ExpContract over one tile as simpler operations, and gives its three results; nothing if the tile
+// does not suit `form`. The last two have the first `leading` axes. They take in the results `before`, of the
+// earlier blocks, if there are any.
+State place_exp_contract(TaskBuilder& task, const ir::Op& op, int leading, Form form,
+                         const State& before = {});
 
 }  // namespace tilewright::passes

@@ -1,6 +1,7 @@
 #include "passes/tiling/fold.h"
 
 #include "ir/access.h"
+#include "passes/device/products.h"
 #include "passes/tiling/layout.h"
 #include "support/support.h"
 
@@ -81,16 +82,21 @@ State select_once(TaskBuilder& task, const Op& stage, Part part) {
 Fold::Fold(TaskBuilder& task, const Op& stage, const Index& blocks)
     : task_(task), stage_(stage), blocks_(blocks), carried_(stage.results[0]->dtype) {
   // Blocks are summed pairwise inside; with float64 between them, a sum's error does not grow with its
-  // length.
+  // length. On accelerators that type is slow or absent.
   constexpr int kFewBlocks = 8;
   if (stage.is<Reduce>() && combiner(stage) == Fn::Add && carried_ == DType::Float32 &&
-      !provably_at_most(blocks, kFewBlocks)) {
+      !provably_at_most(blocks, kFewBlocks) && !task.target.device) {
     carried_ = DType::Float64;
   }
 }
 
-Index Fold::open(const std::string& name, std::optional<int> tasks_per_worker) {
-  if (!tasks_per_worker) return task_.open_loop(name + "_block", blocks_);
+Index Fold::open(const std::string& name, std::optional<int> tasks_per_worker,
+                 const std::optional<Index>& end) {
+  const Index last = end ? min(blocks_, *end) : blocks_;
+  const auto turns = [&](const Index& count) {
+    return end ? task_.let("turns", max(count, 0), kNonNegative) : count;
+  };
+  if (!tasks_per_worker) return task_.open_loop(name + "_block", turns(last));
   tiles_ = 1;
   for (const Axis& axis : task_.grid()) {
     tile_ = tile_ * axis.extent + axis.var;
@@ -104,8 +110,9 @@ Index Fold::open(const std::string& name, std::optional<int> tasks_per_worker) {
       task_.let_before_launch("blocks_per_share", max(ceil_div(blocks_, wanted), 1), {.low = 1});
   shares_ = task_.let_before_launch("shares", max(ceil_div(blocks_, each), 1), {.low = 1});
   share_ = task_.add_grid_axis("share", shares_);
-  const Index turn = task_.open_loop("turn", min(each, blocks_ - share_ * each));
-  return task_.let(name + "_block", share_ * each + turn, kNonNegative);
+  const Index turn = task_.open_loop("turn", turns(min(each, last - share_ * each)));
+  return task_.let(name + "_block", share_ * each + turn, kNonNegative,
+                   task_.target.device ? std::optional(blocks_) : std::nullopt);
 }
 
 // A loop of one turn or none, rather than a branch, so that the state is updated in place either way.
@@ -148,7 +155,7 @@ State Fold::merge_exponentials(Part part, const State& state) {
 }
 
 State Fold::absorb(Part part, int loops) {
-  const bool shortlists = make_shortlist(part[0]);
+  const bool shortlists = !task_.target.device && make_shortlist(part[0]);
   State state;
   for (const Value& initial : start(task_, stage_, part, carried_))
     state.push_back(task_.carry(initial, loops));
@@ -210,13 +217,37 @@ State Fold::combine_shares(const State& own) {
   Part part = stage_.is<TopK>() ? items_of(task_, stage_, own) : part_from(task_, stage_, own);
   size_t next = 0;
   for (Op& reader : part) {
-    for (Expr& operand : reader.operands) operand = read(slot(next++, other, reader));
+    for (Expr& operand : reader.operands) {
+      operand = read(slot(next++, other, reader));
+      if (task_.target.device && reader.is<TopK>())
+        operand = read(staged(task_, reader, operand, {reader.lane}));
+    }
   }
   return task_.close_if(absorb(std::move(part), 1), own);
 }
 
-State Fold::close(Part part) {
-  State state = absorb(std::move(part), loops_);
+State Fold::carry(const Op& op, int innermost) {
+  Part like;
+  for (const Value& result : stage_.results) {
+    std::vector<int> axes = free_axes(op);
+    axes.resize(result->rank());
+    Op& map = like.emplace_back(map_over(task_, op, fill(from_integer(carried_, 0)), axes));
+    if (like.size() == 1) map.lane = static_cast<int>(std::ranges::find(axes, innermost) - axes.begin());
+  }
+  State state;
+  for (const Value& initial : start(task_, stage_, like, carried_))
+    state.push_back(task_.carry(initial, loops_));
+  return state;
+}
+
+State Fold::close(State updated) {
+  for (int loop = 0; loop < loops_; ++loop) updated = task_.close_loop(updated);
+  return finish(std::move(updated));
+}
+
+State Fold::close(Part part) { return finish(absorb(std::move(part), loops_)); }
+
+State Fold::finish(State state) {
   if (shares_ != 1) state = combine_shares(state);
   const DType dtype = stage_.results[0]->dtype;
   if (carried_ == dtype) return state;

@@ -23,14 +23,21 @@ class Fold {
 
   // Opens the loop over all blocks or, given a number of tasks to aim at for each worker, over this task's
   // share. Gives the block's number.
-  Index open(const std::string& name, std::optional<int> tasks_per_worker);
+  // The loop ends early at block `end`, if there is one.
+  Index open(const std::string& name, std::optional<int> tasks_per_worker, const std::optional<Index>& end);
   // Skips the block unless `condition` is positive. Gives a symbol that is 0: what uses it is skipped too.
   Index only_if(const Index& condition);
   // Takes in the block and closes the loop.
   State close(Part part);
 
+  // In place of that, for a block that updates the state itself: the state at the start of a turn, for the
+  // product `op` with this axis innermost; and the end of the loop.
+  State carry(const ir::Op& op, int innermost);
+  State close(State updated);
+
  private:
   State absorb(Part part, int loops);
+  State finish(State state);
   State merge_exponentials(Part part, const State& state);
   State combine_shares(const State& own);
 

@@ -17,6 +17,7 @@ constexpr size_t kMostStages = 24;
 // say, queries times keys.
 constexpr double kTolerance = 1.02;
 constexpr double kToleranceForHuge = 3;
+constexpr double kToleranceOnDevice = 1.2;  // whose model is coarser, and whose memory is too fast to fear
 // How much slower it may seem and still be followed, and for how many stages.
 constexpr double kNearMiss = 2.5;
 constexpr int kPatience = 8;
@@ -189,7 +190,7 @@ Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
     if (merged[0].plans.is_possible() && !(ratio(fused, merged) < 1)) fused = merged;
   }
   const double slower = ratio(fused, apart);
-  bool is_huge = model_.outgrows_arguments(*stage.results[0]) || dequantises(stage);
+  bool is_huge = (!target_.device && model_.outgrows_arguments(*stage.results[0])) || dequantises(stage);
   for (const Candidate& reader : readers) {
     for (const int member : reader.members()) is_huge = is_huge || makes_scores(stage, ops_[member]);
   }
@@ -198,7 +199,7 @@ Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
   const std::string why = blocked != fused.end() ? std::string(blocked->obstacle)
                                                  : text("fused, it is estimated to take ", std::fixed,
                                                         std::setprecision(2), slower, " times as long");
-  if (slower <= (is_huge ? kToleranceForHuge : kTolerance))
+  if (slower <= (is_huge ? kToleranceForHuge : target_.device ? kToleranceOnDevice : kTolerance))
     return {with(fused), {}, "it costs as much either way"};
   return {with(apart), slower <= kNearMiss ? std::optional(with(fused)) : std::nullopt, why};
 }

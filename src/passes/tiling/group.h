@@ -17,6 +17,7 @@ struct Group {
 
   // Whether it is part of a task, and so cannot have tasks of its own.
   bool serial = false;
+  bool may_split = true;  // a reduction among several tasks
 
   // The stage of this group that makes `value`, or null.
   [[nodiscard]] const ir::Op* producer(const ir::Value& value) const;

@@ -129,7 +129,7 @@ int best_lane(const Op& op, const Target& target, std::vector<int> candidates) {
 
 std::vector<Value> place_nest(TaskBuilder& task, Op op, const std::string& name) {
   if (op.lane < 0) op.lane = best_lane(op, task.target);
-  if (op.lane >= 0) transpose_gathers(task, op);
+  if (op.lane >= 0 && !task.target.device) transpose_gathers(task, op);
   if (!op.is<Store>()) op.results = {new_tile(task, op, name, op.operands[0].dtype(), op.lane)};
   return task.place(std::move(op));
 }
@@ -185,6 +185,12 @@ std::vector<int> axes_ending_with(const Op& reader, const Expr& expr, const std:
 std::vector<int> all_axes(const Op& op) {
   std::vector<int> axes(op.axes.size());
   std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+std::vector<int> free_axes(const Op& op) {
+  std::vector<int> axes = all_axes(op);
+  std::erase_if(axes, [&](int a) { return op.axes[a].role != Role::Free; });
   return axes;
 }
 

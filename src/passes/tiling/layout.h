@@ -32,6 +32,7 @@ ir::Element contiguous(TaskBuilder& task, const ir::Op& reader, const ir::Expr& 
 // The axes of `reader` that `expr` depends on, less `last`, and then `last`.
 std::vector<int> axes_ending_with(const ir::Op& reader, const ir::Expr& expr, const std::vector<int>& last);
 std::vector<int> all_axes(const ir::Op& op);
+std::vector<int> free_axes(const ir::Op& op);
 std::vector<Index> vars_of(const ir::Op& op, const std::vector<int>& axes);
 
 }  // namespace tilewright::passes

@@ -127,4 +127,20 @@ Index may_contribute(const Group& group, const Op& stage, const Window& spans) {
   return 1;
 }
 
+std::optional<Index> count_in_view(const Index& in_view, const Index& number) {
+  if (const auto step = slope(in_view, number); step && step->constant().value_or(0) < 0)
+    return ceil_div(in_view - number * *step, -*step);
+  // A clamp decides nothing if its other side is positive for a minimum, and never so for a maximum.
+  const std::span<const Term> parts = terms(in_view);
+  if (parts.size() != 1 || parts[0].factor != 1) return std::nullopt;
+  const Atom& clamp = *parts[0].atom;
+  for (size_t side = 0; side < 2 && (clamp.kind == Atom::Kind::Min || clamp.kind == Atom::Kind::Max);
+       ++side) {
+    const Index other = clamp.operands[side] + offset(in_view);
+    if (clamp.kind == Atom::Kind::Min ? provably_at_most(1, other) : provably_at_most(other, 0))
+      return count_in_view(clamp.operands[1 - side] + offset(in_view), number);
+  }
+  return std::nullopt;
+}
+
 }  // namespace tilewright::passes

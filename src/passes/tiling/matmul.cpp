@@ -1,6 +1,8 @@
 #include "passes/tiling/matmul.h"
 
 #include "ir/access.h"
+#include "ir/device.h"
+#include "passes/device/products.h"
 #include "passes/tiling/layout.h"
 #include "passes/tiling/widening.h"
 #include "support/support.h"
@@ -132,6 +134,7 @@ Value place_dot_products(TaskBuilder& task, Op op, const std::string& name) {
 }  // namespace
 
 DType dot_type(DType operand, const Target& target) {
+  if (target.device && contains(target.device->multiplied, operand)) return operand;
   switch (operand) {
     case DType::BFloat16:
     case DType::Float8E4M3FN: return target.dot_bfloat16 ? DType::BFloat16 : DType::Float32;
@@ -156,8 +159,11 @@ const Axis& depth_axis(const Op& contract) {
 }
 
 Value place_contraction(TaskBuilder& task, Op op, Form form, const std::string& name) {
+  if (task.target.device && form != Form::Plain) return place_matrix_product(task, std::move(op), form, name);
   if (form == Form::DotProducts) return place_dot_products(task, std::move(op), name);
   if (form == Form::Plain) {
+    if (const auto axes = task.target.device ? matrix_axes(op, form) : std::nullopt)
+      stage_operands(task, op, *axes);
     op.operands = {contraction_term(op)};
     op.kind = Reduce{Fn::Add};
     return place_nest(task, std::move(op), name)[0];

@@ -25,10 +25,10 @@ bool Search::improve(Choice& current, const Choice& candidate) {
 
 // Strides across a knob's sizes from `from`, and takes the best. Costs along one knob have several dips.
 bool Search::scan(Choice& current, Choice from, size_t knob) {
-  constexpr int kStride = 4;
+  const int stride = space_.is_on_device() ? 1 : 4;  // those have only powers of two
   bool moved = improve(current, from);
   const int last = length(space_.knobs[knob].sizes) - 1;
-  for (int size = 0; size < last + kStride; size += size == 0 ? 2 : kStride) {
+  for (int size = 0; size < last + stride; size += size == 0 ? std::min(stride, 2) : stride) {
     from.sizes[knob] = std::min(size, last);
     moved |= improve(current, from);
   }
@@ -109,8 +109,7 @@ Plan search_in(const ScheduleSpace& space, const CostModel& model, std::span<con
   Search search(space, model);
   for (const Schedule& start : starts) search.descend(space.adopt(start));
   if (afresh || !search.has_found()) {
-    for (const Form form : std::span(kForms).first(space.contractions.empty() ? 1 : kForms.size()))
-      search.descend(space.adopt({}, form));
+    for (const Choice& start : space.starts()) search.descend(start);
   }
   search.refine();
   return search.plan();

@@ -15,6 +15,9 @@ using namespace ir;
 // The runtime would not wake a second worker for less.
 constexpr int64_t kSmallCycles = 32000;
 constexpr int64_t kSmallItems = 1 << 16;
+// An accelerator's core is wider and its launches dearer, but it has less room.
+constexpr int64_t kSmallCyclesOnDevice = 32 * kSmallCycles;
+constexpr int64_t kSmallItemsOnDevice = (1 << 13) + 1;
 
 bool is_small(const Region& region, const Target& target) {
   Index cycles;
@@ -22,13 +25,16 @@ bool is_small(const Region& region, const Target& target) {
     const auto is_constant = [](const Axis& axis) { return axis.extent.constant().has_value(); };
     if (op.is_primitive() && !std::ranges::all_of(op.axes, is_constant)) return false;
     if (op.is<Loop>() && op.as<Loop>()->parallel) return false;
-    if (op.is<Alloc>() && product(op.results[0]->shape).constant().value_or(kSmallItems) >= kSmallItems)
+    const int64_t items = target.device ? kSmallItemsOnDevice : kSmallItems;
+    if (op.is<Alloc>() && product(op.results[0]->shape).constant().value_or(items) >= items) return false;
+    if (target.device && op.is_primitive() && !op.is<Store>() &&
+        !provably_at_most(product(op.result_shape()), items - 1))
       return false;
     if (!std::ranges::all_of(op.regions, [&](const Region& inner) { return is_small(inner, target); }))
       return false;
     cycles = cycles + rough_cycles(op, target);
   }
-  return provably_at_most(cycles, kSmallCycles);
+  return provably_at_most(cycles, target.device ? kSmallCyclesOnDevice : kSmallCycles);
 }
 
 // The point of `store` that writes `element`, if the points of the two operations match one for one.

@@ -12,24 +12,27 @@ using namespace ir;
 namespace {
 
 constexpr int64_t kLargestBlock = 1 << 16;
+constexpr int64_t kLargestBlockOnDevice = 1 << 14;
 constexpr int64_t kLargestHintedTile = 64 << 20;
 constexpr int kMostTasksPerWorker = 64;
 
 // As tuning records spell them, in the order of kForms.
 constexpr std::array<std::string_view, 4> kFormNames{"pack_right", "pack_left", "dot_products", "plain"};
 
-// Powers of two and three halves of them, which suit both vectors and register tiles, and then the whole.
-std::vector<int64_t> block_sizes(int64_t longest) {
+// Powers of two and, on a CPU, three halves of them, which suit both vectors and register tiles; and then the
+// whole.
+std::vector<int64_t> block_sizes(int64_t longest, const Target& target) {
+  const int64_t largest = std::min(longest, target.device ? kLargestBlockOnDevice : kLargestBlock);
   std::vector<int64_t> sizes;
-  for (int64_t size = 1; size < std::min(longest, kLargestBlock); size *= 2) {
+  for (int64_t size = 1; size < largest; size *= 2) {
     sizes.push_back(size);
-    if (size >= 4 && size * 3 / 2 < longest) sizes.push_back(size * 3 / 2);
+    if (!target.device && size >= 4 && size * 3 / 2 < longest) sizes.push_back(size * 3 / 2);
   }
-  sizes.push_back(std::min(longest, kLargestBlock));
+  sizes.push_back(largest);
   return sizes;
 }
 
-Knob make_knob(std::vector<const Axis*> axes, std::optional<int64_t> hint) {
+Knob make_knob(std::vector<const Axis*> axes, std::optional<int64_t> hint, const Target& target) {
   Knob knob{.axes = std::move(axes), .hinted = hint.has_value()};
   int64_t longest = 1;
   for (const Axis* axis : knob.axes) {
@@ -37,7 +40,7 @@ Knob make_knob(std::vector<const Axis*> axes, std::optional<int64_t> hint) {
     longest = std::max(longest, bounds(axis->extent).high);
   }
   knob.sizes = hint ? std::vector{std::clamp<int64_t>(*hint, 1, std::min(longest, kLargestBlock))}
-                    : block_sizes(longest);
+                    : block_sizes(longest, target);
   return knob;
 }
 
@@ -68,11 +71,11 @@ ScheduleSpace::ScheduleSpace(const Function& function, const Group& group, const
       const std::vector<const Axis*> looped = looped_axes(*op);
       for (const Axis* axis : looped) members[classes_.of(*axis)].push_back(axis);
       if (op->is<Contract>() || op->is<ExpContract>()) contractions.push_back(op);
-      if (!op->is<Store>() && !looped.empty() && !group.serial) reductions.push_back(op);
+      if (!op->is<Store>() && !looped.empty() && group.may_split && !group.serial) reductions.push_back(op);
     }
   }
   for (const auto& [id, axes] : members)
-    knobs.push_back(make_knob(axes, hinted ? hint_for(id) : std::nullopt));
+    knobs.push_back(make_knob(axes, hinted && !target.device ? hint_for(id) : std::nullopt, target));
   for (int position = 0; position < length(group.stores[0]->axes); ++position) {
     const Axis& axis = group.stores[0]->axes[position];
     const auto shares = [&](const Op* store) {
@@ -140,6 +143,26 @@ Choice ScheduleSpace::adopt(const Schedule& start, Form form) const {
   if (contains(reductions, start.split))
     choice.split = static_cast<int>(std::ranges::find(reductions, start.split) - reductions.begin());
   return choice;
+}
+
+std::vector<Choice> ScheduleSpace::starts() const {
+  std::vector<Choice> all;
+  for (const Form form : std::span(kForms).first(contractions.empty() ? 1 : kForms.size())) {
+    const Choice usual = adopt({}, form);
+    if (!target_.device) all.push_back(usual);
+    if (!target_.device || form == Form::DotProducts) continue;
+    // An accelerator's products and sorts take few axes, so most tiles of many cannot be built at all.
+    Choice point = usual;
+    for (size_t k = 0; k < knobs.size(); ++k) point.sizes[k] = knobs[k].stored ? 0 : nearest(knobs[k], 64);
+    const std::vector<Axis>& stored = group.stores[0]->axes;
+    const auto with = [&](Choice choice, const Axis& axis) {
+      choice.sizes[knob_of(axis)] = usual.sizes[knob_of(axis)];
+      return choice;
+    };
+    if (form == Form::PackRight || form == Form::Plain || stored.empty()) all.push_back(point);
+    for (const Axis& rows : stored) all.push_back(with(with(point, stored.back()), rows));
+  }
+  return all;
 }
 
 Schedule ScheduleSpace::schedule(const Choice& choice) const {

@@ -34,6 +34,8 @@ class ScheduleSpace {
 
   // Takes what `start` says, and for the rest `form` and a tile that fits in cache.
   [[nodiscard]] Choice adopt(const Schedule& start, Form form = Form::PackRight) const;
+  // Where a search from scratch begins.
+  [[nodiscard]] std::vector<Choice> starts() const;
   [[nodiscard]] Schedule schedule(const Choice& choice) const;
   [[nodiscard]] Setting setting(const Choice& choice) const;
   // Nothing if it is not a setting of such a group.
@@ -51,6 +53,7 @@ class ScheduleSpace {
   [[nodiscard]] Choice turned(Choice choice, size_t knob, int by) const;
   [[nodiscard]] size_t knob_of(const ir::Axis& axis) const;
   [[nodiscard]] bool has_hints() const;
+  [[nodiscard]] bool is_on_device() const { return target_.device != nullptr; }
   // Whether the first Store's loops may be nested in another order.
   [[nodiscard]] bool can_reorder() const;
 

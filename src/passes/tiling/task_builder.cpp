@@ -20,9 +20,10 @@ Span TaskBuilder::block(const Axis& axis, int64_t size, const Index& number) {
   return {origin, let(as_symbol(axis.var)->name + "_size", min(size, axis.extent - origin), {1, size}), size};
 }
 
-Index TaskBuilder::let(const std::string& name, const Index& value, Interval bounds) {
+Index TaskBuilder::let(const std::string& name, const Index& value, Interval bounds,
+                       std::optional<Index> limit) {
   if (value.constant() || as_symbol(value) != nullptr) return value;
-  const Index symbol = function.new_symbol(name, bounds);
+  const Index symbol = function.new_symbol(name, bounds, std::move(limit));
   place({.kind = Let{symbol, value}});
   return symbol;
 }

@@ -23,7 +23,8 @@ class TaskBuilder {
   // Block `number` of an axis that is cut into blocks of `size`.
   Span block(const ir::Axis& axis, int64_t size, const Index& number);
 
-  Index let(const std::string& name, const Index& value, ir::Interval bounds);
+  Index let(const std::string& name, const Index& value, ir::Interval bounds,
+            std::optional<Index> limit = std::nullopt);
   std::vector<ir::Value> place(ir::Op op);
 
   // These give the new variable.

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "ir/access.h"
+#include "passes/device/products.h"
+#include "passes/device/tidy.h"
 #include "passes/positions.h"
 #include "passes/tiling/chains.h"
 #include "passes/tiling/exp_contract.h"
@@ -50,7 +52,11 @@ class Tiler {
       place_store(*store, given);
     }
     std::vector<Op> ops = std::move(task_).finish(*group_.stores[0]);
-    form_chains(ops.back().regions[0], task_.target);
+    if (task_.target.device) {
+      tidy(ops.back().regions[0]);
+    } else {
+      form_chains(ops.back().regions[0], task_.target);
+    }
     return ops;
   }
 
@@ -192,6 +198,7 @@ class Tiler {
     }
     if (!looped_axes(stage).empty()) return make_reduction(stage, spans);
     Op op = on_box(stage, spans);
+    if (op.is<Scan>() && task_.target.device) make_rows_contiguous(op);
     if (!op.is<Sort>()) return place_nest(task_, std::move(op), stage.results[0]->name);
     make_rows_contiguous(op);
     for (const Value& result : stage.results) {
@@ -203,7 +210,12 @@ class Tiler {
 
   void make_rows_contiguous(Op& op) {
     op.lane = op.find(Role::Ordered);
-    for (Expr& operand : op.operands) operand = read(contiguous(task_, op, operand, op.lane));
+    // All the threads or lanes of an accelerator's task work on one row.
+    const auto is_row = [](const Axis& axis) { return axis.role == Role::Ordered || is_unit(axis); };
+    if (task_.target.device && !std::ranges::all_of(op.axes, is_row)) throw Unschedulable{};
+    for (Expr& operand : op.operands)
+      operand = read(task_.target.device ? staged(task_, op, operand, {op.lane})
+                                         : contiguous(task_, op, operand, op.lane));
   }
 
   // A contraction with the stages that scale its narrow operands inlined, so that the scales can move.
@@ -246,8 +258,32 @@ class Tiler {
     Index number;
   };
 
+  // An accelerator can fetch ahead only in a loop that skips no turn, so there a mask shortens it if it can.
+  std::optional<Index> blocks_in_view(const Op& stage, Window spans, const std::vector<Cut>& cuts) {
+    if (!task_.target.device || cuts.size() > 1) return std::nullopt;
+    const Index number = task_.function.new_symbol("number", kNonNegative);
+    spans[cuts[0].axis] = {number * cuts[0].size, cuts[0].size, cuts[0].size};
+    const std::optional<Index> count = count_in_view(may_contribute(group_, stage, spans), number);
+    return count && !depends_on(*count, number) ? count : std::nullopt;
+  }
+
+  // A matrix unit adds each block's product to the sums where they lie.
+  State accumulate(Fold& fold, const Op& stage, const Window& spans, Form form) {
+    Op op = on_box(stage, spans);
+    const std::optional<MatrixAxes> axes = matrix_axes(op, form);
+    if (!axes) throw Unschedulable{};
+    const State before = fold.carry(op, axes->column);
+    State after =
+        stage.is<ExpContract>()
+            ? place_exp_contract(task_, op, stage.results[1]->rank(), form, before)
+            : State{place_matrix_product(task_, std::move(op), form, stage.results[0]->name, before[0])};
+    if (after.empty() || !after[0]) throw Unschedulable{};
+    return after;
+  }
+
   std::vector<Value> make_reduction(const Op& stage, Window spans) {
-    const bool has_one_depth = schedule_.forms.contains(&stage) && schedule_.forms.at(&stage) != Form::Plain;
+    const Form form = schedule_.forms.contains(&stage) ? schedule_.forms.at(&stage) : Form::Plain;
+    const bool has_one_depth = form != Form::Plain || (task_.target.device && !stage.is<TopK>());
     std::vector<Cut> cuts;
     Index blocks = 1;
     for (const Axis* axis : looped_axes(stage)) {
@@ -262,14 +298,15 @@ class Tiler {
     // One loop walks the blocks of all the reduced axes, so that any of them can feed a split.
     const bool split = schedule_.split == &stage && std::exchange(may_split_, false);
     Fold fold(task_, stage, blocks);
+    const std::optional<Index> end = blocks_in_view(stage, spans, cuts);
     Index rest = fold.open(name_of(stage.axes[cuts[0].axis]),
-                           split ? std::optional(schedule_.tasks_per_worker) : std::nullopt);
+                           split ? std::optional(schedule_.tasks_per_worker) : std::nullopt, end);
     for (auto cut = cuts.rbegin(); cut != cuts.rend(); ++cut) {
       cut->number = cut + 1 == cuts.rend() ? rest : floor_mod(rest, cut->count);
       rest = floor_div(rest, cut->count);
       spans[cut->axis] = {cut->number * cut->size, cut->size, cut->size};
     }
-    const Index in_view = may_contribute(group_, stage, spans);
+    const Index in_view = end ? 1 : may_contribute(group_, stage, spans);
     const Index inside = provably_at_most(1, in_view) ? 0 : fold.only_if(in_view);
     for (const Cut& cut : cuts) {
       const Axis& axis = stage.axes[cut.axis];
@@ -277,7 +314,10 @@ class Tiler {
       spans[cut.axis] =
           task_.block(axis, cut.size, task_.let(name_of(axis) + "_block", cut.number + inside, range));
     }
-    State state = fold.close(part(stage, spans));
+    const bool in_place = task_.target.device && form != Form::Plain &&
+                          (stage.is<Contract>() || stage.results[0]->rank() > stage.results[1]->rank());
+    State state =
+        in_place ? fold.close(accumulate(fold, stage, spans, form)) : fold.close(part(stage, spans));
     if (split && task_.depth(state[0]) > 0) throw Unschedulable{};  // tasks can join only once
     return state;
   }

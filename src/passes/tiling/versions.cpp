@@ -78,7 +78,9 @@ std::vector<Version> choose_versions(const Function& function, const Group& grou
   int64_t most = 1;
   for (int64_t next = 2; next <= kMostFew && few_wins(next); next += next / 2) most = next;
   const Index is_many = min(max(*rows - most, 0), 1);
-  return {{*plans.few, 1 - is_many, true, text(*rows, " <= ", most)},
+  Substitution known;
+  if (target.device) known.set(*rows, min(*rows, most));  // there a grid may be as large as its bound
+  return {{*plans.few, 1 - is_many, true, text(*rows, " <= ", most), known},
           {plans.many, is_many, false, text(*rows, " > ", most)}};
 }
 

@@ -23,7 +23,8 @@ struct Version {
   Schedule schedule;
   Index chosen = 1;
   bool is_few = false;
-  std::string condition;  // the same, in words
+  std::string condition;   // the same, in words
+  ir::Substitution known;  // what is then so of the sizes
 };
 
 // Both, unless one loses little at the other's end.

@@ -1,0 +1,73 @@
+"""The scalar functions whose meaning in Tilewright is not that of TileLang's own."""
+
+import tilelang.language as T
+
+
+def _negated(condition: T.PrimExpr) -> T.PrimExpr:
+    """Unlike `not`, which TileLang would move into a comparison, though that differs for NaN."""
+    return T.cast(condition, "int32") == 0
+
+
+def _minimum(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
+    return T.if_then_else(T.Or(a < b, T.isnan(a)), a, b)
+
+
+def _maximum(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
+    return T.if_then_else(T.Or(a > b, T.isnan(a)), a, b)
+
+
+def _relu(x: T.PrimExpr) -> T.PrimExpr:
+    return T.if_then_else(x < 0, T.cast(0, x.dtype), x)
+
+
+def _weight(x: T.PrimExpr) -> T.PrimExpr:
+    """exp(x), for x up to 0 and where only the absolute error matters."""
+    return T.exp2(x * 1.4426950408889634)
+
+
+def _saturate(x: T.PrimExpr, least: T.PrimExpr, most: T.PrimExpr) -> T.PrimExpr:
+    inside = T.if_then_else(T.isnan(x), T.cast(0, most.dtype), T.cast(x, most.dtype))
+    above = T.if_then_else(x >= T.cast(most, x.dtype), most, inside)
+    return T.if_then_else(x <= T.cast(least, x.dtype), least, above)
+
+
+def _floor_divide(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
+    return T.if_then_else(b == 0, 0, a // T.if_then_else(b == 0, 1, b))
+
+
+def _remainder(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
+    return a % T.if_then_else(b == 0, 1, b)
+
+
+def _float_remainder(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
+    rest = T.fmod(a, b)
+    return T.if_then_else(rest == 0, T.copysign(rest, b), T.if_then_else((rest < 0) != (b < 0), rest + b, rest))
+
+
+def _float_floor_divide(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
+    rest = T.fmod(a, b)
+    whole = T.nearbyint((a - rest) / b) - T.cast(T.And(rest != 0, (rest < 0) != (b < 0)), a.dtype)
+    return T.if_then_else(b == 0, a / b, whole)
+
+
+@T.macro
+def _power(base: T.PrimExpr, exponent: T.PrimExpr) -> T.PrimExpr:
+    steps = T.alloc_local((3,), base.dtype)  # the product so far, the next factor, and the bits to come
+    steps[0] = 0 if exponent < 0 and base != 1 and base != -1 else 1
+    steps[1] = base
+    steps[2] = exponent & 1 if exponent < 0 else exponent
+    while steps[2] > 0:
+        steps[0] *= steps[1] if steps[2] & 1 == 1 else 1
+        steps[1] *= steps[1]
+        steps[2] >>= 1
+    return steps[0]
+
+
+def _shift_left(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
+    last = 63 if a.dtype == "int64" else 31
+    return T.if_then_else(T.Or(b < 0, b > last), 0, a << (b & last))
+
+
+def _shift_right(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
+    last = 63 if a.dtype == "int64" else 31
+    return a >> T.if_then_else(T.Or(b < 0, b > last), last, b)

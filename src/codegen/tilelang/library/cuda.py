@@ -1,0 +1,143 @@
+"""The tile operations that take a block of threads many steps. Tiles lie in shared memory."""
+
+import functools
+
+import tilelang
+import tilelang.language as T
+
+TARGET = "cuda"
+
+
+_OPTIONS = {"tl.disable_warp_specialized": True, "tl.disable_shared_memory_reuse": True}
+
+
+def _compiled(build: object) -> object:
+    @functools.cache
+    @functools.wraps(build)
+    def compiled() -> tilelang.JITKernel:
+        return tilelang.compile(build(), target=TARGET, pass_configs=_OPTIONS)
+
+    return compiled
+
+
+@T.macro
+def _report(status: T.Buffer, stage: int, failure: int, values: tuple[T.PrimExpr, ...]) -> None:
+    earlier = T.alloc_local((1,), "int64")
+    earlier[0] = T.atomic_add(status[0], 1, return_prev=True)
+    if earlier[0] == 0:
+        for place, value in enumerate((stage, failure, *values), 1):
+            status[place] = T.cast(value, "int64")
+
+
+@T.macro
+def _arrive(counters: T.Buffer, place: T.PrimExpr, earlier: T.Buffer) -> None:
+    """Counts this task in. It then sees what the `earlier` ones stored."""
+    T.sync_threads()
+    for _ in T.Parallel(1):
+        earlier[0] = T.atomic_add(counters[place], 1, memory_order="acq_rel", return_prev=True)
+    T.sync_threads()
+
+
+@T.macro
+def _running_sums(items: T.Buffer, sums: T.Buffer) -> None:
+    size = int(items.shape[0])
+    moved = T.alloc_fragment((size,), items.dtype)
+    T.copy(items, sums)
+    for level in T.serial((size - 1).bit_length()):
+        for i in T.Parallel(size):
+            moved[i] = sums[i - (1 << level)] if i >= 1 << level else T.cast(0, items.dtype)
+        for i in T.Parallel(size):
+            sums[i] += moved[i]
+
+
+def _key(value: T.PrimExpr) -> T.PrimExpr:
+    """A uint32 that is in the order of the values. That of NaN is 0."""
+    if value.dtype == "int32":
+        return T.reinterpret(value, "uint32") ^ T.uint32(1 << 31)
+    bits = T.reinterpret(value, "uint32")
+    ordered = T.if_then_else(value < 0, ~bits, bits | T.uint32(1 << 31))
+    return T.if_then_else(T.isnan(value), T.uint32(0), ordered)
+
+
+def _lowest(dtype: str) -> T.PrimExpr:
+    return T.min_value(dtype) if dtype == "int32" else -T.infinity(dtype)
+
+
+@T.macro
+def _keep_largest(
+    values: T.Buffer, indices: T.Buffer, k: int, more: T.Buffer, more_indices: T.Buffer, count: int, threads: int
+) -> None:
+    """Leaves in `values` the k largest of its own and `count` more, in order. An index of -1 is no item."""
+    each = -(-(k + int(more.shape[0])) // threads) | 1  # odd, so that threads read different banks
+    items = T.alloc_fragment((threads, each), values.dtype)
+    places = T.alloc_fragment((threads, each), "int32")
+    keys = T.alloc_fragment((threads, each), "uint32")
+    counts = T.alloc_fragment((threads,), "int32")
+    total = T.alloc_fragment((1,), "int32")
+    least = T.alloc_local((1,), "uint32")
+    own = T.alloc_shared((threads,), "int32")
+    sums = T.alloc_shared((threads,), "int32")
+    for thread in T.Parallel(threads):
+        for i in T.unroll(each):
+            at = thread * each + i
+            items[thread, i] = values[at] if at < k else more[at - k] if at < k + count else _lowest(more.dtype)
+            places[thread, i] = indices[at] if at < k else more_indices[at - k] if at < k + count else -1
+            keys[thread, i] = _key(items[thread, i]) if places[thread, i] >= 0 else T.uint32(0)
+
+    # The k-th largest key, a bit at a time.
+    least[0] = 0
+    for bit in T.serial(32):
+        trial = least[0] | T.uint32(1 << 31) >> T.cast(bit, "uint32")
+        for thread in T.Parallel(threads):
+            counts[thread] = 0
+            for i in T.unroll(each):
+                counts[thread] += 1 if keys[thread, i] >= trial else 0
+        T.reduce_sum(counts, total, dim=0)
+        least[0] = trial if total[0] >= k else least[0]
+
+    # All above it stay, and the first few ties. The upper half of a count is for the one, and the lower the other.
+    for thread in T.Parallel(threads):
+        counts[thread] = 0
+        for i in T.unroll(each):
+            is_tie = keys[thread, i] == least[0] and places[thread, i] >= 0
+            counts[thread] += 1 << 16 if keys[thread, i] > least[0] else 1 if is_tie else 0
+        own[thread] = counts[thread]
+    _running_sums(own, sums)
+    T.fill(values, _lowest(values.dtype))
+    T.fill(indices, -1)
+    for thread in T.Parallel(threads):
+        ties = k - (sums[threads - 1] >> 16)
+        counts[thread] = sums[thread] - own[thread]
+        for i in T.unroll(each):
+            is_above = keys[thread, i] > least[0]
+            is_tie = keys[thread, i] == least[0] and places[thread, i] >= 0
+            if is_above or (is_tie and counts[thread] & 0xFFFF < ties):
+                values[(counts[thread] >> 16) + T.min(counts[thread] & 0xFFFF, ties)] = items[thread, i]
+                indices[(counts[thread] >> 16) + T.min(counts[thread] & 0xFFFF, ties)] = places[thread, i]
+            counts[thread] += 1 << 16 if is_above else 1 if is_tie else 0
+
+
+@T.macro
+def _sort(
+    values: T.Buffer, indices: T.Buffer, items: T.Buffer, places: T.Buffer, count: int, descending: bool
+) -> None:
+    """A bitonic network, on keys that end with the item's position, which makes it stable."""
+    size = int(items.shape[0])
+    absent, nan = T.int64(2 << 32), T.int64(1 << 32)
+    keys = T.alloc_shared((size,), "int64")
+    moved = T.alloc_fragment((size,), "int64")
+    for i in T.Parallel(size):
+        key = T.cast(~_key(items[i]) if descending else _key(items[i]), "int64")
+        is_nan = items.dtype != "int32" and T.isnan(items[i])
+        keys[i] = (absent if i >= count or places[i] < 0 else nan if is_nan else key) << 20 | T.cast(i, "int64")
+    for level in T.serial((size - 1).bit_length()):
+        for step in T.serial(level + 1):
+            distance = 1 << level - step
+            for i in T.Parallel(size):
+                takes_less = (i & distance == 0) == (i & 2 << level == 0)
+                moved[i] = T.min(keys[i], keys[i ^ distance]) if takes_less else T.max(keys[i], keys[i ^ distance])
+            T.copy(moved, keys)
+    for i in T.Parallel(size):
+        at = T.cast(keys[i] & 0xFFFFF, "int32")
+        values[i] = _lowest(items.dtype) if keys[i] >> 20 == absent else items[at]
+        indices[i] = -1 if keys[i] >> 20 == absent else places[at]

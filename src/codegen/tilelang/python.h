@@ -1,0 +1,44 @@
+// Python source in the making.
+#pragma once
+
+#include <functional>
+
+#include "ir/function.h"
+#include "support/support.h"
+
+namespace tilewright::tilelang {
+
+// Whether Python, a generated module or the C++ that TileLang writes has a use for this name.
+bool is_reserved(const std::string& name);
+
+// A string literal, in ASCII if the text is not UTF-8.
+std::string quoted(std::string_view content);
+std::string tuple(const std::vector<std::string>& items);
+
+class Python {
+ public:
+  explicit Python(size_t depth = 0) : depth_(depth) {}
+
+  template <class... Parts>
+  void line(const Parts&... parts) {
+    write(text(parts...));
+  }
+  // `head` lacks its colon.
+  void block(const std::string& head, const std::function<void()>& body);
+  // The same in two steps, for a block that lasts as long as the one around it.
+  void open(const std::string& head);
+  void comment(std::string_view content);
+  void append(const Python& other);
+
+  [[nodiscard]] size_t depth() const { return depth_; }
+  [[nodiscard]] const std::string& source() const { return source_; }
+
+ private:
+  void write(const std::string& content);
+
+  std::string source_;
+  size_t depth_;
+  bool is_empty_ = false;  // the innermost block has no statement yet
+};
+
+}  // namespace tilewright::tilelang

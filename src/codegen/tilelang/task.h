@@ -1,0 +1,102 @@
+// A launch as a TileLang program: what is the same on every device. That is its signature, its indices, its
+// scalar expressions and its control flow.
+#pragma once
+
+#include "codegen/tilelang/scalars.h"
+#include "ir/effects.h"
+#include "ir/names.h"
+#include "passes/device/placement.h"
+
+namespace tilewright::tilelang {
+
+// What all the parts of a module share.
+struct Module {
+  const ir::Function& function;  // Tile IR
+  const Target& target;
+  Ranges ranges{function};
+  ir::Values floats;  // the arguments that are Python floats
+};
+
+// A written program, and what the launcher must pass to it, in this order.
+struct Stage {
+  std::string source;
+  std::vector<ir::Value> buffers;
+  std::vector<Index> integers;
+  std::vector<ir::Value> floats;
+  std::vector<std::string> extras;  // in the launcher's terms
+  bool can_fail = false;
+};
+
+class TaskWriter {
+ public:
+  // Tasks may have to skip their work if a launch before this one has failed.
+  TaskWriter(const Module& module, const ir::Op& launch, int number, bool may_skip);
+  TaskWriter(const TaskWriter&) = delete;
+  TaskWriter& operator=(const TaskWriter&) = delete;
+  virtual ~TaskWriter() = default;
+
+  Stage write();
+
+ protected:
+  using Conditions = std::vector<std::string>;
+
+  // ---- What a device decides.
+  [[nodiscard]] virtual std::string_view symbolic() const = 0;  // the function that makes a dynamic size
+  // Opens the kernel, allocates the tiles and runs `body` for each task, whose number it has named `task`.
+  virtual void kernel(const std::string& count, const std::string& task,
+                      const std::function<void()>& body) = 0;
+  virtual void primitive(const ir::Op& op) = 0;
+  virtual void copy(const ir::Value& from, const ir::Value& to) = 0;
+  // The rest of the task, or at least of this region, is skipped if `condition` holds. `then` comes first.
+  virtual void leave_if(const std::string& condition, const std::function<void()>& then) = 0;
+  virtual void report(int failure, const std::vector<std::string>& values) = 0;
+  virtual void meet(const ir::Op& join) = 0;
+  // Where an element lies in its array, which has a home.
+  virtual std::string tile_item(const ir::Element& element) = 0;
+  // When a read may happen.
+  virtual Conditions read_conditions(const ir::Element& element) = 0;
+
+  // ---- What it can use.
+  const std::string& name(const ir::Value& array);
+  std::string name(const Index& symbol) { return names_.of(*ir::as_symbol(symbol)); }
+  // One that is known to fit in 32 bits wherever it matters, such as a position in an array.
+  std::string index(const Index& x);
+  // One that may not. The result is an int32 if `narrow`.
+  std::string number(const Index& x, bool narrow);
+  std::string condition(const Index& x);  // that it is positive
+  std::string item(const ir::Element& element);
+  // That each optional lookup in it is present.
+  Conditions presences(const std::vector<Index>& at);
+  // This writes a statement for each part that is used twice.
+  Code value(const ir::Expr& expr, bool relaxed = false);
+  void region(const ir::Region& body, const std::vector<ir::Value>& yield_to = {});
+  void block(const std::string& head, const std::function<void()>& body) { out_.block(head, body); }
+  void set(const Index& var, const Index& value) { fixed_.set(var, value); }
+
+  const Module& module_;
+  const ir::Op& launch_;
+  const passes::Placement placement_;
+  const int number_;
+  ir::Names names_{is_reserved};
+  Python out_{2};
+  Stage stage_;
+  std::vector<std::string> extra_parameters_;
+  int loops_ = 0;  // how many are open
+
+ private:
+  void find_parameters();
+  std::string declaration(const ir::Value& buffer, Python& sizes);
+  std::string spell(const Index& x, bool wide);
+  void operation(const ir::Op& op);
+  void loop(const ir::Op& op);
+  void copy_all(const std::vector<ir::Value>& from, const std::vector<ir::Value>& to);
+
+  bool may_skip_;
+  ir::Substitution fixed_;     // axes of one point
+  std::map<int, Index> free_;  // symbols from outside
+  ir::Location last_location_;
+};
+
+Stage write_for_threads(const Module& module, const ir::Op& launch, int number, bool may_skip);
+
+}  // namespace tilewright::tilelang

@@ -1,0 +1,59 @@
+#include "jit/devices.h"
+
+#include "ir/device.h"
+#include "support/support.h"
+
+namespace tilewright::jit {
+namespace {
+
+using enum DType;
+
+void add(Device& device, Memory memory, std::string_view name, int64_t kibibytes) {
+  device.names[memory] = name;
+  device.bytes[memory] = kibibytes << 10;
+}
+
+// An H100.
+Device hopper() {
+  Device device{
+      .has_threads = true,
+      .stored = {Bool, Int8, UInt8, Int16, Int32, Int64, Float8E4M3FN, Float16, BFloat16, Float32, Float64},
+      // Its units round float32 operands, and sum FP8 products in fewer bits than float32 has.
+      .multiplied = {Int8, Float16, BFloat16},
+      .most_resident = 32,
+      .lanes = 128,
+      .products = 3500,
+      .core_bandwidth = 32,
+      .memory_bandwidth = 1700,
+      .load_cycles = 700,
+      .operation_cycles = 30,
+      .launch_cycles = 6000};
+  add(device, Memory::Registers, "registers", 256);
+  add(device, Memory::Shared, "shared memory", 220);  // of 227: TileLang's reductions take a little
+  return device;
+}
+
+// What the passes ask of any target is answered as for a small CPU core, which makes a recurrence's state a
+// few dozen items for each thread.
+Target describe(std::string name, const Device& device, int cores, int64_t cache_bytes) {
+  return {.name = std::move(name),
+          .vector_bytes = 32,
+          .dot_bfloat16 = true,
+          .l1_bytes = 32 << 10,
+          .l2_bytes = cache_bytes,
+          .cores = cores,
+          .device = &device};
+}
+
+}  // namespace
+
+const Target& device_target(std::string_view name) {
+  static const Device kHopper = hopper();
+  static const std::array kTargets{describe("cuda", kHopper, 132, 40 << 20)};
+  const auto* found = std::ranges::find(kTargets, name, &Target::name);
+  if (found != kTargets.end()) return *found;
+  throw ValueError(text("there is no target '", name, "'; choose from ",
+                        join(kTargets, ", ", [](const Target& x) { return x.name; })));
+}
+
+}  // namespace tilewright::jit

@@ -1,0 +1,88 @@
+#include "passes/verify_plan.h"
+
+#include "interpreter/failure.h"
+#include "ir/access.h"
+#include "passes/device/placement.h"
+#include "support/support.h"
+
+namespace tilewright::passes {
+namespace {
+
+using namespace ir;
+
+template <class... Parts>
+[[noreturn]] void refuse(const Target& target, const Op& op, const Parts&... parts) {
+  throw CompileError(text(target.name, " ", parts..., suffix(op.location)));
+}
+
+void verify_types(const Op& op, const Target& target) {
+  for (const Expr& operand : op.operands) {
+    for (const Node& node : operand.nodes) {
+      if (!contains(target.device->stored, node.dtype)) refuse(target, op, "has no ", node.dtype);
+    }
+  }
+}
+
+void verify_product(const Op& op, const Placement& placement, const Target& target) {
+  const Device& device = *target.device;
+  if (!contains(device.multiplied, op.operands[0].dtype()))
+    refuse(target, op, "has no matrix unit for ", op.operands[0].dtype());
+  std::vector<Value> tiles = op.results;
+  for (const Element* operand : op.elements()) tiles.push_back(operand->value);
+  for (const Value& tile : tiles) {
+    const Home* home = placement.find(tile);
+    const auto is_whole = [&](int64_t size) { return size % device.matrix_block == 0; };
+    if (home == nullptr || home->shape.size() != 2 || !std::ranges::all_of(home->shape, is_whole))
+      refuse(target, op, "multiplies only tiles that are made of ", device.matrix_block, "x",
+             device.matrix_block, " blocks");
+  }
+}
+
+void verify_launch(const Op& launch, const Target& target) {
+  const Device& device = *target.device;
+  const Placement placement(launch, device);
+  const Op* largest = &launch;
+  int64_t most = 0;
+  walk(launch.regions[0], [&](const Op& op) {
+    if (op.is<Launch>()) internal_error("a task on ", target.name, " launches others");
+    verify_types(op, target);
+    if (op.is<Contract>()) verify_product(op, placement, target);
+    for (const Value& tile : op.results) {
+      const Home& home = placement.homes.at(tile);
+      if (!home.shape.empty() && home.shape.back() * item_size(tile->dtype) % device.row_bytes != 0)
+        refuse(target, op, "needs rows of a multiple of ", device.row_bytes, " bytes");
+      if (op.is_primitive() && home.items() >= most) std::tie(largest, most) = std::pair(&op, home.items());
+    }
+  });
+  for (size_t m = 0; m < kMemoryCount; ++m) {
+    const auto memory = static_cast<Memory>(m);
+    if (placement.bytes[memory] > device.bytes[memory]) {
+      refuse(target, *largest, "has ", device.bytes[memory] >> 10, " KiB of ", device.names[memory],
+             ", but this ", name(largest->kind), " needs ", ceil_div(placement.bytes[memory], 1024),
+             " KiB at once");
+    }
+  }
+}
+
+}  // namespace
+
+void verify_expressible(const Function& function, const Target& target) {
+  walk(function.body, [&](const Op& op) {
+    verify_types(op, target);
+    if (op.is<Sort>() || op.is<Scan>()) {
+      if (!op.axes[op.find(Role::Ordered)].extent.constant())
+        refuse(target, op, "cannot ", op.is<Sort>() ? "sort" : "take a running sum",
+               " along an axis whose size is dynamic");
+    }
+    if ((op.is<Sort>() || op.is<TopK>()) && item_size(op.operands[0].dtype()) > 4)
+      refuse(target, op, "cannot order ", op.operands[0].dtype(), " values: cast them to 32 bits");
+  });
+}
+
+void verify_plan(const Function& function, const Target& target) {
+  walk(function.body, [&](const Op& op) {
+    if (op.is<Launch>()) verify_launch(op, target);
+  });
+}
+
+}  // namespace tilewright::passes

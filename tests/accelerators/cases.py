@@ -1,0 +1,193 @@
+"""Each case checks one specialisation of a kernel against float64, calling it by `run(kernel, ...)`."""
+
+import re
+from typing import Annotated
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from ops import recurrent
+from ops.batches import Requests, changed, i32
+from ops.test_attention import expected_attention
+from support import assert_close, assert_equal, bfloat16, erf, random, softmax, topk, wide
+from tilewright import Tensor
+from tilewright.cli.workloads import reference
+
+CASES = []
+
+
+def case(function):
+    CASES.append(function)
+    return function
+
+
+@case
+def rms_norm(run):
+    weight = random(7168, dtype=bfloat16)
+    for tokens in (5, 1, 0, 37):
+        x = random(tokens, 7168, dtype=bfloat16)
+        assert_close(run(tw.ops.rms_norm, x, weight), reference.rms_norm(x, weight), bfloat16)
+
+
+@case
+def layer_norm(run):
+    x, weight, bias = random(7, 75, dtype=np.float16), random(75, dtype=bfloat16), random(75)
+    assert_close(run(tw.ops.layer_norm, x, weight, bias), reference.layer_norm(x, weight, bias), np.float16)
+
+
+@tw.jit(dynamic="t n")
+def rows_softmax(x: Annotated[Tensor, "t n"]):
+    return tw.softmax(x, axis=-1)
+
+
+@case
+def softmax_of_any_width(run):
+    for shape in [(5, 1000), (1, 70001), (3, 1), (0, 4)]:
+        x = 20 * random(*shape)
+        x[1:2] = -np.inf
+        assert_close(run(rows_softmax, x), softmax(x))
+
+
+@tw.jit(dynamic="t")
+def dense(x: Annotated[Tensor, "t k"], w: Annotated[Tensor, "n k"], bias: Annotated[Tensor, "n"]):
+    return tw.gelu(x @ w.T + bias).astype(x.dtype)
+
+
+def check_dense(run, dtype, outputs, depth):
+    w, bias = (random(outputs, depth) / depth**0.5).astype(dtype), random(outputs)
+    for tokens in (130, 1, 7):
+        x = random(tokens, depth, dtype=dtype)
+        z = wide(x) @ wide(w).T + bias
+        assert_close(run(dense, x, w, bias), z / 2 * (1 + erf(z / 2**0.5)), dtype)
+
+
+@case
+def matmul_with_an_epilogue(run):
+    check_dense(run, bfloat16, 384, 512)
+
+
+@case
+def matmul_of_odd_sizes(run):
+    check_dense(run, np.float16, 75, 203)
+
+
+@case
+def matmul_in_float32(run):
+    check_dense(run, np.float32, 100, 150)
+
+
+@case
+def indexer(run):
+    for tokens, keys in [(3, 5000), (1, 9000), (20, 100)]:
+        q, k = random(tokens, 16, 128, dtype=bfloat16), random(keys, 128, dtype=bfloat16)
+        weights = random(tokens, 16)
+        indices = run(tw.ops.lightning_indexer, q, k, weights)
+        scores = reference.scores(q, k, weights, np.arange(keys - tokens, keys) + 1)
+        assert reference.selection_error(indices, scores) < 1e-5
+
+
+@case
+def paged_indexer(run):
+    requests = Requests([1, 0, 17, 3], [650, 20, 37, 16], page=16)
+    k, _ = requests.cache(64, bfloat16)
+    q, weights = random(requests.tokens, 19, 64, dtype=bfloat16), random(requests.tokens, 19)
+    indices = run(tw.ops.lightning_indexer, q, k, weights, topk=24, **requests.arguments)
+    for b, mine, positions in requests:
+        scores = reference.scores(q[mine], requests.sequence(b, k), weights[mine], positions + 1)
+        assert reference.selection_error(indices[mine], scores) < 1e-5
+
+
+@case
+def sparse_attention(run):
+    kv = random(700, 576, dtype=bfloat16)
+    for tokens in (3, 1):
+        q = random(tokens, 16, 576, dtype=bfloat16)
+        indices = np.random.default_rng(0).integers(-200, 700, (tokens, 300), np.int32).clip(-1)
+        indices[1:2] = -1
+        out = run(tw.ops.sparse_attention, q, kv, indices, scale=0.05)
+        assert_close(out, reference.attention(q, kv, indices, 0.05, 512)[0], bfloat16)
+    with pytest.raises(ValueError, match="indices holds 700"):
+        run(tw.ops.sparse_attention, q, kv, changed(indices, (0, 5), 700), scale=0.05)
+
+
+@case
+def attention(run):
+    for queries, keys in [(150, 200), (1, 1500), (3, 3)]:
+        q = random(queries, 8, 128, dtype=bfloat16)
+        k, v = (random(keys, 2, 128, dtype=bfloat16, seed=seed) for seed in (1, 2))
+        assert_close(run(tw.ops.attention, q, k, v), expected_attention(q, k, v), bfloat16)
+
+
+@case
+def paged_attention(run):
+    requests = Requests([1, 0, 37, 3], [250, 20, 37, 16], page=16)
+    k, v = (requests.poisoned(2, size, dtype=bfloat16) for size in (64, 48))
+    for b, length in enumerate(requests.lengths):
+        for cache in (k, v):
+            cache[requests.slots(b)] = random(length, *cache.shape[2:], dtype=bfloat16, seed=b)
+    q = random(requests.tokens, 6, 64, dtype=bfloat16)
+    out = run(tw.ops.attention, q, k, v, **requests.arguments)
+    for b, mine, _ in requests:
+        assert_close(out[mine], expected_attention(q[mine], k[requests.slots(b)], v[requests.slots(b)]), bfloat16)
+    arguments = requests.arguments | {"block_table": changed(requests.table, (0, 3), 999)}
+    with pytest.raises(ValueError, match=re.escape("block_table holds 999, but the cache has no such page")):
+        run(tw.ops.attention, q, k, v, **arguments)
+
+
+def kda_inputs(tokens, heads, key, value):
+    q, k, g = (random(tokens, heads, key, seed=seed) for seed in range(3))
+    beta = recurrent.sigmoid(random(tokens, heads)).astype(np.float32)
+    return q, k, random(tokens, heads, value), -np.exp(2 * g - 3), beta
+
+
+@case
+def kda(run):
+    for tokens in (100, 3):
+        call = kda_inputs(tokens, 2, 128, 128)
+        (o, state), expected = run(tw.ops.kda, *call), recurrent.kda(*call)
+        assert_close(o, expected[0])
+        assert_close(state[0], expected[1])
+
+
+@case
+def kda_step(run):
+    call, pool, slots = kda_inputs(3, 2, 128, 128), random(5, 2, 128, 128), i32(4, -1, 0)
+
+    def advance(tokens, state):
+        return recurrent.kda(*(x[tokens] for x in call), state)
+
+    expected, after = recurrent.step(advance, call[2].shape, pool, slots)
+    assert_close(run(tw.ops.kda_step, *call, pool, slots), expected)
+    assert_close(pool, after)
+
+
+@tw.jit(dynamic="n")
+def best(x: Annotated[Tensor, "t n"]):
+    return tw.topk(x, 50)
+
+
+@case
+def top_k_with_ties_and_nan(run):
+    for length in (20000, 30):
+        x = np.round(random(3, length), 1)
+        x[0, ::3], x[1, 5:], x[2, :9] = np.nan, -np.inf, [0.0, -0.0, np.inf] * 3
+        for actual, expected in zip(run(best, x), topk(x, 50), strict=True):
+            assert_equal(actual, expected)
+
+
+@tw.jit(dynamic="t")
+def tally(totals, x: Annotated[Tensor, "t d"], rows: Annotated[Tensor, "t"]):
+    tw.add_at(totals, rows, tw.cumsum(tw.concatenate([x, -x[:, ::2]], axis=1), axis=1))
+    return x.max(axis=0)
+
+
+@case
+def scan_and_scatter(run):
+    totals, x, rows = random(4, 15), changed(random(9, 10), (2, 3), np.nan), i32(3, 0, 1, 3, 3, 0, 0, 3, 0)
+    expected = wide(totals)
+    np.add.at(expected, rows, np.cumsum(np.hstack([wide(x), -wide(x)[:, ::2]]), axis=1))
+    assert_equal(run(tally, totals, x, rows), x.max(axis=0))
+    assert_close(totals, expected)
+    with pytest.raises(IndexError, match="4"):
+        run(tally, totals, x, changed(rows, 7, 4))
