@@ -1,17 +1,13 @@
 """From a specification's domains to the source of `example_inputs`, which needs only NumPy."""
 
-import ast
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from tilewright.agent.artefacts import Design
-from tilewright.agent.expressions import Expression, evaluate
+from tilewright.agent.expressions import Expression
 from tilewright.agent.specification import (
     Constant,
     FloatInput,
     Input,
     Integers,
-    Interface,
     IntInput,
     Mask,
     Normal,
@@ -21,7 +17,6 @@ from tilewright.agent.specification import (
     Uniform,
     Unit,
 )
-from tilewright.agent.state import State
 
 SEED_PERIOD = 12  # its multiples draw at the typical scales, as seed 0 does
 
@@ -86,8 +81,9 @@ def _integers(domain: Integers, axes: Sequence[Expression]) -> str:
     elif domain.distinct == "in each row":
         items = f"({low}) + rng.random({_tuple([*axes[:-1], count])}).argsort()[..., :{axes[-1]}]"
     else:
+        # Chance alone would seldom reach the ends of a long range, where a kernel is off by one.
+        ends = f"rng.choice([{low}, {domain.high}], {shape})"
         items = f"rng.integers({low}, {domain.high}, {shape}, endpoint=True)"
+        items = f"np.where(rng.random({shape}) < seed % 2 / 4, {ends}, {items})"
     items = f"np.sort({items})" if domain.ascending else items
     return f"np.where(rng.random({shape}) < {domain.padding}, -1, {items})" if domain.padding else items
-
-

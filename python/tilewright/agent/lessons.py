@@ -5,6 +5,7 @@ docs/agent-workspace.md describes the format. Every later release must read each
 
 import fcntl
 import os
+import re
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,6 +16,9 @@ from tilewright.agent.specification import Model
 from tilewright.agent.state import Stage
 
 _MOST_KEPT, _MOST_SHOWN, _LONGEST = 200, 6, 400
+_SEED = re.compile(
+    r"^Seed \d+;.*", re.MULTILINE
+)  # which would make each of `verify`'s refusals a new one
 _CODING = {Stage.CONSTRUCTION, Stage.VERIFICATION, Stage.OPTIMISATION}
 
 
@@ -51,6 +55,7 @@ def recall(stage: Stage) -> list[Lesson]:
 
 
 def learn(stage: Stage, operator: str, refusal: str, cure: str) -> None:
+    refusal = _SEED.sub("", refusal)
     refusal, cure = (" ".join(text.split())[:_LONGEST] for text in (refusal, cure))
     path = location()
     path.parent.mkdir(parents=True, exist_ok=True)

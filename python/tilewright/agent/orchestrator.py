@@ -36,7 +36,7 @@ class Run:
             raise self._failure()
         while not self._is_complete():
             if self.seconds_left() <= 0:
-                self.fail(f"its {state.limits.max_seconds:g} s are spent")
+                self.fail(f"its {state.limits.max_seconds:g} s are spent; raise --max-seconds to go on")
             if state.pending is not None:
                 self._judge()
             elif state.stage != Stage.OPTIMISATION and state.attempts >= state.limits.attempts:

@@ -117,10 +117,10 @@ def _speed(state: State) -> Iterator[str]:
         return
     yield from ("## Speed", speed(state))
     if tuning := state.tuning:
-        yield (
-            f"Tuning tried {units.count(tuning.candidates, 'schedule')}, and went from "
-            f"{units.duration(tuning.default_seconds)} to {units.duration(tuning.tuned_seconds)}."
-        )
+        before, after = map(units.duration, (tuning.default_seconds, tuning.tuned_seconds))
+        is_faster = tuning.tuned_seconds < tuning.default_seconds
+        outcome = f"went from {before} to {after}" if is_faster else "kept the default"
+        yield f"Tuning tried {units.count(tuning.candidates, 'other schedule')}, and {outcome}."
     yield fenced(
         f"{state.measurement.machine}\n\n{state.measurement.explanation}\n\n{state.measurement.profile}"
     )

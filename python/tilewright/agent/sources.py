@@ -9,18 +9,9 @@ from tilewright.agent.domains import example_inputs
 from tilewright.agent.expressions import Expression, evaluate
 from tilewright.agent.specification import (
     Constant,
-    FloatInput,
-    Input,
-    Integers,
     Interface,
-    IntInput,
-    Mask,
-    Normal,
-    Offsets,
     Specification,
     TensorInput,
-    Uniform,
-    Unit,
 )
 from tilewright.agent.state import State
 

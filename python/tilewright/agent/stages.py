@@ -123,12 +123,14 @@ def _verification(state: State, kernel: Source, sandbox: Sandbox) -> str:
         f"It passes verify, and {len(verdict.drawn)} cases drawn after submission. "
         f"Mutants: {len(mutants.killed)} killed, {len(mutants.survived)} surviving."
     )
+    if mutants.survived:
+        found += "\nThat is no failure. Each means the same as the kernel, or changes something untested:"
     return "\n  ".join([found, *mutants.survived])
 
 
 def _optimisation(state: State, rewrite: Rewrite, sandbox: Sandbox) -> str:
     assert state.verdict
-    if rewrite.source is None:
+    if not (rewrite.source and rewrite.source.strip()):
         state.rewritten = True
         return "No more rewrites."
     verdict = _verdict(rewrite.source, sandbox)

@@ -173,10 +173,25 @@ def test_modules_that_update_an_input_and_take_derived_sizes(gates):
     assert "It passes verify" in gates.passes(stages.assembly(gates.state).source)
 
 
+def test_a_kernel_that_is_wrong_only_at_the_least_size(gates):
+    gates.up_to_verification(changed(SHIFT, "sizes.t.minimum", 2))
+    refusal = gates.refusal(shift_kernel("return x + bias * tw.where(x.shape[0] == 2, 0, 1)"))
+    assert "Case: the least sizes (t = 2)" in refusal
+
+
+def test_a_kernel_that_is_wrong_only_at_the_end_of_a_long_range(gates):
+    specification = changed(SHIFT, "inputs.1", tensor("bias", "int32", ["d"], kind="integers", high=10**9))
+    gates.up_to_verification(
+        specification, "def shift(x, bias):\n    return x * (bias >= 0) * (bias % 2 + 1)\n"
+    )
+    refusal = gates.refusal(shift_kernel("return x * (bias > 0) * (bias % 2 + 1)"))
+    assert "differs from the reference" in refusal
+
+
 def test_equivalent_mutants_are_reported_and_are_no_failure(gates):
     gates.up_to_verification().passes(shift_kernel("return tw.minimum(x + bias, 1e9)"))
     mutants = gates.state.verdict.mutants
-    assert mutants.survived == ["line 9: 1000000000.0 -> 2000000000.0"]
+    assert mutants.survived == ["line 9: in tw.minimum(x + bias, 1000000000.0), 1000000000.0 -> 2000000000.0"]
     assert sorted(mutants.killed) == ["line 9: tw.minimum -> tw.maximum", "line 9: x + bias -> x - bias"]
     assert mutants.faults == 2
     assert len({each["t"] for each in gates.state.verdict.drawn} - {40}) == 4

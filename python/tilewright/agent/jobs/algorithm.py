@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tilewright.agent.domains import SEED_PERIOD
 from tilewright.agent.errors import Refused
 from tilewright.agent.expressions import spell
 from tilewright.agent.jobs import sizes
 from tilewright.agent.jobs.loading import Function, load_operator
-from tilewright.agent.domains import SEED_PERIOD
 from tilewright.agent.specification import Interface, Specification, TensorType
 from tilewright.agent.state import State
 from tilewright.language.dtypes import as_dtype

@@ -63,8 +63,19 @@ def mutations(source: str) -> list[Mutation]:
     for function in (node for node in nodes if isinstance(node, ast.FunctionDef)):
         inert += [*function.decorator_list, *filter(None, [function.returns])]
     skipped = {node for root in inert for node in ast.walk(root)}
+    parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+
+    def quoted(node: ast.AST) -> str:
+        """A number alone does not say which one is meant."""
+        if not isinstance(node, ast.Constant):
+            return _short(node)
+        around = parents[node]
+        while isinstance(around, ast.UnaryOp):
+            around = parents[around]
+        return f"in {_short(around)}, {_short(node)}"
+
     return [
-        Mutation(node.lineno, _short(node), _short(variant), place, variant)
+        Mutation(node.lineno, quoted(node), _short(variant), place, variant)
         for place, node in enumerate(nodes)
         if isinstance(node, ast.expr | ast.stmt) and node not in skipped
         for variant in _variants(node)

@@ -1,7 +1,6 @@
 """Gate 1: inputs can be drawn from the specification, and it leaves verification something to catch."""
 
 import math
-from itertools import islice
 
 import numpy as np
 
@@ -77,10 +76,13 @@ def _check_sizes(specification: Specification) -> None:
         if not evaluate(condition, specification.example):
             raise Refused(f"the sizes' own values break the condition {condition}")
     axes = {axis for tensor in specification.tensors for axis in tensor.shape}
-    draws = list(islice(sizes.drawn(specification, 0), 12))
+    draws = list(sizes.drawn(specification, 0))
     for name in specification.dynamic:
         if name not in axes:
-            raise Refused(f"the dynamic size {name} must be, by itself, an axis of an input tensor")
+            raise Refused(
+                f"the dynamic size {name} must be, by itself, an axis of an input tensor. For an axis of "
+                f'length "{name} + 1", give that length a name, such as n, and write "n - 1" elsewhere'
+            )
         if len({each[name] for each in draws}) < 3:
             raise Refused(
                 f"hardly any other value of {name} meets the conditions: make it static, raise its value, or "

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 
 import numpy as np
 
@@ -37,8 +37,13 @@ def drawn(specification: Specification, seed: int, *, near: bool = False) -> Ite
 def rehearsal(specification: Specification) -> Iterator[tuple[dict[str, int], int]]:
     """Sizes and seeds that try out inputs and references, before any kernel has to rely on them."""
     example = specification.dynamic
+    others = [*islice(drawn(specification, 0), 3), *edges(specification)] if example else [example] * 3
+    return zip([example, *others], count())
+
+
+def edges(specification: Specification) -> list[dict[str, int]]:
+    """Each size at its least, and then all of them, where it allows that."""
+    example = specification.dynamic
     least = {name: specification.sizes[name].minimum for name in example}
-    edges = [{**example, name: size} for name, size in least.items()]
-    others = [*islice(drawn(specification, 0), 3), *edges, least] if example else [example] * 3
-    allowed = [example, *filter(specification.allows, others)]
-    return zip(allowed, range(len(allowed)), strict=True)
+    each = [{**example, name: size} for name, size in least.items()]
+    return list(filter(specification.allows, [*each, *[least] * (len(least) > 1)]))

@@ -17,6 +17,7 @@ from tilewright.tools.tune import tune_call
 from tilewright.tools.verify.call import unpack
 
 _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_PROFILES = 5  # of one call each, which anything else on the machine can hold up
 
 
 def _delivered(state: State) -> tuple[_core.Kernel, _Arguments]:
@@ -46,7 +47,8 @@ def measure(state: State) -> Measurement:
     assert state.architecture
     kernel, (args, kwargs) = _delivered(state)
     seconds = _time({"kernel": kernel}, (args, kwargs))["kernel"].seconds
-    profile = str(kernel.profile(*args, **kwargs))
+    profiles = (kernel.profile(*args, **kwargs) for _ in range(_PROFILES))
+    profile = str(min(profiles, key=lambda each: each.seconds))
     flops, traffic = (
         evaluate(x, state.spec.example) for x in (state.architecture.flops, state.architecture.bytes)
     )

@@ -93,7 +93,7 @@ def _axes_that_follow(
 
     dynamic: dict[str, dict[int, str]] = {}
     before = shapes()
-    for size in sizes.keys() - {"seed"}:
+    for size in sorted(sizes.keys() - {"seed"}):
         value = sizes[size]
         for other in (2 * value, value // 2):  # which keep more conditions than value + 1 does
             with suppress(Exception):

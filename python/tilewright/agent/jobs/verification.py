@@ -50,6 +50,7 @@ def operator(state: State, source: str, seed: int) -> Verdict:
     subject = _subject(state, state.spec, source, *load_operator(state))
     report = _verify(subject, seed)
     standard = _standard(subject)
+    _pass_least_sizes(subject, standard, seed)
     cases = _pass_drawn_cases(subject, standard, seed)
     return Verdict(
         hashes=state.hashes(source),
@@ -159,17 +160,32 @@ def _draw_declared(kernel: _core.Kernel, inputs: Function, dynamic: dict[str, in
     return Draw(Call.of(kernel, *unpack(inputs(**dynamic, seed=seed))))
 
 
+def _try(subject: Subject, standard: Standard, draw: Draw, case: str) -> Finding:
+    finding = trial(subject.example, standard, draw.call, all_layouts=False)
+    if finding.status == Status.FAILED or _is_evasion(finding, guessed=bool(draw.guessed)):
+        at = spell(subject.example.sizes_of(draw.call))
+        raise Refused(f"Case: {case} ({at}), {finding.run}\n  {finding.message}")
+    return finding
+
+
+def _pass_least_sizes(subject: Subject, standard: Standard, seed: int) -> None:
+    """`verify` tries 0 and 1, which says nothing of a size that starts higher."""
+    specification = subject.state.spec
+    if any(specification.sizes[name].minimum > 1 for name in specification.dynamic):
+        for dynamic in sizes.edges(specification):
+            draw = _draw_declared(subject.example.kernel, subject.inputs, dynamic, seed)
+            _try(subject, standard, draw, "the least sizes")
+
+
 def _pass_drawn_cases(subject: Subject, standard: Standard, seed: int) -> list[Call]:
     """`verify`'s own sizes are in its manual, so a kernel could be written for just those."""
     passed, reason = [], "no other sizes could be drawn"
     for draw in _draws(subject, seed):
-        finding = trial(subject.example, standard, draw.call, all_layouts=False)
-        at = spell(subject.example.sizes_of(draw.call))
-        if finding.status == Status.FAILED or _is_evasion(finding, guessed=bool(draw.guessed)):
-            raise Refused(f"Case: drawn after submission ({at}), {finding.run}\n  {finding.message}")
+        finding = _try(subject, standard, draw, "drawn after submission")
         if finding.status == Status.PASSED and finding.elements:
             passed.append(draw.call)
         else:
+            at = spell(subject.example.sizes_of(draw.call))
             reason = f"at {at}, {finding.message or 'there is nothing to compare'}"
         if len(passed) == _DRAWN_CASES:
             return passed
