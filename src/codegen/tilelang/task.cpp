@@ -131,7 +131,9 @@ void TaskWriter::loop(const Op& op) {
                     : text("T.Pipelined(", count, ", num_stages=", stages->second, ")"));
   }
   ++loops_;
+  is_pipelined_ = placement_.pipelines.contains(&op);
   block(head, [&] { region(body, body.parameters); });
+  is_pipelined_ = false;
   --loops_;
   copy_all(body.parameters, op.results);
 }
@@ -153,7 +155,7 @@ void TaskWriter::operation(const Op& op) {
     // TileLang would rename a variable that is only given another name.
     if (narrow && as_symbol(module_.ranges(let->value)) != nullptr)
       return set(let->symbol, fixed_(let->value));
-    out_.line(name(let->symbol), " = ", own);
+    hold(name(let->symbol), own, narrow ? DType::Int32 : DType::Int64);
   } else if (const auto* check = op.as<Check>()) {
     if (const std::string fails = condition(check->at_most_zero); fails != "False") {
       leave_if(fails, [&] {
@@ -255,7 +257,7 @@ Stage TaskWriter::write() {
       if (extents[a] == "1") {
         set(launch_.axes[a].var, 0);
       } else {
-        out_.line(name(launch_.axes[a].var), " = ", place, a == 0 ? "" : " % " + extents[a]);
+        hold(name(launch_.axes[a].var), a == 0 ? place : text(place, " % ", extents[a]), DType::Int32);
       }
     }
     region(launch_.regions[0]);

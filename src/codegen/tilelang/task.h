@@ -45,6 +45,8 @@ class TaskWriter {
   // Opens the kernel, allocates the tiles and runs `body` for each task, whose number it has named `task`.
   virtual void kernel(const std::string& count, const std::string& task,
                       const std::function<void()>& body) = 0;
+  // Gives an integer a name that stays one. TileLang would put the formula in every use of a plain name.
+  virtual void hold(const std::string& name, const std::string& value, DType dtype) = 0;
   virtual void primitive(const ir::Op& op) = 0;
   virtual void copy(const ir::Value& from, const ir::Value& to) = 0;
   // The rest of the task, or at least of this region, is skipped if `condition` holds. `then` comes first.
@@ -81,7 +83,8 @@ class TaskWriter {
   Python out_{2};
   Stage stage_;
   std::vector<std::string> extra_parameters_;
-  int loops_ = 0;  // how many are open
+  int loops_ = 0;              // how many are open
+  bool is_pipelined_ = false;  // the innermost of them
 
  private:
   void find_parameters();

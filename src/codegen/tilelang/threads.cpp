@@ -48,6 +48,11 @@ class ThreadWriter : public TaskWriter {
     out_.line(tile, " = T.alloc_", kind, "(", shape_of(shape), ", ", type_name(dtype), ")");
   }
 
+  // The stages of a pipeline are at different turns, so each needs the formula.
+  void hold(const std::string& name, const std::string& value, DType dtype) override {
+    out_.line(name, " = ", is_pipelined_ ? value : text("T.alloc_var(", type_name(dtype), ", ", value, ")"));
+  }
+
   void leave_if(const std::string& condition, const std::function<void()>& then) override {
     block("if " + condition, [&] {
       then();

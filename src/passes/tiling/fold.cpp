@@ -110,9 +110,11 @@ Index Fold::open(const std::string& name, std::optional<int> tasks_per_worker,
       task_.let_before_launch("blocks_per_share", max(ceil_div(blocks_, wanted), 1), {.low = 1});
   shares_ = task_.let_before_launch("shares", max(ceil_div(blocks_, each), 1), {.low = 1});
   share_ = task_.add_grid_axis("share", shares_);
-  const Index turn = task_.open_loop("turn", turns(min(each, last - share_ * each)));
-  return task_.let(name + "_block", share_ * each + turn, kNonNegative,
-                   task_.target.device ? std::optional(blocks_) : std::nullopt);
+  // A bound lets an accelerator count in 32 bits.
+  const auto limit = task_.target.device ? std::optional(blocks_) : std::nullopt;
+  const Index first = limit ? task_.let("first_block", share_ * each, kNonNegative, limit) : share_ * each;
+  const Index turn = task_.open_loop("turn", turns(min(each, last - first)));
+  return task_.let(name + "_block", first + turn, kNonNegative, limit);
 }
 
 // A loop of one turn or none, rather than a branch, so that the state is updated in place either way.

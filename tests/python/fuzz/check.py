@@ -1,5 +1,6 @@
 """Runs a program on one back end, and compares what it returns and writes with the reference."""
 
+import functools
 import linecache
 import os
 from unittest import mock
@@ -47,8 +48,8 @@ def check_call(program, kernel, call):
         )
 
 
-def check(program, backend, *, random_schedules=False):
-    """Gives how many groups ran under a random schedule."""
+def check(program, backend, *, random_schedules=False, run=None):
+    """Gives how many groups ran under a random schedule. `run(kernel, *args)` replaces the plain call."""
     scheduled = 0
     script = program.script()
     try:
@@ -62,7 +63,8 @@ def check(program, backend, *, random_schedules=False):
                 if random_schedules and call == 0:
                     arguments = [argument.array(call)[0] for argument in program.arguments]
                     scheduled = use_random_schedules(kernel._bind(*arguments), program.seed)
-                check_call(program, kernel.interpret if backend == "interpret" else kernel, call)
+                plain = kernel.interpret if backend == "interpret" else kernel
+                check_call(program, functools.partial(run, kernel) if run else plain, call)
     except Exception as error:
         error.add_note(f"# Back end: {backend}\n{script}")
         raise

@@ -8,7 +8,11 @@ import tilelang.language as T
 TARGET = "cuda"
 
 
-_OPTIONS = {"tl.disable_warp_specialized": True, "tl.disable_shared_memory_reuse": True}
+_OPTIONS = {
+    "tl.disable_safe_memory_legalize": True,  # every access has its own guard
+    "tl.disable_shared_memory_reuse": True,
+    "tl.disable_warp_specialized": True,
+}
 
 
 def _compiled(build: object) -> object:

@@ -1,24 +1,48 @@
 """The ways to call a kernel for an accelerator. Each takes and gives NumPy arrays."""
 
 import contextlib
+import re
 
 import numpy as np
+import pytest
+
+import fuzz
+import tilewright as tw
 
 
 def packed(results):
-    return results[0] if len(results) == 1 else tuple(results) or None
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def interpreted(target):
     """Runs the Tile IR that is planned for the target."""
 
     def run(kernel, *args, **kwargs):
-        bound = kernel._bind(*args, **kwargs)
+        dense = [x.copy() if isinstance(x, np.ndarray) else x for x in args]
+        bound = kernel._bind(*dense, **kwargs)
         results = [np.empty(shape, dtype.name) for dtype, shape in bound.results]
         bound.interpret(results, "offload_scalars", target)
+        for x, copy in zip(args, dense, strict=True):
+            if isinstance(x, np.ndarray) and x.flags.writeable:
+                x[...] = copy
         return packed(results)
 
     return run
+
+
+def check_random_program(seed, run):
+    """Skips a program that the target refuses."""
+
+    def call(kernel, *args):
+        try:
+            results = run(kernel, *args)
+        except tw.CompileError as error:
+            if not re.match(r"\S+ (has no|cannot) ", str(error)):
+                raise
+            pytest.skip(str(error))
+        return results if isinstance(results, tuple) else (results,)
+
+    fuzz.check(fuzz.generate(seed), "interpret", run=call)
 
 
 def emitted(case, target):
@@ -58,6 +82,6 @@ def on_device(device, call=lambda kernel, *args, **kwargs: kernel(*args, **kwarg
         for x, copy in zip([*args, *kwargs.values()], [*moved, *named.values()], strict=True):
             if isinstance(x, np.ndarray) and x.flags.writeable:
                 x[...] = back(copy)
-        return tuple(map(back, results)) if isinstance(results, tuple) else results is not None and back(results)
+        return tuple(map(back, results)) if isinstance(results, tuple) else back(results)
 
     return run
