@@ -16,9 +16,7 @@ from tilewright.agent.specification import Model
 from tilewright.agent.state import Stage
 
 _MOST_KEPT, _MOST_SHOWN, _LONGEST = 200, 6, 400
-_SEED = re.compile(
-    r"^Seed \d+;.*", re.MULTILINE
-)  # which would make each of `verify`'s refusals a new one
+_SEED = re.compile(r"^Seed \d+;.*", re.MULTILINE)  # which would make each of `verify`'s refusals a new one
 _CODING = {Stage.CONSTRUCTION, Stage.VERIFICATION, Stage.OPTIMISATION}
 
 

@@ -163,7 +163,8 @@ class Run:
         seconds = min(state.limits.tune_seconds, self.seconds_left() / 2)
         tuning = Tuning.model_validate(self.sandbox.run("speed.tune", SLOW + seconds, seconds=seconds))
         tried = f"Of {units.count(tuning.candidates, 'other schedule')}"
-        entry = Entry(stage=state.stage, role="tuner", passed=True, finding=f"{tried}, none is faster.")
+        finding = f"{tried}, none is faster." if tuning.candidates else "No other schedule was tried."
+        entry = Entry(stage=state.stage, role="tuner", passed=True, finding=finding)
         if tuning.tuned_seconds < tuning.default_seconds:
             gain = units.speedup(tuning.default_seconds / tuning.tuned_seconds)
             entry.finding = f"{tried}, the best is {gain} as fast, and is verified."

@@ -40,6 +40,10 @@ def transcript(state: State) -> Transcript:
     if not callable(inputs):
         raise Refused(f"{path.name} needs a function example_inputs() that returns the arguments of {name}")
     args, kwargs = unpack(inputs())
+    if any(is_torch(x) and x.requires_grad for x in (*args, *kwargs.values())):
+        raise Refused(
+            "kernels have no gradients, so example_inputs() must .detach() a tensor that requires grad"
+        )
     declared = inspect.signature(inputs).parameters.values()
     defaults = {each.name: each.default for each in declared if type(each.default) is int}
     dynamic = _axes_that_follow(function, inputs, defaults)
