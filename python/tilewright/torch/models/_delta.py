@@ -10,7 +10,7 @@ from tilewright.ops import _steps
 from tilewright.torch.models._batch import Batch
 from tilewright.torch.models._modules import Adopter, Linear, RMSNorm
 
-_TOKENS_WORTH_PREFILLING = 8  # for each request, since the prefill operators copy its state in and out
+TOKENS_WORTH_PREFILLING = 8  # for each request, since the prefill operators copy its state in and out
 
 
 def _project(owner: nn.Module, name: str, x: Tensor) -> Tensor:
@@ -67,7 +67,7 @@ class DeltaAttention(Adopter):
 def _prefills(batch: Batch) -> bool:
     """Only the step operators can keep a state for each draft token."""
     assert batch.slots is not None
-    return batch.slots.ndim == 1 and batch.tokens_per_request >= _TOKENS_WORTH_PREFILLING
+    return batch.slots.ndim == 1 and batch.tokens_per_request >= TOKENS_WORTH_PREFILLING
 
 
 def _convolve(x: Tensor, taps: Tensor, pool: Tensor, batch: Batch) -> Tensor:

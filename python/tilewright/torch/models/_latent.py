@@ -14,7 +14,7 @@ from tilewright.torch.models._modules import Adopter, Linear, RMSNorm, scale_of
 
 # A query costs 3.4 times as much against latent rows as against keys and values. At the models' widths,
 # expanding the rows pays from 170 queries on.
-_QUERIES_WORTH_EXPANDING = 192
+QUERIES_WORTH_EXPANDING = 192
 
 
 class Rotary(NamedTuple):
@@ -107,7 +107,7 @@ class LatentAttention(Adopter):
 
     def attend(self, projected: Projected, batch: Batch, caches: list[Tensor]) -> Tensor:
         """[T, heads, V], from caches that already hold the tokens' rows."""
-        if not self.sparse and batch.tokens_per_request >= _QUERIES_WORTH_EXPANDING:
+        if not self.sparse and batch.tokens_per_request >= QUERIES_WORTH_EXPANDING:
             return self._attend_expanded(projected.q, batch, caches[0])
         kv_b = self.kv_b_proj.weight, scale_of(self.kv_b_proj, "weight")
         q = _steps.queries(projected.q, self.plain, *kv_b, batch.positions, *self.rotary)

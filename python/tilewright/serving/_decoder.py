@@ -1,0 +1,65 @@
+"""A whole model on packed tokens, over caches that an engine owns."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from tilewright.serving._layers import Layers, holder
+from tilewright.serving._step import WAYS, Memory, Step
+from tilewright.torch.models._block import Block
+
+
+class Decoder(nn.Module):
+    """With `mtp`, the last of its blocks is the checkpoint's MTP layer, which only `draft` runs."""
+
+    model: Any
+
+    def __init__(self, config: Any, dtype: torch.dtype, *, mtp: bool = False) -> None:
+        super().__init__()
+        layers, self.depth = Layers(config, dtype), int(config.num_hidden_layers)
+        self.blocks = [layers.block(number) for number in range(self.depth + mtp)]
+        if mtp:
+            for name in ("enorm", "hnorm", "final_layernorm"):
+                self.blocks[-1].add_module(name, layers.norm())
+            self.blocks[-1].add_module("eh_proj", layers.linear(layers.hidden, 2 * layers.hidden))
+        embedding = nn.Embedding.from_pretrained(layers.room(config.vocab_size, layers.hidden))  # type: ignore[no-untyped-call]
+        self.model = holder(embed_tokens=embedding, layers=nn.ModuleList(self.blocks), norm=layers.norm())
+        self.lm_head = layers.linear(config.vocab_size)
+
+    def forward(self, x: Tensor, memories: Sequence[Memory]) -> Tensor:
+        """From embeddings to normalised hidden states. A new request's recurrent states must be zeros."""
+        for block, memory in zip(self.blocks[: self.depth], memories, strict=True):
+            x = _run(block, x, memory)
+        return cast(Tensor, self.model.norm(x))
+
+    def draft(self, next_ids: Tensor, hidden: Tensor, memory: Memory) -> Tensor:
+        """From each token's hidden state and the token after it, a state that predicts the one after that."""
+        block: Any = self.blocks[self.depth]
+        both = torch.cat([block.enorm(self.model.embed_tokens(next_ids)), block.hnorm(hidden)], dim=1)
+        return cast(Tensor, block.final_layernorm(_run(block, block.eh_proj(both), memory)))
+
+    def warm_up(self, caches: Sequence[list[Tensor]], drafts: int = 0) -> None:
+        """Compiles the kernels, so that no request waits for that. It spoils the caches' first items."""
+        for count, drafted in {(count, 0) for count in WAYS} | {(drafts + 1, drafts)}:
+            step, ids = Step([count], [count], [drafted]), torch.zeros(count, dtype=torch.int64)
+            memories = []
+            for block, own in zip(self.blocks, caches, strict=True):
+                for cache in own:
+                    cache[: drafts + 1] = 0
+                if block.self_attn.recurrent:
+                    memories.append(Memory(own, step.in_slots(torch.arange(drafts + 1)[None])))
+                else:
+                    memories.append(Memory(own, step.in_pages(ids[None], own[0].shape[1])))
+            hidden = self(self.model.embed_tokens(ids), memories[: self.depth])
+            self.lm_head((self.draft(ids, hidden, memories[-1]) if drafts else hidden)[-1:])
+
+
+def _run(block: Block, x: Tensor, memory: Memory) -> Tensor:
+    runs = block.input_layernorm(x).split([len(batch.positions) for batch in memory.batches])
+    parts = [
+        block.self_attn(run, batch, memory.caches) for run, batch in zip(runs, memory.batches, strict=True)
+    ]
+    x = x + (parts[0] if len(parts) == 1 else torch.cat(parts))
+    return cast(Tensor, x + block.mlp(block.post_attention_layernorm(x)))

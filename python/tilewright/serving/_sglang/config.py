@@ -1,0 +1,45 @@
+"""The server's options: those that we refuse, and those that we choose."""
+
+import os
+from typing import Any
+
+from sglang.srt.configs.model_config import ModelConfig
+
+from tilewright.serving._layers import check_config
+from tilewright.serving._sglang.platform import BACKEND
+from tilewright.torch.models._sequences import PAGE
+from tilewright.torch.models._settings import DEEPSEEK, LING_AS_PUBLISHED, require
+
+_SWITCHES = (
+    "is_embedding enable_lora enable_torch_compile enable_deterministic_inference enable_fp32_lm_head "
+    "enable_hierarchical_cache enable_lmcache enable_hisparse enable_unified_memory "
+    "enable_page_major_kv_layout enable_int8_mamba_checkpoint enable_linear_replayssm"
+)
+_IMPLEMENTED: dict[str, tuple[object, ...]] = {
+    **dict.fromkeys(_SWITCHES.split(), (False, None)),
+    **dict.fromkeys(["tp_size", "pp_size", "dp_size"], (1,)),
+    **dict.fromkeys(["speculative_algorithm", "lora_paths"], (None,)),
+    **dict.fromkeys(["prefill_attention_backend", "decode_attention_backend"], (None,)),
+    "cpu_offload_gb": (0,),
+    "disaggregation_mode": ("null",),
+    "kv_cache_dtype": ("auto",),
+    "mamba_ssm_dtype": (None, "float32"),
+}
+
+
+def configure(options: Any) -> None:
+    for name, values in _IMPLEMENTED.items():
+        require(f"--{name.replace('_', '-')}", getattr(options, name), *values)
+    model = ModelConfig.from_server_args(options)
+    require("architecture", model.hf_config.architectures[0], DEEPSEEK, LING_AS_PUBLISHED)
+    check_config(model.hf_config)
+    if not getattr(model.hf_config, "quantization_config", None):
+        require("--quantization", options.quantization, None)
+    options.attention_backend = BACKEND
+    options.disable_overlap_schedule = True  # there is no other device to overlap with
+    # SGLang keeps recurrent states for prefixes only if a page is one token.
+    if options.page_size is None and (
+        model.hf_config.model_type == "deepseek_v32" or options.disable_radix_cache
+    ):
+        options.page_size = PAGE
+    os.environ["SGLANG_MAMBA_CONV_DTYPE"] = str(model.dtype).removeprefix("torch.")

@@ -1,0 +1,36 @@
+"""Where SGLang would take a path that does not suit us, and no method of a platform can say otherwise."""
+
+import os
+import tempfile
+import uuid
+from typing import Any
+
+from sglang.srt.plugins.hook_registry import HookRegistry, HookType
+
+
+def install() -> None:
+    os.environ["SGLANG_EXTERNAL_MODEL_PACKAGE"] = __package__
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # it listens, though it has no peers
+    replacements = {
+        # Its sparse attention is for GPUs, from the options to the FP8 pool of keys.
+        "configs.model_config.is_deepseek_dsa": lambda config: False,
+        # It would pad the config's sizes for its AMX kernels.
+        "configs.update_config.adjust_config_with_unaligned_cpu_tp": lambda model, *_: model,
+        # It would add a KDA back end in Triton.
+        "layers.attention.attention_registry.attn_backend_wrapper": lambda runner, ours: ours,
+        # A TCP store would listen on every interface, for ranks that there are not.
+        "distributed.bootstrap._resolve_dist_init_method": lambda *_, **__: _file_store(),
+    }
+    for target, replacement in replacements.items():
+        HookRegistry.register(f"sglang.srt.{target}", replacement, HookType.REPLACE)
+    HookRegistry.register("sglang.srt.configs.model_config.ModelConfig._derive_model_shapes", _widen_rows)
+
+
+def _file_store() -> str:
+    return f"file://{tempfile.gettempdir()}/tilewright-{uuid.uuid4().hex}"
+
+
+def _widen_rows(result: None, model: Any) -> None:
+    """To SGLang, DeepSeek is then plain latent attention, with room in each row for the indexer's key."""
+    if model.hf_config.model_type == "deepseek_v32":
+        model.qk_rope_head_dim += model.hf_config.index_head_dim

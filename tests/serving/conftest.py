@@ -1,0 +1,61 @@
+"""These tests are clients of real servers: `make test-vllm` and `make test-sglang` run them."""
+
+import functools
+import os
+import shutil
+import tempfile
+
+import pytest
+import torch
+
+from serving.checkpoints import CONFIGS, Checkpoint
+from serving.servers import Server
+from serving.setups import SETUPS
+
+pytest.register_assert_rewrite("serving.replies")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--engine", choices=list(SETUPS), default="vllm")
+
+
+def pytest_configure(config):
+    torch.set_num_threads(1)
+    config.addinivalue_line("markers", "needs(feature): only for the set-ups that have it")
+    config.addinivalue_line("filterwarnings", "ignore:deprecated:DeprecationWarning")  # openai's /completions
+    if "TILEWRIGHT_CACHE_DIR" not in os.environ:  # the servers and the transformers route share their kernels
+        cache = os.environ["TILEWRIGHT_CACHE_DIR"] = tempfile.mkdtemp(prefix="tilewright-serving-")
+        config.add_cleanup(lambda: shutil.rmtree(cache))
+
+
+def pytest_ignore_collect(collection_path, config):
+    return collection_path.stem.removeprefix("test_") in set(SETUPS) - {config.option.engine} or None
+
+
+def pytest_generate_tests(metafunc):
+    if "server" in metafunc.fixturenames:
+        metafunc.parametrize("setup", SETUPS[metafunc.config.option.engine], ids=str, scope="session")
+
+
+def pytest_collection_modifyitems(items):
+    def applies(item):
+        marks = item.iter_markers("needs")
+        return all(
+            feature in item.callspec.params["setup"].features for mark in marks for feature in mark.args
+        )
+
+    items[:] = filter(applies, items)
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    return functools.cache(lambda name: Checkpoint(tmp_path_factory.mktemp(name), CONFIGS[name]))
+
+
+@pytest.fixture(scope="session")
+def server(setup, checkpoints, pytestconfig, tmp_path_factory):
+    log, checkpoint = tmp_path_factory.mktemp("server") / "log", checkpoints(setup.checkpoint)
+    with Server(pytestconfig.option.engine, checkpoint, setup.options, log, **setup.environment) as running:
+        running.setup = setup
+        yield running
+        assert running.process.poll() is None, log.read_text()[-8000:]

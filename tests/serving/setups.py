@@ -1,0 +1,44 @@
+"""The servers that are started for each engine. Each takes a while, so each has several things to show."""
+
+from dataclasses import dataclass, field
+
+DRAFTS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    checkpoint: str
+    options: str
+    features: set[str]
+    environment: dict[str, str] = field(default_factory=dict)
+
+    def __str__(self):
+        return self.checkpoint + "-mtp" * ("drafts" in self.features)
+
+
+EXACT = {"float32", "prefixes"}
+VLLM = "--dtype float32 --max-model-len 768 --max-num-batched-tokens 256 --enable-prompt-tokens-details"
+VLLM += " --kv-cache-memory-bytes 100M --num-gpu-blocks-override"
+VLLM_MTP = f"--speculative-config.method mtp --speculative-config.num_speculative_tokens {DRAFTS}"
+SGLANG = "--enable-metrics --enable-cache-report --decode-log-interval 1"
+SGLANG_EXACT = (
+    f"{SGLANG} --dtype float32 --context-length 768 --chunked-prefill-size 256 --max-total-tokens 896"
+)
+OPTIMISTIC = {"SGLANG_CLIP_MAX_NEW_TOKENS_ESTIMATION": "16"}  # so that it admits more than will fit
+
+SETUPS = {
+    "vllm": [
+        Setup("deepseek", f"{VLLM} 28 --block-size 32", EXACT, {"VLLM_TARGET_DEVICE": "cpu"}),
+        Setup("deepseek", f"{VLLM} 14 --block-size 64 {VLLM_MTP}", EXACT | {"drafts"}),
+        Setup("ling", f"{VLLM} 14", EXACT),
+        Setup("ling", f"{VLLM} 24 {VLLM_MTP}", EXACT | {"drafts"}),
+        Setup("fp8", "--kv-cache-memory-bytes 100M --no-enable-prefix-caching", set()),
+    ],
+    "sglang": [
+        Setup("deepseek", f"{SGLANG_EXACT} --enable-mixed-chunk", EXACT, OPTIMISTIC),
+        Setup("ling", f"{SGLANG_EXACT} --max-mamba-cache-size 40", EXACT, OPTIMISTIC),
+        Setup(
+            "fp8", f"{SGLANG} --max-total-tokens 4096 --max-running-requests 16 --disable-radix-cache", set()
+        ),
+    ],
+}

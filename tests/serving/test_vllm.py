@@ -1,0 +1,104 @@
+"""When the plugin acts in vLLM, what it refuses, and the options that only vLLM has."""
+
+import json
+
+import pytest
+
+from serving.checkpoints import prompt
+from serving.replies import ask, expected_for
+from serving.servers import HOST, distribution, run
+
+ELSEWHERE = """
+import sys
+from vllm import ModelRegistry, platforms, plugins
+
+plugins.load_general_plugins()
+assert type(platforms.current_platform).__name__ == "Gpu"
+assert "check_and_update_config" not in vars(platforms.current_platform)
+assert "tilewright" not in repr(ModelRegistry.models)
+assert "tilewright.serving._vllm" in sys.modules and "tilewright.torch" not in sys.modules
+
+from tilewright.serving._vllm import platform
+import gpu
+
+gpu.found = None
+platforms.builtin_platform_plugins["cuda"] = lambda: "vllm.platforms.cuda.CudaPlatform"
+assert platform() is None
+"""
+GPU = """
+from vllm.platforms.interface import Platform, PlatformEnum
+
+found = "gpu.Gpu"
+
+class Gpu(Platform):
+    _enum, device_name, device_type = PlatformEnum.OOT, "gpu", "cuda"
+
+def probe():
+    return found
+"""
+CONFIGURE = """
+import json, sys
+from vllm import EngineArgs
+
+for options in json.loads(sys.argv[1]):
+    try:
+        print("->", EngineArgs(**options).create_engine_config().parallel_config.worker_cls)
+    except Exception as error:
+        print("->", " ".join(str(error).split()))
+"""
+
+
+def test_nothing_changes_on_another_device_even_for_an_unknown_release(tmp_path):
+    distribution(tmp_path, "vllm", "9.0.0+empty")
+    distribution(tmp_path, "gpu", "1", "[vllm.platform_plugins]\ngpu = gpu:probe\n")
+    (tmp_path / "gpu.py").write_text(GPU)
+    status, output = run("vllm", "python", "-c", ELSEWHERE, PYTHONPATH=tmp_path)
+    assert status == 0 and "Tilewright" not in output, output
+
+
+def test_an_unknown_release_gives_one_message(tmp_path, checkpoints):
+    distribution(tmp_path, "vllm", "9.0.0+empty")
+    model = checkpoints("deepseek").directory
+    status, output = run("vllm", "vllm", "serve", model, "--host", HOST, PYTHONPATH=tmp_path)
+    message = "Tilewright's plugin for CPUs is off: it needs vLLM 0.35.x, but 9.0.0+empty is installed\n"
+    assert (status, output) == (1, message)
+
+
+def test_options_are_refused_by_name_and_other_models_are_left_to_vllm(checkpoints, tmp_path):
+    llama = {"architectures": ["LlamaForCausalLM"], "model_type": "llama"}
+    (tmp_path / "config.json").write_text(json.dumps(llama))
+    ngram = {"method": "ngram", "num_speculative_tokens": 1}
+    cases = [
+        ({}, "tilewright.serving._vllm.worker.Worker"),
+        ({"tensor_parallel_size": 3}, "--tensor-parallel-size=3 is not implemented"),
+        ({"kv_cache_dtype": "fp8"}, "--kv-cache-dtype='fp8' is not implemented"),
+        ({"enable_prompt_embeds": True}, "does not implement prompt embeddings"),
+        ({"speculative_config": ngram}, "method='ngram' is not implemented"),
+        ({"hf_overrides": {"use_nGPT": True}}, "use_nGPT=True is not implemented"),
+        ({"model": str(tmp_path)}, "vLLM on x86 CPUs requires Triton"),
+    ]
+    given = [{"model": str(checkpoints("ling").directory)} | options for options, _ in cases]
+    _, output = run("vllm", "python", "-c", CONFIGURE, json.dumps(given))
+    answers = [line for line in output.splitlines() if line.startswith("->")]
+    assert len(answers) == len(cases), output
+    for answer, (_, expected) in zip(answers, cases, strict=True):
+        assert expected in answer
+
+
+@pytest.mark.needs("float32")
+def test_allowed_token_ids(server):
+    allowed = [5, 17, 60]
+    reply = ask(server, prompt(10), 20, {"allowed_token_ids": allowed})
+    assert reply.ids == [allowed[i] for i in expected_for(server, reply)[:, allowed].argmax(1)]
+
+
+@pytest.mark.needs("float32")
+def test_a_seed_gives_the_same_tokens_with_drafts_and_without(server, sampled):
+    ids = ask(server, prompt(10), 100, temperature=0.3, seed=-5).ids
+    assert ids == sampled.setdefault(server.setup.checkpoint, ids)
+    assert ids != ask(server, prompt(10), 100, temperature=0.3, seed=6).ids
+
+
+@pytest.fixture(scope="session")
+def sampled():
+    return {}
