@@ -3,7 +3,8 @@
 # make test    the C++ tests, plain and sanitized, and the Python tests
 # make test-threads   the runtime and compiled kernels under ThreadSanitizer
 # make test-portability   NEON under qemu, and Clang; .ci/run lists the Debian packages that it needs
-# make test-vllm, make test-sglang   install that engine under .venv, and serve small models from it
+# make install-vllm, make install-sglang   that engine with our plugin, in .venv/vllm or .venv/sglang
+# make test-vllm, make test-sglang   serve small models from it
 # make lint    clang-format, clang-tidy, ruff and mypy
 # make format  apply the formatters
 # make test-install   install outside the checkout, as a user would, and run from there
@@ -27,7 +28,7 @@ CXX_FILES = $(shell find include src tilelib tests examples/cpp python -name '*.
 install = $(PY) -c 'import tomllib; toml = tomllib.load(open("pyproject.toml", "rb")); print(*$(1), sep="\n")' \
 	| $(PY) -m pip install --quiet --requirement /dev/stdin
 
-.PHONY: demo build test test-cpp test-sanitized test-threads test-python test-portability test-install test-vllm test-sglang lint format clean
+.PHONY: demo build test test-cpp test-sanitized test-threads test-python test-portability test-install lint format clean
 .NOTPARALLEL:
 
 demo: build
@@ -70,9 +71,12 @@ test-portability: build .venv/.extra-test
 test-install: build
 	CMAKE_ARGS=-DCMAKE_CXX_FLAGS_RELEASE=-O0 tests/install.sh
 
-# The tests run in .venv, as the servers' clients. An engine gets our package with the extension that is built here.
-test-vllm test-sglang: test-%: build .venv/.extra-test .venv/.extra-torch .venv/.extra-agent .venv/%/.installed
+.PHONY: install-vllm install-sglang test-vllm test-sglang
+install-vllm install-sglang: install-%: build .venv/%/.installed
 	tests/serving/environment.sh $* plugin
+
+# The tests run in .venv, as the servers' clients.
+test-vllm test-sglang: test-%: install-% .venv/.extra-test .venv/.extra-torch .venv/.extra-agent
 	PYTHONPATH=tests $(PY) -m pytest tests/serving --engine $*
 
 .PRECIOUS: .venv/%/.installed

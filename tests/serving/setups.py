@@ -24,7 +24,10 @@ SGLANG = "--enable-metrics --enable-cache-report --decode-log-interval 1"
 SGLANG_EXACT = (
     f"{SGLANG} --dtype float32 --context-length 768 --chunked-prefill-size 256 --max-total-tokens 896"
 )
-OPTIMISTIC = {"SGLANG_CLIP_MAX_NEW_TOKENS_ESTIMATION": "16"}  # so that it admits more than will fit
+SGLANG_VARIABLES = {
+    "SGLANG_CLIP_MAX_NEW_TOKENS_ESTIMATION": "16",  # so that it admits more requests than will fit
+    "SGLANG_RETURN_ORIGINAL_LOGPROB": "1",  # before the temperature, as in vLLM
+}
 
 SETUPS = {
     "vllm": [
@@ -35,8 +38,10 @@ SETUPS = {
         Setup("fp8", "--kv-cache-memory-bytes 100M --no-enable-prefix-caching", set()),
     ],
     "sglang": [
-        Setup("deepseek", f"{SGLANG_EXACT} --enable-mixed-chunk", EXACT, OPTIMISTIC),
-        Setup("ling", f"{SGLANG_EXACT} --max-mamba-cache-size 40", EXACT, OPTIMISTIC),
+        Setup("deepseek", SGLANG_EXACT, EXACT, SGLANG_VARIABLES),
+        Setup(
+            "ling", f"{SGLANG_EXACT} --enable-mixed-chunk --max-mamba-cache-size 60", EXACT, SGLANG_VARIABLES
+        ),
         Setup(
             "fp8", f"{SGLANG} --max-total-tokens 4096 --max-running-requests 16 --disable-radix-cache", set()
         ),

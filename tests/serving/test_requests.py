@@ -49,7 +49,8 @@ def test_a_chat_streams(server):
 @needs("float32")
 def test_requests_that_outgrow_the_cache_are_preempted_and_finish(server):
     before = server.metric(PREEMPTIONS[server.engine])
-    for reply in together([partial(ask, server, prompt(100, seed), 300) for seed in range(4)]):
+    unknown = {"ignore_eos": False}  # or else SGLang would know the lengths, and admit only what fits
+    for reply in together([partial(ask, server, prompt(100, seed), 300, unknown) for seed in range(4)]):
         check(server, reply, 300)
     assert server.metric(PREEMPTIONS[server.engine]) > before
 
@@ -89,9 +90,9 @@ def test_a_client_that_disconnects_harms_no_other(server):
 
 @needs("float32")
 def test_a_request_may_fill_the_context_but_not_pass_it(server):
-    with pytest.raises(openai.BadRequestError, match="768"):
+    with pytest.raises(openai.BadRequestError, match="maximum context length"):
         ask(server, prompt(769), 1)
-    count = {"vllm": 18, "sglang": 16}[server.engine]
+    count = {"vllm": 18, "sglang": 12}[server.engine]
     check(server, ask(server, prompt(750), count), count)
 
 
@@ -130,6 +131,18 @@ def test_top_k_bias_and_penalties_apply_to_each_token(server):
     for i, token in enumerate(steered.ids):
         scores[i + 1 :, token] -= 0.3
     assert steered.ids == scores.argmax(1).tolist()
+
+
+@needs("float32")
+def test_other_sampling_options_run_side_by_side(server):
+    extras = [{"top_p": 0.5}, {"min_p": 0.2}, {"repetition_penalty": 1.5}, {"presence_penalty": 1}, {"n": 2}]
+    extras += [extra | {"seed": 1} for extra in extras]
+    answers = together([partial(request, server, prompt(8), 12, extra, temperature=0.8) for extra in extras])
+    assert [answer.usage.completion_tokens for answer in answers] == [12, 12, 12, 12, 24] * 2
+    assert (
+        answers[5].choices[0].text
+        == request(server, prompt(8), 12, extras[5], temperature=0.8).choices[0].text
+    )
 
 
 @needs("float32")

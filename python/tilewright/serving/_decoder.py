@@ -58,8 +58,12 @@ class Decoder(nn.Module):
 
 def _run(block: Block, x: Tensor, memory: Memory) -> Tensor:
     runs = block.input_layernorm(x).split([len(batch.positions) for batch in memory.batches])
-    parts = [
-        block.self_attn(run, batch, memory.caches) for run, batch in zip(runs, memory.batches, strict=True)
-    ]
+    parts = []
+    for number, (run, batch) in enumerate(zip(runs, memory.batches, strict=True)):
+        parts.append(block.self_attn(run, batch, memory.caches))
+        if number in memory.snapshots:
+            source, target = memory.snapshots[number]
+            for cache in memory.caches:
+                cache[target] = cache[source]
     x = x + (parts[0] if len(parts) == 1 else torch.cat(parts))
     return cast(Tensor, x + block.mlp(block.post_attention_layernorm(x)))

@@ -1,6 +1,6 @@
 """From what an engine has scheduled to the batches that our layers take."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -20,10 +20,12 @@ class Memory(NamedTuple):
 
     caches: list[Tensor]
     batches: list[Batch]
+    # By the number of a run: a slot, and another that must have a copy of its state once that run is done.
+    snapshots: Mapping[int, tuple[int, int]] = {}
 
 
 def in_blocks(blocks: Tensor, examples: list[Tensor]) -> list[Tensor]:
-    """A layer's paged caches, in blocks of [rows, all their widths]. Each has its rows together in a block."""
+    """A layer's paged caches, in blocks of [rows, all their widths]. A block has one after the other."""
     count, rows, _ = blocks.shape
     parts = torch.split(blocks.view(count, -1), [rows * example.shape[-1] for example in examples], dim=1)
     return [part.view(count, rows, -1) for part in parts]

@@ -20,6 +20,8 @@ _IMPLEMENTED: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(["tp_size", "pp_size", "dp_size"], (1,)),
     **dict.fromkeys(["speculative_algorithm", "lora_paths"], (None,)),
     **dict.fromkeys(["prefill_attention_backend", "decode_attention_backend"], (None,)),
+    "page_size": (None, PAGE),
+    "mamba_radix_cache_strategy": ("auto", "extra_buffer"),
     "cpu_offload_gb": (0,),
     "disaggregation_mode": ("null",),
     "kv_cache_dtype": ("auto",),
@@ -37,9 +39,5 @@ def configure(options: Any) -> None:
         require("--quantization", options.quantization, None)
     options.attention_backend = BACKEND
     options.disable_overlap_schedule = True  # there is no other device to overlap with
-    # SGLang keeps recurrent states for prefixes only if a page is one token.
-    if options.page_size is None and (
-        model.hf_config.model_type == "deepseek_v32" or options.disable_radix_cache
-    ):
-        options.page_size = PAGE
+    options.page_size = PAGE
     os.environ["SGLANG_MAMBA_CONV_DTYPE"] = str(model.dtype).removeprefix("torch.")

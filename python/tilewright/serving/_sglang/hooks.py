@@ -5,7 +5,11 @@ import tempfile
 import uuid
 from typing import Any
 
+import torch
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
+from torch import Tensor
+
+from tilewright.serving._sampling import draw
 
 
 def install() -> None:
@@ -20,6 +24,8 @@ def install() -> None:
         "layers.attention.attention_registry.attn_backend_wrapper": lambda runner, ours: ours,
         # A TCP store would listen on every interface, for ranks that there are not.
         "distributed.bootstrap._resolve_dist_init_method": lambda *_, **__: _file_store(),
+        # Its noise comes from a compiled kernel.
+        "layers.sampler.multinomial_with_seed": _sample,
     }
     for target, replacement in replacements.items():
         HookRegistry.register(f"sglang.srt.{target}", replacement, HookType.REPLACE)
@@ -28,6 +34,12 @@ def install() -> None:
 
 def _file_store() -> str:
     return f"file://{tempfile.gettempdir()}/tilewright-{uuid.uuid4().hex}"
+
+
+def _sample(logprobs: Tensor, seed: Tensor, positions: Tensor) -> Tensor:
+    return torch.tensor(
+        [[draw(*row)] for row in zip(logprobs, seed.tolist(), positions.tolist(), strict=True)]
+    )
 
 
 def _widen_rows(result: None, model: Any) -> None:

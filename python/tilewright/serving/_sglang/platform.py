@@ -22,3 +22,6 @@ class Platform(CpuDeviceMixin, SRTPlatform):
 
     def get_device(self, device_id: int = 0) -> str:
         return "cpu"
+
+    def support_mamba_cache_extra_buffer(self) -> bool:
+        return True

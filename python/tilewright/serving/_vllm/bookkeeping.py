@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tilewright.serving._sampling import draw
+
 
 def install() -> None:
     functions: dict[str, Callable[..., Any]] = {
@@ -132,10 +134,9 @@ def _bias(
 def _sample(
     logits: Tensor, requests: Tensor, temperatures: Tensor, seeds: Tensor, positions: Tensor, *_: Any
 ) -> Tensor:
-    """The logits are already divided by the temperature. The noise depends only on seed and position."""
-    chosen = []
-    for x, row, position in zip(logits.float().numpy(), requests.tolist(), positions.tolist(), strict=True):
+    """The logits are already divided by the temperature."""
+    chosen = logits.float().numpy().argmax(axis=1)
+    for b, row in enumerate(requests.tolist()):
         if temperatures.numpy()[row]:
-            x = x + np.random.default_rng([int(seeds[row]) % 2**64, position]).gumbel(size=len(x))
-        chosen.append(x.argmax())
-    return torch.tensor(chosen)
+            chosen[b] = draw(logits[b], int(seeds[row]), int(positions[b]))
+    return torch.from_numpy(chosen)

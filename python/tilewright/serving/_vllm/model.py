@@ -27,7 +27,7 @@ class Sparse(nn.Module):
             layer.is_draft_layer = number == self.decoder.depth
             self.layers[f"model.layers.{number}.self_attn"] = layer
         vllm_config.compilation_config.static_forward_context.update(self.layers)
-        self.drafts: list[int] | None = None  # the runner says how many each request has
+        self.drafts: list[int] | None = None  # how many each request has in the next step
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
         load_weights(self.decoder, weights)
@@ -42,6 +42,7 @@ class Sparse(nn.Module):
         metadata = [get_forward_context().attn_metadata[name] for name in self.layers]
         first = metadata[0]
         self.step = Step(first.query_start_loc.diff().tolist(), first.seq_lens.tolist(), self.drafts)
+        self.drafts = None
         self.tables = [
             (layer, own.block_table_tensor) for layer, own in zip(self.layers.values(), metadata, strict=True)
         ]
