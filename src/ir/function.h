@@ -167,6 +167,7 @@ struct Launch {
   bool nests = false;
   int stage = 0;  // its number among the function's launches, from 1
   std::vector<Wait> waits;
+  std::vector<Value> residents;  // if it is only part of a task: the buffers of that task which it touches
 };
 
 // Runs the graph of the launches since the last Run of this region, to its end. Until then, no operation

@@ -97,8 +97,8 @@ class Substitution {
 int64_t evaluate(const Index& index, std::span<const int64_t> values,
                  const std::function<int64_t(const Atom&)>& read = nullptr);
 
-// The expression as Python, as C++ over tilelib, or as TileLang. `name` spells symbols and lookups.
-enum class Syntax : uint8_t { Python, Cpp, TileLang };
+// The expression as Python, as C++ over tilelib, or as either TileLang. `name` spells symbols and lookups.
+enum class Syntax : uint8_t { Python, Cpp, TileLang, TileLangAscend };
 std::string format(const Index& index, Syntax syntax, const std::function<std::string(const Atom&)>& name);
 
 Index product(std::span<const Index> factors);

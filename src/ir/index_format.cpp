@@ -43,10 +43,10 @@ class Formatter {
 
   [[nodiscard]] std::string atom(const Atom& a, bool in_product) const {
     const auto call = [&](const char* function) {
-      return text(syntax_ == Syntax::Cpp        ? "tl::"
-                  : syntax_ == Syntax::TileLang ? "T."
-                                                : "",
-                  function, "(", sum(a.operands[0]), ", ", sum(a.operands[1]), ")");
+      const char* prefix = syntax_ == Syntax::Cpp                            ? "tl::"
+                           : syntax_ == Syntax::Python || function[0] == '_' ? ""
+                                                                             : "T.";
+      return text(prefix, function, "(", sum(a.operands[0]), ", ", sum(a.operands[1]), ")");
     };
     const auto infix = [&](const char* op) {
       return join(a.operands, op, [&](const Index& x) { return operand(x); });
@@ -64,9 +64,12 @@ class Formatter {
     if (syntax_ == Syntax::Cpp && (bounds(a.operands[0]).low < 0 || bounds(a.operands[1]).low <= 0)) {
       return call(quotient ? "floor_div" : "floor_mod");
     }
-    if (syntax_ == Syntax::TileLang && bounds(a.operands[1]).low <= 0)
-      return text(quotient ? "_floor_divide(" : "_remainder(", sum(a.operands[0]), ", ", sum(a.operands[1]),
-                  ")");
+    // TileLang-Ascend writes any division as that of C++.
+    const bool truncates = syntax_ == Syntax::TileLangAscend;
+    if (((truncates || syntax_ == Syntax::TileLang) && bounds(a.operands[1]).low <= 0) ||
+        (truncates && bounds(a.operands[0]).low < 0))
+      return call(quotient ? "_floor_divide" : "_remainder");
+    if (truncates) return call(quotient ? "truncdiv" : "truncmod");
     const std::string body = infix(!quotient ? " % " : syntax_ == Syntax::Cpp ? " / " : " // ");
     return in_product ? "(" + body + ")" : body;
   }

@@ -38,6 +38,12 @@ std::string Names::fresh(const std::string& hint) {
   return name;
 }
 
+std::string Names::lasting(const std::string& hint) {
+  std::string name = fresh(hint);
+  stack_.pop_back();
+  return name;
+}
+
 const std::string& Names::of(int id, const std::string& hint) {
   const auto [entry, is_new] = by_id_.try_emplace(id);
   if (is_new) {

@@ -16,6 +16,7 @@ class Names {
       : is_reserved_(std::move(is_reserved)) {}
 
   std::string fresh(const std::string& hint);
+  std::string lasting(const std::string& hint);  // which no Scope frees
   // The name of a symbol or an array, chosen when it is first asked for.
   const std::string& of(const Atom& symbol) { return of(symbol.id, symbol.name.empty() ? "i" : symbol.name); }
   const std::string& of(const Value& value) { return of(value->id, value->name); }

@@ -33,11 +33,33 @@ Device hopper() {
   return device;
 }
 
+// The A2 and the A3, which have the same cores.
+Device ascend() {
+  Device device{.row_bytes = 32,
+                .stored = {Bool, Int8, UInt8, Int16, Int32, Int64, Float16, BFloat16, Float32},
+                .multiplied = {Float16, BFloat16},
+                .vector_cores = 2,
+                .lanes = 64,
+                .products = 4096,
+                .core_bandwidth = 48,
+                .memory_bandwidth = 850,
+                .load_cycles = 400,
+                .operation_cycles = 30,
+                .launch_cycles = 20000};
+  add(device, Memory::Shared, "vector buffer", 184);
+  add(device, Memory::Operands, "L1", 512);
+  add(device, Memory::Left, "L0A", 64);
+  add(device, Memory::Right, "L0B", 64);
+  add(device, Memory::Sums, "L0C", 128);
+  device.bytes[Memory::Operands] -= 256;  // which TileLang keeps back
+  return device;
+}
+
 // What the passes ask of any target is answered as for a small CPU core, which makes a recurrence's state a
 // few dozen items for each thread.
 Target describe(std::string name, const Device& device, int cores, int64_t cache_bytes) {
   return {.name = std::move(name),
-          .vector_bytes = 32,
+          .vector_bytes = device.has_threads ? 32 : 64,
           .dot_bfloat16 = true,
           .l1_bytes = 32 << 10,
           .l2_bytes = cache_bytes,
@@ -49,7 +71,10 @@ Target describe(std::string name, const Device& device, int cores, int64_t cache
 
 const Target& device_target(std::string_view name) {
   static const Device kHopper = hopper();
-  static const std::array kTargets{describe("cuda", kHopper, 132, 40 << 20)};
+  static const Device kAscend = ascend();
+  static const std::array kTargets{describe("cuda", kHopper, 132, 40 << 20),
+                                   describe("ascend-a2", kAscend, 24, 96 << 20),
+                                   describe("ascend-a3", kAscend, 24, 96 << 20)};
   const auto* found = std::ranges::find(kTargets, name, &Target::name);
   if (found != kTargets.end()) return *found;
   throw ValueError(text("there is no target '", name, "'; choose from ",

@@ -87,10 +87,17 @@ class Lowering {
   }
 
  private:
+  void note_buffers(const Op& task) {
+    walk(task.regions[0], [&](const Op& op) {
+      for (const Value& result : op.results) local_.insert(homes_.contains(result) ? homes_[result] : result);
+    });
+  }
+
   void lower_control(Op& op, const CostModel& model, bool serial) {
     if (auto* let = std::get_if<Let>(&op.kind)) let->value = lookups_from_memory(homes_)(let->value);
     const bool becomes_task = !serial && op.is<Loop>() && has_small_turns(op, target_);
     const bool is_parallel = op.is<Loop>() && op.as<Loop>()->parallel;
+    if (becomes_task) note_buffers(op);
     const int64_t turns = is_parallel ? op.axes[0].extent.constant().value_or(1) : 1;
     for (Region& inner : op.regions) lower(inner, model.within(turns), serial || becomes_task);
     if (is_parallel) {
@@ -119,8 +126,10 @@ class Lowering {
   }
 
   std::vector<Op> launch_groups(const std::vector<Op>& ops, const CostModel& model, bool serial) {
-    Fuser fuser(function_, ops, {.homes = &homes_, .serial = serial, .may_split = may_split_}, model,
-                target_);
+    Fuser fuser(
+        function_, ops,
+        {.homes = &homes_, .serial = serial, .may_split = may_split_, .local = serial ? &local_ : nullptr},
+        model, target_);
     const std::vector<Candidate> groups = fuser.choose_groups();
     std::vector<Op> out;
     for (int i = 0; i < length(ops); ++i) {
@@ -192,6 +201,7 @@ class Lowering {
   const Options& options_;
   bool may_split_ = !target_.device || target_.device->has_threads;  // only threads have atomic counters
   std::map<std::string, int> occurrences_;                           // of each signature
+  Values local_;
   std::map<Value, Value> homes_;  // the workspace that each tensor would take, if anything reads it
 };
 

@@ -3,6 +3,7 @@
 #include "interpreter/failure.h"
 #include "ir/access.h"
 #include "passes/device/placement.h"
+#include "passes/tiling/layout.h"
 #include "support/support.h"
 
 namespace tilewright::passes {
@@ -15,10 +16,30 @@ template <class... Parts>
   throw CompileError(text(target.name, " ", parts..., suffix(op.location)));
 }
 
+// A Python float is a float64, but a device without that type can take it as a float32.
 void verify_types(const Op& op, const Target& target) {
   for (const Expr& operand : op.operands) {
+    const auto moves = node_axes(operand, op, all_axes(op));
+    for (size_t n = 0; n < operand.nodes.size(); ++n) {
+      const Node& node = operand.nodes[n];
+      const auto* element = std::get_if<Element>(&node.what);
+      const bool is_number = node.dtype == DType::Float64 && moves[n].empty() &&
+                             n + 1 < operand.nodes.size() && (element == nullptr || element->at.empty());
+      if (!is_number && !contains(target.device->stored, node.dtype))
+        refuse(target, op, "has no ", node.dtype);
+    }
+  }
+}
+
+void verify_instruction(const Op& op, const Placement& placement, const Target& target) {
+  if (placement.instruction(op) != Instruction::Scalar) return;
+  for (const Expr& operand : op.operands) {
     for (const Node& node : operand.nodes) {
-      if (!contains(target.device->stored, node.dtype)) refuse(target, op, "has no ", node.dtype);
+      if (is_scalar_function(operand, node)) continue;
+      const auto& apply = std::get<Apply>(node.what);
+      const DType from = operand.nodes[apply.operands[0]].dtype;
+      if (apply.fn == Fn::Convert) refuse(target, op, "cannot convert ", from, " to ", node.dtype);
+      refuse(target, op, "has no ", info(apply.fn).name, " of ", from);
     }
   }
 }
@@ -47,6 +68,7 @@ void verify_launch(const Op& launch, const Target& target) {
     if (op.is<Launch>()) internal_error("a task on ", target.name, " launches others");
     verify_types(op, target);
     if (op.is<Contract>()) verify_product(op, placement, target);
+    if (op.is_primitive() && !device.has_threads) verify_instruction(op, placement, target);
     for (const Value& tile : op.results) {
       const Home& home = placement.homes.at(tile);
       if (!home.shape.empty() && home.shape.back() * item_size(tile->dtype) % device.row_bytes != 0)
@@ -76,6 +98,8 @@ void verify_expressible(const Function& function, const Target& target) {
     }
     if ((op.is<Sort>() || op.is<TopK>()) && item_size(op.operands[0].dtype()) > 4)
       refuse(target, op, "cannot order ", op.operands[0].dtype(), " values: cast them to 32 bits");
+    if (op.is<TopK>() && !target.device->has_threads && !is_float(op.operands[0].dtype()))
+      refuse(target, op, "cannot take the top k of integers: cast them to float32");
   });
 }
 

@@ -2,7 +2,8 @@
 
 import importlib.util
 import os
-from contextlib import suppress
+import sys
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +18,7 @@ from tilewright.cli.errors import CommandError, reported
 from tilewright.cli.info import cache_contents, describe
 from tilewright.cli.loading import load_function, load_kernel
 from tilewright.tools.export import export_call
-from tilewright.tools.output import writable
+from tilewright.tools.output import writable, write
 from tilewright.tools.tune import tune_call
 from tilewright.tools.verify import check
 
@@ -143,6 +144,24 @@ def export(
         raise CommandError("give one directory to export to, after the kernel or with --out")
     kernel, args, kwargs, _ = load_kernel(address)
     print(f"Wrote {export_call(kernel, places[0], args, kwargs, target or ())}")
+
+
+@app.command()
+def emit(
+    address: Address,
+    target: Annotated[str, typer.Option(metavar="T", help="cuda, ascend-a2 or ascend-a3.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")] = None,
+) -> None:
+    """Write the kernel as a self-contained TileLang module for an accelerator."""
+    file = out and writable(out)
+    with redirect_stdout(sys.stderr):  # what the user's file prints is no part of the module
+        kernel, args, kwargs, _ = load_kernel(address, on_any_device=True)
+        source = kernel.emit(target, *args, **kwargs)
+    if file:
+        write(file, [source])
+        print(f"Wrote {out}")
+    else:
+        print(source, end="")
 
 
 @app.command()

@@ -22,7 +22,7 @@ class Subject(NamedTuple):
     inputs: Callable[..., object]
 
 
-def load_kernel(address: str) -> Subject:
+def load_kernel(address: str, *, on_any_device: bool = False) -> Subject:
     file, module, kernel = _find(address, "kernel", lambda value: isinstance(value, _core.Kernel))
     inputs = getattr(module, "example_inputs", None)
     if not callable(inputs):
@@ -30,7 +30,7 @@ def load_kernel(address: str) -> Subject:
     with _users_fault(f"example_inputs() in {file} failed"):
         args, kwargs = unpack(inputs())
     with _users_fault(f"{address} cannot be called with example_inputs()"):
-        kernel._bind(*args, **kwargs)
+        (kernel._trace_dense if on_any_device else kernel._bind)(*args, **kwargs)
     return Subject(kernel, args, kwargs, inputs)
 
 

@@ -30,7 +30,7 @@ std::vector<std::string_view> definitions(std::string_view file) {
 }
 
 std::string_view defined_name(std::string_view definition) {
-  const size_t keyword = definition.find("def ");
+  const size_t keyword = definition.starts_with('_') ? std::string_view::npos : definition.find("def ");
   const auto first = definition.begin() + (keyword == std::string_view::npos ? 0 : keyword + 4);
   return {first, std::find_if_not(first, definition.end(), is_word)};
 }
@@ -51,6 +51,13 @@ std::string helpers(const std::vector<std::string_view>& files, std::string_view
   return out;
 }
 
+// What a user may want to change.
+std::string settings(const Target& target) {
+  if (target.device->has_threads) return "DEVICE = \"cuda\"\nTARGET = \"cuda\"\n";
+  return text("DEVICE = \"npu\"\nTARGET = \"ascendc\"  # or \"pto\"\nPLATFORM = \"A", target.name.back(),
+              "\"\nCORES = ", target.cores, "  # matrix cores; any number gives the same results\n");
+}
+
 }  // namespace
 
 std::string emit(const ir::Function& function, const runtime::Signature& signature, const Target& target) {
@@ -66,8 +73,10 @@ std::string emit(const ir::Function& function, const runtime::Signature& signatu
   return text("\"\"\"", launcher.name, " for ", target.name,
               ", written by Tilewright. The launcher is at the end.\"\"\"\n\n",
               "import functools\n\nimport tilelang\nimport tilelang.language as T\nimport torch\n\n",
-              "__all__ = [", quoted(launcher.name), "]\n\n", "DEVICE = \"cuda\"\nTARGET = \"cuda\"\n\n\n",
-              helpers({"launcher", "arithmetic", "cuda"}, own), own);
+              "__all__ = [", quoted(launcher.name), "]\n\n", settings(target), "\n\n",
+              target.device->has_threads ? helpers({"launcher", "arithmetic", "cuda"}, own)
+                                         : helpers({"launcher", "ascend"}, own),
+              own);
 }
 
 }  // namespace tilewright::tilelang

@@ -50,7 +50,8 @@ class LauncherWriter {
       if (parameter.written) written.push_back(tensors.back());
     }
     check_arguments(parameters);
-    if (std::ranges::any_of(function_.body.ops, can_fail)) out_.line("status = _new_status(DEVICE)");
+    if (std::ranges::any_of(function_.body.ops, can_fail))
+      out_.line("status = _new_status(DEVICE, _STATUS_TYPE)");
     copy_to_host(function_.body, false);
     region(function_.body);
     check_status();
@@ -158,11 +159,19 @@ class LauncherWriter {
 
   void launch(const Op& op) {
     const int number = length(stages_) + 1;
-    Stage stage = write_for_threads(module_, op, number, is_unchecked_);
+    const bool has_threads = module_.target.device->has_threads;
+    Stage stage = (has_threads ? write_for_threads : write_for_cores)(module_, op, number, is_unchecked_);
     std::vector<std::string> arguments;
-    for (const Value& buffer : stage.buffers)
-      arguments.push_back(names_.of(buffer) + (buffer->rank() == 0 ? ".view(1)" : ""));
-    for (const Index& symbol : stage.integers) arguments.push_back(index(symbol));
+    for (const auto& [buffer, is_matrix, width] : stage.tensors) {
+      const std::string& name = names_.of(buffer);
+      arguments.push_back(is_matrix ? text("_matrix(", name, width ? ", " + index(*width) : "", ")")
+                                    : name + (buffer->rank() == 0 ? ".view(1)" : ""));
+    }
+    for (const Index& symbol : stage.integers) {
+      const bool is_safe = has_threads || module_.ranges.fits(symbol);
+      arguments.push_back(is_safe ? index(symbol)
+                                  : text("_int32(", quoted(index(symbol)), ", ", index(symbol), ")"));
+    }
     for (const Value& x : stage.floats) arguments.push_back(names_.of(x));
     std::ranges::copy(stage.extras, std::back_inserter(arguments));
     out_.line("_launch(_stage", number, ", ", index(product(op.result_shape())), ", ", join(arguments), ")");

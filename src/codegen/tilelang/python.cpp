@@ -8,10 +8,11 @@ bool is_reserved(const std::string& name) {
   constexpr std::string_view kWords =
       " False None True as assert async await def del elif except finally from global in is lambda nonlocal"
       " pass raise with yield"
-      " DEVICE T TARGET ValueError float functools int kernel max min range status tilelang torch"
-      " INFINITY NAN blockIdx half threadIdx uint workspace ";
-  return (cpu::is_reserved(name) && name != "task") ||
-         kWords.find(" " + name + " ") != std::string_view::npos;
+      " CORES DEVICE PLATFORM T TARGET ValueError float functools int kernel max min range status tilelang "
+      "torch"
+      " INFINITY NAN blockIdx fftsAddr half pipe stream threadIdx uchar uint ushort workspace ";
+  return (cpu::is_reserved(name) && name != "task") || name.starts_with("ascend_") ||
+         name.starts_with("tmp_ub") || kWords.find(" " + name + " ") != std::string_view::npos;
 }
 
 std::string quoted(std::string_view content) {
@@ -26,6 +27,10 @@ std::string quoted(std::string_view content) {
 
 std::string tuple(const std::vector<std::string>& items) {
   return text("(", join(items), items.size() == 1 ? ",)" : ")");
+}
+
+std::string shape_of(const std::vector<int64_t>& sizes) {
+  return sizes.size() < 2 ? text("(", sizes.empty() ? 1 : sizes[0], ",)") : text("(", join(sizes), ")");
 }
 
 void Python::write(const std::string& content) {

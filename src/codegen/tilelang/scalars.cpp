@@ -37,6 +37,13 @@ Code cast(const Code& value, DType dtype) {
   return {text("T.cast(", value.text, ", ", type_name(dtype), ")")};
 }
 
+Code choice(const Code& condition, const Code& a, const Code& b, Syntax syntax) {
+  if (syntax == Syntax::TileLangAscend)
+    return {text("T.Select(", condition.text, ", ", a.text, ", ", b.text, ")")};
+  return {text(a.within(Binds::Logic), " if ", condition.within(Binds::Logic), " else ", b.text),
+          Binds::Choice};
+}
+
 Code converted(const Code& value, DType from, DType to) {
   if (to == DType::Bool) return {text(value.within(Binds::Bits), " != 0"), Binds::Comparison};
   if (is_float(from) && is_integer(to)) {
@@ -54,7 +61,9 @@ std::string type_name(DType dtype) { return quoted(name(dtype)); }
 
 std::string literal(Scalar value, bool typed) {
   const DType dtype = value.dtype;
-  std::string number = dtype == DType::Bool ? (value.bits != 0 ? "True" : "False") : to_string(value);
+  if (is_storage(dtype)) return cast({literal(convert(value, DType::Float32))}, dtype).text;
+  if (dtype == DType::Bool) return cast({text(value.bits)}, dtype).text;
+  std::string number = to_string(value);
   if (is_float(dtype) && !std::isfinite(to_double(value))) {
     return text("T.", dtype, "(float(\"", std::isnan(to_double(value)) ? "nan" : number, "\"))");
   }
@@ -63,13 +72,13 @@ std::string literal(Scalar value, bool typed) {
                                                                       : text("T.", dtype, "(", number, ")");
 }
 
-Code only_where(const std::vector<std::string>& conditions, const Code& value, Scalar otherwise) {
+Code only_where(const std::vector<std::string>& conditions, const Code& value, Scalar otherwise,
+                Syntax syntax) {
   if (conditions.empty()) return value;
-  return {text(value.within(Binds::Logic), " if ", join(conditions, " and "), " else ", literal(otherwise)),
-          Binds::Choice};
+  return choice({join(conditions, " and "), Binds::Logic}, value, {literal(otherwise)}, syntax);
 }
 
-Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, bool relaxed) {
+Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, bool relaxed, Syntax syntax) {
   const Apply& apply = std::get<Apply>(node.what);
   const Fn fn = apply.fn;
   const DType dtype = expr.nodes[apply.used().back()].dtype;
@@ -125,12 +134,12 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
     case Fn::LessEqual: return infix("<=", Binds::Comparison);
     case Fn::Exp: return call(relaxed ? "_weight" : "T.exp");
     case Fn::Round: return call("T.nearbyint");
-    case Fn::Where:
-      return {text(operand(1).within(Binds::Logic), " if ", operand(0).within(Binds::Logic), " else ",
-                   operand(2).text),
-              Binds::Choice};
+    case Fn::Where: return choice(operand(0), operand(1), operand(2), syntax);
     case Fn::Convert: return converted(operand(0), dtype, node.dtype);
-    case Fn::Bitcast: return {text("T.reinterpret(", operand(0).text, ", ", type_name(node.dtype), ")")};
+    case Fn::Bitcast:
+      if (syntax == Syntax::TileLangAscend)
+        return {text("T.reinterpret(", type_name(node.dtype), ", ", operand(0).text, ")")};
+      return {text("T.reinterpret(", operand(0).text, ", ", type_name(node.dtype), ")")};
     default: return call(text("T.", info(fn).name));
   }
 }

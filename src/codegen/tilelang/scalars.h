@@ -25,9 +25,11 @@ struct Code {
 };
 
 // `value` where all the conditions hold, and else `otherwise`.
-Code only_where(const std::vector<std::string>& conditions, const Code& value, ir::Scalar otherwise);
+Code only_where(const std::vector<std::string>& conditions, const Code& value, ir::Scalar otherwise,
+                ir::Syntax syntax = ir::Syntax::TileLang);
 
 // A node of `expr` that applies a function, given the code of the nodes before it.
-Code applied(const ir::Expr& expr, const ir::Node& node, std::span<const Code> earlier, bool relaxed);
+Code applied(const ir::Expr& expr, const ir::Node& node, std::span<const Code> earlier, bool relaxed,
+             ir::Syntax syntax);
 
 }  // namespace tilewright::tilelang

@@ -14,6 +14,7 @@ TaskWriter::TaskWriter(const Module& module, const Op& launch, int number, bool 
       launch_(launch),
       placement_(launch, *module.target.device),
       number_(number),
+      syntax_(module.target.device->has_threads ? Syntax::TileLang : Syntax::TileLangAscend),
       may_skip_(may_skip) {}
 
 const std::string& TaskWriter::name(const Value& array) {
@@ -22,9 +23,10 @@ const std::string& TaskWriter::name(const Value& array) {
 }
 
 std::string TaskWriter::spell(const Index& x, bool wide) {
-  return format(module_.ranges(fixed_(x)), Syntax::TileLang, [&](const Atom& atom) {
+  return format(module_.ranges(fixed_(x)), syntax_, [&](const Atom& atom) {
     if (!atom.array) {
-      const bool is_wide = !module_.ranges.fits(from_term({std::make_shared<Atom>(atom), 1}));
+      const bool is_wide = !module_.ranges.fits(from_term({std::make_shared<Atom>(atom), 1})) &&
+                           (syntax_ == Syntax::TileLang || !free_.contains(atom.id));
       return wide && !is_wide ? text("T.cast(", names_.of(atom), ", \"int64\")") : names_.of(atom);
     }
     const std::string read = item(looked_up(atom));
@@ -58,13 +60,6 @@ std::string TaskWriter::condition(const Index& x) {
                   [&](const Index& side) { return spell(side, !module_.ranges.fits_throughout(side)); });
 }
 
-std::string TaskWriter::item(const Element& element) {
-  if (placement_.find(element.value) != nullptr) return tile_item(element);
-  if (module_.floats.contains(element.value)) return name(element.value);
-  const std::string at = join(element.at, ", ", [&](const Index& x) { return index(x); });
-  return text(name(element.value), "[", at.empty() ? "0" : at, "]");
-}
-
 TaskWriter::Conditions TaskWriter::presences(const std::vector<Index>& at) {
   Conditions all;
   for (const Index& guard : guards(Element{nullptr, at})) all.push_back(index(guard) + " >= 0");
@@ -76,19 +71,19 @@ Code TaskWriter::value(const Expr& expr, bool relaxed) {
   std::vector<Code> codes;
   for (const Node& node : expr.nodes) {
     const Scalar zero = from_integer(node.dtype, 0);
-    Code code =
-        std::visit(Match{[&](const Scalar& x) { return Code{literal(x), Code::Binds::Sign}; },
-                         [&](const Iota& x) {
-                           const std::string own = number(x.index, node.dtype == DType::Int32);
-                           const bool is_plain =
-                               module_.ranges(fixed_(x.index)).constant() && node.dtype == DType::Int32;
-                           return only_where(
-                               presences({x.index}),
-                               is_plain ? Code{"T.int32(" + own + ")"} : Code{own, Code::Binds::Sum}, zero);
-                         },
-                         [&](const Element& x) { return only_where(read_conditions(x), {item(x)}, zero); },
-                         [&](const Apply&) { return applied(expr, node, codes, relaxed); }},
-                   node.what);
+    Code code = std::visit(
+        Match{[&](const Scalar& x) { return Code{constant(x), Code::Binds::Sign}; },
+              [&](const Iota& x) {
+                const std::string own = number(x.index, node.dtype == DType::Int32);
+                const bool is_plain =
+                    module_.ranges(fixed_(x.index)).constant() && node.dtype == DType::Int32;
+                return only_where(presences({x.index}),
+                                  is_plain ? Code{"T.int32(" + own + ")"} : Code{own, Code::Binds::Sum}, zero,
+                                  syntax_);
+              },
+              [&](const Element& x) { return only_where(read_conditions(x), {item(x)}, zero, syntax_); },
+              [&](const Apply&) { return applied(expr, node, codes, relaxed, syntax_); }},
+        node.what);
     // Python's parser has a limit to nesting, and so has a reader.
     constexpr size_t kLongest = 70;
     const bool is_shared = uses[codes.size()] > 1 &&
@@ -135,10 +130,12 @@ void TaskWriter::loop(const Op& op) {
   block(head, [&] { region(body, body.parameters); });
   is_pipelined_ = false;
   --loops_;
+  after_loop(op);
   copy_all(body.parameters, op.results);
 }
 
 void TaskWriter::operation(const Op& op) {
+  if (!concerns(op)) return;
   if (op.is_primitive() && !op.location.file.empty() &&
       std::exchange(last_location_, op.location) != op.location)
     out_.comment(text(std::filesystem::path(op.location.file).filename().string(), ":", op.location.line));
@@ -201,67 +198,63 @@ void TaskWriter::find_parameters() {
   effects.reads.merge(effects.writes);
   for (const Value& array : effects.reads) {
     if (placement_.find(array) == nullptr)
-      (module_.floats.contains(array) ? stage_.floats : stage_.buffers).push_back(array);
+      (module_.floats.contains(array) ? stage_.floats : buffers_).push_back(array);
   }
 }
 
-// TileLang reads a dynamic size off the first tensor that has it.
-std::string TaskWriter::declaration(const Value& buffer, Python& sizes) {
-  std::vector<std::string> shape;
-  for (const Index& size : buffer->shape) {
-    const Index known = module_.ranges(size);
-    const bool is_named = as_symbol(known) != nullptr && module_.ranges.fits(known);
-    shape.push_back(known.constant() ? text(known)
-                    : is_named       ? name(known)
-                                     : names_.fresh(name(buffer) + "_size"));
-    const std::string line = text(shape.back(), " = T.", symbolic(), "(", quoted(shape.back()), ")");
-    if (!known.constant() && sizes.source().find(" " + line) == std::string::npos) sizes.line(line);
-    if (is_named) free_.erase(symbol_id(known));
+void TaskWriter::place_in_grid(const std::string& task, const std::vector<std::string>& extents) {
+  for (size_t a = 0; a < extents.size() && extents.size() > 1; ++a) {
+    std::vector<std::string> inner(extents.begin() + static_cast<ptrdiff_t>(a) + 1, extents.end());
+    std::erase(inner, "1");
+    const std::string place = inner.empty() ? task : text("T.truncdiv(", task, ", ", join(inner, " * "), ")");
+    if (extents[a] == "1") {
+      set(launch_.axes[a].var, 0);
+    } else {
+      hold(name(launch_.axes[a].var), a == 0 ? place : text("T.truncmod(", place, ", ", extents[a], ")"),
+           DType::Int32);
+    }
   }
-  if (shape.empty()) shape = {"1"};
-  return text(name(buffer), ": T.Tensor(", tuple(shape), ", ", type_name(buffer->dtype), ")");
 }
 
 Stage TaskWriter::write() {
   find_parameters();
-  Python sizes(1);
-  std::vector<std::string> parameters;
-  for (const Value& buffer : stage_.buffers) name(buffer);
-  for (const Value& buffer : stage_.buffers) parameters.push_back(declaration(buffer, sizes));
-  for (const auto& [id, symbol] : free_) {
-    stage_.integers.push_back(symbol);
-    parameters.push_back(text(name(symbol), module_.ranges.fits(symbol) ? ": T.int32" : ": T.int64"));
-  }
-  const bool has_doubles = contains(module_.target.device->stored, DType::Float64);
-  for (const Value& x : stage_.floats)
-    parameters.push_back(name(x) + (has_doubles ? ": T.float64" : ": T.float32"));
-  if (stage_.can_fail || may_skip_) {
-    stage_.extras.emplace_back("status");
-    parameters.emplace_back("status: T.Tensor((_STATUS,), \"int64\")");
+  for (const Value& buffer : buffers_) name(buffer);
+  for (const Value& x : stage_.floats) name(x);
+  for (const auto& [id, symbol] : free_) name(symbol);
+  for (const Value& buffer : buffers_) {
+    for (const Index& size : buffer->shape) {
+      if (as_symbol(size) != nullptr) name(size);
+    }
   }
 
   std::vector<std::string> extents;
   for (const Axis& axis : launch_.axes) {
     const std::string extent =
         module_.ranges.fits_throughout(axis.extent) ? index(axis.extent) : number(axis.extent, true);
-    extents.push_back(extent.find(' ') == std::string::npos || launch_.axes.size() == 1 ? extent
-                                                                                        : "(" + extent + ")");
+    extents.push_back(extent.find(' ') == std::string::npos ? extent : "(" + extent + ")");
   }
   const std::string task = launch_.axes.size() == 1 ? name(launch_.axes[0].var) : names_.fresh("task");
   kernel(extents.empty() ? "1" : join(extents, " * "), task, [&] {
     // A launch that fails does not skip itself, since its tasks could not agree on when.
     if (may_skip_) leave_if(text("status[1] != 0 and status[1] != ", number_), [] {});
-    for (size_t a = 0; a < extents.size() && extents.size() > 1; ++a) {
-      std::string place = task;
-      for (size_t inner = extents.size() - 1; inner > a; --inner) place += " // " + extents[inner];
-      if (extents[a] == "1") {
-        set(launch_.axes[a].var, 0);
-      } else {
-        hold(name(launch_.axes[a].var), a == 0 ? place : text(place, " % ", extents[a]), DType::Int32);
-      }
-    }
+    place_in_grid(task, extents);
     region(launch_.regions[0]);
   });
+
+  Python sizes(1);
+  std::vector<std::string> parameters = tensors(sizes);
+  const bool has_64_bits = syntax_ == Syntax::TileLang;  // in the arguments of a kernel
+  for (const auto& [id, symbol] : free_) {
+    stage_.integers.push_back(symbol);
+    parameters.push_back(
+        text(name(symbol), has_64_bits && !module_.ranges.fits(symbol) ? ": T.int64" : ": T.int32"));
+  }
+  for (const Value& x : stage_.floats)
+    parameters.push_back(name(x) + (has_64_bits ? ": T.float64" : ": T.float32"));
+  if (stage_.can_fail || may_skip_) {
+    stage_.extras.emplace_back("status");
+    extra_parameters_.emplace_back("status: T.Tensor((_STATUS,), _STATUS_TYPE)");
+  }
 
   Python program;
   program.line("@_compiled");

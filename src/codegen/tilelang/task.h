@@ -19,8 +19,14 @@ struct Module {
 
 // A written program, and what the launcher must pass to it, in this order.
 struct Stage {
+  struct Tensor {
+    ir::Value buffer;
+    bool is_matrix = false;      // as Ascend takes any tensor
+    std::optional<Index> width;  // of that; none for a single row
+  };
+
   std::string source;
-  std::vector<ir::Value> buffers;
+  std::vector<Tensor> tensors;
   std::vector<Index> integers;
   std::vector<ir::Value> floats;
   std::vector<std::string> extras;  // in the launcher's terms
@@ -41,7 +47,8 @@ class TaskWriter {
   using Conditions = std::vector<std::string>;
 
   // ---- What a device decides.
-  [[nodiscard]] virtual std::string_view symbolic() const = 0;  // the function that makes a dynamic size
+  // Adds to `stage_` the tensors that the body has used, and gives their parameters.
+  virtual std::vector<std::string> tensors(Python& sizes) = 0;
   // Opens the kernel, allocates the tiles and runs `body` for each task, whose number it has named `task`.
   virtual void kernel(const std::string& count, const std::string& task,
                       const std::function<void()>& body) = 0;
@@ -53,10 +60,14 @@ class TaskWriter {
   virtual void leave_if(const std::string& condition, const std::function<void()>& then) = 0;
   virtual void report(int failure, const std::vector<std::string>& values) = 0;
   virtual void meet(const ir::Op& join) = 0;
-  // Where an element lies in its array, which has a home.
-  virtual std::string tile_item(const ir::Element& element) = 0;
+  virtual std::string item(const ir::Element& element) = 0;
   // When a read may happen.
   virtual Conditions read_conditions(const ir::Element& element) = 0;
+
+  // Whether the code in hand has anything to do with `op`.
+  virtual bool concerns(const ir::Op& /*unused*/) { return true; }
+  virtual void after_loop(const ir::Op& /*unused*/) {}
+  virtual std::string constant(ir::Scalar value) { return literal(value); }
 
   // ---- What it can use.
   const std::string& name(const ir::Value& array);
@@ -66,7 +77,6 @@ class TaskWriter {
   // One that may not. The result is an int32 if `narrow`.
   std::string number(const Index& x, bool narrow);
   std::string condition(const Index& x);  // that it is positive
-  std::string item(const ir::Element& element);
   // That each optional lookup in it is present.
   Conditions presences(const std::vector<Index>& at);
   // This writes a statement for each part that is used twice.
@@ -79,6 +89,9 @@ class TaskWriter {
   const ir::Op& launch_;
   const passes::Placement placement_;
   const int number_;
+  const ir::Syntax syntax_;
+  std::vector<ir::Value> buffers_;  // in global memory
+  std::map<int, Index> free_;       // symbols from outside
   ir::Names names_{is_reserved};
   Python out_{2};
   Stage stage_;
@@ -88,18 +101,18 @@ class TaskWriter {
 
  private:
   void find_parameters();
-  std::string declaration(const ir::Value& buffer, Python& sizes);
+  void place_in_grid(const std::string& task, const std::vector<std::string>& extents);
   std::string spell(const Index& x, bool wide);
   void operation(const ir::Op& op);
   void loop(const ir::Op& op);
   void copy_all(const std::vector<ir::Value>& from, const std::vector<ir::Value>& to);
 
   bool may_skip_;
-  ir::Substitution fixed_;     // axes of one point
-  std::map<int, Index> free_;  // symbols from outside
+  ir::Substitution fixed_;  // axes of one point
   ir::Location last_location_;
 };
 
 Stage write_for_threads(const Module& module, const ir::Op& launch, int number, bool may_skip);
+Stage write_for_cores(const Module& module, const ir::Op& launch, int number, bool may_skip);
 
 }  // namespace tilewright::tilelang

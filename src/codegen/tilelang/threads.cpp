@@ -10,19 +10,36 @@ using namespace ir;
 using passes::Home;
 using passes::Nest;
 
-std::string shape_of(const std::vector<int64_t>& sizes) {
-  std::vector<std::string> items;
-  for (const int64_t size : sizes) items.push_back(text(size));
-  return tuple(items.empty() ? std::vector<std::string>{"1"} : items);
-}
-
 class ThreadWriter : public TaskWriter {
  public:
   using TaskWriter::TaskWriter;
 
  private:
-  [[nodiscard]] std::string_view symbolic() const override { return "dynamic"; }
   [[nodiscard]] const Home& home(const Value& array) const { return placement_.homes.at(array); }
+
+  // TileLang reads a dynamic size off the first tensor that has it.
+  std::vector<std::string> tensors(Python& sizes) override {
+    std::vector<std::string> parameters;
+    std::set<std::string> declared;
+    for (const Value& buffer : buffers_) {
+      std::vector<std::string> shape;
+      for (const Index& size : buffer->shape) {
+        const Index known = module_.ranges(size);
+        const bool is_named = as_symbol(known) != nullptr && module_.ranges.fits(known);
+        shape.push_back(known.constant() ? text(known)
+                        : is_named       ? name(known)
+                                         : names_.fresh(name(buffer) + "_size"));
+        if (!known.constant() && declared.insert(shape.back()).second)
+          sizes.line(shape.back(), " = T.dynamic(", quoted(shape.back()), ")");
+        if (is_named) free_.erase(symbol_id(known));
+      }
+      if (shape.empty()) shape = {"1"};
+      stage_.tensors.push_back({buffer});
+      parameters.push_back(
+          text(name(buffer), ": T.Tensor(", tuple(shape), ", ", type_name(buffer->dtype), ")"));
+    }
+    return parameters;
+  }
 
   void kernel(const std::string& count, const std::string& task, const std::function<void()>& body) override {
     Values reduced;
@@ -77,9 +94,12 @@ class ThreadWriter : public TaskWriter {
     out_.line("T.copy(", name(from), ", ", name(to), ")");
   }
 
-  std::string tile_item(const Element& element) override {
-    const std::string at =
-        join(home(element.value).dimensions, ", ", [&](int d) { return index(element.at[d]); });
+  std::string item(const Element& element) override {
+    if (module_.floats.contains(element.value)) return name(element.value);
+    const Home* own = placement_.find(element.value);
+    const std::string at = own != nullptr
+                               ? join(own->dimensions, ", ", [&](int d) { return index(element.at[d]); })
+                               : join(element.at, ", ", [&](const Index& x) { return index(x); });
     return text(name(element.value), "[", at.empty() ? "0" : at, "]");
   }
 

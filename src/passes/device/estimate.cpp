@@ -79,7 +79,8 @@ class Estimator {
     for (size_t m = 0; m < kMemoryCount; ++m) {
       const auto memory = static_cast<Memory>(m);
       auto room = static_cast<double>(device_.bytes[memory]);
-      if (memory == Memory::Registers) room = std::min(0.8 * room, kMostThreadBytes * placement_.threads);
+      if (memory == Memory::Registers && device_.has_threads)
+        room = std::min(0.8 * room, kMostThreadBytes * placement_.threads);
       const auto used = static_cast<double>(placement_.bytes[memory]);
       if (used > room) factor *= 1000 * used / room;
     }
@@ -109,7 +110,7 @@ class Estimator {
   }
 
   void primitive(const Op& op, double times, bool is_ahead) {
-    Time own = op.is<Contract>() ? product(op) : arithmetic(op);
+    Time own = !device_.has_threads ? instruction(op) : op.is<Contract>() ? product(op) : arithmetic(op);
     std::vector<const Element*> elements = op.elements();
     const bool loads =
         std::ranges::any_of(elements, [&](const Element* x) { return placement_.find(x->value) == nullptr; });
@@ -181,6 +182,52 @@ class Estimator {
     const double cycles = std::max(count, threads) * each / device_.lanes;
     return {.arithmetic = cycles,
             .alone = cycles * std::max(2 * device_.lanes / threads, 1.0) + steps * device_.operation_cycles};
+  }
+
+  // On a device without threads. What moves to and from the task's own tensors is counted apart.
+  [[nodiscard]] Time instruction(const Op& op) const {
+    constexpr double kScalarCycles = 10;  // for a node of an expression
+    const Nest nest = placement_.nest(op);
+    const double vectors = static_cast<double>(nest.points()) / device_.lanes;
+    const double rows = nest.axes.size() == 2 ? value(op.axes[nest.axes[0]].extent) : 1;
+    const double step = device_.operation_cycles;
+    const auto vector = [](double cycles) { return Time{.arithmetic = cycles, .alone = cycles}; };
+    const Element target = op.is<Store>() ? destination(op) : Element{};
+    switch (const Instruction own = placement_.instruction(op)) {
+      case Instruction::Clear:
+      case Instruction::Fetch: return {};
+      case Instruction::Product: {
+        const auto items = static_cast<double>(placement_.homes.at(op.elements()[0]->value).items());
+        const double cycles = items * static_cast<double>(placement_.homes.at(op.results[0]).shape[1]);
+        return {.products = cycles / device_.products, .alone = cycles / device_.products + 8 * step};
+      }
+      case Instruction::Send:
+      case Instruction::Receive: {
+        const double cycles = 2 * points(op) * item_size(op.results[0]->dtype) / device_.core_bandwidth;
+        return {.traffic = cycles, .alone = cycles + 3 * device_.load_cycles};
+      }
+      case Instruction::Load:
+      case Instruction::Save: {
+        const Element& far = own == Instruction::Load ? *op.operands[0].as_element() : target;
+        return vector(2 * step * (Accesses{op, placement_.local}.row_dimension(far, nest.axes) ? 1 : rows));
+      }
+      case Instruction::Spread:
+        return vector(3 * vectors +
+                      step * (op.results.empty() || op.results[0]->dtype == DType::Float32 ? 3 : rows));
+      case Instruction::Reduce: return vector(3 * vectors + step * (4 + rows / 4));
+      case Instruction::Select: return vector(3 * vectors + 2 * step);
+      case Instruction::Order: {
+        const double items = points(op) + (op.is<TopK>() ? static_cast<double>(op.as<TopK>()->k) : 0);
+        return vector(op.is<TopK>() ? 4 * kScalarCycles * items + 400 * step
+                                    : 8 * kScalarCycles * items * std::log2(items + 1));
+      }
+      case Instruction::Scalar: {
+        const bool saves = target.value && placement_.find(target.value) == nullptr;
+        const double each = kScalarCycles * (length(op.operands[0].nodes) + 1);
+        return vector(2 * step + points(op) * (each + (saves ? device_.load_cycles : 0)));
+      }
+      default: return vector(vectors + step);
+    }
   }
 
   // In runs along the buffer's last axis.

@@ -4,8 +4,6 @@
 #include <numeric>
 
 #include "ir/access.h"
-#include "ir/effects.h"
-#include "passes/lives.h"
 #include "support/support.h"
 
 namespace tilewright::passes {
@@ -24,7 +22,7 @@ int axis_at(const Op& op, const Index& index) {
 
 // The registers in which an operation works, besides its tiles.
 int64_t working_bytes(const Op& op, const Placement& placement) {
-  if (!op.is_primitive() || !placement.device.has_threads) return 0;
+  if (!op.is_primitive()) return 0;
   const Nest nest = placement.nest(op);
   if (op.is<TopK>()) return 12 * (nest.points() + op.as<TopK>()->k);
   if (op.is<Sort>() || op.is<Scan>()) return 8 * nest.points();
@@ -41,6 +39,7 @@ Placement::Placement(const Op& launch, const Device& device) : device(device) {
   walk(task, [&](const Op& op) {
     if (op.is<Contract>()) products.push_back(&op);
   });
+  for (const Value& buffer : launch.as<Launch>()->residents) add(buffer);
   walk(task, [&](const Op& op) {
     for (const Region& region : op.regions)
       std::ranges::for_each(region.parameters, [&](const Value& x) { add(x); });
@@ -51,6 +50,7 @@ Placement::Placement(const Op& launch, const Device& device) : device(device) {
       Home& home = homes.at(operand->value);
       const int place = op->axes[axis_at(*op, operand->at[home.dimensions[0]])].role == Role::Reduced ? 0 : 1;
       home.depth = home.dimensions[place];
+      if (!device.has_threads) continue;
       // No thread keeps a part of the depth, so any multiple of a row of shared memory will do.
       constexpr int64_t kRow = 64;
       const int64_t depth = offset(operand->value->capacity[home.depth]);
@@ -59,24 +59,27 @@ Placement::Placement(const Op& launch, const Device& device) : device(device) {
                               : std::max<int64_t>(padded(depth), 32 / item_size(operand->value->dtype));
     }
   }
-  choose_registers(task, *this);
-  share_and_count(task);
-  choose_pipelines(task);
+  if (device.has_threads) {
+    choose_registers(task, *this);
+    count(task, share(task));
+    choose_pipelines(task);
+  } else {
+    choose_memories(task, *this);
+    reuse_memories(task, share(task), *this);
+  }
 }
 
 // Threads and lanes are dealt out in powers of two.
 int64_t Placement::padded(const Index& capacity) const {
+  if (!device.has_threads) return offset(capacity);
   const auto size = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(offset(capacity))));
   return std::max<int64_t>(size, products.empty() ? 1 : device.matrix_block);
 }
 
 void Placement::add(const Value& array) {
   const Shape& capacity = array->space == Space::Tile ? array->capacity : array->shape;
-  Home home{.owner = array};
-  for (int d = 0; d < array->rank(); ++d) {
-    if (capacity[d] != 1) home.dimensions.push_back(d);
-  }
-  std::ranges::stable_sort(home.dimensions, std::greater(), [&](int d) { return offset(array->strides[d]); });
+  Home home{.dimensions = wide_dimensions(*array), .owner = array};
+  if (array->space == Space::Buffer) local.insert(array);
   for (const int d : home.dimensions) home.shape.push_back(padded(capacity[d]));
   arrays.push_back(array);
   homes[array] = std::move(home);
@@ -88,11 +91,12 @@ const Home* Placement::find(const Value& array) const {
 }
 
 Nest Placement::nest(const Op& op) const {
-  Nest nest;
-  for (int a = 0; a < length(op.axes); ++a) {
-    if (capacity(op.axes[a]) != 1) nest.axes.push_back(a);
+  Nest nest{.axes = wide_axes(op)};
+  if (!device.has_threads) {
+    for (const int a : nest.axes) nest.sizes.push_back(offset(capacity(op.axes[a])));
+    nest.sizes = vector_shape(std::move(nest.sizes));
+    return nest;
   }
-  std::ranges::stable_partition(nest.axes, [&](int a) { return a != op.lane; });
   if (op.is<Reduce>() && nest.axes.size() > 2) {
     const auto reduced = std::ranges::find(nest.axes, Role::Reduced, [&](int a) { return op.axes[a].role; });
     if (reduced != nest.axes.end()) nest.serial = *reduced, nest.axes.erase(reduced);
@@ -130,7 +134,8 @@ std::optional<std::vector<int>> Placement::loops_of(const Element& element, cons
   return loops;
 }
 
-void Placement::share_and_count(const Region& task) {
+// Gives the lives of the owners.
+std::map<Value, Life> Placement::share(const Region& task) {
   const Lives lives(task);
   auto pairs = lives.carried_in_place(task);
   // The tiler reads neither what an operation starts from nor what a branch passes on ever again.
@@ -151,6 +156,10 @@ void Placement::share_and_count(const Region& task) {
     Life& whole = owned.try_emplace(homes.at(array).owner, life).first->second;
     whole = {std::min(whole.first, life.first), std::max(whole.last, life.last)};
   }
+  return owned;
+}
+
+void Placement::count(const Region& task, const std::map<Value, Life>& owned) {
   // What merges the shares of a split takes the registers of the task's own share, which it has stored by
   // then.
   Values merged;
@@ -189,6 +198,17 @@ bool Placement::is_fetch(const Op& op) const {
          homes.at(op.results[0]).memory != Memory::Registers;
 }
 
+Instruction Placement::instruction(const Op& op) const {
+  if (op.is<Contract>()) return Instruction::Product;
+  const Element* source = op.is<Map>() ? op.operands[0].as_element() : nullptr;
+  const Home* from = source != nullptr ? find(source->value) : nullptr;
+  if (from != nullptr && from->memory == Memory::Sums) return Instruction::Receive;
+  const Memory memory = op.is<Map>() ? homes.at(op.results[0]).memory : Memory::Shared;
+  if (memory == Memory::Sums) return Instruction::Clear;
+  if (memory == Memory::Operands) return from == nullptr ? Instruction::Fetch : Instruction::Send;
+  return Accesses{op, local}.instruction();
+}
+
 void Placement::choose_pipelines(const Region& task) {
   walk(task, [&](const Op& loop) {
     if (!loop.is<Loop>() || loop.axes.empty() || provably_at_most(loop.axes[0].extent, 1)) return;
@@ -211,6 +231,7 @@ void Placement::choose_pipelines(const Region& task) {
 }
 
 int Placement::resident() const {
+  if (!device.has_threads) return 1;
   constexpr int64_t kThreadBytes = 40 * 4;  // addresses and counters
   constexpr int64_t kMostThreads = 2048;
   const int64_t by_registers =

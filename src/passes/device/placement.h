@@ -3,7 +3,8 @@
 #pragma once
 
 #include "ir/device.h"
-#include "ir/function.h"
+#include "passes/device/instructions.h"
+#include "passes/lives.h"
 
 namespace tilewright::passes {
 
@@ -35,6 +36,7 @@ class Placement {
   const Device& device;
   std::vector<ir::Value> arrays;  // in order of definition
   std::map<ir::Value, Home> homes;
+  ir::Values local;                        // those that are buffers
   std::vector<const ir::Op*> products;     // the Contracts
   std::map<const ir::Op*, int> pipelines;  // loops that fetch ahead, and how many turns they have in hand
   int threads = 1;
@@ -50,15 +52,24 @@ class Placement {
   [[nodiscard]] int resident() const;
   // Whether `op` only copies from global memory to where a product reads, as a pipeline can do ahead of time.
   [[nodiscard]] bool is_fetch(const ir::Op& op) const;
+  // Of a primitive, on a device without threads.
+  [[nodiscard]] Instruction instruction(const ir::Op& op) const;
 
  private:
   void add(const ir::Value& array);
-  void share_and_count(const ir::Region& task);
+  std::map<ir::Value, Life> share(const ir::Region& task);
+  void count(const ir::Region& task, const std::map<ir::Value, Life>& owned);
   void choose_pipelines(const ir::Region& task);
 };
 
 // For a device with threads: sets their number, and moves to registers the tiles that each thread can keep a
 // part of.
 void choose_registers(const ir::Region& task, Placement& placement);
+
+// For one without: the padded shape of a vector core's tile; the memory of each tile; and, given the `lives`
+// of the owners so far, which tiles take turns in one piece of it.
+std::vector<int64_t> vector_shape(std::vector<int64_t> capacities);
+void choose_memories(const ir::Region& task, Placement& placement);
+void reuse_memories(const ir::Region& task, const std::map<ir::Value, Life>& lives, Placement& placement);
 
 }  // namespace tilewright::passes

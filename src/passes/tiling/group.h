@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "ir/function.h"
+#include "ir/effects.h"
 
 namespace tilewright::passes {
 
@@ -17,7 +17,8 @@ struct Group {
 
   // Whether it is part of a task, and so cannot have tasks of its own.
   bool serial = false;
-  bool may_split = true;  // a reduction among several tasks
+  bool may_split = true;              // a reduction among several tasks
+  const ir::Values* local = nullptr;  // if it is serial: the buffers that lie in the task
 
   // The stage of this group that makes `value`, or null.
   [[nodiscard]] const ir::Op* producer(const ir::Value& value) const;

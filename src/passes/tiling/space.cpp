@@ -1,6 +1,7 @@
 #include "passes/tiling/space.h"
 
 #include "ir/access.h"
+#include "ir/device.h"
 #include "passes/tiling/tiler.h"
 #include "support/interrupt.h"
 #include "support/support.h"
@@ -161,6 +162,10 @@ std::vector<Choice> ScheduleSpace::starts() const {
     };
     if (form == Form::PackRight || form == Form::Plain || stored.empty()) all.push_back(point);
     for (const Axis& rows : stored) all.push_back(with(with(point, stored.back()), rows));
+  }
+  if (target_.device && !target_.device->has_threads) {  // where every instruction takes few
+    all.push_back(adopt({}, Form::Plain));
+    std::ranges::fill(all.back().sizes, 0);
   }
   return all;
 }

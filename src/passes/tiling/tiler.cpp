@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "ir/access.h"
+#include "ir/device.h"
 #include "passes/device/products.h"
+#include "passes/device/select_instructions.h"
 #include "passes/device/tidy.h"
 #include "passes/positions.h"
 #include "passes/tiling/chains.h"
@@ -54,6 +56,7 @@ class Tiler {
     std::vector<Op> ops = std::move(task_).finish(*group_.stores[0]);
     if (task_.target.device) {
       tidy(ops.back().regions[0]);
+      if (has_cores()) break_up(ops.back());
     } else {
       form_chains(ops.back().regions[0], task_.target);
     }
@@ -61,6 +64,23 @@ class Tiler {
   }
 
  private:
+  // Whether products run on another core than the rest.
+  [[nodiscard]] bool has_cores() const { return task_.target.device && !task_.target.device->has_threads; }
+
+  void break_up(Op& launch) {
+    Effects effects = effects_of(launch);
+    effects.reads.merge(effects.writes);
+    Values& local = effects.reads;
+    std::erase_if(local,
+                  [&](const Value& x) { return group_.local == nullptr || !group_.local->contains(x); });
+    std::get<Launch>(launch.kind).residents.assign(local.begin(), local.end());
+    // The matrix core could not follow the control flow of a task that has buffers.
+    const auto is_plain = [](const auto& entry) { return entry.second == Form::Plain; };
+    if ((group_.serial && !std::ranges::all_of(schedule_.forms, is_plain)) ||
+        !select_instructions(task_.function, launch.regions[0], local, task_.target))
+      throw Unschedulable{};
+  }
+
   [[nodiscard]] int64_t block(const Axis& axis) const { return schedule_.blocks.at(symbol_id(axis.var)); }
   static bool is_whole(const Axis& axis, int64_t block) {
     return axis.extent.constant() && offset(axis.extent) <= block;
@@ -314,8 +334,9 @@ class Tiler {
       spans[cut.axis] =
           task_.block(axis, cut.size, task_.let(name_of(axis) + "_block", cut.number + inside, range));
     }
-    const bool in_place = task_.target.device && form != Form::Plain &&
-                          (stage.is<Contract>() || stage.results[0]->rank() > stage.results[1]->rank());
+    const bool in_place =
+        task_.target.device && form != Form::Plain &&
+        (stage.is<Contract>() || (!has_cores() && stage.results[0]->rank() > stage.results[1]->rank()));
     State state =
         in_place ? fold.close(accumulate(fold, stage, spans, form)) : fold.close(part(stage, spans));
     if (split && task_.depth(state[0]) > 0) throw Unschedulable{};  // tasks can join only once

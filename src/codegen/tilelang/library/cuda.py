@@ -24,6 +24,9 @@ def _compiled(build: object) -> object:
     return compiled
 
 
+_STATUS_TYPE = "int64"
+
+
 @T.macro
 def _report(status: T.Buffer, stage: int, failure: int, values: tuple[T.PrimExpr, ...]) -> None:
     earlier = T.alloc_local((1,), "int64")

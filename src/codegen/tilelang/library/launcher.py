@@ -96,8 +96,8 @@ def _failure(description: tuple[type[Exception], str], *values: int) -> Exceptio
 _STATUS = 32  # numbers: how many tasks failed; then the first one's stage, failure and values
 
 
-def _new_status(kind: str) -> torch.Tensor:
-    return torch.zeros(_STATUS, dtype=torch.int64, device=kind)
+def _new_status(kind: str, dtype: str) -> torch.Tensor:
+    return torch.zeros(_STATUS, dtype=getattr(torch, dtype), device=kind)
 
 
 def _raise_reported(status: torch.Tensor, failures: dict[int, tuple[type[Exception], str]]) -> None:

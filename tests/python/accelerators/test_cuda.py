@@ -1,0 +1,70 @@
+"""Emitted CUDA modules in the real TileLang, with no GPU."""
+
+import contextlib
+import importlib
+import os
+import shutil
+import types
+
+import numpy as np
+import pytest
+import torch
+
+from accelerators.cases import CASES
+from accelerators.runners import check_random_program, emitted, on_device
+from tilewright.accelerators import load
+
+
+@pytest.fixture(autouse=True)
+def tilelang():
+    if os.environ.get("CI"):
+        return importlib.import_module("tilelang")
+    return pytest.importorskip("tilelang")
+
+
+@pytest.mark.skipif(not (os.environ.get("CI") or shutil.which("nvcc")), reason="there is no nvcc")
+@pytest.mark.parametrize("case", CASES)
+def test_tilelang_lowers_a_module_and_nvcc_compiles_it_for_sm_90(case, monkeypatch):
+    module = load(emitted(case, "cuda"))
+    monkeypatch.setattr(module, "TARGET", {"kind": "cuda", "arch": "sm_90a"})
+    stages = [stage for name, stage in vars(module).items() if name.startswith("_stage")]
+    assert stages
+    for stage in stages:
+        assert "__global__" in stage().get_kernel_source()
+
+
+def on_one_thread(kernel, *args, **kwargs):
+    """Runs the module on TileLang's CPU target. That has one memory and one thread, and runs tasks in a loop."""
+    source = kernel.emit("cuda", *args, **kwargs)
+    module = load(source.replace('DEVICE = "cuda"\nTARGET = "cuda"', 'DEVICE = "cpu"\nTARGET = "c"'))
+    T = importlib.import_module("tilelang.language")
+    module.T = types.SimpleNamespace(
+        **vars(T)
+        | {
+            "alloc_shared": T.alloc_local,
+            "alloc_fragment": T.alloc_local,
+            "Parallel": lambda *sizes: T.grid(*sizes) if sizes[1:] else T.serial(*sizes),
+            "abs": lambda x: T.if_then_else(x < 0, -x, x),
+            "sync_threads": lambda: None,
+            "thread_return": T.continue_loop,
+            "Pipelined": lambda count, num_stages: T.serial(count),
+        }
+    )
+    return getattr(module, module.__all__[0])(*args, **kwargs)
+
+
+@pytest.fixture
+def cpu(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "device", contextlib.nullcontext, raising=False)
+    return on_device("cpu", on_one_thread)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_values_are_right_on_tilelangs_cpu_target(case, cpu, monkeypatch):
+    monkeypatch.setattr("accelerators.cases.bfloat16", np.float16)  # that target has no bfloat16
+    case(cpu)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_program_is_right_on_tilelangs_cpu_target(seed, cpu):
+    check_random_program(seed, cpu)
