@@ -32,7 +32,8 @@ def test_from_a_function_to_an_operator(command, spawn, out, tmp_path):
     (source / "op.py").write_bytes(b"\xef\xbb\xbf" + OPERATOR.replace("\n", "\r\n").encode())
     (source / "helpers.py").write_text("def gate(x):\n    return x.nonzero()\n")
     arguments = ["--reference", f"{source / 'op.py'}:gated", "--tune-seconds", 0.5]
-    failure = command(*arguments)
+    assert "its 0.5 s are spent; raise --max-seconds" in command(*arguments, "--max-seconds", 0.5)
+    failure = command(*arguments, "--resume", "--max-seconds", 3600)
     assert "failed at stage 1 (plan): gated cannot be captured" in failure and "nonzero" in failure
 
     (source / "helpers.py").write_text("def gate(x):\n    return x.sigmoid()\n")

@@ -20,7 +20,9 @@ class Transcriber:
                     run.sandbox.run("transcription.transcript", SLOW)
                 )
             except Refused as refusal:
-                run.fail(str(refusal))
+                if run.seconds_left() > 0:
+                    run.fail(str(refusal))
+                return  # the capture was cut short, which the orchestrator will say
         transcript = given.transcript
         artefacts: dict[Stage, Artefact] = {
             Stage.PLAN: transcript.specification,
