@@ -4,6 +4,7 @@
 # make test-threads   the runtime and compiled kernels under ThreadSanitizer
 # make test-portability   NEON under qemu, and Clang; .ci/run lists the Debian packages that it needs
 # make install-vllm, make install-sglang   that engine with our plugin, in .venv/vllm or .venv/sglang
+# make test-accelerators   plans and TileLang modules for CUDA and Ascend; it needs those packages too, and nvcc
 # make test-vllm, make test-sglang   serve small models from it
 # make lint    clang-format, clang-tidy, ruff and mypy
 # make format  apply the formatters
@@ -28,7 +29,7 @@ CXX_FILES = $(shell find include src tilelib tests examples/cpp python -name '*.
 install = $(PY) -c 'import tomllib; toml = tomllib.load(open("pyproject.toml", "rb")); print(*$(1), sep="\n")' \
 	| $(PY) -m pip install --quiet --requirement /dev/stdin
 
-.PHONY: demo build test test-cpp test-sanitized test-threads test-python test-portability test-install lint format clean
+.PHONY: demo build test test-cpp test-sanitized test-threads test-python test-portability test-accelerators test-install lint format clean
 .NOTPARALLEL:
 
 demo: build
@@ -55,7 +56,7 @@ test-sanitized test-threads: test-%: .venv/.base
 	$(CTEST) --test-dir build/$*
 
 test-python: build .venv/.extra-test .venv/.extra-torch .venv/.extra-chart .venv/.extra-agent .venv/.extra-test-agent
-	$(PY) -m pytest -n 2 --ignore tests/python/portability
+	$(PY) -m pytest -n 2 --ignore tests/python/portability --ignore tests/python/accelerators
 
 # Runs tilelib's tests for the target $(2) in build/$(1), where only they are optimised. $(3) picks the compiler.
 test_tilelib = $(CMAKE) -B build/$(1) -G Ninja -Wno-deprecated -DCMAKE_BUILD_TYPE=None -DTILEWRIGHT_TESTS=ON $(3) \
@@ -66,6 +67,11 @@ test-portability: build .venv/.extra-test
 	$(call test_tilelib,aarch64,neon_bf16,$(AARCH64))
 	$(call test_tilelib,clang,$(if $(filter x86_64,$(shell uname -m)),avx2,portable),-DCMAKE_CXX_COMPILER=clang++-16)
 	$(PY) -m pytest -n 2 tests/python/portability
+
+# The two TileLangs cannot share an environment.
+test-accelerators: build .venv/.extra-test .venv/.extra-torch .venv/.extra-test-accelerators
+	PYTHON=$(PY) tests/python/accelerators/ascend_environment.sh .venv/ascend
+	$(PY) -m pytest -n 2 --dist loadgroup tests/python/accelerators
 
 # This tests packaging, so its two builds go without the optimiser, which would double their time.
 test-install: build
