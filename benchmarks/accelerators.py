@@ -51,22 +51,41 @@ def workloads(device: str) -> Iterator[Workload]:
         x = random(tokens, 7168)
         peer = partial(lambda x: functional.gelu(functional.linear(x, w, bias)), x)
         moved = x.nbytes + w.nbytes + tokens * bias.nbytes
-        yield Workload(f"linear and GELU, {tokens:,} tokens", partial(dense, x, w, bias), 2 * tokens * w.numel(), moved, peer)
+        yield Workload(
+            f"linear and GELU, {tokens:,} tokens",
+            partial(dense, x, w, bias),
+            2 * tokens * w.numel(),
+            moved,
+            peer,
+        )
 
     for tokens, keys in ((8192, 8192), (1, 131072)):
         q, k, v = random(tokens, 32, 128), random(keys, 8, 128), random(keys, 8, 128)
         heads_first = (x.transpose(0, 1).contiguous()[None] for x in (q, k, v))
-        peer = partial(functional.scaled_dot_product_attention, *heads_first, is_causal=tokens > 1, enable_gqa=True)
+        peer = partial(
+            functional.scaled_dot_product_attention, *heads_first, is_causal=tokens > 1, enable_gqa=True
+        )
         flops, moved = 4 * q.numel() * (keys - (tokens - 1) / 2), 2 * (q.nbytes + k.nbytes)
-        yield Workload(f"attention, {tokens:,} queries, {keys:,} keys", partial(tw.ops.attention, q, k, v), flops, moved, peer)
+        yield Workload(
+            f"attention, {tokens:,} queries, {keys:,} keys",
+            partial(tw.ops.attention, q, k, v),
+            flops,
+            moved,
+            peer,
+        )
 
     k, kv = random(131072, 128), random(131072, 576)
     for tokens in (1024, 1):
         q, weights = random(tokens, 64, 128), random(tokens, 64, dtype=torch.float32)
         flops, moved = 2 * q.numel() * (len(k) - (tokens - 1) / 2), q.nbytes + k.nbytes
-        yield Workload(f"indexer, {tokens:,} queries", partial(tw.ops.lightning_indexer, q, k, weights), flops, moved)
+        yield Workload(
+            f"indexer, {tokens:,} queries", partial(tw.ops.lightning_indexer, q, k, weights), flops, moved
+        )
     for tokens in (1024, 1):
-        q, rows = random(tokens, 128, 576), torch.randint(len(kv), (tokens, 2048), dtype=torch.int32, device=device)
+        q, rows = (
+            random(tokens, 128, 576),
+            torch.randint(len(kv), (tokens, 2048), dtype=torch.int32, device=device),
+        )
         flops, moved = 2 * tokens * 128 * 2048 * (576 + 512), 2 * q.nbytes + min(rows.numel(), len(kv)) * 1152
         call = partial(tw.ops.sparse_attention, q, kv, rows, scale=0.07)
         yield Workload(f"sparse attention, {tokens:,} queries", call, flops, moved)
@@ -78,7 +97,12 @@ def workloads(device: str) -> Iterator[Workload]:
     inputs = kda_inputs(4096)
     yield Workload("KDA, 4,096 tokens", partial(tw.ops.kda, *inputs), 0, 6 * inputs[0].nbytes)
     states, slots = random(64, 32, 128, 128, dtype=torch.float32), torch.arange(64, device=device).int()
-    yield Workload("KDA step, 64 requests", partial(tw.ops.kda_step, *kda_inputs(64), states, slots), 0, 2 * states.nbytes)
+    yield Workload(
+        "KDA step, 64 requests",
+        partial(tw.ops.kda_step, *kda_inputs(64), states, slots),
+        0,
+        2 * states.nbytes,
+    )
 
 
 def seconds(device: str, call: Callable[[], object], repeats: int = 10) -> float:
@@ -94,7 +118,10 @@ def seconds(device: str, call: Callable[[], object], repeats: int = 10) -> float
 
 def measure(device: str, workload: Workload) -> tuple[float, float, float | None]:
     """Its time, its share of the limit, and its speed over the peer's: medians of interleaved rounds."""
-    square, block = torch.randn(8192, 8192, dtype=torch.bfloat16, device=device), torch.randn(1 << 28, device=device)
+    square, block = (
+        torch.randn(8192, 8192, dtype=torch.bfloat16, device=device),
+        torch.randn(1 << 28, device=device),
+    )
     calls = [workload.call, partial(torch.mm, square, square.T), block.clone, *filter(None, [workload.peer])]
     rounds = [[seconds(device, call) for call in calls] for _ in range(8)][1:]
     shares = [
@@ -116,7 +143,10 @@ def main() -> None:
         if options.pattern in workload.name:
             own, share, speedup = measure(options.device, workload)
             against = f"{speedup:.2f}\N{MULTIPLICATION SIGN}" if speedup else ""
-            print(f"| {workload.name} | {own * 1e6:,.0f} \N{MICRO SIGN}s | {share:.0%} | {against} |", flush=True)
+            print(
+                f"| {workload.name} | {own * 1e6:,.0f} \N{MICRO SIGN}s | {share:.0%} | {against} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -66,7 +66,9 @@ class Bound:
         """The arrays that `run` and `interpret` fill. They must be row-major, and are NumPy's."""
     def run(self, results: Sequence[_Array], code: Code | None = None, poison: bool = False) -> float:
         """Gives the seconds that it took. With `poison`, workspace and scratch start as all ones, or NaN."""
-    def interpret(self, results: Sequence[_Array], after: str | None = None, device: str | None = None) -> None:
+    def interpret(
+        self, results: Sequence[_Array], after: str | None = None, device: str | None = None
+    ) -> None:
         """Runs the IR as it was traced, or as it is after one of `passes()`."""
     def passes(self, device: str | None = None) -> list[tuple[str, str]]:
         """The name of each pass, and the IR after it: for this processor, or for an accelerator."""

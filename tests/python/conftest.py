@@ -17,6 +17,7 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # xdist's workers inherit the directory
         cache = os.environ["TILEWRIGHT_CACHE_DIR"] = tempfile.mkdtemp(prefix="tilewright-tests-")
         os.environ["TILEWRIGHT_TUNING_DIR"] = os.path.join(cache, "tuning")
+        os.environ.setdefault("TILELANG_CACHE_DIR", os.path.join(cache, "tilelang"))
         config.add_cleanup(lambda: shutil.rmtree(cache))
 
 

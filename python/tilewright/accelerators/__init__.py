@@ -35,7 +35,9 @@ def _target(name: str, device: torch.device) -> str:
             "pass .cpu()"
         )
     if importlib.util.find_spec("tilelang") is None:
-        raise ImportError(f"argument '{name}' is on {device}, which needs: pip install {_PACKAGES[device.type]}")
+        raise ImportError(
+            f"argument '{name}' is on {device}, which needs: pip install {_PACKAGES[device.type]}"
+        )
     if device.type == "npu":
         with torch.get_device_module("npu").device(device):
             platform = importlib.import_module("tilelang.utils.target").determine_platform("auto")
@@ -43,13 +45,16 @@ def _target(name: str, device: torch.device) -> str:
     gpu = torch.cuda.get_device_properties(device)
     if gpu.shared_memory_per_block_optin < _SHARED_MEMORY:
         raise ValueError(
-            f"argument '{name}' is on {gpu.name}, whose blocks have {gpu.shared_memory_per_block_optin >> 10} "
-            f"KiB of shared memory, but kernels are planned for the {_SHARED_MEMORY >> 10} KiB of an H100"
+            f"argument '{name}' is on {gpu.name}, whose blocks have "
+            f"{gpu.shared_memory_per_block_optin >> 10} KiB of shared memory, but kernels are planned for "
+            f"the {_SHARED_MEMORY >> 10} KiB of an H100"
         )
     return "cuda"
 
 
-def run(specialisation: Specialisation, name: str, device: torch.device, values: Sequence[Any]) -> tuple[Any, ...]:
+def run(
+    specialisation: Specialisation, name: str, device: torch.device, values: Sequence[Any]
+) -> tuple[Any, ...]:
     """`values` are the tensors and run-time scalars of a call, whose argument `name` is on `device`."""
     launcher = specialisation.launchers.get(device)
     if launcher is None:

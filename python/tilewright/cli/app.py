@@ -150,7 +150,9 @@ def export(
 def emit(
     address: Address,
     target: Annotated[str, typer.Option(metavar="T", help="cuda, ascend-a2 or ascend-a3.")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")
+    ] = None,
 ) -> None:
     """Write the kernel as a self-contained TileLang module for an accelerator."""
     file = out and writable(out)

@@ -14,10 +14,12 @@ using passes::Instruction;
 
 namespace {
 
-// Each signal is answered before the next is given, so one flag in each direction is enough. The matrix
-// core's wait ends only when both vector cores have signalled.
-constexpr int kToMatrix = 0;
-constexpr int kToVector = 1;
+// The flags between cores. Each is answered before it is set again. The matrix core's wait ends only when
+// both vector cores have set the flag.
+constexpr int kOperandSent = 0;
+constexpr int kOperandTaken = 1;
+constexpr int kSumsSent = 2;
+constexpr int kSumsTaken = 3;
 
 std::string_view stored_as(DType dtype) { return name(dtype == DType::Bool ? DType::Int8 : dtype); }
 
@@ -342,13 +344,13 @@ void CoreWriter::send(const Op& op) {
   const Value& tile = op.elements()[0]->value;
   const std::string box = mailbox(op, tile);
   if (core_ == Core::Matrix) {
-    out_.line("T.wait_cross_flag(", kToMatrix, ")");
+    out_.line("T.wait_cross_flag(", kOperandSent, ")");
     unless_empty(op, [&] { out_.line("T.copy(", box, ", ", name(op.results[0]), ")"); });
-    return out_.line("T.set_cross_flag(\"MTE2\", ", kToVector, ")");
+    return out_.line("T.set_cross_flag(\"MTE2\", ", kOperandTaken, ")");
   }
   if (core_ == Core::Vector) out_.line("T.copy(", name(tile), ", ", box, ")");
-  out_.line("T.set_cross_flag(\"MTE3\", ", kToMatrix, ")");
-  out_.line("T.wait_cross_flag(", kToVector, ")");
+  out_.line("T.set_cross_flag(\"MTE3\", ", kOperandSent, ")");
+  out_.line("T.wait_cross_flag(", kOperandTaken, ")");
 }
 
 void CoreWriter::receive(const Op& op) {
@@ -356,13 +358,13 @@ void CoreWriter::receive(const Op& op) {
   const std::string box = mailbox(op, sums);
   if (core_ == Core::Matrix) {
     out_.line("T.copy(", name(sums), ", ", box, ")");
-    out_.line("T.set_cross_flag(\"FIX\", ", kToVector, ")");
-    return out_.line("T.wait_cross_flag(", kToMatrix, ")");
+    out_.line("T.set_cross_flag(\"FIX\", ", kSumsSent, ")");
+    return out_.line("T.wait_cross_flag(", kSumsTaken, ")");
   }
-  out_.line("T.wait_cross_flag(", kToVector, ")");
+  out_.line("T.wait_cross_flag(", kSumsSent, ")");
   if (core_ == Core::Vector)
     unless_empty(op, [&] { out_.line("T.copy(", box, ", ", name(op.results[0]), ")"); });
-  out_.line("T.set_cross_flag(\"MTE2\", ", kToMatrix, ")");
+  out_.line("T.set_cross_flag(\"MTE2\", ", kSumsTaken, ")");
   const bool is_direct =
       std::ranges::any_of(placement_.products, [&](const Op* x) { return x->results[0] == sums; });
   if (core_ == Core::Vector && !is_direct) {  // the loop may have had no turns

@@ -22,12 +22,24 @@ const std::string& TaskWriter::name(const Value& array) {
   return names_.of(home != nullptr ? home->owner : array);
 }
 
+bool TaskWriter::is_int64(const Atom& atom) const {
+  if (atom.array) return atom.array->dtype == DType::Int64;
+  return !module_.ranges.fits(from_term({std::make_shared<Atom>(atom), 1})) &&
+         (syntax_ == Syntax::TileLang || !free_.contains(atom.id));
+}
+
+bool TaskWriter::has_int64(const Index& x) const {
+  bool found = false;
+  const auto note = [&](const Atom& atom) { found = found || is_int64(atom); };
+  for_each_symbol(x, note);
+  for_each_lookup(x, note);
+  return found;
+}
+
 std::string TaskWriter::spell(const Index& x, bool wide) {
   return format(module_.ranges(fixed_(x)), syntax_, [&](const Atom& atom) {
     if (!atom.array) {
-      const bool is_wide = !module_.ranges.fits(from_term({std::make_shared<Atom>(atom), 1})) &&
-                           (syntax_ == Syntax::TileLang || !free_.contains(atom.id));
-      return wide && !is_wide ? text("T.cast(", names_.of(atom), ", \"int64\")") : names_.of(atom);
+      return wide && !is_int64(atom) ? text("T.cast(", names_.of(atom), ", \"int64\")") : names_.of(atom);
     }
     const std::string read = item(looked_up(atom));
     if (atom.array->dtype == DType::Int64 || (atom.array->dtype == DType::Int32 && !wide)) return read;
@@ -35,7 +47,11 @@ std::string TaskWriter::spell(const Index& x, bool wide) {
   });
 }
 
-std::string TaskWriter::index(const Index& x) { return spell(x, false); }
+// TileLang-Ascend cannot mix the two widths in a slice or a comparison.
+std::string TaskWriter::index(const Index& x) {
+  const bool narrows = syntax_ == Syntax::TileLangAscend && has_int64(x);
+  return narrows ? text("T.cast(", spell(x, true), ", \"int32\")") : spell(x, false);
+}
 
 std::string TaskWriter::number(const Index& x, bool narrow) {
   if (const auto constant = module_.ranges(fixed_(x)).constant())
@@ -48,21 +64,25 @@ std::string TaskWriter::number(const Index& x, bool narrow) {
     if (module_.ranges.fits(x) && module_.ranges.fits_throughout(rest) && term.factor == 1)
       return text(number(part, true), " + (", number(rest, true), ")");
   }
-  bool is_wide = !module_.ranges.fits_throughout(x);
-  for_each_lookup(x, [&](const Atom& atom) { is_wide = is_wide || atom.array->dtype == DType::Int64; });
+  const bool is_wide = !module_.ranges.fits_throughout(x) || has_int64(x);
   const std::string own = spell(x, is_wide);
   return is_wide != narrow ? own
                            : text("T.cast(", own, ", ", type_name(narrow ? DType::Int32 : DType::Int64), ")");
 }
 
 std::string TaskWriter::condition(const Index& x) {
-  return positive(module_.ranges(fixed_(x)),
-                  [&](const Index& side) { return spell(side, !module_.ranges.fits_throughout(side)); });
+  const Index known = module_.ranges(fixed_(x));
+  bool is_wide = has_int64(known);
+  positive(known, [&](const Index& side) {
+    is_wide = is_wide || !module_.ranges.fits_throughout(side);
+    return "";
+  });
+  return positive(known, [&](const Index& side) { return spell(side, is_wide); });
 }
 
 TaskWriter::Conditions TaskWriter::presences(const std::vector<Index>& at) {
   Conditions all;
-  for (const Index& guard : guards(Element{nullptr, at})) all.push_back(index(guard) + " >= 0");
+  for (const Index& guard : guards(Element{nullptr, at})) all.push_back(spell(guard, false) + " >= 0");
   return all;
 }
 
@@ -177,18 +197,18 @@ void TaskWriter::operation(const Op& op) {
 
 void TaskWriter::find_parameters() {
   std::set<int> defined;
+  const auto note = [&](const Index& x) {
+    for_each_symbol(module_.ranges(x), [&](const Atom& symbol) {
+      if (!defined.contains(symbol.id))
+        free_.try_emplace(symbol.id, from_term({std::make_shared<Atom>(symbol), 1}));
+    });
+  };
   const auto visit = [&](const Op& op) {
     for (const Axis& axis : op.axes) defined.insert(symbol_id(axis.var));
     if (const auto* let = op.as<Let>()) defined.insert(symbol_id(let->symbol));
     if (const auto* check = op.as<Check>())
       stage_.can_fail |= bounds(module_.ranges(check->at_most_zero)).high > 0;
     stage_.can_fail |= op.is<Validate>();
-    const auto note = [&](const Index& x) {
-      for_each_symbol(module_.ranges(x), [&](const Atom& symbol) {
-        if (!defined.contains(symbol.id))
-          free_.try_emplace(symbol.id, from_term({std::make_shared<Atom>(symbol), 1}));
-      });
-    };
     if (!op.is<Launch>()) return for_each_index(op, note);
     for (const Axis& axis : op.axes) note(axis.extent);
   };
@@ -199,6 +219,9 @@ void TaskWriter::find_parameters() {
   for (const Value& array : effects.reads) {
     if (placement_.find(array) == nullptr)
       (module_.floats.contains(array) ? stage_.floats : buffers_).push_back(array);
+  }
+  for (const Value& buffer : buffers_) {  // there the program works out addresses itself
+    for (int d = 1; d < buffer->rank() && syntax_ == Syntax::TileLangAscend; ++d) note(buffer->shape[d]);
   }
 }
 

@@ -102,6 +102,8 @@ class TaskWriter {
  private:
   void find_parameters();
   void place_in_grid(const std::string& task, const std::vector<std::string>& extents);
+  [[nodiscard]] bool is_int64(const ir::Atom& atom) const;  // as it is declared
+  [[nodiscard]] bool has_int64(const Index& x) const;
   std::string spell(const Index& x, bool wide);
   void operation(const ir::Op& op);
   void loop(const ir::Op& op);

@@ -171,6 +171,12 @@ class VectorWriter : public CoreWriter {
               ", \"VSEL_TENSOR_", is_tile(where.operands[2]) ? "TENSOR" : "SCALAR", "_MODE\")");
   }
 
+  // A vector of floats, and a mask for it.
+  std::string spares(int64_t size) {
+    const std::string floats = scratch("spare", {size}, "float32");
+    return text(floats, ", ", scratch("mask", {size / 8}, "uint8"));
+  }
+
   void reduce(const std::string& to) {
     const Fn combine = op_->as<Reduce>()->combine;
     const size_t along = axis(0).role == Role::Reduced ? 0 : 1;
@@ -180,7 +186,8 @@ class VectorWriter : public CoreWriter {
                 : along == 0 ? "_pad_vector("
                              : "_pad_columns(",
                 name(source()), ", ", index(axis(along).extent), ", ",
-                literal(identity(combine, DType::Float32)), ")");
+                literal(identity(combine, DType::Float32)),
+                is_lanes ? ", " + spares(round_up(nest_.sizes[along], 64)) : "", ")");
     }
     out_.line("T.reduce_", combine == Fn::Add ? "sum" : spelling(combine), "(", name(source()), ", ", to,
               "[:", nest_.axes.size() == 1 ? 1 : nest_.sizes[1 - along], "], dim=", is_lanes ? -1 : 0, ")");
@@ -194,10 +201,20 @@ class VectorWriter : public CoreWriter {
     const std::string row =
         text(join(op_->elements(), ", ", [&](const Element* x) { return name(x->value); }), ", ",
              index(op_->axes[op_->find(Role::Ordered)].extent));
-    if (const auto* top = op_->as<TopK>())
-      return out_.line("_keep_largest(", results, ", ", top->k, ", ", row, ")");
+    const std::string numbers = scratch("numbers", {8}, "int32");
+    if (const auto* top = op_->as<TopK>()) {
+      const auto space = [&](const std::string& part, int64_t size) {
+        const std::string count = scratch(part + "_count", {64}, "float32");
+        const std::string present = scratch(part + "_present", {size}, "float32");
+        return text("(", count, ", ", present, ", ", spares(size), ")");
+      };
+      const std::string old = space("old", home(op_->results[0]).items());
+      return out_.line("_keep_largest(", results, ", ", top->k, ", ", row, ", ", numbers, ", ", old, ", ",
+                       space("new", nest_.points()), ")");
+    }
     out_.line("_sort(", results, ", ", row, ", ", op_->as<Sort>()->descending ? "True" : "False", ", ",
-              literal(lowest(op_->results[0]->dtype), true), ")");
+              literal(lowest(op_->results[0]->dtype), true), ", ",
+              scratch("orders", {3, nest_.points()}, "int32"), ", ", numbers, ")");
   }
 
   // ---- Loops of the scalar unit, in the order of the axes.
@@ -261,9 +278,10 @@ class VectorWriter : public CoreWriter {
   void point(const Validate& validate) {
     const std::string found = names_.fresh("found");
     out_.line(found, " = ", value(expr()).text);
-    const std::string size =
-        number(validate.size, expr().dtype() == DType::Int32 && module_.ranges.fits(validate.size));
-    block(text("if ", found, " < ", validate.optional ? -1 : 0, " or ", found, " >= ", size), [&] {
+    const bool is_narrow = expr().dtype() == DType::Int32 && module_.ranges.fits(validate.size);
+    const std::string size = number(validate.size, is_narrow);
+    const std::string own = is_narrow ? found : text("T.cast(", found, ", \"int64\")");
+    block(text("if ", own, " < ", validate.optional ? -1 : 0, " or ", own, " >= ", size), [&] {
       report(validate.failure, {found, size});
       put(destination(*op_), literal(from_integer(expr().dtype(), 0)));
     });

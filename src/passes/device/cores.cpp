@@ -21,8 +21,8 @@ void count_product(const Op& op, Placement& placement) {
   placement.bytes[Memory::Right] = std::max(placement.bytes[Memory::Right], sums.shape[1] * bytes);
 }
 
-// What instructions need besides their tiles: see library/ascend.py. TileLang gives them one more buffer to
-// share.
+// What instructions need besides their tiles: see codegen/tilelang/vectors.cpp. TileLang gives them one more
+// buffer to share.
 int64_t working_bytes(const Region& task, const Placement& placement) {
   constexpr int64_t kSmallThings = 1024;
   int64_t own = kSmallThings;

@@ -115,9 +115,10 @@ class Rewriter {
   int comparison(const Apply& apply, int a, int b) {
     if (const auto own = of_positions(apply)) return *own;
     const Fn fn = apply.fn;
-    const int gap = fn == Less        ? f(Sub, f(Minimum, a, b), b)
-                    : fn == LessEqual ? f(Sub, f(Minimum, a, b), a)
-                                      : f(Sub, a, b);
+    const auto minus = [&](int x, int y) { return y == whole(0) ? x : f(Sub, x, y); };
+    const int gap = fn == Less        ? minus(f(Minimum, a, b), b)
+                    : fn == LessEqual ? minus(f(Minimum, a, b), a)
+                                      : minus(a, b);
     return test(fn == Less || fn == NotEqual ? NotEqual : Equal, b_.convert(gap, kFloat), real(0));
   }
 

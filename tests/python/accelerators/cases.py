@@ -129,7 +129,9 @@ def paged_attention(run):
     q = random(requests.tokens, 6, 64, dtype=bfloat16)
     out = run(tw.ops.attention, q, k, v, **requests.arguments)
     for b, mine, _ in requests:
-        assert_close(out[mine], expected_attention(q[mine], k[requests.slots(b)], v[requests.slots(b)]), bfloat16)
+        assert_close(
+            out[mine], expected_attention(q[mine], k[requests.slots(b)], v[requests.slots(b)]), bfloat16
+        )
     arguments = requests.arguments | {"block_table": changed(requests.table, (0, 3), 999)}
     with pytest.raises(ValueError, match=re.escape("block_table holds 999, but the cache has no such page")):
         run(tw.ops.attention, q, k, v, **arguments)

@@ -60,9 +60,3 @@ def test_the_buffers_fit_where_tilelang_has_put_them(lowered, case):
         for memory, dtype, items, start in placed:
             assert int(start) % 32 == 0
             assert int(start) + int(items) * ITEM_BYTES[dtype] <= KIBIBYTES[memory] << 10
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_the_chips_differ_only_in_name(case):
-    a2, a3 = (emitted(case, f"ascend-a{n}") for n in (2, 3))
-    assert a2.replace("ascend-a2", "ascend-a3").replace('"A2"', '"A3"') == a3

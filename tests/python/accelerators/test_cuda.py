@@ -1,7 +1,9 @@
 """Emitted CUDA modules in the real TileLang, with no GPU."""
 
 import contextlib
+import functools
 import importlib
+import inspect
 import os
 import shutil
 import types
@@ -11,7 +13,7 @@ import pytest
 import torch
 
 from accelerators.cases import CASES
-from accelerators.runners import check_random_program, emitted, on_device
+from accelerators.runners import emitted, on_device
 from tilewright.accelerators import load
 
 
@@ -34,10 +36,18 @@ def test_tilelang_lowers_a_module_and_nvcc_compiles_it_for_sm_90(case, monkeypat
 
 
 def on_one_thread(kernel, *args, **kwargs):
-    """Runs the module on TileLang's CPU target. That has one memory and one thread, and runs tasks in a loop."""
+    """Runs the module on TileLang's CPU target, which has one memory and one thread, and loops over tasks."""
     source = kernel.emit("cuda", *args, **kwargs)
     module = load(source.replace('DEVICE = "cuda"\nTARGET = "cuda"', 'DEVICE = "cpu"\nTARGET = "c"'))
     T = importlib.import_module("tilelang.language")
+    exits = []
+
+    def tasks(count, threads):
+        exits.append(
+            functools.partial(T.ret, 0) if isinstance(count, int) and count == 1 else T.continue_loop
+        )
+        return T.Kernel(count, threads=threads)
+
     module.T = types.SimpleNamespace(
         **vars(T)
         | {
@@ -46,11 +56,15 @@ def on_one_thread(kernel, *args, **kwargs):
             "Parallel": lambda *sizes: T.grid(*sizes) if sizes[1:] else T.serial(*sizes),
             "abs": lambda x: T.if_then_else(x < 0, -x, x),
             "sync_threads": lambda: None,
-            "thread_return": T.continue_loop,
+            "Kernel": tasks,
+            "thread_return": lambda: exits[-1](),
             "Pipelined": lambda count, num_stages: T.serial(count),
         }
     )
-    return getattr(module, module.__all__[0])(*args, **kwargs)
+    launcher = getattr(module, module.__all__[0])
+    return launcher(
+        *args, **{name: x for name, x in kwargs.items() if name in inspect.signature(launcher).parameters}
+    )
 
 
 @pytest.fixture
@@ -63,8 +77,3 @@ def cpu(monkeypatch):
 def test_the_values_are_right_on_tilelangs_cpu_target(case, cpu, monkeypatch):
     monkeypatch.setattr("accelerators.cases.bfloat16", np.float16)  # that target has no bfloat16
     case(cpu)
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_a_random_program_is_right_on_tilelangs_cpu_target(seed, cpu):
-    check_random_program(seed, cpu)

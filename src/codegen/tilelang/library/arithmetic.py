@@ -41,7 +41,9 @@ def _remainder(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
 
 def _float_remainder(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
     rest = T.fmod(a, b)
-    return T.if_then_else(rest == 0, T.copysign(rest, b), T.if_then_else((rest < 0) != (b < 0), rest + b, rest))
+    return T.if_then_else(
+        rest == 0, T.copysign(rest, b), T.if_then_else((rest < 0) != (b < 0), rest + b, rest)
+    )
 
 
 def _float_floor_divide(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:

@@ -72,7 +72,13 @@ def _lowest(dtype: str) -> T.PrimExpr:
 
 @T.macro
 def _keep_largest(
-    values: T.Buffer, indices: T.Buffer, k: int, more: T.Buffer, more_indices: T.Buffer, count: int, threads: int
+    values: T.Buffer,
+    indices: T.Buffer,
+    k: int,
+    more: T.Buffer,
+    more_indices: T.Buffer,
+    count: int,
+    threads: int,
 ) -> None:
     """Leaves in `values` the k largest of its own and `count` more, in order. An index of -1 is no item."""
     each = -(-(k + int(more.shape[0])) // threads) | 1  # odd, so that threads read different banks
@@ -87,7 +93,9 @@ def _keep_largest(
     for thread in T.Parallel(threads):
         for i in T.unroll(each):
             at = thread * each + i
-            items[thread, i] = values[at] if at < k else more[at - k] if at < k + count else _lowest(more.dtype)
+            items[thread, i] = (
+                values[at] if at < k else more[at - k] if at < k + count else _lowest(more.dtype)
+            )
             places[thread, i] = indices[at] if at < k else more_indices[at - k] if at < k + count else -1
             keys[thread, i] = _key(items[thread, i]) if places[thread, i] >= 0 else T.uint32(0)
 
@@ -102,7 +110,7 @@ def _keep_largest(
         T.reduce_sum(counts, total, dim=0)
         least[0] = trial if total[0] >= k else least[0]
 
-    # All above it stay, and the first few ties. The upper half of a count is for the one, and the lower the other.
+    # All above it stay, and the first few ties. Each kind has 16 bits of a count.
     for thread in T.Parallel(threads):
         counts[thread] = 0
         for i in T.unroll(each):
@@ -136,13 +144,17 @@ def _sort(
     for i in T.Parallel(size):
         key = T.cast(~_key(items[i]) if descending else _key(items[i]), "int64")
         is_nan = items.dtype != "int32" and T.isnan(items[i])
-        keys[i] = (absent if i >= count or places[i] < 0 else nan if is_nan else key) << 20 | T.cast(i, "int64")
+        keys[i] = (absent if i >= count or places[i] < 0 else nan if is_nan else key) << 20 | T.cast(
+            i, "int64"
+        )
     for level in T.serial((size - 1).bit_length()):
         for step in T.serial(level + 1):
             distance = 1 << level - step
             for i in T.Parallel(size):
                 takes_less = (i & distance == 0) == (i & 2 << level == 0)
-                moved[i] = T.min(keys[i], keys[i ^ distance]) if takes_less else T.max(keys[i], keys[i ^ distance])
+                moved[i] = (
+                    T.min(keys[i], keys[i ^ distance]) if takes_less else T.max(keys[i], keys[i ^ distance])
+                )
             T.copy(moved, keys)
     for i in T.Parallel(size):
         at = T.cast(keys[i] & 0xFFFFF, "int32")
