@@ -1,6 +1,7 @@
 """Starts an engine's real server, on loopback, from the engine's own environment."""
 
 import contextlib
+import json
 import os
 import re
 import signal
@@ -34,6 +35,15 @@ def run(engine, name, *arguments, **environment):
     command, environment = [program(engine, name), *map(str, arguments)], os.environ | PRIVATE | environment
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     return done.returncode, done.stdout + done.stderr
+
+
+def assert_answers(engine, script, options, expected):
+    """The script prints a line that starts with "->" for each set of options."""
+    _, output = run(engine, "python", "-c", script, json.dumps(options))
+    answers = [line for line in output.splitlines() if line.startswith("->")]
+    assert len(answers) == len(expected), output
+    for answer, wanted in zip(answers, expected, strict=True):
+        assert wanted in answer, answer
 
 
 def distribution(directory, name, version, entry_points=""):

@@ -54,6 +54,18 @@ def test_mixed_steps_match_float64(build, config):
         assert_close(logits.numpy(), formulas.logits(config, tensors, torch.tensor(ids)), tolerance=2e-5)
 
 
+def test_a_request_reads_pages_that_a_later_one_fills_in_the_same_step(build):
+    decoder, ids = build(FP8), torch.tensor(prompt(70))
+    batches = Step([6, 200], [70, 200]).in_pages(torch.tensor([[0, 4, 0, 0], [0, 1, 2, 3]]), 64)
+    empty = [block.self_attn.empty_caches(64, torch.float32) for block in decoder.blocks]
+    memories = [Memory([x.new_zeros(5, *x.shape[1:]) for x in own], batches) for own in empty]
+    hidden = decoder(
+        decoder.model.embed_tokens(torch.cat([ids[64:], ids, torch.tensor(prompt(130))])), memories
+    )
+    assert len(batches) == 2
+    assert_close(hidden[:6].numpy(), hidden[70:76].numpy(), tolerance=2e-5)
+
+
 def test_fp8_weights_stay_narrow(build):
     layer = build(FP8).blocks[1]
     assert layer.mlp.experts.gate_up_proj.dtype == layer.self_attn.o_proj.weight.dtype == torch.float8_e4m3fn

@@ -66,6 +66,18 @@ def test_a_shared_prefix_is_reused(server):
 
 
 @needs("prefixes")
+def test_requests_that_arrive_together_share_a_new_prefix(server):
+    shared = prompt(200, seed=8)
+    prompts = [shared + prompt(count) for count in (1, 2, 20)]
+    with request(server, prompt(3, seed=8), 200, stream=True) as busy:  # so that one step takes them all
+        next(iter(busy))
+        choices = request(server, prompts, 1).choices
+    for ids, choice in zip(prompts, choices, strict=True):
+        expected = server.checkpoint.log_probabilities(ids)[-1].max()
+        assert choice.logprobs.token_logprobs == pytest.approx([expected], abs=1e-4)
+
+
+@needs("prefixes")
 @pytest.mark.parametrize("length", [230, 231, 232])
 def test_a_later_turn_reuses_what_was_generated(server, length):
     first = ask(server, prompt(length, seed=3), 45)

@@ -2,7 +2,7 @@
 
 import json
 
-from serving.servers import HOST, distribution, run
+from serving.servers import HOST, assert_answers, distribution, run
 
 ELSEWHERE = """
 import os, sys, torch
@@ -62,8 +62,4 @@ def test_options_and_other_models_are_refused_by_name(checkpoints, tmp_path):
         ({"model_path": str(tmp_path)}, "architecture='LlamaForCausalLM' is not implemented"),
     ]
     given = [{"model_path": str(checkpoints("ling").directory)} | options for options, _ in cases]
-    _, output = run("sglang", "python", "-c", CONFIGURE, json.dumps(given))
-    answers = [line for line in output.splitlines() if line.startswith("->")]
-    assert len(answers) == len(cases), output
-    for answer, (_, expected) in zip(answers, cases, strict=True):
-        assert expected in answer
+    assert_answers("sglang", CONFIGURE, given, [expected for _, expected in cases])

@@ -6,7 +6,7 @@ import pytest
 
 from serving.checkpoints import prompt
 from serving.replies import ask, expected_for
-from serving.servers import HOST, distribution, run
+from serving.servers import HOST, assert_answers, distribution, run
 
 ELSEWHERE = """
 import sys
@@ -78,11 +78,7 @@ def test_options_are_refused_by_name_and_other_models_are_left_to_vllm(checkpoin
         ({"model": str(tmp_path)}, "vLLM on x86 CPUs requires Triton"),
     ]
     given = [{"model": str(checkpoints("ling").directory)} | options for options, _ in cases]
-    _, output = run("vllm", "python", "-c", CONFIGURE, json.dumps(given))
-    answers = [line for line in output.splitlines() if line.startswith("->")]
-    assert len(answers) == len(cases), output
-    for answer, (_, expected) in zip(answers, cases, strict=True):
-        assert expected in answer
+    assert_answers("vllm", CONFIGURE, given, [expected for _, expected in cases])
 
 
 @pytest.mark.needs("float32")

@@ -1,6 +1,8 @@
 """A whole model on packed tokens, over caches that an engine owns."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import Any, cast
 
 import torch
@@ -8,7 +10,12 @@ from torch import Tensor, nn
 
 from tilewright.serving._layers import Layers, holder
 from tilewright.serving._step import WAYS, Memory, Step
+from tilewright.torch.models._batch import Batch
 from tilewright.torch.models._block import Block
+from tilewright.torch.models._delta import DeltaAttention
+from tilewright.torch.models._latent import LatentAttention
+
+Runs = list[tuple[slice, Batch]]
 
 
 class Decoder(nn.Module):
@@ -57,13 +64,37 @@ class Decoder(nn.Module):
 
 
 def _run(block: Block, x: Tensor, memory: Memory) -> Tensor:
-    runs = block.input_layernorm(x).split([len(batch.positions) for batch in memory.batches])
+    bounds = accumulate((len(batch.positions) for batch in memory.batches), initial=0)
+    runs = [(slice(*span), batch) for span, batch in zip(pairwise(bounds), memory.batches, strict=True)]
+    layer, normed = block.self_attn, block.input_layernorm(x)
+    if isinstance(layer, LatentAttention):
+        x = x + _attend(layer, normed, runs, memory.caches)
+    else:
+        x = x + _recur(layer, normed, runs, memory)
+    return cast(Tensor, x + block.mlp(block.post_attention_layernorm(x)))
+
+
+def _attend(layer: LatentAttention, x: Tensor, runs: Runs, caches: list[Tensor]) -> Tensor:
+    """All rows are stored first, since a request may share a prefix that another computes in this step."""
+    batches = [batch for _, batch in runs]
+    pages, rows = (_join([batch.places[axis] for batch in batches]) for axis in (0, 1))
+    whole = replace(batches[0], positions=_join([batch.positions for batch in batches]), places=(pages, rows))
+    projected = layer.store(x, whole, caches)
+    return layer.output(
+        x, _join([layer.attend(projected.queries(run), batch, caches) for run, batch in runs])
+    )
+
+
+def _recur(layer: DeltaAttention, x: Tensor, runs: Runs, memory: Memory) -> Tensor:
     parts = []
-    for number, (run, batch) in enumerate(zip(runs, memory.batches, strict=True)):
-        parts.append(block.self_attn(run, batch, memory.caches))
+    for number, (run, batch) in enumerate(runs):
+        parts.append(layer(x[run], batch, memory.caches))
         if number in memory.snapshots:
             source, target = memory.snapshots[number]
             for cache in memory.caches:
                 cache[target] = cache[source]
-    x = x + (parts[0] if len(parts) == 1 else torch.cat(parts))
-    return cast(Tensor, x + block.mlp(block.post_attention_layernorm(x)))
+    return _join(parts)
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)

@@ -20,7 +20,7 @@ def _adapt_torch() -> None:
     # Inductor would hold up every client for half a minute when the first asks for a penalty.
     torch.compiler.set_stance("force_eager")
     # The scheduler pins what it has for the recurrent layers, which fails without a GPU.
-    Tensor.pin_memory = lambda tensor, *_, **__: tensor  # type: ignore[method-assign, assignment]
+    Tensor.pin_memory = lambda tensor, *_, **__: tensor  # type: ignore[method-assign]
 
 
 class _Logits(LogitsProcessor):

@@ -44,11 +44,10 @@ class DraftingRunner(Runner):
         batch = super().prepare_inputs(scheduler_output, batch_req_state)
         self._checked = [scheduler_output.scheduled_spec_decode_tokens.get(id, []) for id in batch.req_ids]
         self.model.drafts = [len(drafts) for drafts in self._checked]
+        known = self.req_states.all_token_ids
         for b, drafts in enumerate(self._checked):
             if drafts:  # -1 is the scheduler's padding, which no sampled token equals
-                token = self.req_states.all_token_ids[
-                    batch.idx_mapping_np[b], batch.num_computed_tokens_np[b]
-                ]
+                token = known[batch.idx_mapping_np[b], batch.num_computed_tokens_np[b]]
                 start, end = batch.query_start_loc_np[b : b + 2]
                 batch.input_ids[start:end] = torch.tensor([int(token), *drafts]).clamp(min=0)
         return batch
@@ -69,10 +68,11 @@ class DraftingRunner(Runner):
             for id, sampled in zip(rounds[-1].req_ids, rounds[-1].sampled_token_ids, strict=True):
                 tokens[id] += sampled
             j = len(rounds)
-            going = (
-                b for b, id in enumerate(ids) if len(tokens[id]) == j and tokens[id] == self._checked[b][:j]
-            )
-            rows = {ids[b]: hidden[b][firm[b] + j - 1, None] for b in going}
+            rows = {
+                id: hidden[b][firm[b] + j - 1, None]
+                for b, id in enumerate(ids)
+                if len(tokens[id]) == j and tokens[id] == self._checked[b][:j]
+            }
 
         accepted = [max(len(tokens[id]) - 1, 0) for id in ids]
         self.model.accept(accepted)
@@ -107,7 +107,7 @@ class DraftingRunner(Runner):
         """Gives the MTP layer the tokens that stand, and then its own drafts, one after another."""
         states, counts = self.req_states, [len(own) for own in hidden]
         indices = [states.req_id_to_index[id] for id in ids]
-        lengths = states.num_computed_tokens_np[indices].tolist()
+        lengths, prompts = states.num_computed_tokens_np[indices].tolist(), states.prefill_len_np[indices]
         following = [
             states.all_token_ids[index, length - count + 1 : length + 1]
             for index, count, length in zip(indices, counts, lengths, strict=True)
@@ -117,13 +117,10 @@ class DraftingRunner(Runner):
         x = x[[end - 1 for end in accumulate(counts)]]
         drafts: list[list[int]] = [[] for _ in ids]
         for ahead in range(1, self._most + 1):
-            decoding = [
-                states.prefill_len_np[indices[b]] <= lengths[b] < self.max_model_len - ahead for b in requests
+            kept = [
+                i for i, b in enumerate(requests) if prompts[b] <= lengths[b] < self.max_model_len - ahead
             ]
-            requests, x = (
-                [b for b, goes in zip(requests, decoding, strict=True) if goes],
-                x[torch.tensor(decoding)],
-            )
+            requests, x = [requests[i] for i in kept], x[kept]
             if not requests:
                 break
             chosen = self.model.compute_logits(x).argmax(dim=1)

@@ -29,6 +29,10 @@ class Projected(NamedTuple):
     index_q: tuple[Tensor, Tensor] | None  # the indexer's queries and weights
     index_k: Tensor | None
 
+    def queries(self, tokens: slice) -> "Projected":
+        index_q = self.index_q and (self.index_q[0][tokens], self.index_q[1][tokens])
+        return Projected(self.q[tokens], index_q, None)
+
 
 class Indexer(Adopter):
     wq_b: Linear
@@ -85,6 +89,10 @@ class LatentAttention(Adopter):
         return [torch.empty(0, page, source.out_features, dtype=dtype) for source in sources]
 
     def forward(self, x: Tensor, batch: Batch, caches: list[Tensor]) -> Tensor:
+        return self.output(x, self.attend(self.store(x, batch, caches), batch, caches))
+
+    def store(self, x: Tensor, batch: Batch, caches: list[Tensor]) -> Projected:
+        """Writes the tokens' rows to the caches."""
         norm, positions = self.kv_a_layernorm, batch.positions
         rows = _steps.latent_rows(self.kv_a_proj_with_mqa(x), norm.weight, norm.eps, positions, *self.rotary)
         arriving = [batch.share(rows)]  # while the queries are made
@@ -93,7 +101,7 @@ class LatentAttention(Adopter):
             arriving.append(batch.share(projected.index_k))
         for cache, wait in zip(caches, arriving, strict=True):
             cache[batch.places] = wait()
-        return self.output(x, self.attend(projected, batch, caches))
+        return projected
 
     def project(self, x: Tensor, positions: Tensor) -> Projected:
         if hasattr(self, "q_proj"):
