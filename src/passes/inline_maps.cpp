@@ -56,7 +56,9 @@ struct Place {
 
 class Inliner {
  public:
-  explicit Inliner(Function& function) : function_(function) { flatten(function.body, -1); }
+  Inliner(Function& function, bool stores_float64) : function_(function), stores_float64_(stores_float64) {
+    flatten(function.body, -1);
+  }
 
   // Backwards, so that when a Map is reached it is known which stages will evaluate it, and where.
   void run() {
@@ -187,7 +189,9 @@ class Inliner {
     const std::vector<Demand>& all = demands_[map.results[0]];
     const bool once =
         all.size() == 1 && as_seen_from(position, all[0].stage) == all[0].stage && !repeats(map, all[0]);
-    return (once || is_free(map.operands[0])) && std::ranges::all_of(all, [&](const Demand& wanted) {
+    const bool has_no_place = !stores_float64_ && map.axes.empty() && map.results[0]->dtype == DType::Float64;
+    return (once || has_no_place || is_free(map.operands[0])) &&
+           std::ranges::all_of(all, [&](const Demand& wanted) {
              return places_[wanted.stage].size < kMostNodes && count_atoms(wanted.at) < kMostAtoms &&
                     can_wait(position, wanted);
            });
@@ -211,6 +215,7 @@ class Inliner {
   }
 
   Function& function_;
+  bool stores_float64_;
   std::vector<Place> places_;
   std::set<int> symbols_;  // those in use
   std::set<Value> looked_up_;
@@ -221,6 +226,6 @@ class Inliner {
 
 }  // namespace
 
-void inline_maps(Function& function) { Inliner(function).run(); }
+void inline_maps(Function& function, bool stores_float64) { Inliner(function, stores_float64).run(); }
 
 }  // namespace tilewright::passes

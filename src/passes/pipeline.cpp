@@ -1,5 +1,6 @@
 #include "passes/pipeline.h"
 
+#include "ir/device.h"
 #include "ir/verify.h"
 #include "passes/build_graphs.h"
 #include "passes/inline_maps.h"
@@ -13,6 +14,7 @@
 #include "passes/update_in_place.h"
 #include "passes/verify_plan.h"
 #include "support/interrupt.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 
@@ -28,13 +30,14 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   done("simplify");
 
   // Leaves few operations, each worth a tile of its own, which keeps the search below small.
-  inline_maps(function);
+  const bool stores_float64 = !target.device || contains(target.device->stored, DType::Float64);
+  inline_maps(function, stores_float64);
   done("inline_maps");
   limit_stages(function);
 
   // Shared terms are stages by now, which makes them easy to compare. What it leaves needs inlining again.
   if (online_softmax(function)) {
-    inline_maps(function);
+    inline_maps(function, stores_float64);
     done("online_softmax");
   }
 

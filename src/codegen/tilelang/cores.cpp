@@ -158,7 +158,7 @@ void CoreWriter::after_loop(const Op& op) {
 
 void CoreWriter::report(int failure, const std::vector<std::string>& values) {
   const std::string record = scratch("failure", {32}, "int32");
-  std::vector<std::string> all{text(number_), text(failure)};
+  std::vector<std::string> all{"launch", text(failure)};
   for (const std::string& x : values) all.push_back(settled(text("T.cast(", x, ", \"int32\")")));
   barrier();
   for (size_t i = 0; i < all.size(); ++i) out_.line(record, "[", i + 1, "] = ", all[i]);
@@ -380,7 +380,12 @@ void CoreWriter::primitive(const Op& op) {
     case Instruction::Product: return multiply(op);
     case Instruction::Send: return send(op);
     case Instruction::Receive: return receive(op);
-    default: instruction(op, kind);
+    default:
+      if (needs_good_indices(op)) {
+        block(text("if ", variable("met_bad_index"), " == 0"), [&] { instruction(op, kind); });
+      } else {
+        instruction(op, kind);
+      }
   }
   is_still_ = false;
 }

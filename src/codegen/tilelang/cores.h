@@ -26,6 +26,7 @@ class CoreWriter : public TaskWriter {
   void unless_empty(const ir::Op& op, const std::function<void()>& body);
   // The scalar unit is not among the pipes that TileLang reliably keeps in order.
   void barrier();
+  std::string variable(const std::string& hint);
   void put(const ir::Element& target, const std::string& code);
 
   std::string item(const ir::Element& element) override;
@@ -51,7 +52,6 @@ class CoreWriter : public TaskWriter {
 
   void allocate_tiles();
   void declare(const std::string& name, const std::string& allocation);
-  std::string variable(const std::string& hint);
   std::string matrix(const ir::Value& buffer, const std::optional<Index>& width);
   std::string place(const ir::Element& element);
   std::string mailbox(const ir::Op& op, const ir::Value& tile);

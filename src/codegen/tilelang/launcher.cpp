@@ -50,8 +50,8 @@ class LauncherWriter {
       if (parameter.written) written.push_back(tensors.back());
     }
     check_arguments(parameters);
-    if (std::ranges::any_of(function_.body.ops, can_fail))
-      out_.line("status = _new_status(DEVICE, _STATUS_TYPE)");
+    const bool has_status = std::ranges::any_of(function_.body.ops, can_fail);
+    if (has_status) out_.line("status, launches = _new_status(DEVICE, _STATUS_TYPE)");
     copy_to_host(function_.body, false);
     region(function_.body);
     check_status();
@@ -59,7 +59,7 @@ class LauncherWriter {
       out_.line("return ", join(function_.results, ", ", [&](const Value& x) { return names_.of(x); }));
 
     Python all;
-    if (!used_failures_.empty() || has_status_) write_failures(all);
+    if (!used_failures_.empty() || has_status) write_failures(all);
     all.line("@_launcher(DEVICE, tensors=", tuple(tensors),
              written.empty() ? "" : ", written=" + tuple(written), ")");
     all.block(text("def ", function, "(", join(parameters), ")"), [&] { all.append(out_); });
@@ -177,7 +177,7 @@ class LauncherWriter {
     out_.line("_launch(_stage", number, ", ", index(product(op.result_shape())), ", ", join(arguments), ")");
     stages_.push_back(std::move(stage.source));
     if (!stage.can_fail) return;
-    is_unchecked_ = has_status_ = true;
+    is_unchecked_ = true;
     walk(op.regions[0], [&](const Op& inner) {
       if (const auto* check = inner.as<Check>()) used_failures_.insert(check->failure);
       if (const auto* validate = inner.as<Validate>()) used_failures_.insert(validate->failure);
@@ -245,12 +245,11 @@ class LauncherWriter {
   const Function& function_;
   const runtime::Signature& signature_;
   std::vector<Failure> failures_;
-  Names names_{is_reserved};
+  Names names_{is_reserved_in_python};
   Python out_{1};
   std::vector<std::string> stages_;
   std::map<Value, std::string> on_host_;
   std::set<int> used_failures_;
-  bool has_status_ = false;
   bool is_unchecked_ = false;  // a launch may have reported a failure that the host has not looked for
 };
 

@@ -4,15 +4,22 @@
 
 namespace tilewright::tilelang {
 
+bool is_reserved_in_python(const std::string& name) {
+  constexpr std::string_view kWords =
+      " False None True and as assert async await break class continue def del elif else except finally for"
+      " from global if import in is lambda nonlocal not or pass raise return try while with yield"
+      " Exception IndexError TypeError ValueError bool dict enumerate float getattr hasattr int isinstance"
+      " iter len max min next object range set str sum tuple type zip"
+      " CORES DEVICE PLATFORM T TARGET functools launch launches status tilelang torch ";
+  return kWords.find(" " + name + " ") != std::string_view::npos;
+}
+
 bool is_reserved(const std::string& name) {
   constexpr std::string_view kWords =
-      " False None True as assert async await def del elif except finally from global in is lambda nonlocal"
-      " pass raise with yield"
-      " CORES DEVICE PLATFORM T TARGET ValueError float functools int kernel max min range status tilelang "
-      "torch"
-      " INFINITY NAN blockIdx fftsAddr half pipe stream threadIdx uchar uint ushort workspace ";
-  return (cpu::is_reserved(name) && name != "task") || name.starts_with("ascend_") ||
-         name.starts_with("tmp_ub") || kWords.find(" " + name + " ") != std::string_view::npos;
+      " INFINITY NAN blockIdx fftsAddr half pipe program stream threadIdx uchar uint ushort workspace ";
+  return is_reserved_in_python(name) || (cpu::is_reserved(name) && name != "task") ||
+         name.starts_with("ascend_") || name.starts_with("tmp_ub") ||
+         kWords.find(" " + name + " ") != std::string_view::npos;
 }
 
 std::string quoted(std::string_view content) {

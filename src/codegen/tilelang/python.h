@@ -8,7 +8,8 @@
 
 namespace tilewright::tilelang {
 
-// Whether Python, a generated module or the C++ that TileLang writes has a use for this name.
+// Whether Python or a generated module has a use for this name; and whether they or TileLang's C++ have.
+bool is_reserved_in_python(const std::string& name);
 bool is_reserved(const std::string& name);
 
 // A string literal, in ASCII if the text is not UTF-8.

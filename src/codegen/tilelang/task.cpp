@@ -13,8 +13,8 @@ TaskWriter::TaskWriter(const Module& module, const Op& launch, int number, bool 
     : module_(module),
       launch_(launch),
       placement_(launch, *module.target.device),
-      number_(number),
       syntax_(module.target.device->has_threads ? Syntax::TileLang : Syntax::TileLangAscend),
+      number_(number),
       may_skip_(may_skip) {}
 
 const std::string& TaskWriter::name(const Value& array) {
@@ -41,7 +41,7 @@ std::string TaskWriter::spell(const Index& x, bool wide) {
     if (!atom.array) {
       return wide && !is_int64(atom) ? text("T.cast(", names_.of(atom), ", \"int64\")") : names_.of(atom);
     }
-    const std::string read = item(looked_up(atom));
+    std::string read = item(looked_up(atom));
     if (atom.array->dtype == DType::Int64 || (atom.array->dtype == DType::Int32 && !wide)) return read;
     return text("T.cast(", read, ", ", type_name(wide ? DType::Int64 : DType::Int32), ")");
   });
@@ -177,6 +177,7 @@ void TaskWriter::operation(const Op& op) {
     if (const std::string fails = condition(check->at_most_zero); fails != "False") {
       leave_if(fails, [&] {
         std::vector<std::string> values;
+        values.reserve(check->values.size());
         for (const Index& x : check->values) values.push_back(number(x, false));
         report(check->failure, values);
       });
@@ -195,6 +196,14 @@ void TaskWriter::operation(const Op& op) {
   }
 }
 
+// A task goes on after a bad index, with 0 in its place, but must then leave the caller's tensors alone.
+bool TaskWriter::needs_good_indices(const Op& op) const {
+  if (!op.is<Store>() || !contains(module_.function.arguments, destination(op).value)) return false;
+  bool validates = false;
+  walk(launch_.regions[0], [&](const Op& each) { validates = validates || each.is<Validate>(); });
+  return validates;
+}
+
 void TaskWriter::find_parameters() {
   std::set<int> defined;
   const auto note = [&](const Index& x) {
@@ -204,6 +213,7 @@ void TaskWriter::find_parameters() {
     });
   };
   const auto visit = [&](const Op& op) {
+    notes_bad_indices_ = notes_bad_indices_ || needs_good_indices(op);
     for (const Axis& axis : op.axes) defined.insert(symbol_id(axis.var));
     if (const auto* let = op.as<Let>()) defined.insert(symbol_id(let->symbol));
     if (const auto* check = op.as<Check>())
@@ -259,7 +269,7 @@ Stage TaskWriter::write() {
   const std::string task = launch_.axes.size() == 1 ? name(launch_.axes[0].var) : names_.fresh("task");
   kernel(extents.empty() ? "1" : join(extents, " * "), task, [&] {
     // A launch that fails does not skip itself, since its tasks could not agree on when.
-    if (may_skip_) leave_if(text("status[1] != 0 and status[1] != ", number_), [] {});
+    if (may_skip_) leave_if("status[1] != 0 and status[1] != launch", [] {});
     place_in_grid(task, extents);
     region(launch_.regions[0]);
   });
@@ -277,6 +287,8 @@ Stage TaskWriter::write() {
   if (stage_.can_fail || may_skip_) {
     stage_.extras.emplace_back("status");
     extra_parameters_.emplace_back("status: T.Tensor((_STATUS,), _STATUS_TYPE)");
+    stage_.extras.emplace_back("next(launches)");
+    extra_parameters_.emplace_back("launch: T.int32");
   }
 
   Python program;
@@ -285,13 +297,13 @@ Stage TaskWriter::write() {
     program.append(sizes);
     if (!sizes.source().empty()) program.line();
     program.line("@T.prim_func");
-    program.line("def kernel(");
+    program.line("def program(");
     for (const std::string& parameter : parameters) program.line("    ", parameter, ",");
     for (const std::string& parameter : extra_parameters_) program.line("    ", parameter, ",");
     program.line("):");
     program.append(out_);
     program.line();
-    program.line("return kernel");
+    program.line("return program");
   });
   stage_.source = program.source();
   return std::move(stage_);

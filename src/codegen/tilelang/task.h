@@ -83,12 +83,12 @@ class TaskWriter {
   Code value(const ir::Expr& expr, bool relaxed = false);
   void region(const ir::Region& body, const std::vector<ir::Value>& yield_to = {});
   void block(const std::string& head, const std::function<void()>& body) { out_.block(head, body); }
+  [[nodiscard]] bool needs_good_indices(const ir::Op& op) const;
   void set(const Index& var, const Index& value) { fixed_.set(var, value); }
 
   const Module& module_;
   const ir::Op& launch_;
   const passes::Placement placement_;
-  const int number_;
   const ir::Syntax syntax_;
   std::vector<ir::Value> buffers_;  // in global memory
   std::map<int, Index> free_;       // symbols from outside
@@ -98,6 +98,7 @@ class TaskWriter {
   std::vector<std::string> extra_parameters_;
   int loops_ = 0;              // how many are open
   bool is_pipelined_ = false;  // the innermost of them
+  bool notes_bad_indices_ = false;
 
  private:
   void find_parameters();
@@ -109,6 +110,7 @@ class TaskWriter {
   void loop(const ir::Op& op);
   void copy_all(const std::vector<ir::Value>& from, const std::vector<ir::Value>& to);
 
+  int number_;
   bool may_skip_;
   ir::Substitution fixed_;  // axes of one point
   ir::Location last_location_;

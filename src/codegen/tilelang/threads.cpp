@@ -57,6 +57,11 @@ class ThreadWriter : public TaskWriter {
                                                                            : "fragment";
         allocate(name(array), kind, own.shape, array->dtype);
       }
+      if (notes_bad_indices_) {
+        allocate(met_bad_index_ = names_.fresh("met_bad_index"), "shared", {}, DType::Int32);
+        block("for _ in T.Parallel(1)", [&] { out_.line(met_bad_index_, "[0] = 0"); });
+        wait();
+      }
       body();
     });
   }
@@ -78,7 +83,7 @@ class ThreadWriter : public TaskWriter {
   }
 
   void report(int failure, const std::vector<std::string>& values) override {
-    out_.line("_report(status, ", number_, ", ", failure, ", ", tuple(values), ")");
+    out_.line("_report(status, launch, ", failure, ", ", tuple(values), ")");
   }
 
   void meet(const Op& op) override {
@@ -234,11 +239,15 @@ class ThreadWriter : public TaskWriter {
           out_.line(is_bad, " = ", found, " < ", validate.optional ? -1 : 0, " or ", found, " >= ", size);
           Conditions all = valid([](const Axis&) { return true; });
           all.push_back(is_bad);
-          block("if " + join(all, " and "), [&] { report(validate.failure, {found, size}); });
+          block("if " + join(all, " and "), [&] {
+            report(validate.failure, {found, size});
+            if (notes_bad_indices_) out_.line("T.atomic_max(", met_bad_index_, "[0], 1)");
+          });
           out_.line(item(destination(op)), " = ", literal(from_integer(op.results[0]->dtype, 0)), " if ",
                     is_bad, " else ", found);
         },
         is_private(op.results[0]));
+    if (notes_bad_indices_) wait();
   }
 
   // TileLang orders the threads' accesses to shared memory, but not those to global memory.
@@ -272,6 +281,7 @@ class ThreadWriter : public TaskWriter {
         [&] {
           Conditions all = is_whole ? Conditions{} : valid([](const Axis&) { return true; });
           std::ranges::move(presences(target.at), std::back_inserter(all));
+          if (needs_good_indices(op)) all.push_back(met_bad_index_ + "[0] == 0");
           const auto put = [&] {
             is_guarded_ = !is_whole;
             const Code code = value(op.operands[0]);
@@ -380,6 +390,7 @@ class ThreadWriter : public TaskWriter {
 
   const Op* op_ = nullptr;
   Nest nest_;
+  std::string met_bad_index_;
   bool is_guarded_ = false;  // the point in hand is known to be valid
   std::map<Value, std::set<const Op*>> touched_by_;
 };

@@ -283,6 +283,7 @@ class VectorWriter : public CoreWriter {
     const std::string own = is_narrow ? found : text("T.cast(", found, ", \"int64\")");
     block(text("if ", own, " < ", validate.optional ? -1 : 0, " or ", own, " >= ", size), [&] {
       report(validate.failure, {found, size});
+      if (notes_bad_indices_) out_.line(variable("met_bad_index"), " = 1");
       put(destination(*op_), literal(from_integer(expr().dtype(), 0)));
     });
     block("else", [&] { put(destination(*op_), found); });

@@ -50,7 +50,7 @@ class Ceilings {
   }
 
   std::optional<Index> of(const Atom& atom) {
-    const std::optional<Index> own = modest(atom.bounds.high);
+    std::optional<Index> own = modest(atom.bounds.high);
     if (--steps_ < 0 || atom.kind == Atom::Kind::Lookup) return own;
     if (atom.kind == Atom::Kind::Symbol) return lesser(own, of(inner_.at(atom.id)));
     const std::vector<Index>& parts = atom.operands;

@@ -53,7 +53,8 @@ class Estimator {
       const double each = std::max(tasks / cores, 1.0) + (tasks > cores ? 0.5 : 0);
       const double busy = each * time.busy();
       const double waiting = std::max(each / placement_.resident(), 1.0) * time.alone;
-      return std::max(busy, waiting) + 0.2 * std::min(busy, waiting);
+      // Even on cores that would be idle, work is not quite free.
+      return std::max(busy, waiting) + 0.2 * std::min(busy, waiting) + 0.05 * tasks / cores * time.busy();
     };
     const double work = phase(phases_[0], tasks_) + phase(phases_[1], tasks_ / shares_);
     const double memory = memory_cycles();

@@ -109,6 +109,7 @@ Nest Placement::nest(const Op& op) const {
     const Home* home = find(element.value);
     if (home == nullptr) continue;
     std::vector<int> axes;
+    axes.reserve(home->dimensions.size());
     for (const int d : home->dimensions) axes.push_back(axis_at(op, element.at[d]));
     if (!std::ranges::is_permutation(axes, nest.axes)) continue;
     nest.axes = axes;

@@ -11,7 +11,8 @@ using namespace ir;
 void drop_unread(Region& region, Values& read) {
   read.insert(region.yields.begin(), region.yields.end());
   for (auto op = region.ops.end(); op != region.ops.begin();) {
-    if ((--op)->is<Map>() && !read.contains(op->results[0])) {
+    --op;
+    if (op->is<Map>() && !read.contains(op->results[0])) {
       op = region.ops.erase(op);
       continue;
     }

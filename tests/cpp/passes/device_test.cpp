@@ -1,6 +1,8 @@
 // A plan for an accelerator passes the verifier, and fails it on any device that has less.
 #include "ir/device.h"
 
+#include <gmock/gmock.h>
+
 #include "jit/devices.h"
 #include "passes/kernels.h"
 #include "passes/pipeline.h"

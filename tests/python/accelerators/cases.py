@@ -191,5 +191,28 @@ def scan_and_scatter(run):
     np.add.at(expected, rows, np.cumsum(np.hstack([wide(x), -wide(x)[:, ::2]]), axis=1))
     assert_equal(run(tally, totals, x, rows), x.max(axis=0))
     assert_close(totals, expected)
+    unnamed = totals[0].copy()
     with pytest.raises(IndexError, match="4"):
-        run(tally, totals, x, changed(rows, 7, 4))
+        run(tally, totals, x, changed(rows.clip(1), 7, 4))
+    assert_equal(totals[0], unnamed)
+
+
+@tw.jit(dynamic="t")
+def relay(state, rows: Annotated[Tensor, "t n"], spread: tw.Float):
+    for turn in range(rows.shape[0]):
+        state[...] = state[rows[turn]] * (1 / spread) * rows.shape[0] ** -0.5 + 1
+
+
+@case
+def loop_of_launches(run):
+    state = random(64, 3000)
+    rows = np.random.default_rng(0).integers(0, 64, (4, 64), np.int32)
+    turns = [wide(state)]
+    for chosen in rows:
+        turns.append(turns[-1][chosen] / 3 + 1)
+    again = state.copy()
+    run(relay, state, rows, 1.5)
+    assert_close(state, turns[-1])
+    with pytest.raises(IndexError, match="64"):
+        run(relay, again, changed(rows, (1, 9), 64), 1.5)
+    assert_close(again, turns[1])

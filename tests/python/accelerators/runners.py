@@ -21,10 +21,12 @@ def interpreted(target):
         dense = [x.copy() if isinstance(x, np.ndarray) else x for x in args]
         bound = kernel._bind(*dense, **kwargs)
         results = [np.empty(shape, dtype.name) for dtype, shape in bound.results]
-        bound.interpret(results, "offload_scalars", target)
-        for x, copy in zip(args, dense, strict=True):
-            if isinstance(x, np.ndarray) and x.flags.writeable:
-                x[...] = copy
+        try:
+            bound.interpret(results, "offload_scalars", target)
+        finally:
+            for x, copy in zip(args, dense, strict=True):
+                if isinstance(x, np.ndarray) and x.flags.writeable:
+                    x[...] = copy
         return packed(results)
 
     return run
@@ -71,6 +73,8 @@ def on_device(device, call=lambda kernel, *args, **kwargs: kernel(*args, **kwarg
         )
 
     def back(x):
+        if x is None:
+            return None
         dtype = np.dtype(str(x.dtype).removeprefix("torch."))
         if not x.numel():
             return np.empty(x.shape, dtype)
@@ -78,10 +82,12 @@ def on_device(device, call=lambda kernel, *args, **kwargs: kernel(*args, **kwarg
 
     def run(kernel, *args, **kwargs):
         moved, named = list(map(there, args)), {name: there(x) for name, x in kwargs.items()}
-        results = call(kernel, *moved, **named)
-        for x, copy in zip([*args, *kwargs.values()], [*moved, *named.values()], strict=True):
-            if isinstance(x, np.ndarray) and x.flags.writeable:
-                x[...] = back(copy)
+        try:
+            results = call(kernel, *moved, **named)
+        finally:
+            for x, copy in zip([*args, *kwargs.values()], [*moved, *named.values()], strict=True):
+                if isinstance(x, np.ndarray) and x.flags.writeable:
+                    x[...] = back(copy)
         return tuple(map(back, results)) if isinstance(results, tuple) else back(results)
 
     return run

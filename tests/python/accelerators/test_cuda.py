@@ -26,13 +26,14 @@ def tilelang():
 
 @pytest.mark.skipif(not (os.environ.get("CI") or shutil.which("nvcc")), reason="there is no nvcc")
 @pytest.mark.parametrize("case", CASES)
-def test_tilelang_lowers_a_module_and_nvcc_compiles_it_for_sm_90(case, monkeypatch):
+def test_tilelang_lowers_a_module_and_nvcc_compiles_it_for_sm_90(case, monkeypatch, capfd):
     module = load(emitted(case, "cuda"))
     monkeypatch.setattr(module, "TARGET", {"kind": "cuda", "arch": "sm_90a"})
     stages = [stage for name, stage in vars(module).items() if name.startswith("_stage")]
     assert stages
     for stage in stages:
         assert "__global__" in stage().get_kernel_source()
+    assert "the race remains" not in capfd.readouterr().err
 
 
 def on_one_thread(kernel, *args, **kwargs):

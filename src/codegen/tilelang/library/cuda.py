@@ -28,11 +28,11 @@ _STATUS_TYPE = "int64"
 
 
 @T.macro
-def _report(status: T.Buffer, stage: int, failure: int, values: tuple[T.PrimExpr, ...]) -> None:
+def _report(status: T.Buffer, launch: T.PrimExpr, failure: int, values: tuple[T.PrimExpr, ...]) -> None:
     earlier = T.alloc_local((1,), "int64")
     earlier[0] = T.atomic_add(status[0], 1, return_prev=True)
     if earlier[0] == 0:
-        for place, value in enumerate((stage, failure, *values), 1):
+        for place, value in enumerate((launch, failure, *values), 1):
             status[place] = T.cast(value, "int64")
 
 

@@ -93,15 +93,16 @@ def _failure(description: tuple[type[Exception], str], *values: int) -> Exceptio
     return description[0](description[1].format(*values))
 
 
-_STATUS = 32  # numbers: how many tasks failed; then the first one's stage, failure and values
+_STATUS = 32  # numbers: how many tasks failed; then the first one's launch, failure and values
 
 
-def _new_status(kind: str, dtype: str) -> torch.Tensor:
-    return torch.zeros(_STATUS, dtype=getattr(torch, dtype), device=kind)
+def _new_status(kind: str, dtype: str) -> tuple[torch.Tensor, object]:
+    """And a number for each launch."""
+    return torch.zeros(_STATUS, dtype=getattr(torch, dtype), device=kind), iter(range(1, 2**31))
 
 
 def _raise_reported(status: torch.Tensor, failures: dict[int, tuple[type[Exception], str]]) -> None:
     """Waits for the device."""
-    _, stage, failure, *values = status.tolist()
-    if stage:
+    _, launch, failure, *values = status.tolist()
+    if launch:
         raise _failure(failures[failure], *values)
