@@ -61,9 +61,9 @@ def workloads(device: str) -> Iterator[Workload]:
 
     for tokens, keys in ((8192, 8192), (1, 131072)):
         q, k, v = random(tokens, 32, 128), random(keys, 8, 128), random(keys, 8, 128)
-        heads_first = (x.transpose(0, 1).contiguous()[None] for x in (q, k, v))
+        query, key, value = (x.transpose(0, 1).contiguous()[None] for x in (q, k, v))
         peer = partial(
-            functional.scaled_dot_product_attention, *heads_first, is_causal=tokens > 1, enable_gqa=True
+            functional.scaled_dot_product_attention, query, key, value, is_causal=tokens > 1, enable_gqa=True
         )
         flops, moved = 4 * q.numel() * (keys - (tokens - 1) / 2), 2 * (q.nbytes + k.nbytes)
         yield Workload(
@@ -122,7 +122,9 @@ def measure(device: str, workload: Workload) -> tuple[float, float, float | None
         torch.randn(8192, 8192, dtype=torch.bfloat16, device=device),
         torch.randn(1 << 28, device=device),
     )
-    calls = [workload.call, partial(torch.mm, square, square.T), block.clone, *filter(None, [workload.peer])]
+    calls: list[Callable[[], object]] = [workload.call, partial(torch.mm, square, square.T), block.clone]
+    if workload.peer:
+        calls.append(workload.peer)
     rounds = [[seconds(device, call) for call in calls] for _ in range(8)][1:]
     shares = [
         max(workload.flops / (2 * 8192**3) * product, workload.bytes / (2 * block.nbytes) * copy) / own

@@ -39,7 +39,7 @@ def _convolution(
         shifted = x[
             ..., *(slice(at * gap, (at + 1 - size) * gap or None, step) for at, size, gap, step in bounds)
         ]
-        factor = weight[(..., *tap)]
+        factor = weight[:, :, *tap]
         if groups == outputs == x.shape[-rank - 1]:
             return shifted * factor[:, 0, *spread]
         if groups == 1:
