@@ -158,6 +158,13 @@ def test_a_kernel_must_have_the_interface(gates):
     assert "(40, 24) and (40, 24) (kernel.py:9)" in gates.refusal(shift_kernel("return x @ x"))
 
 
+def test_a_kernel_may_not_give_a_constant_another_default(gates):
+    """Every case passes the constant, so none would notice."""
+    gates.passes(QUANT, QUANT_REFERENCE, ARCHITECTURE, TWO_MODULES)
+    refusal = gates.refusal(samples.NORM_KERNEL.replace("1e-06", "1e-2"))
+    assert "the kernel gives eps the default 0.01, not 1e-06" in refusal
+
+
 def test_modules_that_update_an_input_and_take_derived_sizes(gates):
     cache = tensor("cache", "float32", ["t + 1", "d"], kind="normal") | {"written": True}
     specification = SHIFT | {"inputs": [*SHIFT["inputs"], cache], "outputs": []}

@@ -1,5 +1,6 @@
 """Gates 5 and 6: `verify`, read strictly; and for the whole operator, drawn sizes and mutants too."""
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, cycle, islice
@@ -96,7 +97,11 @@ def _subject(
 
 def _mistake_in_head(state: State, interface: Interface, example: Example) -> str:
     """What is compiled in would be compiled again for each value, and fixed in the export."""
+    declared = inspect.signature(example.kernel).parameters
     for each in interface.inputs:
+        default = declared[each.name].default
+        if isinstance(each, Constant) and default not in (inspect.Parameter.empty, each.value):
+            return f"the kernel gives {each.name} the default {default!r}, not {each.value!r}"
         if isinstance(each, TensorInput):
             for axis, word in zip(each.shape, example.axes[each.name], strict=True):
                 if state.spec.is_dynamic(axis) and word != sources.axis_word(state.spec, axis):
