@@ -189,6 +189,14 @@ def attention(x):
     return F.scaled_dot_product_attention(q, q, q, is_causal=True), F.scaled_dot_product_attention(x, x, x)
 
 
+def products(x):
+    return x.prod(1), x[:, :1].prod(-1, keepdim=True), (x > -1).prod(1), x.half().prod(1, dtype=torch.float16)
+
+
+def distances(x):
+    return torch.cdist(x, x.flip(1) + 1), torch.cdist(x[None], x[None, :1] * 2, p=1)
+
+
 def names_that_the_kernel_needs(x):
     tw = x + 1
     range = max = tw.sum(0) * tw
@@ -210,6 +218,8 @@ def names_that_the_kernel_needs(x):
         already_compiled,
         rows_of_minus_infinity,
         attention,
+        products,
+        distances,
         names_that_the_kernel_needs,
     ],
 )
@@ -226,6 +236,23 @@ def test_a_convolution_is_a_sum_over_its_taps(capture, options):
 
     arguments = normal(2, 4, 7, 6), normal(6, 4 // options.get("groups", 1), 3, 2), normal(6)
     assert_same(capture(convolve, *arguments)[0], convolve, *arguments)
+
+
+def test_pooling(capture):
+    def pool(x):
+        return (
+            F.max_pool2d(x, 2),
+            F.max_pool2d(x - 9, (3, 2), stride=2, padding=1, dilation=(1, 2)),
+            F.max_pool1d(x[:, 0], 3, 2, 1),
+            F.avg_pool2d(x, 3, 2, 1),
+            F.avg_pool2d(x, 3, 1, 1, count_include_pad=False),
+            F.avg_pool2d(x, 2, divisor_override=3),
+            F.avg_pool1d(x[:, 0], 2),
+        )
+
+    kernel, _ = capture(pool, normal(2, 3, 7, 6), dynamic={"x": {0: "n", 3: "w"}})
+    for batch, width in ((2, 6), (1, 3), (3, 9)):
+        assert_same(kernel, pool, normal(batch, 3, 7, width))
 
 
 def test_numbers_stay_parameters_and_other_constants_are_checked(capture):
@@ -473,6 +500,8 @@ def hides_errors(x):
         (lambda x: x * WEIGHT, "mul reads a tensor that is not an argument"),
         (lambda x: LAYER(x), "linear reads a tensor that is not an argument"),
         (lambda x: x + torch.rand_like(x), "rand_like cannot be captured"),
+        (lambda x: x.prod(0), "prod can be captured only along a static axis"),
+        (lambda x: F.max_pool1d(x, 3, ceil_mode=True), "max_pool1d cannot be captured with ceil_mode"),
         (lambda x: x.atan(), "atan cannot be captured: Tilewright has nothing for aten.atan"),
         (lambda x: x.to(torch.complex64), "to cannot be captured: a tensor is torch.complex64"),
         (lambda x: x.view(-1)[1:].zero_(), "zero writes through a reshaped or expanded view"),

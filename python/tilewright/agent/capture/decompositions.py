@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,10 +12,33 @@ from torch import Tensor
 from torch._decomp import get_decompositions
 from torch.nn import functional
 
+from tilewright.agent.capture.errors import Refusal, here
 from tilewright.torch.compiler import decompositions
 from tilewright.torch.compiler.writer import computed_in
 
 _aten = torch.ops.aten
+_MOST_FACTORS = 16
+
+
+def _per_axis(rank: int, *options: Sequence[int]) -> list[list[int]]:
+    return [list(each) * (rank // len(each)) for each in options]
+
+
+def _padded(x: Tensor, padding: Sequence[int], value: float) -> Tensor:
+    pads = [pad for pad in reversed(padding) for _ in "lr"]
+    return functional.pad(x, pads, value=value) if any(padding) else x
+
+
+def _taps(window: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    return itertools.product(*map(range, window))
+
+
+def _shifted(
+    x: Tensor, tap: Sequence[int], window: Sequence[int], dilation: Sequence[int], stride: Sequence[int]
+) -> Tensor:
+    """What one tap of a sliding window meets."""
+    bounds = zip(tap, window, dilation, stride, strict=True)
+    return x[..., *(slice(at * gap, (at + 1 - size) * gap or None, step) for at, size, gap, step in bounds)]
 
 
 def _convolution(
@@ -30,16 +53,13 @@ def _convolution(
     """A sum over the filter's taps, each of which meets a shifted `x`."""
     taps = weight.shape[2:]
     rank, outputs = len(taps), weight.shape[0]
-    stride, padding, dilation = (list(each) * (rank // len(each)) for each in (stride, padding, dilation))
-    x = functional.pad(x, [pad for pad in reversed(padding) for _ in "lr"]) if any(padding) else x
+    stride, padding, dilation = _per_axis(rank, stride, padding, dilation)
+    x = _padded(x, padding, 0)
     spread, space = (None,) * rank, "hw"[-rank:]
 
     def term(tap: tuple[int, ...]) -> Tensor:
-        bounds = zip(tap, taps, dilation, stride, strict=True)
-        shifted = x[
-            ..., *(slice(at * gap, (at + 1 - size) * gap or None, step) for at, size, gap, step in bounds)
-        ]
-        factor = weight[:, :, *tap]
+        at: tuple[slice | int, ...] = (slice(None), slice(None), *tap)
+        shifted, factor = _shifted(x, tap, taps, dilation, stride), weight[at]
         if groups == outputs == x.shape[-rank - 1]:
             return shifted * factor[:, 0, *spread]
         if groups == 1:
@@ -47,8 +67,68 @@ def _convolution(
         factors = torch.unflatten(factor, 0, (groups, -1)), torch.unflatten(shifted, -rank - 1, (groups, -1))
         return torch.einsum(f"goi,...gi{space}->...go{space}", *factors).flatten(-rank - 2, -rank - 1)
 
-    total: Tensor = functools.reduce(operator.add, map(term, itertools.product(*map(range, taps))))
+    total: Tensor = functools.reduce(operator.add, map(term, _taps(taps)))
     return total if bias is None else total + bias[:, *spread]
+
+
+def _max_pool(
+    rank: int,
+    x: Tensor,
+    window: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    ceil_mode: bool = False,
+) -> Tensor:
+    if ceil_mode:
+        raise Refusal(f"max_pool{rank}d cannot be captured with ceil_mode: pad the input instead{here()}")
+    window, stride, padding, dilation = _per_axis(rank, window, stride or window, padding, dilation)
+    x = _padded(x, padding, -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min)
+    return functools.reduce(
+        torch.maximum, (_shifted(x, tap, window, dilation, stride) for tap in _taps(window))
+    )
+
+
+def _avg_pool2d(
+    x: Tensor,
+    window: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    if ceil_mode:
+        raise Refusal(f"avg_pool cannot be captured with ceil_mode: pad the input instead{here()}")
+    window, stride, padding = _per_axis(2, window, stride or window, padding)
+
+    def total(y: Tensor) -> Tensor:
+        y = _padded(y, padding, 0)
+        return functools.reduce(
+            operator.add, (_shifted(y, tap, window, (1, 1), stride) for tap in _taps(window))
+        )
+
+    wide = x.to(computed_in(x.dtype))
+    if divisor_override or count_include_pad or not any(padding):
+        return (total(wide) / (divisor_override or math.prod(window))).to(x.dtype)
+    return (total(wide) / total(wide.new_ones(x.shape[-2:]))).to(x.dtype)
+
+
+def _product(x: Tensor, dim: int, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
+    """The language has no such reduction, so it is written out."""
+    length = x.shape[dim] if x.dim() else 0
+    if not (type(length) is int and 0 < length <= _MOST_FACTORS):
+        raise Refusal(f"prod can be captured only along a static axis of 1 to {_MOST_FACTORS} items{here()}")
+    dtype = dtype or (x.dtype if x.is_floating_point() else torch.int64)
+    factors = x.to(dtype).to(computed_in(dtype)).unbind(dim)
+    product: Tensor = functools.reduce(operator.mul, factors).to(dtype, copy=True)
+    return product.unsqueeze(dim) if keepdim else product
+
+
+def _distances(a: Tensor, b: Tensor, p: float = 2.0, _compute_mode: int | None = None) -> Tensor:
+    """From differences: PyTorch's short cut through a matmul loses digits between points that are close."""
+    distances: Tensor = torch.linalg.vector_norm(a[..., :, None, :] - b[..., None, :, :], p, dim=-1)
+    return distances
 
 
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
@@ -108,12 +188,17 @@ FOR_SYMBOLIC_FLOATS: dict[Any, Any] = {functional.rms_norm: _rms_norm, functiona
 DECOMPOSITIONS: dict[Any, Any] = {
     **decompositions.DECOMPOSITIONS,
     **get_decompositions([_aten.index_fill, _aten.linspace]),
+    _aten.avg_pool2d.default: _avg_pool2d,
+    _aten.cdist.default: _distances,
     _aten.conv1d.default: _convolution,
     _aten.conv2d.default: _convolution,
     _aten.eye.default: _eye,
     _aten.eye.m: _eye,
     _aten.log2.default: functools.partial(_logarithm, 2),
     _aten.log10.default: functools.partial(_logarithm, 10),
+    _aten.max_pool1d.default: functools.partial(_max_pool, 1),
+    _aten.max_pool2d.default: functools.partial(_max_pool, 2),
     _aten.one_hot.default: _one_hot,
+    _aten.prod.dim_int: _product,
     _aten.roll.default: _roll,
 }
