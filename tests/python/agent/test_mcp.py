@@ -8,6 +8,8 @@ import sys
 from mcp import Client, StdioServerParameters
 
 from agent.samples import ARCHITECTURE, ONE_MODULE, SHIFT, SHIFT_KERNEL, SHIFT_REFERENCE, SHIFT_REQUEST
+from tilewright.agent import workspace
+from tilewright.agent.state import Given, State
 
 
 async def play(out):
@@ -32,6 +34,12 @@ async def play(out):
         assert "Call `start`" in client.instructions
         assert "## Control flow" in (await client.call_tool("language_guide", {})).content[0].text
         assert "there is no run" in await call("next_task", fails=True)
+
+        # Its reference is not screened, and its report says that no model took part.
+        with workspace.create(out.with_name("captured"), State(given=Given(path="f.py", name="f"))) as other:
+            pass
+        refusal = await call("submit", fails=True, directory=str(other.root), artefact=SHIFT)
+        assert "was started with --reference" in refusal
 
         task = await call("start", request=SHIFT_REQUEST)
         assert "you are the planner" in task

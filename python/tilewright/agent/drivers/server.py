@@ -108,6 +108,16 @@ def _path(directory: str) -> Path:
     return Path(directory).expanduser().absolute()
 
 
+def _for_a_model(opened: Workspace) -> Workspace:
+    """The gates trust the reference of any other, and its report says that no model took part."""
+    if opened.state.given:
+        raise AgentError(
+            f"the run in {opened.root} was started with --reference, and takes no model's artefacts: "
+            "`tilewright agent --resume` goes on with it"
+        )
+    return opened
+
+
 def _turn(opening: AbstractContextManager[Workspace], context: Context, act: Callable[[Run], None]) -> str:
     events: list[str] = []
     steps = itertools.count(1)
@@ -118,7 +128,7 @@ def _turn(opening: AbstractContextManager[Workspace], context: Context, act: Cal
             anyio.from_thread.run(context.report_progress, next(steps), None, report.headline(entry))
 
     try:
-        with _ONE_AT_A_TIME, opening as opened, running(opened, tell) as run:
+        with _ONE_AT_A_TIME, opening as opened, running(_for_a_model(opened), tell) as run:
             act(run)
             following = _task(run.state) if run.advance() else _outcome(run)
     except (AgentError, tw.CompileError, OSError, ValueError) as error:
