@@ -1,5 +1,6 @@
 """Taking a run through its stages. What comes next follows from the state, which is saved at each step."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -124,7 +125,11 @@ class Run:
         state.rewrites += entry.stage == Stage.OPTIMISATION and not state.rewritten
         self._record(entry)
         if last and artefact.notes and not state.rewritten:
-            lessons.learn(entry.stage, state.spec.name, last.finding, artefact.notes)
+            try:
+                lessons.learn(entry.stage, state.spec.name, last.finding, artefact.notes)
+            except OSError as error:  # as under a read-only home; a hint is not worth the run
+                advice = "set TILEWRIGHT_LESSONS_FILE to a place that can be written"
+                print(f"warning: a lesson could not be kept ({error}); {advice}", file=sys.stderr)
 
     def _give_up(self) -> None:
         state = self.state
@@ -148,6 +153,7 @@ class Run:
             elif is_rewriting:
                 return False
             else:
+                self.workspace.forget_absent("export")
                 self.save(self.sandbox.run("speed.export", SLOW))
                 state.exported = True
                 self.save()

@@ -37,7 +37,17 @@ class Workspace:
         self._refuse([name for name in self.state.files if self._is_foreign(name, self._present(name))])
 
     def lacks(self, folder: str) -> bool:
-        return any(name.startswith(f"{folder}/") and not self._present(name) for name in self.state.files)
+        return bool(self._absent(folder))
+
+    def forget_absent(self, folder: str) -> None:
+        """Before it is written again, perhaps with other files than an earlier release gave it."""
+        for name in self._absent(folder):
+            del self.state.files[name]
+
+    def _absent(self, folder: str) -> list[str]:
+        return [
+            name for name in self.state.files if name.startswith(f"{folder}/") and not self._present(name)
+        ]
 
     def _write_state(self) -> None:
         if self._present(STATE) not in ("", self._saved):

@@ -169,6 +169,21 @@ def test_a_lesson_reaches_a_later_operator(ask, server, out):
     assert "Cure: Keep the tolerance tight." in server.prompts[-1]
 
 
+def test_a_lesson_that_cannot_be_kept_does_not_end_the_run(ask, command, server, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TILEWRIGHT_LESSONS_FILE", str(tmp_path / "file" / "lessons.json"))
+    server.replies = [SHIFT | {"tolerance": 0.1}, SHIFT | {"notes": "Keep the tolerance tight."}]
+    assert "failed at stage 2 (algorithm)" in ask()
+    assert "a lesson could not be kept" in command.printed and "TILEWRIGHT_LESSONS_FILE" in command.printed
+
+
+@pytest.mark.parametrize("tag", ["py", "python3", "Python title=reference.py", ""])
+def test_the_ways_in_which_models_fence_code(tag):
+    reply = f"Add them.\n```{tag}\n{SHIFT_REFERENCE}```\n"
+    reply += "It gives:\n```\n[[1. 2.]]\n```" * bool(tag)
+    assert json.loads(endpoint._artefact(State(specification=SHIFT), reply))["source"] == SHIFT_REFERENCE
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -117,6 +117,15 @@ def test_a_workspace_of_version_1_resumes(stored, command, out):
     assert (out / "kernel.py").read_text() + "# mine\n" == (out / "mine.py").read_text()
 
 
+def test_an_export_that_has_lost_a_file_of_an_earlier_release_is_complete(out):
+    with workspace.create(out, State()) as opened:
+        opened.save({"export/old.h": "", "export/kept.h": ""})
+        (out / "export/old.h").unlink()
+        assert opened.lacks("export")
+        opened.forget_absent("export")
+        assert not opened.lacks("export") and list(opened.state.files) == ["export/kept.h"]
+
+
 def test_lessons_of_version_1_are_read_and_added_to(lessons_file):
     shutil.copy(STORED / "lessons.json", lessons_file)
     lessons.learn(Stage.OPTIMISATION, "other", "too slow", "fuse")

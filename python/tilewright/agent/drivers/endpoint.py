@@ -26,7 +26,8 @@ _SYSTEM = (
     "You are one role in a team that builds a fused operator with Tilewright, a tile compiler. "
     "An orchestrator checks your artefact by running it, and nothing else that you say has any effect."
 )
-_FENCED = re.compile(r"^ {0,3}```(\w*)[ \t]*\n(.*?)^ {0,3}```[ \t]*$", re.MULTILINE | re.DOTALL)
+_FENCED = re.compile(r"^ {0,3}```[ \t]*(\w*)[^`\n]*\n(.*?)^ {0,3}```[ \t]*$", re.MULTILINE | re.DOTALL)
+_TAGS = {"json": ("json",), "python": ("python", "python3", "py")}
 
 
 class _Message(BaseModel):
@@ -141,7 +142,9 @@ def _artefact(state: State, reply: str) -> str | None:
     """As JSON. The last block counts, since a model may think aloud before it."""
     reply = reply.rpartition("</think>")[2].replace("\r\n", "\n").strip()
     language = _language(state)
-    blocks = [block for tag, block in _FENCED.findall(reply) if tag.lower() in (language, "")]
+    fenced = _FENCED.findall(reply)
+    blocks = [block for tag, block in fenced if tag.lower() in _TAGS[language]]
+    blocks = blocks or [block for tag, block in fenced if not tag]  # which are otherwise sample output
     if language == "json":
         return blocks[-1] if blocks else reply if reply.startswith("{") else None
     notes = _FENCED.sub("", reply).strip()[:_LONGEST_NOTES]
