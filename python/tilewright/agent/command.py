@@ -73,22 +73,29 @@ def _take_up(state: State, start: State) -> None:
         raise AgentError(
             "the run to resume is for another request; leave it out, or choose another directory"
         )
-    if new := start.given:
-        old = state.given
-        if (
-            not old
-            or (old.path, old.name) != (new.path, new.name)
-            or new.tolerance not in (None, old.tolerance)
-        ):
-            raise AgentError("the run to resume has another reference or tolerance; choose another directory")
-        if state.reference and Path(new.path).read_text("utf-8-sig") != state.reference.source:
-            raise AgentError(f"{new.path} has changed since it was frozen; choose another directory")
+    if state.given and not state.frozen:  # the user may have mended the file, or the command line
+        given = start.given or state.given
+        given.tolerance = given.tolerance or state.given.tolerance
+        state.given, state.attempts = given, 0
+        given.transcript = state.specification = state.pending = None
+    elif start.given:
+        _check_frozen(state, start.given)
     state.limits = state.limits.model_copy(update=start.limits.model_dump(exclude_unset=True))
     if state.failure and (state.given or state.attempts >= state.limits.attempts):
         state.attempts = 0
-    if state.failure and state.given and not state.frozen:  # the user may have mended the file
-        state.given.transcript = state.specification = state.pending = None
     state.failure = ""
+
+
+def _check_frozen(state: State, new: Given) -> None:
+    old = state.given
+    if not old or (old.path, old.name) != (new.path, new.name) or new.tolerance not in (None, old.tolerance):
+        raise AgentError("the run to resume has another reference or tolerance; choose another directory")
+    assert state.reference
+    path = Path(new.path)
+    texts = {path: state.reference.source} | {path.parent / name: x for name, x in state.siblings.items()}
+    for file, text in texts.items():
+        if not file.is_file() or file.read_text("utf-8-sig", "replace") != text:
+            raise AgentError(f"{file} has changed since it was frozen; choose another directory")
 
 
 def _tell(entry: Entry) -> None:

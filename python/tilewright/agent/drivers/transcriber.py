@@ -7,13 +7,19 @@ from tilewright.agent.sandbox import SLOW
 from tilewright.agent.specification import Artefact
 from tilewright.agent.state import Stage, Transcript
 
+_LOOSEN = (
+    "\nA function can magnify rounding, as the sine of a large angle does. If errors of that size are "
+    "acceptable, run it with a larger --tolerance, in another directory: this run's is frozen."
+)
+
 
 class Transcriber:
     def answer(self, run: Run) -> None:
         state, given = run.state, run.state.given
         assert given
         if state.attempts:  # it has no second answer
-            run.fail(state.journal[-1].finding)
+            finding = state.journal[-1].finding
+            run.fail(finding + _LOOSEN * ("give or take" in finding))
         if not given.transcript:
             try:
                 given.transcript = Transcript.model_validate(

@@ -47,6 +47,10 @@ def transcript(state: State) -> Transcript:
     declared = inspect.signature(inputs).parameters.values()
     defaults = {each.name: each.default for each in declared if type(each.default) is int}
     dynamic = _axes_that_follow(function, inputs, defaults)
+    # A trace cannot tell an axis of 1 from one that is broadcast, so `batch=1` is captured as 2.
+    words = {word for axes in dynamic.values() for word in axes.values()}
+    if larger := {size: 2 for size, value in defaults.items() if value == 1 and size in words}:
+        args, kwargs = unpack(inputs(**larger))
     try:
         source = transcribe(function, name, args, kwargs, dynamic=dynamic or None)
     except CaptureError as error:
