@@ -36,7 +36,10 @@ def blame(example: Example, call: Call, run: Run, is_right: Callable[[Outcome], 
             return _our_bug(f"pass '{after}'")
     except child.Died as death:
         return f"The interpreter {promises.trouble(death)}, so the cause is not known."
-    return _our_bug("code generation, after all the passes")
+    return (
+        f"{_our_bug('code generation, after all the passes')} If the error is slight, the kernel may instead"
+        " magnify the last bit of a function such as exp, which the two round differently."
+    )
 
 
 def _our_bug(place: str) -> str:
