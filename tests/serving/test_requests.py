@@ -108,6 +108,12 @@ def test_a_request_may_fill_the_context_but_not_pass_it(server):
     check(server, ask(server, prompt(750), count), count)
 
 
+def test_a_token_outside_the_vocabulary_is_refused(server):
+    with pytest.raises(openai.BadRequestError, match=r"97.* vocabulary"):
+        ask(server, [3, 97, 5], 1)
+    assert len(ask(server, [3, 96, 5], 2).ids) == 2
+
+
 @needs("float32")
 def test_the_prompt_has_log_probabilities(server):
     ids = prompt(300, seed=6)

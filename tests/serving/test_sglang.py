@@ -2,6 +2,9 @@
 
 import json
 
+import httpx2 as httpx
+import pytest
+
 from serving.servers import HOST, assert_answers, distribution, run
 
 ELSEWHERE = """
@@ -58,8 +61,22 @@ def test_options_and_other_models_are_refused_by_name(checkpoints, tmp_path):
         ({"tp_size": 3}, "--tp-size=3 is not implemented"),
         ({"kv_cache_dtype": "fp8_e4m3"}, "--kv-cache-dtype='fp8_e4m3' is not implemented"),
         ({"speculative_algorithm": "NEXTN"}, "--speculative-algorithm='NEXTN' is not implemented"),
+        ({"enable_streaming_session": True}, "--enable-streaming-session=True is not implemented"),
+        ({"enable_return_routed_experts": True}, "--enable-return-routed-experts=True is not implemented"),
+        ({"rl_on_policy_target": "fsdp"}, "--rl-on-policy-target='fsdp' is not implemented"),
+        ({"enable_flexkv": True}, "--enable-flexkv=True is not implemented"),
         ({"json_model_override_args": '{"use_nGPT": true}'}, "use_nGPT=True is not implemented"),
         ({"model_path": str(tmp_path)}, "architecture='LlamaForCausalLM' is not implemented"),
     ]
     given = [{"model_path": str(checkpoints("ling").directory)} | options for options, _ in cases]
     assert_answers("sglang", CONFIGURE, given, [expected for _, expected in cases])
+
+
+@pytest.mark.parametrize(
+    ("prompt", "message"),
+    [({"input_ids": [3, -1]}, "token -1"), ({"input_embeds": [[0.0] * 7]}, "input_embeds")],
+    ids=["negative", "embeddings"],
+)
+def test_a_prompt_that_would_end_the_server_is_refused(server, prompt, message):
+    answer = httpx.post(f"{server.url}/generate", json=prompt, timeout=60)
+    assert answer.status_code == 400 and message in answer.text

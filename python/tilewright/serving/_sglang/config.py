@@ -13,16 +13,23 @@ from tilewright.torch.models._settings import DEEPSEEK, LING_AS_PUBLISHED, requi
 _SWITCHES = (
     "is_embedding enable_lora enable_torch_compile enable_deterministic_inference enable_fp32_lm_head "
     "enable_hierarchical_cache enable_lmcache enable_hisparse enable_unified_memory "
-    "enable_page_major_kv_layout enable_int8_mamba_checkpoint enable_linear_replayssm"
+    "enable_page_major_kv_layout enable_int8_mamba_checkpoint enable_linear_replayssm "
+    "enable_flexkv enable_unified_cache_external_linker enable_paged_experts enable_streaming_session "
+    "enable_return_routed_experts enable_return_indexer_topk enable_return_aux_hidden_states"
+)
+_UNSET = (
+    "speculative_algorithm dllm_algorithm lora_paths prefill_attention_backend decode_attention_backend "
+    "indexer_kv_cache_dtype kt_weight_path rl_on_policy_target training_free_loop"
 )
 _IMPLEMENTED: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(_SWITCHES.split(), (False, None)),
     **dict.fromkeys(["tp_size", "pp_size", "dp_size"], (1,)),
-    **dict.fromkeys(["speculative_algorithm", "lora_paths"], (None,)),
-    **dict.fromkeys(["prefill_attention_backend", "decode_attention_backend"], (None,)),
+    **dict.fromkeys(_UNSET.split(), (None,)),
+    "model_impl": ("auto", "sglang"),
     "page_size": (None, PAGE),
     "mamba_radix_cache_strategy": ("auto", "extra_buffer"),
     "cpu_offload_gb": (0,),
+    "offload_group_size": (-1, 0),
     "disaggregation_mode": ("null",),
     "kv_cache_dtype": ("auto",),
     "mamba_ssm_dtype": (None, "float32"),

@@ -30,6 +30,18 @@ def install() -> None:
     for target, replacement in replacements.items():
         HookRegistry.register(f"sglang.srt.{target}", replacement, HookType.REPLACE)
     HookRegistry.register("sglang.srt.configs.model_config.ModelConfig._derive_model_shapes", _widen_rows)
+    validate = "sglang.srt.managers.tokenizer_manager.TokenizerManager._validate_one_request"
+    HookRegistry.register(validate, _check_prompt, HookType.BEFORE)
+
+
+def _check_prompt(manager: Any, request: Any, ids: list[int] | None, **_: Any) -> None:
+    """Refuses what would fail in the model, which would end the server."""
+    if request.input_embeds is not None:  # the scheduler would batch them with other prompts, and drop those
+        raise ValueError("Tilewright does not implement input_embeds: send text or input_ids")
+    size = manager.model_config.vocab_size
+    for id in ids or ():
+        if not 0 <= id < size:
+            raise ValueError(f"the prompt has token {id}, but the vocabulary is from 0 to {size - 1}")
 
 
 def _file_store() -> str:
