@@ -2,6 +2,7 @@
 
 import json
 
+import openai
 import pytest
 
 from serving.checkpoints import prompt
@@ -72,6 +73,11 @@ def test_options_are_refused_by_name_and_other_models_are_left_to_vllm(checkpoin
         ({}, "tilewright.serving._vllm.worker.Worker"),
         ({"tensor_parallel_size": 3}, "--tensor-parallel-size=3 is not implemented"),
         ({"kv_cache_dtype": "fp8"}, "--kv-cache-dtype='fp8' is not implemented"),
+        ({"enable_lora": True}, "LoRA is not supported"),
+        ({"kv_offloading_size": 1}, "does not implement KV transfer and offloading"),
+        ({"cpu_offload_gb": 1}, "does not implement offloading of weights"),
+        ({"attention_config": {"indexer_kv_dtype": "fp8"}}, "indexer_kv_dtype='fp8' is not implemented"),
+        ({"attention_config": {"use_non_causal": True}}, "does not implement non-causal attention"),
         ({"enable_prompt_embeds": True}, "does not implement prompt embeddings"),
         ({"speculative_config": ngram}, "method='ngram' is not implemented"),
         ({"hf_overrides": {"use_nGPT": True}}, "use_nGPT=True is not implemented"),
@@ -86,6 +92,14 @@ def test_allowed_token_ids(server):
     allowed = [5, 17, 60]
     reply = ask(server, prompt(10), 20, {"allowed_token_ids": allowed})
     assert reply.ids == [allowed[i] for i in expected_for(server, reply)[:, allowed].argmax(1)]
+
+
+def test_more_tokens_than_the_samplers_tables_hold_are_refused(server):
+    with pytest.raises(openai.BadRequestError, match="has 1025 tokens, but may have only 1024"):
+        ask(server, prompt(10), 1, {"allowed_token_ids": [5] * 1025})
+    with pytest.raises(openai.BadRequestError, match="stop_token_ids has 65 tokens"):
+        ask(server, prompt(10), 1, {"stop_token_ids": list(range(65)), "min_tokens": 1})
+    assert ask(server, prompt(10), 1, {"allowed_token_ids": [5] * 1024}).ids == [5]
 
 
 @pytest.mark.needs("float32")

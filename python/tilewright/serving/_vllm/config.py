@@ -6,6 +6,7 @@ from typing import Any
 from transformers.models.bailing_hybrid import configuration_bailing_hybrid
 from vllm import ModelRegistry
 from vllm.config import CompilationMode
+from vllm.exceptions import VLLMValidationError
 from vllm.platforms import current_platform
 
 from tilewright.serving._layers import check_config
@@ -25,6 +26,7 @@ def install() -> None:
         if config.model_config is not None and config.model_config.architecture in _MODELS:
             _check(config)
             _update(config)
+            current_platform.validate_request = _check_request
         else:
             stock(config)
 
@@ -34,11 +36,13 @@ def install() -> None:
 
 def _check(config: Any) -> None:
     model, cache, drafts = config.model_config, config.cache_config, config.speculative_config
+    attention, offload = config.attention_config, config.offload_config
     check_config(model.hf_config)
     for kind in ("tensor", "pipeline", "data"):
         require(f"--{kind}-parallel-size", getattr(config.parallel_config, f"{kind}_parallel_size"), 1)
     require("--runner", model.runner_type, "generate")
     require("--kv-cache-dtype", cache.cache_dtype, "auto")
+    require("indexer_kv_dtype", attention.indexer_kv_dtype, "auto")
     require("--mamba-cache-dtype", cache.mamba_cache_dtype, "auto")
     require("--mamba-ssm-cache-dtype", cache.mamba_ssm_cache_dtype, "auto", "float32")
     if not getattr(model.hf_config, "quantization_config", None):
@@ -47,7 +51,10 @@ def _check(config: Any) -> None:
         require("the speculative method", drafts.method, "mtp")
         require("the draft model", drafts.model, model.model)
     refused = {
-        "KV transfer and offloading": config.kv_transfer_config,
+        "KV transfer and offloading": config.kv_transfer_config or cache.kv_offloading_size is not None,
+        "offloading of weights": offload.uva.cpu_offload_gb or offload.prefetch.offload_group_size,
+        "HiSparse": attention.hisparse_config,
+        "non-causal attention": attention.use_non_causal,
         "ReplaySSM": cache.use_replayssm,
         "VLLM_MLA_DISABLE": not model.use_mla,
         "sampling masks with drafts": drafts and model.return_sampling_mask,
@@ -56,6 +63,21 @@ def _check(config: Any) -> None:
     }
     if names := [name for name, is_used in refused.items() if is_used]:
         raise ValueError(f"Tilewright does not implement {', '.join(names)}")
+
+
+def _check_request(prompt: Any, params: Any) -> None:
+    """vLLM checks these sizes only in the runner, where an error ends the server."""
+    from vllm.v1.worker.cpu import logits_processors as limits
+
+    most = {
+        "allowed_token_ids": limits.MAX_NUM_ALLOWED_TOKEN_IDS,
+        "logit_bias": limits.MAX_NUM_LOGIT_BIAS_TOKENS,
+    }
+    if params.min_tokens:  # the model's own end tokens are yet to join them
+        most["stop_token_ids"] = limits.MAX_NUM_STOP_TOKEN_IDS // 2
+    for name, limit in most.items():
+        if (count := len(getattr(params, name) or ())) > limit:
+            raise VLLMValidationError(f"{name} has {count} tokens, but may have only {limit}", parameter=name)
 
 
 def _update(config: Any) -> None:
