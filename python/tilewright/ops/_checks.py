@@ -5,7 +5,6 @@ from numbers import Integral
 import tilewright as tw
 from tilewright import Tensor
 
-_NOTHING = -(2**63)  # the maximum of no items
 QUANTIZED = (tw.int8, tw.float8_e4m3fn)
 _FLOATS = (tw.bfloat16, tw.float16, tw.float32, tw.float64)
 
@@ -45,8 +44,11 @@ def check_counts(**counts: object) -> None:
 
 
 def check_items(x: Tensor, bad: Tensor, name: str, rule: str) -> None:
-    worst = tw.maximum(x.astype(tw.int64), _NOTHING + 1).max(where=bad)
-    assert worst == _NOTHING, f"{name} holds {worst}, but {rule}"
+    """In one reduction, of the items' own type, whose least value then stands for no item."""
+    least = -(2**31) if x.dtype == tw.int32 else -(2**63)
+    worst = tw.maximum(x, least + 1).max(where=bad)
+    assert worst != least + 1, f"{name} holds {least} or {least + 1}, but {rule}"
+    assert worst == least, f"{name} holds {worst}, but {rule}"
 
 
 def check_offsets(offsets: Tensor, tokens: tw.Int, name: str) -> tw.Int:

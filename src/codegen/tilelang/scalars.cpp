@@ -84,11 +84,17 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
   const DType dtype = expr.nodes[apply.used().back()].dtype;
   // C++ would widen a narrow integer, and not wrap the result.
   const bool widens = is_integer(dtype) && item_size(dtype) < 4 && info(fn).domain <= Domain::Bits;
+  // TileLang's simplifier fails where it would subtract the least int32, as it does to compare.
+  const auto is_least = [&](int at) {
+    const auto* constant = std::get_if<Scalar>(&expr.nodes[at].what);
+    return constant != nullptr && *constant == lowest(DType::Int32);
+  };
+  const bool compares_in_64_bits = node.dtype == DType::Bool && std::ranges::any_of(apply.used(), is_least);
   const auto operand = [&](size_t i, bool typed = false) {
     const auto* constant = std::get_if<Scalar>(&expr.nodes[apply.operands[i]].what);
     const Code own =
         constant != nullptr && typed ? Code{literal(*constant, true)} : earlier[apply.operands[i]];
-    return widens ? cast(own, DType::Int32) : own;
+    return widens ? cast(own, DType::Int32) : compares_in_64_bits ? cast(own, DType::Int64) : own;
   };
   const auto done = [&](const Code& result) { return widens ? cast(result, dtype) : result; };
   const auto infix = [&](const char* op, Binds binds) {
@@ -106,7 +112,7 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
   const bool is_bool = dtype == DType::Bool;
   switch (fn) {
     case Fn::Add: return infix("+", Binds::Sum);
-    case Fn::Sub: return infix("-", Binds::Sum);
+    case Fn::Sub: return infix(is_least(apply.operands[1]) ? "+" : "-", Binds::Sum);
     case Fn::Mul: return infix("*", Binds::Product);
     case Fn::Divide: return infix("/", Binds::Product);
     case Fn::FloorDivide: return call(is_float(dtype) ? "_float_floor_divide" : "_floor_divide");

@@ -301,13 +301,20 @@ class Tiler {
     return after;
   }
 
+  // Of the reduced axes, where a tile can have only one. The last is likeliest to be contiguous.
+  static const Axis& tiled_axis(const Op& stage) {
+    constexpr int64_t kShort = 32;
+    const Axis* last = looped_axes(stage).back();
+    return stage.is<Reduce>() && bounds(last->extent).high >= kShort ? *last : depth_axis(stage);
+  }
+
   std::vector<Value> make_reduction(const Op& stage, Window spans) {
     const Form form = schedule_.forms.contains(&stage) ? schedule_.forms.at(&stage) : Form::Plain;
     const bool has_one_depth = form != Form::Plain || (task_.target.device && !stage.is<TopK>());
     std::vector<Cut> cuts;
     Index blocks = 1;
     for (const Axis* axis : looped_axes(stage)) {
-      const int64_t size = has_one_depth && axis != &depth_axis(stage) ? 1 : block(*axis);
+      const int64_t size = has_one_depth && axis != &tiled_axis(stage) ? 1 : block(*axis);
       if (is_whole(*axis, size)) continue;
       cuts.push_back({static_cast<size_t>(axis - stage.axes.data()), size, ceil_div(axis->extent, size), 0});
       blocks = blocks * cuts.back().count;

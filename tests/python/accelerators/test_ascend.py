@@ -16,7 +16,7 @@ from accelerators.runners import emitted
 HERE = Path(__file__).parent
 PYTHON = HERE.parents[2] / ".venv" / "ascend" / "bin" / "python"
 KIBIBYTES = {"ub": 184, "l1": 512, "l0c": 128}
-ITEM_BYTES = {"float": 4, "int": 4, "half": 2, "bfloat16_t": 2, "int8_t": 1, "uint8_t": 1}
+ITEM_BYTES = {"float": 4, "int": 4, "int64_t": 8, "half": 2, "bfloat16_t": 2, "int8_t": 1, "uint8_t": 1}
 
 pytestmark = [
     pytest.mark.skipif(not (os.environ.get("CI") or PYTHON.exists()), reason="run make test-accelerators"),

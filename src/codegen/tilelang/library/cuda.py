@@ -32,8 +32,10 @@ def _report(status: T.Buffer, launch: T.PrimExpr, failure: int, values: tuple[T.
     earlier = T.alloc_local((1,), "int64")
     earlier[0] = T.atomic_add(status[0], 1, return_prev=True)
     if earlier[0] == 0:
-        for place, value in enumerate((launch, failure, *values), 1):
-            status[place] = T.cast(value, "int64")
+        status[1] = T.cast(launch, "int64")
+        status[2] = T.int64(failure)
+        for place, _ in enumerate([None] * len(values)):  # a loop over them would rename the values
+            status[3 + place] = T.cast(values[place], "int64")
 
 
 @T.macro
