@@ -49,7 +49,9 @@ def _sections(state: State) -> Iterator[str]:
         yield "The kernel was captured from the PyTorch function in `reference.py`. No model took part."
     else:
         yield "The specification, the reference and the kernel are model-written, from this request:"
-        yield fenced("\n\n".join([state.request, *(f"Model: {author}" for author in state.authors)]))
+        yield fenced(state.request)
+        if state.authors:
+            yield from ("By:", fenced("\n".join(state.authors)))
         yield (
             "The gates check the kernel against the reference. **Nothing checks the reference against the "
             "request**: read the specification and `reference.py`."
@@ -89,9 +91,11 @@ def _verification(state: State) -> Iterator[str]:
     drawn = ["Also passed, on cases drawn after submission:", *(f"  {spell(x)}" for x in verdict.drawn)]
     yield from ("## Verification", fenced("\n".join([verdict.report, "", *drawn])))
     yield (
-        f"The same cases noticed all {mutants.faults} faults that were put in the results, and failed "
+        f"The same cases noticed all {mutants.faults} faults that were put in the results, and caught "
         f"{len(mutants.killed)} of {units.count(len(mutants.killed) + len(mutants.survived), 'mutant')} of "
-        f"the source, picked at random. {mutants.discarded} more did not compile, or were the same program."
+        "the source, picked at random."
+        + f" {mutants.discarded} more did not compile, or were the same program."
+        * bool(mutants.discarded)
     )
     if mutants.survived:
         yield "These survived. Each means the same as the kernel, or **changes something untested**:"

@@ -163,7 +163,8 @@ class Specification(Artefact, Interface):
     requires: list[Expression] = Field(default=[], max_length=16)
     """Conditions on the dynamic sizes, such as "k <= s" or "t % 64 == 0"."""
     tolerance: float = Field(gt=0, lt=0.5)
-    """A float may be off by tolerance * (|expected| + its output's typical size). Integers must be equal."""
+    """A float may be off by tolerance * (|expected| + its output's typical size). Integers must be equal,
+    except where rounding the inputs changes the reference's too, as at a near-tie."""
 
     @property
     def example(self) -> dict[str, int]:

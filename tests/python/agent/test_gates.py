@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from agent import samples
 from agent.samples import ARCHITECTURE, HEAD, QUANT, QUANT_REFERENCE, SHIFT, TWO_MODULES, shift_kernel
 from tilewright.agent import domains, sources, stages
+from tilewright.agent.jobs import sizes
 from tilewright.agent.jobs.mutations import mutations
 from tilewright.agent.specification import Specification
 
@@ -184,6 +185,11 @@ def test_a_kernel_that_is_wrong_only_at_the_least_size(gates):
     gates.up_to_verification(changed(SHIFT, "sizes.t.minimum", 2))
     refusal = gates.refusal(shift_kernel("return x + bias * tw.where(x.shape[0] == 2, 0, 1)"))
     assert "Case: the least sizes (t = 2)" in refusal
+
+
+def test_the_least_sizes_include_those_that_are_equal():
+    plan = changed(SHIFT, "sizes.d", {"value": 64, "dynamic": True, "minimum": 16})
+    assert {"t": 16, "d": 16} in sizes.edges(Specification.model_validate(plan))
 
 
 def test_a_kernel_that_is_wrong_only_at_the_end_of_a_long_range(gates):

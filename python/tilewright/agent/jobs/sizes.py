@@ -42,8 +42,12 @@ def rehearsal(specification: Specification) -> Iterator[tuple[dict[str, int], in
 
 
 def edges(specification: Specification) -> list[dict[str, int]]:
-    """Each size at its least, and then all of them, where it allows that."""
+    """Each size at its least, all of them so, and the least at which they are equal, where it allows that."""
     example = specification.dynamic
     least = {name: specification.sizes[name].minimum for name in example}
     each = [{**example, name: size} for name, size in least.items()]
-    return list(filter(specification.allows, [*each, *[least] * (len(least) > 1)]))
+    if len(least) > 1:
+        each.append(least)
+    if len(set(least.values())) > 1:
+        each.append(dict.fromkeys(least, max(least.values())))
+    return list(filter(specification.allows, each))

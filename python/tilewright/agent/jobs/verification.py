@@ -51,13 +51,13 @@ def operator(state: State, source: str, seed: int) -> Verdict:
     subject = _subject(state, state.spec, source, *load_operator(state))
     report = _verify(subject, seed)
     standard = _standard(subject)
-    _pass_least_sizes(subject, standard, seed)
+    least = _pass_least_sizes(subject, standard, seed)
     cases = _pass_drawn_cases(subject, standard, seed)
     return Verdict(
         hashes=state.hashes(source),
         program=subject.example.bound.program.fingerprint(),
         seed=seed,
-        report=report,
+        report="\n".join([report, *(f"Also passed at the least sizes: {spell(x)}" for x in least)]),
         drawn=[dict(subject.example.sizes_of(call)) for call in cases],
         mutants=mutants.must_fail(source, state.spec, subject.example, standard, cases, seed),
     )
@@ -173,13 +173,15 @@ def _try(subject: Subject, standard: Standard, draw: Draw, case: str) -> Finding
     return finding
 
 
-def _pass_least_sizes(subject: Subject, standard: Standard, seed: int) -> None:
+def _pass_least_sizes(subject: Subject, standard: Standard, seed: int) -> list[dict[str, int]]:
     """`verify` tries 0 and 1, which says nothing of a size that starts higher."""
-    specification = subject.state.spec
+    specification, passed = subject.state.spec, []
     if any(specification.sizes[name].minimum > 1 for name in specification.dynamic):
         for dynamic in sizes.edges(specification):
             draw = _draw_declared(subject.example.kernel, subject.inputs, dynamic, seed)
-            _try(subject, standard, draw, "the least sizes")
+            if _try(subject, standard, draw, "the least sizes").status == Status.PASSED:
+                passed.append(dynamic)
+    return passed
 
 
 def _pass_drawn_cases(subject: Subject, standard: Standard, seed: int) -> list[Call]:
