@@ -42,6 +42,8 @@ def configure(options: Any) -> None:
     model = ModelConfig.from_server_args(options)
     require("architecture", model.hf_config.architectures[0], DEEPSEEK, LING_AS_PUBLISHED)
     check_config(model.hf_config)
+    if group := getattr(model.hf_config, "layer_group_size", None):  # SGLang would take any others for KDA
+        require("num_hidden_layers % layer_group_size", model.hf_config.num_hidden_layers % group, 0)
     if not getattr(model.hf_config, "quantization_config", None):
         require("--quantization", options.quantization, None)
     options.attention_backend = BACKEND
