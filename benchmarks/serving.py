@@ -43,6 +43,9 @@ CONFIGS = {
         "model_type": "deepseek_v32",
         "num_hidden_layers": 2,
         "n_routed_experts": 32,
+        "index_n_heads": 64,
+        "index_head_dim": 128,
+        "index_topk": 2048,
         "quantization_config": {
             "quant_method": "fp8",
             "activation_scheme": "dynamic",
