@@ -43,12 +43,12 @@ def check_counts(**counts: object) -> None:
             raise ValueError(f"{name} must be a positive integer, not {count!r}")
 
 
-def check_items(x: Tensor, bad: Tensor, name: str, rule: str) -> None:
-    """In one reduction, of the items' own type, whose least value then stands for no item."""
+def check_items(x: Tensor, bad: Tensor, name: str, rule: str, good: int = -1) -> None:
+    """One reduction, in the items' own type. Those below `good`, a value that is never bad, move up by one,
+    which leaves the least value to mean that there is none."""
+    worst = tw.where(x < good, x + 1, x).max(where=bad)
     least = -(2**31) if x.dtype == tw.int32 else -(2**63)
-    worst = tw.maximum(x, least + 1).max(where=bad)
-    assert worst != least + 1, f"{name} holds {least} or {least + 1}, but {rule}"
-    assert worst == least, f"{name} holds {worst}, but {rule}"
+    assert worst == least, f"{name} holds {tw.where(worst <= good, worst - 1, worst)}, but {rule}"
 
 
 def check_offsets(offsets: Tensor, tokens: tw.Int, name: str) -> tw.Int:

@@ -49,7 +49,8 @@ def sparse_attention(
     if cu_seqlens_q is not None and block_table is not None:
         request = request_of_each(q.shape[0], cu_seqlens_q, block_table)
         pages, slots = find_rows(indices, kv, request, block_table)
-        check_items(pages, (indices >= 0) & ((pages < 0) | (pages >= kv.shape[0])), "block_table", NO_PAGE)
+        is_missing = (pages < 0) | (pages >= max(kv.shape[0], 1))
+        check_items(pages, (indices >= 0) & is_missing, "block_table", NO_PAGE, good=0)
     out, logits = attend(q, cache, slots, scale, v_dim)
     return (out, tw.logsumexp(logits, axis=-1, where=slots[:, None] >= 0)) if return_lse else out
 

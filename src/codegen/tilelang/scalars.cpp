@@ -89,12 +89,11 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
     const auto* constant = std::get_if<Scalar>(&expr.nodes[at].what);
     return constant != nullptr && *constant == lowest(DType::Int32);
   };
-  const bool compares_in_64_bits = node.dtype == DType::Bool && std::ranges::any_of(apply.used(), is_least);
   const auto operand = [&](size_t i, bool typed = false) {
     const auto* constant = std::get_if<Scalar>(&expr.nodes[apply.operands[i]].what);
     const Code own =
         constant != nullptr && typed ? Code{literal(*constant, true)} : earlier[apply.operands[i]];
-    return widens ? cast(own, DType::Int32) : compares_in_64_bits ? cast(own, DType::Int64) : own;
+    return widens ? cast(own, DType::Int32) : own;
   };
   const auto done = [&](const Code& result) { return widens ? cast(result, dtype) : result; };
   const auto infix = [&](const char* op, Binds binds) {
@@ -109,6 +108,12 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
     return done({text(function, "(", operand(0, typed).text,
                       info(fn).arity == 2 ? ", " + operand(1, typed).text : "", ")")});
   };
+  if (node.dtype == DType::Bool && info(fn).arity == 2 && std::ranges::any_of(apply.used(), is_least)) {
+    if (fn == Fn::Less ? is_least(apply.operands[1]) : fn == Fn::LessEqual && is_least(apply.operands[0]))
+      return {literal(from_integer(DType::Bool, fn == Fn::Less ? 0 : 1))};
+    const bool differs = fn == Fn::Less || fn == Fn::NotEqual;
+    return {text("(", infix("^", Binds::Bits).text, differs ? ") != 0" : ") == 0"), Binds::Comparison};
+  }
   const bool is_bool = dtype == DType::Bool;
   switch (fn) {
     case Fn::Add: return infix("+", Binds::Sum);

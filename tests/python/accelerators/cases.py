@@ -197,6 +197,19 @@ def scan_and_scatter(run):
     assert_equal(totals[0], unnamed)
 
 
+@tw.jit
+def against_the_least(x):
+    least = -(2**31)
+    tests = x == least, x != least, x < least, x <= least, x > least, x >= least
+    return sum(test.astype(tw.int32) * 2**bit for bit, test in enumerate(tests)) + (x - least)
+
+
+@case
+def the_least_int32(run):
+    x = i32(-(2**31), 1 - 2**31, -1, 0, 5)
+    assert_equal(run(against_the_least, x), i32(41, 51, 49 - 2**31, 50 - 2**31, 55 - 2**31))
+
+
 @tw.jit(dynamic="t")
 def relay(state, rows: Annotated[Tensor, "t n"], spread: tw.Float):
     for turn in range(rows.shape[0]):
