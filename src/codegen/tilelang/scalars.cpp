@@ -84,7 +84,7 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
   const DType dtype = expr.nodes[apply.used().back()].dtype;
   // C++ would widen a narrow integer, and not wrap the result.
   const bool widens = is_integer(dtype) && item_size(dtype) < 4 && info(fn).domain <= Domain::Bits;
-  // TileLang's simplifier fails where it would subtract the least int32, as it does to compare.
+  // TileLang's simplifier fails on a sum that holds the least int32, and it subtracts to compare.
   const auto is_least = [&](int at) {
     const auto* constant = std::get_if<Scalar>(&expr.nodes[at].what);
     return constant != nullptr && *constant == lowest(DType::Int32);
@@ -108,7 +108,13 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
     return done({text(function, "(", operand(0, typed).text,
                       info(fn).arity == 2 ? ", " + operand(1, typed).text : "", ")")});
   };
-  if (node.dtype == DType::Bool && info(fn).arity == 2 && std::ranges::any_of(apply.used(), is_least)) {
+  const bool meets_least = info(fn).arity == 2 && std::ranges::any_of(apply.used(), is_least);
+  if (meets_least && (fn == Fn::Add || fn == Fn::Sub)) {
+    const Code flipped = infix("^", Binds::Bits);
+    return fn == Fn::Sub && is_least(apply.operands[0]) ? Code{"-(" + flipped.text + ")", Binds::Sign}
+                                                        : flipped;
+  }
+  if (meets_least && node.dtype == DType::Bool) {
     if (fn == Fn::Less ? is_least(apply.operands[1]) : fn == Fn::LessEqual && is_least(apply.operands[0]))
       return {literal(from_integer(DType::Bool, fn == Fn::Less ? 0 : 1))};
     const bool differs = fn == Fn::Less || fn == Fn::NotEqual;
@@ -117,7 +123,7 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
   const bool is_bool = dtype == DType::Bool;
   switch (fn) {
     case Fn::Add: return infix("+", Binds::Sum);
-    case Fn::Sub: return infix(is_least(apply.operands[1]) ? "+" : "-", Binds::Sum);
+    case Fn::Sub: return infix("-", Binds::Sum);
     case Fn::Mul: return infix("*", Binds::Product);
     case Fn::Divide: return infix("/", Binds::Product);
     case Fn::FloorDivide: return call(is_float(dtype) ? "_float_floor_divide" : "_floor_divide");

@@ -26,6 +26,9 @@ int64_t working_bytes(const Op& op, const Placement& placement) {
   const Nest nest = placement.nest(op);
   if (op.is<TopK>()) return 12 * (nest.points() + op.as<TopK>()->k);
   if (op.is<Sort>() || op.is<Scan>()) return 8 * nest.points();
+  // Threads reduce together only what they hold.
+  if (op.is<Reduce>() && placement.device.has_threads && nest.serial < 0)
+    return item_size(op.results[0]->dtype) * nest.points();
   return 0;
 }
 

@@ -2,6 +2,8 @@
 
 import ast
 import inspect
+import math
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +13,8 @@ import pytest
 import torch
 
 import tilewright as tw
-from accelerators.cases import dense, rows_softmax
+from accelerators.cases import CASES, dense, rows_softmax
+from accelerators.runners import emitted
 from support import bfloat16, float8, random
 
 TARGETS = ["cuda", "ascend-a2", "ascend-a3"]
@@ -32,6 +35,12 @@ def test_a_module_needs_only_tilelang_and_pytorch(target):
 def test_dynamic_sizes_stay_dynamic_and_only_types_and_shapes_matter(target):
     examples = [random(3, 5), random(77, 4097)[:, ::2], torch.empty(1 << 20, 1 << 20, device="meta")]
     assert len({rows_softmax.emit(target, x) for x in examples}) == 1
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_no_tile_is_larger_than_a_cores_registers(case):
+    for shape in re.findall(r"T\.alloc_fragment\((\([\d, ]+\))", emitted(case, "cuda")):
+        assert math.prod(ast.literal_eval(shape)) <= 1 << 16
 
 
 def test_an_unknown_target_is_told_the_known_ones():
