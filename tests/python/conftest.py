@@ -14,11 +14,23 @@ pytest.register_assert_rewrite("support")
 
 
 def pytest_configure(config):
-    if not hasattr(config, "workerinput"):  # xdist's workers inherit the directory
-        cache = os.environ["TILEWRIGHT_CACHE_DIR"] = tempfile.mkdtemp(prefix="tilewright-tests-")
-        os.environ["TILEWRIGHT_TUNING_DIR"] = os.path.join(cache, "tuning")
-        os.environ.setdefault("TILELANG_CACHE_DIR", os.path.join(cache, "tilelang"))
-        config.add_cleanup(lambda: shutil.rmtree(cache))
+    if hasattr(config, "workerinput"):  # xdist's workers inherit the directories
+        return
+    scratch = tempfile.mkdtemp(prefix="tilewright-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(scratch))
+    os.environ["TILEWRIGHT_CACHE_DIR"] = os.environ.get("TILEWRIGHT_TEST_CACHE", scratch)
+    os.environ["TILEWRIGHT_TUNING_DIR"] = os.path.join(scratch, "tuning")
+    os.environ.setdefault("TILELANG_CACHE_DIR", os.path.join(scratch, "tilelang"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the long sweeps, and only those")
+
+
+def pytest_collection_modifyitems(config, items):
+    long = config.getoption("--long")
+    config.hook.pytest_deselected(items=[x for x in items if bool(x.get_closest_marker("long")) != long])
+    items[:] = [x for x in items if bool(x.get_closest_marker("long")) == long]
 
 
 @pytest.fixture(params=["compiled", "interpret"])
