@@ -1,5 +1,6 @@
 """`tilewright agent`, from its options to its last line."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,13 +45,14 @@ def wanted(request: str | None, reference: str | None, tolerance: float | None, 
     file, _, name = reference.rpartition(":")
     if not (file and name.isidentifier()):
         raise AgentError(f"name the function as FILE.py:NAME, not as {reference!r}")
-    if not Path(file).is_file():
+    if not (path := Path(os.path.expanduser(file))).is_file():
         raise AgentError(f"there is no file {file}")
     with _as_options():
-        return State(given=Given(path=str(Path(file).resolve()), name=name, tolerance=tolerance), limits=caps)
+        return State(given=Given(path=str(path.resolve()), name=name, tolerance=tolerance), limits=caps)
 
 
 def run(out: Path, start: State, model: Author | None, *, resume: bool) -> None:
+    out = Path(os.path.expanduser(out))
     if start.given:  # a capture has one answer, whatever it is told
         start.limits.roll_backs = start.limits.rewrites = 0
     with workspace.reopen(out) if resume else workspace.create(out, start) as opened:
@@ -63,7 +65,7 @@ def run(out: Path, start: State, model: Author | None, *, resume: bool) -> None:
                 if not author:
                     raise AgentError(f"{state.stage.heading} needs a model: give --base-url and --model")
                 author.answer(present)
-    print(f"\n{state.spec.name} is verified, tuned and exported. {report.speed(state)}")
+    print(f"\n{state.spec.name} is {report.outcome(state)}. {report.speed(state)}")
     print(report.plain(f"See {out / 'report.md'}"))
 
 
@@ -80,7 +82,10 @@ def _take_up(state: State, start: State) -> None:
         given.transcript = state.specification = state.pending = None
     elif start.given:
         _check_frozen(state, start.given)
-    state.limits = state.limits.model_copy(update=start.limits.model_dump(exclude_unset=True))
+    before = state.limits
+    state.limits = before.model_copy(update=start.limits.model_dump(exclude_unset=True))
+    if state.tuning and not state.tuning.candidates and state.limits.tune_seconds > before.tune_seconds:
+        state.tuning, state.exported = None, False
     if state.failure and (state.given or state.attempts >= state.limits.attempts):
         state.attempts = 0
     state.failure = ""

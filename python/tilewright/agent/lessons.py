@@ -36,8 +36,8 @@ class Lessons(store.Stored):
 
 def location() -> Path:
     if chosen := os.environ.get("TILEWRIGHT_LESSONS_FILE"):
-        return Path(chosen).resolve()
-    data = os.environ.get("XDG_DATA_HOME", "")
+        return Path(os.path.expanduser(chosen)).resolve()
+    data = os.path.expanduser(os.environ.get("XDG_DATA_HOME", ""))
     home = data if os.path.isabs(data) else os.path.expanduser("~/.local/share")
     return Path(home, "tilewright", "lessons.json").resolve()
 

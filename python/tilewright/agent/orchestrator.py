@@ -30,6 +30,10 @@ class Run:
     def seconds_left(self) -> float:
         return self.state.limits.max_seconds - (time.monotonic() - self._started)
 
+    def wait(self, seconds: float) -> None:
+        self.save()
+        time.sleep(seconds)
+
     def advance(self) -> bool:
         """Does all that takes no role. True if an artefact is needed, and false if the run is complete."""
         state = self.state
@@ -181,7 +185,9 @@ class Run:
                     return
                 tuning.records, tuning.tuned_seconds = {}, tuning.default_seconds
                 entry.passed, entry.finding = False, f"The tuned schedule was rolled back: {refusal}"
-        state.tuning, state.measurement, state.rewritten = tuning, None, True
+        if tuning.tuned_seconds < tuning.default_seconds:
+            state.measurement = None
+        state.tuning, state.rewritten = tuning, True
         self._record(entry)
 
     def _entry(self, finding: str, *, passed: bool) -> Entry:

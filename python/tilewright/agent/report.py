@@ -24,13 +24,23 @@ def fenced(text: str, language: str = "text") -> str:
 
 def headline(entry: Entry) -> str:
     who = f"{entry.role}, {entry.module}" if entry.module else entry.role
-    outcome = "passed" if entry.passed else "rolled back" if entry.role in _ROLLERS else "refused"
-    return f"{entry.stage.number} {entry.stage.title()} ({who}): {outcome}"
+    result = "passed" if entry.passed else "rolled back" if entry.role in _ROLLERS else "refused"
+    return f"{entry.stage.number} {entry.stage.title()} ({who}): {result}"
 
 
 def event(entry: Entry) -> str:
     lines = [*entry.finding.splitlines()[: 1 if entry.passed else _MOST_LINES], *entry.notes.splitlines()]
     return "\n".join([headline(entry), *(f"    {line}" for line in lines if line.strip())])
+
+
+def outcome(state: State) -> str:
+    """Of a run that is complete."""
+    assert state.tuning
+    if not state.tuning.candidates:
+        return "verified and exported, with the default schedule: no other was tried"
+    if not state.tuning.records:
+        return "verified and exported, with the default schedule: a faster one failed verification"
+    return "verified, tuned and exported"
 
 
 def render(state: State) -> str:
@@ -42,7 +52,7 @@ def _sections(state: State) -> Iterator[str]:
     if state.failure:
         yield from ("**Failed.**", fenced(state.failure))
     elif state.exported:
-        yield "**Verified, tuned and exported.**"
+        yield f"**{outcome(state).capitalize()}.**"
     else:
         yield f"**Not finished:** the run has reached {state.stage.heading}."
     if state.given:
@@ -120,11 +130,13 @@ def _speed(state: State) -> Iterator[str]:
     if not (state.measurement and state.is_verified):
         return
     yield from ("## Speed", speed(state))
-    if tuning := state.tuning:
+    if (tuning := state.tuning) and not tuning.candidates:
+        yield "There was no other schedule, or no time to try one: resume with a larger `--tune-seconds`."
+    elif tuning:
         before, after = map(units.duration, (tuning.default_seconds, tuning.tuned_seconds))
         is_faster = tuning.tuned_seconds < tuning.default_seconds
-        outcome = f"went from {before} to {after}" if is_faster else "kept the default"
-        yield f"Tuning tried {units.count(tuning.candidates, 'other schedule')}, and {outcome}."
+        found = f"went from {before} to {after}" if is_faster else "kept the default"
+        yield f"Tuning tried {units.count(tuning.candidates, 'other schedule')}, and {found}."
     yield fenced(
         f"{state.measurement.machine}\n\n{state.measurement.explanation}\n\n{state.measurement.profile}"
     )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,11 @@ QUICK, SLOW = 180.0, 900.0  # seconds for a job that only runs references, and f
 
 def _memory_limit() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+
+
+def _expanded(setting: str) -> str:
+    """With the user's home for each `~` that starts a path, since the worker has another."""
+    return re.sub(r"(?<![^\s:])~[^/\s:]*", lambda home: os.path.expanduser(home[0]), setting)
 
 
 class Sandbox:
@@ -69,7 +75,7 @@ class Sandbox:
         preloaded = ["torch._dynamo"] if self._state.given else []
         return subprocess.Popen(
             [sys.executable, "-B", "-P", "-m", "tilewright.agent.jobs.worker", scratch, *preloaded],
-            env={name: os.environ[name] for name in _INHERITED if name in os.environ}
+            env={name: _expanded(os.environ[name]) for name in _INHERITED if name in os.environ}
             | ours
             | {"HOME": scratch, "TMPDIR": scratch},
             cwd=scratch,

@@ -5,7 +5,8 @@ import threading
 import pytest
 
 from agent import scripted
-from agent.gates import Gates
+from agent.gates import Gates, SharedSandbox
+from tilewright.agent import orchestrator
 
 
 @pytest.fixture(autouse=True)
@@ -18,15 +19,15 @@ def lessons_file(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def _gates():
-    gates = Gates()
-    yield gates
-    gates.sandbox.close()
+def _workers():
+    yield
+    while SharedSandbox.workers:
+        SharedSandbox.workers.popitem()[1].communicate()
 
 
 @pytest.fixture
-def gates(_gates):
-    return _gates.reset()
+def gates(_workers):
+    return Gates()
 
 
 @pytest.fixture
@@ -62,9 +63,11 @@ def spawn(tmp_path):
 
 
 @pytest.fixture
-def command(out, monkeypatch, capsys):
+def command(out, monkeypatch, capsys, _workers):
     """Runs `tilewright agent --out OUT` in this process, which saves importing the SDK for each test."""
     from tilewright.cli import main
+
+    monkeypatch.setattr(orchestrator, "Sandbox", SharedSandbox)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["tilewright", "agent", "--out", str(out), *map(str, arguments)])

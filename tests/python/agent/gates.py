@@ -1,4 +1,4 @@
-"""The gates one at a time, in a sandbox that the tests share."""
+"""The gates one at a time, with workers that the tests share."""
 
 import math
 
@@ -11,10 +11,25 @@ from tilewright.agent.sandbox import Sandbox
 from tilewright.agent.state import State
 
 
+class SharedSandbox(Sandbox):
+    """A worker keeps nothing between jobs, and takes seconds to start. One has PyTorch, and one has not."""
+
+    workers = {}  # noqa: RUF012
+
+    def _start(self):
+        has_torch = bool(self._state.given)
+        if has_torch not in self.workers:
+            self.workers[has_torch] = super()._start()
+        return self.workers[has_torch]
+
+    def close(self):
+        pass
+
+
 class Gates:
     def __init__(self):
         self.state = State()
-        self.sandbox = Sandbox(self.state, lambda: math.inf)
+        self.sandbox = SharedSandbox(self.state, lambda: math.inf)
 
     def reset(self):
         vars(self.state).update(vars(State()))

@@ -12,7 +12,7 @@ class Raw(NamedTuple):
     headers: dict = {}  # noqa: RUF012
 
 
-SILENCE = object()
+SILENCE, HANG_UP = object(), object()
 
 
 def completion(text, finish_reason="stop", tokens=100):
@@ -49,12 +49,13 @@ class _Handler(BaseHTTPRequestHandler):
         if callable(server.replies):
             reply = server.replies(server.prompts[-1])
         else:
-            reply = server.replies.pop(0) if server.replies else Raw("the script has run out", 400)
+            reply = server.replies.pop(0) if server.replies else Raw("the script has run out", 404)
         if reply is SILENCE:
             server.closing.wait()
+        if reply is SILENCE or reply is HANG_UP:
             return
         reply = said(reply) if isinstance(reply, dict) else reply
-        self.send_response(reply.status)
+        self.send_response_only(reply.status)
         for name, value in {"Content-Type": "application/json", **reply.headers}.items():
             self.send_header(name, value)
         self.end_headers()

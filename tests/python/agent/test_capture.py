@@ -6,6 +6,7 @@ Most run in the interpreter, since it is the source that is under test. test_tas
 import ast
 import inspect
 import math
+import re
 import runpy
 import subprocess
 import sys
@@ -197,6 +198,11 @@ def distances(x):
     return torch.cdist(x, x.flip(1) + 1), torch.cdist(x[None], x[None, :1] * 2, p=1)
 
 
+def transposes(x):
+    cube = x[:, :, None] * x[:, None]
+    return x.transpose(0, 1), x.transpose(1, 0), x.permute(0, 1), x.swapaxes(-1, 0), cube.transpose(0, 1)
+
+
 def names_that_the_kernel_needs(x):
     tw = x + 1
     range = max = tw.sum(0) * tw
@@ -220,6 +226,7 @@ def names_that_the_kernel_needs(x):
         attention,
         products,
         distances,
+        transposes,
         names_that_the_kernel_needs,
     ],
 )
@@ -227,6 +234,56 @@ def test_the_meaning_is_pytorchs_at_other_sizes_too(capture, function):
     kernel, _ = capture(function, normal(6, 4), dynamic=ROWS)
     for rows in (6, 1, 11):
         assert_same(kernel, function, normal(rows, 4))
+
+
+def test_a_product_rounds_its_operands_where_pytorch_does(capture):
+    def attend(q, v):
+        weights = (q.float() @ v.float().T).softmax(-1).to(v.dtype)
+        return weights @ v, F.linear(q * 3, v), F.scaled_dot_product_attention(*[v[None, None]] * 3)
+
+    q, v = normal(5, 8).bfloat16(), normal(7, 8).bfloat16()
+    kernel, source = capture(attend, q, v)
+    assert len(re.findall(r"\.astype\(tw\.bfloat16\) @", source)) == 3
+    torch.testing.assert_close(kernel.interpret(q, v), attend(q, v), rtol=2**-7, atol=2**-7)
+
+
+def test_the_norm_of_a_constant_row_is_zero(capture):
+    def norms(x, eps=1e-5):
+        return F.layer_norm(x, (768,), eps=eps), F.layer_norm(x, (768,)), x.std(-1)
+
+    x = torch.tensor([1000.1, 100000.1, 1e36])[:, None].repeat(1, 768)
+    kernel, source = capture(norms, x)
+    assert "captured for this value" not in source
+    assert not any(result.any() for result in kernel(x))
+
+
+def test_numbers_that_are_parameters_mean_what_they_do_in_pytorch(capture):
+    def scaled(x, half, small, alpha=2.0, beta=0.5, divisor=3.0):
+        return torch.addmm(x[0], x[1], x[1], alpha=alpha, beta=beta), half % divisor, small + -128
+
+    x, half, small = (
+        torch.ones(2, 3, 3),
+        torch.tensor([1.703125, 68]).bfloat16(),
+        torch.tensor([5, -5]).char(),
+    )
+    kernel, _ = capture(scaled, x, half, small)
+    for spoilt, constants in (0, {"beta": 0.0, "divisor": 1.7}), (1, {"alpha": 0.0}):
+        y = x.index_fill(0, torch.tensor(spoilt), math.nan)
+        assert all(
+            map(
+                torch.equal,
+                kernel.interpret(y, half, small, **constants),
+                scaled(y, half, small, **constants),
+            )
+        )
+
+
+def test_one_hot_refuses_what_is_no_class(capture):
+    kernel, _ = capture(lambda x: F.one_hot(x, 3), torch.tensor([2, 0]))
+    assert kernel(torch.tensor([1, 2])).tolist() == [[0, 1, 0], [0, 0, 1]]
+    for index in (3, -1):
+        with pytest.raises(IndexError):
+            kernel(torch.tensor([0, index]))
 
 
 @pytest.mark.parametrize("options", [{}, {"stride": 2, "padding": 1, "dilation": (2, 1)}, {"groups": 2}])

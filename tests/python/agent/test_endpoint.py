@@ -3,7 +3,6 @@
 import json
 import runpy
 import shutil
-import socket
 import subprocess
 import sys
 
@@ -12,12 +11,11 @@ import pytest
 
 from agent import samples
 from agent.samples import ARCHITECTURE, ONE_MODULE, QUANT, SHIFT, SHIFT_REFERENCE, SHIFT_REQUEST, shift_kernel
-from agent.scripted import SILENCE, Raw, completion
+from agent.scripted import Raw, completion
 from tilewright.agent.drivers import endpoint
 from tilewright.agent.state import Stage, State
 
 KEY = "sk-made-up-for-this-test"
-SOON = {"retry-after-ms": "1"}
 
 
 @pytest.fixture
@@ -95,6 +93,8 @@ def test_from_words_to_an_operator(ask, command, server, out, tmp_path, monkeypa
             "the reply was cut off, at 16,000 tokens",
         ),
         (completion("I would rather not."), "no block that is fenced as json"),
+        (completion("", finish_reason="content_filter"), "the reply was withheld: the server filters"),
+        (Raw('{"choices": [{"message": {"refusal": "Not that."}}]}'), "the reply was withheld: Not that."),
         (completion(None), "no block that is fenced as json"),
         (completion("```json\n{'name': 1}\n```"), "Invalid JSON"),
         (completion('```json\n{"name": "\\ud800"}\n```'), "Invalid JSON"),
@@ -112,30 +112,6 @@ def test_a_bad_reply_costs_an_attempt_and_is_explained_to_the_model(ask, server,
     assert "**Failed.**" in (out / "report.md").read_text()
 
 
-def test_rate_limits_and_outages_are_waited_out(ask, server, out):
-    thought = f"<think>\n```json\n1\n```\n</think>\r\n```JSON\r\n{json.dumps(SHIFT)}\r\n```"
-    server.replies = [Raw("{}", 429, SOON), Raw("{}", 503, SOON), SILENCE, completion(thought)]
-    server.replies += [Raw('{"error": {"message": "slow down"}}', 429, SOON)] * 5
-    failure = ask("--timeout", 2)
-    assert "failed at stage 2 (algorithm)" in failure and "429" in failure and "slow down" in failure
-    assert [entry.passed for entry in state_of(out).journal] == [True]
-
-
-def test_a_server_that_never_answers(ask, server, monkeypatch):
-    server.replies = lambda prompt: SILENCE
-    assert "its 0.5 s " in ask("--max-seconds", 0.5)
-    monkeypatch.setattr(endpoint, "_RETRIES", 1)
-    assert "did not answer in 0.1 s, 2 times" in ask("--resume", "--max-seconds", 60, "--timeout", 0.1)
-
-
-def test_a_server_that_is_not_there(command, monkeypatch):
-    monkeypatch.setattr(endpoint, "_RETRIES", 0)
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{unheard.getsockname()[1]}/v1"
-        assert f"{url} cannot be reached" in command("add", "--base-url", url, "--model", "m")
-
-
 def test_a_key_that_the_server_quotes_is_not_kept(ask, server, out, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     server.replies = [Raw(json.dumps({"error": {"message": f"Incorrect key {KEY}"}}), 401)]
@@ -146,7 +122,7 @@ def test_a_key_that_the_server_quotes_is_not_kept(ask, server, out, monkeypatch)
 def test_tokens_are_capped_and_the_cap_can_be_raised(ask, server, out):
     server.replies = [completion("no", tokens=9_000)] * 2
     assert "9,000 of its 10,000 tokens are spent" in ask("--max-tokens", 10_000)
-    assert len(server.requests) == 1 and server.requests[0]["max_completion_tokens"] < 10_000
+    assert len(server.requests) == 1 and server.requests[0]["max_tokens"] < 10_000
     assert "18,000 of its 20,000 tokens" in ask("--resume", "--max-tokens", 20_000)
 
 

@@ -231,13 +231,14 @@ def test_each_mutation_changes_one_thing_that_computes():
 def test_a_rewrite_is_kept_only_if_it_is_faster(gates, monkeypatch):
     """The race is run, and its ratios are replaced: a test cannot rely on a clock."""
     gates.up_to_verification().passes(samples.SHIFT_KERNEL)
-    run, ratios = gates.sandbox.run, []
+    run, ratios, results = gates.sandbox.run, [], {}
 
     def rigged(job, *args, **kwargs):
-        result = run(job, *args, **kwargs)
+        if (key := (job, kwargs["source"])) not in results:
+            results[key] = run(job, *args, **kwargs)
         if job != "speed.race":
-            return result
-        assert len(result) == 2 and min(result) > 0
+            return results[key]
+        assert len(results[key]) == 2 and min(results[key]) > 0
         return ratios
 
     monkeypatch.setattr(gates.sandbox, "run", rigged)

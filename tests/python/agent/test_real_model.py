@@ -38,6 +38,7 @@ def served(tmp_path):
             process.kill()
 
 
+@pytest.mark.long
 def test_a_real_server_answers_and_counts(served, command, out):
     url, model = served
     failure = command(

@@ -52,6 +52,7 @@ def test_from_a_function_to_an_operator(command, spawn, out, tmp_path):
     state = State.read(out / "state.json")
     assert [entry.stage.number for entry in state.journal if entry.passed] == [1, 2, 3, 4, 5, 6, 7]
     assert state.spec.outputs[0].shape == ["rows", 20] and state.verdict.mutants.killed
+    assert "Also passed with scale = 0." in state.verdict.report
     assert (out / "export/include/tw_gated.h").exists() and list((out / "tuning").iterdir())
 
     assert "has another reference" in command(*misspelt, "--resume")

@@ -85,10 +85,12 @@ def test_code_that_takes_too_much_memory_is_stopped(gates, monkeypatch):
 def test_the_worker_has_no_credentials_and_leaves_nothing(monkeypatch):
     for name in ("OPENAI_API_KEY", "HF_TOKEN", "ANYTHING_ELSE"):
         monkeypatch.setenv(name, "made-up-for-this-test")
+    monkeypatch.setenv("LIBRARY_PATH", "~/lib:/a~b:~")
     with closing(sandbox.Sandbox(State(specification=SHIFT), lambda: math.inf)) as box:
         box.run("plan.gate", 60)
         entries = Path(f"/proc/{box._worker.pid}/environ").read_text().strip("\0").split("\0")
     environment = dict(entry.split("=", 1) for entry in entries)
     assert "made-up-for-this-test" not in environment.values()
     assert environment["PATH"] == os.environ["PATH"]
+    assert environment["LIBRARY_PATH"] == f"{Path.home()}/lib:/a~b:{Path.home()}"
     assert not Path(environment["HOME"]).exists()

@@ -25,24 +25,14 @@ def transcribed(task, directory):
     return runpy.run_path(directory / "kernel.py")[task.name]
 
 
-ONE_CHAIN = pytest.mark.xfail(
-    reason="a packed matmul may add all 2,048 products in one chain, and round more than PyTorch's does",
-    raises=SUITE["Wrong"],
-    strict=False,
+SAMPLE = ("int8_linear", "cache_append", "moe_gate", "selective_scan")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.long] * (x not in SAMPLE)) for x in TASKS]
 )
-
-
-@pytest.mark.parametrize("name", [pytest.param(x, marks=[ONE_CHAIN] * (x == "int8_linear")) for x in TASKS])
 def test_a_transcribed_task_agrees_with_float64(name, tmp_path):
     TASKS[name].check(transcribed(TASKS[name], tmp_path))
-
-
-def test_int8_linear_is_within_the_tolerance_of_float32(tmp_path):
-    task = TASKS["int8_linear"]
-    x, weight, scales = task.inputs(tokens=7)
-    exact = task.reference(x.double(), weight, scales.double())
-    error = transcribed(task, tmp_path)(x, weight, scales) - exact
-    assert (error.abs() <= 1e-5 * (exact.abs() + exact.std())).all()
 
 
 def test_each_request_starts_with_the_references_signature():

@@ -11,7 +11,7 @@ from agent.samples import SHIFT_KERNEL, SHIFT_REFERENCE, SHIFT_REQUEST, SHIFT_ST
 from agent.scripted import SILENCE
 from tilewright.agent import lessons, store, workspace
 from tilewright.agent.errors import AgentError
-from tilewright.agent.state import Stage, State
+from tilewright.agent.state import Stage, State, Tuning
 
 STORED = Path(__file__).parent / "stored" / "version1"
 
@@ -117,6 +117,42 @@ def test_a_workspace_of_version_1_resumes(stored, command, out):
     assert (out / "kernel.py").read_text() + "# mine\n" == (out / "mine.py").read_text()
 
 
+@pytest.mark.parametrize(
+    ("candidates", "records", "said"),
+    [
+        (0, {"r.json": ""}, "verified and exported, with the default schedule: no other was tried"),
+        (3, {}, "verified and exported, with the default schedule: a faster one failed verification"),
+        (3, {"r.json": ""}, "verified, tuned and exported"),
+    ],
+)
+def test_a_run_is_called_tuned_only_if_it_is(stored, command, out, candidates, records, said):
+    state = State.read(stored)
+    state.tuning = Tuning(records=records, default_seconds=1, tuned_seconds=1, candidates=candidates)
+    state.exported, state.pending, state.rewritten = True, None, True
+    stored.write_text(state.text())
+    assert command("--resume") == 0
+    report = (out / "report.md").read_text()
+    assert f"shift is {said}." in command.printed and f"**{said.capitalize()}.**" in report
+    assert ("tuned" in command.printed.partition("See")[0] + report) == ("tuned" in said)
+
+    assert (
+        "s are spent" in str(command("--resume", "--tune-seconds", 99, "--max-seconds", 1e-9)) or candidates
+    )
+    assert (State.read(stored).tuning is None) == (not candidates)
+
+
+def test_a_tilde_is_the_users_home(command, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("TILEWRIGHT_LESSONS_FILE", "~/mine.json")
+    assert lessons.location() == tmp_path / "mine.json"
+    monkeypatch.delenv("TILEWRIGHT_LESSONS_FILE")
+    monkeypatch.setenv("XDG_DATA_HOME", "~/data")
+    assert lessons.location() == tmp_path / "data/tilewright/lessons.json"
+    monkeypatch.chdir(tmp_path)
+    assert "failed at stage 1" in command("Add", "--out=~/run", "--base-url", server.url, "--model", "m")
+    assert (tmp_path / "run/state.json").exists()
+
+
 def test_an_export_that_has_lost_a_file_of_an_earlier_release_is_complete(out):
     with workspace.create(out, State()) as opened:
         opened.save({"export/old.h": "", "export/kept.h": ""})
@@ -156,6 +192,20 @@ def test_a_run_is_not_replaced_by_another(stored, command, server, out):
     assert "holds a run already" in command(SHIFT_REQUEST, *model)
     assert "is for another request" in command("Something else", "--resume", *model)
     assert contents(out) == before
+
+
+@pytest.mark.parametrize("name", ["helpers.py", "export/CMakeLists.txt", "tuning/record.json"])
+def test_a_file_that_was_not_the_runs_is_never_replaced(out, tmp_path, name):
+    with workspace.create(out, State()) as opened:
+        (path := out / name).parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+        with pytest.raises(AgentError, match="is not as the agent wrote it"):
+            opened.save({"report.md": "", name: "the agent's"})
+        path.rename(tmp_path / "mine")
+        path.symlink_to(tmp_path / "mine")
+        with pytest.raises(AgentError, match="is not as the agent wrote it"):
+            opened.save({name: "the agent's"})
+    assert path.read_text() == "mine" and not (out / "report.md").exists()
 
 
 def test_files_that_are_there_already_stay(out):

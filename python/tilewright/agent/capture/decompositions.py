@@ -141,9 +141,11 @@ def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
 
 def _logarithm(base: int, x: Tensor) -> Tensor:
     """Exact at whole powers, which code that takes its ceiling relies on."""
-    estimate = x.log() / math.log(base)
+    wide = x.to(computed_in(x.dtype))
+    estimate = wide.log() / math.log(base)
     whole = estimate.round()
-    return torch.where(base**whole == x, whole, estimate)
+    exact = torch.where(base**whole == wide, whole, estimate)
+    return exact.to(x.dtype) if x.is_floating_point() else exact
 
 
 def _eye(
@@ -154,7 +156,9 @@ def _eye(
 
 
 def _one_hot(indices: Tensor, classes: int = -1) -> Tensor:
-    return (indices[..., None] == torch.arange(int(indices.max()) + 1 if classes < 0 else classes)).long()
+    """Through a gather, so that an index that is no class is an error."""
+    every = torch.arange(int(indices.max()) + 1 if classes < 0 else classes)
+    return (functional.embedding(indices, every[:, None]) == every).long()
 
 
 def _rms_norm(
@@ -177,7 +181,9 @@ def _normalised(
     x: Tensor, rank: int, weight: Tensor | None, bias: Tensor | None, eps: Any, centre: bool
 ) -> Tensor:
     axes, y = list(range(-rank, 0)), x.to(computed_in(x.dtype))
-    y = y - y.mean(axes, keepdim=True) if centre else y
+    if centre:  # first on an item of the row: a constant row's mean is rounded, and rsqrt would magnify that
+        y = y - y[..., *[slice(1)] * rank]
+        y = y - y.mean(axes, keepdim=True)
     y = y * torch.rsqrt((y * y).mean(axes, keepdim=True) + eps)
     y = y if weight is None else y * weight
     return (y if bias is None else y + bias).to(x.dtype)

@@ -88,6 +88,11 @@ def _number(node: ast.expr) -> ast.expr | None:
     return None
 
 
+def _is_past_a_type(node: ast.expr) -> bool:
+    """An integer type holds its negative, but not it."""
+    return isinstance(node, ast.Constant) and node.value in (2**7, 2**15, 2**31, 2**63)
+
+
 class _Idioms(ast.NodeTransformer):
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         self.generic_visit(node)
@@ -115,7 +120,7 @@ class _Idioms(ast.NodeTransformer):
                 ast.BinOp(ast.Constant(1), ast.Div(), divisor), ast.Mult(), ast.Constant() as number
             ):
                 return ast.BinOp(number, ast.Div(), divisor)  # which PyTorch takes apart
-            case ast.BinOp(left, ast.Add(), ast.UnaryOp(ast.USub(), right)):
+            case ast.BinOp(left, ast.Add(), ast.UnaryOp(ast.USub(), right)) if not _is_past_a_type(right):
                 return ast.BinOp(left, ast.Sub(), right)
             case ast.BinOp(ast.UnaryOp(ast.USub(), ast.Constant(1)), ast.Mult(), ast.Name() as right):
                 return ast.UnaryOp(ast.USub(), right)

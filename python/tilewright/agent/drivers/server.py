@@ -146,7 +146,7 @@ def _task(state: State) -> str:
 
 def _outcome(run: Run) -> str:
     return (
-        f"# The run is complete\n\n{run.state.spec.name} is verified, tuned and exported. "
+        f"# The run is complete\n\n{run.state.spec.name} is {report.outcome(run.state)}. "
         f"{report.speed(run.state)} Ask the user to read report.md and reference.py in {run.workspace.root}: "
         "no gate can tell whether the reference is what they meant."
     )

@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.agent.domains import SEED_PERIOD
 from tilewright.agent.errors import Refused
 from tilewright.agent.expressions import spell
-from tilewright.agent.jobs import sizes
+from tilewright.agent.jobs import constants, sizes
 from tilewright.agent.jobs.loading import Function, load_operator
 from tilewright.agent.specification import Interface, Specification, TensorType
 from tilewright.agent.state import State
@@ -30,6 +30,7 @@ def gate(state: State, source: str) -> str:
         except Refused as refusal:
             raise Refused(f"at {spell(dynamic)}, with seed {seed}: {refusal}") from None
     _check_informative(specification, reference, inputs)
+    constants.check_read(source, specification)
     return "The reference runs in float64, and depends on every input. It is frozen with the specification."
 
 

@@ -6,10 +6,10 @@ from typing import Any
 from tilewright.agent.artefacts import Design
 from tilewright.agent.errors import Refused
 from tilewright.agent.expressions import evaluate, names, spell
-from tilewright.agent.jobs import plan, sizes
+from tilewright.agent.jobs import constants, plan, sizes
 from tilewright.agent.jobs.algorithm import answer, named
 from tilewright.agent.jobs.loading import Function, load_operator, load_reference
-from tilewright.agent.specification import Interface, Specification
+from tilewright.agent.specification import Constant, Interface, Specification
 from tilewright.agent.state import State
 from tilewright.language.dtypes import as_dtype
 from tilewright.tools.verify.call import is_float
@@ -78,6 +78,17 @@ def gate(state: State) -> None:
                 f"at {spell(dynamic)}, the modules together do not equal the reference: "
                 + (objection or "rounding between them moves most of a result past the tolerance")
             )
+    _check_constants(specification, design)
+
+
+def _check_constants(specification: Specification, design: Design) -> None:
+    """They are at the specification's values above, where a design that hard-codes one is right."""
+    taken = {name for module in design.modules for name in module.inputs}
+    for each in specification.inputs:
+        if isinstance(each, Constant) and each.name not in taken:
+            raise Refused(f"no module takes the constant {each.name}")
+    for module, interface in zip(design.modules, design.interfaces(specification).values(), strict=True):
+        constants.check_read(module.reference or "", interface)
 
 
 def _check_wiring(specification: Specification, design: Design) -> None:

@@ -10,6 +10,7 @@ from tilewright.agent.expressions import evaluate, spell
 from tilewright.agent.jobs import sizes
 from tilewright.agent.jobs.loading import load_inputs, load_operator
 from tilewright.agent.specification import (
+    FloatInput,
     Integers,
     Interface,
     Mask,
@@ -43,6 +44,9 @@ def gate(state: State) -> None:
     check_shapes(specification, specification)
     for tensor in specification.tensors:
         _check_domain(specification, tensor)
+    for each in specification.inputs:
+        if isinstance(each, FloatInput) and each.low >= each.high:
+            raise Refused(f"{each.name} needs a range, from low to high; or else make it a constant")
     _check_draws(state)
 
 

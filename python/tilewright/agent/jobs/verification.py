@@ -1,4 +1,4 @@
-"""Gates 5 and 6: `verify`, read strictly; and for the whole operator, drawn sizes and mutants too."""
+"""Gates 5 and 6: `verify`, read strictly, and other constants; at gate 6, drawn sizes and mutants too."""
 
 import inspect
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from tilewright import _core
 from tilewright.agent import sources
 from tilewright.agent.errors import Refused
 from tilewright.agent.expressions import spell
-from tilewright.agent.jobs import mutants, sizes
+from tilewright.agent.jobs import constants, mutants, sizes
 from tilewright.agent.jobs.design import Chain
 from tilewright.agent.jobs.loading import Function, lay_out, load_kernel, load_operator
 from tilewright.agent.specification import Constant, Interface, IntInput, TensorInput
@@ -44,7 +44,8 @@ def module(state: State, source: str, seed: int) -> str:
     if len(state.design.modules) > 1:
         modules = Chain(state.spec, state.design)
         reference, inputs = modules.references[interface.name], modules.inputs_of(interface.name, inputs)
-    return _verify(_subject(state, interface, source, reference, inputs), seed)
+    subject = _subject(state, interface, source, reference, inputs)
+    return "\n".join([_verify(subject, seed), *_pass_other_constants(subject, interface, seed)])
 
 
 def operator(state: State, source: str, seed: int) -> Verdict:
@@ -53,11 +54,12 @@ def operator(state: State, source: str, seed: int) -> Verdict:
     standard = _standard(subject)
     least = _pass_least_sizes(subject, standard, seed)
     cases = _pass_drawn_cases(subject, standard, seed)
+    others = _pass_other_constants(subject, state.spec, seed)
     return Verdict(
         hashes=state.hashes(source),
         program=subject.example.bound.program.fingerprint(),
         seed=seed,
-        report="\n".join([report, *(f"Also passed at the least sizes: {spell(x)}" for x in least)]),
+        report="\n".join([report, *(f"Also passed at the least sizes: {spell(x)}" for x in least), *others]),
         drawn=[dict(subject.example.sizes_of(call)) for call in cases],
         mutants=mutants.must_fail(source, state.spec, subject.example, standard, cases, seed),
     )
@@ -182,6 +184,15 @@ def _pass_least_sizes(subject: Subject, standard: Standard, seed: int) -> list[d
             if _try(subject, standard, draw, "the least sizes").status == Status.PASSED:
                 passed.append(dynamic)
     return passed
+
+
+def _pass_other_constants(subject: Subject, interface: Interface, seed: int) -> list[str]:
+    state = subject.state
+    assert state.reference
+    if not any(isinstance(each, Constant) for each in interface.inputs):
+        return []
+    source = None if state.given else state.reference.source
+    return constants.vary(subject.example, _standard(subject), interface, source, seed)
 
 
 def _pass_drawn_cases(subject: Subject, standard: Standard, seed: int) -> list[Call]:
