@@ -6,7 +6,11 @@ namespace tilewright {
 // Applies to the whole process. Throws ValueError unless `count` is from 1 to 1024.
 void set_num_threads(int count);
 
-// By default, the CPUs that this process may run on, or its container's quota if that is less.
+// Goes back to the default, and works it out afresh.
+void reset_num_threads();
+
+// By default OMP_NUM_THREADS, or else the CPUs that this process may run on, or its container's quota if that
+// is less.
 int get_num_threads();
 
 }  // namespace tilewright

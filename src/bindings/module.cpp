@@ -8,7 +8,7 @@
 #include "bindings/probe.h"
 #include "bindings/profiler.h"
 #include "bindings/program.h"
-#include "tilewright/threads.h"
+#include "bindings/threads.h"
 
 NB_MODULE(_core, m) {
   using namespace tilewright;
@@ -28,9 +28,5 @@ NB_MODULE(_core, m) {
   bind_profiler(m);
   bind_probe(m);
   bind_installation(m);
-
-  m.def("set_num_threads", set_num_threads, nb::arg("count"),
-        "Set how many threads a call may use, for the whole process. Results do not depend on it.");
-  m.def("get_num_threads", get_num_threads,
-        "How many threads a call may use. The default respects affinity and container quotas.");
+  bind_threads(m);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "frontend/graph.h"
+#include "support/float_mode.h"
 #include "tilewright/ops.h"
 
 namespace tilewright::frontend {
@@ -75,6 +76,7 @@ class Operation {
   [[nodiscard]] Tensor wrap(const ir::Value& value, const Dims& dims) const;
 
  private:
+  DefaultFloatMode folding_;  // of its constants
   [[noreturn]] void refuse(const Message& message) const;
   void admit(const Tensor& operand) const;
   void define(const Index& symbol, const Index& value, const std::optional<Index>& ceiling) const;

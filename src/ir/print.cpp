@@ -1,6 +1,7 @@
 #include "ir/print.h"
 
 #include "ir/names.h"
+#include "support/float_mode.h"
 #include "support/support.h"
 
 namespace tilewright::ir {
@@ -163,6 +164,9 @@ class Printer {
 
 }  // namespace
 
-Listing print(const Function& function) { return Printer().function(function); }
+Listing print(const Function& function) {
+  const DefaultFloatMode ieee;
+  return Printer().function(function);
+}
 
 }  // namespace tilewright::ir

@@ -15,6 +15,7 @@
 #include <system_error>
 #include <thread>
 
+#include "runtime/affinity.h"
 #include "support/interrupt.h"
 
 namespace tilewright::jit {
@@ -120,6 +121,7 @@ Outcome run_program(std::vector<std::string> command, std::vector<std::string> s
   std::vector<std::string> environment = environment_with(std::move(settings));
   const Capture capture;
   const OwnGroup group;
+  const runtime::Unpinned unpinned;
   pid_t child = 0;
   if (const int error = posix_spawn(&child, command[0].c_str(), capture.actions(), &group.attributes,
                                     null_terminated(command).data(), null_terminated(environment).data())) {

@@ -13,12 +13,14 @@
 #include "passes/tile_and_fuse.h"
 #include "passes/update_in_place.h"
 #include "passes/verify_plan.h"
+#include "support/float_mode.h"
 #include "support/interrupt.h"
 #include "support/support.h"
 
 namespace tilewright::passes {
 
 ir::Function lower(ir::Function function, const Target& target, const Options& options) {
+  const DefaultFloatMode ieee;
   const auto done = [&](std::string_view pass) {
     ir::verify(function, pass);
     if (options.observer) options.observer(pass, function);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cfenv>
 
 namespace tilewright::runtime {
 namespace {
@@ -14,11 +15,30 @@ std::atomic<bool> busy = false;
   pthread_atfork(nullptr, nullptr, [] { busy = false; });
 }
 
+// Results have the same bits on any thread only if all round and flush as the caller does.
+struct InCallersMode {
+  const Job& job;
+  std::fenv_t mode;
+
+  static void work(void* context, int worker) {
+    const auto& [job, mode] = *static_cast<const InCallersMode*>(context);
+    if (worker == 0) return job.work(job.context, worker);
+    std::fenv_t own;
+    std::fegetenv(&own);
+    std::fesetenv(&mode);
+    job.work(job.context, worker);
+    std::fesetenv(&own);
+  }
+};
+
 }  // namespace
 
 void run(const Job& job) {
   if (busy.exchange(true, std::memory_order_acquire)) return job.work(job.context, 0);
-  if (!run_on_openmp(job)) run_on_pool(job);
+  InCallersMode context{.job = job};
+  std::fegetenv(&context.mode);
+  const Job shared{.work = InCallersMode::work, .context = &context, .workers = job.workers};
+  if (!run_on_openmp(shared)) run_on_pool(shared);
   busy.store(false, std::memory_order_release);
 }
 

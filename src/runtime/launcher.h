@@ -13,7 +13,8 @@ struct Job {
 // A launcher runs worker 0 on the calling thread and offers the rest, each at most once, to other threads.
 // It returns when all that started have finished.
 
-// Picks a launcher. While another caller has the threads, this one works alone.
+// Picks a launcher, and lends the workers this thread's floating-point mode. While another caller has the
+// threads, this one works alone.
 void run(const Job& job);
 
 // Our own threads, for one caller at a time.

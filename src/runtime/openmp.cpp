@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include <algorithm>
 #include <atomic>
 #include <fstream>
 #include <sstream>
@@ -46,18 +45,19 @@ bool forked_without_exec() {
 
 }  // namespace
 
-bool borrow_openmp(const char* library) {
-  if (forked || forked_without_exec()) return false;
+bool borrow_openmp(const char* library, const char* count_function) {
   void* handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
   if (!handle) return false;
   auto* start = reinterpret_cast<Parallel>(dlsym(handle, "GOMP_parallel"));
-  auto* count = reinterpret_cast<Query>(dlsym(handle, "omp_get_max_threads"));
+  auto* count = reinterpret_cast<Query>(dlsym(handle, count_function));
   auto* number = reinterpret_cast<Query>(dlsym(handle, "omp_get_thread_num"));
   if (!start || !count || !number) {
     dlclose(handle);
     return false;
   }
   // The handle stays open, which keeps these addresses valid.
+  follow_thread_count(count);
+  if (forked || forked_without_exec()) return false;
   max_threads = count;
   thread_number = number;
   parallel = start;
@@ -67,11 +67,9 @@ bool borrow_openmp(const char* library) {
 bool run_on_openmp(const Job& job) {
   const Parallel start = parallel;
   if (!start || forked) return false;
-  const int theirs = max_threads.load()();
-  if (theirs == 1) return false;
-  // libgomp ends and starts threads whenever the size of the team changes. So the size does not follow the
-  // job, and unless the user chose one it is no more than the lender's.
-  const int team = thread_count_was_set() ? get_num_threads() : std::min(get_num_threads(), theirs);
+  if (max_threads.load()() == 1) return false;
+  // libgomp ends and starts threads whenever the size of the team changes, so that does not follow the job.
+  const int team = get_num_threads();
   auto body = [](void* context) {
     const Job& shared = *static_cast<const Job*>(context);
     if (const int worker = thread_number.load()(); worker < shared.workers)

@@ -7,6 +7,7 @@
 #include <new>
 #include <thread>
 
+#include "runtime/affinity.h"
 #include "runtime/launcher.h"
 #include "runtime/threads.h"
 #include "runtime/waiter.h"
@@ -35,7 +36,9 @@ class Pool {
 
  private:
   void grow(int workers) {
+    if (size_ >= workers) return;
     try {
+      const Unpinned unpinned;
       for (; size_ < workers; ++size_) std::thread([this, worker = size_] { serve(worker); }).detach();
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the threads that we have will do
     }

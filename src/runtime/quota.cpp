@@ -1,6 +1,5 @@
 #include "runtime/quota.h"
 
-#include <sched.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -9,6 +8,8 @@
 #include <fstream>
 #include <string>
 #include <vector>
+
+#include "runtime/affinity.h"
 
 namespace tilewright::runtime {
 namespace {
@@ -39,8 +40,8 @@ int64_t read_number(const fs::path& file, int position = 0) {
 }
 
 int64_t cpus_in_affinity_mask() {
-  cpu_set_t mask;
-  return sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : sysconf(_SC_NPROCESSORS_ONLN);
+  const cpu_set_t mask = process_cpus();
+  return CPU_COUNT(&mask) > 0 ? CPU_COUNT(&mask) : sysconf(_SC_NPROCESSORS_ONLN);
 }
 
 }  // namespace

@@ -8,7 +8,7 @@ namespace tilewright::runtime {
 
 // Both look for proc/self/cgroup and sys/fs/cgroup, of version 1 or 2, under `root`.
 
-// The CPUs in the affinity mask, or the tightest quota, rounded up, if that is less.
+// How many CPUs the process may run on, or the tightest quota, rounded up, if that is less.
 int usable_cpus(const std::filesystem::path& root = "/");
 
 // Bytes of physical memory, or the tightest limit if that is less, plus swap.

@@ -54,7 +54,7 @@ def jit(mode):
 @pytest.fixture
 def threads():
     """`tw.set_num_threads`, undone after the test."""
-    before = tw.get_num_threads()
+    before = tw._core.chosen_num_threads()
     yield tw.set_num_threads
     tw.set_num_threads(before)
 

@@ -7,10 +7,12 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import median
 from types import ModuleType
 
 import tilewright as tw
+from tilewright import _core
 from tilewright.cli import peers
 from tilewright.cli.errors import CommandError
 from tilewright.cli.workloads.workload import COMPILED, Workload
@@ -116,6 +118,7 @@ def _in_new_process(case: str, who: str, cache: str, calls: int = 1) -> Result:
         capture_output=True,
         text=True,
         check=False,
+        preexec_fn=partial(os.sched_setaffinity, 0, _core.process_cpus()),  # OpenMP may have pinned us
     )
     if child.returncode != 0:
         last_words = child.stderr.strip().rpartition("\n")[2].removeprefix("error: ")

@@ -51,7 +51,7 @@ def best_rate(resource: Resource, threads: int) -> float | None:
 
     Noise only ever slows a probe, so this is the best of several tries.
     """
-    before = tw.get_num_threads()
+    before = _core.chosen_num_threads()
     tw.set_num_threads(threads)
     try:
         probe = limit(resource)

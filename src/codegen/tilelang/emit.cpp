@@ -3,6 +3,7 @@
 #include <set>
 
 #include "codegen/tilelang/launcher.h"
+#include "support/float_mode.h"
 
 namespace tilewright::tilelang {
 namespace {
@@ -61,6 +62,7 @@ std::string settings(const Target& target) {
 }  // namespace
 
 std::string emit(const ir::Function& function, const runtime::Signature& signature, const Target& target) {
+  const DefaultFloatMode ieee;
   Module module{function, target};
   auto array = function.arguments.begin();
   for (const runtime::Parameter& parameter : signature.parameters) {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <cstring>
 #include <thread>
@@ -182,6 +183,20 @@ TEST_F(Call, RejectsAnImpossibleThreadCount) {
   EXPECT_EQ(get_num_threads(), 4);
 }
 
+TEST_F(Call, EveryWorkerRoundsAsTheCallerDoes) {
+  ASSERT_TRUE(tasks_meet(4));  // so the threads are older than the mode
+  for (int mode : {FE_UPWARD, FE_TONEAREST}) {
+    std::atomic<int> arrived = 0;
+    std::atomic<int> alike = 0;
+    std::fesetround(mode);
+    launch(4, 0, kHeavy, [&](tl::index, char*) {
+      ++arrived;
+      alike += eventually([&] { return arrived == 4; }) && std::fegetround() == mode;
+    });
+    EXPECT_EQ(alike, 4);
+  }
+}
+
 // ThreadSanitizer allows no new threads after a fork, and cannot see how libgomp synchronises.
 #ifndef __SANITIZE_THREAD__
 
@@ -224,7 +239,9 @@ bool borrows_openmp_where_it_is_safe() {
     return false;
   }
   set_threads(1);
-  return !borrowed() && tasks_meet(4);
+  if (borrowed() || !tasks_meet(4)) return false;
+  reset_num_threads();
+  return get_num_threads() == 1;
 }
 
 TEST_F(Call, BorrowsOpenMPExceptAfterAForkOrWhenItHasOneThread) {

@@ -63,10 +63,7 @@ bool eventually(Condition holds) {
 class OnFourThreads : public ::testing::Test {
  protected:
   OnFourThreads() { set_num_threads(4); }
-  ~OnFourThreads() override { set_num_threads(before_); }
-
- private:
-  int before_ = get_num_threads();
+  ~OnFourThreads() override { reset_num_threads(); }
 };
 
 }  // namespace tilewright::runtime

@@ -1,0 +1,9 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tilewright::bindings {
+
+void bind_threads(nanobind::module_& m);
+
+}  // namespace tilewright::bindings
