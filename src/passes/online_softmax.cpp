@@ -9,7 +9,7 @@ namespace {
 
 using namespace ir;
 
-// A tile of the result spans all the axes that only the other operand has.
+// A tile of the result spans all the static axes that only the other operand has.
 constexpr int64_t kWidestRow = 4096;
 
 // An expression in the axes of one contraction, which can be followed back into the Maps that it reads.
@@ -175,10 +175,10 @@ class Rewrite {
     const auto rest =
         std::ranges::stable_partition(axes_, [&](const Axis& a) { return terms_.depends_on(scores_, a); });
     leading_ = static_cast<size_t>(rest.begin() - axes_.begin());
-    Index width = 1;
-    for (const Axis& axis : rest) width = width * axis.extent;
+    int64_t width = 1;
+    for (const Axis& axis : rest) width *= axis.extent.constant().value_or(1);
     axes_.push_back(along_);
-    return width.constant().value_or(kWidestRow + 1) <= kWidestRow;
+    return width <= kWidestRow;
   }
 
   int with_factors(int node, const std::vector<Factor>& factors) {

@@ -171,7 +171,8 @@ double CostModel::rank(const Cycles& cycles) const {
     sum += weights_[i] * std::log(floor + cycles.cases[i]);
     weights += weights_[i];
   }
-  return std::exp(sum / weights);
+  constexpr double kExcessFactor = 1e9;
+  return std::exp(sum / weights) * (1 + kExcessFactor * cycles.excess);
 }
 
 }  // namespace tilewright::passes

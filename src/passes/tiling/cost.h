@@ -27,8 +27,10 @@ inline constexpr size_t kSingleRowCase = 1;
 // An estimate for each of a few typical sets of run-time sizes.
 struct Cycles {
   std::array<double, 3> cases{};
+  int excess = 0;  // how much faster the work grows than it needs to; see growth.h
 
   Cycles& operator+=(const Cycles& other) {
+    excess += other.excess;
     for (size_t i = 0; i < cases.size(); ++i) cases[i] += other.cases[i];
     return *this;
   }
@@ -43,7 +45,7 @@ class CostModel {
   // Ids in `ops` are below `next_id`.
   [[nodiscard]] Cycles price(std::span<const ir::Op> ops, int next_id) const;
   // One figure to compare by: a geometric mean, so that halving the time of a small call counts as much as
-  // halving that of a large one.
+  // halving that of a large one. Any plan without excess ranks before any with it.
   [[nodiscard]] double rank(const Cycles& cycles) const;
 
   // The same model within a parallel loop of this many turns, which fill some of the cores.

@@ -147,17 +147,43 @@ Candidate Fuser::combine(const Groups& readers, const Candidate& alone) {
   return planned_.emplace_back(std::move(result));
 }
 
-// How many times slower `a` is than `b`, in the groups that they do not share.
+// Of the groups in `own` that `other` lacks.
+Cycles Fuser::own_cost(const Groups& own, const Groups& other) {
+  Cycles total;
+  for (const Candidate& group : own) {
+    if (std::ranges::none_of(other, [&](const Candidate& twin) { return twin.same_as(group); }))
+      total += group.plans.cycles;
+  }
+  return total;
+}
+
+// How many times slower `a` is than `b`, in the groups that they do not share. Excess that both have cancels.
 double Fuser::ratio(const Groups& a, const Groups& b) const {
-  const auto own_cost = [&](const Groups& own, const Groups& other) {
-    Cycles total;
-    for (const Candidate& group : own) {
-      if (std::ranges::none_of(other, [&](const Candidate& twin) { return twin.same_as(group); }))
-        total += group.plans.cycles;
-    }
-    return model_.rank(total);
-  };
-  return own_cost(a, b) / own_cost(b, a);
+  Cycles first = own_cost(a, b);
+  Cycles second = own_cost(b, a);
+  const int shared = std::min(first.excess, second.excess);
+  first.excess -= shared;
+  second.excess -= shared;
+  return model_.rank(first) / model_.rank(second);
+}
+
+bool Fuser::prefers(const Groups& fused, const Groups& apart, const Op& stage) const {
+  if (!std::ranges::all_of(fused, [](const Candidate& group) { return group.plans.is_possible(); }))
+    return false;
+  bool is_scores = false;
+  for (const Candidate& group : fused) {
+    for (const int member : group.members()) is_scores = is_scores || makes_scores(stage, ops_[member]);
+  }
+  const Array& result = *stage.results[0];
+  if (!target_.device && grows_faster_than_arguments(function_, result)) {
+    // Scores are made again only for each block of very wide values.
+    if (is_scores || own_cost(fused, apart).excess <= own_cost(apart, fused).excess) return true;
+  }
+  const bool is_huge =
+      is_scores || dequantises(stage) || (!target_.device && model_.outgrows_arguments(result));
+  return ratio(fused, apart) <= (is_huge          ? kToleranceForHuge
+                                 : target_.device ? kToleranceOnDevice
+                                                  : kTolerance);
 }
 
 Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
@@ -189,18 +215,15 @@ Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
     const Groups merged{combine(readers, alone)};
     if (merged[0].plans.is_possible() && !(ratio(fused, merged) < 1)) fused = merged;
   }
+  if (prefers(fused, apart, stage)) return {with(fused), {}, "it costs as much either way"};
   const double slower = ratio(fused, apart);
-  bool is_huge = (!target_.device && model_.outgrows_arguments(*stage.results[0])) || dequantises(stage);
-  for (const Candidate& reader : readers) {
-    for (const int member : reader.members()) is_huge = is_huge || makes_scores(stage, ops_[member]);
-  }
   const auto blocked =
       std::ranges::find_if(fused, [](const Candidate& group) { return !group.plans.is_possible(); });
-  const std::string why = blocked != fused.end() ? std::string(blocked->obstacle)
-                                                 : text("fused, it is estimated to take ", std::fixed,
-                                                        std::setprecision(2), slower, " times as long");
-  if (slower <= (is_huge ? kToleranceForHuge : target_.device ? kToleranceOnDevice : kTolerance))
-    return {with(fused), {}, "it costs as much either way"};
+  std::string why =
+      text("fused, it is estimated to take ", std::fixed, std::setprecision(2), slower, " times as long");
+  if (own_cost(fused, apart).excess > own_cost(apart, fused).excess)
+    why = "fused, it would be computed again and again, the more often the larger the sizes";
+  if (blocked != fused.end()) why = blocked->obstacle;
   return {with(apart), slower <= kNearMiss ? std::optional(with(fused)) : std::nullopt, why};
 }
 

@@ -22,7 +22,8 @@ struct Candidate {
 };
 
 // Greedy, from the last stage to the first: when a stage is reached, all its readers are in groups, and it
-// joins them if the cost model likes that better than a trip through memory. That choice supposes that the
+// joins them if that makes work and memory grow more slowly or, failing a difference there, if the cost
+// model likes it better than a trip through memory. That choice supposes that the
 // stage's own operands are in memory, so one near miss at a time is followed further back, in case it pays
 // off there.
 class Fuser {
@@ -52,7 +53,9 @@ class Fuser {
   [[nodiscard]] bool keeps_order(const Candidate& candidate) const;
   Candidate combine(const Groups& readers, const Candidate& alone);
   Options place(Groups groups, const Candidate& alone);
+  static Cycles own_cost(const Groups& own, const Groups& other);
   [[nodiscard]] double ratio(const Groups& a, const Groups& b) const;
+  [[nodiscard]] bool prefers(const Groups& fused, const Groups& apart, const ir::Op& stage) const;
 
   const ir::Function& function_;
   const std::vector<ir::Op>& ops_;

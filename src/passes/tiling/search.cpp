@@ -9,7 +9,8 @@ double Search::score(const Choice& choice) {
   if (!is_new) return entry->second;
   const auto trial = space_.build(space_.schedule(choice));
   if (!trial) return kImpossible;
-  const Cycles cycles = model_.price(trial->ops, trial->next_id);
+  Cycles cycles = model_.price(trial->ops, trial->next_id);
+  cycles.excess = space_.work_limit.excess(trial->ops);
   entry->second = model_.rank(cycles);
   if (entry->second < best_score_)
     std::tie(best_, best_cycles_, best_score_) = std::tuple(choice, cycles, entry->second);

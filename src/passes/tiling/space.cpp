@@ -65,7 +65,7 @@ bool has_absurd_tile(const Op& launch) {
 }  // namespace
 
 ScheduleSpace::ScheduleSpace(const Function& function, const Group& group, const Target& target, bool hinted)
-    : group(group), function_(function), target_(target), classes_(group) {
+    : group(group), work_limit(group), function_(function), target_(target), classes_(group) {
   std::map<int, std::vector<const Axis*>> members;
   for (const auto* ops : {&group.stores, &group.stages}) {
     for (const Op* op : *ops) {

@@ -3,7 +3,7 @@
 
 #include "ir/target.h"
 #include "passes/settings.h"
-#include "passes/tiling/group.h"
+#include "passes/tiling/growth.h"
 
 namespace tilewright::passes {
 
@@ -58,6 +58,7 @@ class ScheduleSpace {
   [[nodiscard]] bool can_reorder() const;
 
   const Group& group;
+  WorkLimit work_limit;
   std::vector<Knob> knobs;
   std::vector<int> grid;  // the positions of the first Store's axes that can be parallel
   std::vector<const ir::Op*> contractions;

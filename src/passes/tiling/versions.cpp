@@ -51,6 +51,7 @@ Plans search_plans(const Function& function, const Group& group, const CostModel
   Plan few = search(model.only_batches(false), true);
   if (!few.is_possible()) return {};
   many.cycles.cases[kSingleRowCase] = few.cycles.cases[kSingleRowCase];
+  many.cycles.excess = std::max(many.cycles.excess, few.cycles.excess);
   return {std::move(many.schedule), std::move(few.schedule), many.cycles};
 }
 

@@ -2,6 +2,7 @@ import argparse
 import sys
 
 from . import BACKENDS, check, generate
+from .growth import check_growth
 
 parser = argparse.ArgumentParser(description="Check the random programs with seeds in [start, stop).")
 parser.add_argument("start", type=int)
@@ -18,9 +19,10 @@ for seed in range(options.start, options.stop):
         print(program.script())
         continue
     try:
+        check_growth(program)
         for backend in options.backend or BACKENDS:
             check(program, backend, random_schedules=options.random_schedules)
     except Exception as error:
         failed.append(seed)
-        print(f"{type(error).__name__}: {error}", *error.__notes__, sep="\n", flush=True)
+        print(f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ()), sep="\n", flush=True)
 sys.exit(f"failed seeds: {failed}" if failed else 0)

@@ -48,16 +48,18 @@ def check_call(program, kernel, call):
         )
 
 
+def load(program):
+    script, file, module = program.script(), f"<seed {program.seed}>", {"__name__": "program"}
+    linecache.cache[file] = len(script), None, script.splitlines(keepends=True), file
+    exec(compile(script, file, "exec"), module)
+    return module["kernel"]
+
+
 def check(program, backend, *, random_schedules=False, run=None):
     """Gives how many groups ran under a random schedule. `run(kernel, *args)` replaces the plain call."""
     scheduled = 0
-    script = program.script()
     try:
-        module = {"__name__": "program"}
-        file = f"<seed {program.seed}>"
-        linecache.cache[file] = len(script), None, script.splitlines(keepends=True), file
-        exec(compile(script, file, "exec"), module)
-        kernel = module["kernel"]
+        kernel = load(program)
         with mock.patch.dict(os.environ, {} if backend == "interpret" else {"TILEWRIGHT_TARGET": backend}):
             for call in range(CALLS):
                 if random_schedules and call == 0:
@@ -66,6 +68,6 @@ def check(program, backend, *, random_schedules=False, run=None):
                 plain = kernel.interpret if backend == "interpret" else kernel
                 check_call(program, functools.partial(run, kernel) if run else plain, call)
     except Exception as error:
-        error.add_note(f"# Back end: {backend}\n{script}")
+        error.add_note(f"# Back end: {backend}\n{program.script()}")
         raise
     return scheduled

@@ -1,0 +1,28 @@
+// How work and memory grow with the run-time sizes. The cost model prices a few typical sizes, at which a
+// quadratic plan can look better than a linear one.
+#pragma once
+
+#include "passes/tiling/group.h"
+
+namespace tilewright::passes {
+
+// Powers of growth. Each entry is for one direction: a set of sizes that grow together while the others stay.
+using Degrees = std::array<int, 15>;
+
+// What the stages of a group cost as they are written, which is the least that any schedule can do.
+class WorkLimit {
+ public:
+  explicit WorkLimit(const Group& group);
+
+  // By how many degrees, over all directions, this Tile IR outgrows that, because it repeats work.
+  [[nodiscard]] int excess(std::span<const ir::Op> ops) const;
+
+ private:
+  std::map<int, Degrees> sizes_;  // by the id of a symbol
+  Degrees limit_{};
+};
+
+// Whether `tensor` grows faster than every argument and result, as one of queries times keys does.
+bool grows_faster_than_arguments(const ir::Function& function, const ir::Array& tensor);
+
+}  // namespace tilewright::passes

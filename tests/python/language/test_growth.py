@@ -1,0 +1,84 @@
+"""Work and memory grow no faster than the job, by the plan's own counts."""
+
+from typing import Annotated
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from fuzz.growth import counts, untouched
+from support import assert_close, logsumexp, random, softmax, wide
+from tilewright import Tensor
+
+
+@pytest.fixture(params=["portable", "_emulated"])
+def target(request, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", request.param)
+
+
+def growth(kernel, shapes, size):
+    """Of work and of memory, when the sizes that are None go from `size` to ten times that."""
+    small, large = (
+        counts(kernel, *(untouched([axis or n for axis in shape], np.float32) for shape in shapes))
+        for n in (size, 10 * size)
+    )
+    return large[0] / small[0], large[1] / max(small[1], 1)
+
+
+LINEAR = {
+    "sort": tw.sort,
+    "argsort": tw.argsort,
+    "cumsum": lambda x: x.cumsum(-1),
+    "scaled cumsum": lambda x: x.cumsum(0) / x.sum(0),
+    "softmax": tw.softmax,
+    "centred": lambda x: x - x.mean(),
+    "gaps": lambda x: tw.sort(x)[..., 1:] - tw.sort(x)[..., :-1],
+    "norm": lambda x: x * tw.rsqrt((x * x).mean(axis=-1, keepdims=True)),
+}
+
+
+@pytest.mark.parametrize("name", LINEAR)
+def test_a_pass_over_a_long_axis_is_not_repeated_for_each_block(target, name):
+    kernel = tw.jit(lambda x: LINEAR[name](x), dynamic="...")
+    for shape in [None], [3, None], [None, 3]:
+        assert max(growth(kernel, [shape], 1_000_000)) < 12, shape
+
+
+def attention(q, k, v):
+    return tw.softmax(q @ k.mT) @ v
+
+
+def attention_with_statistics(q, k, v):
+    z = q @ k.mT
+    return tw.softmax(z) @ v, tw.logsumexp(z, axis=-1)
+
+
+def nearest(q: Annotated[Tensor, "n d"], keys: Annotated[Tensor, "d m"]):
+    return tw.topk(q @ keys, 10).indices
+
+
+@pytest.mark.parametrize(
+    ("function", "dynamic", "shapes"),
+    [
+        (nearest, "n m", [[None, 768], [768, None]]),
+        (nearest, "n m d", [[None, 768], [768, None]]),
+        (lambda a, b: (a @ b).max(axis=0), "...", [[None, 64], [64, None]]),
+        (lambda a, b: tw.logsumexp(a @ b, axis=1), "...", [[None, 64], [64, None]]),
+        (lambda a, b: abs(a[:, None] - b).argmin(axis=1), "...", [[None], [None]]),
+        (attention, "...", [[2, 3, None, 64]] * 3),
+        (attention_with_statistics, "...", [[None, 64]] * 3),
+    ],
+)
+def test_all_pairs_are_never_stored(target, function, dynamic, shapes):
+    work, memory = growth(tw.jit(function, dynamic=dynamic), shapes, 20_000)
+    assert work < 110
+    assert memory < 12
+
+
+def test_attention_is_right_at_any_width_of_the_values():
+    kernel = tw.jit(attention_with_statistics, dynamic="...")
+    for queries, keys, width in (5, 70, 0), (0, 3, 4), (33, 0, 5), (70, 300, 24), (3, 50, 70_000):
+        q, k, v = random(queries, 9), random(keys, 9, seed=1), random(keys, width)
+        out, lse = kernel(q, k, v)
+        assert_close(out, softmax(wide(q) @ wide(k).T) @ wide(v), tolerance=1e-5)
+        assert_close(lse, logsumexp(wide(q) @ wide(k).T, axis=-1))
