@@ -38,19 +38,10 @@ void require_size(std::string_view kernel, std::string_view parameter, In x, int
 }
 
 void bind_indices(nb::module_& m) {
-  using Of = const Index&;
   nb::class_<Index>(m, "Index")
       .def(nb::init<int64_t>())
       .def("constant", &Index::constant)
-      .def("is_long", ir::is_long)
-      .def("add", [](Of a, Of b) { return a + b; })
-      .def("subtract", [](Of a, Of b) { return a - b; })
-      .def("multiply", [](Of a, Of b) { return a * b; })
-      .def("floor_divide", [](Of a, Of b) { return floor_div(a, b); })
-      .def("remainder", [](Of a, Of b) { return floor_mod(a, b); })
-      .def("minimum", [](Of a, Of b) { return min(a, b); })
-      .def("maximum", [](Of a, Of b) { return max(a, b); })
-      .def("__str__", [](Of index) { return to_string(index); });
+      .def("__str__", [](const Index& index) { return to_string(index); });
   nb::class_<Slice>(m, "Slice").def(nb::init<std::optional<Index>, std::optional<Index>, int64_t>());
   nb::class_<IndexTensor>(m, "IndexTensor").def(nb::init<In>());
   nb::class_<NewAxis>(m, "NewAxis").def(nb::init<>());

@@ -5,11 +5,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/gil.h"
 #include "bindings/numpy.h"
 #include "codegen/tilelang/emit.h"
 #include "ir/print.h"
 #include "jit/devices.h"
-#include "jit/hash.h"
+#include "jit/fingerprint.h"
 #include "passes/pipeline.h"
 
 namespace tilewright::bindings {
@@ -92,10 +93,7 @@ void bind_program(nb::module_& m) {
       .def_ro("ratio", &Proposal::ratio)
       .def_ro("distant", &Proposal::distant);
   nb::class_<Program>(m, "Program")
-      .def("fingerprint",
-           [](const Program& program) {
-             return jit::Hash().add(ir::print(program.inner->function).text).hex();
-           })
+      .def("fingerprint", [](const Program& program) { return jit::fingerprint(program.inner->function); })
       .def_prop_ro("written", &Program::written)
       .def_prop_ro("checked", [](const Program& program) { return program.inner->checked; })
       .def("result_formulas", result_formulas)
@@ -103,7 +101,7 @@ void bind_program(nb::module_& m) {
       .def("set_tunings", set_tunings)
       .def("emit", [](const Program& program, const std::string& name) {
         const Target& target = jit::device_target(name);
-        const nb::gil_scoped_release unlocked;
+        const Unlocked unlocked;
         return tilelang::emit(passes::lower(program.inner->function, target), program.inner->signature,
                               target);
       });
@@ -113,7 +111,7 @@ void bind_program(nb::module_& m) {
         auto code = program.code_with(std::move(settings));
         {
           const InterruptWhen condition(stop);
-          const nb::gil_scoped_release unlocked;
+          const Unlocked unlocked;
           static_cast<void>(code->entry());
         }
         new (self) Compiled{std::move(code)};

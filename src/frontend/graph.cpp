@@ -33,6 +33,7 @@ void Graph::discard(const Scope& scope, const Mark& since) {
   while (scope.open) leave();
   operations_ = since.operations;
   function.failures.resize(since.failures);
+  function.requirements.resize(since.requirements);
   late_names_.resize(since.failures);
   aliases.forget_since(since.aliases);
 }
@@ -97,13 +98,21 @@ void Graph::add(ir::Op op) {
 }
 
 void Graph::require(const Index& at_most_zero, const Message& otherwise, Raises raises) {
+  check(at_most_zero, otherwise, {.is_index_error = raises == Raises::IndexError}, scopes_.size() == 1);
+}
+
+void Graph::require_no_overflow(const Index& at_most_zero, const Message& otherwise, bool at_call) {
+  check(at_most_zero, otherwise, {.is_overflow = true}, at_call || scopes_.size() == 1);
+}
+
+void Graph::check(const Index& at_most_zero, const Message& otherwise, ir::Failure failure,
+                  bool unconditional) {
   if (ir::provably_at_most(at_most_zero, 0)) return;
   if (std::ranges::any_of(scopes_, [&](const auto& scope) { return scope->checked.contains(at_most_zero); }))
     return;
   scope()->checked.insert(at_most_zero);
 
   ir::Check check{at_most_zero};
-  ir::Failure failure{.is_index_error = raises == Raises::IndexError};
   for (const auto& part : otherwise) {
     const auto* index = std::get_if<Index>(&part);
     if (index == nullptr || index->constant()) {
@@ -114,9 +123,9 @@ void Graph::require(const Index& at_most_zero, const Message& otherwise, Raises 
     }
   }
   const auto at_call = [&](const Index& index) { return known_at_call(index); };
-  if (scopes_.size() == 1 && !failure.is_index_error && at_call(at_most_zero) &&
+  if (unconditional && !failure.is_index_error && at_call(at_most_zero) &&
       std::ranges::all_of(check.values, at_call)) {
-    function.requirements.push_back({at_most_zero, otherwise, location()});
+    function.requirements.push_back({at_most_zero, otherwise, location(), failure.is_overflow});
   } else {
     check.failure = add(std::move(failure));
     add(ir::Op{.kind = std::move(check)});

@@ -53,8 +53,11 @@ class Graph {
     int operations = 0;
     int failures = 0;
     int aliases = 0;
+    int requirements = 0;
   };
-  [[nodiscard]] Mark mark() const { return {operations_, length(function.failures), aliases.now()}; }
+  [[nodiscard]] Mark mark() const {
+    return {operations_, length(function.failures), aliases.now(), length(function.requirements)};
+  }
   // If `scope` is open, leaves it and those within, and forgets what has been recorded since the mark.
   void discard(const Scope& scope, const Mark& since);
 
@@ -64,6 +67,7 @@ class Graph {
   enum class Origin : uint8_t { Call, OpenScope, ClosedScope, AnotherKernel };
   [[nodiscard]] Origin origin(const Index& index) const;
   [[nodiscard]] bool known_at_call(const Index& index) const { return origin(index) == Origin::Call; }
+  [[nodiscard]] bool known_at_call(const ir::Atom& symbol) const { return !symbols_.at(&symbol).scope; }
   Index new_integer(std::string name, ir::Interval bounds = {});
   // Makes a symbol usable in the present scope.
   void define(const Index& symbol, std::optional<Index> ceiling = std::nullopt);
@@ -80,6 +84,8 @@ class Graph {
   void add(ir::Op op);
   // Has each call check the fact: before it starts if possible, and otherwise here.
   void require(const Index& at_most_zero, const Message& otherwise, Raises raises);
+  // The same for integer arithmetic. If `at_call`, it is checked before the call starts, wherever it stands.
+  void require_no_overflow(const Index& at_most_zero, const Message& otherwise, bool at_call);
   // Adds a failure and gives its number. `late` puts the name that an array has at the end, if it has one, in
   // place of a part of the message.
   int add(ir::Failure failure, const std::map<int, ir::Value>& late = {});
@@ -99,6 +105,8 @@ class Graph {
     int64_t constant = 0;
     ir::Location location;
   };
+
+  void check(const Index& at_most_zero, const Message& otherwise, ir::Failure failure, bool unconditional);
 
   bool open_ = true;
   int operations_ = 0;

@@ -1,6 +1,7 @@
 #include "frontend/scalar.h"
 
 #include "frontend/nest.h"
+#include "frontend/overflow.h"
 #include "frontend/types.h"
 #include "frontend/view.h"
 #include "tilewright/control.h"
@@ -137,8 +138,10 @@ std::optional<Tensor> apply_to_indices(const Operation& op, Fn fn, const Tensor&
   if (ir::is_float(dtype) || !handle(a).as_index() || !handle(b).as_index()) return std::nullopt;
   if (handle(a).constant && handle(b).constant && all_weak({a, b})) return std::nullopt;
   const Index left = index_as(op, a, dtype);
-  const auto result = compute(fn, left, index_as(op, b, dtype), dtype);
+  const Index right = index_as(op, b, dtype);
+  auto result = compute(fn, left, right, dtype);
   if (!result) return std::nullopt;
+  if (all_weak({a, b})) result = guard_overflow(op, fn, left, right, *result);
   return settle(op, *result, ir::info(fn).domain == ir::Domain::Comparison ? DType::Bool : dtype,
                 all_weak({a, b}));
 }

@@ -239,6 +239,7 @@ struct Requirement {
   Index at_most_zero;
   std::vector<std::variant<std::string, Index>> message;  // said with the indices' values filled in
   Location location;
+  bool is_overflow = false;  // it guards the user's integer arithmetic
 };
 
 // What a Check or a Validate can end a call with.
@@ -246,6 +247,7 @@ struct Failure {
   bool is_index_error = false;                          // or else a ValueError
   std::vector<std::variant<std::string, int>> message;  // text, and positions in the reported values
   Location location;
+  bool is_overflow = false;  // as a Requirement's
 };
 
 // A wish for the tile size along one axis of an argument.

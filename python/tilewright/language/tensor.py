@@ -216,9 +216,13 @@ class Tensor(Traced, _Operators):
         return Tensor(_core.reshape(value(self), operands.shape(shape[0] if len(shape) == 1 else shape)))
 
     def transpose(self, *axes: Axes) -> Tensor:
-        return Tensor(
-            _core.transpose(value(self), operands.axes(axes[0] if len(axes) == 1 else axes or None))
-        )
+        order = operands.axes(axes[0] if len(axes) == 1 else axes or None)
+        if len(axes) == self.ndim == 2 and order in ([0, 1], [0, -1], [-2, 1], [-2, -1]):
+            raise CompileError(
+                f"transpose{axes} swaps a matrix's axes in PyTorch, but leaves them as they are in NumPy: "
+                "write .T to swap them"
+            )
+        return Tensor(_core.transpose(value(self), order))
 
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         return Tensor(_core.swapaxes(value(self), operands.axis(axis1), operands.axis(axis2)))
@@ -279,9 +283,9 @@ def is_integer(x: object) -> bool:
 
 
 def index_operation(name: str, a: object, b: object) -> Any:
-    index = getattr(_core.Index, name)(operands.index(a, "an integer"), operands.index(b, "an integer"))
-    if index.is_long():  # the builder gives it a name
-        index = _core.to_index(here().scalar(_core.Value(index)))
+    builder = here()
+    scalars = (builder.scalar(_core.Value(operands.index(x, "an integer"))) for x in (a, b))
+    index = _core.to_index(getattr(_core, name)(*scalars))
     return integer_of(index, Int if Int in (type(a), type(b)) else Counter)
 
 

@@ -6,6 +6,7 @@
 
 #include "codegen/cpu/instructions.h"
 #include "ir/chain.h"
+#include "support/float_mode.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -94,7 +95,28 @@ class Emitter {
   }
 
   void declare(const Let& let) {
-    out_.line("const tl::index ", out_.index(let.symbol), " = ", out_.index(let.value), ";");
+    out_.line("const tl::index ", out_.index(let.symbol), " = ",
+              may_wrap(let) ? wrapping(let.value) : out_.index(let.value), ";");
+  }
+
+  // The front end leaves a symbol without bounds where integers wrap, and signed C++ would be undefined.
+  static bool may_wrap(const Let& let) {
+    const auto all = terms(let.value);
+    const bool computes = all.size() > 1 || offset(let.value) != 0 ||
+                          (!all.empty() && (all[0].factor != 1 || all[0].atom->kind == Atom::Kind::Product));
+    return computes && bounds(let.symbol).low == Interval{}.low;
+  }
+
+  std::string wrapping(const Index& value) {
+    const auto word = [&](const Index& x) { return text("tl::u64(", out_.index(x), ")"); };
+    const auto term = [&](const Term& each) {
+      const bool is_product = each.atom->kind == Atom::Kind::Product;
+      std::vector<Index> factors = is_product ? each.atom->operands : std::vector{from_term({each.atom, 1})};
+      if (each.factor != 1) factors.emplace_back(each.factor);
+      return join(factors, " * ", word);
+    };
+    return text("tl::index(", join(terms(value), " + ", term),
+                offset(value) != 0 ? " + " + word(offset(value)) : "", ")");
   }
 
   void place(const Value& array, const Index& offset) {
@@ -276,6 +298,9 @@ class Emitter {
 
 }  // namespace
 
-Listing emit(const Function& function, const Target& target) { return Emitter(function, target).run(); }
+Listing emit(const Function& function, const Target& target) {
+  const DefaultFloatMode ieee;
+  return Emitter(function, target).run();
+}
 
 }  // namespace tilewright::cpu

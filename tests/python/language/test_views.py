@@ -143,3 +143,13 @@ def test_nothing_is_touched_beyond_an_array(jit, dtype):
                 assert_close(actual, expected, actual.dtype, tolerance=1e-5)
             assert_equal(indices, topk(x, 2)[1])
             assert_equal(out, x[:, ::-1])
+
+
+@pytest.mark.parametrize("axes", [(0, 1), (-2, -1), (0, -1)])
+def test_the_transpose_that_pytorch_and_numpy_read_differently_is_refused(axes):
+    x = random(3, 3)
+    with pytest.raises(tw.CompileError, match=r"swaps .* in PyTorch.*write \.T.*test_views\.py"):
+        tw.jit(lambda x: x.transpose(*axes)).interpret(x)
+    same, swapped = tw.jit(lambda x: (x.transpose(axes), x.transpose(*axes[::-1]))).interpret(x)
+    assert_equal(same, x)
+    assert_equal(swapped, x.T)
