@@ -26,6 +26,14 @@ void Checker::enter_parallel(const ir::Op& loop) {
   });
 }
 
+void Checker::returned(const ir::Op& alloc) {
+  const std::vector<bool>& written = written_.at(alloc.results[0]);
+  const auto missed = std::find(written.begin(), written.end(), false);
+  if (missed == written.end()) return;
+  throw ValueError(text(describe(alloc.results[0], missed - written.begin()),
+                        " is returned but never written", suffix(alloc.location)));
+}
+
 void Checker::touch(const ir::Value& array, int64_t element, bool written) {
   if (const auto shadow = written_.find(array); shadow != written_.end()) {
     if (!written && !shadow->second[element]) {

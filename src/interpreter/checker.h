@@ -19,6 +19,8 @@ class Checker {
   void allocated(const ir::Value& buffer);
   void enter_parallel(const ir::Op& loop);
   void leave_parallel() { loops_.pop_back(); }
+  // The caller reads every element of a result, which `alloc` defined.
+  void returned(const ir::Op& alloc);
 
  private:
   // The first turns to touch an element, or -1. Turns ascend, so if any other has, the first has.

@@ -30,6 +30,14 @@ class Interpreter {
     if (checks == Checks::On) checker_.emplace(memory_);
   }
 
+  void call() {
+    run(function_.body);
+    for (const Op& op : function_.body.ops) {
+      if (checker_ && op.is<Alloc>() && contains(function_.results, op.results[0])) checker_->returned(op);
+    }
+  }
+
+ private:
   Flow run(const Region& region) {
     check_interrupt();
     for (const Op& op : region.ops) {
@@ -40,7 +48,6 @@ class Interpreter {
     return Flow::Next;
   }
 
- private:
   template <class Primitive>
   Flow execute(const Op& op, const Primitive& /*unused*/) {
     interpreter::run_primitive(function_, op, memory_);
@@ -127,7 +134,7 @@ class Interpreter {
 
 void interpret(const Function& function, std::span<void* const> data, std::span<const int64_t> integers,
                Checks checks) {
-  Interpreter(function, data, integers, checks).run(function.body);
+  Interpreter(function, data, integers, checks).call();
 }
 
 }  // namespace tilewright

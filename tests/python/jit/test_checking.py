@@ -59,3 +59,15 @@ def test_what_loops_carry_and_turns_keep_to_themselves_is_no_fault(jit):
         return out
 
     assert_equal(kernel(f32(-1, -2, 1, 0).reshape(2, 2), 2), [[1, 0], [10, 6]])
+
+
+def test_a_result_must_be_written_whole(jit):
+    def function(x, count: tw.Int):
+        out = tw.empty_like(x)
+        out[:count] = x[:count]
+        return x + 1, out
+
+    kernel = jit(function)
+    assert_equal(kernel(f32(1, 2, 3), 3)[1], [1, 2, 3])
+    with pytest.raises(ValueError, match=rf"out\[2\] is returned but never written.*{line(function, 1)}"):
+        kernel(f32(1, 2, 3), 2)
