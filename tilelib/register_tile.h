@@ -9,6 +9,10 @@ namespace tl::detail {
 inline constexpr index kMostRows = 16;
 inline constexpr index kMostRowsAhead = 32;
 
+// A float32 sum's error grows with the steps that it takes in a row, so after this many it is set aside in
+// memory, and the registers start again from zero.
+inline constexpr index kLongestChain = 512;
+
 // Prefetches run some kilobytes ahead of a tile. In long rows that is `kLead` bytes further along each, and
 // at their ends, the start of the next tile's.
 inline constexpr index kLead = 4 * kCacheLine;
@@ -92,7 +96,52 @@ struct RegisterTile {
     }
   }
 
-  // For each cache line that it reads, it prefetches one; or else it keeps the fetcher of near rows going.
+  // Adds the groups up to `stop` bytes into rows of `whole`. For each cache line that it reads, it prefetches
+  // one; or else it keeps the fetcher of near rows going.
+  template <class Depth, class Step, class RowAt>
+  TL_INLINE void add_chain(const T* const* rows, const T* const* addresses, index& at, index stop,
+                           Depth depth, Step step, const Groups<T>*& panel, RowAt& source) {
+    const T* const* ahead = addresses + rows_ahead<T, Rows>(depth);
+    constexpr index kLine = kCacheLine / size_of<T>;
+    const index whole = depth / G * kGroupBytes;
+    if constexpr (kAreNear<RowAt>) {
+      // Short enough that its prefetches do not overflow the queue.
+      constexpr index kStretch = 64 * kGroupBytes;
+      TL_ROLLED while (at < stop) {
+        const index end = min(at + kStretch, stop);
+        source.next.advance((end - at) * Rows * Vectors);
+        add_groups<is_multiple<Depth, kUnroll * G>>(rows, at, end, step, panel);
+      }
+    } else if constexpr (is<Step, Fixed<1>>) {
+      const index lead = has_short_rows<T>(depth) ? whole : kLead;
+      TL_ROLLED while (at < stop) {
+        prefetch_rows<Rows>(addresses, ahead, at + lead, whole);
+        if constexpr (is_multiple<Depth, kLine>) {
+          do {
+            add_unrolled(rows, at, step, panel);
+          } while ((at & (kCacheLine - 1)) != 0);
+        } else {
+          add_groups<false>(rows, at, min(at + kCacheLine, stop), step, panel);
+        }
+      }
+    } else if constexpr (kUnroll > 1) {
+      add_groups<is_multiple<Depth, kUnroll * G>>(rows, at, stop, step, panel);
+    } else {
+      // Such rows are usually side by side, in one cache line for each k.
+      TL_ROLLED for (; at < stop; at += kGroupBytes, panel += Vectors) {
+        __builtin_prefetch(advanced(ahead[Rows - 1], at * step), 0, 2);
+        add_group(rows, opaque(at * step), G, panel);
+      }
+    }
+  }
+
+  template <class Visit>
+  TL_INLINE void for_each_register(Visit&& visit) {
+    TL_UNROLL for (int r = 0; r < Rows; ++r) {
+      TL_UNROLL for (int v = 0; v < Vectors; ++v) visit(sums[r][v], r * Vectors + v);
+    }
+  }
+
   template <class Depth, class Step, class RowAt>
   TL_INLINE void multiply(const T* const* addresses, Depth depth, Step step, const Groups<T>* panel,
                           RowAt& source) {
@@ -107,39 +156,29 @@ struct RegisterTile {
     }
     const T* rows[Rows];
     TL_UNROLL for (int r = 0; r < Rows; ++r) rows[r] = addresses[r];
-    const T* const* ahead = addresses + rows_ahead<T, Rows>(depth);
-    constexpr index kLine = kCacheLine / size_of<T>;
     const index whole = depth / G * kGroupBytes;
     // In bytes. If GCC knows that the loop runs, it keeps a second copy of the sums for what follows.
     index at = opaque(index{0});
-    if constexpr (kAreNear<RowAt>) {
-      // Short enough that its prefetches do not overflow the queue.
-      constexpr index kStretch = 64 * kGroupBytes;
-      TL_ROLLED while (at < whole) {
-        const index end = min(at + kStretch, whole);
-        source.next.advance((end - at) * Rows * Vectors);
-        add_groups<is_multiple<Depth, kUnroll * G>>(rows, at, end, step, panel);
+    if constexpr (is<Accumulator<T>, f32> && may_reach<Depth, (kLongestChain + 1) * G>) {
+      constexpr index kChainBytes = kLongestChain * kGroupBytes;
+      Sums room[Rows * Vectors];
+      if (whole > kChainBytes) {
+        TL_ROLLED for (index i = 0; i < Rows * Vectors; ++i) opaque(+room)[i] = Sums{};
       }
-    } else if constexpr (is<Step, Fixed<1>>) {
-      const index lead = has_short_rows<T>(depth) ? whole : kLead;
-      TL_ROLLED while (at < whole) {
-        prefetch_rows<Rows>(addresses, ahead, at + lead, whole);
-        if constexpr (is_multiple<Depth, kLine>) {
-          do {
-            add_unrolled(rows, at, step, panel);
-          } while ((at & (kCacheLine - 1)) != 0);
-        } else {
-          add_groups<false>(rows, at, min(at + kCacheLine, whole), step, panel);
-        }
+      TL_ROLLED while (true) {
+        add_chain(rows, addresses, at, min(at + kChainBytes, whole), depth, step, panel, source);
+        if (at >= whole) break;
+        for_each_register([earlier = opaque(+room)](Sums& sum, int i) TL_INLINE_LAMBDA {
+          earlier[i] += sum;
+          sum = Sums{};
+        });
       }
-    } else if constexpr (kUnroll > 1) {
-      add_groups<is_multiple<Depth, kUnroll * G>>(rows, at, whole, step, panel);
+      if (whole > kChainBytes) {
+        for_each_register([earlier = opaque(+room)](Sums& sum, int i)
+                              TL_INLINE_LAMBDA { sum += earlier[i]; });
+      }
     } else {
-      // Such rows are usually side by side, in one cache line for each k.
-      TL_ROLLED for (; at < whole; at += kGroupBytes, panel += Vectors) {
-        __builtin_prefetch(advanced(ahead[Rows - 1], at * step), 0, 2);
-        add_group(rows, opaque(at * step), G, panel);
-      }
+      add_chain(rows, addresses, at, whole, depth, step, panel, source);
     }
     if constexpr (!is_multiple<Depth, G>) {
       if (depth % G != 0) add_group(rows, whole, depth % G, panel);

@@ -27,7 +27,7 @@ def window_attention(
         for head in tw.parallel(h):
             z = q[start:stop, head] @ k[first:stop, head // share].T
             p = tw.softmax(cap * tw.tanh(z * (d**-0.5 / cap)), where=seen)
-            o[start:stop, head] = p @ v[first:stop, head // share]
+            o[start:stop, head] = p.astype(v.dtype) @ v[first:stop, head // share]
     return o
 
 

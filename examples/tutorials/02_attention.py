@@ -31,8 +31,8 @@ def attention(
     visible = tw.arange(keys) <= tw.arange(queries)[:, None] + (keys - queries)
     # An item that `where=` excludes is absent: there is no -inf to add.
     p = tw.softmax(q @ k.mT * size**-0.5, where=visible)
-    # With bfloat16 values, p is rounded to bfloat16 for this product, and the sum is float32.
-    return (p @ v).astype(q.dtype)
+    # p is float32. Rounded to the values' type, as in PyTorch, it makes a faster product. The sum is float32.
+    return (p.astype(v.dtype) @ v).astype(q.dtype)
 
 
 def in_numpy(q, k, v):

@@ -41,7 +41,7 @@ def decode(
         # A slice would clamp a bad length silently, as NumPy's does. This raises a ValueError.
         assert 0 <= length <= table.shape[1] * PAGE, f"request {b} has a length of {length}"
         logits = q[b] @ rows(k, table[b], length).T * q.shape[2] ** -0.5
-        out[b] = tw.softmax(logits) @ rows(v, table[b], length)
+        out[b] = tw.softmax(logits).astype(v.dtype) @ rows(v, table[b], length)
     return out
 
 

@@ -12,12 +12,10 @@ namespace {
 
 constexpr int kBroadcast = -1;  // in place of the label of an axis that is only read at 0
 
-// The type to which both operands of a product are converted.
+// The type to which both operands of a product are converted. Neither is ever rounded to fewer bits.
 DType operand_type(DType a, DType b) {
-  const auto either = [&](DType dtype) { return a == dtype || b == dtype; };
-  const bool fp8_pair = a == DType::Float8E4M3FN && a == b;
-  const bool to_bfloat16 = either(DType::BFloat16) && (either(DType::Float32) || either(DType::Float8E4M3FN));
-  if (fp8_pair || to_bfloat16) return DType::BFloat16;
+  const auto fits_bfloat16 = [](DType x) { return x == DType::BFloat16 || x == DType::Float8E4M3FN; };
+  if (fits_bfloat16(a) && fits_bfloat16(b)) return DType::BFloat16;
   return promote(a, b) == DType::Bool ? DType::Int32 : promote(a, b);
 }
 

@@ -133,7 +133,46 @@ class Selection {
     nest.store(target, item.to(base_.dtype()));
   }
 
+  // The same, for a base whose type is too narrow to add in. Each set of duplicates is summed in the place of
+  // one of them, in a wide copy of the selection, so that the cost follows the selection and not the base.
+  void add_widely(const Operation& op, const Tensor& given, DType sum_type) const {
+    const Dims picked(dims_.begin() + position_, dims_.begin() + position_ + picked_rank_);
+    const Index count = ir::product(sizes(picked));
+    if (ir::provably_at_most(count, 1)) return write(op, given, sum_type);
+    const Tensor value = fit_value(op, base_, given, dims_);
+
+    Shape merged = sizes(dims_);
+    merged.erase(merged.begin() + position_ + 1, merged.begin() + position_ + picked_rank_);
+    merged[position_] = count;
+    const Tensor before = reshape(read(op), merged);
+    const Tensor sums = materialize(op, before, dims(before), sum_type);
+    sums.set_name("sums");
+    const Selection in_sums(op, Along(op, sums, position_), representatives(op, picked), false);
+    in_sums.write(op, value, sum_type);
+    write(op, in_sums.read(op));
+  }
+
  private:
+  // For each point of the index tensors, the flat position of one, the same for all, that has its indices.
+  [[nodiscard]] Tensor representatives(const Operation& op, const Dims& picked) const {
+    Shape indexed;
+    for (const auto& [axis, indices] : picks_) indexed.push_back(dims(base_)[axis].size);
+    const ir::Value table = op.function().new_buffer("representatives", DType::Int64, indexed);
+    op.emit({.kind = ir::Alloc{}, .results = {table}});
+    const auto entry = [&](const Nest& nest) {
+      ir::Element element{table, {}};
+      for (const auto& [axis, indices] : picks_) element.at.push_back(indices.at(nest.point()));
+      return element;
+    };
+    Nest claim(op, picked);
+    Index position;
+    for (int axis = 0; axis < picked_rank_; ++axis)
+      position = position * picked[axis].size + claim.point()[axis];
+    claim.store(entry(claim), claim.iota(position));
+    Nest find(op, picked);
+    return find.map(find.read(entry(find)));
+  }
+
   void arrange(const Operation& op, const Dims& picked) {
     for (int axis = 0; axis < base_.rank(); ++axis) {
       if (!picks_.contains(axis)) dims_.push_back(dims(base_)[axis]);
@@ -199,7 +238,9 @@ void add_at(const Tensor& target, const std::vector<Subscript>& subscripts, cons
   const DType dtype = arithmetic_type(common_type({target, values}));
   require_elements(op, target);
   require_same_kind(op, target, dtype);
-  Selection(op, target, subscripts).write(op, values, dtype);
+  const Selection selection(op, target, subscripts);
+  ir::is_storage(target.dtype()) ? selection.add_widely(op, values, dtype)
+                                 : selection.write(op, values, dtype);
 }
 
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::optional<int> axis) {

@@ -29,6 +29,18 @@ std::optional<Index> safe_position(const Node& node) {
                                                                           : std::nullopt;
 }
 
+// A float64 as the float32 next to it whose last bit is odd, unless it is exact. Rounding that to fewer bits
+// gives what rounding the float64 itself would.
+int round_to_odd(ExprBuilder& b, int wide) {
+  const int nearest = b.convert(wide, DType::Float32);
+  const int back = b.convert(nearest, DType::Float64);
+  const int is_beyond = b.apply(Fn::Less, {b.apply(Fn::Abs, {wide}), b.apply(Fn::Abs, {back})});
+  const int is_inexact = b.apply(Fn::NotEqual, {wide, back});
+  const int truncated =
+      b.apply(Fn::Sub, {b.bitcast(nearest, DType::Int32), b.convert(is_beyond, DType::Int32)});
+  return b.bitcast(b.apply(Fn::BitOr, {truncated, b.convert(is_inexact, DType::Int32)}), DType::Float32);
+}
+
 }  // namespace
 
 std::vector<const Element*> Expr::elements() const {
@@ -156,7 +168,7 @@ int ExprBuilder::convert(int node, DType to) {
   const DType from = dtype(node);
   if (from == to) return node;
   if ((is_storage(from) || is_storage(to)) && from != DType::Float32 && to != DType::Float32) {
-    return convert(convert(node, DType::Float32), to);
+    return convert(from == DType::Float64 ? round_to_odd(*this, node) : convert(node, DType::Float32), to);
   }
   return add(Apply{Fn::Convert, {node, -1, -1}}, to);
 }

@@ -67,7 +67,7 @@ namespace ir {
 Scalar from_double(DType dtype, double value) {
   if (dtype == DType::Float64) return {dtype, std::bit_cast<uint64_t>(value)};
   if (dtype == DType::Float32) return {dtype, std::bit_cast<uint32_t>(static_cast<float>(value))};
-  if (is_storage(dtype)) return {dtype, SmallFloat(dtype).encode(static_cast<float>(value))};
+  if (is_storage(dtype)) return {dtype, SmallFloat(dtype).encode(value)};
   if (dtype == DType::Bool) return {dtype, value != 0 ? 1U : 0U};
   if (std::isnan(value)) return {dtype, 0};
   if (value <= to_double(lowest(dtype))) return lowest(dtype);

@@ -41,6 +41,15 @@ def f32(*values):
     return np.array(values, np.float32)
 
 
+def round_once(x, dtype):
+    """To the nearest number of a storage type, which ml_dtypes would reach through float32. FP8 saturates."""
+    limits = ml_dtypes.finfo(dtype)
+    x = np.clip(wide(x), -448, 448) if dtype == float8 else wide(x)
+    step = np.ldexp(1.0, np.maximum(np.frexp(x)[1] - 1, limits.minexp) - limits.nmant)
+    with np.errstate(over="ignore"):
+        return (np.rint(x / step) * step).astype(dtype)
+
+
 def assert_equal(actual, expected, dtype=None):
     """The same shape and values, NaN included, and the type `dtype` if that is given."""
     expected = np.asarray(expected)

@@ -6,6 +6,7 @@ from typing import Annotated
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_float, check_offsets, require
+from tilewright.ops._precision import working_type
 from tilewright.ops._slots import Slots
 
 
@@ -20,7 +21,7 @@ def _taps(weight: Tensor, **states: Tensor | None) -> Tensor:
         if state is not None:
             check_float(**{name: state})
             require(state.shape[1] == width - 1, f"{name} must have {width - 1} rows, not {state.shape[1]}")
-    taps = tw.empty((width, len(weight)), tw.float64 if weight.dtype == tw.float64 else tw.float32)
+    taps = tw.empty((width, len(weight)), working_type(weight))
     for j in range(width):  # a copy of the whole transpose would be folded into each token's loads
         taps[j] = weight[..., j].reshape(-1)
     return taps

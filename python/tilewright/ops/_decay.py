@@ -5,6 +5,7 @@ from typing import Annotated
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_float, require
+from tilewright.ops._precision import working_type
 
 
 @tw.jit(dynamic="t")
@@ -27,7 +28,7 @@ def kda_gate(
         lower_bound: a negative number.
 
     Returns:
-        float32 [T, H, D].
+        [T, H, D] in float32, or float64 for float64.
     """
     check_float(x=x, a_log=a_log, dt_bias=dt_bias)
     _, heads, size = x.shape
@@ -35,8 +36,9 @@ def kda_gate(
         dt_bias.shape in ((heads * size,), (heads, size)),
         f"dt_bias must be [{heads * size}] or [{heads}, {size}], not {list(dt_bias.shape)}",
     )
-    rate = tw.exp(a_log.astype(tw.float32))[:, None]
-    z = x.astype(tw.float32) + dt_bias.astype(tw.float32).reshape(heads, size)
+    wide = working_type(x, a_log, dt_bias)
+    rate = tw.exp(a_log.astype(wide))[:, None]
+    z = x.astype(wide) + dt_bias.astype(wide).reshape(heads, size)
     if lower_bound is None:
         return -rate * tw.softplus(z)
     assert lower_bound < 0, "lower_bound must be negative"

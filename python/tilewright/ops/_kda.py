@@ -5,13 +5,14 @@ from typing import Annotated, NamedTuple
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_float, check_offsets
+from tilewright.ops._precision import working_type
 from tilewright.ops._slots import Slots
 
 _BAND = 96  # tokens that are prepared at a time, so that workspace does not grow with the sequence
 
 
 class _Tokens(NamedTuple):
-    """What the recurrence needs of one token, or of each of several, in float32."""
+    """What the recurrence needs of one token, or of each of several, in the working type."""
 
     q: Tensor
     k: Tensor
@@ -22,7 +23,7 @@ class _Tokens(NamedTuple):
 
 
 def _prepare(inputs: tuple[Tensor, ...], at: tw.Int | slice, scale: tw.Float | None, l2norm: bool) -> _Tokens:
-    q, k, v, g, beta = (x[at].astype(tw.float32) for x in inputs)
+    q, k, v, g, beta = (x[at].astype(working_type(*inputs)) for x in inputs)
     if l2norm:
         q, k = (x * tw.rsqrt((x * x).sum(axis=-1, keepdims=True) + 1e-6) for x in (q, k))
     decay = tw.exp(g)
@@ -69,7 +70,8 @@ def kda(
         l2norm: first divide q and k by sqrt(their sum of squares + 1e-6).
 
     Returns:
-        o [T, H, value] in the type of v, and the float32 state [N, H, key, value] after each sequence.
+        o [T, H, value] in the type of v, and the state [N, H, key, value] after each sequence. That is
+        float32, or float64 if any argument is.
     """
     check_float(q=q, k=k, v=v, g=g, beta=beta)
     tokens, heads, size = q.shape
@@ -79,7 +81,8 @@ def kda(
         assert initial_state.shape[0] == sequences, (
             f"initial_state must have one state for each of {sequences} sequences"
         )
-    o, state = tw.empty_like(v), tw.empty((sequences, heads, size, v.shape[2]))
+    o = tw.empty_like(v)
+    state = tw.empty((sequences, heads, size, v.shape[2]), working_type(q, k, v, g, beta, initial_state))
     for n in tw.parallel(sequences):
         lo, hi = (0, tokens) if cu_seqlens is None else (cu_seqlens[n], cu_seqlens[n + 1])
         own = state[n]
@@ -111,7 +114,7 @@ def kda_step(
 
     Args:
         q, k, v, g, beta, scale, l2norm: as for `kda`.
-        states: float32 [slots, H, key, value], with any strides.
+        states: [slots, H, key, value], with any strides. float32, or float64 if any argument is.
         slots: [B], where each request's state is kept. Or, for draft tokens, [B, S]: the state after a
             request's token j is left in slots[b, j]. A request whose first slot is -1 is padding, and
             gives zeros.
@@ -123,8 +126,9 @@ def kda_step(
         o [T, H, value] in the type of v.
     """
     check_float(q=q, k=k, v=v, g=g, beta=beta)
-    if states.dtype != tw.float32:
-        raise TypeError(f"states must be float32, not {states.dtype}")
+    wide = working_type(q, k, v, g, beta, states)
+    if states.dtype != wide:
+        raise TypeError(f"states must be {wide}, not {states.dtype}")
     requests = Slots.checked(slots, cu_seqlens, accepted, q.shape[0], states, "states")
 
     def step(t: tw.Int, before: Tensor, after: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_float, check_integer, check_items, require
 from tilewright.ops._linear import Weights, activations_for, describe_weights, project
+from tilewright.ops._precision import working_type
 
 
 @tw.jit(dynamic="t")
@@ -63,7 +64,7 @@ def mix(
     choices = tw.argsort(ids)  # grouped by expert
     starts = tw.searchsorted(ids[choices], tw.arange(experts + 1))
     tokens = activations_for(gate, x)
-    outputs = tw.empty((ids.shape[0], x.shape[1]), tw.float64 if x.dtype == tw.float64 else tw.float32)
+    outputs = tw.empty((ids.shape[0], x.shape[1]), working_type(x))
     for e in tw.parallel(experts):
         mine = choices[starts[e] : starts[e + 1]]
         if mine.shape[0] > 0:

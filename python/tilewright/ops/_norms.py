@@ -43,5 +43,7 @@ def layer_norm(
 ) -> Tensor:
     """weight * (x - mean(x)) / sqrt(var(x) + eps) + bias, in the shape and type of x. var divides by d."""
     check_float(x=x)
-    normed: Tensor = rms_norm(x - x.mean(axis=-1, keepdims=True), weight, eps=eps)
+    centred = x - x.mean(axis=-1, keepdims=True)
+    # The mean was rounded, and its error may be all that is left of a nearly constant row.
+    normed: Tensor = rms_norm(centred - centred.mean(axis=-1, keepdims=True), weight, eps=eps)
     return (normed if bias is None else normed + bias).astype(x.dtype)

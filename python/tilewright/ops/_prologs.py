@@ -8,6 +8,7 @@ from tilewright.ops import _quantization
 from tilewright.ops._checks import check_float, require
 from tilewright.ops._norms import layer_norm, rms_norm
 from tilewright.ops._paging import Batch, Cache, describe, place_tokens
+from tilewright.ops._precision import rounded_for, working_type
 from tilewright.ops._rotary import Layout, rope
 
 Rotary = tuple[Tensor, Layout]
@@ -76,7 +77,7 @@ def project_mla(
 
     latent = rms_norm(x @ q_a.T, q_a_norm, eps=eps).astype(x.dtype)
     qn, qr = tw.split((latent @ q_b.T).reshape(x.shape[0], heads, plain + rotated), [plain], axis=-1)
-    absorbed = tw.einsum("thn,hnc->thc", qn, kv_b.reshape(heads, -1, rank)[:, :plain])
+    absorbed = tw.einsum("thn,hnc->thc", rounded_for(qn, x, kv_b), kv_b.reshape(heads, -1, rank)[:, :plain])
     q = absorbed.astype(x.dtype), rope(qr, positions, frequencies, layout=layout).astype(x.dtype)
     return tw.concatenate(q, axis=-1), latent
 
@@ -118,8 +119,8 @@ def indexer_prolog(
         hadamard: whether to apply that transform. By default, if the cache is int8 or FP8.
 
     Returns:
-        q [T, H, D] in the type of the cache, and float32 weights [T, H]. If q is quantised, the weights
-        include its scales.
+        q [T, H, D] in the type of the cache, and weights [T, H] in float32, or float64 for float64. If q is
+        quantised, the weights include its scales.
     """
     cache = Cache(k_cache, k_scale, "k_cache", "k_scale")
     batch = describe(x.shape[0], cache, cu_seqlens_q, seqlens_k, block_table)
@@ -142,5 +143,6 @@ def project_indexer(
 
     cache.write(slots, rotate(layer_norm(x @ k_proj.T, k_norm, k_bias, eps=eps)))
     q, q_scale = cache.encode(rotate((latent @ q_proj.T).reshape(x.shape[0], heads, size)))
-    weights = x.astype(tw.float32) @ w_proj.astype(tw.float32).T * (heads * size) ** -0.5
+    wide = working_type(x, w_proj)
+    weights = x.astype(wide) @ w_proj.astype(wide).T * (heads * size) ** -0.5
     return q, weights if q_scale is None else weights * q_scale

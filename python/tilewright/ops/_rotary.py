@@ -6,6 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_float
+from tilewright.ops._precision import working_type
 
 Layout: TypeAlias = Literal["interleaved", "half"]
 
@@ -37,7 +38,7 @@ def rope(
     # Whole turns go in float64: in float32, an angle at position 100,000 is off by 0.004.
     turns = positions[:, None] * (frequencies.astype(tw.float64) / math.tau)
     angle = tw.expand_dims((turns - tw.round(turns)) * math.tau, tuple(range(1, x.ndim - 1)))
-    cos, sin = tw.cos(angle.astype(tw.float32)), tw.sin(angle.astype(tw.float32))
+    cos, sin = tw.cos(angle.astype(working_type(x))), tw.sin(angle.astype(working_type(x)))
 
     head, tail = x[..., : 2 * pairs], x[..., 2 * pairs :]
     a, b = tw.split(head, 2, axis=-1) if layout == "half" else (head[..., 0::2], head[..., 1::2])

@@ -5,6 +5,7 @@ from typing import Annotated
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_counts, check_float, require
+from tilewright.ops._precision import working_type
 
 
 @tw.jit(dynamic="t")
@@ -18,7 +19,7 @@ def moe_route(
     scale: float = 1.0,
     normalize: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """Grouped sigmoid routing, in float32. The bias steers the choice, but not the weights.
+    """Grouped sigmoid routing, in float32, or float64 for float64. The bias steers the choice, but not the weights.
 
         s       = sigmoid(logits)
         kept    = the topk_groups groups with the largest sum of their two best s + bias
@@ -33,7 +34,7 @@ def moe_route(
         normalize: if false, the weights are scale * s[ids].
 
     Returns:
-        int32 ids and float32 weights, both [T, topk], best first. Ties go to the lower id and NaN comes
+        int32 ids, and weights, both [T, topk], best first. Ties go to the lower id and NaN comes
         last, so a token's ids are always distinct and valid.
     """
     check_float(logits=logits, **{} if bias is None else {"bias": bias})
@@ -44,8 +45,9 @@ def moe_route(
     require(kept <= groups, f"topk_groups is {kept}, but there are {groups} groups")
     require(topk <= kept * size, f"topk is {topk}, but there are {kept * size} experts to choose from")
 
-    s = tw.sigmoid(logits.astype(tw.float32))
-    biased = s if bias is None else s + bias.astype(tw.float32)
+    wide = working_type(logits, bias)
+    s = tw.sigmoid(logits.astype(wide))
+    biased = s if bias is None else s + bias.astype(wide)
     allowed = None
     if kept < groups:
         merit = tw.topk(biased.reshape(tokens, groups, size), min(2, size)).values.sum(axis=-1)

@@ -6,6 +6,7 @@ import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_float, check_integer, check_items, require
 from tilewright.ops._paging import NO_PAGE, Cache, find_rows, request_of_each
+from tilewright.ops._precision import rounded_for
 
 
 @tw.jit(dynamic="t n b b1 width")
@@ -33,7 +34,7 @@ def sparse_attention(
         cu_seqlens_q: [B + 1]. Request b has the queries from cu_seqlens_q[b] to cu_seqlens_q[b + 1].
         block_table: [B, max_pages], each request's pages in order. It goes with cu_seqlens_q.
         kv_scale: [S] or [pages, page], which multiplies each row of an int8 or FP8 cache.
-        return_lse: also return log Σ_s exp z, as float32 [T, H].
+        return_lse: also return log Σ_s exp z, as [T, H] in float32, or float64 for float64.
 
     Returns:
         [T, H, v_dim] in the type of q. A query with no keys gives zeros, and a log-sum-exp of -inf.
@@ -62,5 +63,5 @@ def attend(q: Tensor, cache: Cache, slots: Tensor, scale: tw.Float, v_dim: int) 
     rows = rows if row_scale is None else rows.astype(q.dtype)
     logits = q @ rows.mT * (scale if row_scale is None else scale * row_scale[:, None])
     p = tw.softmax(logits, where=slots[:, None] >= 0)
-    out = (p if row_scale is None else p * row_scale[:, None]) @ rows[..., :v_dim]
+    out = rounded_for(p if row_scale is None else p * row_scale[:, None], q, rows) @ rows[..., :v_dim]
     return out.astype(q.dtype), logits

@@ -8,6 +8,7 @@ from tilewright.ops._decay import kda_gate
 from tilewright.ops._linear import describe_weights
 from tilewright.ops._moe import mix, swiglu
 from tilewright.ops._norms import layer_norm, rms_norm
+from tilewright.ops._precision import working_type
 from tilewright.ops._rotary import Layout, rope
 
 Positions = Annotated[Tensor, "t"]
@@ -87,7 +88,7 @@ def indexer_inputs(
         head, tail = tw.split(x, [2 * len(frequencies)], axis=-1)
         return tw.concatenate([_turn(head, positions, frequencies, gain, layout), tail], axis=-1)
 
-    k = layer_norm(k.astype(tw.float64 if k.dtype == tw.float64 else tw.float32), norm, norm_bias, eps=eps)
+    k = layer_norm(k.astype(working_type(k)), norm, norm_bias, eps=eps)
     return turn(q).astype(q.dtype), turn(k).astype(q.dtype)
 
 

@@ -12,7 +12,7 @@ namespace {
 
 using namespace ir;
 
-// One accumulator sums this many terms in a row at most, which bounds its rounding error.
+// The deepest block of a packed product.
 constexpr int64_t kDeepest = 8192;
 constexpr int kDotProductRows = 4;  // as in tilelib
 

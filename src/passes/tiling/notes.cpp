@@ -7,6 +7,22 @@ namespace tilewright::passes {
 
 using namespace ir;
 
+namespace {
+
+bool widens_bfloat16(const Expr& operand) {
+  const auto* last = std::get_if<Apply>(&operand.nodes.back().what);
+  return operand.dtype() == DType::Float32 && last != nullptr && last->fn == Fn::Convert &&
+         operand.nodes[last->operands[0]].dtype == DType::BFloat16;
+}
+
+// The exponentials of an online softmax are float32, whatever its scores were made of.
+bool is_mixed(const Op& product) {
+  return widens_bfloat16(product.operands[1]) !=
+         (product.is<Contract>() && widens_bfloat16(product.operands[0]));
+}
+
+}  // namespace
+
 std::vector<TileNote> describe_tiles(const ScheduleSpace& space, const Schedule& schedule) {
   std::vector<TileNote> tiles;
   std::set<size_t> described;
@@ -40,6 +56,11 @@ std::vector<std::string> describe_products(const ScheduleSpace& space, const Sch
     products.push_back(text(op->is<ExpContract>() ? "online softmax, " : "", extents, ", ",
                             op->operands[1].dtype(), ": ",
                             kWords.at(static_cast<size_t>(schedule.forms.at(op)))));
+    if (is_mixed(*op)) {
+      products.back() +=
+          ". A mixed product: its bfloat16 operand is widened. For a bfloat16 product, round the float32 "
+          "operand with .astype(tw.bfloat16)";
+    }
   }
   return products;
 }

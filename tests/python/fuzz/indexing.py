@@ -199,4 +199,8 @@ def attention(p):
     source = f"tw.softmax({z}{''.join(f', where={node}' for node in keep)})"
     weights = p.emit(source, functools.partial(ref.normalised, support.softmax, axis=-1), z, *keep)
     p.forget(earlier)
-    p.emit(f"{weights} @ {v}", functools.partial(ref.contract, np.matmul), weights, v)
+    if v.dtype == bfloat16 and p.seed % 2:
+        source = f"{weights}.astype(tw.bfloat16) @ {v}"
+        p.emit(source, lambda w, v: ref.contract(np.matmul, ref.as_factor(w), v), weights, v)
+    else:
+        p.emit(f"{weights} @ {v}", functools.partial(ref.contract, np.matmul), weights, v)

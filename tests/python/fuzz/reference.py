@@ -81,8 +81,7 @@ def rounding(data, dtype, count=1):
 def astype(x, dtype):
     def convert(data):
         if dtype in STORAGE:
-            data = data.astype(np.float32)
-            return (np.clip(data, -448, 448) if dtype == float8 else data).astype(dtype)
+            return support.round_once(data if is_float(x.dtype) else data.astype(np.float32), dtype)
         if is_float(dtype) or dtype == np.bool_ or not is_float(x.dtype):
             return data.astype(dtype)
         limits = np.iinfo(dtype)
@@ -237,9 +236,7 @@ def normalised(function, x, keep=None, **axes):
 
 
 def as_factor(x):
-    """In bfloat16. A value that was computed, such as a softmax, may be rounded before it is scaled."""
-    if x.dtype == bfloat16 or not x.error.any():
-        return astype(x, bfloat16)
+    """A softmax in bfloat16, for a product. It may be rounded before it is scaled."""
     return make(bfloat16, x.data, x.error + rounding(np.abs(x.data) + x.error, bfloat16, 0.5))
 
 
@@ -247,8 +244,6 @@ def contract(function, a, b):
     if not is_float(a.dtype):
         dtype = np.int64 if a.dtype == np.int64 else np.int32
         return make(dtype, function(a.data.astype(dtype), b.data.astype(dtype)))
-    if {a.dtype, b.dtype} == {bfloat16, np.float32}:
-        a, b = as_factor(a), as_factor(b)
     require(np.isfinite(a.data).all() and np.isfinite(b.data).all())
     magnitude = function(np.abs(a.data), np.abs(b.data))
     error = function(np.abs(a.data) + a.error, b.error) + function(a.error, np.abs(b.data))

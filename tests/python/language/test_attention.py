@@ -25,7 +25,7 @@ def attention(q: Queries, k: Keys, v: Keys, length: tw.Int, mask):
     t, s = q.shape[1], k.shape[1]
     keep = mask(tw.arange(t)[:, None] + (s - t), tw.arange(s), length)
     z = q @ k.mT * 0.25
-    return tw.softmax(z, where=keep) @ v, tw.logsumexp(z, axis=-1, where=keep)
+    return tw.softmax(z, where=keep).astype(v.dtype) @ v, tw.logsumexp(z, axis=-1, where=keep)
 
 
 def reference(q, k, v, length, mask):

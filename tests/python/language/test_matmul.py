@@ -41,13 +41,6 @@ def test_vectors_and_batches_broadcast(jit):
         assert_close(actual, expected)
 
 
-def test_bfloat16_with_float32_has_bfloat16_operand_precision(jit):
-    a, b = random(9, 40), random(40, 21, dtype=bfloat16)
-    mixed, exact = jit(lambda a, b: (a @ b, a @ b.astype(tw.float32)))(a, b)
-    assert_close(mixed, wide(a.astype(bfloat16)) @ wide(b))
-    assert_close(exact, wide(a) @ wide(b))
-
-
 def test_einsum(jit):
     def formulas(m, a, b, s):
         return (
@@ -109,3 +102,13 @@ def test_a_last_block_of_one():
 
     a, v = np.asfortranarray(random(160, 17, dtype=bfloat16)), random(160, 33)
     assert_close(kernel(a, v), softmax(wide(a) @ wide(a).T) @ wide(v), tolerance=1e-5)
+
+
+def test_explain_points_out_a_mixed_product():
+    z, v = random(64, 64), random(64, 64, dtype=bfloat16)
+    for weights in (lambda z: z), tw.softmax:
+        mixed = tw.jit(lambda z, v, weights: weights(z) @ v).explain(z, v, weights)
+        rounded = tw.jit(lambda z, v, weights: weights(z).astype(v.dtype) @ v).explain(z, v, weights)
+        assert "mixed product" in mixed
+        assert "mixed product" not in rounded
+        assert ("online softmax" in rounded) == ("online softmax" in mixed) == (weights is tw.softmax)

@@ -23,7 +23,7 @@ def dsa(
     score = (tw.relu(q_index @ k_index.T) * w[:, :, None]).sum(axis=1)
     chosen = tw.topk(score, 2048, sorted=False).indices
     rows = kv[chosen]
-    return tw.softmax(q @ rows.mT * SCALE) @ rows[..., :512], chosen
+    return tw.softmax(q @ rows.mT * SCALE).astype(rows.dtype) @ rows[..., :512], chosen
 
 
 def workload(keys: int) -> Workload:

@@ -121,7 +121,7 @@ def three_lines(
 ) -> Tensor:
     rows = kv[table[0][indices // PAGE], indices % PAGE]
     p = tw.softmax(q @ rows.mT * SCALE)
-    return (p @ rows[..., :VALUE]).astype(q.dtype)
+    return (p.astype(rows.dtype) @ rows[..., :VALUE]).astype(q.dtype)
 
 
 def attention(queries: int, keys: int, *, by_user: bool = False) -> Workload:

@@ -49,12 +49,13 @@ def _arrive(counters: T.Buffer, place: T.PrimExpr, earlier: T.Buffer) -> None:
 
 @T.macro
 def _running_sums(items: T.Buffer, sums: T.Buffer) -> None:
+    """Sklansky's scan, whose rounded sums never fall at an item that is not negative."""
     size = int(items.shape[0])
     moved = T.alloc_fragment((size,), items.dtype)
     T.copy(items, sums)
     for level in T.serial((size - 1).bit_length()):
         for i in T.Parallel(size):
-            moved[i] = sums[i - (1 << level)] if i >= 1 << level else T.cast(0, items.dtype)
+            moved[i] = sums[(i >> level << level) - 1] if (i >> level) & 1 == 1 else T.cast(0, items.dtype)
         for i in T.Parallel(size):
             sums[i] += moved[i]
 
