@@ -13,8 +13,9 @@ from torch_models import formulas, published
 END = 0
 CONFIGS = {
     "deepseek": published.CONFIGS["deepseek"] | {"num_nextn_predict_layers": 1},
-    "ling": published.CONFIGS["flash"],
-    "fp8": published.CONFIGS["tiny"] | {"quantization_config": published.FP8},
+    "ling": published.CONFIGS["flash"] | {"expert_swiglu_limit_list": [0, 0, 0.5, 0.25]},
+    "deepseek-fp8": published.CONFIGS["deepseek"] | {"quantization_config": published.FP8},
+    "ling-fp8": published.CONFIGS["tiny"] | {"quantization_config": published.FP8 | {"scale_fmt": "ue8m0"}},
 }
 
 
@@ -35,8 +36,8 @@ def tensors_for(config):
             .removesuffix(".weight")
             .endswith(("down_proj", "o_proj", "dense"))
         ):
-            tensors[name] = x if x.dtype == torch.float8_e4m3fn else x / 8
-    if config["num_nextn_predict_layers"]:
+            tensors[name] = x if x.dtype == torch.float8_e4m3fn else (x.float() / 8).to(x.dtype)
+    if config.get("num_nextn_predict_layers"):
         mtp = f"model.layers.{config['num_hidden_layers']}"
         tensors.pop(f"{mtp}.eh_proj.weight_scale_inv", None)
         mixing = torch.randn(width, 2 * width, generator=torch.Generator().manual_seed(1)) / 100
@@ -68,10 +69,10 @@ class Checkpoint:
     def model(self):
         return accelerate(AutoModelForCausalLM.from_pretrained(self.directory, dtype=torch.float32))
 
-    @torch.no_grad()
     def log_probabilities(self, ids):
-        """By the transformers route: row i is for the token after ids[i]."""
-        return self.model(torch.tensor([ids])).logits[0].log_softmax(-1).numpy()
+        """In float64: row i is for the token after ids[i]."""
+        logits = formulas.logits(self.config, self.tensors, torch.tensor(ids))
+        return torch.from_numpy(logits).log_softmax(-1).numpy()
 
     def draft(self, following, hidden):
         """The MTP layer in float64: its hidden states, and the logits of the last one."""

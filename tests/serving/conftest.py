@@ -17,15 +17,17 @@ pytest.register_assert_rewrite("serving.replies")
 
 def pytest_addoption(parser):
     parser.addoption("--engine", choices=list(SETUPS), default="vllm")
+    parser.addoption("--long", action="store_true", help="run the long sweeps, and only those")
 
 
 def pytest_configure(config):
     torch.set_num_threads(1)
     config.addinivalue_line("markers", "needs(feature): only for the set-ups that have it")
+    config.addinivalue_line("markers", "long: only with --long")
     config.addinivalue_line("filterwarnings", "ignore:deprecated:DeprecationWarning")  # openai's /completions
-    if "TILEWRIGHT_CACHE_DIR" not in os.environ:  # the servers and the transformers route share their kernels
-        cache = os.environ["TILEWRIGHT_CACHE_DIR"] = tempfile.mkdtemp(prefix="tilewright-serving-")
-        config.add_cleanup(lambda: shutil.rmtree(cache))
+    scratch = tempfile.mkdtemp(prefix="tilewright-serving-")
+    config.add_cleanup(lambda: shutil.rmtree(scratch))
+    os.environ["TILEWRIGHT_CACHE_DIR"] = os.environ.get("TILEWRIGHT_TEST_CACHE", scratch)  # the servers' too
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -34,13 +36,15 @@ def pytest_ignore_collect(collection_path, config):
 
 def pytest_generate_tests(metafunc):
     if "server" in metafunc.fixturenames:
-        metafunc.parametrize("setup", SETUPS[metafunc.config.option.engine], ids=str, scope="session")
+        setups = SETUPS[metafunc.config.option.engine]
+        marked = [pytest.param(setup, marks=[pytest.mark.long] * setup.is_long) for setup in setups]
+        metafunc.parametrize("setup", marked, ids=str, scope="session")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     def applies(item):
         marks = item.iter_markers("needs")
-        return all(
+        return bool(item.get_closest_marker("long")) == config.option.long and all(
             feature in item.callspec.params["setup"].features for mark in marks for feature in mark.args
         )
 

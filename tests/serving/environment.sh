@@ -12,11 +12,11 @@ install() { "$home/bin/uv" pip install --quiet --python "$home/bin/python" --no-
 if [ "$2" = engine ]; then
   .venv/bin/python -m venv --clear "$home"
   "$home/bin/python" -m pip install --quiet "$(grep '^uv==' "$pins")"
-  grep -v '^vllm==' "$pins" | install --compile-bytecode --requirement -
+  grep -v '^vllm==' "$pins" | install --requirement -
   if [ "$1" = vllm ]; then
     # For no device, and without the optional front end in Rust.
     VLLM_TARGET_DEVICE=empty CARGO=false RUSTUP_TOOLCHAIN=none \
-      install --compile-bytecode --no-build-isolation --no-binary vllm "$(grep '^vllm==' "$pins")"
+      install --no-build-isolation --no-binary vllm "$(grep '^vllm==' "$pins")"
   fi
 else
   .venv/bin/python -m pip wheel --quiet --no-build-isolation --no-deps --config-settings=wheel.cmake=false \

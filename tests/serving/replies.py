@@ -1,4 +1,4 @@
-"""Asks a server for tokens, and checks them against the transformers route."""
+"""Asks a server for tokens, and checks them against float64."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple

@@ -23,7 +23,13 @@ PRIVATE = {
     "VLLM_HOST_IP": HOST,
     "SGLANG_HOST_IP": HOST,
     "OMP_NUM_THREADS": "1",  # these tensors are too small to repay waiting for a second thread
+    "PYTHONDONTWRITEBYTECODE": None,  # the engines come without it, since compiling all of it takes a minute
 }
+
+
+def variables(own):
+    """Those that are None are unset."""
+    return {name: value for name, value in {**os.environ, **PRIVATE, **own}.items() if value is not None}
 
 
 def program(engine, name):
@@ -32,18 +38,19 @@ def program(engine, name):
 
 def run(engine, name, *arguments, **environment):
     """The exit status and the output of a program that ends by itself."""
-    command, environment = [program(engine, name), *map(str, arguments)], os.environ | PRIVATE | environment
+    command, environment = [program(engine, name), *map(str, arguments)], variables(environment)
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     return done.returncode, done.stdout + done.stderr
 
 
-def assert_answers(engine, script, options, expected):
+def assert_answers(engine, script, options, expected, **environment):
     """The script prints a line that starts with "->" for each set of options."""
-    _, output = run(engine, "python", "-c", script, json.dumps(options))
+    _, output = run(engine, "python", "-c", script, json.dumps(options), **environment)
     answers = [line for line in output.splitlines() if line.startswith("->")]
     assert len(answers) == len(expected), output
     for answer, wanted in zip(answers, expected, strict=True):
         assert wanted in answer, answer
+    return output
 
 
 def distribution(directory, name, version, entry_points=""):
@@ -68,7 +75,7 @@ class Server:
         with log.open("w") as output:
             self.process = subprocess.Popen(
                 [*map(str, command), "--served-model-name", "model", *options.split()],
-                env=os.environ | PRIVATE | environment,
+                env=variables(environment),
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,

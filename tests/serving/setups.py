@@ -1,4 +1,7 @@
-"""The servers that are started for each engine. Each takes a while, so each has several things to show."""
+"""The servers that are started for each engine. Each takes a while, so each has several things to show.
+
+Two for each engine show every feature. `--long` starts the others, which combine them in other ways.
+"""
 
 from dataclasses import dataclass, field
 
@@ -10,7 +13,8 @@ class Setup:
     checkpoint: str
     options: str
     features: set[str]
-    environment: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str | None] = field(default_factory=dict)
+    is_long: bool = False
 
     def __str__(self):
         return self.checkpoint + "-mtp" * ("drafts" in self.features)
@@ -29,21 +33,30 @@ SGLANG_VARIABLES = {
     "SGLANG_RETURN_ORIGINAL_LOGPROB": "1",  # before the temperature, as in vLLM
 }
 
+VLLM_SMALL = "--enable-prompt-tokens-details --kv-cache-memory-bytes 100M"
+SGLANG_SMALL = f"{SGLANG} --max-total-tokens 4096 --max-running-requests 16"
+ALL_THREADS = {"OMP_NUM_THREADS": None}
+
 SETUPS = {
     "vllm": [
-        Setup("deepseek", f"{VLLM} 28 --block-size 32", EXACT, {"VLLM_TARGET_DEVICE": "cpu"}),
-        Setup("deepseek", f"{VLLM} 14 --block-size 64 {VLLM_MTP}", EXACT | {"drafts"}),
-        Setup("ling", f"{VLLM} 14", EXACT),
         Setup("ling", f"{VLLM} 24 {VLLM_MTP}", EXACT | {"drafts"}),
-        Setup("fp8", "--kv-cache-memory-bytes 100M --no-enable-prefix-caching", set()),
+        Setup(
+            "deepseek-fp8",
+            f"{VLLM_SMALL} --max-model-len 768 --block-size 32",
+            {"prefixes"},
+            ALL_THREADS | {"VLLM_TARGET_DEVICE": "cpu"},
+        ),
+        Setup("deepseek", f"{VLLM} 28 --block-size 32", EXACT, is_long=True),
+        Setup("deepseek", f"{VLLM} 14 --block-size 64 {VLLM_MTP}", EXACT | {"drafts"}, is_long=True),
+        Setup("ling", f"{VLLM} 14", EXACT, is_long=True),
+        Setup("ling-fp8", f"{VLLM_SMALL} --no-enable-prefix-caching", set(), is_long=True),
     ],
     "sglang": [
-        Setup("deepseek", SGLANG_EXACT, EXACT, SGLANG_VARIABLES),
         Setup(
             "ling", f"{SGLANG_EXACT} --enable-mixed-chunk --max-mamba-cache-size 60", EXACT, SGLANG_VARIABLES
         ),
-        Setup(
-            "fp8", f"{SGLANG} --max-total-tokens 4096 --max-running-requests 16 --disable-radix-cache", set()
-        ),
+        Setup("deepseek-fp8", f"{SGLANG_SMALL} --context-length 768", {"prefixes"}, ALL_THREADS),
+        Setup("deepseek", SGLANG_EXACT, EXACT, SGLANG_VARIABLES, is_long=True),
+        Setup("ling-fp8", f"{SGLANG_SMALL} --disable-radix-cache", set(), is_long=True),
     ],
 }

@@ -1,5 +1,6 @@
 """What a client sees of either engine. The indexer keeps 12 keys, and a step has at most 256 tokens."""
 
+import re
 import time
 from functools import partial
 
@@ -10,6 +11,7 @@ import torch
 
 from serving.checkpoints import END, prompt, text
 from serving.replies import ask, check, expected_for, request, together
+from serving.servers import run
 from serving.setups import DRAFTS
 
 PREEMPTIONS = {"vllm": "num_preemptions_total", "sglang": "num_retracted_requests_total"}
@@ -21,7 +23,14 @@ def test_it_listens_only_on_loopback(server):
     assert server.listeners() == {"127.0.0.1"}
 
 
-def test_concurrent_requests_of_mixed_lengths_match_transformers(server):
+def test_the_kernels_keep_their_threads_when_the_engine_cuts_pytorchs(server):
+    script = "import torch, tilewright; print(tilewright.get_num_threads())"
+    is_limited = "OMP_NUM_THREADS" not in server.setup.environment
+    expected = "1" if is_limited else run(server.engine, "python", "-c", script, OMP_NUM_THREADS=None)[1]
+    assert re.findall(r"run on (\d+) thread", server.log.read_text()) == expected.split()[-1:]
+
+
+def test_concurrent_requests_of_mixed_lengths_match_float64(server):
     lengths = [1, 2, 7, 11, 13, 40, 130, 200, 257, 600]
     calls = [
         partial(ask, server, prompt(n), 10 + n % 7, stream=n % 2 == 0, logprobs=1 + n % 4) for n in lengths
@@ -65,7 +74,7 @@ def test_a_shared_prefix_is_reused(server):
         check(server, reply, 8)
 
 
-@needs("prefixes")
+@needs("prefixes", "float32")
 def test_requests_that_arrive_together_share_a_new_prefix(server):
     shared = prompt(200, seed=8)
     prompts = [shared + prompt(count) for count in (1, 2, 20)]

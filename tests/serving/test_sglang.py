@@ -5,6 +5,7 @@ import json
 import httpx2 as httpx
 import pytest
 
+from serving.checkpoints import CONFIGS
 from serving.servers import HOST, assert_answers, distribution, run
 
 ELSEWHERE = """
@@ -49,15 +50,21 @@ def test_an_unknown_release_gives_one_message(tmp_path, checkpoints):
     distribution(tmp_path, "sglang", "9.0.0")
     model = checkpoints("deepseek").directory
     status, output = run("sglang", "sglang", "serve", model, "--host", HOST, PYTHONPATH=tmp_path)
-    message = "Tilewright's plugin for CPUs is off: it needs SGLang 1.0.x, but 9.0.0 is installed\n"
+    message = "Tilewright's plugin for CPUs is off: it needs SGLang 1.0.x, but 9.0.0 is installed "
+    message += "(set TILEWRIGHT_UNTESTED_ENGINE=1 to try it anyway)\n"
     assert (status, output) == (1, message)
 
 
 def test_options_and_other_models_are_refused_by_name(checkpoints, tmp_path):
     llama = {"architectures": ["LlamaForCausalLM"], "model_type": "llama"}
     (tmp_path / "config.json").write_text(json.dumps(llama))
+    bare = {key: value for key, value in CONFIGS["deepseek"].items() if not key.startswith("index_")}
+    (tmp_path / "bare").mkdir()
+    (tmp_path / "bare/config.json").write_text(json.dumps(bare))
     cases = [
         ({}, "accepted"),
+        ({"attention_backend": "triton"}, "--attention-backend='triton' is not implemented"),
+        ({"model_path": str(tmp_path / "bare")}, "config lacks index_n_heads, index_head_dim, index_topk"),
         ({"tp_size": 3}, "--tp-size=3 is not implemented"),
         ({"kv_cache_dtype": "fp8_e4m3"}, "--kv-cache-dtype='fp8_e4m3' is not implemented"),
         ({"speculative_algorithm": "NEXTN"}, "--speculative-algorithm='NEXTN' is not implemented"),

@@ -13,6 +13,7 @@ import tilewright as tw
 from tilewright.cli.errors import CommandError
 from tilewright.tools import units
 from tilewright.torch.models._loading import load, read_config
+from tilewright.torch.models._tokenizer import load_tokenizer
 
 
 class _TimedStreamer(transformers.TextStreamer):
@@ -32,8 +33,8 @@ def run_generate(name: str, prompt: str, *, tokens: int, chat: bool, temperature
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
-        read_config(name)  # which refuses other models before their tokenizer is looked for
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        config = read_config(name)  # which refuses other models before their tokenizer is looked for
+        tokenizer = load_tokenizer(name, config)
         inputs = _encode(tokenizer, prompt, chat)
         model = load(name)
     except (SafetensorError, StrictDataclassError, RuntimeError) as error:

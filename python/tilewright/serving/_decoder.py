@@ -8,12 +8,13 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from tilewright.serving._layers import Layers, holder
+from tilewright.serving._layers import Layers
 from tilewright.serving._step import WAYS, Memory, Step
 from tilewright.torch.models._batch import Batch
 from tilewright.torch.models._block import Block
 from tilewright.torch.models._delta import DeltaAttention
 from tilewright.torch.models._latent import LatentAttention
+from tilewright.torch.models._modules import Part
 
 Runs = list[tuple[slice, Batch]]
 
@@ -32,7 +33,7 @@ class Decoder(nn.Module):
                 self.blocks[-1].add_module(name, layers.norm())
             self.blocks[-1].add_module("eh_proj", layers.linear(layers.hidden, 2 * layers.hidden))
         embedding = nn.Embedding.from_pretrained(layers.room(config.vocab_size, layers.hidden))  # type: ignore[no-untyped-call]
-        self.model = holder(embed_tokens=embedding, layers=nn.ModuleList(self.blocks), norm=layers.norm())
+        self.model = Part(embed_tokens=embedding, layers=nn.ModuleList(self.blocks), norm=layers.norm())
         self.lm_head = layers.linear(config.vocab_size)
 
     def forward(self, x: Tensor, memories: Sequence[Memory]) -> Tensor:

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from tilewright.serving._decoder import Decoder
 from tilewright.tools import units
+from tilewright.torch.models._settings import FP8_BLOCK
 
-_BLOCK, _SCALE, _FP8 = 128, "_scale_inv", torch.float8_e4m3fn
+_SCALE, _FP8, _E8M0 = "_scale_inv", torch.float8_e4m3fn, torch.float8_e8m0fnu
 
 # From the published names to those of our modules.
 _RENAMED = {
@@ -47,8 +48,13 @@ def load_weights(decoder: Decoder, tensors: Iterable[tuple[str, Tensor]]) -> Non
                 raise ValueError(f"the checkpoint has {published}, for which the model has no place")
             continue
         is_scale, is_fp8 = name != weight, tensor.dtype == _FP8
-        if not tensor.is_floating_point() or (tensor.itemsize == 1 and (is_scale or not is_fp8)):
-            raise ValueError(f"{published} is {tensor.dtype}: Tilewright takes floats, and weights in {_FP8}")
+        if not tensor.is_floating_point() or (
+            tensor.itemsize == 1 and tensor.dtype != (_E8M0 if is_scale else _FP8)
+        ):
+            raise ValueError(
+                f"{published} is {tensor.dtype}: Tilewright takes floats, "
+                f"weights in {_FP8} and scales in {_E8M0}"
+            )
         if narrow.setdefault(place[:2], is_scale or is_fp8) != (is_scale or is_fp8):
             raise ValueError(f"{published} is {tensor.dtype}, but only some of what it belongs with is FP8")
         if is_scale or is_fp8:
@@ -91,7 +97,9 @@ def places_in(decoder: Decoder) -> Iterator[tuple[str, _Place]]:
 
 
 def _scales(place: _Place) -> _Place:
-    return place._replace(leaf=place.leaf + _SCALE, shape=tuple(-(-size // _BLOCK) for size in place.shape))
+    return place._replace(
+        leaf=place.leaf + _SCALE, shape=tuple(-(-size // FP8_BLOCK) for size in place.shape)
+    )
 
 
 def _make_fp8(place: _Place, name: str) -> None:

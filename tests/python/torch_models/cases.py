@@ -11,9 +11,9 @@ from torch_models import formulas, published
 
 
 class Case:
-    def __init__(self, directory, config, dtype=torch.float32):
+    def __init__(self, directory, config, dtype=torch.float32, tensors=None):
         self.directory, self.config, self.dtype = directory, config, dtype
-        self.tensors = published.write(directory, config)
+        self.tensors = published.write(directory, config, tensors)
 
     def load(self, **options):
         return AutoModelForCausalLM.from_pretrained(self.directory, dtype=self.dtype, **options)
@@ -25,6 +25,15 @@ class Case:
     @cached_property
     def ours(self):
         return accelerate(self.load())
+
+    def widened(self):
+        """Its tensors, with FP8 weights in float32."""
+        weights = formulas.Weights(self.tensors)
+        return {
+            name: torch.from_numpy(weights[name]).float() if x.dtype == torch.float8_e4m3fn else x
+            for name, x in self.tensors.items()
+            if not name.endswith("_scale_inv")
+        }
 
     def exact(self, ids, positions=None):
         return formulas.logits(self.config, self.tensors, ids, positions)

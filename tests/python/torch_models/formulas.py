@@ -76,10 +76,11 @@ def chosen_keys(config, w, x, q_latent, by):
 def mla(config, w, x, positions, visible):
     heads, plain, rank = config["num_attention_heads"], config["qk_nope_head_dim"], config["kv_lora_rank"]
     by, sharpen = rotation(config, positions)
-    q_latent = rms(w.apply(x, "q_a_proj"), w, "q_a_layernorm") if config["q_lora_rank"] else x
+    eps = 1e-6 if config["model_type"] == "kimi_linear" else config["rms_norm_eps"]
+    q_latent = rms(w.apply(x, "q_a_proj"), w, "q_a_layernorm", eps) if config["q_lora_rank"] else x
     q = w.apply(q_latent, "q_b_proj", "q_proj").reshape(len(x), heads, -1)
     row = w.apply(x, "kv_a_proj_with_mqa")
-    kv = w.apply(rms(row[:, :rank], w, "kv_a_layernorm"), "kv_b_proj").reshape(len(x), heads, -1)
+    kv = w.apply(rms(row[:, :rank], w, "kv_a_layernorm", eps), "kv_b_proj").reshape(len(x), heads, -1)
     z = np.einsum("thd,shd->hts", q[..., :plain], kv[..., :plain])
     z += np.einsum("thd,sd->hts", turn(q[..., plain:], by), turn(row[:, None, rank:], by)[:, 0])
     if w.under("indexer"):

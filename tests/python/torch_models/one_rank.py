@@ -36,6 +36,11 @@ def expert_items(model):
     return sum(weight.numel() for name, weight in model.named_parameters() if ".experts." in name)
 
 
+def centred(model):
+    """A hook that mixes all the tokens of all the requests."""
+    return model.model.layers[1].mlp.register_forward_hook(lambda _, __, y: y - y.mean(dim=(0, 1)))
+
+
 def behaviour(directory):
     alone, shared = accelerate(load(directory)), parallelize(directory, dtype=torch.float32)
     assert 2 * expert_items(shared) == expert_items(alone) > 0
@@ -48,6 +53,13 @@ def behaviour(directory):
             m.generate(tokens(1, 21), max_new_tokens=5, do_sample=False, **options) for m in (shared, alone)
         )
         assert torch.equal(found, expected)
+    with centred(alone), centred(shared):
+        assert_logits(conversation(shared), conversation(alone).numpy())
+    with (
+        shared.model.layers[1].mlp.experts.register_forward_hook(lambda *_: None),
+        pytest.raises(ValueError, match=r"layers\.1\.mlp\.experts is changed, but on many ranks"),
+    ):
+        shared(tokens(1, 9))
     with pytest.raises(ValueError, match="ranks were given different tokens"):
         shared(tokens(1, 9, seed=dist.get_rank()))
     with pytest.raises(ValueError, match="different tokens, positions"):
@@ -74,7 +86,7 @@ if __name__ == "__main__":
         int(os.environ["WORLD_SIZE"]),
     )
     dist.init_process_group("gloo", store, rank=rank, world_size=size)
-    tw.set_num_threads(1)
+    assert tw.get_num_threads() == 1  # as OMP_NUM_THREADS says
     with torch.no_grad():
         for path in sys.argv[2:]:
             globals()[sys.argv[1]](path)

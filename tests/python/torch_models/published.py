@@ -152,7 +152,7 @@ def attention_shapes(config, layer):
     shapes |= {"kv_b_proj": (heads * (plain + v), rank), "dense" if ling else "o_proj": (d, heads * v)}
     if ling:
         shapes["g_proj"] = (heads, d)
-    if "index_topk" in config and config.get("indexer_types", ["full"] * 9)[layer] == "full":
+    if "index_topk" in config and (config.get("indexer_types") or ["full"] * 9)[layer] == "full":
         count, size = config["index_n_heads"], config["index_head_dim"]
         shapes |= {"indexer.wq_b": (count * size, q_rank), "indexer.wk": (size, d)}
         shapes |= {
@@ -209,7 +209,9 @@ def random_tensors(config):
         elif "quantization_config" in config and is_quantized(name, shape):
             scale = torch.randn([-(-size // 128) for size in shape], generator=generator).div(3).exp()
             tensors[name] = (64 * x).clamp(-448, 448).to(torch.float8_e4m3fn)
-            tensors[f"{name}_scale_inv"] = scale / (64 * shape[-1] ** 0.5)
+            is_power = config["quantization_config"].get("scale_fmt") == "ue8m0"
+            scale = scale / (64 * shape[-1] ** 0.5)
+            tensors[f"{name}_scale_inv"] = scale.to(torch.float8_e8m0fnu) if is_power else scale
         else:
             tensors[name] = (x if "embed" in name else x / shape[-1] ** 0.5).bfloat16()
     return tensors

@@ -23,8 +23,7 @@ def by_name(tensors):
 def assert_saves_what_it_loaded(case, directory):
     case.ours.save_pretrained(directory)
     saved, loaded = by_name(load_file(directory / "model.safetensors")), by_name(case.tensors)
-    mtp = f".layers.{case.config['num_hidden_layers']}."
-    assert set(saved) == {name for name in loaded if mtp not in name}
+    assert set(saved) == set(loaded)
     assert all(torch.equal(tensor.float(), loaded[name].float()) for name, tensor in saved.items())
     again, report = AutoModelForCausalLM.from_pretrained(directory, output_loading_info=True)
     assert not any(report.values())
@@ -38,7 +37,8 @@ def test_every_tensor_is_loaded_and_saved(case, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "extra"), [("deepseek", {"scale_fmt": "ue8m0"}), ("flash", {}), ("kimi", {})]
+    ("name", "extra"),
+    [("deepseek", {}), ("flash", {"scale_fmt": "ue8m0"}), pytest.param("kimi", {}, marks=pytest.mark.long)],
 )
 def test_fp8_stays_fp8(tmp_path, name, extra):
     case = Case(tmp_path / "published", CONFIGS[name] | {"quantization_config": FP8 | extra})
@@ -46,7 +46,8 @@ def test_fp8_stays_fp8(tmp_path, name, extra):
     assert not any(report.values())
 
     def narrow(tensors):
-        return sum(x.numel() for k, x in tensors.items() if x.element_size() == 1 and ".layers.3." not in k)
+        own = (x for name, x in tensors.items() if ".layers.3." not in name)
+        return sum(x.numel() for x in own if x.dtype == torch.float8_e4m3fn)
 
     assert narrow(model.state_dict()) == narrow(case.tensors) > 0.9 * model.num_parameters()
     ids = tokens(1, 40)
@@ -54,6 +55,30 @@ def test_fp8_stays_fp8(tmp_path, name, extra):
     logits = torch.cat([start.logits, model(ids[:, -1:], cache=start.cache).logits], dim=1)
     assert_logits(logits[0], case.exact(ids[0]))
     assert_saves_what_it_loaded(case, tmp_path / "saved")
+
+
+@pytest.mark.filterwarnings("ignore:Current model requires")
+def test_fp8_with_a_device_map_that_comes_to_the_cpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
+    case = Case(tmp_path, CONFIGS["deepseek"] | {"quantization_config": FP8})
+    for devices in ("auto", "sequential", {"model": "cpu", "lm_head": "cpu"}):
+        model = case.load(device_map=devices, max_memory={"cpu": "1GB"})
+        assert model.model.layers[1].mlp.experts.down_proj.dtype == torch.float8_e4m3fn
+    assert_logits(model(tokens(1, 39)).logits[0], case.exact(tokens(1, 39)[0]))
+    with pytest.raises(ValueError, match=r"device_map puts .* on disk"):
+        case.load(device_map="auto", max_memory={"cpu": "1MB"}, offload_folder=tmp_path)
+
+
+@pytest.mark.parametrize("name", ["glm", "kimi", pytest.param("tiny", marks=pytest.mark.long)])
+def test_the_latent_norms_have_their_publishers_epsilon(tmp_path, name):
+    """The latents are so small that it shows."""
+    config, ids = CONFIGS[name] | {"rms_norm_eps": 1e-5}, tokens(1, 30)
+    tensors = published.random_tensors(config)
+    tensors |= {k: x / 512 for k, x in tensors.items() if k.endswith(("q_a_proj.weight", "_mqa.weight"))}
+    case = Case(tmp_path, config, tensors=tensors)
+    logits = case.ours(ids).logits
+    assert_logits(logits[0], case.exact(ids[0]))
+    assert torch.allclose(logits, case.stock(ids).logits, atol=1e-2) == (name == "kimi")
 
 
 def test_other_fp8_loads_are_left_to_transformers(cases, monkeypatch):
@@ -115,6 +140,16 @@ def test_variants_of_ling(tmp_path, settings):
         ("tiny", {"quantization_config": {"quant_method": "w4a8"}}, "quant_method='w4a8'"),
         ("deepseek", {"hidden_act": "gelu"}, "hidden_act='gelu'"),
         ("deepseek", {"rope_scaling": {"type": "linear", "factor": 2.0}}, "rope_type='linear'"),
+        ("deepseek", {"index_topk_freq": 4}, "index_topk_freq=4"),
+        ("deepseek", {"index_topk_pattern": "FSF"}, "index_topk_pattern='FSF'"),
+        ("deepseek", {"llama_4_scaling": {"beta": 0.1}}, "llama_4_scaling="),
+        ("glm", {"swiglu_limit": 10.0}, "swiglu_limit=10.0"),
+        ("kimi", {"use_grouped_topk": False}, "use_grouped_topk=False"),
+        (
+            "kimi",
+            {"linear_attn_config": CONFIGS["kimi"]["linear_attn_config"] | {"gate_lower_bound": -5}},
+            "gate_lower_bound=-5",
+        ),
         ("glm", {"indexer_rope_interleave": False}, "indexer_rope_interleave=False"),
         ("kimi", {"mla_use_nope": False}, "mla_use_nope=False"),
     ],

@@ -170,9 +170,8 @@ def test_an_unknown_architecture_names_the_known_ones():
 def test_a_refused_model_is_unchanged(cases):
     case, ids = cases("deepseek"), tokens(1, 20)
     model = case.load()
-    attention = model.model.layers[2].self_attn
-    attention.o_proj = torch.nn.Sequential(attention.o_proj)
-    with pytest.raises(ValueError, match="o_proj is a Sequential, not a Linear"):
+    model.model.layers[2].self_attn.indexer.register_forward_hook(lambda *_: None)
+    with pytest.raises(ValueError, match="indexer has a hook"):
         accelerate(model)
     assert torch.equal(model(ids).logits, case.stock(ids).logits)
     with pytest.raises(ValueError, match="is on meta, but Tilewright's layers run on the CPU"):

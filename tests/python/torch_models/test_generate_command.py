@@ -1,5 +1,6 @@
 """`tilewright generate`."""
 
+import base64
 import json
 import re
 import shutil
@@ -7,12 +8,14 @@ import subprocess
 import sys
 
 import pytest
+import tiktoken
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from tilewright.cli.errors import CommandError
 from tilewright.cli.generate import run_generate
+from tilewright.torch.models._tokenizer import load_tokenizer
 from torch_models import published
 
 PROMPT = "w5 w17 w90 w3"
@@ -65,6 +68,26 @@ def test_sampling_follows_the_seed(directory, capsys):
         generate(directory, temperature=2.0, seed=seed)
     first, again, other = capsys.readouterr().out.splitlines()
     assert first == again != other
+
+
+def test_a_tiktoken_vocabulary_splits_text_as_its_own_code_says(cases, tmp_path, monkeypatch):
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")
+    text, parts = "someCase中文12", [r"\p{Han}+", r"\p{Lu}?[\p{L}&&[^\p{Han}\p{Lu}]]+", r"\p{N}", r"\P{L}"]
+    pieces = [bytes([byte]) for byte in range(256)] + [b"eC", b"e\xe4", b"12", b"so", b"Ca", b"\xe4\xb8"]
+    ranks = {piece: rank for rank, piece in enumerate(pieces)}
+    lines = [f"{base64.b64encode(piece).decode()} {rank}\n" for piece, rank in ranks.items()]
+    (tmp_path / "tiktoken.model").write_text("".join(lines))
+    settings = {"auto_map": {"AutoTokenizer": ["tokenization_kimi.TikTokenTokenizer", None]}}
+    (tmp_path / "tokenizer_config.json").write_text(
+        json.dumps(settings | {"tokenizer_class": "TikTokenTokenizer"})
+    )
+    code, config = tmp_path / "tokenization_kimi.py", cases("kimi").stock.config
+    code.write_text(f"raise AssertionError\nclass TikTokenTokenizer:\n    pat_str = '|'.join({parts!r})\n")
+    theirs = tiktoken.Encoding("own", pat_str="|".join(parts), mergeable_ranks=ranks, special_tokens={})
+    assert load_tokenizer(str(tmp_path), config).encode(text) == theirs.encode(text)
+    code.write_text("pat_str = read_pattern()\n")
+    with pytest.raises(ValueError, match="how it splits text is unknown"):
+        load_tokenizer(str(tmp_path), config)
 
 
 def test_failures_name_their_cause(cases, directory):

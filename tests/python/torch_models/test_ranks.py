@@ -30,7 +30,7 @@ def torchrun(ranks, *arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
+@pytest.mark.parametrize("ranks", [3, *(pytest.param(count, marks=pytest.mark.long) for count in (2, 4))])
 def test_the_example_matches_one_process(ranks):
     assert "One process gives the same tokens" in torchrun(ranks, EXAMPLE, "--check")
 

@@ -1,5 +1,6 @@
 """Finds each layer's caches in SGLang's pools, and a batch's requests in them."""
 
+import logging
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from sglang.srt.layers.attention.base_attn_backend import AttentionBackend
 from sglang.srt.mem_cache.kv.decl import STATE_PART
 from torch import Tensor
 
+from tilewright.serving import _threads
 from tilewright.serving._step import Memory, Step, in_blocks
 
 
@@ -19,6 +21,7 @@ class Backend(AttentionBackend):
         self._caches = [self._find(number, runner.dtype) for number in range(len(self._layers))]
         with torch.no_grad():
             decoder.warm_up(self._caches)
+        logging.getLogger(__name__).info(_threads.report())
 
     def init_forward_metadata(self, forward_batch: Any) -> None:
         lengths, requests = forward_batch.seq_lens.tolist(), forward_batch.req_pool_indices

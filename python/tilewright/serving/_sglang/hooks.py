@@ -10,9 +10,11 @@ from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from torch import Tensor
 
 from tilewright.serving._sampling import draw
+from tilewright.serving._threads import keep_threads
 
 
 def install() -> None:
+    keep_threads()
     os.environ["SGLANG_EXTERNAL_MODEL_PACKAGE"] = __package__
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # it listens, though it has no peers
     replacements = {
@@ -57,4 +59,7 @@ def _sample(logprobs: Tensor, seed: Tensor, positions: Tensor) -> Tensor:
 def _widen_rows(result: None, model: Any) -> None:
     """To SGLang, DeepSeek is then plain latent attention, with room in each row for the indexer's key."""
     if model.hf_config.model_type == "deepseek_v32":
+        from tilewright.serving._layers import check_config  # which the HTTP server's helpers need not import
+
+        check_config(model.hf_config)
         model.qk_rope_head_dim += model.hf_config.index_head_dim

@@ -41,6 +41,14 @@ def _check(config: Any) -> None:
     for kind in ("tensor", "pipeline", "data"):
         require(f"--{kind}-parallel-size", getattr(config.parallel_config, f"{kind}_parallel_size"), 1)
     require("--runner", model.runner_type, "generate")
+    for name, backend in {
+        "--attention-backend": attention.backend,
+        "mla_prefill_backend": attention.mla_prefill_backend,
+        "the drafts' attention_backend": drafts and drafts.attention_backend,
+        **{f"backend_per_kind[{kind}]": backend for kind, backend in attention.backend_per_kind.items()},
+    }.items():
+        if backend is not None:
+            raise ValueError(f"{name}={backend.name} is not implemented: Tilewright runs its own attention")
     require("--kv-cache-dtype", cache.cache_dtype, "auto")
     require("indexer_kv_dtype", attention.indexer_kv_dtype, "auto")
     require("--mamba-cache-dtype", cache.mamba_cache_dtype, "auto")
@@ -57,6 +65,7 @@ def _check(config: Any) -> None:
         "non-causal attention": attention.use_non_causal,
         "ReplaySSM": cache.use_replayssm,
         "VLLM_MLA_DISABLE": not model.use_mla,
+        "prefill_skip_draft_verification": getattr(drafts, "prefill_skip_draft_verification", False),
         "sampling masks with drafts": drafts and model.return_sampling_mask,
         **dict.fromkeys(config._get_standalone_cpu_model_runner_unsupported_features(), True),
         "speculative decoding": False,  # which our runner adds

@@ -93,6 +93,7 @@ class DraftingRunner(Runner):
             num_scheduled_tokens=counts,
             total_num_scheduled_tokens=sum(counts.values()),
             has_structured_output_requests=grammar is not None,
+            mamba_prefill_checkpoints=None,
         )
         batch = super().prepare_inputs(plan, self.gather_batch_req_state(plan, dummy_run=False)[0])
         hidden = torch.cat([rows[id] for id in batch.req_ids])

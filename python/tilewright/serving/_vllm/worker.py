@@ -11,7 +11,8 @@ from vllm.v1.worker.cpu_worker import CPUWorker
 from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
 from vllm.v1.worker.worker_base import CompilationTimes
 
-from tilewright.serving._vllm import bookkeeping
+from tilewright.serving import _threads
+from tilewright.serving._vllm import bookkeeping, memory
 from tilewright.serving._vllm.runner import DraftingRunner, Runner
 
 _LOG = init_logger("vllm.tilewright")
@@ -19,6 +20,7 @@ _LOG = init_logger("vllm.tilewright")
 
 class Worker(CPUWorker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        _threads.keep_threads()
         bookkeeping.install()
         super().__init__(*args, **kwargs)
 
@@ -36,11 +38,11 @@ class Worker(CPUWorker):
         with torch.inference_mode():
             caches = [layer.caches for layer in model.layers.values()]
             model.decoder.warm_up(caches, self.vllm_config.num_speculative_tokens)
+        _LOG.info(_threads.report())
         return CompilationTimes(language_model=time.perf_counter() - start, encoder=0)
 
-    def _should_warm_up_model(self) -> bool:
-        """Not before there are caches."""
-        return False
+    def determine_available_memory(self) -> int:
+        return memory.cache_bytes(self.cache_config)
 
     def _validate_triton(self) -> None:
         pass

@@ -18,6 +18,7 @@ def accelerate(model: Model) -> Model:
 
     It takes DeepSeek-V3.2, GLM's DSA model, Kimi-Linear and Ling-3.0, on the CPU and for inference only. Any
     other architecture, or a setting that is not implemented, is a ValueError, and the model is unchanged.
+    Hooks, adapters and other changes to the model, before or afterwards, take effect or are a ValueError too.
     """
     _need_transformers("accelerate")
     from tilewright.torch.models._accelerate import replace_layers

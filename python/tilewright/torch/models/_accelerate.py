@@ -1,44 +1,84 @@
-"""From the modules of transformers' models to ours."""
+"""From the modules of transformers' models to ours.
 
+Only their classes change. So they keep their weights, settings and hooks, and references to them stay good.
+"""
+
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import torch
 from torch import nn
+from transformers.activations import SiLUActivation
+from transformers.utils import output_capturing
 
-import tilewright as tw
 from tilewright.torch.models import _forward
 from tilewright.torch.models._block import Block
+from tilewright.torch.models._changes import find_changes
 from tilewright.torch.models._delta import DeltaAttention, ForgetGate
 from tilewright.torch.models._feed_forward import MLP, Experts, MoE, Router
-from tilewright.torch.models._latent import Indexer, LatentAttention, Rotary
-from tilewright.torch.models._modules import RMSNorm
+from tilewright.torch.models._latent import Indexer, LatentAttention
+from tilewright.torch.models._modules import METHODS, GatedRMSNorm, Linear, RMSNorm, SiLU
 from tilewright.torch.models._ranks import Alone
+from tilewright.torch.models._rotary import Follower, rotary_of
 from tilewright.torch.models._settings import (
     ARCHITECTURES,
+    LATENT_EPS,
     check_quantization,
     check_settings,
-    require,
+    latent_eps,
     unknown_architecture,
 )
 
+# By the name of transformers' class, after that of its model.
+_OURS: dict[str, type] = {
+    "DecoderLayer": Block,
+    "Attention": LatentAttention,
+    "Indexer": Indexer,
+    "DeltaAttention": DeltaAttention,
+    "ForgetGate": ForgetGate,
+    "MLP": MLP,
+    "MoE": MoE,
+    "TopkRouter": Router,
+    "Experts": Experts,
+    "RMSNorm": RMSNorm,
+    "RMSNormGated": GatedRMSNorm,
+}
+
 
 def replace_layers(model: Any) -> None:
-    """The model is changed only once nothing can fail."""
+    if hasattr(model, "get_base_model"):  # PEFT's wrapper
+        model = model.get_base_model()
     _check(model)
-    config, decoder = model.config, model.model
-    if isinstance(decoder.norm, RMSNorm):
-        return
-    rotary = _rotary(config, decoder)
-    blocks = [_block(layer, config, rotary) for layer in decoder.layers]
-    norm, head = _norm(decoder.norm), _forward.Head(model.lm_head)
+    decoder = model.model
+    _remove_idle_changes(decoder)
+    if "forward" in vars(decoder) and not is_accelerated(decoder):
+        raise ValueError("model has a forward of its own, which Tilewright cannot run: use a forward hook")
+    plan = [(module, type(module), ours, name) for name, module, ours in _replaceable(model)]
+    replaced = {stock for _, stock, _, _ in plan} | getattr(decoder, "_replaced", set())
+    try:
+        for module, _, ours, _ in plan:
+            module.__class__ = ours
+        find_changes(decoder, decoder.layers, replaced)
+        _check_attention(decoder)
+    except BaseException:
+        for module, stock, _, _ in plan:
+            module.__class__ = stock
+        raise
 
-    decoder.layers, decoder.norm, model.lm_head = nn.ModuleList(blocks), norm, head
-    decoder._ranks = Alone()
-    # Partial functions, unlike bound ones, follow their model through pickle.
-    decoder.forward = partial(_forward.forward, decoder)
-    model._prepare_position_ids_for_generation = partial(_forward.generation_positions, model)
-    model._get_candidate_generator = partial(_forward.candidate_generator, model)
+    for module, _, _, name in plan:
+        _complete(module, name, model.config)
+    decoder._replaced = replaced
+    if not is_accelerated(decoder):
+        decoder._ranks, decoder._rotary = Alone(), Follower()
+        # Partial functions, unlike bound ones, follow their model through pickle.
+        decoder.forward = partial(_forward.forward, decoder)
+        model._prepare_position_ids_for_generation = partial(_forward.generation_positions, model)
+        model._get_candidate_generator = partial(_forward.candidate_generator, model)
+    _forward.follow_rotary(decoder, decoder.layers)
+
+
+def is_accelerated(decoder: Any) -> bool:
+    return hasattr(decoder, "_ranks")
 
 
 def _check(model: Any) -> None:
@@ -55,77 +95,65 @@ def _check(model: Any) -> None:
             raise ValueError(f"{name} is on {weight.device}, but Tilewright's layers run on the CPU")
 
 
-def _rotary(config: Any, decoder: Any) -> Rotary:
-    """The frequencies are made anew, since the model's own are float32, or narrower if it has been cast."""
-    if not hasattr(decoder, "rotary_emb"):
-        return Rotary()
-    given, yarn = config.rope_parameters, {}
-    require("rope_type", given["rope_type"], "default", "yarn")
-    if given["rope_type"] == "yarn":
-        require("truncate", given.get("truncate", True), True)
-        length = given["original_max_position_embeddings"]
-        yarn = {
-            "factor": given["factor"] or config.max_position_embeddings / length,
-            "original_length": length,
-        }
-        yarn |= {name: given[name] for name in ("beta_fast", "beta_slow") if given.get(name)}
-    frequencies = tw.ops.rope_frequencies.interpret(config.qk_rope_head_dim, given["rope_theta"], **yarn)
-    return Rotary(torch.from_numpy(frequencies), float(decoder.rotary_emb.attention_scaling))
+def _check_attention(decoder: Any) -> None:
+    if hasattr(decoder, "rotary_emb"):
+        rotary_of(decoder.rotary_emb)
+    _forward.check_first(decoder.layers)
+    for gate in decoder.modules():
+        if isinstance(gate, ForgetGate) and gate.bound is not None and not gate.bound < 0:
+            raise ValueError(f"kda_lower_bound must be negative, not {gate.bound}")
 
 
-def _block(layer: Any, config: Any, rotary: Rotary) -> Block:
-    attention = layer.self_attn
-    return Block(
-        layer,
-        input_layernorm=_norm(layer.input_layernorm),
-        self_attn=_delta(attention) if hasattr(attention, "conv1d") else _latent(attention, config, rotary),
-        post_attention_layernorm=_norm(layer.post_attention_layernorm),
-        mlp=_moe(layer.mlp, config) if hasattr(layer.mlp, "experts") else MLP(layer.mlp),
-    )
+def _remove_idle_changes(decoder: Any) -> None:
+    """Those that transformers itself leaves behind. It makes them again if it needs them."""
+    for module in decoder.modules():
+        for key, hook in list(module._forward_hooks.items()):
+            if getattr(hook, "__module__", None) == output_capturing.__name__:
+                del module._forward_hooks[key]
+        own = vars(module).get("forward")
+        if (
+            getattr(own, "__self__", None) is module
+            and getattr(own, "__func__", None) is type(module).forward
+        ):
+            del module.forward
+    decoder._output_capturing_hooks_installed = False
 
 
-def _norm(source: Any) -> RMSNorm:
-    return RMSNorm(source, source.variance_epsilon)
+def _replaceable(model: Any) -> Iterator[tuple[str, Any, type]]:
+    """A module of another class, or with methods of its own, stays as it is, and its parent calls it."""
+    prefix = ARCHITECTURES[model.config.model_type].removesuffix("ForCausalLM")
+
+    def ours_for(kind: type) -> type | None:
+        is_native = kind.__module__.startswith("transformers.")
+        return _OURS.get(kind.__name__.removeprefix(prefix)) if is_native else None
+
+    def visit(name: str, module: nn.Module) -> Iterator[tuple[str, Any, type]]:
+        kind, ours = type(module), ours_for(type(module))
+        if kind is nn.Linear and ("_proj" in name or name in ("wq_b", "wk", "lm_head")):
+            ours = _forward.Head if name == "lm_head" else Linear
+        elif kind in (SiLUActivation, nn.SiLU) and name == "act_fn":
+            ours = SiLU
+        is_paged = ours in (Block, LatentAttention, DeltaAttention, Indexer)  # which cannot stay
+        if ours and (is_paged or vars(module).keys().isdisjoint(METHODS)):
+            yield name, module, ours
+        is_layer = isinstance(module, tuple(_OURS.values())) or any(map(ours_for, kind.__mro__))
+        for own, child in module.named_children():
+            if own == "base_layer":  # within an adapter
+                yield from visit(name, child)
+            elif is_layer or module is model.model.layers:
+                yield from visit(own, child)
+
+    yield from visit("layers", model.model.layers)
+    yield from visit("norm", model.model.norm)
+    yield from visit("lm_head", model.lm_head)
 
 
-def _latent(source: Any, config: Any, rotary: Rotary) -> LatentAttention:
-    children: dict[str, nn.Module] = {
-        name: _norm(child) for name, child in source.named_children() if name.endswith("layernorm")
-    }
-    sparse = hasattr(source, "indexer")
-    if sparse and source.indexer is not None:
-        layout: Any = "interleaved" if config.model_type == "glm_moe_dsa" else "half"
-        children["indexer"] = Indexer(source.indexer, topk=config.index_topk, rotary=rotary, layout=layout)
-    elif sparse and source.layer_idx == 0:
-        raise ValueError("indexer_types must start with 'full': the first layer has no indexer to share")
-    return LatentAttention(
-        source, heads=source.num_heads, scale=source.scaling, rotary=rotary, sparse=sparse, **children
-    )
-
-
-def _delta(source: Any) -> DeltaAttention:
-    gate = source.forget_gate
-    bound = gate.lower_bound if getattr(gate, "safe_gate", False) else None
-    if bound is not None and not bound < 0:
-        raise ValueError(f"kda_lower_bound must be negative, not {bound}")
-    return DeltaAttention(
-        source, lower_bound=bound, forget_gate=ForgetGate(gate), o_norm=_norm(source.o_norm)
-    )
-
-
-def _moe(source: Any, config: Any) -> MoE:
-    router = Router(
-        source.gate,
-        topk=config.num_experts_per_tok,
-        groups=config.n_group,
-        topk_groups=config.topk_group,
-        scale=config.routed_scaling_factor,
-        normalize=config.norm_topk_prob,
-    )
-    routed, shared = source.experts, source.shared_experts
-    return MoE(
-        source,
-        gate=router,
-        experts=Experts(routed, getattr(routed, "limit", None) or 0),
-        shared_experts=MLP(shared, getattr(shared, "limit", None) or 0),
-    )
+def _complete(module: Any, name: str, config: Any) -> None:
+    """Adds what transformers has in the code of a model, and not in an attribute."""
+    is_glm = config.model_type == "glm_moe_dsa"
+    if isinstance(module, Block | LatentAttention):
+        module.returns_keys = is_glm
+    elif isinstance(module, Indexer):
+        module.layout = "interleaved" if is_glm else "half"
+    elif name in ("q_a_layernorm", "kv_a_layernorm") and module.variance_epsilon == LATENT_EPS:
+        module.variance_epsilon = latent_eps(config)

@@ -2,12 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from torch import Tensor
 
 
 def _keep(rows: Tensor) -> Callable[[], Tensor]:
     return lambda: rows
+
+
+def unpack(rows: Tensor, mask: Tensor) -> Tensor:
+    """The rows where `mask` is true, and zeros elsewhere."""
+    padded = rows.new_zeros(*mask.shape, *rows.shape[1:])
+    padded[mask] = rows
+    return padded
+
+
+class Padding(NamedTuple):
+    """Where the tokens are among transformers' columns."""
+
+    new: Tensor  # [B, new columns]
+    seen: Tensor  # [B, cached and new columns]
+    add_up: Callable[[Tensor], None]  # fills in other ranks' tokens
 
 
 @dataclass
@@ -34,6 +50,19 @@ class Batch:
 
     # Starts to join these tokens' rows with other ranks'. Its result waits for a row for each of `places`.
     share: Callable[[Tensor], Callable[[], Tensor]] = _keep
+
+    # With it, hidden states are [B, columns, hidden], as hooks and others' modules expect, and only attention
+    # itself is packed. Without it they are [T, hidden].
+    padding: Padding | None = None
+
+    def pack(self, x: Tensor) -> Tensor:
+        return x if self.padding is None else x[self.padding.new]
+
+    def unpack(self, x: Tensor) -> Tensor:
+        if self.padding is not None:
+            x = unpack(x, self.padding.new)
+            self.padding.add_up(x)
+        return x
 
     @property
     def tokens_per_request(self) -> float:

@@ -1,23 +1,39 @@
 """One layer of a decoder."""
 
-from typing import cast
-
 from torch import Tensor
 
 from tilewright.torch.models._batch import Batch
 from tilewright.torch.models._delta import DeltaAttention
 from tilewright.torch.models._feed_forward import MLP, MoE
 from tilewright.torch.models._latent import LatentAttention
-from tilewright.torch.models._modules import Adopter, RMSNorm
+from tilewright.torch.models._modules import Part, RMSNorm
+
+Result = Tensor | tuple[Tensor | None, ...]
 
 
-class Block(Adopter):
+def hidden_states_in(result: Result) -> Tensor:
+    """Where transformers returns attention's weights or the chosen keys too, we return None for them."""
+    if isinstance(result, Tensor):
+        return result
+    hidden_states, *others = result
+    if hidden_states is None or any(other is not None for other in others):
+        raise ValueError(
+            "a hook on a layer or its self_attn may replace only the hidden states in its result"
+        )
+    return hidden_states
+
+
+class Block(Part):
     input_layernorm: RMSNorm
     self_attn: LatentAttention | DeltaAttention
     post_attention_layernorm: RMSNorm
     mlp: MLP | MoE
 
-    def forward(self, x: Tensor, batch: Batch, caches: list[Tensor]) -> Tensor:
-        """x is [T, hidden], and `caches` are this layer's own."""
-        x = x + self.self_attn(self.input_layernorm(x), batch, caches)
-        return cast(Tensor, x + self.mlp(self.post_attention_layernorm(x)))
+    returns_keys = False  # as GLM's does
+
+    def forward(self, x: Tensor, batch: Batch, caches: list[Tensor]) -> Result:
+        """x is laid out as `batch` says, and `caches` are this layer's own."""
+        attended = self.self_attn(hidden_states=self.input_layernorm(x), batch=batch, caches=caches)
+        x = x + hidden_states_in(attended)
+        x = x + self.mlp(self.post_attention_layernorm(x))
+        return (x, None) if self.returns_keys else x

@@ -52,13 +52,16 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
         layers[:] = [ours]
         return ours
 
-    def pieces(self, real: Tensor, ranks: int) -> Iterator[tuple[slice, bool]]:
-        """Runs of the new columns, and whether each is of drafts. They count as cached once they are done."""
+    def pieces(self, real: Tensor, ranks: int, whole: bool) -> Iterator[tuple[slice, bool]]:
+        """Runs of the new columns, and whether each is of drafts. They count as cached once they are done.
+
+        With `whole`, only drafts are apart.
+        """
         assert self.sequences is not None
         requests, columns = real.shape
         recording = self.record_past and self.sequences.recurrent
         firm = max(columns - self.recurrent_states_to_keep - 1, 0) if recording else columns
-        step = max(TOKENS_AT_ONCE * ranks // requests, 1)
+        step = columns if whole else max(TOKENS_AT_ONCE * ranks // requests, 1)
         self.unfinished = True
         for first in range(0, firm, step):
             yield slice(first, min(first + step, firm)), False

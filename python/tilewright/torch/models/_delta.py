@@ -8,7 +8,7 @@ from torch import Tensor, nn
 import tilewright as tw
 from tilewright.ops import _steps
 from tilewright.torch.models._batch import Batch
-from tilewright.torch.models._modules import Adopter, Linear, RMSNorm
+from tilewright.torch.models._modules import GatedRMSNorm, Linear, Part, is_plain
 
 TOKENS_WORTH_PREFILLING = 8  # for each request, since the prefill operators copy its state in and out
 
@@ -21,12 +21,25 @@ def _project(owner: nn.Module, name: str, x: Tensor) -> Tensor:
     return x
 
 
-class ForgetGate(Adopter):
+class ForgetGate(Part):
     A_log: Tensor
     dt_bias: Tensor
+    safe_gate = False
+    lower_bound: float
+
+    @property
+    def bound(self) -> float | None:
+        return self.lower_bound if self.safe_gate else None
+
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        """The log of the decay, [..., heads, D]."""
+        rates = self.A_log.flatten()
+        f = _project(self, "f", hidden_states).unflatten(-1, (len(rates), -1))
+        g = tw.ops.kda_gate(f.flatten(0, -3), rates, self.dt_bias, lower_bound=self.bound)
+        return cast(Tensor, g.view_as(f))
 
 
-class DeltaAttention(Adopter):
+class DeltaAttention(Part):
     """Its caches are the convolution's rows [slots, W - 1, 3 H D], and float32 [slots, H, key, value]."""
 
     q_proj: Linear
@@ -36,32 +49,34 @@ class DeltaAttention(Adopter):
     o_proj: Linear
     conv1d: nn.Conv1d
     forget_gate: ForgetGate
-    o_norm: RMSNorm
+    o_norm: GatedRMSNorm
+    num_heads: int
+    head_dim: int
 
     recurrent = True
 
-    def __init__(self, source: nn.Module, *, lower_bound: float | None, **children: nn.Module) -> None:
-        super().__init__(source, **children)
-        self.lower_bound = lower_bound
-        self.heads, self.size = self.b_proj.out_features, len(self.o_norm.weight)
-
     def empty_caches(self, page: int, dtype: torch.dtype) -> list[Tensor]:
         channels, _, width = self.conv1d.weight.shape
-        states = torch.empty(0, self.heads, self.size, self.size, dtype=torch.float32)
+        wide = torch.promote_types(dtype, torch.float32)
+        states = torch.empty(0, self.num_heads, self.head_dim, self.head_dim, dtype=wide)
         return [torch.empty(0, width - 1, channels, dtype=dtype), states]
 
-    def forward(self, x: Tensor, batch: Batch, caches: list[Tensor]) -> Tensor:
-        rows, states = caches
-        by_head, forget = (len(x), self.heads, self.size), self.forget_gate
-        projections = self.q_proj, self.k_proj, self.v_proj
-        parts = zip(projections, self.conv1d.weight.chunk(3), rows.chunk(3, dim=-1), strict=True)
-        q, k, v = (_convolve(proj(x), taps, own, batch).view(by_head) for proj, taps, own in parts)
-        f = _project(forget, "f", x).view(by_head)
-        g, beta = _steps.kda_gates(f, self.b_proj(x), forget.A_log, forget.dt_bias, self.lower_bound)
-        o = _recur((q, k, v, g, beta), states, batch)
-        gate = _project(self, "g", x).view(by_head)
-        o = tw.ops.gated_rms_norm(o, gate, self.o_norm.weight, eps=self.o_norm.eps)
-        return cast(Tensor, self.o_proj(o.flatten(1)))
+    def forward(self, hidden_states: Tensor, batch: Batch, caches: list[Tensor]) -> Tensor:
+        x, (rows, states), by_head = hidden_states, caches, (self.num_heads, self.head_dim)
+        projected = (batch.pack(proj(x)) for proj in (self.q_proj, self.k_proj, self.v_proj))
+        parts = zip(projected, self.conv1d.weight.chunk(3), rows.chunk(3, dim=-1), strict=True)
+        q, k, v = (_convolve(y, taps, own, batch).unflatten(1, by_head) for y, taps, own in parts)
+        o = batch.unpack(_recur((q, k, v, *self._gates(x, batch)), states, batch))
+        o = self.o_norm(o, _project(self, "g", x).unflatten(-1, by_head))
+        return cast(Tensor, self.o_proj(o.flatten(-2)))
+
+    def _gates(self, x: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The log of the decay, and beta."""
+        forget, b = self.forget_gate, batch.pack(self.b_proj(x))
+        if not is_plain(forget, ForgetGate):
+            return batch.pack(forget(x)).float(), b.float().sigmoid()
+        f = batch.pack(_project(forget, "f", x)).unflatten(1, (self.num_heads, self.head_dim))
+        return cast(tuple[Tensor, Tensor], _steps.kda_gates(f, b, forget.A_log, forget.dt_bias, forget.bound))
 
 
 def _prefills(batch: Batch) -> bool:

@@ -16,9 +16,9 @@ from tilewright.torch.models._settings import ARCHITECTURES
 
 _NEEDED = (5, 27)
 
-# For a module of transformers, ours whose `install` must have run before that one is used.
-_EXTENSIONS = {f"transformers.models.{kind}.modeling_{kind}": "._fp8" for kind in ARCHITECTURES}
-_EXTENSIONS["transformers.models.bailing_hybrid.configuration_bailing_hybrid"] = "._ling"
+# For a module of transformers, those of ours whose `install` must have run before that one is used.
+_EXTENSIONS = {f"transformers.models.{kind}.modeling_{kind}": ["._fp8", "._saving"] for kind in ARCHITECTURES}
+_EXTENSIONS["transformers.models.bailing_hybrid.configuration_bailing_hybrid"] = ["._ling"]
 
 
 def has_transformers() -> bool:
@@ -38,7 +38,8 @@ def extend_transformers() -> None:
 
 def _extend(module: ModuleType) -> None:
     if has_transformers():
-        importlib.import_module(_EXTENSIONS[module.__name__], __package__).install(module)
+        for name in _EXTENSIONS[module.__name__]:
+            importlib.import_module(name, __package__).install(module)
 
 
 class _Watcher:

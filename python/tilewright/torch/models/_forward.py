@@ -1,8 +1,8 @@
 """transformers' calling convention, with its padded batches, on layers that take packed ones."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
-from itertools import chain
+from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import chain, islice
 from typing import Any, NoReturn, TypeVar, cast
 
 import torch
@@ -11,7 +11,11 @@ from transformers import Cache, DynamicCache
 from transformers.modeling_outputs import MoeModelOutputWithPast
 from transformers.utils.output_capturing import resolve_hidden_states_indices, selected_hidden_states
 
+from tilewright.torch.models._batch import Padding
+from tilewright.torch.models._block import Block, hidden_states_in
 from tilewright.torch.models._cache import PagedLayers, cached_columns
+from tilewright.torch.models._changes import find_changes
+from tilewright.torch.models._latent import LatentAttention
 from tilewright.torch.models._modules import Linear
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,7 +54,7 @@ class Head(Linear):
     @_untraced
     def forward(self, x: Tensor) -> Tensor:
         with torch.no_grad():
-            logits = super().forward(x.flatten(0, -2)).reshape(*x.shape[:-1], self.out_features)
+            logits = super().forward(x)
         return _inferred(logits, [x, self.weight])
 
 
@@ -79,6 +83,10 @@ def forward(
         raise ValueError("give exactly one of input_ids and inputs_embeds")
     if inputs_embeds is not None and inputs_embeds.requires_grad and torch.is_grad_enabled():
         raise ValueError(f"inputs_embeds requires grad, but {_NO_GRADIENTS}: use torch.no_grad()")
+    blocks = list(islice(decoder.layers, decoder.config.num_hidden_layers))  # an early exit lowers that
+    changed = find_changes(decoder, blocks, decoder._replaced)
+    check_first(blocks)
+    follow_rotary(decoder, blocks)
     x = decoder.embed_tokens(input_ids) if inputs_embeds is None else inputs_embeds
     if x.ndim != 3 or 0 in x.shape:
         raise ValueError(f"the input must be a batch of one or more tokens, not {list(x.shape[:-1])}")
@@ -88,17 +96,33 @@ def forward(
     cache = DynamicCache() if cache is None else cache
     cached, real = _split_mask(attention_mask, cached_columns(cache, len(x)), x.shape[1])
     positions = _positions(position_ids, cached.shape[1], real.shape)
-    past = PagedLayers.inside(cache, decoder.layers, cached, x.dtype)
+    past = PagedLayers.inside(cache, blocks, cached, x.dtype)
 
-    depth, wanted = len(decoder.layers), _wanted_states(decoder, option("output_hidden_states"))
+    depth, wanted = len(blocks), _wanted_states(decoder, len(blocks), option("output_hidden_states"))
     with torch.no_grad():
-        states = _run(decoder, x, real, positions, past, wanted)
+        states = _run(decoder, blocks, x, real, positions, past, wanted, changed)
     states = {i: _inferred(state, chain([x], decoder.parameters())) for i, state in states.items()}
     reported: Any = tuple(states[i] if i in wanted else None for i in range(depth + 1)) if wanted else None
     output = MoeModelOutputWithPast(
         last_hidden_state=states[depth], cache=cache if returned else None, hidden_states=reported
     )
     return output.to_tuple() if option("return_dict") is False else output
+
+
+def check_first(blocks: Sequence[Block]) -> None:
+    if not blocks:
+        raise ValueError("the model has no layers")
+    attention = blocks[0].self_attn
+    if isinstance(attention, LatentAttention) and attention.sparse and attention.indexer is None:
+        raise ValueError("indexer_types must start with 'full': the first layer has no indexer to share")
+
+
+def follow_rotary(decoder: Any, blocks: Iterable[Block]) -> None:
+    rotary = decoder._rotary(decoder)
+    for block in blocks:
+        attention = block.self_attn
+        if isinstance(attention, LatentAttention) and attention.rotary is not rotary:
+            attention.rotary = rotary
 
 
 def generation_positions(model: Any, inputs: Tensor, arguments: dict[str, Any]) -> Tensor:
@@ -114,20 +138,33 @@ def candidate_generator(model: Any, generation_config: Any, **arguments: Any) ->
 
 
 def _run(
-    decoder: Any, x: Tensor, real: Tensor, positions: Tensor, past: PagedLayers, wanted: Container[int]
+    decoder: Any,
+    blocks: list[Block],
+    x: Tensor,
+    real: Tensor,
+    positions: Tensor,
+    past: PagedLayers,
+    wanted: Container[int],
+    changed: bool,
 ) -> dict[int, Tensor]:
-    """The inputs of the `wanted` layers, by number, and then the normalised output."""
+    """The inputs of the `wanted` layers, by number, and then the normalised output.
+
+    A hook may look at any column, so a `changed` model gets them all at once, and with their padding.
+    """
     assert past.sequences is not None
     states: dict[int, Tensor] = defaultdict(lambda: torch.zeros_like(x))
-    ranks = decoder._ranks.begin(past.sequences, x, real, positions)
-    for columns, drafts in past.pieces(real, ranks):
+    ranks, changed = decoder._ranks.begin(past.sequences, x, real, positions, changed)
+    for columns, drafts in past.pieces(real, ranks, whole=changed):
         mask, batch = decoder._ranks.piece(past.sequences, real[:, columns], positions[:, columns], drafts)
-        tokens = x[:, columns][mask]
-        for i, (block, caches) in enumerate(zip(decoder.layers, past.sequences.caches, strict=True)):
+        if changed:
+            seen = torch.cat([past.real, real[:, : columns.stop]], dim=1) & (batch.seqlens > 0)[:, None]
+            batch.padding = Padding(mask, seen, decoder._ranks.add_up)
+        tokens = x[:, columns] if changed else x[:, columns][mask]
+        for i, (block, caches) in enumerate(zip(blocks, past.sequences.caches, strict=True)):
             if i in wanted:
-                states[i][:, columns][mask] = tokens
-            tokens = block(tokens, batch, caches)
-        states[len(decoder.layers)][:, columns][mask] = decoder.norm(tokens)
+                states[i][:, columns][mask] = batch.pack(tokens)
+            tokens = hidden_states_in(block(tokens, batch=batch, caches=caches))
+        states[len(blocks)][:, columns][mask] = batch.pack(decoder.norm(tokens))
     decoder._ranks.end(past.sequences, states.values())
     if real.all():
         return states
@@ -160,8 +197,8 @@ def _positions(given: Tensor | None, past: int, shape: torch.Size) -> Tensor:
     return given.long().expand(shape)
 
 
-def _wanted_states(decoder: Any, option: bool | int | list[int] | None) -> Container[int]:
-    count, selected = len(decoder.layers) + 1, selected_hidden_states(option)
+def _wanted_states(decoder: Any, depth: int, option: bool | int | list[int] | None) -> Container[int]:
+    count, selected = depth + 1, selected_hidden_states(option)
     if selected is None:
         return range(count if option else 0)
     return resolve_hidden_states_indices(decoder, selected, count)

@@ -13,9 +13,7 @@ from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
 from tilewright.torch.models._accelerate import replace_layers
-from tilewright.torch.models._settings import ARCHITECTURES, check_quantization
-
-_BLOCK = 128
+from tilewright.torch.models._settings import ARCHITECTURES, FP8_BLOCK, check_quantization
 
 
 def install(modeling: ModuleType) -> None:
@@ -28,15 +26,23 @@ class Quantizer(FineGrainedFP8HfQuantizer):
     transformers' layers cannot run such weights on a CPU, so the model comes back accelerated.
     """
 
-    ours = False
+    ours: bool | None = None
 
     def validate_environment(self, *args: Any, **kwargs: Any) -> None:
-        self._environment = args, kwargs  # the verdict needs the model's config, which comes next
+        if self.ours is None:
+            self._environment = args, kwargs  # the verdict needs the model's config, which comes next
+        elif not self.ours:  # the second call, with the devices that "auto" stands for
+            super().validate_environment(*args, **kwargs)  # type: ignore[no-untyped-call]
+        elif not _is_on_cpu(devices := kwargs["device_map"]):
+            name = next(name for name, device in devices.items() if str(device) != "cpu")
+            raise ValueError(
+                f"device_map puts {name or 'the model'} on {devices[name]}, but Tilewright's FP8 layers need "
+                "all their weights in memory"
+            )
 
     def update_attn_implementation(self, config: Any) -> Any:
         args, kwargs = self._environment
-        devices = kwargs.get("device_map") or {}
-        on_cpu = isinstance(devices, dict) and all(str(device) == "cpu" for device in devices.values())
+        on_cpu = _is_on_cpu(kwargs.get("device_map") or {})
         known = config.model_type in ARCHITECTURES and type(config).__module__.startswith("transformers.")
         self.ours = known and on_cpu and self.pre_quantized and not self.quantization_config.dequantize
         if self.ours:
@@ -62,6 +68,12 @@ class Quantizer(FineGrainedFP8HfQuantizer):
             return super()._process_model_after_weight_loading(model, **kwargs)  # type: ignore[no-untyped-call]
         replace_layers(model)
         return model
+
+
+def _is_on_cpu(devices: str | dict[str, Any]) -> bool:
+    if isinstance(devices, str):  # "auto" and its like take any accelerator that there is
+        return not torch.accelerator.is_available()
+    return all(str(device) == "cpu" for device in devices.values())
 
 
 def _scaled_weights(model: Any, files: list[str] | None) -> set[str]:
@@ -95,7 +107,7 @@ def _make_room(module: nn.Module, name: str) -> None:
         raise ValueError(f"an FP8 {name} in {type(module).__name__} is not implemented")
     *stack, rows, columns = getattr(module, name).shape
     halves = 2 if name == "gate_up_proj" else 1
-    blocks = halves * math.ceil(rows / halves / _BLOCK), math.ceil(columns / _BLOCK)
+    blocks = halves * math.ceil(rows / halves / FP8_BLOCK), math.ceil(columns / FP8_BLOCK)
     weight = torch.empty(*stack, rows, columns, dtype=torch.float8_e4m3fn, device="meta")
     scale = torch.empty(*stack, *blocks, dtype=torch.float32, device="meta")
     module.register_parameter(name, nn.Parameter(weight, requires_grad=False))

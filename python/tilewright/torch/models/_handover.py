@@ -29,10 +29,10 @@ def copy_caches(layers: list[Any], real: Tensor, blocks: Iterable[Block], sequen
         pairs = 0 if attention.rotary.frequencies is None else len(attention.rotary.frequencies)
         rows = layer.keys[:, 0][real], _interleave(layer.values[:, 0][real], pairs)
         caches[0][batch.places] = torch.cat(rows, dim=1)
-        if hasattr(attention, "indexer"):
+        if indexer := attention.own_indexer:
             keys = layer.compressed_states["indexer"]  # with the padding at the end
             keys = keys[torch.arange(keys.shape[1]) < counts[:, None]]
-            caches[1][batch.places] = keys if attention.indexer.layout == "half" else _interleave(keys, pairs)
+            caches[1][batch.places] = keys if indexer.layout == "half" else _interleave(keys, pairs)
 
 
 def _interleave(rows: Tensor, pairs: int) -> Tensor:

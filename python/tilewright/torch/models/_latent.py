@@ -1,5 +1,6 @@
 """Latent attention (MLA) over a paged cache: sparse as in DeepSeek and GLM, or dense as in Kimi and Ling."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple, cast
 
@@ -9,17 +10,13 @@ from torch import Tensor, nn
 import tilewright as tw
 from tilewright.ops import _steps
 from tilewright.ops._rotary import Layout
-from tilewright.torch.models._batch import Batch
-from tilewright.torch.models._modules import Adopter, Linear, RMSNorm, scale_of
+from tilewright.torch.models._batch import Batch, unpack
+from tilewright.torch.models._modules import Linear, Part, RMSNorm, is_plain, scale_of
+from tilewright.torch.models._rotary import Rotary
 
 # A query costs 3.4 times as much against latent rows as against keys and values. At the models' widths,
 # expanding the rows pays from 170 queries on.
 QUERIES_WORTH_EXPANDING = 192
-
-
-class Rotary(NamedTuple):
-    frequencies: Tensor | None = None  # float64, or None for a model without RoPE
-    gain: float = 1.0
 
 
 class Projected(NamedTuple):
@@ -34,29 +31,41 @@ class Projected(NamedTuple):
         return Projected(self.q[tokens], index_q, None)
 
 
-class Indexer(Adopter):
+class Indexer(Part):
     wq_b: Linear
     wk: Linear
     k_norm: nn.LayerNorm
     weights_proj: Linear
+    head_dim: int
+    index_topk: int
+    layout: Layout
 
-    def __init__(self, source: nn.Module, *, topk: int, rotary: Rotary, layout: Layout) -> None:
-        super().__init__(source)
-        self.topk, self.rotary, self.layout = topk, rotary, layout
-
-    def forward(self, x: Tensor, q_latent: Tensor, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def project(self, x: Tensor, q_latent: Tensor, batch: Batch, rotary: Rotary) -> tuple[Tensor, ...]:
         """The queries, keys and weights. The weights lack a constant factor, which changes no ranking."""
-        q, norm = self.wq_b(q_latent).unflatten(1, (-1, self.wk.out_features)), self.k_norm
-        q, k = _steps.indexer_inputs(
-            q, self.wk(x), norm.weight, norm.bias, norm.eps, positions, *self.rotary, self.layout
-        )
-        return q, k, self.weights_proj(x.float())
+        q, k = batch.pack(self.wq_b(q_latent)).unflatten(1, (-1, self.head_dim)), self.wk(x)
+        norm, positions = self.k_norm, batch.positions
+        if is_plain(norm, nn.LayerNorm) and norm.bias is not None:
+            q, k = _steps.indexer_inputs(
+                q, batch.pack(k), norm.weight, norm.bias, norm.eps, positions, *rotary, self.layout
+            )
+        else:
+            q, k = (self._turn(y, positions, rotary) for y in (q, batch.pack(norm(k))))
+        # Ours keeps the sums in float32. Another's may take only the type of its weights.
+        weigh, like = self.weights_proj, next(self.weights_proj.parameters(), x)
+        wide = x.float() if isinstance(weigh, Linear) or like.itemsize == 1 else x.to(like.dtype)
+        return q, k, batch.pack(weigh(wide)).float()
+
+    def _turn(self, x: Tensor, positions: Tensor, rotary: Rotary) -> Tensor:
+        assert rotary.frequencies is not None
+        head, tail = x.tensor_split([2 * len(rotary.frequencies)], dim=-1)
+        turned = tw.ops.rope(head * rotary.gain, positions, rotary.frequencies, layout=self.layout)
+        return torch.cat([turned, tail], dim=-1)
 
 
-class LatentAttention(Adopter):
+class LatentAttention(Part):
     """Its caches are [pages, page, C + R] and, if it has an indexer, [pages, page, D]."""
 
-    q_proj: Linear
+    q_proj: Linear | None
     q_a_proj: Linear
     q_a_layernorm: RMSNorm
     q_b_proj: Linear
@@ -65,90 +74,135 @@ class LatentAttention(Adopter):
     kv_b_proj: Linear
     o_proj: Linear
     g_proj: Linear
-    indexer: Indexer
+    indexer: Indexer | None  # None if it shares an earlier layer's, and absent if attention is dense
+    num_heads: int
+    kv_lora_rank: int
+    qk_nope_head_dim: int
+    qk_rope_head_dim: int
+    scaling: float
 
+    rotary = Rotary()
     recurrent = False
+    returns_keys = False  # as GLM's does
 
-    def __init__(
-        self,
-        source: nn.Module,
-        *,
-        heads: int,
-        scale: float,
-        rotary: Rotary,
-        sparse: bool,
-        **children: nn.Module,
-    ) -> None:
-        super().__init__(source, **children)
-        self.heads, self.scale, self.rotary, self.sparse = heads, scale, rotary, sparse
-        self.rank = self.kv_b_proj.in_features
-        self.plain = (self.kv_b_proj.out_features - self.o_proj.in_features) // heads
+    @property
+    def sparse(self) -> bool:
+        return "indexer" in self._modules or "indexer" in vars(self)
+
+    @property
+    def own_indexer(self) -> Indexer | None:
+        return self.indexer if self.sparse else None
 
     def empty_caches(self, page: int, dtype: torch.dtype) -> list[Tensor]:
-        sources = [self.kv_a_proj_with_mqa, *([self.indexer.wk] if hasattr(self, "indexer") else [])]
-        return [torch.empty(0, page, source.out_features, dtype=dtype) for source in sources]
+        indexer = self.own_indexer
+        widths = [self.kv_lora_rank + self.qk_rope_head_dim, *([indexer.head_dim] if indexer else [])]
+        return [torch.empty(0, page, width, dtype=dtype) for width in widths]
 
-    def forward(self, x: Tensor, batch: Batch, caches: list[Tensor]) -> Tensor:
-        return self.output(x, self.attend(self.store(x, batch, caches), batch, caches))
+    def forward(self, hidden_states: Tensor, batch: Batch, caches: list[Tensor]) -> tuple[Tensor | None, ...]:
+        v = self.attend(self.store(hidden_states, batch, caches), batch, caches)
+        y = self.output(hidden_states, batch.unpack(v))
+        return (y, None, None) if self.returns_keys else (y, None)
 
     def store(self, x: Tensor, batch: Batch, caches: list[Tensor]) -> Projected:
         """Writes the tokens' rows to the caches."""
-        norm, positions = self.kv_a_layernorm, batch.positions
-        rows = _steps.latent_rows(self.kv_a_proj_with_mqa(x), norm.weight, norm.eps, positions, *self.rotary)
-        arriving = [batch.share(rows)]  # while the queries are made
-        projected = self.project(x, positions)
+        arriving = [batch.share(self._rows(x, batch))]  # while the queries are made
+        projected = self._project(x, batch)
         if projected.index_k is not None:
             arriving.append(batch.share(projected.index_k))
         for cache, wait in zip(caches, arriving, strict=True):
             cache[batch.places] = wait()
         return projected
 
-    def project(self, x: Tensor, positions: Tensor) -> Projected:
-        if hasattr(self, "q_proj"):
-            return Projected(self.q_proj(x).unflatten(1, (self.heads, -1)), None, None)
-        q_latent = self.q_a_layernorm(self.q_a_proj(x))
-        q = self.q_b_proj(q_latent).unflatten(1, (self.heads, -1))
-        if not hasattr(self, "indexer"):
-            return Projected(q, None, None)
-        index_q, index_k, weights = self.indexer(x, q_latent, positions)
-        return Projected(q, (index_q, weights), index_k)
-
     def attend(self, projected: Projected, batch: Batch, caches: list[Tensor]) -> Tensor:
         """[T, heads, V], from caches that already hold the tokens' rows."""
-        if not self.sparse and batch.tokens_per_request >= QUERIES_WORTH_EXPANDING:
-            return self._attend_expanded(projected.q, batch, caches[0])
-        kv_b = self.kv_b_proj.weight, scale_of(self.kv_b_proj, "weight")
-        q = _steps.queries(projected.q, self.plain, *kv_b, batch.positions, *self.rotary)
         paging = {"cu_seqlens_q": batch.cu_seqlens, "block_table": batch.block_table}
-        if projected.index_q is not None:
+        if projected.index_q is not None and self.indexer is not None:
             index_q, weights = projected.index_q
             batch.selection = tw.ops.lightning_indexer(
-                index_q, caches[1], weights, topk=self.indexer.topk, seqlens_k=batch.seqlens, **paging
+                index_q, caches[1], weights, topk=self.indexer.index_topk, seqlens_k=batch.seqlens, **paging
             )
-        if self.sparse:
+        up, sparse = self.kv_b_proj, self.sparse
+        can_absorb = is_plain(up, Linear) and up.bias is None
+        if not can_absorb or (not sparse and batch.tokens_per_request >= QUERIES_WORTH_EXPANDING):
+            return self._attend_expanded(projected.q, batch, caches[0])
+        kv_b, plain, rank = (up.weight, scale_of(up, "weight")), self.qk_nope_head_dim, self.kv_lora_rank
+        q = _steps.queries(projected.q, plain, *kv_b, batch.positions, *self.rotary)
+        if sparse:
             u = tw.ops.sparse_attention(
-                q, caches[0], batch.selection, scale=self.scale, v_dim=self.rank, **paging
+                q, caches[0], batch.selection, scale=self.scaling, v_dim=rank, **paging
             )
         else:
             k = caches[0][:, :, None]
-            u = tw.ops.attention(
-                q, k, k[..., : self.rank], scale=self.scale, seqlens_k=batch.seqlens, **paging
-            )
-        return cast(Tensor, _steps.values(u, self.plain, *kv_b))
+            u = tw.ops.attention(q, k, k[..., :rank], scale=self.scaling, seqlens_k=batch.seqlens, **paging)
+        return cast(Tensor, _steps.values(u, plain, *kv_b))
 
     def output(self, x: Tensor, v: Tensor) -> Tensor:
-        if hasattr(self, "g_proj"):
-            v = _steps.gate_heads(v, self.g_proj(x))
-        return cast(Tensor, self.o_proj(v.flatten(1)))
+        if "g_proj" in self._modules:
+            v = _steps.gate_heads(v.flatten(0, -3), self.g_proj(x).flatten(0, -2)).view_as(v)
+        return cast(Tensor, self.o_proj(v.flatten(-2)))
+
+    def _rows(self, x: Tensor, batch: Batch) -> Tensor:
+        kv, norm, rank = self.kv_a_proj_with_mqa(x), self.kv_a_layernorm, self.kv_lora_rank
+        if is_plain(norm, RMSNorm):
+            rows = _steps.latent_rows(batch.pack(kv), norm.weight, norm.eps, batch.positions, *self.rotary)
+        else:
+            rows = batch.pack(torch.cat([norm(kv[..., :rank]), kv[..., rank:]], dim=-1))
+            rows = _steps.queries(rows[:, None], rank, None, None, batch.positions, *self.rotary)[:, 0]
+        return cast(Tensor, rows)
+
+    def _project(self, x: Tensor, batch: Batch) -> Projected:
+        by_head, indexer = (self.num_heads, self.qk_nope_head_dim + self.qk_rope_head_dim), self.own_indexer
+        if (whole := self._modules.get("q_proj")) is not None:
+            return Projected(batch.pack(whole(x)).unflatten(1, by_head), None, None)
+        q_latent = self.q_a_layernorm(self.q_a_proj(x))
+        q = batch.pack(self.q_b_proj(q_latent)).unflatten(1, by_head)
+        if indexer is None:
+            return Projected(q, None, None)
+        index_q, index_k, weights = indexer.project(x, q_latent, batch, self.rotary)
+        return Projected(q, (index_q, weights), index_k)
 
     def _attend_expanded(self, q: Tensor, batch: Batch, cache: Tensor) -> Tensor:
-        q = _steps.queries(q, self.plain, None, None, batch.positions, *self.rotary)
+        """Against keys and values that `kv_b_proj` makes of each cached row."""
+        plain, rank = self.qk_nope_head_dim, self.kv_lora_rank
+        q = _steps.queries(q, plain, None, None, batch.positions, *self.rotary)
         spans, outputs = pairwise(batch.cu_seqlens.tolist()), []
-        for (lo, hi), length, pages in zip(spans, batch.seqlens.tolist(), batch.block_table, strict=True):
-            if lo < hi:
-                rows = cache[pages[: -(-length // cache.shape[1])]].flatten(0, 1)[:length]
-                kv = self.kv_b_proj(rows[:, : self.rank]).unflatten(1, (self.heads, -1))
-                shared = rows[:, None, self.rank :].expand(-1, self.heads, -1)
-                k = torch.cat([kv[..., : self.plain], shared], dim=-1)
-                outputs.append(tw.ops.attention(q[lo:hi], k, kv[..., self.plain :], scale=self.scale))
+        for (lo, hi), (rows, kv) in zip(spans, self._expand(batch, cache), strict=True):
+            kv, shared = kv.unflatten(1, (self.num_heads, -1)), rows[:, None, rank:]
+            k, v = (
+                torch.cat([kv[..., :plain], shared.expand(-1, self.num_heads, -1)], dim=-1),
+                kv[..., plain:],
+            )
+            if lo == hi:
+                outputs.append(v[:0])
+            elif self.sparse:
+                assert batch.selection is not None
+                outputs.append(_attend_to_chosen(q[lo:hi], k, v, batch.selection[lo:hi], self.scaling))
+            else:
+                outputs.append(tw.ops.attention(q[lo:hi], k, v, scale=self.scaling))
         return torch.cat(outputs)
+
+    def _expand(self, batch: Batch, cache: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
+        """Each request's rows, and what `kv_b_proj` makes of them."""
+        rank, is_padded = self.kv_lora_rank, batch.padding is not None
+        lengths = (batch.seqlens if is_padded else batch.seqlens * (batch.cu_seqlens.diff() > 0)).tolist()
+        pairs = zip(lengths, batch.block_table, strict=True)
+        each = (
+            cache[pages[: -(-length // cache.shape[1])]].flatten(0, 1)[:length] for length, pages in pairs
+        )
+        if batch.padding is None:
+            return ((rows, self.kv_b_proj(rows[:, :rank])) for rows in each)
+        every, seen = list(each), batch.padding.seen
+        latents = unpack(torch.cat(every)[:, :rank], seen)
+        batch.padding.add_up(latents)
+        return zip(every, self.kv_b_proj(latents[:, None])[:, 0][seen].split(lengths), strict=True)
+
+
+def _attend_to_chosen(q: Tensor, k: Tensor, v: Tensor, selection: Tensor, scale: float) -> Tensor:
+    """`sparse_attention` takes one row that starts with the value, for all heads. So each head is a call."""
+    width = v.shape[-1]
+    heads = zip(
+        nn.functional.pad(q, (width, 0)).split(1, dim=1), torch.cat([v, k], -1).unbind(1), strict=True
+    )
+    return torch.cat(
+        [tw.ops.sparse_attention(*own, selection, scale=scale, v_dim=width) for own in heads], dim=1
+    )

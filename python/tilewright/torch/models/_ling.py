@@ -14,7 +14,12 @@ def install(configuration: ModuleType) -> None:
     native = configuration.BailingHybridConfig
 
     def from_dict(cls: Any, /, config_dict: dict[str, Any], **options: Any) -> Any:
-        return super(native, cls).from_dict(_translate(config_dict, native), **options)
+        made = super(native, cls).from_dict(_translate(config_dict, native), **options)
+        config = made[0] if isinstance(made, tuple) else made
+        for key in set(_LIMITS) - set(options):  # its constructor takes no limit for the MTP layer
+            limits = getattr(config, key)
+            setattr(config, key, limits + [x or 0 for x in (config_dict.get(key) or [])[len(limits) :]])
+        return made
 
     native.from_dict = classmethod(from_dict)
 

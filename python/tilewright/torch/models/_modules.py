@@ -1,39 +1,53 @@
-"""Modules that run on another module's weights."""
+"""What our modules have in common, and the simplest of them.
+
+They have the attributes of transformers' own, under the same names, and take and return what those do. So a
+module becomes ours by a change of class, and a parent can call a child of either kind.
+"""
 
 import functools
 from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 import tilewright as tw
 
+METHODS = frozenset({"forward", "expand_kv", "_apply_gate"})  # where transformers' modules do their work
 
-class Adopter(nn.Module):
-    """Holds the parameters, buffers and children of `source` under their names, so checkpoints stay valid.
 
-    Linear children are replaced by ours, and any others by `children`. `source` is not changed.
-    """
-
-    def __init__(self, source: nn.Module, **children: nn.Module) -> None:
+class Part(nn.Module):
+    def __init__(self, **members: Any) -> None:
         nn.Module.__init__(self)
-        self.training = source.training
-        self._parameters.update(source._parameters)
-        self._buffers.update(source._buffers)
-        for name, child in source.named_children():
-            self.add_module(name, children.get(name) or (Linear(child) if _projects(name, child) else child))
+        for name, member in members.items():
+            is_weight = isinstance(member, Tensor)
+            setattr(self, name, nn.Parameter(member, requires_grad=False) if is_weight else member)
 
 
-def _projects(name: str, child: nn.Module) -> bool:
-    if name.endswith("_proj") and not isinstance(child, nn.Linear):  # its `weight` may not be all of it
-        raise ValueError(f"{name} is a {type(child).__qualname__}, not a Linear: merge any adapters first")
-    return isinstance(child, nn.Linear)
+def is_changed(module: nn.Module) -> bool:
+    """Whether a call of it does other than its class says."""
+    return bool(module._forward_hooks or module._forward_pre_hooks) or not vars(module).keys().isdisjoint(
+        METHODS
+    )
+
+
+def is_plain(module: object, kind: type[nn.Module]) -> bool:
+    """Only then may a fused kernel stand for a call of it."""
+    return type(module) is kind and not is_changed(module)
 
 
 def scale_of(module: nn.Module, name: str) -> Tensor | None:
     """The scales of a block-FP8 weight."""
-    scale: Tensor | None = getattr(module, f"{name}_scale_inv", None)
+    scale = module._parameters.get(f"{name}_scale_inv")
     return None if scale is None else scale.float()
+
+
+def by_rows(kernel: Callable[..., Tensor], x: Tensor, *arguments: Any, **options: Any) -> Tensor:
+    """Any number of leading axes, on the one kernel that is compiled for matrices."""
+    if x.ndim == 2:
+        return kernel(x, *arguments, **options)
+    y = kernel(x.reshape(-1, x.shape[-1]), *arguments, **options)
+    return y.reshape(*x.shape[:-1], y.shape[-1])
 
 
 @functools.cache
@@ -43,25 +57,40 @@ def _linear_for(shape: torch.Size) -> Callable[..., Tensor]:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, scale: Tensor | None = None) -> Tensor:
-    return _linear_for(weight.shape)(x, weight, bias, w_scale=scale)
+    return by_rows(_linear_for(weight.shape), x, weight, bias, w_scale=scale)
 
 
-class Linear(Adopter, nn.Linear):
-    def __init__(self, source: nn.Module) -> None:
-        super().__init__(source)
-        self.out_features, self.in_features = self.weight.shape
-
+class Linear(Part, nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias, scale_of(self, "weight"))
 
 
-class RMSNorm(Adopter):
-    weight: Tensor
-
-    def __init__(self, source: nn.Module, eps: float) -> None:
-        super().__init__(source)
-        self.eps = eps
-
+class SiLU(Part):
     def forward(self, x: Tensor) -> Tensor:
-        normed: Tensor = tw.ops.rms_norm(x, self.weight, eps=self.eps)
-        return normed
+        """For its hooks. Otherwise it is part of its parent's kernel."""
+        return nn.functional.silu(x)
+
+
+class _Norm(Part):
+    weight: Tensor
+    variance_epsilon: float
+
+    @property
+    def eps(self) -> float:
+        return self.variance_epsilon
+
+    @eps.setter
+    def eps(self, value: float) -> None:
+        self.variance_epsilon = value
+
+
+class RMSNorm(_Norm):
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        return by_rows(tw.ops.rms_norm, hidden_states, self.weight, eps=self.eps)
+
+
+class GatedRMSNorm(_Norm):
+    def forward(self, hidden_states: Tensor, gate: Tensor) -> Tensor:
+        """Of [..., heads, D]."""
+        x, gate = hidden_states.flatten(0, -3), gate.flatten(0, -3)
+        return cast(Tensor, tw.ops.gated_rms_norm(x, gate, self.weight, eps=self.eps).view_as(hidden_states))

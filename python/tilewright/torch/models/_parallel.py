@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from tilewright.torch.models._feed_forward import Experts, MoE
 from tilewright.torch.models._group import Group
-from tilewright.torch.models._modules import RMSNorm
+from tilewright.torch.models._modules import is_plain
 from tilewright.torch.models._ranks import Ranks
 
 
@@ -31,26 +31,21 @@ def keep_experts(experts: nn.Module, own: range) -> None:
 
 
 class SharedMoE(MoE):
-    def __init__(self, source: MoE, group: Group) -> None:
-        self._bounds = expert_bounds(len(source.gate.weight), group.size)
-        experts = Experts(source.experts, source.experts.limit)
-        keep_experts(experts, range(*self._bounds[group.rank : group.rank + 2]))
-        experts.register_state_dict_pre_hook(_refuse_to_save)  # type: ignore[no-untyped-call]
-        super().__init__(source, experts=experts)
-        self._group = group
+    _group: Group
+    _bounds: list[int]
 
-    def forward(self, x: Tensor) -> Tensor:
-        group, bounds = self._group, self._bounds
-        _, ids, weights = self.gate(x)
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        group, bounds, x = self._group, self._bounds, hidden_states.flatten(0, -2)
+        _, weights, ids = self.gate(hidden_states)
         # A token goes to a rank once, however many of its experts are there.
         homes = torch.bucketize(ids, torch.tensor(bounds[1:]), right=True)
         goes = (homes == torch.arange(group.size)[:, None, None]).any(dim=2)
         tokens, sent = goes.nonzero()[:, 1], goes.sum(dim=1)
         ones = [1] * group.size
         received = group.exchange(sent[:, None], ones, ones)()[:, 0].tolist()
-        routes = torch.cat([ids, weights.view(torch.int32)], dim=1)
+        routes = torch.cat([ids.int(), weights.float().view(torch.int32)], dim=1)
         arriving = [group.exchange(rows[tokens], sent.tolist(), received) for rows in (x, routes)]
-        out: Tensor = self.shared_experts(x)  # while they travel
+        out: Tensor = self.shared_experts(hidden_states)  # while they travel
 
         theirs, routes = (wait() for wait in arriving)
         ids, weights = routes.chunk(2, dim=1)
@@ -58,16 +53,32 @@ class SharedMoE(MoE):
         ids = torch.where((first <= ids) & (ids < last), ids - first, -1)
         parts = self.experts(theirs, ids, weights.contiguous().view(torch.float32))
         returning = group.exchange(parts, received, sent.tolist())
-        return out.float().index_add_(0, tokens, returning().float()).to(x.dtype)
+        total = out.flatten(0, -2).float().index_add(0, tokens, returning().float())
+        return total.to(x.dtype).view_as(hidden_states)
+
+
+def _count_experts(moe: MoE) -> int:
+    """All of them, even if this rank has loaded only its own."""
+    return len(getattr(moe.gate, "base_layer", moe.gate).weight)
 
 
 def spread(model: Any, group: Group) -> None:
-    decoder = getattr(model, "model", None)
-    if decoder is None or not isinstance(getattr(decoder, "norm", None), RMSNorm):
+    decoder = getattr(model.get_base_model() if hasattr(model, "get_base_model") else model, "model", None)
+    if decoder is None or not hasattr(decoder, "_ranks"):
         raise ValueError("give a checkpoint's name, or an accelerated model: parallelize(accelerate(model))")
     if isinstance(decoder._ranks, Ranks):
         raise ValueError("the model is on many ranks already")
-    for block in decoder.layers:
-        if isinstance(block.mlp, MoE):
-            block.mlp = SharedMoE(block.mlp, group)
+    routed = {
+        name: module for name, module in decoder.named_modules(prefix="model") if isinstance(module, MoE)
+    }
+    for name, moe in routed.items():
+        if type(moe) is not MoE or "forward" in vars(moe) or not is_plain(moe.experts, Experts):
+            raise ValueError(
+                f"{name} or its experts are changed, so ranks cannot share them: merge any adapters"
+            )
+    for moe, bounds in [(moe, expert_bounds(_count_experts(moe), group.size)) for moe in routed.values()]:
+        keep_experts(moe.experts, range(*bounds[group.rank : group.rank + 2]))
+        moe.experts.register_state_dict_pre_hook(_refuse_to_save)  # type: ignore[no-untyped-call]
+        moe.__class__ = SharedMoE
+        vars(moe).update(_group=group, _bounds=bounds)
     decoder._ranks = Ranks(group)

@@ -20,11 +20,16 @@ from tilewright.torch.models._sequences import Sequences
 class Alone:
     """One process, which computes everything."""
 
-    def begin(self, sequences: Sequences, x: Tensor, real: Tensor, positions: Tensor) -> int:
-        """Before a call's first piece. Gives the number of ranks that will share each request's tokens."""
+    def begin(
+        self, sequences: Sequences, x: Tensor, real: Tensor, positions: Tensor, changed: bool
+    ) -> tuple[int, bool]:
+        """Before a call's first piece.
+
+        Gives the number of ranks that will share each request's tokens, and whether any has a changed model.
+        """
         if sequences.spread:
             raise ValueError("the cache was filled on many ranks, and this one has only its own requests")
-        return 1
+        return 1, changed
 
     def piece(
         self, sequences: Sequences, real: Tensor, positions: Tensor, drafts: bool
@@ -33,27 +38,34 @@ class Alone:
         return real, sequences.extend(real.sum(dim=1).tolist(), positions[real], drafts=drafts)
 
     def end(self, sequences: Sequences, states: Iterable[Tensor]) -> None:
-        """Fills in the other ranks' tokens, which are zeros in `states`."""
+        """After its last piece."""
+
+    def add_up(self, values: Tensor) -> None:
+        """Fills in the other ranks' tokens, which are zeros."""
 
 
 class Ranks(Alone):
     def __init__(self, group: Group) -> None:
         self._group = group
 
-    def begin(self, sequences: Sequences, x: Tensor, real: Tensor, positions: Tensor) -> int:
+    def begin(
+        self, sequences: Sequences, x: Tensor, real: Tensor, positions: Tensor, changed: bool
+    ) -> tuple[int, bool]:
         # A token that differs would not fail. It would give every rank a wrong result.
         weights = torch.arange(1, real.numel() + 1).view_as(real) * real
         digest = ((x.detach().contiguous().view(torch.uint8).sum(dim=-1) + 257 * positions) * weights).sum()
-        facts = torch.tensor([[*real.shape, int(digest), sequences.spread]])
-        if not (self._group.gather(facts, [1] * self._group.size)() == facts).all():
+        facts = torch.tensor([[*real.shape, int(digest), sequences.spread, changed]])
+        everyones = self._group.gather(facts, [1] * self._group.size)()
+        if not (everyones == facts)[:, :-1].all():
             raise ValueError(
                 "the ranks were given different tokens, positions or caches: make the same calls "
                 "on all of them, and seed them alike to sample"
             )
-        # A recurrent state cannot start in the middle of a sequence.
-        if sequences.recurrent or real.shape[1] < 2 * self._group.size:
+        changed = bool(everyones[:, -1].any())
+        # A recurrent state cannot start in the middle of a sequence, and a changed kv_b_proj takes all of it.
+        if changed or sequences.recurrent or real.shape[1] < 2 * self._group.size:
             sequences.spread_over(self._group.rank, self._group.size)
-        return 1 if sequences.spread else self._group.size
+        return 1 if sequences.spread else self._group.size, changed
 
     def piece(
         self, sequences: Sequences, real: Tensor, positions: Tensor, drafts: bool
@@ -66,7 +78,10 @@ class Ranks(Alone):
     def end(self, sequences: Sequences, states: Iterable[Tensor]) -> None:
         sequences.spread_over(self._group.rank, self._group.size)
         for state in states:
-            self._group.add_up(state)
+            self.add_up(state)
+
+    def add_up(self, values: Tensor) -> None:
+        self._group.add_up(values)
 
     def _zigzag(self, real: Tensor, whole: Batch) -> tuple[Tensor, Batch]:
         """Of a request's 2P chunks, rank r takes r and 2P - 1 - r, which evens out the causal work.

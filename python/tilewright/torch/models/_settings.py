@@ -7,6 +7,9 @@ DEEPSEEK, GLM, KIMI = "DeepseekV32ForCausalLM", "GlmMoeDsaForCausalLM", "KimiLin
 LING, LING_AS_PUBLISHED = "BailingHybridForCausalLM", "BailingMoeV3ForCausalLM"
 ARCHITECTURES = {"deepseek_v32": DEEPSEEK, "glm_moe_dsa": GLM, "kimi_linear": KIMI, "bailing_hybrid": LING}
 
+FP8_BLOCK = 128
+LATENT_EPS = 1e-6  # what transformers gives the norms within attention, whatever the config says
+
 # transformers reads few of these keys, so with another value it would run a different model without a word.
 _ALL: dict[str, object] = {
     "hidden_act": "silu",
@@ -16,6 +19,16 @@ _ALL: dict[str, object] = {
     "mlp_bias": False,
     "use_sliding_window": False,
     "moe_layer_freq": 1,
+    "is_causal": True,
+}
+# What related models add, and the engines would honour. Each may be absent, null, false or zero.
+_UNUSED = "llama_4_scaling swiglu_limit"
+_ABSENT = {
+    "deepseek_v32": _UNUSED,
+    "glm_moe_dsa": _UNUSED,
+    "kimi_linear": f"{_UNUSED} mla_use_output_gate dsa_config attn_res_block_size latent_moe_use_norm "
+    "routed_expert_hidden_size use_full_rank_gate gate_lower_bound",
+    "bailing_hybrid": f"{_UNUSED} norm_head norm_softmax",
 }
 _LING_LACKS = (
     "use_bias use_qkv_bias use_kda_lora use_mla_nope use_nGPT scale_router_input value_norm up_proj_norm "
@@ -51,8 +64,31 @@ def check_settings(model_type: str, settings: Mapping[str, Any]) -> None:
     """Refuses, by name, any that we would not honour. Those that are absent have the usual value."""
     for name, value in (_ALL | _FIXED[model_type]).items():
         require(name, settings.get(name, value), value)
-    if model_type != "bailing_hybrid":
-        return
+    nested = {**settings, **(settings.get("linear_attn_config") or {})}
+    for name in _ABSENT[model_type].split():
+        require(name, nested.get(name) or None, None)
+    if model_type == "deepseek_v32":
+        _check_deepseek(settings)
+    elif model_type == "kimi_linear" and (settings.get("num_expert_group") or 1) > 1:
+        require("use_grouped_topk", settings.get("use_grouped_topk", True), True)
+    elif model_type == "bailing_hybrid":
+        _check_ling(settings)
+
+
+def latent_eps(config: Any) -> float:
+    """Of q_a_layernorm and kv_a_layernorm. Kimi's own code gives them the default, as transformers does."""
+    return LATENT_EPS if config.model_type == "kimi_linear" else float(config.rms_norm_eps)
+
+
+def _check_deepseek(settings: Mapping[str, Any]) -> None:
+    """transformers lets only GLM's layers share an indexer."""
+    require("index_topk_freq", settings.get("index_topk_freq") or 1, 1)
+    for name in ("index_topk_pattern", "indexer_types"):
+        if not set(settings.get(name) or ()) <= {"F", "full"}:
+            require(name, settings[name], None)
+
+
+def _check_ling(settings: Mapping[str, Any]) -> None:
     for name in settings.get("architectures") or []:
         if name not in (LING, LING_AS_PUBLISHED):  # Ling 2 has the same model_type
             raise unknown_architecture(name)
@@ -71,6 +107,6 @@ def check_quantization(config: Any) -> None:
     settings = config if isinstance(config, dict) else config.to_dict()
     method, block = settings.get("quant_method"), settings.get("weight_block_size")
     require("quant_method", getattr(method, "value", method), "fp8")
-    require("weight_block_size", block and list(block), [128, 128])
+    require("weight_block_size", block and list(block), [FP8_BLOCK, FP8_BLOCK])
     for name, value in {"activation_scheme": "dynamic", "expert_dtype": "fp8"}.items():
         require(name, settings.get(name, value), value)

@@ -1,26 +1,39 @@
 """What the engines share, without an engine: building the model, loading it, and steps of mixed requests."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
 from transformers import AutoConfig
 
-from serving.checkpoints import CONFIGS, prompt, tensors_for
 from support import assert_close
 from tilewright.serving._decoder import Decoder
+from tilewright.serving._layers import check_config
 from tilewright.serving._step import Memory, Step
 from tilewright.serving._weights import load_weights
 from torch_models import formulas, published
+from torch_models.cases import tokens
+from torch_models.published import CONFIGS, random_tensors
 
 EXPERT = "model.layers.1.mlp.experts.2.up_proj.weight"
 FP8 = CONFIGS["deepseek"] | {"quantization_config": published.FP8}
+
+LING = CONFIGS["flash"] | {"kda_lower_bound": None}
+POWERS = CONFIGS["tiny"] | {
+    "quantization_config": published.FP8 | {"scale_fmt": "ue8m0"},
+    "rms_norm_eps": 1e-2,
+}
+
+
+def prompt(length, seed=0):
+    return tokens(length, seed=seed).tolist()
 
 
 @pytest.fixture
 def build(tmp_path):
     def build(config, tensors=None, **options):
-        tensors = tensors or tensors_for(config)
+        tensors = tensors or random_tensors(config)
         published.write(tmp_path, config, tensors)
         decoder = Decoder(AutoConfig.from_pretrained(tmp_path), torch.float32, **options)
         load_weights(decoder, random.Random(0).sample(list(tensors.items()), len(tensors)))
@@ -47,9 +60,9 @@ def run(decoder, pieces):
     return zip(ids, logits, strict=True)
 
 
-@pytest.mark.parametrize("config", [FP8, CONFIGS["ling"] | {"kda_lower_bound": None}], ids=["fp8", "ling"])
+@pytest.mark.parametrize("config", [FP8, LING, POWERS], ids=["fp8", "ling", "e8m0 scales and an epsilon"])
 def test_mixed_steps_match_float64(build, config):
-    tensors = published.random_tensors(config)
+    tensors = random_tensors(config)
     for ids, logits in run(build(config, tensors), [(1, 20), (200, 1), (3, 2), (1, 9)]):
         assert_close(logits.numpy(), formulas.logits(config, tensors, torch.tensor(ids)), tolerance=2e-5)
 
@@ -80,7 +93,7 @@ def test_yarn_scales_as_in_transformers(build, tmp_path, yarn):
     ours = build(CONFIGS["deepseek"] | {"rope_scaling": published.YARN | yarn}).blocks[0].self_attn
     theirs = AutoModelForCausalLM.from_pretrained(tmp_path).model
     expected = theirs.layers[0].self_attn.scaling, theirs.rotary_emb.attention_scaling
-    assert (ours.scale, ours.rotary.gain) == pytest.approx(expected)
+    assert (ours.scaling, ours.rotary.gain) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -90,6 +103,7 @@ def test_yarn_scales_as_in_transformers(build, tmp_path, yarn):
         ({f"{EXPERT}_scale_inv": None}, f"lacks 1 tensor, such as {EXPERT}_scale_inv"),
         ({f"{EXPERT}_scale_inv": torch.ones(1, 2)}, r"scale_inv is \[1, 2\], but the model needs \[2, 2\]"),
         ({EXPERT: torch.ones(136, 144)}, "only some of what it belongs with is FP8"),
+        ({f"{EXPERT}_scale_inv": torch.ones(2, 2, dtype=torch.uint8)}, "is torch.uint8"),
         ({EXPERT: torch.ones(136, 144, dtype=torch.int8)}, "is torch.int8"),
         (
             {"model.norm.weight": torch.ones(144).to(torch.float8_e4m3fn)},
@@ -103,14 +117,26 @@ def test_yarn_scales_as_in_transformers(build, tmp_path, yarn):
     ],
 )
 def test_a_faulty_checkpoint_is_refused(build, changes, message):
-    tensors = {name: x for name, x in (tensors_for(FP8) | changes).items() if x is not None}
+    tensors = {name: x for name, x in (random_tensors(FP8) | changes).items() if x is not None}
     with pytest.raises(ValueError, match=message):
         build(FP8, tensors)
 
 
+def test_the_mtp_layer_has_its_own_limits(build):
+    limits = {"expert_swiglu_limit_list": [0, 1, 2, 3], "share_expert_swiglu_limit_list": [0, 4, None, 6, 7]}
+    layers = [block.mlp for block in build(CONFIGS["flash"] | limits, mtp=True).blocks[1:]]
+    assert [(mlp.experts.limit, mlp.shared_experts.limit) for mlp in layers] == [(1, 4), (2, 0), (3, 6)]
+
+
+def test_a_config_that_lacks_a_setting_is_refused_by_name():
+    settings = {key: value for key, value in CONFIGS["deepseek"].items() if not key.startswith("index_")}
+    with pytest.raises(ValueError, match="config lacks index_n_heads, index_head_dim, index_topk"):
+        check_config(SimpleNamespace(**settings, rope_parameters={}))
+
+
 def test_drafts_need_the_mtp_layer(build):
     with pytest.raises(ValueError, match=r"lacks \d+ tensors, such as model.layers.3"):
-        build(published.CONFIGS["tiny"], mtp=True)
+        build(CONFIGS["tiny"], mtp=True)
 
 
 @pytest.mark.parametrize("setting", [{"attention_bias": True}, {"scoring_func": "softmax"}], ids=str)
