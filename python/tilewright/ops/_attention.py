@@ -6,7 +6,7 @@ import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_float, require
 from tilewright.ops._paging import describe_batch, is_paged, rows_of
-from tilewright.ops._precision import rounded_for
+from tilewright.ops._precision import rounding_for
 
 
 @tw.jit(dynamic="t n b b1 width")
@@ -50,7 +50,7 @@ def attention(
         queries, keys = q.shape[0], k.shape[0]
         logits = tw.einsum("tgjd,sgd->gtjs", q.reshape(queries, groups, heads // groups, size), k) * factor
         visible = tw.arange(keys) <= tw.arange(queries)[:, None, None] + (keys - queries) if causal else None
-        out = tw.einsum("gtjs,sgv->tgjv", rounded_for(tw.softmax(logits, where=visible), q, v), v)
+        out = tw.einsum("gtjs,sgv->tgjv", rounding_for(q, v)(tw.softmax(logits, where=visible)), v)
         return out.astype(q.dtype).reshape(queries, heads, width)
 
     if batch is None:

@@ -1,5 +1,7 @@
 """The types that operators compute in."""
 
+from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,6 @@ def working_type(*tensors: Tensor | None) -> np.dtype[Any]:
     return tw.float64 if any(x is not None and x.dtype == tw.float64 for x in tensors) else tw.float32
 
 
-def rounded_for(x: Tensor, *inputs: Tensor) -> Tensor:
-    """An intermediate on its way into a product: bfloat16, as in PyTorch, if all of the inputs are."""
-    return x.astype(tw.bfloat16) if all(each.dtype == tw.bfloat16 for each in inputs) else x
+def rounding_for(*inputs: Tensor) -> Callable[[Tensor], Tensor]:
+    """Rounds an intermediate on its way into a product: to bfloat16, as PyTorch does, if all inputs are."""
+    return methodcaller("astype", tw.bfloat16) if all(x.dtype == tw.bfloat16 for x in inputs) else lambda x: x

@@ -8,7 +8,7 @@ from tilewright.ops import _quantization
 from tilewright.ops._checks import check_float, require
 from tilewright.ops._norms import layer_norm, rms_norm
 from tilewright.ops._paging import Batch, Cache, describe, place_tokens
-from tilewright.ops._precision import rounded_for, working_type
+from tilewright.ops._precision import rounding_for, working_type
 from tilewright.ops._rotary import Layout, rope
 
 Rotary = tuple[Tensor, Layout]
@@ -77,7 +77,7 @@ def project_mla(
 
     latent = rms_norm(x @ q_a.T, q_a_norm, eps=eps).astype(x.dtype)
     qn, qr = tw.split((latent @ q_b.T).reshape(x.shape[0], heads, plain + rotated), [plain], axis=-1)
-    absorbed = tw.einsum("thn,hnc->thc", rounded_for(qn, x, kv_b), kv_b.reshape(heads, -1, rank)[:, :plain])
+    absorbed = tw.einsum("thn,hnc->thc", rounding_for(x, kv_b)(qn), kv_b.reshape(heads, -1, rank)[:, :plain])
     q = absorbed.astype(x.dtype), rope(qr, positions, frequencies, layout=layout).astype(x.dtype)
     return tw.concatenate(q, axis=-1), latent
 

@@ -19,7 +19,7 @@ def moe_route(
     scale: float = 1.0,
     normalize: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """Grouped sigmoid routing, in float32, or float64 for float64. The bias steers the choice, but not the weights.
+    """Grouped sigmoid routing. The bias steers the choice, but not the weights.
 
         s       = sigmoid(logits)
         kept    = the topk_groups groups with the largest sum of their two best s + bias
@@ -34,8 +34,8 @@ def moe_route(
         normalize: if false, the weights are scale * s[ids].
 
     Returns:
-        int32 ids, and weights, both [T, topk], best first. Ties go to the lower id and NaN comes
-        last, so a token's ids are always distinct and valid.
+        int32 ids, and weights in float32 (float64 for float64), both [T, topk], best first. Ties go to the
+        lower id and NaN comes last, so a token's ids are always distinct and valid.
     """
     check_float(logits=logits, **{} if bias is None else {"bias": bias})
     (tokens, experts), kept = logits.shape, groups if topk_groups is None else topk_groups

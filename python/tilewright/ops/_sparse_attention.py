@@ -6,7 +6,7 @@ import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_float, check_integer, check_items, require
 from tilewright.ops._paging import NO_PAGE, Cache, find_rows, request_of_each
-from tilewright.ops._precision import rounded_for
+from tilewright.ops._precision import rounding_for
 
 
 @tw.jit(dynamic="t n b b1 width")
@@ -63,5 +63,5 @@ def attend(q: Tensor, cache: Cache, slots: Tensor, scale: tw.Float, v_dim: int) 
     rows = rows if row_scale is None else rows.astype(q.dtype)
     logits = q @ rows.mT * (scale if row_scale is None else scale * row_scale[:, None])
     p = tw.softmax(logits, where=slots[:, None] >= 0)
-    out = rounded_for(p if row_scale is None else p * row_scale[:, None], q, rows) @ rows[..., :v_dim]
+    out = rounding_for(q, rows)(p if row_scale is None else p * row_scale[:, None]) @ rows[..., :v_dim]
     return out.astype(q.dtype), logits
