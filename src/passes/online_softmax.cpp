@@ -155,6 +155,7 @@ class Rewrite {
     if (const auto guarded = terms_.match(peak, Fn::Where)) {
       if (softmax_shift(terms_.builder, (*guarded)[2]) != peak) return false;
       peak = (*guarded)[2];
+      is_guarded_ = true;
     }
     const std::optional<Element> element = terms_.as_element(peak);
     maximum_ = element ? terms_.producer(element->value) : nullptr;
@@ -211,6 +212,14 @@ class Rewrite {
     return substitute(std::move(op), rename);
   }
 
+  // A sum of the fused operation's. Unless the program guards it, an infinite maximum makes it NaN.
+  int read_sum(ExprBuilder& builder, const Op& fused, const Element& sum) const {
+    if (is_guarded_) return builder.element(sum);
+    const int peak =
+        builder.element({fused.results[1], {sum.at.begin(), sum.at.begin() + fused.results[1]->rank()}});
+    return builder.apply(Fn::Add, {builder.element(sum), builder.apply(Fn::Sub, {peak, peak})});
+  }
+
   // A Map in place of the maximum or the total, if its rows are the fused operation's one for one.
   [[nodiscard]] std::optional<Op> as_view(const Op& stage, const Op& fused, int statistic) const {
     Op view{.kind = Map{}, .results = stage.results, .location = stage.location, .label = stage.label};
@@ -223,7 +232,8 @@ class Rewrite {
       element.at.push_back(view.axes[d].var);
     }
     if (view.axes.size() - std::ranges::count_if(view.axes, is_unit) != leading_) return std::nullopt;
-    view.operands = {read(element)};
+    ExprBuilder builder;
+    view.operands = {statistic == 1 ? read(element) : builder.finish(read_sum(builder, fused, element))};
     return view;
   }
 
@@ -237,7 +247,7 @@ class Rewrite {
     Element sum{fused.results[0], {}};
     for (const Axis& axis : std::span(axes_).first(axes_.size() - 1))
       sum.at.push_back(is_unit(axis) ? 0 : axis.var);
-    map.operands = {terms_.builder.finish(with_factors(terms_.builder.element(sum), outer_))};
+    map.operands = {terms_.builder.finish(with_factors(read_sum(terms_.builder, fused, sum), outer_))};
     return map;
   }
 
@@ -253,6 +263,7 @@ class Rewrite {
   int exponential_ = -1;
   int exponent_ = -1;
   int scores_ = -1;
+  bool is_guarded_ = false;  // the program itself shifts by 0 where the maximum is infinite
   const Op* maximum_ = nullptr;
   std::vector<Index> row_;  // where the maximum is read
   std::vector<Axis> axes_;  // those of the scores, then the other free ones, then the reduced one

@@ -101,3 +101,17 @@ def test_the_bits_do_not_depend_on_the_thread_count(threads):
             threads(count)
             bits.append([result.tobytes() for result in kernel(*arguments)])
         assert all(other == bits[0] for other in bits)
+
+
+def test_a_softmax_that_is_written_out_gives_numpys_nans(jit):
+    @jit
+    def kernel(z, v):
+        terms = tw.exp(z - z.max(axis=1, keepdims=True))
+        return terms @ v, terms.sum(axis=1)
+
+    z, v = random(3, 40), abs(random(40, 8))
+    z[0], z[1, 5] = -np.inf, np.inf
+    with np.errstate(invalid="ignore"):
+        terms = np.exp(wide(z) - z.max(axis=1, keepdims=True))
+    for actual, expected in zip(kernel(z, v), (terms @ v, terms.sum(axis=1)), strict=True):
+        assert_close(actual, expected)
