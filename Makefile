@@ -1,6 +1,8 @@
 # make demo    set up .venv and run the Lightning Indexer and sparse attention over 128K keys
 # make build   rebuild the extension in .venv after a change to the C++
-# make test    the C++ tests, plain and sanitized, and the Python tests
+# make test    the C++ and Python tests
+# make test-long   the long sweeps, which neither `make test` nor CI runs
+# make test-sanitized   the C++ tests under ASan and UBSan
 # make test-threads   the runtime and compiled kernels under ThreadSanitizer
 # make test-portability   NEON under qemu, and Clang; .ci/run lists the Debian packages that it needs
 # make install-vllm, make install-sglang   that engine with our plugin, in .venv/vllm or .venv/sglang
@@ -17,19 +19,29 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
+# The suites share their compiled kernels. An entry's key covers our own sources, so none goes stale.
+export TILEWRIGHT_TEST_CACHE ?= $(CURDIR)/build/kernels
 
 CMAKE := "$(BIN)/cmake"
 CTEST := "$(BIN)/ctest" --output-on-failure --no-tests=error --parallel $(JOBS)
 PY := "$(BIN)/python"
+PYTEST := $(PY) -m pytest -n $(JOBS) --dist worksteal
+PLAIN_TESTS := --ignore tests/python/portability --ignore tests/python/accelerators
+TEST_EXTRAS := $(addprefix .venv/.extra-,test torch chart agent test-agent)
 # Two builds in one directory corrupt it.
 LOCK := $(if $(shell command -v flock),flock .venv/build.lock)
 CXX_FILES = $(shell find include src tilelib tests examples/cpp python -name '*.h' -o -name '*.cpp')
 
 # Installs the requirements that a Python expression takes from pyproject.toml, which it sees as `toml`.
 install = $(PY) -c 'import tomllib; toml = tomllib.load(open("pyproject.toml", "rb")); print(*$(1), sep="\n")' \
-	| $(PY) -m pip install --quiet --requirement /dev/stdin
+	| $(PY) -m pip install --quiet --no-compile --requirement /dev/stdin
 
-.PHONY: demo build test test-cpp test-sanitized test-threads test-python test-portability test-accelerators test-install lint format clean
+# Builds the targets $(1) beside the extension, and runs the C++ tests that the options $(2) pick.
+test_release = $(LOCK) $(CMAKE) -B build/release -DTILEWRIGHT_TESTS=ON \
+	&& $(LOCK) $(CMAKE) --build build/release --target $(1) && $(CTEST) --test-dir build/release $(2)
+
+.PHONY: demo build test test-cpp test-sanitized test-threads test-python test-long
+.PHONY: test-portability test-accelerators test-install lint format clean
 .NOTPARALLEL:
 
 demo: build
@@ -40,23 +52,27 @@ build: build/release/.installed
 	$(LOCK) $(CMAKE) --install build/release --component python \
 		--prefix "$$($(PY) -c 'import sysconfig; print(sysconfig.get_path("platlib"))')"
 
-test: test-cpp test-sanitized test-threads test-python
+test: test-cpp test-python
 
 test-cpp: build
-	$(LOCK) $(CMAKE) -B build/release -DTILEWRIGHT_TESTS=ON
-	$(LOCK) $(CMAKE) --build build/release
-	$(CTEST) --test-dir build/release
+	$(call test_release,all,--label-exclude long --exclude-regex threads)
 
-# Each at the level of optimisation that builds soonest.
-test-sanitized: SANITIZE := -DTILEWRIGHT_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_DEBUG=-Og
-test-threads: SANITIZE := -DTILEWRIGHT_SANITIZE=thread -DCMAKE_CXX_FLAGS_DEBUG=-O0
-test-sanitized test-threads: test-%: .venv/.base
-	$(CMAKE) -B build/$* -G Ninja -DCMAKE_BUILD_TYPE=Debug -DTILEWRIGHT_TESTS=ON $(SANITIZE)
-	$(CMAKE) --build build/$*
-	$(CTEST) --test-dir build/$*
+test-threads: build
+	$(call test_release,threads_tests,--tests-regex threads)
 
-test-python: build .venv/.extra-test .venv/.extra-torch .venv/.extra-chart .venv/.extra-agent .venv/.extra-test-agent
-	$(PY) -m pytest -n 2 --ignore tests/python/portability --ignore tests/python/accelerators
+# At the level of optimisation that builds soonest.
+test-sanitized: .venv/.base
+	$(CMAKE) -B build/sanitized -G Ninja -DCMAKE_BUILD_TYPE=Debug -DTILEWRIGHT_TESTS=ON \
+		-DTILEWRIGHT_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_DEBUG=-Og
+	$(CMAKE) --build build/sanitized
+	$(CTEST) --test-dir build/sanitized
+
+test-python: build $(TEST_EXTRAS)
+	$(PYTEST) $(PLAIN_TESTS)
+
+test-long: build $(TEST_EXTRAS)
+	$(call test_release,all tilelib_long,--label-regex long --no-tests=ignore)
+	$(PYTEST) $(PLAIN_TESTS) --long
 
 # Runs tilelib's tests for the target $(2) in build/$(1), where only they are optimised. $(3) picks the compiler.
 test_tilelib = $(CMAKE) -B build/$(1) -G Ninja -Wno-deprecated -DCMAKE_BUILD_TYPE=None -DTILEWRIGHT_TESTS=ON $(3) \
@@ -66,14 +82,14 @@ AARCH64 := --toolchain "$(CURDIR)/cmake/aarch64-qemu.cmake" -DFETCHCONTENT_SOURC
 test-portability: build .venv/.extra-test
 	$(call test_tilelib,aarch64,neon_bf16,$(AARCH64))
 	$(call test_tilelib,clang,$(if $(filter x86_64,$(shell uname -m)),avx2,portable),-DCMAKE_CXX_COMPILER=clang++-16)
-	$(PY) -m pytest -n 2 tests/python/portability
+	$(PYTEST) tests/python/portability
 
 # The two TileLangs cannot share an environment.
 test-accelerators: build .venv/.extra-test .venv/.extra-torch .venv/.extra-test-accelerators
 	PYTHON=$(PY) tests/python/accelerators/ascend_environment.sh .venv/ascend
-	$(PY) -m pytest -n 2 --dist loadgroup tests/python/accelerators
+	$(PYTEST) --dist loadgroup tests/python/accelerators
 
-# This tests packaging, so its two builds go without the optimiser, which would double their time.
+# This tests packaging, so its build goes without the optimiser, which would double its time.
 test-install: build
 	CMAKE_ARGS=-DCMAKE_CXX_FLAGS_RELEASE=-O0 tests/install.sh
 

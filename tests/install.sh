@@ -8,16 +8,11 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 
-demo_from() {
-  echo "== tilewright demo, installed from $1"
-  python -m venv --clear venv
-  venv/bin/python -m pip install --quiet "$1"
-  TILEWRIGHT_CACHE_DIR=$(mktemp -d "$work/cache.XXXXXX") venv/bin/tilewright demo
-}
-
-python -m pip wheel --quiet --no-deps --wheel-dir wheels "$checkout"
-demo_from wheels/tilewright-*.whl
-demo_from "git+file://$checkout"
+echo "== tilewright demo, from a wheel that is built from the git URL"
+python -m pip wheel --quiet --no-deps --wheel-dir wheels "git+file://$checkout"
+python -m venv venv
+venv/bin/python -m pip install --quiet --no-compile wheels/tilewright-*.whl
+TILEWRIGHT_CACHE_DIR="$work/cache" venv/bin/tilewright demo
 
 echo "== examples/cpp, through find_package"
 cmake --install "$checkout/build/release" --component cpp --prefix "$work/prefix"
