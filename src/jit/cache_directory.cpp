@@ -11,6 +11,7 @@
 #include <system_error>
 #include <vector>
 
+#include "jit/files.h"
 #include "jit/hash.h"
 #include "tilewright/error.h"
 
@@ -24,7 +25,7 @@ constexpr std::chrono::hours kLongestBuild(1);
 
 fs::path path_from(const char* variable) {
   const char* value = std::getenv(variable);
-  return value ? value : "";
+  return expand_home(value ? value : "");
 }
 
 bool is_entry(const std::string& name) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace tilewright::jit {
@@ -9,6 +10,13 @@ namespace tilewright::jit {
 struct EmbeddedFile {
   std::string_view path;  // from the root of the repository
   std::string_view text;
+
+  // GCC passes the path of a file that has inline assembly to the assembler unescaped, where a quote or a
+  // line break in it would start code. So the file tells the compiler a name without the directory that it is
+  // in.
+  [[nodiscard]] std::string for_any_directory() const {
+    return "#line 1 \"" + std::string(path) + "\"\n" + std::string(text);
+  }
 };
 
 // tilelib, and the sources of the runtime, which exported kernels take with them.

@@ -1,11 +1,33 @@
 #include "jit/files.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
 #include <cerrno>
+#include <cstdlib>
 #include <fstream>
 #include <sstream>
 #include <system_error>
 
 namespace tilewright::jit {
+
+std::string expand_home(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const size_t end = std::min(path.find('/'), path.size());
+  const std::string user = path.substr(1, end - 1);
+  if (const char* home = std::getenv("HOME"); user.empty() && home && *home) return home + path.substr(end);
+  passwd entry = {};
+  passwd* found = nullptr;
+  std::array<char, 16384> strings{};
+  if (user.empty()) {
+    getpwuid_r(getuid(), &entry, strings.data(), strings.size(), &found);
+  } else {
+    getpwnam_r(user.c_str(), &entry, strings.data(), strings.size(), &found);
+  }
+  return found ? found->pw_dir + path.substr(end) : path;
+}
 
 std::string read_file(const std::filesystem::path& path) {
   std::ostringstream bytes;

@@ -1,4 +1,4 @@
-// Whole files.
+// Whole files, and their paths.
 #pragma once
 
 #include <filesystem>
@@ -6,6 +6,9 @@
 #include <string_view>
 
 namespace tilewright::jit {
+
+// With a leading ~ or ~user as that home directory, as a shell would have it if there were no quotes.
+std::string expand_home(const std::string& path);
 
 // Empty if the file cannot be read.
 std::string read_file(const std::filesystem::path& path);

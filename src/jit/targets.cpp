@@ -59,7 +59,7 @@ std::vector<Target> describe_targets() {
   return targets;
 }
 
-// For tests: the plans and the library code of the widest target, on any processor.
+// For tests: the plans and the library code of the widest target, the same on any processor.
 Target emulated_target() {
   Target target = portable_target();
   target.name = "_emulated";
@@ -69,6 +69,7 @@ Target emulated_target() {
   target.dot_bfloat16 = target.dot_int16 = target.dot_int8 = true;
   target.l1_bytes = 48 << 10;
   target.l2_bytes = 1 << 20;
+  target.cores = 4;
   return target;
 }
 

@@ -1,5 +1,6 @@
 #include "jit/toolchain.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <iterator>
@@ -52,7 +53,8 @@ Words find_compiler() {
     }
     throw CompileError(std::string("no C++ compiler found on PATH: ") + kInstallAdvice);
   }
-  if (auto path = find_program(setting)) return {*path};  // its path may have spaces in it
+  if (auto path = find_program(expand_home(setting))) return {*path};  // its path may have spaces in it
+  std::ranges::transform(words, words.begin(), expand_home);
   auto path = find_program(words[0]);
   if (!path)
     throw CompileError("the C++ compiler that CXX names, '" + words[0] +
@@ -135,7 +137,7 @@ void Toolchain::identify(Hash& hash) const {
 
 std::string Toolchain::compile(std::string_view source, const fs::path& directory) const {
   for (const EmbeddedFile& file : embedded_files()) {
-    if (file.path.starts_with("tilelib/")) write_file(directory / file.path, file.text);
+    if (file.path.starts_with("tilelib/")) write_file(directory / file.path, file.for_any_directory());
   }
   Words command = compiler_;
   command.insert(command.end(), flags_.begin(), flags_.end());

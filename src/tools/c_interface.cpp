@@ -5,6 +5,7 @@
 
 #include "codegen/cpu/source.h"
 #include "interpreter/failure.h"
+#include "jit/hash.h"
 #include "support/support.h"
 
 namespace tilewright::tools {
@@ -12,6 +13,24 @@ namespace {
 
 using runtime::Dimension;
 using runtime::Parameter;
+
+// Different for different kernels, and short enough for the name of a file. What does not survive in it as
+// text is told apart by a hash, which must never change: programs are linked against these names.
+std::string library_name(const std::string& kernel) {
+  constexpr size_t kLongest = 200;
+  constexpr size_t kHashDigits = 8;
+  constexpr std::string_view kPlain = "_0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  if (kernel == "<lambda>") return "tw_lambda";
+  if (kernel.size() <= kLongest && kernel.find_first_not_of(kPlain) == std::string::npos)
+    return "tw_" + kernel;
+  std::string name = "tw_";
+  for (const char c : kernel.substr(0, kLongest)) {
+    const char kept = contains(kPlain, c) ? c : '_';
+    if (kept != '_' || !name.ends_with('_')) name += kept;
+  }
+  if (!name.ends_with('_')) name += '_';
+  return name + jit::Hash().add(kernel).hex().substr(jit::Hash::kDigits - kHashDigits);
+}
 
 // Any bytes, as a string literal.
 std::string literal(std::string_view content) {
@@ -57,7 +76,7 @@ std::string initialiser(const ExportedCode& variant) {
 }  // namespace
 
 CInterface::CInterface(const jit::Program& program)
-    : program_(program), name_("tw_" + ir::Names().fresh(program.function.name)) {
+    : program_(program), name_(library_name(program.function.name)) {
   // Standard headers make macros of these, and of names in capitals.
   ir::Names names([](const std::string& name) {
     constexpr std::array<std::string_view, 7> kMacros{"complex", "errno", "int64_t", "noreturn",
@@ -120,8 +139,8 @@ std::string CInterface::header() const {
       "*/\n",
       prototype(true, names_), ";\n\n", "/* Why this thread's last call failed. */\nconst char* ", name_,
       "_error(void);\n\n",
-      "/* How many threads a call may use; by default, all that the process may run on. Results do not "
-      "depend on it. */\nint ",
+      "/* How many threads a call may use; by default OMP_NUM_THREADS, or else all that the process may run "
+      "on.\n * Results do not depend on it. */\nint ",
       name_, "_set_num_threads(int count);\n\n", "#ifdef __cplusplus\n}\n#endif\n");
 }
 
@@ -129,7 +148,7 @@ std::string CInterface::shapes_function() const {
   std::string out = "std::vector<Extents> shapes_of([[maybe_unused]] std::span<const int64_t> slots) {\n";
   const auto part = Match{[](const std::string& words) { return literal(words); },
                           [](const Index& index) { return expression(index); }};
-  for (const auto& [at_most_zero, message, location] : program_.function.requirements) {
+  for (const auto& [at_most_zero, message, location, is_overflow] : program_.function.requirements) {
     out += text("  if (", expression(at_most_zero), " > 0) throw ValueError(text(",
                 join(message, "", [&](const auto& p) { return std::visit(part, p) + ", "; }), place(location),
                 "));\n");
@@ -147,7 +166,7 @@ std::string CInterface::raise_function() const {
   const auto part = Match{[](const std::string& words) { return literal(words); },
                           [](int position) { return text("failure.values[", position, "]"); }};
   int number = 0;
-  for (const auto& [is_index_error, message, location] : program_.function.failures) {
+  for (const auto& [is_index_error, message, location, is_overflow] : program_.function.failures) {
     out += text("    case ", number++, ": throw ", is_index_error ? "IndexError" : "ValueError", "(text(",
                 join(message, "", [&](const auto& p) { return std::visit(part, p) + ", "; }), place(location),
                 "));\n");

@@ -52,7 +52,10 @@ set_target_properties(${PROJECT_NAME} PROPERTIES CXX_STANDARD 20 CXX_STANDARD_RE
 target_link_libraries(${PROJECT_NAME} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Only the C functions are visible, so several kernels can share a program. The threads of its pool never
 # end, so it is never unloaded.
-target_link_options(${PROJECT_NAME} PRIVATE -Xlinker "--version-script=${PROJECT_SOURCE_DIR}/symbols.map" LINKER:-z,nodelete)
+target_link_options(${PROJECT_NAME} PRIVATE LINKER:--version-script=tilewright-symbols.map LINKER:-z,nodelete)
+# CMake would leave a $ in that option's path to the shell, so the file goes to where Ninja and Make link.
+configure_file(symbols.map "${CMAKE_BINARY_DIR}/tilewright-symbols.map" COPYONLY)
+configure_file(symbols.map tilewright-symbols.map COPYONLY)
 
 # Each variant has tilelib in a namespace of its own, so that the linker cannot mix their instructions.
 function(add_variant name)
@@ -89,8 +92,10 @@ std::map<std::string, std::string> export_project(const jit::Program& program,
 
   // As one translation unit, the runtime builds several times sooner.
   std::string& runtime = files["runtime.cpp"];
-  for (const auto& [path, contents] : jit::embedded_files()) {
-    files[text("tilewright/", path)] = contents;
+  for (const jit::EmbeddedFile& file : jit::embedded_files()) {
+    const auto& [path, contents] = file;
+    files[text("tilewright/", path)] =
+        path.starts_with("tilelib/") ? file.for_any_directory() : text(contents);
     if (path.ends_with(".cpp")) runtime += text("#include \"tilewright/", path, "\"\n");
     if (path.ends_with("/tilewright_export.h")) files["include/tilewright_export.h"] = contents;
   }

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <pwd.h>
 
 #include <chrono>
 #include <csignal>
@@ -63,7 +64,7 @@ class Cache : public ::testing::Test {
   }
 
   testing::TemporaryDirectory root;
-  fs::path cache = root.path() / "it's $(a) cache/kernels";
+  fs::path cache = root.path() / "it's $(a) \"cache\"\n\\ in $LIB/kernels";
   ScopedVariable location{"TILEWRIGHT_CACHE_DIR", cache.c_str()};
   Target target = host_target();
   int builds = 0;
@@ -157,6 +158,21 @@ TEST_F(Cache, DefaultsToTheUsersCacheDirectory) {
   EXPECT_EQ(cache_location(), "/home/me/.cache/tilewright");
   const ScopedVariable no_home("HOME", nullptr);
   EXPECT_THAT([] { cache_location(); }, ThrowsMessage<CompileError>(HasSubstr("set TILEWRIGHT_CACHE_DIR")));
+}
+
+TEST_F(Cache, ATildeInAVariableIsTheHomeDirectory) {
+  const ScopedVariable home("HOME", root.path().c_str());
+  const ScopedVariable chosen("TILEWRIGHT_CACHE_DIR", "~/a~");
+  EXPECT_EQ(cache_location(), root.path() / "a~");
+  script("cxx", "exec c++ \"$@\"");
+  const ScopedVariable compiler("CXX", "~/cxx -DM=3");
+  EXPECT_EQ(evaluate("M"), 3);
+
+  const ScopedVariable unset("TILEWRIGHT_CACHE_DIR", nullptr);
+  const ScopedVariable caches("XDG_CACHE_HOME", "~");
+  EXPECT_EQ(cache_location(), root.path() / "tilewright");
+  EXPECT_EQ(expand_home("~root/a"), fs::path(getpwnam("root")->pw_dir) / "a");
+  EXPECT_EQ(expand_home("~no such user/a"), "~no such user/a");
 }
 
 TEST_F(Cache, RefusesADirectoryThatOthersCanWrite) {
