@@ -17,8 +17,11 @@ from tilewright.cli.demo import run_demo
 from tilewright.cli.errors import CommandError, reported
 from tilewright.cli.info import cache_contents, describe
 from tilewright.cli.loading import load_function, load_kernel
+from tilewright.cli.outputs import announce, claim
+from tilewright.tools import chrome_trace, page
+from tilewright.tools.emit import emit_call
 from tilewright.tools.export import export_call
-from tilewright.tools.output import writable, write
+from tilewright.tools.output import absolute
 from tilewright.tools.tune import tune_call
 from tilewright.tools.verify import check
 
@@ -38,7 +41,9 @@ Address = Annotated[
     ),
 ]
 Page = Annotated[Path | None, typer.Option(metavar="PAGE", help="Also write a self-contained page here.")]
-Threads = Annotated[int | None, typer.Option(metavar="N", help="By default, every core that may be used.")]
+Threads = Annotated[
+    int | None, typer.Option(metavar="N", help="By default OMP_NUM_THREADS, or every core that may be used.")
+]
 
 
 @app.command()
@@ -68,13 +73,14 @@ def bench(
 @app.command()
 def explain(address: Address, html: Page = None) -> None:
     """Show what was fused and why not more, with tile sizes, workspace and estimated work."""
-    page = html and writable(html)
+    (page_file,) = claim((html, page.KIND))
     kernel, args, kwargs, _ = load_kernel(address)
     explanation = kernel.explain(*args, **kwargs)
     print(explanation)
-    if page:
-        explanation.write_html(page)
-        print(f"\nWrote {html}")
+    if page_file:
+        explanation.write_html(page_file)
+        print()
+        announce(page_file)
 
 
 @app.command()
@@ -87,16 +93,17 @@ def profile(
     threads: Threads = None,
 ) -> None:
     """Record every task of one call, and show where the time goes."""
-    trace_file, page = writable(trace), html and writable(html)
+    trace_file, page_file = claim((trace, chrome_trace.KIND), (html, page.KIND))
+    assert trace_file
     kernel, args, kwargs, _ = load_kernel(address)
     _use(threads)
     recorded = kernel.profile(*args, **kwargs)
     recorded.write_trace(trace_file)  # before the summary, which measures the machine
-    print(recorded)
-    print(f"\nWrote {trace}")
-    if page:
-        recorded.write_html(page)
-        print(f"Wrote {html}")
+    print(recorded, end="\n\n")
+    announce(trace_file)
+    if page_file:
+        recorded.write_html(page_file)
+        announce(page_file)
 
 
 @app.command()
@@ -139,7 +146,7 @@ def export(
     ] = None,
 ) -> None:
     """Write a CMake project that runs the kernel from C, without Python or a compiler at run time."""
-    places = [place.absolute() for place in (directory, out) if place]
+    places = [absolute(place) for place in (directory, out) if place]
     if len(places) != 1:
         raise CommandError("give one directory to export to, after the kernel or with --out")
     kernel, args, kwargs, _ = load_kernel(address)
@@ -155,13 +162,12 @@ def emit(
     ] = None,
 ) -> None:
     """Write the kernel as a self-contained TileLang module for an accelerator."""
-    file = out and writable(out)
+    file = out and absolute(out)
     with redirect_stdout(sys.stderr):  # what the user's file prints is no part of the module
         kernel, args, kwargs, _ = load_kernel(address, on_any_device=True)
-        source = kernel.emit(target, *args, **kwargs)
+        source = emit_call(kernel, target, args, kwargs, file)
     if file:
-        write(file, [source])
-        print(f"Wrote {out}")
+        announce(file)
     else:
         print(source, end="")
 

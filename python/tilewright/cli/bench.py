@@ -10,8 +10,9 @@ from tilewright.cli import chart, measure, peers
 from tilewright.cli.cases import Case, Method, select
 from tilewright.cli.errors import CommandError
 from tilewright.cli.measure import Result
-from tilewright.cli.report import Report
-from tilewright.tools import machine
+from tilewright.cli.outputs import claim
+from tilewright.cli.report import JSON, MARKDOWN, Report
+from tilewright.tools import machine, output
 from tilewright.tools.timing import interleave
 
 
@@ -19,11 +20,10 @@ def run_bench(
     pattern: str, *, json_file: Path | None, markdown_file: Path | None, chart_file: Path | None
 ) -> None:
     cases = select(pattern)
-    # What would stop the results from being written should fail now, not after minutes of work.
-    if chart_file:
-        chart.check(chart_file)
-    for file in filter(None, (json_file, markdown_file, chart_file)):
-        file.open("a").close()
+    chart_kind = chart.kind(chart_file) if chart_file else chart.SVG
+    json_file, markdown_file, chart_file = claim(
+        (json_file, JSON), (markdown_file, MARKDOWN), (chart_file, chart_kind)
+    )
     console = Console(highlight=False, markup=False)
     description = machine.describe()
     console.print(description, soft_wrap=True)
@@ -49,12 +49,12 @@ def run_bench(
     finally:  # what was measured before a failure or an interruption is still worth having
         if report.results:
             console.print(report.table())
-        if json_file:
-            json_file.write_text(report.json())
-        if markdown_file and report.results:
-            markdown_file.write_text(report.markdown())
-        if chart_file and report.results:
-            chart.draw(report, chart_file)
+            if json_file:
+                output.write(json_file, JSON, [report.json().removesuffix("\n}\n")])
+            if markdown_file:
+                output.write(markdown_file, MARKDOWN, [report.markdown()])
+            if chart_file:
+                chart.draw(report, chart_file)
 
 
 def _measure_limits() -> dict[machine.Resource, float]:

@@ -1,6 +1,8 @@
 """A benchmark run as one picture. Only this file uses matplotlib, which is optional."""
 
 import importlib.util
+import io
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,29 +10,55 @@ from typing import TYPE_CHECKING
 from tilewright.cli.errors import CommandError
 from tilewright.cli.measure import Result
 from tilewright.cli.report import Report
-from tilewright.tools import units
+from tilewright.tools import output, units
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_SUFFIXES = (".svg", ".png", ".pdf")
 _BLUE, _GREEN, _RED, _GREY = "#4477aa", "#228866", "#cc3311", "#555555"
 
 
-def check(file: Path) -> None:
+def _png_chunk(kind: bytes, data: bytes) -> bytes:
+    return len(data).to_bytes(4) + kind + data + zlib.crc32(kind + data).to_bytes(4)
+
+
+_PNG_END = _png_chunk(b"IEND", b"")
+SVG = output.Kind(
+    "a chart",
+    start=rb"<\?xml .*Matplotlib",
+    seal=lambda digest: f"<!-- {output.SEAL}: {digest} -->\n".encode(),
+    unsealed=rb".*<!-- Share of the machine's limit -->.*</svg>\n",
+)
+_KINDS = {
+    ".svg": SVG,
+    ".png": output.Kind(
+        "a chart",
+        start=rb"\x89PNG",
+        seal=lambda digest: _png_chunk(b"tEXt", f"{output.SEAL}\0{digest}".encode()) + _PNG_END,
+    ),
+    ".pdf": output.Kind(
+        "a chart", start=rb"%PDF", seal=lambda digest: f"%{output.SEAL}: {digest}\n".encode()
+    ),
+}
+
+
+def kind(file: Path) -> output.Kind:
     """Fails if `draw` could not draw in this format."""
-    if file.suffix.lower() not in _SUFFIXES:
-        raise CommandError(f"cannot draw {file}: a chart's name must end in one of {', '.join(_SUFFIXES)}")
+    if file.suffix.lower() not in _KINDS:
+        raise CommandError(f"cannot draw {file}: a chart's name must end in one of {', '.join(_KINDS)}")
     if importlib.util.find_spec("matplotlib") is None:
         raise CommandError("--chart needs matplotlib, which is not installed: `pip install matplotlib`")
+    return _KINDS[file.suffix.lower()]
 
 
 def draw(report: Report, file: Path) -> None:
     import matplotlib
 
+    picture = io.BytesIO()
     with matplotlib.rc_context({"font.size": 9, "svg.hashsalt": "tilewright"}):
-        figure(report).savefig(file, dpi=120)
+        figure(report).savefig(picture, format=file.suffix[1:].lower(), dpi=120)
+    output.write(file, kind(file), [picture.getvalue().removesuffix(_PNG_END)])
 
 
 def figure(report: Report) -> "Figure":

@@ -12,8 +12,22 @@ from tilewright import _core
 from tilewright.cli.cases import Case
 from tilewright.cli.measure import OURS, Peer, Result
 from tilewright.cli.workloads.workload import COMPILED, EAGER
-from tilewright.tools import units
+from tilewright.tools import output, units
 from tilewright.tools.machine import Resource
+
+# Its seal is its last field, and so takes the place of the closing brace.
+JSON = output.Kind(
+    "a benchmark's JSON",
+    start=rb'\{\n  "machine": .*\n  "target": .*\n  "versions": \{\n    "tilewright": ',
+    seal=lambda digest: f',\n  "{output.SEAL}": "{digest}"\n}}\n'.encode(),
+    unsealed=rb".*\]\n\}\n",
+)
+MARKDOWN = output.Kind(
+    "a benchmark's table",
+    start=rb"[^\n]*\. Limits: [^\n]*\n\n\| Case \| Input \| Tilewright \|",
+    seal=lambda digest: f"\n<!-- {output.SEAL}: {digest} -->\n".encode(),
+    unsealed=rb"[^\n]*\n\n(\|[^\n]*\n)*\nEvery result was checked[^\n]*(float64|speed-up)\.\n",
+)
 
 
 @dataclass(frozen=True)

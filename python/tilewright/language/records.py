@@ -17,7 +17,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from tilewright import _core
+from tilewright import _core, files
 
 _FORMAT, _VERSION = "tilewright tuning record", 1
 _SETTING_FIELDS = ("blocks", "parallel", "order", "forms", "split", "tasks_per_worker")
@@ -52,8 +52,8 @@ class Entry:
 
 def directory() -> Path:
     if chosen := os.environ.get("TILEWRIGHT_TUNING_DIR"):
-        return Path(chosen).absolute()
-    data = os.environ.get("XDG_DATA_HOME", "")
+        return Path(os.path.expanduser(chosen)).absolute()
+    data = os.path.expanduser(os.environ.get("XDG_DATA_HOME", ""))
     return Path(data if os.path.isabs(data) else os.path.expanduser("~/.local/share"), "tilewright", "tuning")
 
 
@@ -126,12 +126,10 @@ class Record:
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)  # against another process that tunes at other sizes
             entries = [entry, *(old for old in self.read() if old.sizes != entry.sizes)]
-            draft = self.path.with_suffix(".draft")
-            draft.write_text(
-                json.dumps(self._header | {"entries": list(map(_encode, entries))}, indent=1) + "\n"
-            )
-            draft.replace(self.path)
+            text = json.dumps(self._header | {"entries": list(map(_encode, entries))}, indent=1) + "\n"
+            files.replace(self.path, [text.encode()])
         finally:
+            fcntl.flock(folder, fcntl.LOCK_UN)  # closing is not enough if a fork has copied it
             os.close(folder)
         self.use()
 

@@ -4,20 +4,27 @@ import json
 import os
 from collections.abc import Iterator
 
-from tilewright.tools import units
+from tilewright.tools import output, units
 from tilewright.tools.lines import place
 from tilewright.tools.timeline import Timeline
+
+KIND = output.Kind(
+    "a trace",
+    start=rb'\{"displayTimeUnit":"ns","otherData":\{"calls_left_out":\d+\},"traceEvents":\[\n',
+    seal=lambda digest: f',"{output.SEAL}":"{digest}"}}\n'.encode(),
+    unsealed=rb".*\}\n\]\}\n",
+)
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def trace(timeline: Timeline, calls_left_out: int) -> Iterator[str]:
-    """The file in pieces, since there may be millions of events."""
+    """The file up to its seal. It is in pieces, since there may be millions of events."""
     other = _encode({"calls_left_out": calls_left_out})
     yield f'{{"displayTimeUnit":"ns","otherData":{other},"traceEvents":['
     for number, event in enumerate(_events(timeline, calls_left_out)):
         yield (",\n" if number else "\n") + _encode(event)
-    yield "\n]}\n"
+    yield "\n]"
 
 
 def _events(timeline: Timeline, calls_left_out: int) -> Iterator[dict[str, object]]:

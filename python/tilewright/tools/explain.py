@@ -29,7 +29,7 @@ class Explanation(str):
 
     def write_html(self, path: str | PathLike[str]) -> None:
         """Write one page with the source, both levels of IR, the task graph and the C++, linked by line."""
-        output.write(path, [page.render([self._kernel])])
+        output.write(path, page.KIND, [page.render([self._kernel])])
 
 
 def explain(kernel: _core.Kernel, /, *args: Any, **kwargs: Any) -> Explanation:

@@ -1,5 +1,6 @@
 """`kernel.export`: writes the core's CMake project, and loses nothing that is in the directory."""
 
+import fcntl
 import hashlib
 import inspect
 import json
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright import _core
+from tilewright import _core, files
 from tilewright.tools.arrays import is_torch
 
 # docs/export.md describes the format. Every later release must read each version of it.
@@ -27,14 +28,19 @@ def _present_digest(path: Path) -> str | None:
     return _digest(path.read_bytes()) if path.is_file() and not path.is_symlink() else None
 
 
-def _earlier_digests(root: Path) -> dict[str, str]:
-    """Of the files that an earlier export wrote."""
+def _earlier_digests(root: Path, kernel: str) -> dict[str, str]:
+    """Of the files that an earlier export of this kernel wrote."""
     manifest, inside = root / _MANIFEST, root.resolve()
     if not os.path.lexists(manifest):
         return {}
     try:
         content = json.loads(manifest.read_bytes())
         if (content["format"], content["version"]) == (_FORMAT, _VERSION):
+            if content["kernel"] != kernel:
+                raise FileExistsError(
+                    f"{root} holds the export of {content['kernel']}, which {kernel} would replace; "
+                    "give each kernel a directory of its own, or remove this one"
+                )
             return {
                 name: digest
                 for name, digest in content["files"].items()
@@ -47,27 +53,37 @@ def _earlier_digests(root: Path) -> dict[str, str]:
     )
 
 
-def _replace_files(root: Path, files: Mapping[str, bytes]) -> dict[str, str]:
-    """Gives their digests. A refusal comes before any change, and an equal file is not touched or rebuilt."""
-    earlier = _earlier_digests(root)
-    wanted = {name: _digest(contents) for name, contents in files.items()}
+def _changes(root: Path, wanted: Mapping[str, bytes], earlier: Mapping[str, str]) -> dict[str, bytes | None]:
+    """What to write, and None for what to remove. An equal file is not touched, and so is not rebuilt."""
     present = {
-        name: _present_digest(root / name) for name in earlier | wanted if os.path.lexists(root / name)
+        name: _present_digest(root / name) for name in [*earlier, *wanted] if os.path.lexists(root / name)
     }
     ours = {name for name, digest in present.items() if digest and digest == earlier.get(name)}
-    changed = [name for name in wanted if present.get(name) != wanted[name]]
+    changed = {name: contents for name, contents in wanted.items() if present.get(name) != _digest(contents)}
     for name in changed:
         if name in present and name not in ours:
             origin = "has been edited since it was exported" if name in earlier else "is not from an export"
             raise FileExistsError(f"{root / name} {origin}; move it away, or choose another directory")
+    return {**changed, **dict.fromkeys(ours - wanted.keys())}
 
-    for name in changed:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-    for name in changed:
-        (root / name).write_bytes(files[name])
-    for name in ours - wanted.keys():
-        (root / name).unlink()
-    return wanted
+
+def _write(root: Path, kernel: str, constants: Mapping[str, str], sources: Mapping[str, bytes]) -> None:
+    manifest = {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "kernel": kernel,
+        "constants": constants,
+        "files": {name: _digest(contents) for name, contents in sources.items()},
+    }
+    root.mkdir(parents=True, exist_ok=True)
+    folder = os.open(root, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)  # against another export to the same place
+        changes = _changes(root, sources, _earlier_digests(root, kernel))
+        changes[_MANIFEST] = (json.dumps(manifest, indent=1) + "\n").encode()
+        files.replace_together(root, changes, _MANIFEST)
+    finally:
+        os.close(folder)
 
 
 def _spelling(constant: object) -> str:
@@ -112,13 +128,6 @@ def export_call(
     if not all(isinstance(name, str) for name in names):
         raise TypeError("export: targets= takes the names of instruction sets")
     sources = kernel._bind(*args, **kwargs).export(names)
-    root = Path(directory)
-    manifest = {
-        "format": _FORMAT,
-        "version": _VERSION,
-        "kernel": kernel._tracer.name,
-        "constants": _constants(kernel, args, kwargs),
-        "files": _replace_files(root, {name: text.encode() for name, text in sources.items()}),
-    }
-    (root / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+    root, constants = Path(os.path.expanduser(directory)), _constants(kernel, args, kwargs)
+    _write(root, kernel._tracer.name, constants, {name: text.encode() for name, text in sources.items()})
     return root

@@ -58,7 +58,7 @@ class Profile:
 
     def write_trace(self, path: str | PathLike[str]) -> None:
         """Write every task in Chrome's trace format, for Perfetto."""
-        output.write(path, chrome_trace.trace(self._summary.timeline, self.calls_left_out))
+        output.write(path, chrome_trace.KIND, chrome_trace.trace(self._summary.timeline, self.calls_left_out))
 
     def write_html(self, path: str | PathLike[str]) -> None:
         """Write the page of `kernel.explain`, with the summary and a lane for each worker."""
@@ -69,7 +69,8 @@ class Profile:
             if len(kernel.calls) > 1:
                 report.insert(1, lines.Line("  The figures are those of the slowest call."))
             kernels.append(page.Kernel(kernel.plan, report))
-        output.write(path, [page.render(kernels, list(summary_text.describe(self._summary)), timeline)])
+        summary = list(summary_text.describe(self._summary))
+        output.write(path, page.KIND, [page.render(kernels, summary, timeline)])
 
     @functools.cached_property
     def _summary(self) -> Summary:

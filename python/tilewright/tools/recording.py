@@ -27,13 +27,14 @@ def profile(path: str | PathLike[str] | None = None) -> Iterator["Profile"]:
     out.
 
     Args:
-        path: where to write a trace in Chrome's format, for Perfetto, even if the block raises.
+        path: where to write a trace in Chrome's format, for Perfetto, even if the block raises. A file that
+            is there must be an earlier trace.
     """
-    from tilewright.tools import output
+    from tilewright.tools import chrome_trace, output
     from tilewright.tools.profile import Profile
 
     global _recording
-    target = None if path is None else output.writable(path)
+    target = None if path is None else output.writable(path, chrome_trace.KIND)
     result = Profile()
     _core.start_tracing(MOST_TASKS)
     _recording = True

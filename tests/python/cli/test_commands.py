@@ -5,17 +5,25 @@ import os
 import re
 import subprocess
 import sys
+from functools import partial
 from xml.etree import ElementTree
 
 import pytest
 
+from tilewright.cli import bench
 from tilewright.cli.cases import CASES
+from tilewright.tools import machine
 
-WITHOUT = "import sys; sys.modules[{!r}] = None; from tilewright.cli import main; main()"
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None"
+SMALL = f"""{WITHOUT_TORCH}
+from tilewright.cli import demo
+from tilewright.tools import machine
+demo.KEYS, machine._TASKS = 4096, 8
+"""
 
 
-def tilewright(*arguments, without="torch", **environment):
-    start = ["-c", WITHOUT.format(without)] if without else ["-m", "tilewright"]
+def tilewright(*arguments, prelude=SMALL, **environment):
+    start = ["-c", f"{prelude}\nfrom tilewright.cli import main; main()"]
     return subprocess.run(
         [sys.executable, *start, *map(str, arguments)],
         env={**os.environ, "COLUMNS": "120", **environment},
@@ -31,16 +39,18 @@ def output_of(*arguments, **options):
     return process.stdout
 
 
-def complaint_of(*arguments, **options):
-    process = tilewright(*arguments, **options)
-    assert process.returncode == 1
-    (line,) = process.stderr.splitlines()
-    assert line.startswith("error: ")
-    return line
+@pytest.fixture
+def complaint_of(run):
+    def complaint_of(*arguments, **environment):
+        (line,) = run(*arguments, status=1, **environment).splitlines()
+        assert line.startswith("error: ")
+        return line
+
+    return complaint_of
 
 
 def test_demo_shows_checks_and_times_indexer_and_attention_without_pytorch():
-    output = output_of("demo")
+    output = output_of("demo", prelude=WITHOUT_TORCH)
     assert "score = (tw.relu(q_index @ k_index.T) * w[:, :, None]).sum(axis=1)" in output
     assert "tw.softmax(q @ rows.mT * SCALE)" in output
     assert "131,072 keys" in output
@@ -49,8 +59,14 @@ def test_demo_shows_checks_and_times_indexer_and_attention_without_pytorch():
         assert re.search(figure, output)
 
 
-def test_bench_compares_with_both_peers_and_writes_json(tmp_path):
-    output = output_of("bench", "tiny-t*h", "--json", tmp_path / "out.json", without=None)
+@pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=pytest.mark.long)])
+def test_bench_compares_with_both_peers_and_writes_json(run, tmp_path, monkeypatch, request, backend):
+    torch = pytest.importorskip("torch")
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    monkeypatch.setattr(machine, "_TASKS", 8)
+    with torch.enable_grad():  # puts back what the command changes
+        output = run("bench", "tiny-t*h", "--json", "out.json", COLUMNS="120")
     report = json.loads((tmp_path / "out.json").read_text())
     assert report["threads"] == 2
     assert set(report["limits_per_second"]) == {"float32", "bfloat16", "int8", "memory", "update"}
@@ -60,45 +76,63 @@ def test_bench_compares_with_both_peers_and_writes_json(tmp_path):
     assert all(name in output for name in ("tiny-torch", *case["peers"]))
 
 
-def test_bench_without_pytorch_runs_alone_and_says_so(tmp_path):
-    output = output_of("bench", "tiny", "--threads", 1, "--json", tmp_path / "out.json")
-    assert "PyTorch is not installed" in output
+def test_bench_without_pytorch_runs_alone_and_writes_json_markdown_and_a_chart(tmp_path):
+    files = {"--json": "out.json", "--markdown": "out.md", "--chart": "out.svg"}
+    options = [word for option, name in files.items() for word in (option, tmp_path / name)]
+    assert "PyTorch is not installed" in output_of("bench", "tiny", "--threads", 1, *options)
     report = json.loads((tmp_path / "out.json").read_text())
     assert report["threads"] == 1
     assert [(case["name"], case["peers"]) for case in report["cases"]] == [("tiny-numpy", {})]
-
-
-def test_bench_writes_markdown_and_a_chart(tmp_path):
-    pytest.importorskip("matplotlib")
-    output_of("bench", "tiny", "--markdown", tmp_path / "out.md", "--chart", tmp_path / "out.svg")
     assert "| `tiny-numpy` | adding 16 floats, NumPy arguments |" in (tmp_path / "out.md").read_text()
     assert ElementTree.parse(tmp_path / "out.svg").getroot().tag.endswith("svg")
 
 
-def test_a_chart_without_matplotlib_is_refused_before_any_measuring(tmp_path):
-    process = tilewright("bench", "--chart", tmp_path / "out.svg", without="matplotlib")
-    assert (process.returncode, process.stdout, list(tmp_path.iterdir())) == (1, "", [])
-    assert "pip install matplotlib" in process.stderr
+def test_a_benchmark_that_measures_nothing_writes_nothing(run, tmp_path, monkeypatch):
+    def interrupted(case, torch):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(bench.peers, "load_torch", lambda: None)
+    monkeypatch.setattr(bench, "_measure_limits", dict)
+    monkeypatch.setattr(bench, "_measure", interrupted)
+    run("bench", "tiny", "--json", "out.json", "--markdown", "out.md", status=130)
+    assert list(tmp_path.iterdir()) == []
 
 
-def test_a_pattern_that_matches_nothing_lists_the_cases():
+def test_a_chart_without_matplotlib_is_refused_before_any_measuring(complaint_of, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert "pip install matplotlib" in complaint_of("bench", "--chart", "out.svg")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_pattern_that_matches_nothing_lists_the_cases(complaint_of):
     line = complaint_of("bench", "[nothing")
     assert "no case matches '[nothing'" in line
     assert all(case.name in line for case in CASES)
 
 
 @pytest.mark.parametrize(
-    ("arguments", "environment", "cause"),
+    ("options", "cause"),
     [
-        (["bench", "--threads", "0"], {}, "from 1 to 1024"),
-        (["bench", "--json", "/dev/null/out.json"], {}, "/dev/null/out.json"),
-        (["bench", "--markdown", "/dev/null/out.md"], {}, "/dev/null/out.md"),
-        (["bench", "--chart", "/dev/null/out.svg"], {}, "/dev/null/out.svg"),
-        (["bench", "--chart", "out.txt"], {}, "must end in one of .svg"),
-        (["demo"], {"CXX": "no-such-compiler"}, "install GCC"),
-        (["demo"], {"TILEWRIGHT_TARGET": "sse9"}, "portable"),
-        (["demo"], {"TILEWRIGHT_CACHE_DIR": "/dev/null/cache"}, "TILEWRIGHT_CACHE_DIR"),
+        (["--threads", "0"], "from 1 to 1024"),
+        (["--json", "/dev/null/out.json"], "/dev/null/out.json"),
+        (["--markdown", "/dev/null/out.md"], "/dev/null/out.md"),
+        (["--chart", "/dev/null/out.svg"], "/dev/null/out.svg"),
+        (["--chart", "out.txt"], "must end in one of .svg"),
     ],
 )
-def test_a_failure_is_one_line_that_names_its_cause(arguments, environment, cause):
-    assert cause in complaint_of(*arguments, **environment)
+def test_a_bad_option_is_one_line_that_names_its_cause(complaint_of, options, cause):
+    assert cause in complaint_of("bench", *options)
+
+
+@pytest.mark.parametrize(
+    ("environment", "cause"),
+    [
+        ({"CXX": "no-such-compiler"}, "install GCC"),
+        ({"TILEWRIGHT_TARGET": "sse9"}, "portable"),
+        ({"TILEWRIGHT_CACHE_DIR": "/dev/null/cache"}, "TILEWRIGHT_CACHE_DIR"),
+    ],
+)
+def test_a_bad_environment_is_one_line_that_names_its_cause(environment, cause):
+    process = tilewright("demo", **environment)
+    (line,) = process.stderr.splitlines()
+    assert process.returncode == 1 and line.startswith("error: ") and cause in line

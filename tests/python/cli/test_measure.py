@@ -15,6 +15,11 @@ from tilewright.tools import machine
 small_indexer = partial(indexer.workload, 2, 3000, heads=16, size=32)
 
 
+@pytest.fixture(autouse=True)
+def small_probes(monkeypatch):
+    monkeypatch.setattr(machine, "_TASKS", 8)
+
+
 @pytest.mark.parametrize(
     "spoil",
     [

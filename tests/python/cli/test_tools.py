@@ -1,7 +1,6 @@
-"""The author's tools as subcommands, run as a user runs them."""
+"""The author's tools as subcommands."""
 
 import json
-import os
 import re
 import signal
 import subprocess
@@ -13,6 +12,7 @@ import pytest
 from tilewright import _core
 from tilewright.cli.app import clear
 from tilewright.cli.errors import CommandError
+from tilewright.tools import machine
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "tools"
 SOURCE = """\
@@ -45,45 +45,13 @@ def loss(x, targets, seconds: tw.Float):
 def example_inputs():
     return dict(x=np.ones(9, np.float32), targets=np.ones(9, np.float32), seconds=-2.0)
 """
-NO_PROBES = """
-def refuse(source):
-    raise OSError("no probe")
-
-tw._core.Probe = refuse
-"""
 
 
-@pytest.fixture
-def start(tmp_path):
+@pytest.fixture(autouse=True)
+def sources(tmp_path, monkeypatch):
     (tmp_path / "k.py").write_text(SOURCE.format(1))
     (tmp_path / "outside.py").write_text(SOURCE.format(99))
-
-    def start(*arguments, **environment):
-        return subprocess.Popen(
-            [sys.executable, "-B", "-m", "tilewright", *map(str, arguments)],
-            cwd=tmp_path,
-            env={**os.environ, **environment},
-            text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
-            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
-        )
-
-    return start
-
-
-@pytest.fixture
-def run(start):
-    def run(*arguments, status=0, **environment):
-        process = start(*arguments, **environment)
-        try:
-            out, err = process.communicate(timeout=600)
-        finally:
-            process.kill()
-        assert process.returncode == status, out + err
-        assert "Traceback" not in err
-        return out + err
-
-    return run
+    monkeypatch.setattr(machine, "best_rate", lambda resource, threads: 1e10)  # to measure takes seconds
 
 
 def test_the_example_verifies_against_its_reference(run):
@@ -123,10 +91,48 @@ def test_a_kernels_parameters_may_have_the_names_of_options(run, tmp_path):
     assert "targets" in (tmp_path / "out" / "include" / "tw_loss.h").read_text()
 
 
-def test_the_trace_outlives_a_failure_to_measure_the_machine(run, tmp_path):
-    (tmp_path / "broken.py").write_text(SOURCE.format(1) + NO_PROBES)
-    assert "no probe" in run("profile", "broken.py:double", status=1)
+def test_the_trace_outlives_a_failure_to_measure_the_machine(run, tmp_path, monkeypatch):
+    def refuse(resource, threads):
+        raise OSError("no probe")
+
+    monkeypatch.setattr(machine, "best_rate", refuse)
+    assert "no probe" in run("profile", "k.py:double", status=1)
     assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "explain k.py:double --html {}",
+        "profile k.py:double --trace {}",
+        "profile k.py:double --html {}",
+        "emit k.py:double --target cuda --out {}",
+        "export k.py:double {}",
+        "bench --json {}",
+        "bench --markdown {}",
+    ],
+)
+def test_no_command_replaces_the_kernels_source(run, tmp_path, command):
+    (tmp_path / "link").symlink_to("k.py")
+    for name in "k.py", "link":
+        output = run(*command.format(name).split(), status=1)
+        assert output.startswith("error: ") and name in output
+    assert (tmp_path / "k.py").read_text() == SOURCE.format(1)
+    assert {path.name for path in tmp_path.iterdir()} == {"k.py", "link", "outside.py"}
+
+
+def test_profile_replaces_its_own_trace_and_no_other(run, tmp_path):
+    for _ in range(2):
+        assert "Wrote trace.json" in run("profile", "k.py:double")
+    (tmp_path / "trace.json").write_text('{"traceEvents": []}')
+    assert "trace.json is not a trace that Tilewright wrote" in run("profile", "k.py:double", status=1)
+    assert (tmp_path / "trace.json").read_text() == '{"traceEvents": []}'
+
+
+def test_a_module_that_goes_to_a_stream_is_all_that_goes_there(run, tmp_path):
+    command = "emit", "k.py:double", "--target", "cuda"
+    assert run(*command, "--out", "m.py") == "Wrote m.py\n"
+    assert run(*command, "--out", "/dev/stdout") == run(*command) == (tmp_path / "m.py").read_text()
 
 
 def test_a_cache_that_is_not_cleared_is_an_error(run, tmp_path):
@@ -181,6 +187,7 @@ def test_info_gives_the_rest_when_there_is_no_compiler(run):
         (["bench", "--threads", 2**31], "out of range"),
         (["profile", "outside.py:double"], "99"),
         (["verify", "k.py:double", "--reference", "k.py:tripel"], "its functions are double, triple, wait"),
+        (["profile", "k.py:double", "--html", "trace.json"], "two outputs cannot both go to"),
         (["export", "k.py:double"], "give one directory"),
     ],
 )
@@ -190,8 +197,14 @@ def test_a_mistake_is_a_message(run, arguments, cause):
     assert cause in output
 
 
-def test_ctrl_c_ends_a_command_quietly(start):
-    with start("verify", "k.py:double", "--reference", "k.py:wait") as process:
+def test_ctrl_c_ends_a_command_quietly(tmp_path):
+    with subprocess.Popen(
+        [sys.executable, "-B", "-m", "tilewright", "verify", "k.py:double", "--reference", "k.py:wait"],
+        cwd=tmp_path,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+        **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+    ) as process:
         assert process.stdout.readline() == "waiting\n"
         process.send_signal(signal.SIGINT)
         assert process.wait(timeout=60) == 130

@@ -42,6 +42,8 @@ WORKLOADS = {
     "attention-causal": partial(attention.causal, 70, 2, 32, check_every=3),
     "linear-many": partial(linear.workload, 5, 200, 96),
 }
+# Each differs by one option from a workload that is checked by default.
+VARIANTS = {"gelu", "silu", "logsumexp", "float32", "float16", "paged-indexer-int8"}
 ROTATION_BYTES = 150_000
 
 
@@ -50,7 +52,9 @@ def small_rotations(monkeypatch):
     monkeypatch.setattr("tilewright.cli.workloads.workload.ROTATION_BYTES", ROTATION_BYTES)
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.long] * (name in VARIANTS)) for name in WORKLOADS]
+)
 def test_kernel_and_every_form_agree_with_the_reference(name):
     torch = pytest.importorskip("torch")
     workload = WORKLOADS[name]()

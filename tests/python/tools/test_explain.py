@@ -23,6 +23,12 @@ def layers(x: Annotated[Tensor, "t d"], w: Annotated[Tensor, "d e"]):
         return hidden - means
 
 
+@pytest.fixture(autouse=True)
+def target(monkeypatch):
+    """Its caches and cores are the same on every machine, and so are its plans."""
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "_emulated")
+
+
 def line_of(kernel, words):
     lines, first = inspect.getsourcelines(kernel.__wrapped__)
     return f"test_explain.py:{first + next(n for n, line in enumerate(lines) if words in line)}"

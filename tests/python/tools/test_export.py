@@ -1,6 +1,8 @@
 """Exported kernels. A library takes seconds to build, so the tests share three, and the example's."""
 
+import contextlib
 import enum
+import itertools
 import json
 import os
 import platform
@@ -21,6 +23,7 @@ from support import DTYPES, assert_close, assert_equal, f32, fenced, random, sof
 from tilewright import Tensor, _core
 from tilewright.cli.loading import load_kernel
 from tilewright.language.records import Entry, Record
+from tools.disk import room_for
 from tools.dlpack import Library, int64s, tensor
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "export"
@@ -143,13 +146,23 @@ int main(void) {
 }
 """
 PROJECT = """
-cmake_minimum_required(VERSION 3.16)
-project(program LANGUAGES C)
+cmake_minimum_required(VERSION 3.18)
+project(program LANGUAGES C CXX)
 add_subdirectory(lookup)
 add_subdirectory(layer)
 add_subdirectory(awkward)
 add_executable(program main.c)
 target_link_libraries(program PRIVATE tw_layer tw_lookup)
+
+# Each library links a runtime of its own, but compiling it once will do.
+add_library(runtime OBJECT lookup/runtime.cpp)
+target_include_directories(runtime PRIVATE lookup/tilewright lookup/tilewright/include lookup/tilewright/src)
+set_target_properties(runtime PROPERTIES CXX_STANDARD 20 POSITION_INDEPENDENT_CODE ON)
+foreach(name lookup layer awkward)
+  get_directory_property(library DIRECTORY ${name} BUILDSYSTEM_TARGETS)
+  set_source_files_properties(${name}/runtime.cpp DIRECTORY ${name} PROPERTIES HEADER_FILE_ONLY ON)
+  target_sources(${library} PRIVATE $<TARGET_OBJECTS:runtime>)
+endforeach()
 """
 
 
@@ -164,7 +177,7 @@ def tuned(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, tuned):
-    root = tmp_path_factory.mktemp("export") / "with spaces, é"
+    root = tmp_path_factory.mktemp("export") / "with spaces, é, it's $HOME (#1) & `more`"
     lookup.export(root / "lookup", *list(lookup_call().values())[:5])
     tuned.export(root / "layer", *layer_arguments(1), targets=["portable", _core.target_name()])
     parts = [random(3, dtype=dtype) for dtype in DTYPES]
@@ -289,6 +302,23 @@ def test_the_jits_bits_at_any_thread_count(library):
     assert status == VALUE_ERROR and "not 0" in message
 
 
+def test_workers_take_the_callers_floating_point_mode(library):
+    def total(threads):
+        assert library.call(threads, suffix="_set_num_threads") == OK
+        call = lookup_call(20_000, table=np.full((7, 19), 1e-30, np.float32), scale=1e-10)
+        call["total"][:] = 0
+        assert library.call(*call.values()) == OK
+        return call["total"]
+
+    assert total(2).all()
+    torch.set_flush_denormal(True)
+    try:
+        flushed = [total(threads) for threads in (1, 2, 2, 2)]
+    finally:
+        torch.set_flush_denormal(False)
+    assert not np.any(flushed)
+
+
 def test_concurrent_callers_have_their_own_results_and_errors(library):
     together = threading.Barrier(4, timeout=300)
 
@@ -371,6 +401,14 @@ def scaled(x, factor=2):
     return x * factor
 
 
+def named(name):
+    def function(x):
+        return x + 1
+
+    function.__name__ = name
+    return tw.jit(function)
+
+
 def contents(root):
     return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
@@ -425,7 +463,9 @@ def test_an_export_of_each_version_can_be_replaced(tmp_path, path):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(name)  # the stored digests are of the names
     shutil.copy(path, root / "tilewright.json")
-    assert contents(scaled.export(root, f32(1))) == contents(scaled.export(tmp_path / "new", f32(1)))
+    assert_refused(root, "holds the export of older, which scaled would replace")
+    older = named("older")
+    assert contents(older.export(root, f32(1))) == contents(older.export(tmp_path / "new", f32(1)))
 
 
 def assert_refused(root, message):
@@ -433,6 +473,70 @@ def assert_refused(root, message):
     with pytest.raises(FileExistsError, match=message):
         scaled.export(root, f32(1), 3, targets="portable")
     assert contents(root.parent) == before
+
+
+def test_another_kernels_export_is_not_replaced(tmp_path):
+    assert_refused(named("归一化").export(tmp_path / "out", f32(1)), "holds the export of 归一化")
+
+
+def test_different_names_give_different_libraries():
+    def library_of(name):
+        (header,) = (path for path in named(name)._bind(f32(1)).export([]) if path.startswith("include/tw_"))
+        return Path(header).stem
+
+    plain = ["norm", "_norm", "norm_", "Norm", "tmp", "n" * 41, "n" * 42]
+    odd = ["归一化", "激活", "norm_归一", "norm_激活", "né", "nè", "n-1", "n+1", "../n", "n" * 300, "n" * 301]
+    libraries = [library_of(name) for name in plain + odd]
+    assert libraries[: len(plain)] == [f"tw_{name}" for name in plain]
+    assert all(re.fullmatch(r"tw_\w{1,230}", name, re.ASCII) for name in libraries)
+    assert len(set(libraries)) == len(libraries)
+    # Programs are linked against these, so they never change.
+    assert [library_of(name) for name in ("<lambda>", "norm_归一")] == ["tw_lambda", "tw_norm_df7153eb"]
+
+
+def test_the_directorys_name_does_not_reach_the_assembler(tmp_path):
+    target = "neon" if platform.machine() == "aarch64" else "avx512"
+    root = tw.jit(lambda x: tw.exp(x).astype(tw.int8)).export(tmp_path / 'a"b\n.err', f32(1), targets=target)
+    (flags,) = re.findall(rf"add_variant\(kernel_{target} (.*)\)", (root / "CMakeLists.txt").read_text())
+    source = root / f"kernel_{target}.cpp"
+    execute("c++", *flags.split(), "-I", root / "tilewright", "-c", source, "-o", tmp_path / "kernel.o")
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_full_disk_changes_nothing(tmp_path, is_first):
+    if not is_first:
+        scaled.export(tmp_path, f32(1))
+    before = contents(tmp_path)
+    with pytest.raises(OSError, match="File too large"), room_for(1500):
+        scaled.export(tmp_path, f32(1), 3, targets="portable")
+    assert contents(tmp_path) == before
+    assert '"factor": "4"' in (scaled.export(tmp_path, f32(1), 4) / "tilewright.json").read_text()
+
+
+def test_an_export_that_ends_at_any_step_is_undone_or_can_be_replaced(tmp_path, monkeypatch):
+    root, rename = scaled.export(tmp_path / "out", f32(1), targets=["avx2", "portable"]), os.replace
+    before, later = contents(root), contents(scaled.export(tmp_path / "later", f32(1), 4))
+
+    def interrupt_at(step):
+        steps = itertools.count()
+
+        def replace(source, target):
+            if next(steps) == step:
+                shutil.copytree(root, tmp_path / f"killed at {step}")
+                raise KeyboardInterrupt
+            rename(source, target)
+
+        with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+            patch.setattr(os, "replace", replace)
+            scaled.export(root, f32(1), 3, targets=["avx512", "portable"])
+        return tmp_path / f"killed at {step}"
+
+    for step in itertools.count():
+        if not (killed := interrupt_at(step)).exists():
+            break
+        assert contents(root) == before
+        assert contents(scaled.export(killed, f32(1), 4)) == later
+    assert step > 5
 
 
 def test_an_edited_file_is_not_overwritten(tmp_path):

@@ -112,7 +112,7 @@ def test_each_calling_thread_has_its_own_lanes(path):
 
 
 def test_a_kernels_own_profile_leaves_its_arguments_and_measures_the_machine_once(monkeypatch):
-    probed, limit = [], machine.limit
+    probed, limit, chosen = [], machine.limit, tw._core.chosen_num_threads()
     monkeypatch.setattr(machine, "limit", lambda resource: probed.append(resource) or limit(resource))
     monkeypatch.setattr(machine, "_TASKS", 8)
     machine.best_rate.cache_clear()
@@ -125,6 +125,7 @@ def test_a_kernels_own_profile_leaves_its_arguments_and_measures_the_machine_onc
     summary = str(profile)
     assert str(profile) == summary
     machine.best_rate.cache_clear()
+    assert tw._core.chosen_num_threads() == chosen
     assert sorted(probed) == ["float32", "memory"]
     for words in ("ragged: ", LABEL, "centre", "idle", "critical path", "GFLOP/s", "GB/s"):
         assert words in summary
@@ -179,18 +180,6 @@ def test_a_bad_path_is_refused_before_the_work(tmp_path, name, error):
     with pytest.raises(error) as raised, tw.profile(tmp_path / name):
         pytest.fail("the block ran")
     assert raised.value.filename == str(tmp_path / name)
-
-
-def test_a_failure_to_write_keeps_the_old_file(path, monkeypatch):
-    def fail(*_):
-        yield "{"
-        raise OSError("the disk is full")
-
-    monkeypatch.setattr("tilewright.tools.chrome_trace.trace", fail)
-    path.write_text("old")
-    with pytest.raises(OSError, match="the disk is full"), tw.profile(path):
-        pass
-    assert (path.read_text(), list(path.parent.iterdir())) == ("old", [path])
 
 
 @pytest.mark.parametrize("permissions", [0o600, 0o664])

@@ -73,7 +73,7 @@ def record(timed):
 
 def test_tuning_keeps_the_answer_and_never_reports_a_loss():
     kernel = fresh()
-    tuned = kernel.tune(*arguments(), seconds=4)
+    tuned = kernel.tune(*arguments(), seconds=2)
     assert 0 < tuned.tuned_seconds <= tuned.default_seconds
     assert tuned.rejected == 0
     assert str(tuned.record) in str(tuned)
@@ -93,6 +93,15 @@ def test_the_winner_is_used_at_once_and_by_later_processes(timed, python):
         print(fresh().source(*arguments()))
     """)
     assert later == kernel.source(*arguments()).strip()
+
+
+def test_a_tilde_in_a_variable_is_the_home_directory(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    monkeypatch.setenv("TILEWRIGHT_TUNING_DIR", "~/records")
+    assert records.directory() == Path("/home/me/records")
+    monkeypatch.delenv("TILEWRIGHT_TUNING_DIR")
+    monkeypatch.setenv("XDG_DATA_HOME", "~/data")
+    assert records.directory() == Path("/home/me/data/tilewright/tuning")
 
 
 def test_a_record_serves_only_nearby_sizes(record):
@@ -187,8 +196,11 @@ def test_copies_keep_the_strides_and_spare_the_arguments():
     assert_equal(x, before)
 
 
-def test_proposals_cover_sizes_order_packing_and_splits():
-    proposals = fresh()._bind(random(40, 8192), random(8192, 2048)).propose({})
+def test_proposals_cover_sizes_order_packing_and_splits(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "_emulated")
+    # Only those that may pay are made: splitting a deep product, and giving up the tasks of a small one.
+    deep = np.zeros((40, 8192), np.float32), np.zeros((8192, 2048), np.float32)
+    proposals = [p for x, w in (deep, arguments()) for p in fresh()._bind(x, w).propose({})]
     for field in ("blocks", "parallel", "order", "forms", "split"):
         assert any(getattr(p.setting, field) != getattr(p.present, field) for p in proposals), field
 

@@ -8,8 +8,16 @@ from string import Template
 from typing import NamedTuple
 
 from tilewright import _core
+from tilewright.tools import output
 from tilewright.tools.lines import Line, place, visible
 from tilewright.tools.timeline import Timeline
+
+KIND = output.Kind(
+    "a page",
+    start=rb"<!doctype html>\n.*<title>Tilewright</title>\n<style>\n",
+    seal=lambda digest: f"<!-- {output.SEAL}: {digest} -->\n".encode(),
+    unsealed=rb'.*\n<script id="data" type="application/json">.*\n</script>\n</body>\n</html>\n',
+)
 
 _SCRIPTS = ("links.js", "listing.js", "graph.js", "swimlane.js", "main.js")
 

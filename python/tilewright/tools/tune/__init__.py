@@ -10,9 +10,9 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from tilewright import _core
+from tilewright import _core, files
 from tilewright.language.records import Entry, Record
-from tilewright.tools import output, units
+from tilewright.tools import units
 from tilewright.tools.copies import Copies
 from tilewright.tools.tune.search import Search
 
@@ -60,7 +60,7 @@ def tune_call(kernel: _core.Kernel, args: Sequence[Any], kwargs: Mapping[str, An
     record = Record(kernel._tracer.name, copies.bound.program)
     earlier = [entry.settings for entry in record.read() if entry.settings and entry.serves(sizes)]
     record.path.parent.mkdir(parents=True, exist_ok=True)
-    output.writable(record.path)
+    files.check_replaceable(record.path)
 
     console = Console(stderr=True)
     columns = TextColumn("Tuning {task.description}", markup=False), BarColumn(), TimeElapsedColumn()
