@@ -175,7 +175,7 @@ def test_a_kernel_cannot_loosen_its_tolerance_by_rounding():
 def test_bfloat16_operand_precision_is_allowed_only_where_something_is_rounded():
     @tw.jit
     def attention(q, k):
-        return tw.softmax(q @ k.T) @ k
+        return tw.softmax(q @ k.T).astype(k.dtype) @ k
 
     q, k = random(5, 16, dtype=bfloat16), random(33, 16, dtype=bfloat16)
     assert "for bfloat16" in passed(attention.verify(lambda q, k: softmax(q @ k.T) @ k, q, k))
@@ -225,7 +225,7 @@ def test_a_wide_input_is_not_nudged_as_if_it_were_narrow():
 
     @tw.jit
     def scores(x, positions, frequencies):
-        return rotated(x, positions, frequencies, 0, tw) @ x.T  # which rounds the rotated rows
+        return rotated(x, positions, frequencies, 0, tw).astype(x.dtype) @ x.T
 
     def reference(shift):
         return lambda x, *angles: rotated(x, *angles, shift, np) @ x.T
@@ -244,7 +244,8 @@ def test_inputs_are_nudged_coarsely_only_if_something_rounded_is_computed_on():
     assert steps(lambda q, k, w: (q * k * w).astype(k.dtype)) == [2**-21] * 3
     assert steps(lambda q, k, w: (q * k * w).sum(axis=0).astype(k.dtype)) == [5e-6] * 3
     assert steps(lambda q, k, w: (q * w).astype(k.dtype) * k) == [2**-21, 2**-8, 2**-21]
-    assert steps(lambda q, k, w: (q @ k) * w) == [2**-8, 2**-8, 5e-6]
+    assert steps(lambda q, k, w: (q.astype(k.dtype) @ k) * w) == [2**-8, 2**-8, 5e-6]
+    assert steps(lambda q, k, w: (q @ k) * w) == [5e-6] * 3
 
 
 def test_whole_numbers_are_not_nudged_where_they_are_used_exactly():
@@ -256,6 +257,42 @@ def test_whole_numbers_are_not_nudged_where_they_are_used_exactly():
     assert SOURCE in failed(zeros.verify(lambda x, mask: np.where(mask == 1, x, 0), random(16, 8), mask))
     wave = tw.jit(lambda x: tw.sin(x * 1.1))
     passed(wave.verify(lambda x: np.sin(x.astype(float) * 1.1), np.arange(512, dtype="f4")))
+
+
+def test_a_wrong_rule_for_halves_or_equality_is_not_excused():
+    x = random(64)
+    x[:3] = 0.5, 2.5, 0.75
+    above, nearest = tw.jit(lambda x: tw.where(x > 0.75, x * 1.1, 0)), tw.jit(lambda x: tw.round(x))
+    passed(above.verify(lambda x: np.where(x > 0.75, x * 1.1, 0), x))
+    assert "[2] is 0, not 0.825" in failed(above.verify(lambda x: np.where(x >= 0.75, x * 1.1, 0), x))
+    assert "[0] is 0, not 1" in failed(nearest.verify(lambda x: np.floor(x + 0.5), x))
+
+
+def test_a_threshold_is_exact_only_if_nothing_is_rounded_on_the_way_to_it():
+    def is_exact(function, dtype=np.float32):
+        kernel = tw.jit(function)
+        return nudges.thresholds_are_exact(Example(kernel, Call.of(kernel, [random(40, 4, dtype=dtype)], {})))
+
+    def looping(x):
+        total, count = x[0], tw.zeros(4)
+        for row in x:
+            count += tw.where(total > 1, row, 0)
+            total = total + row
+        return count
+
+    def scattering(x):
+        y = x.copy()
+        tw.add_at(y, tw.zeros(40, tw.int32), x)
+        return y > 1
+
+    assert is_exact(lambda x: tw.where(-x > x.max(axis=0), x * x, 0).sum(), bfloat16)
+    assert is_exact(lambda x: x.astype(tw.int32), np.float64)
+    assert not is_exact(lambda x: x.astype(tw.float32) > 1, np.float64)
+    rounding = [lambda x: x * 3, lambda x: x.sum(axis=0), lambda x: x @ x.T, lambda x: tw.cumsum(x, axis=0)]
+    for before in *rounding, lambda x: x.astype(bfloat16):
+        assert not is_exact(lambda x, before=before: before(x) > 1)
+    for function in looping, scattering, lambda x: tw.sort(x) > 1, lambda x: x - x.mean():
+        assert not is_exact(function)
 
 
 def test_large_angles_do_not_excuse_a_wrong_kernel():

@@ -58,7 +58,8 @@ def check(
         if tolerance is None:
             dtype = precision.working_type(example, reference.wide, types)
             tolerance, origin = precision.TOLERANCES[dtype], f", for {dtype}"
-        standard = Standard(reference, tolerance, nudges.steps(example, reference.wide, tolerance))
+        steps = nudges.steps(example, reference.wide, tolerance)
+        standard = Standard(reference, tolerance, steps, nudges.thresholds_are_exact(example))
         campaign = Campaign(example, standard, Drawer(example, inputs, seed))
         campaign.run()
         settings = f"Seed {seed}; tolerance {tolerance:.2g}{origin}."

@@ -26,6 +26,7 @@ class Standard(NamedTuple):
     reference: Reference
     tolerance: float
     steps: Mapping[str, float]  # how far to nudge each float input
+    thresholds_are_exact: bool = False  # the kernel rounds nothing that it compares or truncates
 
 
 class _Different(Exception):
@@ -36,7 +37,8 @@ class Judge:
     """Raises Rejected if the reference does not take the call."""
 
     def __init__(self, standard: Standard, call: Call) -> None:
-        (self._reference, self._tolerance, self._steps), self._call = standard, call
+        self._reference, self._tolerance, self._steps, self._thresholds_are_exact = standard
+        self._call = call
         start = time.thread_time()  # which a busy machine does not stretch
         self._answer = self._reference(call)
         self.seconds = time.thread_time() - start
@@ -167,12 +169,15 @@ class Judge:
                 yield self._reference(self._call.replacing(nudged))
 
     def _is_used_exactly(self, name: str, outputs: Outputs) -> bool:
-        """Whole numbers that are compared or truncated, as masks and positions are, suffer no rounding."""
+        """Whole numbers that are compared or truncated, as masks and positions are, suffer no rounding.
+
+        Nor does any value, where the kernel compares or truncates it as it is.
+        """
         x = self._call.values[name]
         is_whole = not (x.astype(float) % 1 > 0).any()
         if not self._reference.wide:  # which cannot be given a hair
             return is_whole or x.dtype == float8_e4m3fn
-        if not is_whole:
+        if not (is_whole or self._thresholds_are_exact):
             return False
         answers = [self._pair(answer, outputs) for answer in self._opposites({name: _HAIR}, seed=0)]
         return len(answers) < 2 or any(
