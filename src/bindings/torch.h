@@ -2,6 +2,8 @@
 #pragma once
 
 #include "bindings/numpy.h"
+#include "bindings/torch_modes.h"
+#include "bindings/torch_storage.h"
 
 namespace tilewright::bindings {
 
@@ -12,6 +14,10 @@ class Torch {
 
   [[nodiscard]] bool is_tensor(nb::handle object) const;
   [[nodiscard]] bool is_dtype(nb::handle object) const { return object.type().is(dtypes_[0].type()); }
+
+  // Whether a call with these arguments must go through PyTorch's dispatcher.
+  [[nodiscard]] bool must_see(std::span<PyObject* const> values) const;
+  void check_readable(nb::handle tensor, std::string_view parameter) const;
 
   [[nodiscard]] static bool is_on_cpu(nb::handle tensor);
   // Its type and shape alone.
@@ -24,11 +30,22 @@ class Torch {
   void mark_written(nb::handle tensor) const { increment_version_(tensor); }
 
  private:
-  explicit Torch(nb::handle torch);
-  void check_readable(nb::handle tensor, std::string_view parameter) const;
+  // The properties and methods of every tensor. To look them up would take as long as to call them.
+  struct Accessors {
+    explicit Accessors(nb::handle type);
+    nb::object data_ptr, dtype, is_cpu, is_neg, requires_grad, shape, stride;
+  };
 
-  nb::object tensor_type_, strided_, from_numpy_, is_grad_enabled_, increment_version_;
+  explicit Torch(nb::handle torch);
+  void check_dense(nb::handle tensor, std::string_view parameter) const;
+  [[nodiscard]] ArrayRef read(nb::handle tensor, std::string_view parameter, bool with_memory) const;
+  [[nodiscard]] nb::object uninitialised(DType dtype, nb::handle shape, nb::handle strides) const;
+
+  Accessors of_;
+  nb::object tensor_type_, strided_, empty_strided_, is_grad_enabled_, increment_version_;
   std::array<nb::object, kDTypeCount> dtypes_;
+  Modes modes_;
+  mutable StoragePool pool_;
 };
 
 }  // namespace tilewright::bindings

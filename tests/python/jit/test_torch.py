@@ -1,3 +1,4 @@
+import weakref
 from typing import Annotated
 
 import numpy as np
@@ -6,6 +7,11 @@ import torch
 
 import tilewright as tw
 from support import DTYPES, type_name
+
+
+@tw.jit(dynamic="...")
+def increment(x):
+    return x + 1
 
 
 def test_every_type_comes_back_as_a_tensor(jit):
@@ -69,6 +75,45 @@ def test_a_parameter_needs_no_grad(jit):
         assert kernel(weight).tolist() == [2, 2]
 
 
+@pytest.mark.parametrize("items", [3, 300_000])
+def test_a_result_can_be_resized(items):
+    result = increment(torch.zeros(items))
+    assert result.untyped_storage().nbytes() == 4 * items
+    assert torch.equal(result.resize_(2 * items)[:items], torch.ones(items))
+
+
+def test_a_large_results_memory_is_reused_only_when_nothing_else_can_see_it():
+    x = torch.zeros(300_001)
+    storage = weakref.ref(increment(x).untyped_storage())
+    assert increment(x).untyped_storage() is storage()
+    holders = [
+        (lambda y: y[5:], lambda held: held),
+        (lambda y: y.numpy(), torch.from_numpy),
+        (lambda y: y.untyped_storage(), lambda held: torch.empty(0).set_(held)),
+        (lambda y: y.__dlpack__(), torch.from_dlpack),
+        (torch._lazy_clone, lambda held: held),
+    ]
+    for hold, read in holders:
+        held = hold(increment(x))
+        assert increment(x + 1).eq(2).all() and read(held).eq(1).all()
+    for spoil in (torch.Tensor.share_memory_, torch.Tensor.numpy, lambda y: y.untyped_storage().resize_(8)):
+        spoil(increment(x))
+        storage = increment(x).untyped_storage()
+        assert (storage.is_shared(), storage.resizable(), storage.nbytes()) == (False, True, x.nbytes)
+        del storage
+
+
+def test_a_result_that_is_larger_than_memory_is_a_memory_error():
+    with pytest.raises(MemoryError, match="for a result"):
+        increment(torch.zeros(1).expand(2**50))
+
+
+def freed():
+    x = torch.ones(4)[2:]
+    x.untyped_storage().resize_(0)
+    return x
+
+
 BAD_TENSORS = {
     "device": (lambda: torch.ones(2, device="meta"), ValueError, "is on device meta"),
     "sparse": (lambda: torch.ones(2).to_sparse(), TypeError, "has layout torch.sparse_coo"),
@@ -78,6 +123,7 @@ BAD_TENSORS = {
         "is a lazily negated view",
     ),
     "dtype": (lambda: torch.ones(2, dtype=torch.cfloat), TypeError, "has dtype torch.complex64"),
+    "freed": (freed, TypeError, "is a tensor with no data in memory"),
     "rank": (lambda: torch.ones((1,) * 7), ValueError, "has 7 axes"),
 }
 

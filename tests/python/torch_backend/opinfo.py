@@ -1,108 +1,160 @@
-"""PyTorch's own sample inputs, through the back end.
+"""Holds the back end to eager PyTorch on the cases of cases.py: values, types, strides, writes and errors.
 
-`python -m torch_backend.opinfo [PATTERN] [SAMPLES]`, in tests/python, runs every operator that has rules.
+`python -m torch_backend.opinfo [PATTERN] [FIRST SEED] [END]`, in tests/python, prints every difference.
 """
 
-import random
+import logging
 import re
 import sys
 import warnings
 from unittest import mock
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo
+from torch.utils._pytree import tree_map_only
 
 from tilewright.torch.compiler import partition
+from tilewright.torch.compiler.translate import fake
+from tilewright.torch.compiler.writer import example_of
+from torch_backend.cases import OPERATORS, draw, is_elementwise, mistakes, tensors, with_storage
 
-DTYPES = [torch.float32, torch.float32, torch.bfloat16, torch.int64, torch.int8, torch.bool, torch.float64]
-NAMES = """
-    abs add addcdiv addcmul addmm addr all amax amin aminmax any argmax argmin argsort baddbmm bitwise_and
-    bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clamp_max clamp_min constant_pad_nd cos cosh
-    count_nonzero cumsum div dot einsum eq exp exp2 expm1 flip floor floor_divide frac gather ge gt
-    index_add index_copy index_fill index_put index_select isinf isnan le lerp linalg.vector_norm log log10
-    log1p log2 log_softmax logaddexp logical_and logical_not logical_or logical_xor logit logsumexp lt
-    masked_fill matmul max maximum mean min minimum mm mul mv nan_to_num nansum native_layer_norm ne neg
-    outer pow reciprocal remainder repeat round rsqrt rsub scatter scatter_add select_scatter sigmoid sign
-    sin sinh slice_scatter softmax sort sqrt square stack std std_mean sub sum take_along_dim tan tanh
-    tensordot topk tril triu trunc var var_mean where xlogy erf __getitem__ bfloat16 bool byte float long
-"""
-FUNCTIONAL = """
-    batch_norm celu cosine_similarity cross_entropy elu embedding gelu glu group_norm hardsigmoid hardswish
-    hardtanh layer_norm leaky_relu linear logsigmoid mish mse_loss normalize prelu relu relu6 rms_norm
-    scaled_dot_product_attention selu silu softplus softsign threshold
-"""
-WANTED = {*NAMES.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())}
-OPERATORS = {
-    op.full_name: op for op in op_db if op.name in WANTED and set(DTYPES) & op.supported_dtypes("cpu")
-}
+# At infinity these give their limits, where PyTorch's order of operations gives NaN.
+LIMITS = {"gelu", "native_layer_norm", "silu", "std_mean", "var_mean"}
 
 
-def draw(op, seed):
-    rng = random.Random(f"{op.full_name} {seed}")
-    dtype = rng.choice([dtype for dtype in DTYPES if dtype in op.supported_dtypes("cpu")])
-    torch.manual_seed(seed)
-    samples = [s for s in op.sample_inputs("cpu", dtype) if not s.kwargs.get("dropout_p")]
-    rich = [s for s in samples if all(x.numel() > 1 for x in tensors(s.input))]
-    return rng.choice(rich if rich and rng.random() < 0.8 else samples), rng.random() < 0.3
+def outcome(function, case, call):
+    """The results and then the whole storage of what was written; or else the error."""
+    args, kwargs = tree_map_only(torch.Tensor, with_storage, call)
+    try:
+        results = tensors(function(args, kwargs))
+    except Exception as error:
+        return error
+    return results + [x.new_empty(0).set_(x.untyped_storage()) for x in tensors(args[0]) if case.is_mutating]
 
 
-def tensors(tree):
-    return [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor)]
+def _layout(x):
+    strides = [stride for size, stride in zip(x.shape, x.stride(), strict=True) if size > 1]
+    return x.numel() and (strides, x.storage_offset())
 
 
-def copied(tree, dtype=None):
-    def copy(x):
-        if not isinstance(x, torch.Tensor):
-            return x
-        return x.to(dtype, copy=True) if dtype and x.is_floating_point() else x.clone()
-
-    return tree_map(copy, tree)
+def _size(x):
+    return x.double().nan_to_num(0, 0, 0).abs()
 
 
-def check(op, seed):
-    """Ours is within a few roundings of eager's result, or else as near to float64's as that is.
-
-    Gives whether any of it was compiled.
-    """
-    sample, dynamic = draw(op, seed)
-    arguments = (sample.input, *sample.args), sample.kwargs
-
-    def call(args, kwargs):
-        return op.op(*args, **kwargs)
-
-    torch._dynamo.reset()
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        expected = tensors(call(*copied(arguments)))
-        with mock.patch.object(partition, "_kernel", wraps=partition._kernel) as make:
-            found = tensors(torch.compile(call, backend="tilewright", dynamic=dynamic)(*copied(arguments)))
-        for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-            assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-            if not ours.is_floating_point():
-                if not (op.name == "topk" and number == 1):  # its ties go either way
-                    torch.testing.assert_close(ours, theirs)
-                continue
-            eps = torch.finfo(ours.dtype).eps * (2 if ours.itemsize == 2 else 16)
-            scale = theirs.nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0
-            if not torch.allclose(ours.double(), theirs.double(), rtol=0, atol=eps * scale, equal_nan=True):
-                exact = tensors(call(*copied(arguments, torch.float64)))[number].double()
-                slack = (theirs.double() - exact).nan_to_num(0, 0, 0).abs().max().item()
-                torch.testing.assert_close(
-                    ours.double(), exact, rtol=0, atol=eps * scale + slack, equal_nan=True
-                )
-    return make.called
+def _is_near(ours, theirs, allowed):
+    ours, theirs = ours.double(), theirs.double()
+    return ((ours - theirs).abs() <= allowed) | (ours == theirs) | (ours.isnan() & theirs.isnan())
 
 
-def main(pattern="", samples="3"):
+def _compare_floats(case, call, ours, theirs, exact):
+    """Within a few roundings of eager's result, or else as near to float64's as that is."""
+    limits = torch.finfo(ours.dtype)
+    scale = _size(theirs).max()
+    if is_elementwise(case.op):
+        scale = _size(theirs).maximum(scale.clamp(max=0 if isinstance(case.op, BinaryUfuncInfo) else 1))
+    allowed = limits.eps * (2 if ours.itemsize == 2 else 16) * scale + limits.tiny
+    is_right = _is_near(ours, theirs, allowed)
+    if case.op.name.removeprefix("nn.functional.") in LIMITS and any(x.isinf().any() for x in tensors(call)):
+        is_right |= theirs.isnan() & (ours.isinf() | (ours == 0))
+    # The rounding of an operand is a part of the meaning, which float64 lacks.
+    is_one_step = isinstance(case.op, BinaryUfuncInfo) and len(tensors(call)) == 1 and "alpha" not in call[1]
+    if not is_right.all() and not is_one_step and (exact := exact()) is not None:
+        slack = _size(theirs - exact)
+        is_right |= _is_near(ours, exact, allowed + (slack if is_elementwise(case.op) else slack.max()))
+        is_right |= _is_near(ours, exact.to(ours.dtype), limits.eps * _size(exact))
+    _assert_all(is_right, call, ours, theirs)
+
+
+def _assert_all(is_right, call, ours, theirs):
+    inputs = [x[~is_right][:4].tolist() for x in tensors(call) if x.shape == ours.shape]
+    assert is_right.all(), (
+        f"{ours[~is_right][:4].tolist()}, not {theirs[~is_right][:4].tolist()}, from {inputs}"
+    )
+
+
+def _compare(case, call, found, expected, eager, traced_strides=()):
+    if isinstance(expected, Exception):
+        assert isinstance(found, Exception), f"this error is lost: {expected!r}"
+        return
+    if isinstance(found, Exception):
+        raise found
+
+    def exact(number):
+        wide = tree_map_only(torch.Tensor, lambda x: _widened(x) if x.is_floating_point() else x, call)
+        results = outcome(eager, case, wide)
+        return None if isinstance(results, Exception) else results[number].double()
+
+    for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        # Where PyTorch's tracing and its kernels differ in strides, the graph relies on the former.
+        assert _layout(ours) == _layout(theirs) or ours.stride() in traced_strides, "its strides differ"
+        if ours.is_floating_point() and ours.numel():
+            _compare_floats(case, call, ours, theirs, lambda number=number: exact(number))
+        elif not (case.op.name == "topk" and number == 1):  # its ties go either way
+            _assert_all(ours == theirs, call, ours, theirs)
+
+
+def _widened(x):
+    return (
+        x.new_empty(0).set_(x.untyped_storage()).double().as_strided(x.shape, x.stride(), x.storage_offset())
+    )
+
+
+def _is_defined(case, call):
+    """A float that an integer type cannot hold may become anything."""
+    return case.op.name not in ("byte", "long") or call is case.calls[0]
+
+
+def check(case, *, interpret):
+    """Gives whether any of it was compiled."""
+
+    def eager(args, kwargs):
+        return case.function(*args, **kwargs)
+
+    def kernel(source, make=partition._kernel):
+        return make(source).interpret if interpret else make(source)
+
+    def cut(module):
+        results = tensors([fake(node) for node in module.graph.output_node().all_input_nodes])
+        strides.update(tuple(map(example_of, x.stride())) for x in results if is_elementwise(case.op))
+        return partition.Partition(module)
+
+    strides = set()
+    torch._dynamo.reset_code(eager.__code__)
+    torch._dynamo.pgo.reset_code_state()
+    ours, traced = (
+        torch.compile(eager, backend=x, dynamic=case.dynamic) for x in ("tilewright", "aot_eager")
+    )
+    with (
+        torch.no_grad(),
+        warnings.catch_warnings(action="ignore"),
+        mock.patch.object(partition, "_kernel", wraps=kernel) as made,
+        mock.patch("tilewright.torch.compiler.Partition", cut),
+    ):
+        for call in filter(lambda call: _is_defined(case, call), case.calls):
+            found = outcome(ours, case, call)
+            try:
+                _compare(case, call, found, outcome(eager, case, call), eager, strides)
+            except Exception as error:
+                try:  # PyTorch's tracing may change the meaning before any back end sees it
+                    _compare(case, call, found, outcome(traced, case, call), eager)
+                except Exception:
+                    raise AssertionError(f"{case}: {error!r:.600}") from error
+    return made.called
+
+
+def main(pattern="", first="0", end="3"):
+    logging.disable()  # PyTorch logs each error that it meets while tracing
     compiled = 0
     for name, op in OPERATORS.items():
-        for seed in range(int(samples)) if re.search(pattern, name) else ():
-            try:
-                compiled += check(op, seed)
-            except Exception as error:
-                sample, dynamic = draw(op, seed)
-                print(f"{name}, seed {seed}, {dynamic=}: {sample.summary()}\n{error!r:.900}\n", flush=True)
-    print(f"{compiled} samples were compiled, and agree")
+        if re.search(pattern, name):
+            cases = {seed: draw(op, seed) for seed in range(int(first), int(end))}
+            for seed, case in [*cases.items(), *((None, case) for case in mistakes(op) if first == "0")]:
+                try:
+                    compiled += check(case, interpret=True)
+                except AssertionError as error:
+                    print(f"seed {seed}: {error}", flush=True)
+    print(f"{compiled} cases were compiled, and agree")
 
 
 if __name__ == "__main__":

@@ -3,18 +3,10 @@ import torch
 from torch.nn import functional as F
 
 from tilewright.torch import coverage
-from tilewright.torch.compiler import partition
 
 NAN, INF = float("nan"), float("inf")
 
-
-@pytest.fixture(autouse=True)
-def kernels(monkeypatch):
-    """Each kernel that the back end asks for, in order."""
-    torch.compiler.reset()
-    made, make = [], partition._kernel
-    monkeypatch.setattr(partition, "_kernel", lambda source: made.append(make(source)) or made[-1])
-    return made
+pytestmark = pytest.mark.usefixtures("kernels")
 
 
 def compiled(function, **options):
@@ -154,7 +146,7 @@ def test_writes_to_arguments_happen():
     torch.testing.assert_close(ours, theirs)
 
 
-def test_the_rest_stays_with_pytorch_and_is_listed():
+def test_the_rest_stays_with_pytorch_and_is_listed(interpreted):
     def model(x, filters):
         y = F.conv2d(x.tanh(), filters).relu()
         return torch.atan(y).sum(1) + torch.fft.fft(y.mean(1)).real
@@ -171,7 +163,7 @@ def test_the_rest_stays_with_pytorch_and_is_listed():
     assert "5 of 8 operations" in str(report)
 
 
-def test_random_numbers_keep_their_order():
+def test_random_numbers_keep_their_order(interpreted):
     def model(x):
         return (x + torch.rand(4)).exp() * torch.rand(4) + F.dropout(x, 0.5)
 
@@ -212,7 +204,12 @@ def test_a_tensor_that_needs_a_gradient_is_refused():
         torch.testing.assert_close(compiled(layer)(normal(2, 4)), layer(normal(2, 4)))
 
 
-def test_coverage_does_not_use_up_dynamos_recompilations():
+def test_inductors_mode_and_options_are_accepted(interpreted):
+    for extra in ({"mode": "max-autotune"}, {"options": {"epilogue_fusion": True}}):
+        assert compiled(lambda x: x * 2 + 1, **extra)(torch.arange(4.0)).tolist() == [1, 3, 5, 7]
+
+
+def test_coverage_does_not_use_up_dynamos_recompilations(interpreted):
     def model(x):
         y = x.sin().asin()
         torch._dynamo.graph_break()
@@ -236,7 +233,7 @@ def test_a_dynamic_slice_may_become_empty():
         torch.testing.assert_close(run(normal(length)), model(normal(length)))
 
 
-def test_a_negative_view_keeps_its_sign():
+def test_a_negative_view_keeps_its_sign(interpreted):
     z = torch.complex(normal(4), normal(4).exp())
     torch.testing.assert_close(compiled(lambda z: z.conj().imag * 2 + 1)(z), 1 - 2 * z.imag)
     torch.testing.assert_close(compiled(lambda x: x * 2 + 1)(z.conj().imag), 1 - 2 * z.imag)
@@ -251,7 +248,7 @@ def test_a_dynamic_size_need_not_fit_the_type_that_it_meets():
     torch.testing.assert_close(compiled(model, dynamic=True)(x), model(x))
 
 
-def test_a_chain_of_views_may_be_long():
+def test_a_chain_of_views_may_be_long(interpreted):
     def model(x):
         x = x * 2
         for _ in range(200):
@@ -262,7 +259,7 @@ def test_a_chain_of_views_may_be_long():
 
 
 @pytest.mark.parametrize("norm_first", [False, True])
-def test_the_fast_paths_of_transformer_layers_are_compiled(norm_first):
+def test_the_fast_paths_of_transformer_layers_are_compiled(norm_first, interpreted):
     torch.manual_seed(0)
     activation = "gelu" if norm_first else "relu"
     layer = torch.nn.TransformerEncoderLayer(

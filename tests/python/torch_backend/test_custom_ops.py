@@ -84,7 +84,8 @@ def library_samples():
 
 
 @pytest.mark.parametrize("name", sorted(set(tw.ops.__all__) - {"rope_frequencies", "yarn_softmax_scale"}))
-def test_a_library_operator_passes_opcheck_and_gives_the_kernels_result(name):
+def test_a_library_operator_passes_opcheck_and_gives_the_kernels_result(name, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CHECK", "1")  # for the interpreter: the operators' own tests compile them
     operator = getattr(torch.ops.tilewright, name).default
     opcheck(operator, (), library_samples()[name])
     flags = {"sparse_attention": {"return_lse": True}, "indexer_attention": {"return_indices": True}}.get(

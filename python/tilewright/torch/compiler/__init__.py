@@ -5,7 +5,7 @@ so the compiler sees nothing that a user could not have written.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -15,10 +15,11 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch.fx import GraphModule
 
-from tilewright.torch.compiler.decompositions import DECOMPOSITIONS
+from tilewright.torch.compiler.decompositions import CHECKED_DECOMPOSITIONS
+from tilewright.torch.compiler.layouts import addressed_by_strides, safe_offsets
 from tilewright.torch.compiler.partition import Partition
 from tilewright.torch.compiler.translate import fake
-from tilewright.torch.custom_ops import is_ours
+from tilewright.torch.operators import is_ours
 
 # Where the graphs that run are counted, during a call of `coverage`.
 _tally: ContextVar["Coverage | None"] = ContextVar("tally", default=None)
@@ -34,7 +35,7 @@ def _refuse_gradients(*_: object) -> Callable[..., NoReturn]:
     return refuse
 
 
-def _compile(module: GraphModule, _examples: Sequence[object]) -> Any:
+def _compile(module: GraphModule) -> Any:
     partition = Partition(module)
     forward, counts = partition.module.forward, _coverage_of(partition)
 
@@ -47,14 +48,37 @@ def _compile(module: GraphModule, _examples: Sequence[object]) -> Any:
     return make_boxed_func(run)
 
 
-def backend(module: GraphModule, examples: Sequence[object]) -> Any:
+def backend(
+    module: GraphModule,
+    examples: Sequence[object],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, object] | None = None,
+) -> Any:
+    """`mode` and `options` are Inductor's, and have no effect."""
+    addressed: list[torch.Tensor] = []
+
+    def compile_for_inference(graph: GraphModule, _examples: Sequence[object]) -> Any:
+        addressed.extend(addressed_by_strides(graph.graph))
+        return _compile(graph)
+
     compiler: Any = aot_autograd(
         fw_compiler=lambda *_: make_boxed_func(_refuse_gradients()),
         bw_compiler=_refuse_gradients,
-        inference_compiler=_compile,
-        decompositions=DECOMPOSITIONS,
+        inference_compiler=compile_for_inference,
+        decompositions=CHECKED_DECOMPOSITIONS,
     )
-    return compiler(module, examples)
+    compiled = compiler(module, examples)
+    offsets = safe_offsets(examples, addressed)
+
+    def run(*arguments: Any) -> Any:
+        if all(arguments[position].storage_offset() == offset for position, offset in offsets.items()):
+            return compiled(*arguments)
+        if tally := _tally.get():
+            tally.others["a graph that addresses a slice of a tensor by strides"] += 1
+        return module(*arguments)
+
+    return run if offsets else compiled
 
 
 def _is_free(operator: object) -> bool:

@@ -1,5 +1,6 @@
 """Operators that are said in terms of others, which have rules."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,12 +8,14 @@ from torch import Tensor
 from torch._decomp import get_decompositions
 from torch.nn import functional
 
+from tilewright.torch.compiler.errors import eager_error
+
 # Only those whose parts we compile. Others would stay with PyTorch, and be slower in pieces.
 _PYTORCHS = """
     addcdiv addcmul addr aminmax binary_cross_entropy binary_cross_entropy_with_logits celu count_nonzero
     deg2rad eye frac glu hardshrink hardsigmoid hardswish heaviside huber_loss isneginf isposinf
     lerp log_sigmoid_forward logaddexp logit mse_loss nan_to_num nansum nll_loss_forward _prelu_kernel
-    rad2deg sgn smooth_l1_loss softshrink std_mean xlogy
+    rad2deg sgn smooth_l1_loss softshrink xlogy
 """
 _PADDING = 1  # the type of a mask of [batch, key]
 
@@ -90,4 +93,19 @@ DECOMPOSITIONS: dict[Any, Any] = {
     **get_decompositions([getattr(_aten, name) for name in _PYTORCHS.split() if hasattr(_aten, name)]),
     _aten._native_multi_head_attention.default: _multi_head_attention,
     _aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+}
+
+
+def _checked(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    """An operator's parts may take what it refuses."""
+    if eager_error(operator, args, kwargs):
+        return NotImplemented
+    if operator is _aten.binary_cross_entropy.default:
+        for x in args[:2]:
+            _aten._assert_async.msg(((x >= 0) & (x <= 1)).all(), "all elements should be between 0 and 1")
+    return DECOMPOSITIONS[operator](*args, **kwargs)
+
+
+CHECKED_DECOMPOSITIONS: dict[Any, Any] = {
+    operator: partial(_checked, operator) for operator in DECOMPOSITIONS
 }

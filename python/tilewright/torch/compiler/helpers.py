@@ -23,6 +23,18 @@ def torch_log_softmax(x: Tensor, axis: int) -> Tensor:
     return shifted - tw.log(tw.exp(shifted).sum(axis, keepdims=True))
 
 
+def torch_origin(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """What to measure a row from, so that a large mean costs no digits and a constant row is exactly 0.
+
+    It is the number between the row's two ends that is nearest to 0, so that an outlier does no harm.
+    """
+    first, last = (
+        x[tuple(end if axis in axes else slice(None) for axis in range(x.ndim))].sum(axes, keepdims=True)
+        for end in (slice(1), slice(-1, None))
+    )
+    return tw.clip(0, tw.minimum(first, last), tw.maximum(first, last))
+
+
 def torch_index(index: Tensor, size: int | tw.Int) -> Tensor:
     """As in PyTorch, a negative index counts from the end."""
     return tw.where(index < 0, index + size, index)

@@ -4,16 +4,28 @@ import functools
 import hashlib
 import linecache
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Annotated, Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
+from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
+from torch.utils._pytree import tree_leaves
 
 from tilewright.torch.compiler import helpers
+from tilewright.torch.compiler.errors import eager_error
+from tilewright.torch.compiler.layouts import (
+    dense_strides,
+    has_gaps,
+    is_dense,
+    laid_out,
+    memory_order,
+    stride_order,
+)
 from tilewright.torch.compiler.rules import FREE
-from tilewright.torch.compiler.translate import Translator, fake, memory_order, why_not
-from tilewright.torch.compiler.writer import size_of
+from tilewright.torch.compiler.translate import Translator, fake, why_not
+from tilewright.torch.compiler.writer import example_of, size_of
 
 # A long run is cut where little crosses, as at a residual sum. Like layers then give the same source,
 # and share one compilation.
@@ -61,15 +73,38 @@ def _links_too_far(nodes: Iterable[Node]) -> set[Node]:
     return cuts
 
 
+def _why_left(node: Node) -> str | None:
+    return why_not(node) or eager_error(node.target, map_arg(node.args, fake), map_arg(node.kwargs, fake))
+
+
+def _seen_with_gaps(nodes: Sequence[Node], left: Collection[Node]) -> set[Node]:
+    """The operations whose results have gaps or an offset that PyTorch or the caller would see."""
+    output = nodes[-1]
+    returned = zip(tree_leaves(output.args), output.meta["desc"], strict=True)
+    # The new value of an argument is only copied into it.
+    seen = {node for node, role in returned if not isinstance(role, InputMutationAOTOutput)}
+    found = set()
+    for node in reversed(nodes):
+        if node.op != "call_function" or _is_size(node):
+            continue
+        is_view = _producer(node).target in FREE or _producer(node) is not node
+        if node in seen and not is_view and node not in left and has_gaps(node):
+            found.add(node)
+        if node in left or node in found or (is_view and node in seen):
+            seen.update(node.all_input_nodes)
+    return found
+
+
 class Partition:
     """`module` does what the given one does, with `kernels` in place of the nodes in `compiled`."""
 
     def __init__(self, original: GraphModule) -> None:
         nodes = list(original.graph.nodes)
         operations = [node for node in nodes if node.op == "call_function" and _producer(node) is node]
-        self.reasons = {node: reason for node in operations if (reason := why_not(node))}
+        self.reasons = {node: reason for node in operations if (reason := _why_left(node))}
         cuts = _links_too_far(nodes)
         self.reasons |= dict.fromkeys(cuts, "it ends a long chain of views")
+        self.reasons |= dict.fromkeys(_seen_with_gaps(nodes, self.reasons), "its result has gaps")
         self._sizes = set(filter(_is_size, nodes)) - cuts
         supported = {
             node for node in nodes if node.op == "call_function" and _producer(node) not in self.reasons
@@ -161,22 +196,26 @@ class Partition:
         )
         for number, node in enumerate(results):
             result = self._graph.call_function(operator.getitem, (call, number))
-            if (order := memory_order(fake(node))) != sorted(order):
-                result = self._graph.call_method(
-                    "permute", (result, [order.index(axis) for axis in sorted(order)])
-                )
-            self._copies[node] = result
+            self._copies[node] = self._with_strides(result, fake(node))
+
+    def _with_strides(self, result: Node, expected: torch.Tensor) -> Node:
+        shape, strides = (list(map(example_of, each)) for each in (expected.shape, expected.stride()))
+        stored = memory_order(expected)
+        if stored == sorted(stored) and strides == dense_strides(shape, stored):
+            return result
+        is_static = all(isinstance(x, int) for x in (*expected.shape, *expected.stride()))
+        if is_static and is_dense(expected):
+            return self._graph.call_method("as_strided_", (result, shape, strides))
+        return self._graph.call_function(laid_out, (result, stored, stride_order(expected)))
 
 
 def _launcher(kernel: Callable[..., Any], takes_tensors: bool) -> Callable[..., Any]:
     def fused(*arguments: object) -> Any:
-        return kernel(*arguments)
+        mode = _get_current_dispatch_mode()
+        # PyTorch watches a graph's first call with such a mode, which needs no operator made for it.
+        if mode and not mode.is_infra_mode() and mode.ignore_compile_internals():
+            with _pop_mode_temporarily():
+                return fused(*arguments)
+        return kernel(*arguments) if takes_tensors else kernel(torch.empty(0, device="cpu"), *arguments)
 
-    def generated(*arguments: object) -> Any:
-        """With no tensor to go by, a kernel gives NumPy's arrays."""
-        return [
-            torch.from_numpy(x.view(f"i{x.itemsize}")).view(getattr(torch, x.dtype.name))
-            for x in kernel(*arguments)
-        ]
-
-    return fused if takes_tensors else generated
+    return fused

@@ -11,6 +11,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves, tree_map
 
+from tilewright.torch.compiler.layouts import memory_order
 from tilewright.torch.compiler.rules import RULES
 from tilewright.torch.compiler.writer import (
     STORAGE,
@@ -44,18 +45,10 @@ def check_tensor(tensor: object, dtypes: Collection[torch.dtype]) -> None:
     need(not free_unbacked_symbols(tensor), "a size depends on data")
 
 
-def memory_order(tensor: torch.Tensor) -> list[int]:
-    """Its axes from the outermost, with those of size 1 where they are."""
-    long = [axis for axis, size in enumerate(shape_of(tensor)) if size != 1]
-    strides = [stride if isinstance(stride, int) else stride.node.hint for stride in tensor.stride()]
-    by_stride = iter(sorted(long, key=lambda axis: -strides[axis]))
-    return [next(by_stride) if axis in long else axis for axis in range(tensor.dim())]
-
-
 @dataclass(frozen=True)
 class Translation:
     source: str
-    tensors: list[Node]  # its parameters are these, and then the symbols
+    tensors: list[Node]  # its parameters are these, or else any one tensor, and then the symbols
     symbols: list[Size]
 
 
@@ -99,6 +92,7 @@ class Translator:
             for value in tensors.values()
         }
         parameters = [f'{value}: Annotated[Tensor, "{shape}"]' for value, shape in shapes.items()]
+        parameters = parameters or ["_like: Tensor"]  # with no tensor to go by, it would give NumPy's arrays
         parameters += [f"{name}: tw.Int" for name in symbols.values()]
         lines = [
             f'@tw.jit(dynamic="{" ".join(dynamic)}")' if dynamic else "@tw.jit",

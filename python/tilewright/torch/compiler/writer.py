@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeAlias
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tilewright.torch.compiler import helpers
 
@@ -44,9 +45,17 @@ def need(condition: object, otherwise: str) -> None:
         raise Unsupported(otherwise)
 
 
+def example_of(number: Any) -> Any:
+    """What a number that may be symbolic was in the call that is being traced."""
+    return number.node.hint if hasattr(number, "node") else number
+
+
 def size_of(size: int | torch.SymInt | torch.SymFloat) -> Size:
     if isinstance(size, int):
         return size
+    # Guards may leave an expression, such as n // 4, no value but 1. Only a static 1 broadcasts.
+    if isinstance(size, torch.SymInt) and size.node.hint == 1 and statically_known_true(size == 1):
+        return 1
     expression = size.node.expr
     return int(expression) if expression.is_Integer else expression
 
@@ -217,7 +226,8 @@ class Writer:
             if dtype.is_floating_point:
                 return self.size(x) if is_float(x) else f"({self.size(x)} * 1.0)"
             need(not is_float(x), "a float becomes an integer")
-            fits = dtype == torch.int64 or (dtype == torch.int32 and getattr(x, "is_Symbol", False))
+            is_length = getattr(x, "is_Symbol", False) and self.is_nonnegative(x)
+            fits = dtype == torch.int64 or (dtype == torch.int32 and is_length)
             need(fits, f"a dynamic size may not be a {dtype}")
             return self.size(x)
         if dtype == torch.bool:

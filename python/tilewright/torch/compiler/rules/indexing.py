@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from tilewright.torch.compiler.rules.pointwise import converted
+from tilewright.torch.compiler.rules.pointwise import converted, promoted
 from tilewright.torch.compiler.rules.table import rule
 from tilewright.torch.compiler.rules.views import along, filled, position, slice_of
 from tilewright.torch.compiler.writer import Size, Value, Writer, need
@@ -99,15 +99,29 @@ def _index_copy(w: Writer, x: Value, dim: int, indices: Value, source: Value) ->
 @rule("index_add")
 def _index_add(w: Writer, x: Value, dim: int, indices: Value, source: Value, alpha: object) -> Value:
     need(indices.rank == 1, "its index is a scalar")
-    values = source if alpha == 1 else f"{source.to(w.dtype)} * {w.operand(alpha, w.dtype)}"
+    values = source if alpha == 1 else f"{source.to(w.dtype)} * {w.operand(promoted(w, alpha), w.dtype)}"
     return _written(w, x, along(x.axis(dim), indices.code), values, accumulate=True)
+
+
+def _need_shape(source: Value, shape: Sequence[Size]) -> None:
+    """A store would broadcast it, where PyTorch raises."""
+    pairs = zip(source.shape, shape, strict=False)
+    fits = source.rank == len(shape) and all(a == b or not isinstance(a + b, int) for a, b in pairs)
+    need(fits, "its source has another shape")
 
 
 @rule("slice_scatter")
 def _slice_scatter(w: Writer, x: Value, source: Value, dim: int, start: Size, end: Size, step: Size) -> Value:
+    shape = list(x.shape)
+    if all(isinstance(size, int | None) for size in (shape[x.axis(dim)], start, end, step)):
+        shape[dim] = len(range(shape[dim])[start:end:step])
+    elif source.rank == x.rank:
+        shape[dim] = source.shape[dim]
+    _need_shape(source, shape)
     return _written(w, x, along(x.axis(dim), slice_of(w, start, end, step)), converted(source, w.dtype))
 
 
 @rule("select_scatter")
 def _select_scatter(w: Writer, x: Value, source: Value, dim: int, index: Size) -> Value:
+    _need_shape(source, [size for axis, size in enumerate(x.shape) if axis != x.axis(dim)])
     return _written(w, x, along(x.axis(dim), position(w, index)), converted(source, w.dtype))

@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
+from tilewright.language.dtypes import as_dtype
 from tilewright.torch.compiler.rules.table import rule
 from tilewright.torch.compiler.writer import STORAGE, Value, Writer, computed_in, is_float, need, spell
 
@@ -22,12 +24,7 @@ _FORMULAS = {
     "tan": "tw.sin({0}) / tw.cos({0})",
     "cosh": _COSH,
     "sinh": f"tw.tanh({{0}}) * ({_COSH})",
-    "maximum": "tw.maximum({0}, {1})",
-    "minimum": "tw.minimum({0}, {1})",
-    "clamp_min clamp_min.Tensor": "tw.maximum({0}, {1})",
-    "clamp_max clamp_max.Tensor": "tw.minimum({0}, {1})",
     "leaky_relu": "tw.where({0} > 0, {0}, {0} * {1})",
-    "threshold": "tw.where({0} <= {1}, {2}, {0})",
     "mish": "{0} * tw.tanh(tw.softplus({0}))",
     "elu": "{2} * tw.where({0} > 0, {0}, {1} * tw.tanh({0} * {3} / 2) * (tw.exp({0} * {3}) + 1))",
     **{
@@ -63,10 +60,33 @@ def _exact(x: Any) -> Any:
     return x.rounded() if isinstance(x, Value) else x
 
 
+def promoted(w: Writer, x: Any) -> Any:
+    """Most of PyTorch's kernels round an operand to the result's 16 bits first, and cancellation shows it."""
+    if w.dtype not in STORAGE:
+        return x
+    if isinstance(x, Value):
+        return x if x.dtype.itemsize == 1 else converted(x, w.dtype)
+    if not isinstance(x, int | float):
+        return converted(_as_tensor(w, x, torch.float32), w.dtype)
+    with np.errstate(over="ignore"):
+        nearest = float(np.float32(x).astype(as_dtype(w.dtype)))
+    return x if nearest == x else nearest
+
+
+def _as_tensor(w: Writer, x: object, dtype: torch.dtype) -> Value:
+    return (
+        x if isinstance(x, Value) else Value(f"tw.full((), {w.operand(x, dtype)}, {spell(dtype)})", (), dtype)
+    )
+
+
 def _formula(formula: str, w: Writer, *arguments: object) -> str:
     if w.dtype != torch.bool:
         return formula.format(*(w.operand(x, w.dtype) for x in arguments))
     return f"({formula.format(*(w.operand(x, torch.int32) for x in arguments))}) != 0"
+
+
+def _choice(formula: str, w: Writer, *arguments: object) -> str:
+    return _formula(formula, w, *(promoted(w, x) for x in arguments))
 
 
 def _unexpanded(w: Writer, x: Any, other: object) -> Any:
@@ -122,6 +142,8 @@ def _to_whole_number(formula: str, w: Writer, x: Value) -> Value:
 
 for _names, _text in _FORMULAS.items():
     rule(_names)(partial(_formula, _text))
+for _name, _clamp_name in (("maximum", "clamp_min"), ("minimum", "clamp_max")):
+    rule(f"{_name} {_clamp_name} {_clamp_name}.Tensor")(partial(_choice, f"tw.{_name}({{0}}, {{1}})"))
 for _name, _text in _BITS.items():
     rule(f"bitwise_{_name} bitwise_{_name}.Tensor bitwise_{_name}.Scalar")(partial(_bitwise, _text))
     rule(f"logical_{_name}")(partial(_logical, _text))
@@ -135,8 +157,12 @@ rule("div.Tensor div.Scalar")(partial(_arithmetic, "/"))
 
 @rule("add.Tensor add.Scalar")
 def _add(w: Writer, a: object, b: object, alpha: object, sign: str = "+") -> str:
+    a, b, alpha = (promoted(w, x) for x in (a, b, alpha))
     if alpha == 1:
         return _arithmetic(sign, w, a, b)
+    b = _as_tensor(
+        w, b, computed_in(w.dtype)
+    )  # so that its product with alpha wraps or overflows as that type
     return _formula(f"{{0}} {sign} {{2}} * {{1}}", w, a, b, alpha)
 
 
@@ -153,17 +179,27 @@ def _dividing(formula: str, w: Writer, a: object, b: object) -> str:
         need(b != 0, "it divides by zero")
         if isinstance(b, Value):
             w.check(f"({b.to(w.dtype)} != 0).all()", "integer division by zero")
-    return _formula(formula, w, _exact(a), _exact(b))
+        elif not isinstance(b, int):
+            w.check(f"{w.size(b)} != 0", "integer division by zero")
+    return _formula(formula, w, _exact(promoted(w, a)), _exact(b))
 
 
-rule("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")(partial(_dividing, "{0} % {1}"))
-rule("floor_divide floor_divide.Scalar")(partial(_dividing, "{0} // {1}"))
+@rule("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
+def _remainder(w: Writer, a: object, b: object) -> str:
+    return _dividing("{0} % {1}", w, a, promoted(w, b))
+
+
+@rule("floor_divide floor_divide.Scalar")
+def _floor_divide(w: Writer, a: object, b: object) -> str:
+    """PyTorch does not round a divisor that is one number."""
+    is_many = isinstance(b, Value) and any(size != 1 for size in (b.unexpanded or b).shape)
+    return _dividing("{0} // {1}", w, a, promoted(w, b) if is_many else b)
 
 
 @rule("div.Tensor_mode div.Scalar_mode")
 def _divide(w: Writer, a: object, b: object, mode: str | None) -> str:
     if mode != "trunc":
-        return _dividing("{0} // {1}", w, a, b) if mode else _formula("{0} / {1}", w, a, b)
+        return _floor_divide(w, a, b) if mode else _formula("{0} / {1}", w, a, b)
     need(not w.dtype.is_floating_point, "it truncates a quotient of floats")
     return _dividing(
         f"{{0}} // {{1}} + (({{0}} % {{1}} != 0) & ((({{0}}) ^ {{1}}) < 0)).astype({spell(w.dtype)})", w, a, b
@@ -178,11 +214,12 @@ def _power(w: Writer, base: object, exponent: object) -> str:
         w.dtype.is_floating_point or (isinstance(exponent, int) and exponent >= 0),
         "an integer's exponent may be negative",
     )
-    return _arithmetic("**", w, base, exponent)
+    return _arithmetic("**", w, promoted(w, base), promoted(w, exponent))
 
 
 @rule("clamp clamp.Tensor hardtanh")
 def _clamp(w: Writer, x: Value, low: object, high: object) -> Value | str:
+    low, high = (None if bound is None else promoted(w, bound) for bound in (low, high))
     if low is None or high is None:
         function, bound = ("minimum", high) if low is None else ("maximum", low)
         code = _formula(f"tw.{function}({{0}}, {{1}})", w, x, bound)
@@ -192,6 +229,11 @@ def _clamp(w: Writer, x: Value, low: object, high: object) -> Value | str:
     if isinstance(low, int | float) and isinstance(high, int | float) and low <= high:
         return Value(code, w.shape, w.dtype, w.dtype in STORAGE, limits=(low, high))
     return code
+
+
+@rule("threshold")
+def _threshold(w: Writer, x: Value, threshold: object, value: object) -> str:
+    return _formula("tw.where({0} <= {1}, {2}, {0})", w, x.rounded(), threshold, promoted(w, value))
 
 
 @rule("softplus")
@@ -209,7 +251,7 @@ def _gelu(w: Writer, x: Value, approximate: str) -> str:
 @rule("sign")
 def _sign(w: Writer, x: Value) -> str:
     kind = spell(torch.int32 if w.dtype == torch.bool else torch.float32 if w.dtype in STORAGE else w.dtype)
-    return _formula(f"({{0}} > 0).astype({kind}) - ({{0}} < 0).astype({kind})", w, x)
+    return _formula(f"({{0}} > 0).astype({kind}) - ({{0}} < 0).astype({kind})", w, x.rounded())
 
 
 @rule("isnan")
@@ -224,11 +266,14 @@ def _isinf(w: Writer, x: Value) -> str:
 
 @rule("where.self where.ScalarSelf where.ScalarOther")
 def _where(w: Writer, condition: Value, a: object, b: object) -> str:
+    a, b = promoted(w, a), promoted(w, b)
     return f"tw.where({condition.to(torch.bool)}, {w.operand(a, w.dtype)}, {w.operand(b, w.dtype)})"
 
 
 @rule("masked_fill.Scalar masked_fill.Tensor")
 def _masked_fill(w: Writer, x: Value, mask: Value, value: object) -> str:
+    is_safe = not isinstance(value, Value) or torch.promote_types(value.dtype, w.dtype) == w.dtype
+    need(is_safe, "its value may overflow, which PyTorch checks")
     return _where(w, mask, value, x)
 
 
@@ -240,6 +285,8 @@ def converted(x: Value, dtype: torch.dtype) -> Value:
         # PyTorch wraps a float into a narrow integer, where ours saturates.
         fits = torch.iinfo(dtype).min <= x.limits[0] and x.limits[1] <= torch.iinfo(dtype).max
         through = "" if fits and not x.wide else ".astype(tw.int32)"
+    elif dtype in STORAGE and x.dtype in (torch.float64, torch.int64, torch.int32):
+        through = ".astype(tw.float32)"  # PyTorch rounds twice
     return Value(f"{x.rounded()}{through}.astype({spell(dtype)})", x.shape, dtype)
 
 

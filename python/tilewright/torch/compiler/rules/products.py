@@ -57,7 +57,10 @@ def _einsum(w: Writer, equation: str, factors: Sequence[Value], _path: object) -
 
 
 @rule("addmm baddbmm")
-def _add_matmul(w: Writer, bias: Value, a: Value, b: Value, beta: object, alpha: object) -> Value:
+def _add_matmul(w: Writer, bias: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
+    need(all(isinstance(x, int | float) for x in (alpha, beta)), "a factor is dynamic, and so may be 0")
+    # Whether PyTorch then ignores NaN in the product depends on the kernel that it picks.
+    need(abs(alpha) >= torch.finfo(torch.float32).tiny, "alpha is 0")
     total = _product(w, a, b)
     if bias.rank > 1:
         total = w.name("product", reshaped(w, total, w.shape))
@@ -98,5 +101,6 @@ def _attention(
         "scores", f"({by_group(q)} @ {by_group(k)}.mT) * {factor}" + (f" + {by_group(mask)}" if mask else "")
     )
     visible = f", where=tw.arange({w.size(keys)}) <= tw.arange({w.size(queries)})[:, None]" if causal else ""
-    out = f"tw.softmax({scores}{visible}) @ {by_group(v)}"
+    rounding = ".astype(tw.bfloat16)" * (w.dtype == torch.bfloat16)  # as in PyTorch, and for the fast product
+    out = f"tw.softmax({scores}{visible}){rounding} @ {by_group(v)}"
     return out if heads == groups else w.reshape(f"({out})", shape_of(w.result[0])), None

@@ -117,19 +117,38 @@ def _log_softmax(w: Writer, x: Value, dim: int, _half_to_float: bool) -> str:
     return f"torch_log_softmax({x.to(w.dtype)}, {_over(x, dim, False)})"
 
 
-@rule("var_mean.correction")
-def _var_mean(w: Writer, x: Value, dims: Dims, correction: float | None, keep: bool) -> tuple[str, str]:
-    items = x.to(w.dtype)
-    centred = w.let("centred", f"{items} - {items}.mean({_over(x, dims, True)})")
-    count = w.operand(math.prod(x.shape[axis] for axis in _axes(x, dims)), w.dtype)
-    if correction == 0:
-        return f"({centred} * {centred}).mean({_over(x, dims, keep)})", _mean(w, x, dims, keep)
+def _mean_in_parts(w: Writer, items: str, axes: Sequence[int]) -> tuple[str, str]:
+    """Two numbers for each row, whose sum is its mean with more digits than either has."""
+    origin = w.let("origin", f"torch_origin({items}, {in_parentheses(axes)})")
+    return origin, w.let("offset", f"({items} - {origin}).mean(axis={in_parentheses(axes)}, keepdims=True)")
+
+
+def _spread(
+    is_root: bool, w: Writer, x: Value, dims: Dims, correction: float | None, keep: bool
+) -> tuple[str, str]:
+    """The variance or its root, and the mean."""
+    axes, items = _axes(x, dims), w.let("items", x.to(w.dtype))
+    need(axes, "it has an axis of a scalar")
+    origin, offset = _mean_in_parts(w, items, axes)
+    mean = w.let("mean", f"{origin} + {offset}")
+    # A root may be in float32's range when the squares are not.
+    widening = ".astype(tw.float64)" * (is_root and x.dtype in (torch.float32, torch.bfloat16))
+    centred = w.let("centred", f"({items} - {mean}){widening}")
+    rounding = w.let("rounding", f"({origin} - {mean} + {offset}){widening}")  # of the mean
+    count = w.operand(math.prod(x.shape[axis] for axis in axes), w.dtype)
+    squares = f"({centred} * {centred}).sum({_over(x, dims, True)})"
     freedom = f"max({count} - {w.operand(1 if correction is None else correction, w.dtype)}, 0.0)"
-    return f"({centred} * {centred}).sum({_over(x, dims, keep)}) / {freedom}", _mean(w, x, dims, keep)
+    spread = f"(({squares} - {count} * {rounding} * {rounding}) / {freedom})"
+    spread = f"tw.sqrt{spread}" if is_root else spread
+    spread += ".astype(tw.float32)" * bool(widening)
+    squeezing = f".squeeze({in_parentheses(axes)})" * (not keep)
+    return spread + squeezing, mean + squeezing
 
 
-rule("var.correction")(lambda *arguments: _var_mean(*arguments)[0])
-rule("std.correction")(lambda *arguments: f"tw.sqrt({_var_mean(*arguments)[0]})")
+rule("var_mean.correction")(partial(_spread, False))
+rule("std_mean.correction")(partial(_spread, True))
+rule("var.correction")(lambda *arguments: _spread(False, *arguments)[0])
+rule("std.correction")(lambda *arguments: _spread(True, *arguments)[0])
 
 
 @rule("linalg_vector_norm")
@@ -150,8 +169,9 @@ def _scaled(w: Writer, code: str, weight: Value | None, bias: Value | None, inde
     return code + (f" + {bias.to(w.dtype)}{index}" if bias else "")
 
 
-def _standardise(w: Writer, items: str, over: str, eps: float) -> tuple[str, str, str]:
-    mean = w.let("mean", f"{items}.mean({over})")
+def _standardise(w: Writer, items: str, axes: Sequence[int], eps: float) -> tuple[str, str, str]:
+    items, over = w.let("items", items), f"axis={in_parentheses(axes)}, keepdims=True"
+    mean = w.let("mean", " + ".join(_mean_in_parts(w, items, axes)))
     centred = w.let("centred", f"{items} - {mean}")
     scale = w.let("scale", f"tw.rsqrt(({centred} * {centred}).mean({over}) + {w.operand(eps, w.dtype)})")
     return f"{centred} * {scale}", mean, scale
@@ -161,7 +181,7 @@ def _standardise(w: Writer, items: str, over: str, eps: float) -> tuple[str, str
 def _layer_norm(
     w: Writer, x: Value, shape: Sequence[Size], weight: Value | None, bias: Value | None, eps: float
 ) -> tuple[str, str, str]:
-    normal, mean, scale = _standardise(w, x.to(w.dtype), _over(x, range(-len(shape), 0), True), eps)
+    normal, mean, scale = _standardise(w, x.to(w.dtype), _axes(x, range(-len(shape), 0)), eps)
     return _scaled(w, normal, weight, bias), mean, scale
 
 
@@ -193,8 +213,7 @@ def _group_norm(
 ) -> tuple[str, str, str]:
     need(x.rank < 6, "it takes more than six axes")
     grouped = w.let("grouped", w.reshape(x.to(w.dtype), (batch, groups, channels // groups, *x.shape[2:])))
-    over = f"axis={in_parentheses(range(2, x.rank + 1))}, keepdims=True"
-    normal, mean, scale = _standardise(w, grouped, over, eps)
+    normal, mean, scale = _standardise(w, grouped, range(2, x.rank + 1), eps)
     whole, each = (w.reshape("", shape) for shape in (x.shape, (batch, groups)))
     return _scaled(w, f"({normal}){whole}", weight, bias, _by_channel(x)), mean + each, scale + each
 

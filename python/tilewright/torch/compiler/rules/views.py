@@ -270,6 +270,7 @@ def _ones(w: Writer, *_options: object) -> Value:
 def _steps(w: Writer, start: Size, step: object) -> Value:
     exact = torch.float64 if is_float(start) or is_float(step) else torch.int64
     need(w.dtype.is_floating_point or exact == torch.int64, "it counts in fractions")
+    need(w.dtype != torch.bool, "it counts in bools")
     code = f"tw.arange({w.size(w.shape[0])})"
     if (start, step) == (0, 1):
         return converted(Value(code, w.shape, torch.int64, limits=NATURAL), w.dtype)

@@ -1,0 +1,169 @@
+"""A kernel as an operator of PyTorch's dispatcher."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from tilewright import _core
+from tilewright.language.dtypes import as_dtype
+from tilewright.language.signature import Parameter
+from tilewright.language.tracer import Specialisation
+from tilewright.torch.schema import Schema
+
+_libraries: dict[str, Any] = {}  # an operator lasts as long as its library
+
+
+def is_ours(operator: object) -> bool:
+    return isinstance(operator, torch._ops.OpOverload) and operator._schema.name in _libraries
+
+
+def _stand_in(parameter: Parameter, argument: Any, dynamic: frozenset[str]) -> object:
+    """What traces as `argument` would. Only the sizes that the kernel is specialised on become guards."""
+    if isinstance(argument, torch.SymInt) and parameter.kind == "Int":
+        return 0
+    if not isinstance(argument, torch.Tensor):
+        return argument
+    names = parameter.axis_names(argument.shape)
+    shape = [2 if name in dynamic else int(size) for name, size in zip(names, argument.shape, strict=True)]
+    item = np.zeros(1, as_dtype(argument.dtype))  # a trace reads no data
+    return np.lib.stride_tricks.as_strided(
+        item, shape, [item.itemsize * (axis == len(shape) - 1) for axis in range(len(shape))]
+    )
+
+
+def _split(kernel: _core.Kernel, given: Mapping[str, object]) -> tuple[list[object], dict[str, object]]:
+    parameters = kernel._tracer.parameters
+    return [given[p.name] for p in parameters if p.positional], {
+        p.name: given[p.name] for p in parameters if not p.positional
+    }
+
+
+def specialise_like(kernel: _core.Kernel, given: Mapping[str, object]) -> Specialisation:
+    """For arguments whose tensors may have no memory, and whose sizes may be symbols."""
+    dynamic = frozenset(kernel._tracer.dynamic)
+    stand_ins = {p.name: _stand_in(p, given[p.name], dynamic) for p in kernel._tracer.parameters}
+    positional, named = _split(kernel, stand_ins)
+    return kernel._specialise(*positional, **named)
+
+
+def refuse_derivatives(arguments: Iterable[tuple[str, object]]) -> None:
+    for name, x in arguments:
+        if not isinstance(x, torch.Tensor):
+            continue
+        if x.requires_grad and torch.is_grad_enabled():
+            raise ValueError(
+                f"argument '{name}' requires grad, but kernels have no gradients: "
+                "call it under torch.no_grad(), or pass .detach()"
+            )
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
+            raise ValueError(
+                f"argument '{name}' has a tangent, but kernels have no derivatives: pass .detach()"
+            )
+
+
+class Operator:
+    """`fixed` has the arguments that the schema leaves out."""
+
+    def __init__(
+        self,
+        kernel: _core.Kernel,
+        schema: Schema,
+        mutates: frozenset[str],
+        fixed: Mapping[str, object],
+        *,
+        interprets: bool = False,
+    ) -> None:
+        self.schema, self.mutates = schema, mutates
+        self._kernel, self._fixed = kernel, fixed
+        self._call = kernel._interpret if interprets else kernel._call
+        self._checked: set[_core.Program] = set()
+
+    def run(self, *arguments: object) -> Any:
+        positional, named = _split(self._kernel, self._by_name(arguments))
+        program = self._kernel._specialise(*positional, **named).program
+        if program not in self._checked:
+            self._check(program)
+            self._checked.add(program)
+        return self._as_declared(self._call(*positional, **named))
+
+    def fake(self, *arguments: object) -> Any:
+        given = self._by_name(arguments)
+        program = specialise_like(self._kernel, given).program
+        self._check(program)
+        like = next(argument for argument in arguments if isinstance(argument, torch.Tensor))
+        scope = {"given": given, "min": torch.sym_min, "max": torch.sym_max}
+        results = tuple(
+            like.new_empty([eval(size, scope) for size in sizes], dtype=getattr(torch, dtype.name))
+            for dtype, sizes in program.result_formulas()
+        )
+        return self._as_declared(results or None)
+
+    def _by_name(self, arguments: tuple[object, ...]) -> dict[str, object]:
+        """The dispatcher leaves out trailing defaults."""
+        defaults = self.schema.defaults
+        passed = {
+            name: value
+            for name, value in zip(defaults, arguments, strict=False)
+            if value is not None or name not in self.schema.stand_ins
+        }
+        return {**defaults, **passed, **self._fixed}
+
+    def _as_declared(self, results: Any) -> Any:
+        if self.schema.results is None:
+            return list(results) if isinstance(results, tuple) else [] if results is None else [results]
+        if not isinstance(results, tuple):
+            return results
+        return results[0] if self.schema.results == 1 else tuple(results)
+
+    def _check(self, program: _core.Program) -> None:
+        """A schema that lies would let PyTorch drop or reorder the call."""
+        name = self._kernel._tracer.name
+        if undeclared := set(program.written) - self.mutates:
+            raise ValueError(f"{name} writes to '{min(undeclared)}': list that in custom_op's mutates=")
+        if self.schema.results not in (None, count := len(program.result_formulas())):
+            wanted = (
+                "None"
+                if count == 0
+                else "Tensor"
+                if count == 1
+                else f"tuple[{', '.join(['Tensor'] * count)}]"
+            )
+            raise TypeError(
+                f"{name} has {count} results, and its operator {self.schema.results}: "
+                f"annotate it as returning {wanted}"
+            )
+
+
+def register(name: str, operator: Operator) -> Any:
+    namespace, _, short = name.partition("::")
+    if name in _libraries:  # as when a notebook's cell runs again
+        _libraries.pop(name)._destroy()
+    library: Any = torch.library.Library(namespace, "FRAGMENT")  # type: ignore[no-untyped-call]
+    library.define(short + operator.schema.text, tags=(torch.Tag.pt2_compliant_tag,))
+    _libraries[name] = library
+    overload = getattr(getattr(torch.ops, namespace), short).default
+
+    def without_derivatives(keys: Any, *arguments: object) -> Any:
+        """Only here do the tensors of torch.func.grad and jvp show what they carry."""
+        refuse_derivatives(zip(operator.schema.defaults, arguments, strict=False))
+        with torch._C._AutoDispatchBelowAutograd():
+            return overload.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+    def counting_writes(keys: Any, *arguments: Any) -> Any:
+        """The kernel tells autograd of the tensors that it gets, but not of a subclass that wraps them."""
+        given = zip(operator.schema.defaults, arguments, strict=False)
+        torch.autograd.graph.increment_version(
+            [x for key, x in given if key in operator.mutates and x is not None]
+        )
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            return overload.redispatch(keys & torch._C._after_ADInplaceOrView_keyset, *arguments)
+
+    if operator.mutates:
+        library.impl(short, counting_writes, "ADInplaceOrView", with_keyset=True)
+    library.impl(short, operator.run, "CompositeExplicitAutograd")
+    library.impl(short, without_derivatives, "Autograd", with_keyset=True)
+    torch.library.register_fake(name, operator.fake, lib=library)
+    return overload
