@@ -6,6 +6,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/gil.h"
 #include "bindings/numpy.h"
 #include "bindings/profiler.h"
 #include "bindings/program.h"
@@ -20,7 +21,6 @@
 namespace tilewright::bindings {
 namespace {
 
-using Unlocked = nb::gil_scoped_release;
 using Arrays = std::vector<nb::object>;
 using DeviceName = std::optional<std::string>;  // none for this processor
 

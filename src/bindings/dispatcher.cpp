@@ -3,40 +3,11 @@
 #include <nanobind/stl/string.h>
 
 #include "bindings/bound.h"
+#include "bindings/gil.h"
 #include "bindings/profiler.h"
 #include "bindings/program.h"
 
 namespace tilewright::bindings {
-
-// A variable that the kernel read, and what it was bound to.
-struct Guard {
-  nb::handle holder;  // a dict, or a closure's cell
-  nb::handle name;
-  nb::handle value;
-
-  [[nodiscard]] bool holds() const {
-    PyObject* from = holder.ptr();
-    return value.is(PyCell_Check(from) ? PyCell_GET(from) : PyDict_GetItem(from, name.ptr()));
-  }
-};
-
-// A tilewright.language.tracer.Specialisation, unpacked.
-struct Specialisation {
-  explicit Specialisation(nb::object traced)
-      : owner(std::move(traced)),
-        program(nb::cast<const Program&>(owner.attr("program"))),
-        tuple_type(owner.attr("tuple_type").ptr()) {
-    for (const nb::handle guard : owner.attr("guards")) {
-      guards.push_back({guard.attr("holder").ptr(), guard.attr("name").ptr(), guard.attr("value").ptr()});
-    }
-  }
-
-  nb::object owner;  // keeps alive what the handles and the key point to
-  const Program& program;
-  nb::handle tuple_type;  // None for one result, or none
-  std::vector<Guard> guards;
-};
-
 namespace {
 
 // While this thread traces a kernel, the kernels that it calls are inlined.
@@ -79,7 +50,7 @@ nb::object run(const Specialisation& specialisation, const Arguments& arguments,
   mark_written(*specialisation.program.inner, arguments);
   {
     const auto code = specialisation.program.code_for(call);
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     action == Action::Run ? run_call(call, code) : call.interpret();
   }
   return pack(std::move(results), specialisation.tuple_type);
@@ -88,17 +59,17 @@ nb::object run(const Specialisation& specialisation, const Arguments& arguments,
 nb::object run_on_device(const Specialisation& specialisation, const Arguments& arguments) {
   nb::list values;
   for (size_t i = 0; i < arguments.run_time().size(); ++i) values.append(arguments.source(i));
-  const nb::object run = nb::module_::import_("tilewright.accelerators").attr("run");
-  return pack(
-      run(specialisation.owner, arguments.on_device_name(), arguments.on_device().attr("device"), values),
-      specialisation.tuple_type);
+  const nb::object run = import_module("tilewright.accelerators").attr("run");
+  const nb::object device = arguments.on_device().attr("device");
+  return pack(call_python(run, specialisation.owner, nb::cast(arguments.on_device_name()), device, values),
+              specialisation.tuple_type);
 }
 
 std::string source(const Program& program, const Arguments& arguments) {
   const auto code = program.tunings.empty()
                         ? program.untuned
                         : program.code_for(jit::Call(*program.inner, arguments.run_time()));
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return code->source();
 }
 
@@ -118,14 +89,15 @@ Dispatcher::Dispatcher(nb::object tracer)
 nb::object Dispatcher::operator()(Action action, const PythonArguments& passed) {
   if (tracing) {
     const nb::object inlined = tracer_.attr("inline");
-    return checked(PyObject_Vectorcall(inlined.ptr(), passed.values, passed.positional, passed.keywords));
+    return checked(vectorcall(inlined, passed.values, passed.positional, passed.keywords));
   }
   const Arguments arguments(name_, parameters_, passed,
-                            action == Action::TraceDense ? Reading::Layouts
-                            : action == Action::Run      ? Reading::AnyDevice
-                                                         : Reading::Memory);
-  auto specialisation = find(arguments.key());
+                            action == Action::TraceDense                            ? Reading::Layouts
+                            : action == Action::Run || action == Action::Specialise ? Reading::AnyDevice
+                                                                                    : Reading::Memory);
+  auto specialisation = specialisations_.find(arguments.key());
   if (!specialisation) specialisation = specialise(arguments);
+  if (action == Action::Specialise) return specialisation->owner;
   if (action == Action::Source) return nb::cast(source(specialisation->program, arguments));
   if (action == Action::Trace || action == Action::TraceDense) return specialisation->owner.attr("program");
   if (arguments.on_device()) return run_on_device(*specialisation, arguments);
@@ -133,27 +105,24 @@ nb::object Dispatcher::operator()(Action action, const PythonArguments& passed) 
   return run(*specialisation, arguments, action);
 }
 
-std::shared_ptr<const Specialisation> Dispatcher::find(std::string_view key) const {
-  const auto found = table_.find(key);
-  if (found == table_.end() || !std::ranges::all_of(found->second->guards, &Guard::holds)) return nullptr;
-  return found->second;
-}
-
-std::shared_ptr<const Specialisation> Dispatcher::specialise(const Arguments& arguments) {
-  const auto [constants, tensors] = arguments.describe();
-  const TracingScope scope;
-  auto traced = std::make_shared<const Specialisation>(tracer_.attr("specialise")(constants, tensors));
+Specialisations::Entry Dispatcher::specialise(const Arguments& arguments) {
+  const uint64_t start = specialisations_.now();
+  Specialisations::Entry traced;
+  {
+    const auto [constants, tensors] = arguments.describe();
+    const DynamoPaused paused;
+    const TracingScope scope;
+    traced = std::make_shared<Specialisation>(call_python(tracer_.attr("specialise"), constants, tensors));
+  }
   // Threads that traced at once all take the first one's program, and so share its compilation.
-  if (auto first = find(arguments.key())) return first;
-  // Dropping a stale entry may run Python, so that waits until the table is in order.
-  const auto stale = std::exchange(table_[std::string(arguments.key())], traced);
+  if (auto first = specialisations_.find(arguments.key(), start)) return first;
+  specialisations_.add(arguments.key(), traced);
   return traced;
 }
 
 int Dispatcher::traverse(visitproc visit, void* arg) const {
   Py_VISIT(tracer_.ptr());
-  for (const auto& [key, specialisation] : table_) Py_VISIT(specialisation->owner.ptr());
-  return 0;
+  return specialisations_.traverse(visit, arg);
 }
 
 }  // namespace tilewright::bindings

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "bindings/gil.h"
 #include "support/interrupt.h"
 
 namespace tilewright::bindings {
@@ -30,11 +31,12 @@ thread_local PyObject* interrupt_condition = nullptr;
 
 // Runs Python's signal handlers. What one raises stays set, and is what the caller will see.
 bool wants_interrupt() {
+  if (is_exiting()) return true;
   const bool handles_signals = gettid() == getpid();
   if (!handles_signals && !interrupt_condition) return false;
-  const nb::gil_scoped_acquire locked;
+  const Locked locked;
   if (PyErr_CheckSignals() != 0) return true;
-  return interrupt_condition && !nb::steal(PyObject_CallNoArgs(interrupt_condition)).is(Py_False);
+  return interrupt_condition && !nb::steal(vectorcall(interrupt_condition, nullptr, 0)).is(Py_False);
 }
 
 // Throws on what is not Tilewright's.
@@ -82,6 +84,7 @@ void bind_errors(nb::module_& m) {
   internal_error_type = define(m, "InternalError", "A bug in Tilewright.");
   nb::register_exception_translator(translate);
   set_interrupt_hook(wants_interrupt);
+  stop_work_at_exit();
 }
 
 }  // namespace tilewright::bindings

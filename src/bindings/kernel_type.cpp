@@ -3,6 +3,7 @@
 #include <structmember.h>
 
 #include "bindings/dispatcher.h"
+#include "bindings/gil.h"
 
 namespace tilewright::bindings {
 namespace {
@@ -17,10 +18,26 @@ struct KernelObject {
 
 KernelObject& unwrap(PyObject* self) { return *reinterpret_cast<KernelObject*>(self); }
 
-template <Action action>
+// Null unless one of PyTorch's modes, transforms or subclasses has to see the call.
+nb::object call_as_operator(PyObject* self, bool interprets, const PythonArguments& passed) {
+  const Torch* torch = Torch::loaded();
+  const size_t count = passed.positional + (passed.keywords ? PyTuple_GET_SIZE(passed.keywords) : 0);
+  if (!torch || !torch->must_see({passed.values, count})) return {};
+  const DynamoPaused paused;
+  const nb::object call = call_python(import_module("tilewright.torch.visible").attr("as_operator"),
+                                      nb::handle(self), nb::bool_(interprets));
+  return checked(vectorcall(call, passed.values, passed.positional, passed.keywords));
+}
+
+template <Action action, bool is_visible = false>
 PyObject* dispatch(PyObject* self, PyObject* const* values, size_t count, PyObject* keywords) {
   try {
     const auto positional = static_cast<size_t>(PyVectorcall_NARGS(count));
+    if constexpr (is_visible) {
+      nb::object results =
+          call_as_operator(self, action == Action::Interpret, {values, positional, keywords});
+      if (results) return results.release().ptr();
+    }
     return (*unwrap(self).dispatcher)(action, {values, positional, keywords}).release().ptr();
   } catch (const std::exception&) {
     raise_in_python();
@@ -33,7 +50,7 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/
   if (!PyArg_UnpackTuple(arguments, "Kernel", 1, 1, &tracer)) return nullptr;
   try {
     nb::object self = checked(type->tp_alloc(type, 0));
-    unwrap(self.ptr()).call = dispatch<Action::Run>;
+    unwrap(self.ptr()).call = dispatch<Action::Run, true>;
     unwrap(self.ptr()).dispatcher = new Dispatcher(nb::borrow(tracer));
     return self.release().ptr();
   } catch (const std::exception&) {
@@ -81,10 +98,10 @@ constexpr char kEmit[] = "emit";
 
 // Calls tilewright.tools.<name>.<name>, which is imported only now.
 template <const char* name>
-PyObject* call_tool(PyObject* self, PyObject* arguments, PyObject* keywords) {
+PyObject* call_tool(PyObject* self, PyObject* const* values, size_t count, PyObject* keywords) {
   try {
-    const nb::object function = nb::module_::import_(text("tilewright.tools.", name).c_str()).attr(name);
-    return PyObject_Call(checked(PyMethod_New(function.ptr(), self)).ptr(), arguments, keywords);
+    const nb::object function = import_module(text("tilewright.tools.", name).c_str()).attr(name);
+    return vectorcall(checked(PyMethod_New(function.ptr(), self)), values, count, keywords);
   } catch (const std::exception&) {
     raise_in_python();
     return nullptr;
@@ -96,23 +113,27 @@ void* erased(Function* function) {
   return reinterpret_cast<void*>(function);
 }
 
-template <Action action>
+template <Action action, bool is_visible = false>
 PyMethodDef method(const char* name, const char* doc) {
-  return {name, reinterpret_cast<PyCFunction>(erased(dispatch<action>)), METH_FASTCALL | METH_KEYWORDS, doc};
+  return {name, reinterpret_cast<PyCFunction>(erased(dispatch<action, is_visible>)),
+          METH_FASTCALL | METH_KEYWORDS, doc};
 }
 
 template <const char* name>
 PyMethodDef tool(const char* doc) {
-  return {name, reinterpret_cast<PyCFunction>(erased(call_tool<name>)), METH_VARARGS | METH_KEYWORDS, doc};
+  return {name, reinterpret_cast<PyCFunction>(erased(call_tool<name>)), METH_FASTCALL | METH_KEYWORDS, doc};
 }
 
 }  // namespace
 
 void bind_kernel_type(nb::module_& m) {
   static PyMethodDef methods[] = {
-      method<Action::Interpret>("interpret",
-                                "Call the kernel in the reference interpreter: slow, and no compiler."),
+      method<Action::Interpret, true>("interpret",
+                                      "Call the kernel in the reference interpreter: slow, and no compiler."),
       method<Action::Source>("source", "The C++ that is generated for these arguments."),
+      method<Action::Run>("_call", nullptr),
+      method<Action::Interpret>("_interpret", nullptr),
+      method<Action::Specialise>("_specialise", nullptr),
       method<Action::Bind>("_bind", nullptr),
       method<Action::Trace>("_trace", nullptr),
       method<Action::TraceDense>("_trace_dense", nullptr),

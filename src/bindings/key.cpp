@@ -10,6 +10,12 @@ namespace {
 
 constexpr int kMaxNesting = 32;
 
+// An instance of a subclass of int, say, may differ from an equal one.
+bool has_attributes(nb::handle value) {
+  if (Py_TYPE(value.ptr())->tp_dictoffset == 0 || PyCallable_Check(value.ptr())) return false;
+  return PyDict_GET_SIZE(checked(PyObject_GenericGetDict(value.ptr(), nullptr)).ptr()) != 0;
+}
+
 bool goes_by_identity(nb::handle value) {
   if (value.is_none() || PyCallable_Check(value.ptr()) || PyModule_Check(value.ptr())) return true;
   if (const Torch* torch = Torch::loaded(); torch && torch->is_dtype(value)) return true;
@@ -59,6 +65,7 @@ void Key::add_constant(nb::handle value, std::string_view parameter, int depth) 
   if (depth > kMaxNesting) refuse<ValueError>(parameter, "is nested more than ", kMaxNesting, " deep");
   PyObject* object = value.ptr();
   add_address(value.type());
+  if (has_attributes(value)) add_address(value);
   if (PyLong_Check(object)) {
     add_integer(value, parameter);
   } else if (PyFloat_Check(object)) {

@@ -1,14 +1,17 @@
 #include "bindings/bound.h"
 #include "bindings/control.h"
+#include "bindings/guards.h"
 #include "bindings/installation.h"
 #include "bindings/kernel_type.h"
 #include "bindings/language.h"
 #include "bindings/numpy.h"
+#include "bindings/ownership.h"
 #include "bindings/plan.h"
 #include "bindings/probe.h"
 #include "bindings/profiler.h"
 #include "bindings/program.h"
 #include "bindings/threads.h"
+#include "bindings/watch.h"
 
 NB_MODULE(_core, m) {
   using namespace tilewright;
@@ -23,6 +26,9 @@ NB_MODULE(_core, m) {
   bind_language(m);
   bind_control(m);
   bind_kernel_type(m);
+  bind_guards(m);
+  bind_watch(m);
+  bind_ownership(m);
   bind_plan(m);
   bind_bound(m);
   bind_profiler(m);

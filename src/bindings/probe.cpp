@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "bindings/gil.h"
 #include "jit/cache.h"
 #include "jit/targets.h"
 #include "runtime/call.h"
@@ -39,10 +40,10 @@ class Probe {
 }  // namespace
 
 void bind_probe(nb::module_& module) {
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Probe>(module, "Probe")
       .def(nb::init<const std::string&>(), nb::arg("source"))
-      .def("run", &Probe::run, nb::arg("addresses"), nb::arg("integers"), Unlocked());
+      .def("run", &Probe::run, nb::arg("addresses"), nb::arg("integers"),
+           nb::call_guard<bindings::Unlocked>());
 }
 
 }  // namespace tilewright

@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 #include <pthread.h>
 
+#include "bindings/gil.h"
 #include "tools/recording.h"
 
 namespace tilewright::bindings {
@@ -34,7 +35,7 @@ std::pair<std::vector<TracedCall>, int64_t> stop_tracing() {
 
 std::shared_ptr<Recording> current_recording() {
   if (!is_recording.load(std::memory_order_relaxed)) return nullptr;
-  const nb::gil_scoped_acquire locked;
+  const Locked locked;
   return is_recording ? recording : nullptr;
 }
 

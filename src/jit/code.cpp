@@ -1,5 +1,10 @@
 #include "jit/code.h"
 
+#include <unistd.h>
+
+#include <memory>
+#include <thread>
+
 #include "codegen/cpu/emit.h"
 #include "ir/print.h"
 #include "jit/cache.h"
@@ -12,15 +17,23 @@ namespace tilewright::jit {
 
 tl::Entry Code::entry() const {
   if (const tl::Entry ready = entry_.load(std::memory_order_acquire)) return ready;
-  const std::thread::id self = std::this_thread::get_id();
-  for (std::thread::id other; !compiling_.compare_exchange_strong(other, self); other = {}) {
-    if (other == self)
+  const auto process = static_cast<uint64_t>(getpid());
+  const uint64_t self = process << 32 | static_cast<uint32_t>(gettid());
+  uint64_t holder = 0;
+  while (!compiling_.compare_exchange_strong(holder, self)) {
+    if (holder == self)
       throw CompileError(function.name + " was called by a signal handler while it was being compiled");
+    if (holder >> 32 != process) continue;  // that thread did not survive a fork, so take the lock from it
     check_interrupt();
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    holder = 0;
   }
-  const auto release = [](std::atomic<std::thread::id>* holder) { *holder = std::thread::id(); };
-  const std::unique_ptr<std::atomic<std::thread::id>, decltype(release)> turn(&compiling_);
+  const auto release = [](std::atomic<uint64_t>* lock) { *lock = 0; };
+  const std::unique_ptr<std::atomic<uint64_t>, decltype(release)> turn(&compiling_);
+  if (holder != 0 && !entry_) {  // it may have left these half written
+    std::construct_at(&target_);
+    std::construct_at(&library_);
+  }
   if (!library_) {
     target_ = host_target();
     library_.emplace(load_or_build(ir::print(function).text + passes::print(settings), target_,

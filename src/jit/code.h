@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <thread>
 
 #include "ir/function.h"
 #include "ir/target.h"
@@ -28,8 +27,8 @@ class Code {
   [[nodiscard]] std::string source() const { return source(target()); }
 
  private:
-  // A lock whose waiters can be interrupted.
-  mutable std::atomic<std::thread::id> compiling_;
+  // A lock whose waiters can be interrupted: the process and the thread that hold it, or 0.
+  mutable std::atomic<uint64_t> compiling_ = 0;
   mutable Target target_;
   mutable std::optional<Library> library_;
   mutable std::atomic<tl::Entry> entry_ = nullptr;  // set last

@@ -1,7 +1,8 @@
 """Runs a kernel's Python function on stand-ins for its arguments, to build one specialisation of it."""
 
+import collections
+import functools
 import inspect
-import numbers
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,7 +11,8 @@ from tilewright._core import CompileError
 from tilewright.language import operands
 from tilewright.language.control import hooks
 from tilewright.language.dtypes import DType
-from tilewright.language.guards import Guard, find_guards
+from tilewright.language.reads.places import Guard
+from tilewright.language.reads.watching import Watch
 from tilewright.language.recompiles import Cause, Recompiles
 from tilewright.language.records import use_record
 from tilewright.language.signature import ELLIPSIS, Parameter
@@ -22,7 +24,7 @@ Layout: TypeAlias = tuple[DType, list[int], int | None]
 
 
 class Specialisation(NamedTuple):
-    """What src/bindings/dispatcher.cpp keeps, and reads."""
+    """What src/bindings/specialisations.cpp keeps, and reads."""
 
     program: _core.Program
     tuple_type: type | None  # None for one result, or none
@@ -48,10 +50,6 @@ def _unaliased(returned: Any) -> Any:
     return returned.copy() if isinstance(returned, Tensor) else returned
 
 
-def _identity(value: object) -> object:
-    return repr(value) if isinstance(value, numbers.Number | str | tuple) else id(value)
-
-
 class Tracer:
     """The half of a kernel that is written in Python. The other half calls it only to trace."""
 
@@ -65,27 +63,28 @@ class Tracer:
     ) -> None:
         self.name = printable(getattr(function, "__name__", "kernel"))
         self.parameters = parameters
-        self._function = function
+        self.function = function
         self.dynamic = dynamic
         self._tiles = tiles
         self._location = location
         self._recompiles = Recompiles(self.name)
 
     def specialise(self, constants: Mapping[str, object], layouts: Mapping[str, Layout]) -> Specialisation:
-        builder = _core.Builder(self.name)
+        builder, watch = _core.Builder(self.name), Watch()
         with showing_source(self._location), building(builder):
             self._locate(builder)
             arguments = {p.name: self._declare(builder, p, constants, layouts) for p in self.parameters}
             for dimension, size in self._tiles.items():
                 builder.set_tile(dimension, size)
             positional = [arguments.pop(p.name) for p in self.parameters if p.positional]
-            returned = hooks.callee(self._function)(*positional, **arguments)
+            call = functools.partial(hooks.callee(self.function), *positional, **arguments)
+            returned = watch.run(self.function, constants.values(), call)
             results = _results(returned)
             self._locate(builder)
             program = builder.finish(results)
+        guards = watch.guards()
         use_record(self.name, program)
-        guards = find_guards([self._function, *constants.values()])
-        self._recompiles.record(dict(self._facts(constants, layouts, guards)))
+        self._recompiles.record(self._facts(constants, layouts, guards))
         tuple_type = type(returned) if isinstance(returned, tuple) else None
         return Specialisation(program, tuple_type, guards, constants, {})
 
@@ -93,14 +92,14 @@ class Tracer:
         """A call from within another kernel."""
         here()
         try:
-            bound = inspect.signature(self._function).bind(*args, **kwargs)
+            bound = inspect.signature(self.function).bind(*args, **kwargs)
             bound.apply_defaults()
             sizes: dict[str, _core.Index] = {}
             for parameter in self.parameters:
                 self._check_inlined(parameter, bound.arguments[parameter.name], sizes)
         except (TypeError, ValueError) as error:
             raise CompileError(f"{self.name}: {error}") from None
-        return _unaliased(hooks.callee(self._function)(*args, **kwargs))
+        return _unaliased(hooks.callee(self.function)(*args, **kwargs))
 
     def _locate(self, builder: _core.Builder) -> None:
         builder.set_location(printable(self._location.file), self._location.line)
@@ -147,7 +146,7 @@ class Tracer:
     ) -> Iterator[tuple[Cause, object]]:
         for name, value in constants.items():
             advice = "if it is a number, annotate it as tw.Int or tw.Float"
-            yield Cause(f"argument '{name}'", advice), _identity(value)
+            yield Cause(f"argument '{name}'", advice), value
         for parameter in self.parameters:
             if parameter.name not in layouts:
                 continue
@@ -161,5 +160,9 @@ class Tracer:
                 elif dim not in self.dynamic:
                     yield Cause(f"dimension '{dim}'", "list it in dynamic="), size
             yield Cause(f"the type or layout of '{parameter.name}'"), (dtype.name, len(shape), unit_axis)
+        values = collections.defaultdict[Cause, list[object]](list)
         for guard in guards:
-            yield Cause(f"the variable '{guard.name}'", "pass it as an argument"), _identity(guard.value)
+            if guard.latest is None:
+                subject = f"the value of '{guard.name}'" if guard.name else "a Python value that it reads"
+                values[Cause(subject, "pass it as an argument")].append(guard.expected)
+        yield from ((cause, tuple(found)) for cause, found in values.items())

@@ -143,3 +143,56 @@ def test_a_large_result_lives_as_long_as_its_views(jit):
     view = kernel(x, 1)[5:]
     kernel(x, 2)
     assert (view == 1).all()
+
+
+def test_fork_while_another_thread_compiles(python):
+    """The compiler of the parent waits for the child, which has another."""
+    script = """
+        import os, signal, threading, time, warnings
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        real, os.environ["CXX"] = os.environ.get("CXX", "c++"), os.path.abspath("slow-c++")
+        with open("slow-c++", "w") as file:
+            file.write(f'#!/bin/sh\\n>started\\nuntil [ -e done ]; do sleep .1; done\\nexec {real} "$@"')
+        os.chmod("slow-c++", 0o700)
+        kernel, x = tw.jit(lambda x: x * 2), np.arange(3)
+        thread = threading.Thread(target=lambda: print(kernel(x)))
+        thread.start()
+        while thread.is_alive() and not os.path.exists("started"):
+            time.sleep(0.01)
+        if (child := os.fork()) == 0:
+            signal.alarm(120)
+            os.environ["CXX"] = real
+            os._exit(0 if kernel(x).tolist() == [0, 2, 4] else 1)
+        print(os.waitpid(child, 0)[1])
+        open("done", "w").close()
+    """
+    assert python(script).splitlines() == ["0", "[0 2 4]"]
+
+
+def test_python_exits_while_daemon_threads_work(python):
+    script = """
+        import itertools, threading, time
+
+        product, x = tw.jit(lambda x: x @ x), np.ones((256, 256), np.float32)
+        fresh, numbers = tw.jit(lambda x, c: x * c), itertools.count()
+        product(x)
+
+        def forever(work):
+            while True:
+                work()
+
+        for work in (
+            lambda: product(x),
+            lambda: product.interpret(x),
+            lambda: product.source(x),
+            lambda: product.explain(x),
+            lambda: fresh(x, next(numbers)),
+            lambda: tw.jit(lambda x: time.sleep(0.001) or x)._trace(x),
+        ):
+            threading.Thread(target=forever, args=(work,), daemon=True).start()
+        time.sleep(0.3)
+    """
+    for _ in range(3):
+        assert python(script) == ""
+    assert all(path.suffix == ".so" for path in python.cache.rglob("*") if path.is_file())

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from tilewright import _core
 from tilewright._core import CompileError
 from tilewright.language import elementwise
 from tilewright.language.control.ranges import range_
 from tilewright.language.control.regions import check_iterator, refuse_effect
-from tilewright.language.guards import is_kernel_code
+from tilewright.language.libraries import is_kernel_code
 from tilewright.language.rewriting.source import RUNTIME, Unavailable
 from tilewright.language.rewriting.statements import rewrite
 from tilewright.language.tensor import Counter, Tensor, index_operation, is_integer
@@ -30,7 +31,7 @@ def _rewritten(function: FunctionType) -> FunctionType:
         return function
     linecache.lazycache(original.co_filename, function.__globals__)
     try:
-        code = rewrite(original)
+        code = _core.unwatched(rewrite, original)
     except Unavailable as reason:
         current().not_rewritten[original] = str(reason)
         return function
@@ -85,15 +86,16 @@ def _repr(x: object) -> str:
     return str(x) if isinstance(x, Counter) else repr(x)
 
 
-_BUILTINS: dict[int, Callable[..., Any]] = {
-    id(range): range_,
-    id(min): _extremum("minimum"),
-    id(max): _extremum("maximum"),
-    id(type): _type,
-    id(repr): _repr,
-    id(next): _next,
-    id(isinstance): _isinstance,
+STAND_INS: dict[Callable[..., Any], Callable[..., Any]] = {
+    range: range_,
+    min: _extremum("minimum"),
+    max: _extremum("maximum"),
+    type: _type,
+    repr: _repr,
+    next: _next,
+    isinstance: _isinstance,
 }
+_BUILTINS = {id(function): stand_in for function, stand_in in STAND_INS.items()}
 
 
 def callee(function: Any) -> Any:

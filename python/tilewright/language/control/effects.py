@@ -1,6 +1,7 @@
 """Notices changes to Python's objects. A run-time block is only traced, so it must make none."""
 
 import collections
+import dis
 import functools
 import itertools
 import operator
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright import _core
-from tilewright.language.guards import in_library, is_kernel_code, reads
+from tilewright.language.libraries import in_library, is_kernel_code
 
 _ABSENT = object()
 _ATOMS = (int, float, str, bytes, type(None), CodeType)
@@ -28,6 +29,44 @@ def cell_value(cell: CellType, default: object) -> object:
 def _names(code: CodeType) -> frozenset[str]:
     inner = [_names(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
     return frozenset(code.co_names).union(*inner)
+
+
+@functools.lru_cache(maxsize=1024)
+def _paths(_identity: int, code: CodeType) -> list[tuple[bool, list[str]]]:
+    """Each `a.b.c` that the code reads, and whether `a` is global rather than a closure's.
+
+    The identity keeps the cache from comparing equal code, which takes time exponential in its nesting.
+    """
+    paths: list[tuple[bool, list[str]]] = []
+    path: list[str] = []
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            path = [instruction.argval]
+            paths.append((instruction.opname == "LOAD_GLOBAL", path))
+        elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            path.append(instruction.argval)
+        elif instruction.opname != "EXTENDED_ARG":
+            path = []
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            paths += _paths(id(constant), constant)
+    return paths
+
+
+def _named(function: FunctionType) -> Iterator[object]:
+    """The objects that its code names, in a module's attributes too."""
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    for is_global, (name, *attributes) in _paths(id(function.__code__), function.__code__):
+        if not is_global and name not in cells:
+            continue
+        item = function.__globals__.get(name) if is_global else cell_value(cells[name], None)
+        yield item
+        for attribute in attributes:
+            holder = getattr(item, "__dict__", None)
+            if not isinstance(holder, dict) or (isinstance(item, ModuleType) and in_library(item.__name__)):
+                break
+            item = holder.get(attribute)
+            yield item
 
 
 class _Place:
@@ -146,7 +185,7 @@ class Snapshot:
                 self._cells.add(id(cell))
                 self._watch(f"the nonlocal variable '{name}'", cell)
             yield cell_value(cell, None)
-        yield from (guard.value for guard in reads(function))
+        yield from _named(function)
         yield from (function.__defaults__, function.__kwdefaults__)
 
     def _visit_instance(self, item: object) -> Iterator[object]:

@@ -48,7 +48,7 @@ def _unroll(frame: Frame, site: Site, items: Iterable[object], turn: Turn) -> No
             raise CompileError("a loop over a generator cannot be left on a run-time condition")
 
 
-def _roll(frame: Frame, site: Site, turns: range, turn: Turn, *, peeled: bool) -> Exception | None:
+def _roll(frame: Frame, site: Site, turns: range, turn: Turn, *, peeled: bool) -> str | None:
     """Keeps a loop with constant bounds; or else changes nothing, and gives the reason."""
     trace, before = current(), frame.state({*site.rebound, *RUNNING})
     escaped = trace.escaped
@@ -74,7 +74,7 @@ def _roll(frame: Frame, site: Site, turns: range, turn: Turn, *, peeled: bool) -
     except Exception as error:
         frame.update(before)
         trace.escaped = escaped
-        return error
+        return str(error)  # the error would keep the kernel's variables alive, in a cycle with its traceback
     return None
 
 
@@ -88,18 +88,20 @@ def _constant_loop(frame: Frame, site: Site, turns: range, turn: Turn) -> None:
         finally:
             trace.copies = copies
         return
-    if not _roll(frame, site, turns, turn, peeled=False):
+    if _roll(frame, site, turns, turn, peeled=False) is None:
         return
     # The first turn is often the only odd one. And turns that make no operation cost the kernel nothing.
     operations = trace.operations
     while turns and trace.operations == operations and frame[LEAVING] is not True:
         _unroll(frame, site, turns[:1], turn)
         turns = turns[1:]
-    if turns and frame[LEAVING] is not True and (reason := _roll(frame, site, turns, turn, peeled=True)):
+    if not turns or frame[LEAVING] is True:
+        return
+    if (reason := _roll(frame, site, turns, turn, peeled=True)) is not None:
         try:
             _unroll(frame, site, turns, turn)
         except CompileError as error:
-            if str(reason) != str(error):
+            if reason != str(error):
                 error.add_note(f"A loop around this was unrolled, because otherwise: {reason}")
             raise
 

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from tilewright.language.rewriting.scopes import Function
 
-# No identifier, so that it cannot be a name of the user's.
+# No identifiers, so that they cannot be names of the user's.
 RUNTIME = ".tw"
+FRAME = ".frame"
 
 # These, and how a method is loaded, depend on what else was compiled with the function.
 _INCIDENTAL = {"NOP", "PUSH_NULL", "EXTENDED_ARG", "RESUME"}

@@ -21,9 +21,8 @@ from tilewright.language.rewriting import source
 from tilewright.language.rewriting.expressions import Expressions, call, constant, later, load, signature
 from tilewright.language.rewriting.liveness import Liveness, Names
 from tilewright.language.rewriting.scopes import bound, declared, jumps, parameters, read, within
-from tilewright.language.rewriting.source import RUNTIME, Unavailable
+from tilewright.language.rewriting.source import FRAME, RUNTIME, Unavailable
 
-_FRAME = ".frame"
 _JUMPS = {ast.Break: "break", ast.Continue: "continue", ast.Return: "return"}
 
 
@@ -87,8 +86,8 @@ class _Body(_Function):
         function = self._function
         body = self._block([*function.body, *_at(function, ast.Return(None))])
         variables = later(ast.Tuple([load(name) for name in sorted(self._own)], ast.Load()))
-        frame = ast.withitem(call(RUNTIME, "Frame", variables), ast.Name(_FRAME, ast.Store()))
-        result = ast.Return(ast.Attribute(load(_FRAME), "result", ast.Load()))
+        frame = ast.withitem(call(RUNTIME, "Frame", variables), ast.Name(FRAME, ast.Store()))
+        result = ast.Return(ast.Attribute(load(FRAME), "result", ast.Load()))
         # Never reached. It makes the names that only the blocks bind local to this function.
         declaration = [ast.Delete([ast.Name(name, ast.Del())]) for name in sorted(self._own)]
         return _at(function, *self._declare(self._nonlocals), ast.With([frame], body), result, *declaration)
@@ -123,9 +122,7 @@ class _Body(_Function):
         for position, node in enumerate(block):
             rest, may_jump = block[position + 1 :], jumps([node])
             if may_jump and rest and type(node) not in _JUMPS:
-                guard = call(
-                    _FRAME, "unless_jumped", self._site(rest[-1], rest, [node, *rest]), load(".rest")
-                )
+                guard = call(FRAME, "unless_jumped", self._site(rest[-1], rest, [node, *rest]), load(".rest"))
                 return [*result, *self._statement(node), *_at(node, self._closure(".rest", rest), guard)]
             result += self._statement(node)
             if may_jump:
@@ -135,9 +132,9 @@ class _Body(_Function):
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
         match node:
             case ast.Return():
-                return _at(node, call(_FRAME, "return_", self.expression(node.value or constant(None))))
+                return _at(node, call(FRAME, "return_", self.expression(node.value or constant(None))))
             case ast.Break() | ast.Continue():
-                return _at(node, call(_FRAME, f"{_JUMPS[type(node)]}_"))
+                return _at(node, call(FRAME, f"{_JUMPS[type(node)]}_"))
             case ast.Global() | ast.Nonlocal() | ast.AnnAssign(value=None):
                 return _at(node, ast.Pass())
             case ast.AnnAssign(value=ast.expr() as value):  # a nonlocal name cannot be annotated
@@ -146,7 +143,7 @@ class _Body(_Function):
                 return self._assert(node)
             case ast.If():
                 site = self._site(node, [*node.body, *node.orelse], [node])
-                branch = call(_FRAME, "if_", site, self.condition(node.test), load(".then"), load(".else"))
+                branch = call(FRAME, "if_", site, self.condition(node.test), load(".then"), load(".else"))
                 return _at(
                     node, self._closure(".then", node.body), self._closure(".else", node.orelse), branch
                 )
@@ -181,8 +178,8 @@ class _Body(_Function):
             test = self._closure(".test", [])
             test.body = [*self._declare(bound([head]) - self._globals), ast.Return(self.condition(head))]
             closures = [self._closure(".turn", node.body, ".item"), test]
-        loop = call(RUNTIME, method, load(_FRAME), site, source, load(".turn"))
-        end = call(_FRAME, "end_loop", otherwise, load(".else"))
+        loop = call(RUNTIME, method, load(FRAME), site, source, load(".turn"))
+        end = call(FRAME, "end_loop", otherwise, load(".else"))
         return _at(node, *closures, self._closure(".else", node.orelse), loop, end)
 
     def _items(self, node: ast.expr) -> ast.expr:
