@@ -58,6 +58,11 @@ def test_positions_are_honoured(either):
     assert_logits(logits, [either.exact(*row) for row in zip(ids, positions, strict=True)])
 
 
+def test_packed_sequences_are_refused(cases):
+    with pytest.raises(ValueError, match="mark packed sequences"):
+        cases("flash").ours(tokens(1, 10), position_ids=torch.arange(10)[None] % 5, use_cache=False)
+
+
 def test_yarn_that_scales_the_rotation(tmp_path):
     case, ids = Case(tmp_path, CONFIGS["deepseek"] | {"rope_scaling": YARN}), tokens(1, 30)
     assert case.stock.model.rotary_emb.attention_scaling > 1.3

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
 
 from tilewright.serving._sampling import draw
 
@@ -25,6 +26,10 @@ def install() -> None:
         "get_prompt_logprobs_token_ids_cpu": _following_tokens,
         "post_update_cpu": _record,
         "apply_logit_bias_cpu": _bias,
+        "cpu_topk_topp_exact": _keep_likeliest,  # on x86, and the next three elsewhere
+        "cpu_topk_topp_sampling": _keep_likeliest,
+        "cpu_topk_sampling": lambda logits, k: _keep_likeliest(logits, k, None),
+        "cpu_topp_sampling": lambda logits, p: _keep_likeliest(logits, None, p),
         "gumbel_sample_cpu": _sample,
     }
     for name, function in functions.items():
@@ -129,6 +134,10 @@ def _bias(
             going_on = x.index_fill(0, stops[row, : int(stop_counts[row])].long(), -torch.inf)
             if not (may_stop_early[row] and going_on.isneginf().all()):
                 x.copy_(going_on)
+
+
+def _keep_likeliest(logits: Tensor, k: Tensor | None, p: Tensor | None) -> None:
+    logits.copy_(apply_top_k_top_p_pytorch(logits, k, p, allow_cpu_sync=True))
 
 
 def _sample(

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-import psutil
+import psutil  # type: ignore[import-untyped, unused-ignore]
 from vllm.utils import cpu_resource_utils as resources
 
 from tilewright.tools import units

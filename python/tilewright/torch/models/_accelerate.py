@@ -5,6 +5,7 @@ Only their classes change. So they keep their weights, settings and hooks, and r
 
 from collections.abc import Iterator
 from functools import partial
+from types import MethodType
 from typing import Any
 
 from torch import nn
@@ -53,20 +54,20 @@ def replace_layers(model: Any) -> None:
     _remove_idle_changes(decoder)
     if "forward" in vars(decoder) and not is_accelerated(decoder):
         raise ValueError("model has a forward of its own, which Tilewright cannot run: use a forward hook")
-    plan = [(module, type(module), ours, name) for name, module, ours in _replaceable(model)]
-    replaced = {stock for _, stock, _, _ in plan} | getattr(decoder, "_replaced", set())
+    plan = [(module, type(module), ours) for module, ours in _replaceable(model)]
+    replaced = {stock for _, stock, _ in plan} | getattr(decoder, "_replaced", set())
     try:
-        for module, _, ours, _ in plan:
+        for module, _, ours in plan:
             module.__class__ = ours
         find_changes(decoder, decoder.layers, replaced)
         _check_attention(decoder)
     except BaseException:
-        for module, stock, _, _ in plan:
+        for module, stock, _ in plan:
             module.__class__ = stock
         raise
 
-    for module, _, _, name in plan:
-        _complete(module, name, model.config)
+    for module, _, _ in plan:
+        _complete(module, model.config)
     decoder._replaced = replaced
     if not is_accelerated(decoder):
         decoder._ranks, decoder._rotary = Alone(), Follower()
@@ -110,16 +111,13 @@ def _remove_idle_changes(decoder: Any) -> None:
         for key, hook in list(module._forward_hooks.items()):
             if getattr(hook, "__module__", None) == output_capturing.__name__:
                 del module._forward_hooks[key]
-        own = vars(module).get("forward")
-        if (
-            getattr(own, "__self__", None) is module
-            and getattr(own, "__func__", None) is type(module).forward
-        ):
+        own, usual = vars(module).get("forward"), type(module).forward
+        if isinstance(own, MethodType) and own.__self__ is module and own.__func__ is usual:
             del module.forward
     decoder._output_capturing_hooks_installed = False
 
 
-def _replaceable(model: Any) -> Iterator[tuple[str, Any, type]]:
+def _replaceable(model: Any) -> Iterator[tuple[Any, type]]:
     """A module of another class, or with methods of its own, stays as it is, and its parent calls it."""
     prefix = ARCHITECTURES[model.config.model_type].removesuffix("ForCausalLM")
 
@@ -127,7 +125,7 @@ def _replaceable(model: Any) -> Iterator[tuple[str, Any, type]]:
         is_native = kind.__module__.startswith("transformers.")
         return _OURS.get(kind.__name__.removeprefix(prefix)) if is_native else None
 
-    def visit(name: str, module: nn.Module) -> Iterator[tuple[str, Any, type]]:
+    def visit(name: str, module: nn.Module) -> Iterator[tuple[Any, type]]:
         kind, ours = type(module), ours_for(type(module))
         if kind is nn.Linear and ("_proj" in name or name in ("wq_b", "wk", "lm_head")):
             ours = _forward.Head if name == "lm_head" else Linear
@@ -135,7 +133,7 @@ def _replaceable(model: Any) -> Iterator[tuple[str, Any, type]]:
             ours = SiLU
         is_paged = ours in (Block, LatentAttention, DeltaAttention, Indexer)  # which cannot stay
         if ours and (is_paged or vars(module).keys().isdisjoint(METHODS)):
-            yield name, module, ours
+            yield module, ours
         is_layer = isinstance(module, tuple(_OURS.values())) or any(map(ours_for, kind.__mro__))
         for own, child in module.named_children():
             if own == "base_layer":  # within an adapter
@@ -148,12 +146,14 @@ def _replaceable(model: Any) -> Iterator[tuple[str, Any, type]]:
     yield from visit("lm_head", model.lm_head)
 
 
-def _complete(module: Any, name: str, config: Any) -> None:
+def _complete(module: Any, config: Any) -> None:
     """Adds what transformers has in the code of a model, and not in an attribute."""
     is_glm = config.model_type == "glm_moe_dsa"
     if isinstance(module, Block | LatentAttention):
         module.returns_keys = is_glm
-    elif isinstance(module, Indexer):
+    if isinstance(module, Indexer):
         module.layout = "interleaved" if is_glm else "half"
-    elif name in ("q_a_layernorm", "kv_a_layernorm") and module.variance_epsilon == LATENT_EPS:
-        module.variance_epsilon = latent_eps(config)
+    if isinstance(module, LatentAttention):
+        for name, norm in module.named_modules():  # whatever wraps them
+            if "_a_layernorm" in name and getattr(norm, "variance_epsilon", None) == LATENT_EPS:
+                norm.variance_epsilon = latent_eps(config)

@@ -34,7 +34,7 @@ class ForgetGate(Part):
     def forward(self, hidden_states: Tensor) -> Tensor:
         """The log of the decay, [..., heads, D]."""
         rates = self.A_log.flatten()
-        f = _project(self, "f", hidden_states).unflatten(-1, (len(rates), -1))
+        f = torch.unflatten(_project(self, "f", hidden_states), -1, (len(rates), -1))
         g = tw.ops.kda_gate(f.flatten(0, -3), rates, self.dt_bias, lower_bound=self.bound)
         return cast(Tensor, g.view_as(f))
 
@@ -65,9 +65,9 @@ class DeltaAttention(Part):
         x, (rows, states), by_head = hidden_states, caches, (self.num_heads, self.head_dim)
         projected = (batch.pack(proj(x)) for proj in (self.q_proj, self.k_proj, self.v_proj))
         parts = zip(projected, self.conv1d.weight.chunk(3), rows.chunk(3, dim=-1), strict=True)
-        q, k, v = (_convolve(y, taps, own, batch).unflatten(1, by_head) for y, taps, own in parts)
+        q, k, v = (_convolve(y, taps, own, batch).view(len(y), *by_head) for y, taps, own in parts)
         o = batch.unpack(_recur((q, k, v, *self._gates(x, batch)), states, batch))
-        o = self.o_norm(o, _project(self, "g", x).unflatten(-1, by_head))
+        o = self.o_norm(o, _project(self, "g", x).view_as(o))
         return cast(Tensor, self.o_proj(o.flatten(-2)))
 
     def _gates(self, x: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -75,7 +75,7 @@ class DeltaAttention(Part):
         forget, b = self.forget_gate, batch.pack(self.b_proj(x))
         if not is_plain(forget, ForgetGate):
             return batch.pack(forget(x)).float(), b.float().sigmoid()
-        f = batch.pack(_project(forget, "f", x)).unflatten(1, (self.num_heads, self.head_dim))
+        f = batch.pack(_project(forget, "f", x)).view(len(b), self.num_heads, self.head_dim)
         return cast(tuple[Tensor, Tensor], _steps.kda_gates(f, b, forget.A_log, forget.dt_bias, forget.bound))
 
 

@@ -1,7 +1,7 @@
 """Gated feed-forward layers, dense and routed."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -70,17 +70,18 @@ class Experts(_Gated):
         if is_plain(self.act_fn, SiLU):
             return cast(Tensor, _steps.experts(x, *stacks, *scales, ids.int(), weights, self.limit or 0))
         out = torch.zeros_like(x, dtype=torch.float32)
-        for expert in ids[ids >= 0].unique().tolist():
+        for expert in sorted(set(ids[ids >= 0].tolist())):
             tokens, ranks = torch.where(ids == expert)
             gate, up, down = _matrices(*stacks, expert)
-            own = (None,) * 3 if scales[0] is None or scales[1] is None else _matrices(*scales, expert)
+            own = _matrices(*scales, expert)
             y = self._activate(linear(x[tokens], gate, scale=own[0]), linear(x[tokens], up, scale=own[1]))
             out.index_add_(0, tokens, linear(y, down, scale=own[2]).float() * weights[tokens, ranks, None])
         return out.to(x.dtype)
 
 
-def _matrices(gate_up: Tensor, down: Tensor, expert: int) -> tuple[Tensor, ...]:
-    return *gate_up[expert].chunk(2), down[expert]
+def _matrices(gate_up: Tensor | None, down: Tensor | None, expert: int) -> tuple[Any, ...]:
+    """An expert's gate, up and down, from stacks of weights or of scales."""
+    return (None,) * 3 if gate_up is None or down is None else (*gate_up[expert].chunk(2), down[expert])
 
 
 class MoE(Part):

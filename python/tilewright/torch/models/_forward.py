@@ -96,6 +96,12 @@ def forward(
     cache = DynamicCache() if cache is None else cache
     cached, real = _split_mask(attention_mask, cached_columns(cache, len(x)), x.shape[1])
     positions = _positions(position_ids, cached.shape[1], real.shape)
+    may_be_packed = position_ids is not None and attention_mask is None and not returned
+    if may_be_packed and not hasattr(decoder.config, "index_topk") and (positions.diff() != 1).any():
+        raise ValueError(  # transformers would mask them apart in dense attention
+            "position_ids that jump, with no attention_mask and no cache, mark packed sequences, which an "
+            "accelerated model does not take: give each sequence a row"
+        )
     past = PagedLayers.inside(cache, blocks, cached, x.dtype)
 
     depth, wanted = len(blocks), _wanted_states(decoder, len(blocks), option("output_hidden_states"))

@@ -42,7 +42,7 @@ class Indexer(Part):
 
     def project(self, x: Tensor, q_latent: Tensor, batch: Batch, rotary: Rotary) -> tuple[Tensor, ...]:
         """The queries, keys and weights. The weights lack a constant factor, which changes no ranking."""
-        q, k = batch.pack(self.wq_b(q_latent)).unflatten(1, (-1, self.head_dim)), self.wk(x)
+        q, k = batch.pack(self.wq_b(q_latent).unflatten(-1, (-1, self.head_dim))), self.wk(x)
         norm, positions = self.k_norm, batch.positions
         if is_plain(norm, nn.LayerNorm) and norm.bias is not None:
             q, k = _steps.indexer_inputs(
@@ -153,9 +153,9 @@ class LatentAttention(Part):
     def _project(self, x: Tensor, batch: Batch) -> Projected:
         by_head, indexer = (self.num_heads, self.qk_nope_head_dim + self.qk_rope_head_dim), self.own_indexer
         if (whole := self._modules.get("q_proj")) is not None:
-            return Projected(batch.pack(whole(x)).unflatten(1, by_head), None, None)
+            return Projected(batch.pack(whole(x).unflatten(-1, by_head)), None, None)
         q_latent = self.q_a_layernorm(self.q_a_proj(x))
-        q = batch.pack(self.q_b_proj(q_latent)).unflatten(1, by_head)
+        q = batch.pack(self.q_b_proj(q_latent).unflatten(-1, by_head))
         if indexer is None:
             return Projected(q, None, None)
         index_q, index_k, weights = indexer.project(x, q_latent, batch, self.rotary)
@@ -167,7 +167,7 @@ class LatentAttention(Part):
         q = _steps.queries(q, plain, None, None, batch.positions, *self.rotary)
         spans, outputs = pairwise(batch.cu_seqlens.tolist()), []
         for (lo, hi), (rows, kv) in zip(spans, self._expand(batch, cache), strict=True):
-            kv, shared = kv.unflatten(1, (self.num_heads, -1)), rows[:, None, rank:]
+            kv, shared = torch.unflatten(kv, 1, (self.num_heads, -1)), rows[:, None, rank:]
             k, v = (
                 torch.cat([kv[..., :plain], shared.expand(-1, self.num_heads, -1)], dim=-1),
                 kv[..., plain:],
@@ -201,7 +201,7 @@ def _attend_to_chosen(q: Tensor, k: Tensor, v: Tensor, selection: Tensor, scale:
     """`sparse_attention` takes one row that starts with the value, for all heads. So each head is a call."""
     width = v.shape[-1]
     heads = zip(
-        nn.functional.pad(q, (width, 0)).split(1, dim=1), torch.cat([v, k], -1).unbind(1), strict=True
+        nn.functional.pad(q, (width, 0))[:, :, None].unbind(1), torch.cat([v, k], -1).unbind(1), strict=True
     )
     return torch.cat(
         [tw.ops.sparse_attention(*own, selection, scale=scale, v_dim=width) for own in heads], dim=1

@@ -1,6 +1,7 @@
 """Saving all of a checkpoint. transformers' models have no place for its MTP layers, and would drop them."""
 
 import functools
+import inspect
 import os
 import re
 import tempfile
@@ -25,6 +26,7 @@ Layer = dict[str, Tensor]
 def install(modeling: ModuleType) -> None:
     [native] = (getattr(modeling, name) for name in ARCHITECTURES.values() if hasattr(modeling, name))
     stock_load, stock_save = native._load_pretrained_model, native.save_pretrained
+    parameters = list(inspect.signature(stock_save).parameters)[2:]
 
     @functools.wraps(stock_load)
     def load(
@@ -36,14 +38,15 @@ def install(modeling: ModuleType) -> None:
 
     @functools.wraps(stock_save)
     def save(model: Any, save_directory: str | os.PathLike[str], *args: Any, **options: Any) -> Any:
+        options = dict(zip(parameters, args, strict=False)) | options
         is_adapter, target = getattr(model, "_hf_peft_config_loaded", False), Path(save_directory)
         if is_adapter or options.get("distributed_checkpoint") or target.is_file():
-            return stock_save(model, save_directory, *args, **options)
+            return stock_save(model, save_directory, **options)
         weights = _weights_in(target, options.get("variant"))
         with _with_mtp_layers(model, weights) as tensors, _staged(target, weights) as stage:
             if options.get("state_dict") is not None:
                 options["state_dict"] = {**options["state_dict"], **tensors}
-            return stock_save(model, stage, *args, **options)
+            return stock_save(model, stage, **options)
 
     native._load_pretrained_model, native.save_pretrained = staticmethod(load), save
 
@@ -60,7 +63,7 @@ def _read_mtp_layers(files: Iterable[str | Path]) -> list[Layer]:
             with safe_open(file, "pt") as tensors:
                 for found in filter(None, map(_LAYER.fullmatch, tensors.keys())):
                     places.setdefault(int(found[1]), {})[found[2]] = file, found[0]
-    opened = functools.cache(lambda file: safe_open(file, "pt"))
+    opened: Any = functools.cache(lambda file: safe_open(file, "pt"))
     return [
         {name: opened(file).get_tensor(key) for name, (file, key) in layer.items()}
         for _, layer in sorted(places.items())

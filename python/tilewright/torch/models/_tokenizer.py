@@ -8,7 +8,7 @@ import transformers
 from tokenizers import Regex, pre_tokenizers  # type: ignore[import-untyped, unused-ignore]
 from transformers.convert_slow_tokenizer import TikTokenConverter
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
-from transformers.utils import cached_file, has_file
+from transformers.utils.hub import cached_file, has_file
 
 
 def load_tokenizer(name: str, config: Any) -> Any:
