@@ -119,8 +119,8 @@ def built(source):
     return source.with_name("build directory")
 
 
-def build(source, *options):
-    execute("cmake", "-S", source, "-B", built(source), "-G", "Ninja", *options)
+def build(source, *options, generator="Ninja"):
+    execute("cmake", "-S", source, "-B", built(source), "-G", generator, *options)
     execute("cmake", "--build", built(source), "--parallel", 2)
 
 
@@ -202,7 +202,8 @@ def test_the_example_needs_no_python_and_no_compiler(tmp_path):
     source = shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("build", "kernel"))
     kernel, args, kwargs, _ = load_kernel(f"{source}/indexer.py:indexer")
     kernel.export(source / "kernel", *args, **kwargs)
-    build(source, "-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_C_FLAGS=-Wall -Wextra -pedantic -Werror")
+    strict = "-DCMAKE_C_FLAGS=-Wall -Wextra -pedantic -Werror"
+    build(source, "-DCMAKE_BUILD_TYPE=Release", strict, generator="Unix Makefiles")
     shutil.rmtree(source / "kernel")
 
     program = built(source) / "indexer"
