@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tilewright.agent.capture import CaptureError, transcribe
+from tilewright.agent.screen import KERNEL, screen
 
 ROWS = {"x": {0: "n"}}
 
@@ -38,6 +39,7 @@ def capture(tmp_path):
         source = transcribe(function, "kernel", args, kwargs, dynamic=dynamic)
         (tmp_path / "kernel.py").write_text(source, "utf-8")
         print(source)
+        screen(source, KERNEL, "kernel.py")  # as the gates do
         return runpy.run_path(tmp_path / "kernel.py")["kernel"], source
 
     return capture
@@ -71,7 +73,7 @@ def test_the_source_reads_as_the_user_wrote_it(capture):
         """Gated attention."""
         scores = q @ k.t() * scale
         scores = scores - scores.mean(dim=-1, keepdim=True)
-        return (F.softmax(scores, dim=-1) @ v).float() * torch.sigmoid(gate).unsqueeze(1)
+        return (torch.tanh(scores) @ v).float() * torch.sigmoid(gate).unsqueeze(1)
 
     arguments = normal(5, 8), normal(7, 8), normal(7, 4), normal(5)
     dynamic = {"q": {0: "t"}, "gate": {0: "t"}, "k": {0: "s"}, "v": {-2: "s"}}
@@ -93,11 +95,10 @@ def kernel(
     scale: float = 0.25,
 ) -> Tensor:
     \"""Gated attention.\"""
-    # Unlike in PyTorch, tw.softmax does not make a whole row NaN if its maximum is infinite.
     assert q.dtype == k.dtype == v.dtype == gate.dtype == tw.float32, "captured for this type"
     scores = q @ k.T * scale
     scores = scores - scores.mean(axis=-1, keepdims=True)
-    return tw.softmax(scores, axis=-1) @ v * tw.sigmoid(gate)[:, None]
+    return tw.tanh(scores) @ v * tw.sigmoid(gate)[:, None]
 """
     )
     assert_same(kernel, attend, normal(1, 8), normal(3, 8), normal(3, 4), normal(1), scale=2.0)
@@ -243,7 +244,8 @@ def test_a_product_rounds_its_operands_where_pytorch_does(capture):
 
     q, v = normal(5, 8).bfloat16(), normal(7, 8).bfloat16()
     kernel, source = capture(attend, q, v)
-    assert len(re.findall(r"\.astype\(tw\.bfloat16\) @", source)) == 3
+    assert re.search(r"weights = .*\.astype\(tw\.bfloat16\)\n", source)
+    assert source.count(".astype(tw.bfloat16) @") == 2
     torch.testing.assert_close(kernel.interpret(q, v), attend(q, v), rtol=2**-7, atol=2**-7)
 
 
@@ -276,6 +278,14 @@ def test_numbers_that_are_parameters_mean_what_they_do_in_pytorch(capture):
                 scaled(y, half, small, **constants),
             )
         )
+
+
+def test_infinity_and_nan_mean_what_they_do_in_pytorch_though_the_example_has_none(capture):
+    def rank(x):
+        return x.softmax(1), *x.topk(2), *x.sort(1, descending=True)
+
+    kernel, _ = capture(rank, normal(2, 3))
+    assert_same(kernel, rank, torch.tensor([[1, math.nan, 2], [0, 1, math.inf]]))
 
 
 def test_one_hot_refuses_what_is_no_class(capture):

@@ -226,6 +226,7 @@ def test_each_mutation_changes_one_thing_that_computes():
     source = "@jit(n=1)\ndef f(x: T[2], k=3):\n    assert k < 4\n    return x.sum(0) @ x\n"
     returned = [mutation.apply(source).splitlines()[-1].strip() for mutation in mutations(source)]
     assert sorted(returned) == ["return x.mean(0) @ x", "return x.sum(0) @ -x", "return x.sum(1) @ x"]
+    assert len(mutations(source + "def g(x):\n    return x + 1\n", only="f")) == 3
 
 
 def test_a_rewrite_is_kept_only_if_it_is_faster(gates, monkeypatch):

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import textwrap
 from contextlib import closing
 from pathlib import Path
 
@@ -61,7 +62,8 @@ def test_the_screen_passes_the_languages_own_examples():
     examples = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
     assert len(examples) > 1
     for example in examples:
-        assert screen(example, KERNEL, "kernel.py") is None
+        whole = example if "def " in example else "def kernel(z, v):\n" + textwrap.indent(example, "    ")
+        assert screen(whole, KERNEL, "kernel.py") is None
     local = (
         f"import math\n{HEAD}LOW = -float('inf') * math.sqrt(2)\ndef f(input, n: tw.Int | None): return input"
     )

@@ -187,9 +187,9 @@ def test_an_outage_costs_no_attempt(server, is_answered, waits, outage):
 
 
 def test_an_outage_that_lasts_ends_the_run_with_the_servers_message(server, failure, waits):
-    server.replies = [HANG_UP, *[reply(error={"code": 429, "message": "no provider is free"})] * 7]
+    server.replies = [HANG_UP, *[reply(error={"code": 429, "message": "no provider is free"})] * 6]
     said = failure()
-    assert "no provider is free" in said and "That was try 8" in said and waits == BACK_OFF
+    assert "no provider is free" in said and "That was try 7" in said and waits == BACK_OFF[:6]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ import hashlib
 import inspect
 import keyword
 import linecache
-import math
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -26,7 +25,7 @@ from tilewright.agent.capture.built_ins import BuiltIns, plain
 from tilewright.agent.capture.errors import Again, CaptureError, Refusal, call, is_users, place
 from tilewright.agent.capture.loops import Loops, Sites
 from tilewright.agent.capture.parameters import Dynamic, Parameters
-from tilewright.agent.capture.recorder import Calls, Recorder, has_special
+from tilewright.agent.capture.recorder import Calls, Recorder
 from tilewright.agent.capture.symbols import Asker, Symbols
 from tilewright.agent.capture.tidy import tidy
 from tilewright.agent.capture.trace import Trace
@@ -34,8 +33,6 @@ from tilewright.agent.capture.transcriber import KernelWriter, Transcriber
 from tilewright.torch.compiler.writer import RESERVED, Unsupported
 
 __all__ = ["CaptureError", "transcribe"]
-
-_SPECIALS = {math.inf: torch.isinf, math.nan: torch.isnan}
 
 
 def transcribe(
@@ -126,10 +123,7 @@ def _write(
 ) -> str:
     results, is_tuple = _results(trace, returned), isinstance(returned, tuple | list)
     example = parameters.example.arguments
-    absent = [
-        str(special) for special, test in _SPECIALS.items() if not has_special(trace, dict(example), test)
-    ]
-    writer = KernelWriter(trace.symbols, absent)
+    writer = KernelWriter(trace.symbols)
     writer.reserve(example)
     for condition, message in parameters.checks():
         writer.check(condition, message)
@@ -150,7 +144,6 @@ def _write(
         returns if results else "None",
         transcriber.dynamic,
         inspect.cleandoc(_own(function).__doc__ or "") if inspect.isroutine(_own(function)) else None,
-        [f"Unlike in PyTorch, {difference}." for difference in writer.differences],
         body,
     )
 

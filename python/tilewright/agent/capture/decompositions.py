@@ -125,6 +125,15 @@ def _product(x: Tensor, dim: int, keepdim: bool = False, *, dtype: torch.dtype |
     return product.unsqueeze(dim) if keepdim else product
 
 
+def _add_matmul(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """For factors that may be 0, with which a term is left out, NaN and all."""
+
+    def term(x: Tensor, factor: float) -> Tensor:
+        return torch.where(torch.full((), factor, dtype=computed_in(x.dtype)) == 0, 0, x * factor)
+
+    return term(a @ b, alpha) + term(bias, beta)
+
+
 def _distances(a: Tensor, b: Tensor, p: float = 2.0, _compute_mode: int | None = None) -> Tensor:
     """From differences: PyTorch's short cut through a matmul loses digits between points that are close."""
     distances: Tensor = torch.linalg.vector_norm(a[..., :, None, :] - b[..., None, :, :], p, dim=-1)
@@ -181,9 +190,8 @@ def _normalised(
     x: Tensor, rank: int, weight: Tensor | None, bias: Tensor | None, eps: Any, centre: bool
 ) -> Tensor:
     axes, y = list(range(-rank, 0)), x.to(computed_in(x.dtype))
-    if centre:  # first on an item of the row: a constant row's mean is rounded, and rsqrt would magnify that
-        y = y - y[..., *[slice(1)] * rank]
-        y = y - y.mean(axes, keepdim=True)
+    if centre:  # by the rule whose mean of a constant row is exact
+        y = y - torch.var_mean(y, axes, correction=0, keepdim=True)[1]
     y = y * torch.rsqrt((y * y).mean(axes, keepdim=True) + eps)
     y = y if weight is None else y * weight
     return (y if bias is None else y + bias).to(x.dtype)
@@ -194,7 +202,9 @@ FOR_SYMBOLIC_FLOATS: dict[Any, Any] = {functional.rms_norm: _rms_norm, functiona
 DECOMPOSITIONS: dict[Any, Any] = {
     **decompositions.DECOMPOSITIONS,
     **get_decompositions([_aten.index_fill, _aten.linspace]),
+    _aten.addmm.default: _add_matmul,
     _aten.avg_pool2d.default: _avg_pool2d,
+    _aten.baddbmm.default: _add_matmul,
     _aten.cdist.default: _distances,
     _aten.conv1d.default: _convolution,
     _aten.conv2d.default: _convolution,

@@ -63,6 +63,15 @@ def fits(statement: ast.stmt, depth: int) -> bool:
     return len(_INDENT * depth + _text(statement)) <= WIDTH
 
 
+def _broken(node: ast.expr, depth: int) -> list[str]:
+    """Within parentheses. Too long a line breaks before its last operator."""
+    line = _INDENT * depth + _text(node)
+    if len(line) <= WIDTH or not isinstance(node, ast.BinOp):
+        return [line]
+    tail = _text(ast.BinOp(ast.Name("_"), node.op, node.right)).removeprefix("_")
+    return [line.removesuffix(tail), _INDENT * depth + tail.lstrip()] if line.endswith(tail) else [line]
+
+
 def _wrapped(before: str, node: ast.expr | ast.keyword, after: str, depth: int) -> Iterator[str]:
     """Too long a call or list gets a line for each item."""
     if isinstance(node, ast.keyword):
@@ -71,12 +80,18 @@ def _wrapped(before: str, node: ast.expr | ast.keyword, after: str, depth: int) 
     line = margin + before + _text(node) + after
     items: Sequence[ast.expr | ast.keyword]
     match node:
+        case ast.Call(ast.Attribute(ast.BinOp() as owner, method) as function, args, keywords) if (
+            len(f"{margin}{before}{_text(function)}(") > WIDTH
+        ):
+            call = _text(ast.Call(ast.Name(method), args, keywords))
+            yield from (f"{margin}{before}(", *_broken(owner, depth + 1), f"{margin}).{call}{after}")
+            return
         case ast.Call(function, args, keywords) if len(line) > WIDTH and args:
             opening, items, closing = f"{_text(function)}(", [*args, *keywords], ")"
         case ast.List(items) | ast.Tuple(items) if len(line) > WIDTH:
             opening, closing = "[]" if isinstance(node, ast.List) else "()"
         case _ if len(line) > WIDTH and before:
-            yield from (f"{margin}{before}(", margin + _INDENT + _text(node), f"{margin}){after}")
+            yield from (f"{margin}{before}(", *_broken(node, depth + 1), f"{margin}){after}")
             return
         case _:
             yield line
@@ -124,7 +139,6 @@ def module(
     returns: str,
     dynamic: Collection[str],
     doc: str | None,
-    comments: Collection[str],
     body: Sequence[ast.stmt],
 ) -> str:
     lines = [f'@tw.jit(dynamic="{" ".join(dynamic)}")' if dynamic else "@tw.jit"]
@@ -133,7 +147,6 @@ def module(
     else:
         lines += [f"def {name}(", *(f"{_INDENT}{parameter}," for parameter in parameters), f") -> {returns}:"]
     lines += _docstring(doc) if doc else ()
-    lines += [f"{_INDENT}# {comment}" for comment in comments]
     lines += _lines(body, 1)
     used = {node.id for node in ast.walk(ast.Module(list(body), [])) if isinstance(node, ast.Name)}
     functions = [

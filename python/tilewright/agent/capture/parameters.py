@@ -12,7 +12,8 @@ import torch
 from tilewright.agent.capture.errors import Again, CaptureError, Refusal, here
 from tilewright.agent.capture.symbols import Symbols, Variable
 from tilewright.agent.capture.transcriber import KernelWriter
-from tilewright.torch.compiler.translate import check_tensor, memory_order
+from tilewright.torch.compiler.layouts import memory_order
+from tilewright.torch.compiler.translate import check_tensor
 from tilewright.torch.compiler.writer import Size, Unsupported, in_parentheses, spell
 
 Dynamic = Mapping[str, Mapping[int, str]]

@@ -159,6 +159,8 @@ class Recorder(TorchDispatchMode):
         symbols.check_present(sympy.Tuple(*numbers))
         if reason := why_not(node, KernelWriter(symbols)):
             trace.graph.erase_node(node)
+            if func in DECOMPOSITIONS:
+                return self._recording(DECOMPOSITIONS[func], *args, **kwargs)
             if func._can_decompose():
                 return self._recording(func.decompose, *args, **kwargs)
             if free := [s for s in sympy.Tuple(*numbers).free_symbols if not symbols.variables[s].is_size]:
@@ -249,10 +251,3 @@ class Recorder(TorchDispatchMode):
                 self._refuse("writes through a reshaped or expanded view: index the tensor itself")
             node = source
         trace.writes.append(base)
-
-
-def has_special(trace: Trace, examples: object, is_special: Callable[[Any], Any]) -> bool:
-    """Whether the function's constants or the example hold such a number."""
-    constants = [x for node in trace.graph.nodes for x in tree_leaves((node.args, node.kwargs))]
-    floats = [x for x in (*constants, *tree_leaves(examples)) if isinstance(x, float)]
-    return any(is_special(x).any() for x in (torch.tensor(floats, dtype=torch.float64), *_tensors(examples)))

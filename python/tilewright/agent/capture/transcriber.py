@@ -4,7 +4,7 @@ import ast
 import builtins
 import itertools
 import operator
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -56,17 +56,11 @@ def _may_be_a_view(code: str) -> bool:
 class KernelWriter(Writer):
     dtypes = (*Writer.dtypes, torch.float8_e4m3fn)
 
-    def __init__(self, symbols: Symbols, ignored: Collection[str] = ()) -> None:
+    def __init__(self, symbols: Symbols) -> None:
         super().__init__()
-        self._variables, self._ignored = symbols.variables, ignored
-        self.differences: dict[str, None] = {}  # from PyTorch
+        self._variables = symbols.variables
         self.stems: dict[str, str] = {}  # what each variable would be called, if no other were
         self.given: set[str] = set()  # the variables that the user had too
-
-    def may_ignore(self, special: float, difference: str) -> bool:
-        if str(special) in self._ignored:
-            self.differences[difference] = None
-        return str(special) in self._ignored
 
     def is_constant(self, size: Size) -> bool:
         return all(self._variables[symbol].is_parameter for symbol in getattr(size, "free_symbols", ()))

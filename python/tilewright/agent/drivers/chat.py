@@ -15,7 +15,7 @@ from tilewright.agent.orchestrator import Run
 from tilewright.language.tracing import printable
 
 _SHORTEST_WAIT, _LONGEST_WAIT = 1, 32  # seconds; a wait doubles, unless the server names it
-_RETRIES = 7  # after an outage, which makes 95 s of waits
+_RETRIES = 6  # in an outage, which makes 63 s of waits
 _RETRIES_UNHEARD = 3  # if the server has never answered, and the address may well be wrong
 _LONGEST_ERROR = 500
 _SHORTEST_SECRET = 8  # anything shorter is a placeholder, such as "none", which is in ordinary text too

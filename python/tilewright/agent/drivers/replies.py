@@ -30,7 +30,7 @@ _OF_THE_FORM = re.compile(
 )
 
 
-def _text(content: object) -> str:
+def _text(content: Any) -> str:
     """It may be null, or in parts, of which only some are the answer."""
     match content:
         case str():

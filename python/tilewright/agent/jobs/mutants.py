@@ -15,8 +15,7 @@ from tilewright import _core
 from tilewright.agent.errors import Refused
 from tilewright.agent.jobs.loading import load
 from tilewright.agent.jobs.mutations import mutations
-from tilewright.agent.specification import Specification
-from tilewright.agent.state import Mutants
+from tilewright.agent.state import Mutants, State
 from tilewright.tools.arrays import Array
 from tilewright.tools.verify import child, runs
 from tilewright.tools.verify.call import Call, is_float
@@ -54,7 +53,7 @@ class _Cases:
 
 def must_fail(
     source: str,
-    specification: Specification,
+    state: State,
     example: Example,
     standard: Standard,
     calls: list[Call],
@@ -66,13 +65,14 @@ def must_fail(
         result = Mutants(
             faults=_check_faults(cases, right, standard.tolerance), killed=[], survived=[], discarded=0
         )
-        candidates = mutations(source)
+        # A capture's other functions are ours, and most of what they do is for inputs that are seldom drawn.
+        candidates = mutations(source, only=state.spec.name if state.given else None)
         programs = {example.bound.program.fingerprint()}
         for number, mutation in enumerate(random.Random(seed).sample(candidates, len(candidates))):
             ran = len(result.killed) + len(result.survived)
             if len(result.killed) == _ENOUGH_KILLED or ran == _MOST_RUN or number == _MOST_TRACED:
                 break
-            mutant = _traced(mutation.apply(source), f"mutant{number}.py", specification.name, example)
+            mutant = _traced(mutation.apply(source), f"mutant{number}.py", state.spec.name, example)
             if not mutant or mutant.bound.program.fingerprint() in programs:
                 result.discarded += 1
                 continue

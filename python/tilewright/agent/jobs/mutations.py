@@ -56,12 +56,13 @@ class Mutation(NamedTuple):
         return ast.unparse(ast.fix_missing_locations(Replace().visit(tree)))
 
 
-def mutations(source: str) -> list[Mutation]:
-    """Annotations, decorators and assertions compute nothing, and are left alone."""
+def mutations(source: str, only: str | None = None) -> list[Mutation]:
+    """In the function `only`, or in all. Annotations, decorators and assertions compute nothing."""
     nodes = list(ast.walk(ast.parse(source)))
     inert: list[ast.AST] = [node for node in nodes if isinstance(node, ast.Assert | ast.arguments)]
     for function in (node for node in nodes if isinstance(node, ast.FunctionDef)):
         inert += [*function.decorator_list, *filter(None, [function.returns])]
+        inert += [function] * (only not in (None, function.name))
     skipped = {node for root in inert for node in ast.walk(root)}
     parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
 

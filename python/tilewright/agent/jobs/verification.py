@@ -61,7 +61,7 @@ def operator(state: State, source: str, seed: int) -> Verdict:
         seed=seed,
         report="\n".join([report, *(f"Also passed at the least sizes: {spell(x)}" for x in least), *others]),
         drawn=[dict(subject.example.sizes_of(call)) for call in cases],
-        mutants=mutants.must_fail(source, state.spec, subject.example, standard, cases, seed),
+        mutants=mutants.must_fail(source, state, subject.example, standard, cases, seed),
     )
 
 
