@@ -101,6 +101,7 @@ void Arguments::read(int position, const Torch* torch, Reading reading) {
   const Parameter& parameter = parameters_[position];
   const nb::handle value = values_[position];
   if (parameter.scalar != Parameter::Scalar::No && !(parameter.optional && value.is_none())) {
+    if (torch && torch->is_tensor(value)) torch->check_readable(value, parameter.name);
     if (parameter.scalar == Parameter::Scalar::Integer) {
       run_time_.emplace_back(read_integer(value, parameter.name));
     } else {
