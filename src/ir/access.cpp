@@ -93,9 +93,12 @@ int lane_count(const Op& op, const Target& target) {
 
 int dot_group(DType operand) { return item_size(accumulator_type(operand)) / item_size(operand); }
 
-int64_t packed_bytes(DType dtype, int64_t depth, int64_t columns, const Target& target) {
+Index packed_bytes(DType dtype, int64_t depth, const Index& columns, const Target& target) {
   const int lanes = target.vector_bytes / item_size(accumulator_type(dtype));
-  return round_up(round_up(columns, lanes) * (round_up(depth, dot_group(dtype)) * item_size(dtype) + 4), 64);
+  return ceil_div(
+             ceil_div(columns, lanes) * lanes * (round_up(depth, dot_group(dtype)) * item_size(dtype) + 4),
+             64) *
+         64;
 }
 
 Index work_bytes(const Op& op) {
@@ -114,7 +117,7 @@ Index tile_bytes(const Array& tile, const Target& target) {
   if (tile.panel == 0) return product(tile.capacity) * item_size(tile.dtype);
   const size_t outer = tile.capacity.size() - 2;
   return product(std::span(tile.capacity).first(outer)) *
-         packed_bytes(tile.dtype, offset(tile.capacity[outer]), offset(tile.capacity[outer + 1]), target);
+         packed_bytes(tile.dtype, offset(tile.capacity[outer]), tile.capacity[outer + 1], target);
 }
 
 double arithmetic_cost(const Expr& expr) {

@@ -48,7 +48,7 @@ int lane_count(const Op& op, const Target& target);
 // How many operands of a matmul one accumulator lane takes in a step.
 int dot_group(DType operand);
 // The bytes that tilelib needs for a packed depth x columns matrix, and for the work of an operation.
-int64_t packed_bytes(DType dtype, int64_t depth, int64_t columns, const Target& target);
+Index packed_bytes(DType dtype, int64_t depth, const Index& columns, const Target& target);
 Index work_bytes(const Op& op);
 Index tile_bytes(const Array& tile, const Target& target);
 

@@ -9,7 +9,7 @@ namespace {
 
 using namespace ir;
 
-// A tile of the result spans all the static axes that only the other operand has.
+// A tile of the result spans all the axes that only the other operand has. Static ones can be too wide.
 constexpr int64_t kWidestRow = 4096;
 
 // An expression in the axes of one contraction, which can be followed back into the Maps that it reads.
@@ -91,6 +91,11 @@ class Rewrite {
     }
     return terms_.builder.dtype(weights_) == DType::Float32 && split_factors(weights_) && find_maximum() &&
            order_axes();
+  }
+
+  [[nodiscard]] bool has_static_width() const {
+    return std::all_of(axes_.begin() + leading_, axes_.end() - 1,
+                       [](const Axis& axis) { return axis.extent.constant().has_value(); });
   }
 
   // What takes the place of `stages` and the contraction. Nothing if an operand needs the maximum itself.
@@ -284,7 +289,7 @@ std::optional<Op> as_contraction(const Op& op) {
   return contract;
 }
 
-bool rewrite_region(Function& function, std::vector<Op>& ops) {
+bool rewrite_region(Function& function, std::vector<Op>& ops, bool has_dynamic_tiles) {
   constexpr ptrdiff_t kFurthestBack = 64;
   bool changed = false;
   ptrdiff_t quiet = 0;  // nothing from here on writes a buffer
@@ -294,7 +299,8 @@ bool rewrite_region(Function& function, std::vector<Op>& ops) {
     for (int side = 0; contract && side < 2; ++side) {
       const ptrdiff_t first = std::max(quiet, i - kFurthestBack);
       Rewrite rewrite({ops.begin() + first, ops.begin() + i}, *contract, side);
-      const auto replacement = rewrite.matches() ? rewrite.apply(function) : std::nullopt;
+      if (!rewrite.matches() || !(has_dynamic_tiles || rewrite.has_static_width())) continue;
+      const auto replacement = rewrite.apply(function);
       if (!replacement) continue;
       ops.insert(ops.erase(ops.begin() + first, ops.begin() + i + 1), replacement->begin(),
                  replacement->end());
@@ -308,9 +314,11 @@ bool rewrite_region(Function& function, std::vector<Op>& ops) {
 
 }  // namespace
 
-bool online_softmax(Function& function) {
+bool online_softmax(Function& function, bool has_dynamic_tiles) {
   bool changed = false;
-  for_each_region(function.body, [&](Region& region) { changed |= rewrite_region(function, region.ops); });
+  for_each_region(function.body, [&](Region& region) {
+    changed |= rewrite_region(function, region.ops, has_dynamic_tiles);
+  });
   return changed;
 }
 

@@ -38,7 +38,7 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   limit_stages(function);
 
   // Shared terms are stages by now, which makes them easy to compare. What it leaves needs inlining again.
-  if (online_softmax(function)) {
+  if (online_softmax(function, !target.device)) {
     inline_maps(function, stores_float64);
     done("online_softmax");
   }

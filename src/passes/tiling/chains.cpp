@@ -25,7 +25,8 @@ bool suits_matmul(const Op& matmul, const Op& reduce, const Alignment& alignment
     if (alignment[a] < 0) continue;
     if ((axis.role == Role::Reduced) != (alignment[a] == (along_lanes ? matmul.lane : rows))) return false;
     if (alignment[a] != rows) continue;
-    if (along_lanes ? stride_along(result, axis.var) != Index(1) : offset(capacity(axis)) > kLongestRun)
+    if (along_lanes ? stride_along(result, axis.var) != Index(1)
+                    : !provably_at_most(capacity(axis), kLongestRun))
       return false;
   }
   return item_size(reduce.results[0]->dtype) == item_size(matmul.results[0]->dtype);

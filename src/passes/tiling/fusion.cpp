@@ -170,14 +170,13 @@ double Fuser::ratio(const Groups& a, const Groups& b) const {
 bool Fuser::prefers(const Groups& fused, const Groups& apart, const Op& stage) const {
   if (!std::ranges::all_of(fused, [](const Candidate& group) { return group.plans.is_possible(); }))
     return false;
+  const Array& result = *stage.results[0];
+  if (!target_.device && grows_faster_than_arguments(function_, result) &&
+      own_cost(fused, apart).excess <= own_cost(apart, fused).excess)
+    return true;
   bool is_scores = false;
   for (const Candidate& group : fused) {
     for (const int member : group.members()) is_scores = is_scores || makes_scores(stage, ops_[member]);
-  }
-  const Array& result = *stage.results[0];
-  if (!target_.device && grows_faster_than_arguments(function_, result)) {
-    // Scores are made again only for each block of very wide values.
-    if (is_scores || own_cost(fused, apart).excess <= own_cost(apart, fused).excess) return true;
   }
   const bool is_huge =
       is_scores || dequantises(stage) || (!target_.device && model_.outgrows_arguments(result));

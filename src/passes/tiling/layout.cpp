@@ -165,11 +165,15 @@ bool is_contiguous(const Element& element, const Axis& along) {
   return is_unit(along) || stride_along(element, along.var) == Index(1);
 }
 
+// A product reads a constant row of zeros in place of an absent one.
+bool is_row_of(const Op& reader, const Element& element, int axis) {
+  const bool has_zeros = reader.is<Contract>() && capacity(reader.axes[axis]).constant();
+  return (has_zeros || guards(element).empty()) && is_contiguous(element, reader.axes[axis]);
+}
+
 Element contiguous(TaskBuilder& task, const Op& reader, const Expr& expr, int axis) {
   const Element* element = expr.as_element();
-  if (element != nullptr && (reader.is<Contract>() || guards(*element).empty()) &&
-      is_contiguous(*element, reader.axes[axis]))
-    return *element;
+  if (element != nullptr && is_row_of(reader, *element, axis)) return *element;
   return copy_to_tile(task, reader, expr, axis);
 }
 

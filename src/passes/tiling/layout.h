@@ -26,6 +26,8 @@ ir::Op nest_over(TaskBuilder& task, const ir::Op& stage, const ir::Array& tile, 
 // A Map of `expr` over those axes of `reader` that are in `order`, with variables of its own.
 ir::Op map_over(TaskBuilder& task, const ir::Op& reader, const ir::Expr& expr, const std::vector<int>& order);
 bool is_contiguous(const ir::Element& element, const ir::Axis& along);
+// Whether `reader` can take `element` as a row along this axis, where it lies.
+bool is_row_of(const ir::Op& reader, const ir::Element& element, int axis);
 // Where `reader` finds `expr`, contiguous along `axis`: in place if it lies so, or else in a new tile.
 // Only a matmul takes rows that may be absent.
 ir::Element contiguous(TaskBuilder& task, const ir::Op& reader, const ir::Expr& expr, int axis);

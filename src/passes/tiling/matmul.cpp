@@ -16,6 +16,9 @@ using namespace ir;
 constexpr int64_t kDeepest = 8192;
 constexpr int kDotProductRows = 4;  // as in tilelib
 
+// The most points that an axis has in any tile. The whole of a run-time axis counts as long.
+int64_t longest(const Axis& axis) { return capacity(axis).constant().value_or(kDeepest); }
+
 // Of the axes that only `operand` has, the one that best fills units of `unit`, up to `enough`; or -1.
 int own_axis(const Op& op, const Expr& operand, const Expr& other, int64_t unit, int64_t enough) {
   int best = -1;
@@ -23,7 +26,7 @@ int own_axis(const Op& op, const Expr& operand, const Expr& other, int64_t unit,
   for (int a = 0; a < length(op.axes); ++a) {
     const Axis& axis = op.axes[a];
     if (axis.role != Role::Free || !operand.depends_on(axis.var) || other.depends_on(axis.var)) continue;
-    const int64_t size = offset(capacity(axis));
+    const int64_t size = longest(axis);
     const double filled =
         static_cast<double>(std::min(size, enough) * size) / static_cast<double>(round_up(size, unit));
     if (filled >= most) std::tie(best, most) = std::pair(a, filled);
@@ -36,11 +39,11 @@ int own_axis(const Op& op, const Expr& operand, const Expr& other, int64_t unit,
 RegisterTile register_tile(const Op& op, int row_axis, int lanes, const Target& target) {
   const int accumulators = target.vector_registers * 3 / 4;
   const int widest = target.vector_registers / 8;
-  const int64_t available = ceil_div(offset(capacity(op.axes[op.lane])), lanes);
+  const int64_t available = ceil_div(longest(op.axes[op.lane]), lanes);
   const int64_t vectors = ceil_div(available, ceil_div(available, widest));
   const int64_t most_rows =
       std::min<int64_t>(accumulators / vectors, target.vector_registers >= 32 && vectors == 1 ? 12 : 8);
-  const int64_t rows = offset(capacity(op.axes[row_axis]));
+  const int64_t rows = longest(op.axes[row_axis]);
   int64_t best = ceil_div(rows, ceil_div(rows, most_rows));
   // A few rows fewer are as fast, if they waste less at the end.
   for (int64_t fewer = best - 1; fewer * vectors * 3 >= int64_t{2} * accumulators && rows < 8 * best;
@@ -56,8 +59,7 @@ Element pack(TaskBuilder& task, const Op& op, const Expr& operand, int depth, in
   // Packing widens as it goes, to float32.
   const std::optional<Element> narrow =
       operand.dtype() == DType::Float32 ? widened_element(operand) : std::nullopt;
-  const bool in_place =
-      narrow && narrow->value->dtype != DType::Bool && is_contiguous(*narrow, op.axes[along]);
+  const bool in_place = narrow && narrow->value->dtype != DType::Bool && is_row_of(op, *narrow, along);
   const Element source = in_place ? *narrow : contiguous(task, op, operand, along);
   const std::vector<int> order = axes_ending_with(op, read(source), {depth, op.lane});
   Op map = map_over(task, op, converted(read(source), operand.dtype()), order);
@@ -65,9 +67,9 @@ Element pack(TaskBuilder& task, const Op& op, const Expr& operand, int depth, in
 
   const Value tile = new_tile(task, map, source.value->name + "_packed", operand.dtype(), -1);
   tile->panel = vectors;
-  Index stride = packed_bytes(tile->dtype, offset(capacity(op.axes[depth])),
-                              offset(capacity(op.axes[op.lane])), task.target) /
-                 item_size(tile->dtype);
+  Index stride =
+      floor_div(packed_bytes(tile->dtype, longest(op.axes[depth]), capacity(op.axes[op.lane]), task.target),
+                item_size(tile->dtype));
   std::ranges::fill(tile->strides, 0);
   for (int d = tile->rank() - 3; d >= 0; --d) stride = (tile->strides[d] = stride) * tile->capacity[d];
   map.results = {tile};
@@ -104,7 +106,7 @@ Value place_dot_products(TaskBuilder& task, Op op, const std::string& name) {
   const auto own = [&](int side) {
     return own_axis(op, op.operands[side], op.operands[1 - side], 1, kDeepest);
   };
-  const auto count = [&](int axis) { return axis < 0 ? 1 : offset(capacity(op.axes[axis])); };
+  const auto count = [&](int axis) { return axis < 0 ? 1 : longest(op.axes[axis]); };
   const int side = count(own(0)) > count(own(1)) ? 0 : 1;
   const RegisterTile tile{own(side), own(1 - side), kDotProductRows, 1};
   op.lane = static_cast<int>(&depth_axis(op) - op.axes.data());
@@ -176,7 +178,7 @@ Value place_contraction(TaskBuilder& task, Op op, Form form, const std::string& 
   const int depth = static_cast<int>(&depth_axis(op) - op.axes.data());
   const int row_axis = own_axis(op, streamed, packed, 1, kDeepest);
   op.lane = own_axis(op, packed, streamed, lanes, int64_t{4} * lanes);
-  if (row_axis < 0 || op.lane < 0 || offset(capacity(op.axes[depth])) > kDeepest) return nullptr;
+  if (row_axis < 0 || op.lane < 0 || longest(op.axes[depth]) > kDeepest) return nullptr;
 
   const RegisterTile tile = register_tile(op, row_axis, lanes, task.target);
   const Element columns = pack(task, op, packed, depth, tile.vectors);

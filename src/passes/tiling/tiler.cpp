@@ -35,20 +35,6 @@ struct Tile {
 
 std::string name_of(const Axis& axis) { return as_symbol(axis.var)->name; }
 
-// Whether it is an online softmax whose values are too wide, for all that is known, to be one tile.
-bool has_dynamic_width(const Op& stage) {
-  return stage.is<ExpContract>() &&
-         !product(std::span(stage.results[0]->shape).subspan(stage.results[1]->rank())).constant();
-}
-
-// An online softmax that gives only its maximum and its total.
-Op without_values(Op stage) {
-  stage.axes.erase(stage.axes.begin() + stage.results[1]->rank(), stage.axes.end() - 1);
-  stage.operands[1] = fill(from_integer(DType::Float32, 1));
-  stage.results[0] = stage.results[2];
-  return stage;
-}
-
 class Tiler {
  public:
   Tiler(Function& function, const Group& group, const Schedule& schedule, const Target& target)
@@ -96,9 +82,6 @@ class Tiler {
   }
 
   [[nodiscard]] int64_t block(const Axis& axis) const { return schedule_.blocks.at(symbol_id(axis.var)); }
-  [[nodiscard]] Form form_of(const Op& stage) const {
-    return schedule_.forms.contains(&stage) ? schedule_.forms.at(&stage) : Form::Plain;
-  }
   static bool is_whole(const Axis& axis, int64_t block) {
     return axis.extent.constant() && offset(axis.extent) <= block;
   }
@@ -180,12 +163,6 @@ class Tiler {
   }
 
   Expr localise(const Expr& expr, const Substitution& shift, const std::vector<Axis>* axes) {
-    // A block of an online softmax's sums brings its statistics along, which would otherwise take a pass.
-    for (const Element* element : expr.elements()) {
-      const Op* stage = group_.producer(element->value);
-      if (stage != nullptr && has_dynamic_width(*stage) && element->value == stage->results[0])
-        locate({element->value, shift(element->at)}, axes);
-    }
     ExprBuilder builder;
     Expr local = builder.finish(builder.splice(
         expr, shift, [&](const Element& element) { return builder.element(locate(element, axes)); }));
@@ -204,10 +181,8 @@ class Tiler {
     for (const Axis& axis : stage->axes) {
       if (axis.role == Role::Reduced) continue;
       const size_t d = window.size();
-      if (has_dynamic_width(*stage) && d == element.at.size()) break;
-      // All the results share a window, so it is whole along the static axes that some of them lack.
-      const bool is_cut =
-          axis.role == Role::Free && (d < stage->results.back()->shape.size() || !axis.extent.constant());
+      // All the results share a window, so it is whole along the axes that some of them lack.
+      const bool is_cut = axis.role == Role::Free && d < stage->results.back()->shape.size();
       const auto span = is_cut ? span_of(element.at[d], shape[d], *axes) : whole(shape[d]);
       if (!span) throw Unschedulable{};
       window.push_back(*span);
@@ -222,7 +197,7 @@ class Tiler {
   Tile find_or_make(const Op& stage, const Window& window) {
     for (const Tile& tile : tiles_) {
       if (tile.stage != &stage || task_.depth(tile.values[0]) < 0) continue;
-      bool covers = tile.window.size() >= window.size();
+      bool covers = true;
       for (size_t d = 0; d < window.size() && covers; ++d) {
         covers = tile.window[d] == window[d] || tile.window[d] == whole(stage.results[0]->shape[d]);
       }
@@ -230,8 +205,7 @@ class Tiler {
     }
     // Stages that each need the one before at several windows would otherwise take exponential time.
     if (++made_ > 4 * group_.stages.size() + 8) throw Unschedulable{};
-    const bool has_values = length(window) == stage.results[0]->rank();
-    std::vector<Value> values = has_values ? make(stage, window) : make(without_values(stage), window);
+    std::vector<Value> values = make(stage, window);
     return tiles_.emplace_back(Tile{&stage, window, std::move(values)});
   }
 
@@ -281,7 +255,7 @@ class Tiler {
   State reduce_block(const Op& stage, const Window& spans) {
     const std::string& name = stage.results[0]->name;
     if (stage.is<Reduce>()) return place_nest(task_, on_box(stage, spans), name);
-    const Form form = form_of(stage);
+    const Form form = schedule_.forms.at(&stage);
     Op op = on_box(form == Form::DotProducts ? with_scales_in_view(stage) : stage, spans);
     State state = stage.is<ExpContract>() ? place_exp_contract(task_, op, stage.results[1]->rank(), form)
                                           : State{place_contraction(task_, std::move(op), form, name)};
@@ -335,7 +309,7 @@ class Tiler {
   }
 
   std::vector<Value> make_reduction(const Op& stage, Window spans) {
-    const Form form = form_of(stage);
+    const Form form = schedule_.forms.contains(&stage) ? schedule_.forms.at(&stage) : Form::Plain;
     const bool has_one_depth = form != Form::Plain || (task_.target.device && !stage.is<TopK>());
     std::vector<Cut> cuts;
     Index blocks = 1;

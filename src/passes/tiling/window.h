@@ -6,7 +6,8 @@
 namespace tilewright::passes {
 
 // [origin, origin + extent) along one axis, with 0 < extent <= capacity. Only the whole of an axis that is
-// sorted or scanned can be empty, or have a capacity that is not a constant.
+// sorted or scanned, or of an online softmax's values, can be empty or have a capacity that is not a
+// constant.
 struct Span {
   Index origin;
   Index extent;

@@ -19,7 +19,7 @@ def test_a_plan_matches_the_reference(case, target):
 
 @pytest.mark.parametrize("case", [cases.layer_norm, cases.matmul_with_an_epilogue, cases.indexer, cases.kda])
 def test_the_two_ascend_chips_have_one_plan(case):
-    a2, a3 = (emitted(case, f"ascend-a{n}") for n in (2, 3))
+    a2, a3 = (emitted(case, f"ascend-a{n}").partition("# tilewright-sha256")[0] for n in (2, 3))
     assert a2.replace("ascend-a2", "ascend-a3").replace('"A2"', '"A3"') == a3
 
 

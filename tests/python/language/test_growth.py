@@ -7,7 +7,7 @@ import pytest
 
 import tilewright as tw
 from fuzz.growth import counts, untouched
-from support import assert_close, logsumexp, random, softmax, wide
+from support import assert_close, bfloat16, logsumexp, random, softmax, wide
 from tilewright import Tensor
 
 
@@ -82,3 +82,14 @@ def test_attention_is_right_at_any_width_of_the_values():
         out, lse = kernel(q, k, v)
         assert_close(out, softmax(wide(q) @ wide(k).T) @ wide(v), tolerance=1e-5)
         assert_close(lse, logsumexp(wide(q) @ wide(k).T, axis=-1))
+
+
+def test_the_scores_are_made_once_however_wide_the_values_are(target):
+    work, _ = growth(tw.jit(attention, dynamic="..."), [[300, None]] * 3, 100_000)
+    assert work < 12
+
+
+def test_gathered_values_of_any_width_may_be_absent():
+    kernel = tw.jit(lambda z, v, at: tw.softmax(z) @ tw.take(v, at, axis=0, fill=0), dynamic="...")
+    z, v, at = random(50, 4), random(3, 5000, dtype=bfloat16), np.int32([2, -1, 0, -1])
+    assert_close(kernel(z, v, at), softmax(z) @ (wide(v)[at] * (at >= 0)[:, None]))
