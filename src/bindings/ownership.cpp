@@ -12,6 +12,7 @@ namespace {
 // The walk is bounded. A reference that it does not reach counts as one from outside, which is safe.
 constexpr size_t kReferencesPerObject = 4096;
 constexpr size_t kReferencesPerOwner = 64;
+constexpr Py_ssize_t kReferencesToTemporaryClass = 64;
 
 struct Node {
   PyObject* object;
@@ -41,10 +42,10 @@ int visit(PyObject* object, void* state) {
   return 0;
 }
 
-// These lead to the whole program.
+// These lead to the whole program. A class that little refers to may be a temporary one.
 bool is_namespace(PyObject* object) {
-  return PyType_Check(object) || PyModule_Check(object) ||
-         (PyDict_CheckExact(object) && PyDict_GetItemString(object, "__name__"));
+  return (PyType_Check(object) && Py_REFCNT(object) > kReferencesToTemporaryClass) ||
+         PyModule_Check(object) || (PyDict_CheckExact(object) && PyDict_GetItemString(object, "__name__"));
 }
 
 // The addresses of what nothing holds but `owners`, directly or not.

@@ -46,7 +46,8 @@ def specialise_like(kernel: _core.Kernel, given: Mapping[str, object]) -> Specia
     dynamic = frozenset(kernel._tracer.dynamic)
     stand_ins = {p.name: _stand_in(p, given[p.name], dynamic) for p in kernel._tracer.parameters}
     positional, named = _split(kernel, stand_ins)
-    return kernel._specialise(*positional, **named)
+    with torch._C._DisableTorchDispatch():  # a real tensor that the kernel reads, as by .item(), stays real
+        return kernel._specialise(*positional, **named)
 
 
 def refuse_derivatives(arguments: Iterable[tuple[str, object]]) -> None:
@@ -58,7 +59,7 @@ def refuse_derivatives(arguments: Iterable[tuple[str, object]]) -> None:
                 f"argument '{name}' requires grad, but kernels have no gradients: "
                 "call it under torch.no_grad(), or pass .detach()"
             )
-        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
+        if forward_ad.unpack_dual(x).tangent is not None:  # type: ignore[no-untyped-call]
             raise ValueError(
                 f"argument '{name}' has a tangent, but kernels have no derivatives: pass .detach()"
             )

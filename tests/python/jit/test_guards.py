@@ -175,6 +175,8 @@ CASES = [
     ("patch.setenv('GUARDED', '2')", "int(os.getenv('GUARDED'))", "patch.setenv('GUARDED', '3')"),
     ("path.write_text('2')", "json.loads(path.read_text())", "path.write_text('3')"),
     ("", "os.path.exists(path)", "path.touch()"),
+    ("import pickle", "len(pickle.dumps([ns]))", "ns.c = 1000"),
+    ("", "dataclasses.make_dataclass('Temporary', ['c'])(ns.c).c", "ns.c = 3"),
 ]
 MODULES = (array, collections, contextvars, copy, dataclasses, enum, functools, json, math, operator, os)
 MODULES += (itertools, random, threading, time, types, weakref)
@@ -245,6 +247,19 @@ m = Layer()
         assert_equal(kernel.interpret(ONE), [0])
     with pytest.raises(tw.CompileError, match="depends on a random number"):
         tw.jit(lambda x: x * torch.rand(()).item()).interpret(ONE)
+
+
+def test_a_compiled_custom_operator_follows_a_buffer():
+    import torch
+
+    from tilewright.torch import custom_op
+
+    scale = torch.tensor(2.0)
+    scaled = custom_op(tw.jit(lambda x: x * scale.item()), "guards::scaled")
+    compiled = torch.compile(scaled, backend="eager", fullgraph=True)
+    assert compiled(torch.ones(1)).item() == 2
+    scale.fill_(3)
+    assert compiled(torch.ones(1)).item() == 3
 
 
 def test_control_flow_and_operations_read_containers():
@@ -384,14 +399,18 @@ def test_what_a_trace_makes_is_not_guarded():
     def kernel(x):
         sizes = {"a": [1, 2]}
         config = types.SimpleNamespace(c=np.arange(4)[1:].sum())
+
+        class Temporary:
+            shift = 1
+
         for i, size in enumerate(sizes["a"]):
-            x = x * (size + i + config.c)
+            x = x * (size + i + config.c) + Temporary.shift
         for i in range(20):  # which is tried as a loop first, and fails
             x = x + sizes["a"][i % 2]
         return x
 
     names = {guard.name for guard in kernel._specialise(ONE).guards}
-    assert names <= {"", "types", "SimpleNamespace", "np", "arange", "enumerate", "range"}
+    assert names <= {"", "types", "SimpleNamespace", "np", "arange", "enumerate", "range", "__name__"}
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,8 @@ _SHALLOW = _names(
 _BY_KEY = _names("get __getitem__ getitem __contains__ setdefault pop")
 _BY_NAME = _names("getattr hasattr __getattribute__")
 _SETS_BY_NAME = _names("setattr delattr __setattr__ __delattr__")
-_REFLECTIVE = _names("dir __dir__ __reduce_ex__ __reduce__ __getstate__ dumps dump")
+_REFLECTIVE = _names("dir __dir__ __reduce_ex__ __reduce__ __getstate__")
+_SERIALISING = _names("dumps dump to_python to_json validate_python")
 _ON_FILES = {
     "open": arrays.file_state,
     "stat": arrays.file_state,
@@ -260,7 +261,7 @@ class CallReader(Reader):
         for x in values:
             kind = self.kinds[type(x)]
             is_copied = is_pythons and name in ("dict", "OrderedDict") and kind == "dict"
-            self.contents(x, deep=not (is_shallow or is_copied))
+            self.contents(x, deep=not (is_shallow or is_copied), attributes=name in _SERIALISING)
             if name in _REFLECTIVE:
                 self.all_attributes(x)
             for getter in getters:

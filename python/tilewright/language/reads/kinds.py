@@ -19,7 +19,7 @@ _ATOMS = frozenset({int, float, complex, bool, str, bytes, range, types.NoneType
 # The commonest types with nothing to guard.
 PLAIN = _ATOMS | {Tensor, Float, Int, Counter, CountedBool}
 
-_VIEWS = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type, ...] = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _STATELESS = (
     BaseException,
     types.ModuleType,
@@ -97,7 +97,10 @@ def _kind_of(kind: type) -> Kind:
         return "buffer"
     if hasattr(native, "__next__"):
         return "iterator"
-    is_constant = native.__module__ == "torch" and native.__name__ != "Generator"  # as its dtypes are
+    # PyTorch's dtypes and the like, and the validators of pydantic's models.
+    is_constant = (
+        native.__module__ in ("torch", "pydantic_core._pydantic_core") and native.__name__ != "Generator"
+    )
     if native in _ATOMS or is_value(native) or is_constant or "__call__" in dir(native):
         return "inert" if native is kind else "instance"
     return "foreign"

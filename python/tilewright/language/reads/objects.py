@@ -35,7 +35,7 @@ from tilewright.language.rewriting.source import RUNTIME
 # What to call with the instruction's result; or True if nothing that it calls is to be watched.
 Answer: TypeAlias = Callable[[object], None] | bool | None
 
-_FORWARDING = (threading.local, *weakref.ProxyTypes)
+_FORWARDING: tuple[type, ...] = (threading.local, *weakref.ProxyTypes)
 _CONTAINERS = ("sequence", "dict")
 _UNWATCHED_METHODS = {"__init__", "__post_init__", "__setattr__", "__delattr__", "__replace__"}
 
@@ -52,8 +52,8 @@ def is_steady(probe: Probe, *arguments: object) -> bool:
 class Reader:
     """A method whose name starts with `on` handles instructions. It takes their argument and operands."""
 
-    def __init__(self) -> None:
-        self.places, self.unguarded, self.kinds = Places(), Unguarded(), Kinds()
+    def __init__(self, places: Places, unguarded: Unguarded) -> None:
+        self.places, self.unguarded, self.kinds = places, unguarded, Kinds()
         self._classes: set[type] = set()
         self._consumed: set[int] = set()  # the code of generators whose items go to C code
 
@@ -141,7 +141,7 @@ class Reader:
         elif value is ABSENT and self.kinds[kind] == "foreign":
             self._computed(owner, name)
         elif self.kinds[type(value)] != "instance" and not issubclass(kind, type):
-            getter = value.fget if issubclass(type(value), property) else None  # type: ignore[attr-defined]
+            getter = value.fget if issubclass(type(value), property) else None
             if type(getter) is FunctionType:
                 self.function(getter)
             elif getter or (self.kinds[kind] == "buffer" and not callable(value)):
@@ -161,16 +161,20 @@ class Reader:
             if name in vars(base):
                 return
 
-    def all_attributes(self, owner: Any) -> None:
+    def all_attributes(self, owner: Any) -> list[object]:
+        """Reads them, and gives their values."""
         if type(owner) in PLAIN:
-            return
+            return []
+        values: list[object] = []
         if type(attributes := _core.look(stored_attribute, (owner, "__dict__"))) is dict:
             self.places.read(stored_attribute, owner, "__dict__")
             self.places.read(dict_contents, attributes)
+            values += attributes.values()
         for base in type(owner).__mro__:
             for name, member in vars(base).items():
                 if type(member) is MemberDescriptorType and not is_built_in(base):
-                    self._stored(owner, name)
+                    values.append(self.places.read(stored_attribute, owner, name, name=name))
+        return values
 
     def _special_methods(self, kind: type) -> None:
         """Python looks these up by itself."""
@@ -331,15 +335,18 @@ class Reader:
                 return None
         return self.unguarded.pass_on()
 
-    def contents(self, x: Any, *, deep: bool = True) -> None:
-        """What C code can read from it, and with `deep` from its items."""
+    def contents(self, x: Any, *, deep: bool = True, attributes: bool = False) -> None:
+        """What C code can read from it; with `deep` from its items, and with `attributes` from those too."""
         if self.unguarded.sources:
             self.unguarded.meet((x,))
         if type(x) in PLAIN:
             return
         pending, seen = [x], {id(x): x}
         while pending:
-            items = self._items(pending.pop(), deep)
+            x = pending.pop()
+            items = self._items(x, deep)
+            if attributes and self.kinds[type(x)] == "instance":
+                items = self.all_attributes(x)
             if not deep:
                 return
             self.unguarded.meet(items)

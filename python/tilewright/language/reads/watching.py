@@ -13,8 +13,8 @@ from tilewright.language.reads.calls import CallReader
 from tilewright.language.reads.instructions import Step, steps
 from tilewright.language.reads.kinds import PLAIN
 from tilewright.language.reads.modules import watching
-from tilewright.language.reads.places import NEVER, Guard
-from tilewright.language.reads.unguarded import Source
+from tilewright.language.reads.places import NEVER, Guard, Places
+from tilewright.language.reads.unguarded import Source, Unguarded
 from tilewright.language.tracing import showing_source
 
 
@@ -31,7 +31,7 @@ def _steps_of(frame: FrameType) -> list[Step | None] | bool | None:
 
 class Watch:
     def __init__(self) -> None:
-        self._reader = CallReader()
+        self._places, self._unguarded = Places(), Unguarded()
         self._is_complete = True
 
     def run(self, function: object, constants: Iterable[object], call: Callable[[], Any]) -> Any:
@@ -41,10 +41,11 @@ class Watch:
         )
         if is_ours and PLAIN.issuperset(map(type, constants)):
             return call()
-        self._reader.function(function)
-        returned, self._is_complete = _core.watch(call, _steps_of, self._reader)
-        self._reader.contents(returned)
-        self._reader.unguarded.use()
+        reader = CallReader(self._places, self._unguarded)
+        reader.function(function)
+        returned, self._is_complete = _core.watch(call, _steps_of, reader)
+        reader.contents(returned)
+        reader.unguarded.use()
         return returned
 
     def guards(self) -> list[Guard]:
@@ -59,11 +60,11 @@ class Watch:
                     f"the kernel depends on {source.what}, so every later call would reuse what this one "
                     "got: get the value outside the kernel, and pass it as an argument"
                 )
-        return self._reader.places.guards() if self._is_complete else [NEVER]
+        return self._places.guards() if self._is_complete else [NEVER]
 
     def _forget_temporaries(self) -> Source | None:
         """Nobody can change what only we still hold. Gives a source that the kernel used, if any is left."""
-        places, unguarded = self._reader.places, self._reader.unguarded
+        places, unguarded = self._places, self._unguarded
         while True:
             gone = _core.held_only_by([*places.owners(), *unguarded.owners()])
             # Freeing some objects may show that others, which they held out of sight, are temporary too.
