@@ -163,6 +163,9 @@ def draw(op, seed):
     case = Case(op, op.op, [], dynamic=rng.random() < 0.3)
     args, kwargs = [sample.input, *sample.args], dict(sample.kwargs)
     kwargs.pop("inplace", None)
+    if op.name in ("sort", "argsort"):  # or else its ties go either way
+        kwargs = dict(zip(("dim", "descending"), args[1:], strict=False)) | kwargs | {"stable": True}
+        args = args[:1]
 
     def happens(note, chance):
         case.notes += [note] * (rng.random() < chance)

@@ -19,7 +19,16 @@ from tilewright.torch.compiler.writer import example_of
 from torch_backend.cases import OPERATORS, draw, is_elementwise, mistakes, tensors, with_storage
 
 # At infinity these give their limits, where PyTorch's order of operations gives NaN.
-LIMITS = {"gelu", "native_layer_norm", "silu", "std_mean", "var_mean"}
+LIMITS = {
+    "batch_norm",
+    "gelu",
+    "group_norm",
+    "layer_norm",
+    "native_layer_norm",
+    "silu",
+    "std_mean",
+    "var_mean",
+}
 
 
 def outcome(function, case, call):
@@ -46,16 +55,28 @@ def _is_near(ours, theirs, allowed):
     return ((ours - theirs).abs() <= allowed) | (ours == theirs) | (ours.isnan() & theirs.isnan())
 
 
+def _overflows(a, b, result):
+    a, b = (torch.as_tensor(x).to(result.dtype) for x in (a, b))
+    is_too_large = (a / b).isinf() & a.isfinite() & (b != 0)
+    # The storage of an argument that was written has another shape.
+    return result.isnan() & (is_too_large if is_too_large.shape == result.shape else is_too_large.any())
+
+
 def _compare_floats(case, call, ours, theirs, exact):
     """Within a few roundings of eager's result, or else as near to float64's as that is."""
     limits = torch.finfo(ours.dtype)
     scale = _size(theirs).max()
     if is_elementwise(case.op):
-        scale = _size(theirs).maximum(scale.clamp(max=0 if isinstance(case.op, BinaryUfuncInfo) else 1))
+        may_cancel = case.op.name == "logaddexp" or "alpha" in call[1]
+        is_relative = isinstance(case.op, BinaryUfuncInfo) and not may_cancel
+        scale = _size(theirs).maximum(scale.clamp(max=0 if is_relative else 1))
     allowed = limits.eps * (2 if ours.itemsize == 2 else 16) * scale + limits.tiny
     is_right = _is_near(ours, theirs, allowed)
     if case.op.name.removeprefix("nn.functional.") in LIMITS and any(x.isinf().any() for x in tensors(call)):
         is_right |= theirs.isnan() & (ours.isinf() | (ours == 0))
+    if case.op.name in ("remainder", "__rmod__"):  # PyTorch's gives NaN where the quotient overflows
+        a, b = call[0] if case.op.name == "remainder" else call[0][::-1]
+        is_right |= _overflows(a, b, theirs)
     # The rounding of an operand is a part of the meaning, which float64 lacks.
     is_one_step = isinstance(case.op, BinaryUfuncInfo) and len(tensors(call)) == 1 and "alpha" not in call[1]
     if not is_right.all() and not is_one_step and (exact := exact()) is not None:
@@ -116,7 +137,7 @@ def check(case, *, interpret):
 
     def cut(module):
         results = tensors([fake(node) for node in module.graph.output_node().all_input_nodes])
-        strides.update(tuple(map(example_of, x.stride())) for x in results if is_elementwise(case.op))
+        strides.update(tuple(map(example_of, x.stride())) for x in results)
         return partition.Partition(module)
 
     strides = set()

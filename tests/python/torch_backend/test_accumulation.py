@@ -33,6 +33,10 @@ def test_a_deviation_may_be_too_large_or_too_small_to_square(interpreted):
     torch.testing.assert_close(compiled(lambda x: x.std(1))(x), x.double().std(1).float(), rtol=1e-6, atol=0)
 
 
+def test_a_variance_that_overflows_is_infinite(interpreted):
+    assert compiled(lambda x: x.var())(torch.tensor([1e36, 1.1e36, 1.3e36])) == torch.inf
+
+
 def test_a_norm_loses_no_more_than_the_rounding_of_its_mean(kernels):
     def model(x):
         return F.layer_norm(x, (1002,)), F.group_norm(x.view(1, 20, 3, -1), 10).view(10, -1)

@@ -1,5 +1,7 @@
 """Numbers as operands, and the errors that only PyTorch's kernels raise. Eager PyTorch is the reference."""
 
+import operator
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -128,6 +130,8 @@ MISTAKES = {
     "a source that would broadcast": lambda x: x.index_copy(0, INDEX, x[:2, :1]),
     "a slice that would broadcast": lambda x: x.slice_scatter(x[:1], 0, 0, 2),
     "a row that would broadcast": lambda x: x.select_scatter(x[0, :1], 0, 1),
+    "integers times a fraction, in place": lambda x: x.long().mul_(1.5),
+    "bools times integers, in place": lambda x: operator.imul(x > 0, x.long()),
     "a probability above 1": lambda x: F.binary_cross_entropy(x * 2, x),
 }
 

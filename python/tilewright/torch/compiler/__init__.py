@@ -16,6 +16,7 @@ from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch.fx import GraphModule
 
 from tilewright.torch.compiler.decompositions import CHECKED_DECOMPOSITIONS
+from tilewright.torch.compiler.errors import multiplies_into_narrower_type
 from tilewright.torch.compiler.layouts import addressed_by_strides, safe_offsets
 from tilewright.torch.compiler.partition import Partition
 from tilewright.torch.compiler.translate import fake
@@ -56,6 +57,8 @@ def backend(
     options: Mapping[str, object] | None = None,
 ) -> Any:
     """`mode` and `options` are Inductor's, and have no effect."""
+    if multiplies_into_narrower_type(module.graph):
+        return module.forward  # which raises
     addressed: list[torch.Tensor] = []
 
     def compile_for_inference(graph: GraphModule, _examples: Sequence[object]) -> Any:

@@ -4,12 +4,14 @@ Tracing checks less than PyTorch's kernels do: it lets through many types that t
 overflow, and some shapes. Such an operation stays with PyTorch, which then raises its own error.
 """
 
+import operator
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._dispatch.python import no_python_dispatcher
+from torch.fx import Graph, Node
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -27,6 +29,7 @@ _NOT_TRIED = {
     "slice_scatter",
 }
 _SIZES = {"size", "normalized_shape", "k", "n", "m", "repeats", "pad"}  # by their names in a schema
+_MULTIPLYING = (operator.imul, "mul_", "multiply_", "__imul__")
 _FAR = 2**40  # stands for what an integer that is dynamic may become
 
 
@@ -77,3 +80,24 @@ def eager_error(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
             except (RuntimeError, IndexError, TypeError, ValueError, OverflowError) as error:
                 return f"PyTorch may refuse it: {error}"
     return None
+
+
+def multiplies_into_narrower_type(graph: Graph) -> bool:
+    """Of Dynamo's graph. Eager PyTorch refuses `integers *= 1.5`, but tracing turns it into a cast."""
+
+    def example(x: Any) -> Any:
+        x = x.meta.get("example_value") if isinstance(x, Node) else x
+        if isinstance(x, torch.Tensor):
+            return torch.empty((1,) * min(x.dim(), 1), dtype=x.dtype, device="meta")
+        return {torch.SymFloat: 1.0, torch.SymInt: 1, torch.SymBool: True}.get(type(x), x)
+
+    with _disable_current_modes():
+        products = [
+            [*map(example, (*node.args, *node.kwargs.values()))]
+            for node in graph.nodes
+            if node.target in _MULTIPLYING
+        ]
+        return any(
+            isinstance(a, torch.Tensor) and not torch.can_cast(torch.result_type(a, b), a.dtype)
+            for a, b in products
+        )

@@ -106,7 +106,9 @@ def _index_add(w: Writer, x: Value, dim: int, indices: Value, source: Value, alp
 def _need_shape(source: Value, shape: Sequence[Size]) -> None:
     """A store would broadcast it, where PyTorch raises."""
     pairs = zip(source.shape, shape, strict=False)
-    fits = source.rank == len(shape) and all(a == b or not isinstance(a + b, int) for a, b in pairs)
+    fits = source.rank == len(shape) and all(
+        a == b or (a != 1 and not isinstance(a + b, int)) for a, b in pairs
+    )
     need(fits, "its source has another shape")
 
 
