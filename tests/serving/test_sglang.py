@@ -63,7 +63,7 @@ def test_options_and_other_models_are_refused_by_name(checkpoints, tmp_path):
     (tmp_path / "bare/config.json").write_text(json.dumps(bare))
     cases = [
         ({}, "accepted"),
-        ({"attention_backend": "triton"}, "--attention-backend='triton' is not implemented"),
+        ({"attention_backend": "intel_amx"}, "--attention-backend='intel_amx' is not implemented"),
         ({"model_path": str(tmp_path / "bare")}, "config lacks index_n_heads, index_head_dim, index_topk"),
         ({"tp_size": 3}, "--tp-size=3 is not implemented"),
         ({"kv_cache_dtype": "fp8_e4m3"}, "--kv-cache-dtype='fp8_e4m3' is not implemented"),

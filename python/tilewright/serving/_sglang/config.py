@@ -25,7 +25,6 @@ _IMPLEMENTED: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(_SWITCHES.split(), (False, None)),
     **dict.fromkeys(["tp_size", "pp_size", "dp_size"], (1,)),
     **dict.fromkeys(_UNSET.split(), (None,)),
-    "attention_backend": (None, BACKEND),
     "model_impl": ("auto", "sglang"),
     "page_size": (None, PAGE),
     "mamba_radix_cache_strategy": ("auto", "extra_buffer"),

@@ -10,6 +10,7 @@ from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from torch import Tensor
 
 from tilewright.serving._sampling import draw
+from tilewright.serving._sglang.platform import BACKEND
 from tilewright.serving._threads import keep_threads
 
 
@@ -34,6 +35,15 @@ def install() -> None:
     HookRegistry.register("sglang.srt.configs.model_config.ModelConfig._derive_model_shapes", _widen_rows)
     validate = "sglang.srt.managers.tokenizer_manager.TokenizerManager._validate_one_request"
     HookRegistry.register(validate, _check_prompt, HookType.BEFORE)
+    HookRegistry.register("sglang.srt.server_args.ServerArgs.resolve_once", _check_backend, HookType.BEFORE)
+
+
+def _check_backend(options: Any, *_: Any, **__: Any) -> None:
+    """By the time that a platform sees the options, SGLang has put a default of its own in this one."""
+    if (given := options.attention_backend) not in (None, BACKEND):
+        raise ValueError(
+            f"--attention-backend={given!r} is not implemented: Tilewright runs its own attention"
+        )
 
 
 def _check_prompt(manager: Any, request: Any, ids: list[int] | None, **_: Any) -> None:
