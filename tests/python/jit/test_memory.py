@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+import pytest
 
 import tilewright as tw
 from support import random
@@ -47,7 +48,7 @@ def assert_flat(call):
     assert descriptors == threads == 0
 
 
-def serve(convert):
+def serve(convert, period):
     tw.set_num_threads(2)
     x, large = convert(random(50, 8)), convert(random(4096, 32))
     rows, outside = convert(np.arange(50) % 3), convert(np.array([50]))
@@ -67,17 +68,22 @@ def serve(convert):
             route(*arguments)
             raise AssertionError(f"mistake {i} was accepted")
 
-    def calls_with_workspace(i):  # every tenth is large enough for threads and pooled memory
-        centre(large[: 2 + i % 37 if i % 10 else 2048 + i % 2000])
+    def calls_with_workspace(i):  # one in a period is large enough for threads and pooled memory
+        centre(large[: 2 + i % 37 if i % period else 2048 + i % 2000])
 
     assert centre._bind(large).estimate(centre._bind(large).plan()).workspace > 0
     for call in small_calls, failing_calls, calls_with_workspace:
         assert_flat(call)
 
 
-def test_memory_stays_flat_with_numpy(python):
-    python("from jit.test_memory import serve; serve(np.asarray)")
+periods = pytest.mark.parametrize("period", [100, pytest.param(10, marks=pytest.mark.long)])
 
 
-def test_memory_stays_flat_with_pytorch(python):
-    python("import torch; from jit.test_memory import serve; serve(torch.from_numpy)")
+@periods
+def test_memory_stays_flat_with_numpy(python, period):
+    python(f"from jit.test_memory import serve; serve(np.asarray, {period})")
+
+
+@periods
+def test_memory_stays_flat_with_pytorch(python, period):
+    python(f"import torch; from jit.test_memory import serve; serve(torch.from_numpy, {period})")

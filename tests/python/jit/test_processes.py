@@ -193,6 +193,6 @@ def test_python_exits_while_daemon_threads_work(python):
             threading.Thread(target=forever, args=(work,), daemon=True).start()
         time.sleep(0.3)
     """
-    for _ in range(3):
+    for _ in "cold", "warm":
         assert python(script) == ""
     assert all(path.suffix == ".so" for path in python.cache.rglob("*") if path.is_file())
