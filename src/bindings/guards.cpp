@@ -74,7 +74,7 @@ PyObject* stored_attribute(PyObject* /*module*/, PyObject* const* arguments, Py_
 
 template <Guard::Probe probe>
 PyMethodDef define(const char* name) {
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(probe)), METH_FASTCALL, nullptr};
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(probe)), METH_FASTCALL, nullptr};
 }
 
 PyMethodDef probes[] = {define<cell_value>("cell_value"),
@@ -128,7 +128,7 @@ Guard::Guard(nb::handle description)
   if (!PyCFunction_Check(probe_.ptr())) return;
   for (const PyMethodDef& ours : probes) {
     if (ours.ml_meth == PyCFunction_GET_FUNCTION(probe_.ptr()))
-      direct_ = reinterpret_cast<Probe>(reinterpret_cast<void*>(ours.ml_meth));
+      direct_ = reinterpret_cast<Probe>(reinterpret_cast<void (*)()>(ours.ml_meth));
   }
 }
 
