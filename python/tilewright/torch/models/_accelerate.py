@@ -111,10 +111,9 @@ def _remove_idle_changes(decoder: Any) -> None:
         for key, hook in list(module._forward_hooks.items()):
             if getattr(hook, "__module__", None) == output_capturing.__name__:
                 del module._forward_hooks[key]
-        own: Any = vars(module).get("forward")
-        kind: Any = type(module)
-        if isinstance(own, MethodType) and own.__self__ is module and own.__func__ is kind.forward:
-            del module.forward
+        own, usual = vars(module).get("forward"), type(module).forward
+        if isinstance(own, MethodType) and own.__self__ is module and own.__func__ is usual:
+            del vars(module)["forward"]
     decoder._output_capturing_hooks_installed = False
 
 
