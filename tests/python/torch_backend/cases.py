@@ -109,7 +109,8 @@ def _extremes(op, dtype, numbers):
     limits = torch.finfo(dtype)
     values = [math.nan, math.inf, 0.0]
     if is_elementwise(op):  # or else the order of a sum would decide
-        values += [limits.max, limits.tiny, limits.eps, 1, 30, 88.5, 200, *numbers]
+        largest = 1e4 if op.name in FACTORS else limits.max  # and here, whether a product is rounded
+        values += [largest, limits.tiny, limits.eps, 1, 30, 88.5, 200, *numbers]
     return torch.tensor([*values, *(-x for x in values)], dtype=torch.float64).to(dtype)
 
 

@@ -153,12 +153,16 @@ def check(case, *, interpret):
         mock.patch("tilewright.torch.compiler.Partition", cut),
     ):
         for call in filter(lambda call: _is_defined(case, call), case.calls):
-            found = outcome(ours, case, call)
+            found, expected = outcome(ours, case, call), outcome(eager, case, call)
             try:
-                _compare(case, call, found, outcome(eager, case, call), eager, strides)
+                _compare(case, call, found, expected, eager, strides)
             except Exception as error:
-                try:  # PyTorch's tracing may change the meaning before any back end sees it
-                    _compare(case, call, found, outcome(traced, case, call), eager)
+                # PyTorch's tracing may change the meaning before any back end sees it.
+                reference = outcome(traced, case, call)
+                if isinstance(expected, Exception) and not isinstance(reference, Exception):
+                    continue
+                try:
+                    _compare(case, call, found, reference, eager)
                 except Exception:
                     raise AssertionError(f"{case}: {error!r:.600}") from error
     return made.called

@@ -136,12 +136,12 @@ def _spread(
     centred = w.let("centred", f"({items} - {mean}){widening}")
     rounding = w.let("rounding", f"({origin} - {mean} + {offset}){widening}")  # of the mean
     count = w.operand(math.prod(x.shape[axis] for axis in axes), w.dtype)
-    squares = f"({centred} * {centred}).sum({_over(x, dims, True)})"
+    squares = w.let("squares", f"({centred} * {centred}).sum({_over(x, dims, True)})")
     freedom = f"max({count} - {w.operand(1 if correction is None else correction, w.dtype)}, 0.0)"
     excess = f"{count} * {rounding} * {rounding}"
     if not widening:  # so that a variance which overflows is infinite, not NaN
         excess = f"tw.minimum({excess}, {torch.finfo(computed_in(w.dtype)).max})"
-    spread = f"(({squares} - {excess}) / {freedom})"
+    spread = f"(({squares} - {w.let('excess', excess)}) / {freedom})"
     spread = f"tw.sqrt{spread}" if is_root else spread
     spread += ".astype(tw.float32)" * bool(widening)
     squeezing = f".squeeze({in_parentheses(axes)})" * (not keep)
