@@ -41,6 +41,7 @@ void bind_indices(nb::module_& m) {
   nb::class_<Index>(m, "Index")
       .def(nb::init<int64_t>())
       .def("constant", &Index::constant)
+      .def("distance", [](const Index& a, const Index& b) { return (a - b).constant(); })
       .def("__str__", [](const Index& index) { return to_string(index); });
   nb::class_<Slice>(m, "Slice").def(nb::init<std::optional<Index>, std::optional<Index>, int64_t>());
   nb::class_<IndexTensor>(m, "IndexTensor").def(nb::init<In>());

@@ -2,6 +2,7 @@
 
 #include "frontend/assign.h"
 #include "frontend/nest.h"
+#include "frontend/scalar.h"
 #include "frontend/types.h"
 #include "frontend/view.h"
 
@@ -49,8 +50,8 @@ class Indices {
     const DType dtype = reduction_type(indices.dtype());
     Nest nest(op, dims(indices));
     const Item item = nest.read(indices, dtype);
-    return nest.emit(ir::Validate{dims(x)[axis].size, optional, op.graph()->add(std::move(failure), late)},
-                     {item}, dtype);
+    const int number = op.graph()->add(std::move(failure), late);
+    return nest.emit(ir::Validate{dims(x)[axis].size, optional, number}, {item}, dtype);
   }
 
   Tensor checked_;
@@ -133,44 +134,82 @@ class Selection {
     nest.store(target, item.to(base_.dtype()));
   }
 
-  // The same, for a base whose type is too narrow to add in. Each set of duplicates is summed in the place of
-  // one of them, in a wide copy of the selection, so that the cost follows the selection and not the base.
+  // The same, for a base whose type is too narrow to add in. The sums are made in a wide buffer, which has a
+  // slot for each indexed position or else for each index, so that it outgrows neither base nor selection.
   void add_widely(const Operation& op, const Tensor& given, DType sum_type) const {
-    const Dims picked(dims_.begin() + position_, dims_.begin() + position_ + picked_rank_);
-    const Index count = ir::product(sizes(picked));
+    const Index count = ir::product(sizes(picked()));
     if (ir::provably_at_most(count, 1)) return write(op, given, sum_type);
     const Tensor value = fit_value(op, base_, given, dims_);
 
-    Shape merged = sizes(dims_);
-    merged.erase(merged.begin() + position_ + 1, merged.begin() + position_ + picked_rank_);
-    merged[position_] = count;
-    const Tensor before = reshape(read(op), merged);
-    const Tensor sums = materialize(op, before, dims(before), sum_type);
-    sums.set_name("sums");
-    const Selection in_sums(op, Along(op, sums, position_), representatives(op, picked), false);
+    // Single elements are cheaper to give spare slots than to sort.
+    constexpr int64_t kSpareSlots = 8;
+    const bool picks_rows = length(dims_) > picked_rank_;
+    const Index positions = ir::product(indexed_sizes());
+    const Index most = picks_rows ? count : count * kSpareSlots;
+    const Index is_sparse = min(max(positions - most, 0), 1);
+    Tensor slots = flat_positions(op);
+    if (is_sparse != 0) {
+      const Tensor ranks = picks_rows ? representatives(op) : ranks_of(op, slots, count * is_sparse);
+      slots = is_sparse == 1 ? ranks : where(index_scalar(op, is_sparse, DType::Bool, true), ranks, slots);
+    }
+
+    Dims shape = dims_;
+    shape.erase(shape.begin() + position_ + 1, shape.begin() + position_ + picked_rank_);
+    shape[position_] = {min(positions, most)};
+    const Tensor sums = op.wrap(allocate(op, "sums", sum_type, sizes(shape)), shape);
+    const Selection in_sums(op, Along(op, sums, position_), slots, false);
+    in_sums.write(op, read(op));
     in_sums.write(op, value, sum_type);
     write(op, in_sums.read(op));
   }
 
  private:
-  // For each point of the index tensors, the flat position of one, the same for all, that has its indices.
-  [[nodiscard]] Tensor representatives(const Operation& op, const Dims& picked) const {
-    Shape indexed;
-    for (const auto& [axis, indices] : picks_) indexed.push_back(dims(base_)[axis].size);
-    const ir::Value table = op.function().new_buffer("representatives", DType::Int64, indexed);
-    op.emit({.kind = ir::Alloc{}, .results = {table}});
+  static ir::Value allocate(const Operation& op, const char* name, DType dtype, const Shape& shape) {
+    ir::Value buffer = op.function().new_buffer(name, dtype, shape);
+    op.emit({.kind = ir::Alloc{}, .results = {buffer}});
+    return buffer;
+  }
+
+  [[nodiscard]] Dims picked() const {
+    return {dims_.begin() + position_, dims_.begin() + position_ + picked_rank_};
+  }
+
+  [[nodiscard]] Shape indexed_sizes() const {
+    Shape all;
+    for (const auto& [axis, indices] : picks_) all.push_back(dims(base_)[axis].size);
+    return all;
+  }
+
+  // Of each point of the index tensors, in the indexed axes.
+  [[nodiscard]] Tensor flat_positions(const Operation& op) const {
+    Nest nest(op, picked());
+    Item position = nest.iota(0);
+    for (const auto& [axis, indices] : picks_)
+      position = position * nest.iota(dims(base_)[axis].size) + nest.read(indices.checked(), DType::Int64);
+    return nest.map(position);
+  }
+
+  // These two number the points of the index tensors, below their count, so that only duplicates are equal.
+  // This one takes a table with an entry for each row of the base.
+  [[nodiscard]] Tensor representatives(const Operation& op) const {
+    const ir::Value table = allocate(op, "representatives", DType::Int64, indexed_sizes());
     const auto entry = [&](const Nest& nest) {
       ir::Element element{table, {}};
       for (const auto& [axis, indices] : picks_) element.at.push_back(indices.at(nest.point()));
       return element;
     };
-    Nest claim(op, picked);
-    Index position;
+    Nest claim(op, picked());
+    Index number;
     for (int axis = 0; axis < picked_rank_; ++axis)
-      position = position * picked[axis].size + claim.point()[axis];
-    claim.store(entry(claim), claim.iota(position));
-    Nest find(op, picked);
+      number = number * picked()[axis].size + claim.point()[axis];
+    claim.store(entry(claim), claim.iota(number));
+    Nest find(op, picked());
     return find.map(find.read(entry(find)));
+  }
+
+  // This one sorts the first `count` of them: all, or none in a call that has no use for the result.
+  static Tensor ranks_of(const Operation& op, const Tensor& positions, const Index& count) {
+    return searchsorted(sort(subscript(op, flatten(op, positions), {Slice{0, count}})), positions);
   }
 
   void arrange(const Operation& op, const Dims& picked) {

@@ -124,7 +124,7 @@ std::vector<Index> conditions(Fn fn, const Ends& a, const Ends& b, const Reach& 
     };
     const auto [first, second] = a.high.constant() ? std::pair(b, a) : std::pair(a, b);
     const Index larger = magnitude(first);
-    all.push_back(larger - floor_div(kHighest - 1, max(magnitude(second), 1)));
+    all.push_back(larger - floor_div(kHighest, max(magnitude(second), 1)));
     return all;
   }
   if (!Reach{0, result.high}.fits())
@@ -149,6 +149,13 @@ void guard_division(Graph& graph, Fn fn, const Index& a, const Index& b) {
 
 }  // namespace
 
+Index as_compared(const Operation& op, const Index& x) {
+  const auto data = std::ranges::count_if(ir::terms(x), [&](const Term& term) {
+    return has_full_range(*op.graph(), ir::from_term(term), false);
+  });
+  return data > 1 || (data == 1 && ir::offset(x) != 0) ? op.let("wrapped", x, {}) : x;
+}
+
 Index guard_overflow(const Operation& op, Fn fn, const Index& a, const Index& b, const Index& result) {
   Graph& graph = *op.graph();
   if (fn == Fn::FloorDivide || fn == Fn::Remainder) guard_division(graph, fn, a, b);
@@ -163,13 +170,14 @@ Index guard_overflow(const Operation& op, Fn fn, const Index& a, const Index& b,
   if (has_full_range(graph, result, false))
     return only_shifts_data(graph, result) ? result : op.let("wrapped", result, {});
 
-  // One test at the call serves every turn of the loops. But a branch may be there to keep an argument small.
+  // One test at the call serves every turn of the loops. But a branch may be there to keep an argument small,
+  // and a loop may end before the product of one grows large.
   const auto is_branch = [&](const auto& scope) { return scope != graph.scopes()[0] && !scope->is_loop; };
   const bool has_argument = has_full_range(graph, a, true) || has_full_range(graph, b, true);
   const std::array ends{extreme(graph, a, false), extreme(graph, a, true), extreme(graph, b, false),
                         extreme(graph, b, true)};
   const bool at_call = std::ranges::all_of(ends, &std::optional<Index>::has_value) &&
-                       !(has_argument && std::ranges::any_of(graph.scopes(), is_branch));
+                       !(has_argument && (fn == Fn::Mul || std::ranges::any_of(graph.scopes(), is_branch)));
   const Ends left = at_call ? Ends{ends[0].value_or(a), ends[1].value_or(a)} : Ends{a, a};
   const Ends right = at_call ? Ends{ends[2].value_or(b), ends[3].value_or(b)} : Ends{b, b};
   const Message otherwise = overflows(fn == Fn::Add   ? " + "

@@ -10,4 +10,7 @@ namespace tilewright::frontend {
 // Arithmetic on data of 64 bits wraps, behind a symbol that the simplifier cannot see through.
 Index guard_overflow(const Operation& op, ir::Fn fn, const Index& a, const Index& b, const Index& result);
 
+// A mere sum of such data stays in view, since it is often a position. This hides it from a comparison.
+Index as_compared(const Operation& op, const Index& x);
+
 }  // namespace tilewright::frontend

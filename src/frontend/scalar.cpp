@@ -139,11 +139,14 @@ std::optional<Tensor> apply_to_indices(const Operation& op, Fn fn, const Tensor&
   if (handle(a).constant && handle(b).constant && all_weak({a, b})) return std::nullopt;
   const Index left = index_as(op, a, dtype);
   const Index right = index_as(op, b, dtype);
+  if (ir::info(fn).domain == ir::Domain::Comparison) {
+    const Index first = as_compared(op, left);
+    return settle(op, *compute(fn, first, as_compared(op, right), dtype), DType::Bool, all_weak({a, b}));
+  }
   auto result = compute(fn, left, right, dtype);
   if (!result) return std::nullopt;
   if (all_weak({a, b})) result = guard_overflow(op, fn, left, right, *result);
-  return settle(op, *result, ir::info(fn).domain == ir::Domain::Comparison ? DType::Bool : dtype,
-                all_weak({a, b}));
+  return settle(op, *result, dtype, all_weak({a, b}));
 }
 
 std::optional<Tensor> convert_index(const Operation& op, const Tensor& x, DType dtype) {

@@ -57,7 +57,7 @@ std::optional<int64_t> only_quotient(const Index& x, const Index& divisor) {
     const int64_t low = ir::floor_quotient(range.low, *d);
     return low == ir::floor_quotient(range.high, *d) ? std::optional(low) : std::nullopt;
   }
-  return x == 0 || (ir::provably_at_most(0, x) && ir::provably_at_most(x + 1, divisor))
+  return x == 0 || (ir::provably_at_most(0, x) && ir::provably_at_most(x, divisor - 1))
              ? std::optional<int64_t>(0)
              : std::nullopt;
 }

@@ -334,8 +334,8 @@ class Int(TracedIndex, _Operators):
 
     # Where the answer is the same in every call it is a bool, so that `x.shape == y.shape` can be tested.
     def __eq__(self, other: Any) -> Any:
-        difference = self - other if is_integer(other) else None
-        return difference == 0 if isinstance(difference, int) else super().__eq__(other)
+        distance = self._index.distance(operands.index(other, "an integer")) if is_integer(other) else None
+        return super().__eq__(other) if distance is None else distance == 0
 
     def __ne__(self, other: Any) -> Any:
         equal = self == other

@@ -9,16 +9,19 @@ using namespace ir;
 
 namespace {
 
-bool widens_bfloat16(const Expr& operand) {
+// The type that an operand had before it was converted for the product.
+DType given_type(const Expr& operand) {
   const auto* last = std::get_if<Apply>(&operand.nodes.back().what);
-  return operand.dtype() == DType::Float32 && last != nullptr && last->fn == Fn::Convert &&
-         operand.nodes[last->operands[0]].dtype == DType::BFloat16;
+  return last != nullptr && last->fn == Fn::Convert ? operand.nodes[last->operands[0]].dtype
+                                                    : operand.dtype();
 }
 
 // The exponentials of an online softmax are float32, whatever its scores were made of.
 bool is_mixed(const Op& product) {
-  return widens_bfloat16(product.operands[1]) !=
-         (product.is<Contract>() && widens_bfloat16(product.operands[0]));
+  const std::array given{product.is<Contract>() ? given_type(product.operands[0]) : DType::Float32,
+                         given_type(product.operands[1])};
+  return product.operands[1].dtype() == DType::Float32 && contains(given, DType::Float32) &&
+         contains(given, DType::BFloat16);
 }
 
 }  // namespace

@@ -52,10 +52,23 @@ def test_duplicates_accumulate_widely_in_a_narrow_tensor(jit, dtype):
         assert_equal(grid, round_once(expected_grid, dtype))
 
 
-def test_a_wide_accumulation_takes_no_copy_of_its_target():
-    table, i = np.empty((1 << 14, 1 << 10), bfloat16), np.int32([1, 1])
-    bound = tw.jit(lambda table, i: tw.add_at(table, i, 1.0))._bind(table, i)
-    assert bound.estimate(bound.plan()).workspace < table.nbytes / 100
+@pytest.mark.parametrize("dynamic", ["", "..."])
+def test_single_elements_accumulate_widely_whether_they_are_many_or_few(jit, dynamic):
+    kernel = jit(lambda x, i, j: tw.add_at(x, (i, j), 1.0), dynamic=dynamic)
+    i, j = np.tile(np.int32([2, 0, 2]), 300), np.tile(np.int32([1, 1, 1, 0]), 225)
+    for rows in 3, 5000:
+        x, expected = np.zeros((rows, 2), bfloat16), np.zeros((rows, 2))
+        kernel(x, i, j)
+        np.add.at(expected, (i, j), 1)
+        assert_equal(x, round_once(expected, bfloat16))
+
+
+def test_a_wide_accumulation_outgrows_neither_its_target_nor_its_selection():
+    table, few, many = np.empty((1 << 14, 1 << 10), bfloat16), np.int32([1, 1]), np.zeros(5000, np.int32)
+    kernel = tw.jit(lambda x, i, axes: tw.add_at(x, (i,) * axes, 1.0), dynamic="...")
+    for arguments in (table, few, 1), (table, few, 2), (table[:9], many, 1):
+        bound = kernel._bind(*arguments)
+        assert bound.estimate(bound.plan()).workspace < 300_000
 
 
 @pytest.mark.parametrize("axis", [0, 1])

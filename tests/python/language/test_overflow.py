@@ -24,8 +24,8 @@ def test_a_result_is_exact_or_an_error(jit, function):
 
     for a, b in itertools.product(EDGES, repeat=2):
         exact = function(a, b) if b or function is not operator.floordiv else 0
-        if function is operator.mul and {abs(a), abs(b), abs(exact)} & {HIGHEST, -LOWEST}:
-            continue  # a product may be refused at the very ends
+        if function is operator.mul and LOWEST in (a, b, exact):
+            continue  # a product is checked by its magnitudes
         if LOWEST <= exact <= HIGHEST:
             assert [int(x) for x in kernel(a, b)] == [exact // 2, exact > a]
         else:
@@ -92,3 +92,28 @@ def test_data_and_carried_integers_wrap(jit):
         state = wrap(state * 6364136223846793005 + 1442695040888963407)
     expected = [state, seen, wrap(big * 4) // 4, wrap(big * big) > 0]
     assert [int(x) for x in kernel(np.int64([big]), 30)] == expected
+
+
+def test_comparisons_never_overflow(jit):
+    @jit
+    def kernel(a: tw.Int, b: tw.Int, turns: tw.Int):
+        carried = a
+        for _ in range(turns):
+            carried = carried + 1
+        return a == b, a != b, carried + 1 > carried
+
+    assert [bool(x) for x in kernel(HIGHEST - 1, LOWEST, 1)] == [False, True, False]
+    assert [bool(x) for x in kernel(LOWEST, LOWEST, 1)] == [True, False, True]
+
+
+def test_a_step_that_never_runs_does_not_overflow(jit):
+    @jit
+    def kernel(n: tw.Int, size: tw.Int):
+        count = 0
+        for i in range(size):
+            if i * n >= size:
+                break
+            count += 1
+        return count
+
+    assert kernel(2**62, 5) == 1
