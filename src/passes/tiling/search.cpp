@@ -1,5 +1,7 @@
 #include "passes/tiling/search.h"
 
+#include <utility>
+
 #include "support/support.h"
 
 namespace tilewright::passes {
@@ -103,6 +105,37 @@ void Search::refine() {
   }
 }
 
+// The typical sizes may all be too small to share among cores. If the best plan is then one task at any size,
+// this takes in its place one whose tasks multiply with a run-time size, provided that costs little.
+void Search::spread() {
+  constexpr double kTolerance = 1.15;
+  const Choice serial = best_;
+  if (!has_found() || space_.is_on_device() || serial.split >= 0) return;
+  const auto largest = [&](const ir::Axis& axis) { return space_.turned(serial, space_.knob_of(axis), 64); };
+  std::vector<Choice> candidates;
+  for (size_t a = 0; a < serial.parallel.size(); ++a) {
+    const ir::Axis& axis = space_.group.stores[0]->axes[space_.grid[a]];
+    const size_t knob = space_.knob_of(axis);
+    if (serial.parallel[a] &&
+        !ir::provably_at_most(axis.extent, space_.knobs[knob].sizes[serial.sizes[knob]]))
+      return;
+    if (axis.extent.constant()) continue;
+    for (const Choice& sized : {serial, largest(axis)}) candidates.emplace_back(sized).parallel[a] = true;
+  }
+  for (int split = 0; split < length(space_.reductions); ++split) {
+    const ir::Axis& axis = *looped_axes(*space_.reductions[split])[0];
+    if (axis.extent.constant()) continue;
+    for (const Choice& sized : {serial, largest(axis)}) candidates.emplace_back(sized).split = split;
+  }
+  const double allowed = kTolerance * std::exchange(best_score_, kImpossible);
+  const Cycles cycles = best_cycles_;
+  scores_.clear();
+  for (const Choice& candidate : candidates) score(candidate);
+  if (!(best_score_ <= allowed)) best_ = serial;
+  // The difference is too small to decide what is fused.
+  std::tie(best_cycles_, best_score_) = std::pair(cycles, model_.rank(cycles));
+}
+
 namespace {
 
 Plan search_in(const ScheduleSpace& space, const CostModel& model, std::span<const Schedule> starts,
@@ -113,6 +146,7 @@ Plan search_in(const ScheduleSpace& space, const CostModel& model, std::span<con
     for (const Choice& start : space.starts()) search.descend(start);
   }
   search.refine();
+  search.spread();
   return search.plan();
 }
 

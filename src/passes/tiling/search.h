@@ -24,6 +24,8 @@ class Search {
   void descend(Choice current, bool keep_forms = false);
   // Small steps from the best so far.
   void refine();
+  // The last step: keeps large calls from running on one core.
+  void spread();
 
   [[nodiscard]] bool has_found() const { return best_score_ < kImpossible; }
   [[nodiscard]] const Choice& best() const { return best_; }

@@ -93,3 +93,9 @@ def test_gathered_values_of_any_width_may_be_absent():
     kernel = tw.jit(lambda z, v, at: tw.softmax(z) @ tw.take(v, at, axis=0, fill=0), dynamic="...")
     z, v, at = random(50, 4), random(3, 5000, dtype=bfloat16), np.int32([2, -1, 0, -1])
     assert_close(kernel(z, v, at), softmax(z) @ (wide(v)[at] * (at >= 0)[:, None]))
+
+
+@pytest.mark.parametrize("function", [tw.gelu, lambda x: x + 1, tw.sum, tw.max])
+def test_a_long_vector_is_shared_among_tasks(target, function):
+    bound = tw.jit(lambda x: function(x), dynamic="...")._bind(untouched([10_000_000], np.float32))
+    assert sum(stage.tasks for stage in bound.estimate(bound.plan()).stages) >= 4
