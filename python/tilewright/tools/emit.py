@@ -26,7 +26,7 @@ def emit_call(
     if not isinstance(target, str):
         raise TypeError(f"emit takes the name of a target first, such as 'cuda', not {type(target).__name__}")
     source = kernel._trace_dense(*args, **kwargs).emit(target)
-    kind = _kind(kernel._tracer.name, target, title=source.partition("\n")[0])
+    kind = _kind(output.definition_of(kernel), target, title=source.partition("\n")[0])
     if file:
         output.write(file, kind, [source])
     return b"".join(output.sealed(kind, [source])).decode()

@@ -13,6 +13,7 @@ import numpy as np
 
 from tilewright import _core, files
 from tilewright.tools.arrays import is_torch
+from tilewright.tools.output import definition_of
 
 # docs/export.md describes the format. Every later release must read each version of it.
 _MANIFEST = "tilewright.json"
@@ -28,7 +29,7 @@ def _present_digest(path: Path) -> str | None:
     return _digest(path.read_bytes()) if path.is_file() and not path.is_symlink() else None
 
 
-def _earlier_digests(root: Path, kernel: str) -> dict[str, str]:
+def _earlier_digests(root: Path, identity: Mapping[str, str]) -> dict[str, str]:
     """Of the files that an earlier export of this kernel wrote."""
     manifest, inside = root / _MANIFEST, root.resolve()
     if not os.path.lexists(manifest):
@@ -36,11 +37,12 @@ def _earlier_digests(root: Path, kernel: str) -> dict[str, str]:
     try:
         content = json.loads(manifest.read_bytes())
         if (content["format"], content["version"]) == (_FORMAT, _VERSION):
-            if content["kernel"] != kernel:
-                raise FileExistsError(
-                    f"{root} holds the export of {content['kernel']}, which {kernel} would replace; "
-                    "give each kernel a directory of its own, or remove this one"
-                )
+            for field, kernel in identity.items():
+                if content.get(field, kernel) != kernel:
+                    raise FileExistsError(
+                        f"{root} holds the export of {content[field]}, which {kernel} would replace; "
+                        "give each kernel a directory of its own, or remove this one"
+                    )
             return {
                 name: digest
                 for name, digest in content["files"].items()
@@ -67,11 +69,13 @@ def _changes(root: Path, wanted: Mapping[str, bytes], earlier: Mapping[str, str]
     return {**changed, **dict.fromkeys(ours - wanted.keys())}
 
 
-def _write(root: Path, kernel: str, constants: Mapping[str, str], sources: Mapping[str, bytes]) -> None:
+def _write(
+    root: Path, identity: Mapping[str, str], constants: Mapping[str, str], sources: Mapping[str, bytes]
+) -> None:
     manifest = {
         "format": _FORMAT,
         "version": _VERSION,
-        "kernel": kernel,
+        **identity,
         "constants": constants,
         "files": {name: _digest(contents) for name, contents in sources.items()},
     }
@@ -79,7 +83,7 @@ def _write(root: Path, kernel: str, constants: Mapping[str, str], sources: Mappi
     folder = os.open(root, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)  # against another export to the same place
-        changes = _changes(root, sources, _earlier_digests(root, kernel))
+        changes = _changes(root, sources, _earlier_digests(root, identity))
         changes[_MANIFEST] = (json.dumps(manifest, indent=1) + "\n").encode()
         files.replace_together(root, changes, _MANIFEST)
     finally:
@@ -129,5 +133,6 @@ def export_call(
         raise TypeError("export: targets= takes the names of instruction sets")
     sources = kernel._bind(*args, **kwargs).export(names)
     root, constants = Path(os.path.expanduser(directory)), _constants(kernel, args, kwargs)
-    _write(root, kernel._tracer.name, constants, {name: text.encode() for name, text in sources.items()})
+    identity = {"kernel": kernel._tracer.name, "definition": definition_of(kernel)}
+    _write(root, identity, constants, {name: text.encode() for name, text in sources.items()})
     return root

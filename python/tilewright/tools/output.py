@@ -5,6 +5,7 @@ An output ends with a *seal*: the SHA-256 of all that comes before, in a form th
 
 import errno
 import hashlib
+import inspect
 import os
 import re
 import sys
@@ -38,6 +39,17 @@ def sealed(kind: Kind, pieces: Iterable[str | bytes]) -> Iterator[bytes]:
         digest.update(encoded)
         yield encoded
     yield kind.seal(digest.hexdigest())
+
+
+def definition_of(kernel: Callable[..., object]) -> str:
+    """Such as "model:Encoder.forward". It tells kernels of one name apart, and stays when one is edited."""
+    function = inspect.unwrap(kernel)
+    module = Path(getattr(function, "__globals__", {}).get("__file__") or "").stem
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    if name.endswith("<lambda>"):
+        line, _, column, _ = list(function.__code__.co_positions())[-2]
+        name += f":{line}:{column}"
+    return f"{module}:{name}"
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:

@@ -591,3 +591,26 @@ def test_bad_targets_are_named_before_anything_is_written(tmp_path, targets, err
 def test_the_directory_comes_first():
     with pytest.raises(TypeError, match="the first argument is the directory, not ndarray"):
         scaled.export(f32(1))
+
+
+def test_kernels_of_one_name_do_not_replace_each_other(tmp_path):
+    class Encoder:
+        forward = tw.jit(lambda x: x + 1)
+
+        @tw.jit
+        def step(x):
+            return x * 2
+
+    class Decoder:
+        forward = tw.jit(lambda x: x + 2)
+
+        @tw.jit
+        def step(x):
+            return x * 3
+
+    x = np.ones(4, np.float32)
+    for name in "forward", "step":
+        for _ in range(2):
+            getattr(Encoder, name).export(tmp_path / name, x)
+        with pytest.raises(FileExistsError, match="holds the export of .*Encoder"):
+            getattr(Decoder, name).export(tmp_path / name, x)
