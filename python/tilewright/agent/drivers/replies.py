@@ -18,6 +18,9 @@ _PASSING = re.compile(
     r"rate.?limit|too many|overload|capacity|busy|unavailable|temporar|try again|timed?.?out|server.error",
     re.I,
 )
+_OF_THE_REQUEST = re.compile(
+    r"invalid|unsupported|not supported|forbidden|param|token|role|bad.request", re.I
+)
 # Not "exceeded your current quota", which is also said of a limit for each minute.
 _EXHAUSTED = re.compile(
     r"insufficient.(quota|balance|credit|funds)|exceeded_current_quota|billing_|credit balance"
@@ -127,7 +130,7 @@ def _status_of(error: object, said: str) -> int:
     for code in map(error.get, ("code", "status", "status_code")) if isinstance(error, dict) else ():
         if re.fullmatch(r"[45]\d\d", str(code)):
             return int(str(code))
-    return 503 if _PASSING.search(said) else 400
+    return 400 if _OF_THE_REQUEST.search(said) and not _PASSING.search(said) else 503
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
