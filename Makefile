@@ -27,7 +27,7 @@ CTEST := "$(BIN)/ctest" --output-on-failure --no-tests=error --parallel $(JOBS)
 PY := "$(BIN)/python"
 PYTEST := $(PY) -m pytest -n $(JOBS) --dist worksteal
 PLAIN_TESTS := --ignore tests/python/portability --ignore tests/python/accelerators
-TEST_EXTRAS := $(addprefix .venv/.extra-,test torch chart agent test-agent)
+TEST_EXTRAS := $(addprefix .venv/.extra-,test torch chart agent test-models)
 # Two builds in one directory corrupt it.
 LOCK := $(if $(shell command -v flock),flock .venv/build.lock)
 CXX_FILES = $(shell find include src tilelib tests examples/cpp python -name '*.h' -o -name '*.cpp')
@@ -70,9 +70,10 @@ test-sanitized: .venv/.base
 test-python: build $(TEST_EXTRAS)
 	$(PYTEST) $(PLAIN_TESTS)
 
-test-long: build $(TEST_EXTRAS)
+test-long: build $(TEST_EXTRAS) .venv/.extra-test-agent install-vllm install-sglang
 	$(call test_release,all tilelib_long,--label-regex long --no-tests=ignore)
 	$(PYTEST) $(PLAIN_TESTS) --long
+	for engine in vllm sglang; do PYTHONPATH=tests $(PY) -m pytest tests/serving --engine $$engine --long || exit; done
 
 # Runs tilelib's tests for the target $(2) in build/$(1), where only they are optimised. $(3) picks the compiler.
 test_tilelib = $(CMAKE) -B build/$(1) -G Ninja -Wno-deprecated -DCMAKE_BUILD_TYPE=None -DTILEWRIGHT_TESTS=ON $(3) \
@@ -124,7 +125,7 @@ clean:
 	rm -rf build dist
 
 .venv/pyvenv.cfg:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("Python 3.11 to 3.14 is needed: set PYTHON")'
 	$(PYTHON) -m venv .venv
 
 .venv/.base: pyproject.toml | .venv/pyvenv.cfg

@@ -14,7 +14,6 @@ import torch
 import torch.distributed as dist
 import transformers
 
-import tilewright as tw
 from tilewright.torch import accelerate, parallelize
 
 SMALL: dict[str, Any] = {
