@@ -62,7 +62,6 @@ def generate(model: Any, ids: torch.Tensor, mask: torch.Tensor, count: int) -> A
 
 def run(checkpoint: str, options: argparse.Namespace) -> None:
     dist.init_process_group("gloo", timeout=timedelta(seconds=options.timeout))
-    tw.set_num_threads(torch.get_num_threads())  # torchrun gives each rank one, unless OMP_NUM_THREADS is set
     model = parallelize(checkpoint)  # which reads only this rank's experts
     longest = max(options.lengths)
     ids = torch.randint(3, model.config.vocab_size, (len(options.lengths), longest))
