@@ -148,10 +148,6 @@ class Writer:
     _lines: list[_Line] = field(default_factory=list)
     _names: set[str] = field(default_factory=lambda: set(RESERVED))
 
-    def may_ignore(self, special: float, difference: str) -> bool:
-        """Whether an operation may differ from PyTorch's where it meets infinity, or NaN."""
-        return False
-
     def is_constant(self, size: Size) -> bool:
         return isinstance(size, int)
 

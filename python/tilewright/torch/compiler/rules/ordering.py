@@ -1,7 +1,5 @@
 """Top-k and sorting. To PyTorch NaN is the greatest number, so floats are ranked by integers that say so."""
 
-import math
-
 import torch
 
 from tilewright.torch.compiler.rules.table import rule
@@ -23,10 +21,6 @@ def _ranks(w: Writer, x: Value) -> str:
     return w.let("ranks", f"tw.where(tw.isnan({items}), {greatest}, tw.where({items} < 0, -{size}, {size}))")
 
 
-def _is_plain(w: Writer, x: Value, function: str) -> bool:
-    return x.dtype.is_floating_point and w.may_ignore(math.nan, f"tw.{function} puts NaN last, not first")
-
-
 def _positions(w: Writer, code: str) -> Value:
     return Value(f"{code}.astype(tw.int64)", shape_of(w.result[1]), torch.int64, limits=NATURAL)
 
@@ -35,10 +29,6 @@ def _positions(w: Writer, code: str) -> Value:
 def _topk(w: Writer, x: Value, k: Size, dim: int, largest: bool, _sorted: bool) -> tuple[str, Value]:
     need(w.is_constant(k), "k is dynamic")
     how = f"{w.size(k)}, axis={dim if x.axis(dim) < x.rank - 1 else -1}"
-    if _is_plain(w, x, "topk"):
-        sign = "" if largest else "-"
-        best = w.let("top", f"tw.topk({sign}{x.rounded().to(x.dtype)}, {how})")
-        return f"{sign}{best}.values", _positions(w, f"{best}.indices")
     flip = "" if largest else "~"
     best = w.let("best", f"tw.topk({flip}{_ranks(w, x)}, {how})")
     ranks, held = w.let("ranks", f"{flip}{best}.values"), spell(computed_in(x.dtype))
@@ -51,8 +41,8 @@ def _topk(w: Writer, x: Value, k: Size, dim: int, largest: bool, _sorted: bool) 
 
 @rule("sort")
 def _sort(w: Writer, x: Value, dim: int, descending: bool) -> tuple[Value, Value]:
-    if _is_plain(w, x, "argsort") if descending else x.dtype.is_floating_point:
-        keys = "-" * descending + x.rounded().to(x.dtype)
+    if x.dtype.is_floating_point and not descending:
+        keys = x.rounded().to(x.dtype)
     else:
         keys = "~" * descending + _ranks(w, x)
     order = w.let("order", f"tw.argsort({keys}, axis={x.axis(dim)})")

@@ -104,8 +104,7 @@ def _cumsum(w: Writer, x: Value, dim: int, _dtype: object) -> str:
 
 def _softmax(helper: str, w: Writer, x: Value, dim: int, _type: object) -> str:
     """The helpers put NaN in as a factor of the row, which keeps a softmax online."""
-    is_plain = w.may_ignore(math.inf, "tw.softmax does not make a whole row NaN if its maximum is infinite")
-    return f"{'tw.softmax' if is_plain else helper}({x.to(w.dtype)}, {_over(x, dim, False)})"
+    return f"{helper}({x.to(w.dtype)}, {_over(x, dim, False)})"
 
 
 rule("_softmax")(partial(_softmax, "torch_softmax"))
