@@ -78,6 +78,16 @@ o, s, ns = Derived(), Slotted(), types.SimpleNamespace(c=2)
 d, items, a, c = {"c": 2}, [2, 1], np.array([2.0, 1.0]), 2
 """
 CASES = [
+    *(
+        (f"class Keys(dict): __getattr__ = dict.{method}\nd = Keys(c=2)", read, "d['c'] = 3")
+        for method, read in [("__getitem__", "d.c"), ("get", "getattr(d, 'c')")]
+    ),
+    ("class Items(Base): __getitem__ = object.__getattribute__\ni = Items()", "i['c']", "i.c = 3"),
+    ("d = {'c': 2}", "sum(map(d.get, ['c']))", "d['c'] = 3"),
+    ("l = [0, 9]", "max([0, 1], key=l.__getitem__)", "l[0] = 10"),
+    ("l = [2]", "sum(map(functools.partial(operator.getitem, l), [0]))", "l[0] = 3"),
+    ("o.inner = Derived()", "functools.reduce(getattr, 'inner.c'.split('.'), o)", "o.inner.c = 3"),
+    ("o.c = 2", "sum(map(getattr, [o], ['c']))", "o.c = 3"),
     *(("", read, "o.c = 3") for read in ("o.c", "o.get()", "o.twice", "o()", "o[0]", "1 * o", "len(o)")),
     *(
         ("", read, "o.c = 3")
@@ -424,6 +434,7 @@ def test_what_a_trace_makes_is_not_guarded():
         ("", "np.random.rand(2).sum()", "the state of a RandomState"),
         ("rng = np.random.default_rng(0)", "rng.normal()", "the state of a Generator"),
         ("", "np.random.default_rng().normal()", "a random number"),
+        ("", "np.random.default_rng(seed=None).normal()", "a random number"),
         ("counter = itertools.count()", "next(counter)", "the next item of a count"),
         ("numbers = (i for i in [1, 2])", "sum(numbers)", "the next item of a generator"),
     ],

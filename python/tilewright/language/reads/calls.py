@@ -76,13 +76,14 @@ _CLOCKS = re.compile(r"(time|monotonic|perf_counter|process_time|thread_time|clo
 _DATES = _names("now utcnow today localtime gmtime ctime asctime strftime")
 _ENTROPY = _names("urandom getrandom default_rng RandomState Random")
 _TORCH_RANDOM = re.compile(
-    r"rand(n|int|perm)?(_like)?|(normal|bernoulli|uniform|random)_?|multinomial|poisson"
+    r"rand(n|int|perm)?(_like)?|(normal|bernoulli|uniform|random)_?|(exponential|cauchy|geometric|log_normal)_"
+    r"|multinomial|poisson"
 )
 _SETTINGS = re.compile(r"_?(get|is)_?\w+|cpu_count")
 
 
 def _unguardable(name: str, module: str, count: int) -> str | None:
-    """What a function gives, if that is new at each call. `count` is the number of its arguments."""
+    """What a function gives, if that is new at each call. `count` is how many arguments are not None."""
     if (module in ("time", "posix") and _CLOCKS.fullmatch(name)) or (
         name in _DATES and module in ("time", "datetime") and count <= (name in ("now", "strftime"))
     ):
@@ -181,7 +182,7 @@ class CallReader(Reader):
             self.unguarded.show(values)
         if name in _OUTPUT:
             return True
-        if what := _unguardable(name, module, len(values) + len(options)):
+        if what := _unguardable(name, module, sum(x is not None for x in (*values, *options.values()))):
             self.unguarded.meet_source(what)
         elif module.startswith("torch") and _TORCH_RANDOM.fullmatch(name):
             self.unguarded.meet_source("a random number", options.get("generator"))
@@ -234,6 +235,11 @@ class CallReader(Reader):
                 self.contents(x, deep=name == "update" and self.kinds[type(x)] != "dict")
         elif type(function) in _GETTERS:
             self._get(function, first)
+        elif (
+            name == "reduce" and first is getattr and len(values) == 3 and type(key) in (list, tuple) and key
+        ):
+            self.contents(key)
+            self._get(operator.attrgetter(".".join(map(str, values[1]))), values[2])
         elif (name == "get" and type(first) is contextvars.ContextVar) or (
             name in ("format", "format_map") and type(first) is str and re.search(r"\{\w*[.\[]", first)
         ):
@@ -258,10 +264,11 @@ class CallReader(Reader):
         is_shallow = is_pythons and (
             name in _SHALLOW or (name in ("map", "filter") and type(values[0]) in (FunctionType, MethodType))
         )
+        reads_attributes = name in _SERIALISING or any(x is getattr for x in values)
         for x in values:
             kind = self.kinds[type(x)]
             is_copied = is_pythons and name in ("dict", "OrderedDict") and kind == "dict"
-            self.contents(x, deep=not (is_shallow or is_copied), attributes=name in _SERIALISING)
+            self.contents(x, deep=not (is_shallow or is_copied), attributes=reads_attributes)
             if name in _REFLECTIVE:
                 self.all_attributes(x)
             for getter in getters:

@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Collection
 from types import (
+    BuiltinMethodType,
     CellType,
     CodeType,
     FunctionType,
@@ -16,6 +17,7 @@ from types import (
     MemberDescriptorType,
     MethodDescriptorType,
     MethodType,
+    MethodWrapperType,
     ModuleType,
     WrapperDescriptorType,
 )
@@ -42,6 +44,12 @@ _UNWATCHED_METHODS = {"__init__", "__post_init__", "__setattr__", "__delattr__",
 
 def _is_definition(value: object) -> bool:
     return callable(value) or issubclass(type(value), ModuleType)
+
+
+def _has_native(owner: object, name: str) -> bool:
+    """Whether it has such a method, with no Python code to watch."""
+    method = _core.look(stored_attribute, (owner, name))
+    return method is not ABSENT and type(method) is not FunctionType
 
 
 def is_steady(probe: Probe, *arguments: object) -> bool:
@@ -138,7 +146,9 @@ class Reader:
         self.places.read(stored_attribute, owner, name, name=name)
         if value is ABSENT and issubclass(kind, ModuleType):
             self.places.allow_change(name)  # it may be imported on demand
-        elif value is ABSENT and self.kinds[kind] == "foreign":
+            if _has_native(owner, "__getattr__"):
+                self._computed(owner, name)
+        elif value is ABSENT and (self.kinds[kind] == "foreign" or _has_native(kind, "__getattr__")):
             self._computed(owner, name)
         elif self.kinds[type(value)] != "instance" and not issubclass(kind, type):
             getter = value.fget if issubclass(type(value), property) else None
@@ -235,7 +245,8 @@ class Reader:
             if hasattr(type(holder), "__missing__"):
                 self.will_change(holder)
         elif (type(holder) is list and type(key) is int) or (
-            type(holder) is np.ndarray and is_steady(operator.getitem, holder, key)
+            (type(holder) is np.ndarray or (kind == "instance" and _has_native(type(holder), "__getitem__")))
+            and is_steady(operator.getitem, holder, key)
         ):
             self.places.read(operator.getitem, holder, key, name=name)
         elif kind == "array":
@@ -385,6 +396,10 @@ class Reader:
                     return gc.get_referents(x) if deep else ()
                 if deep:
                     self._consumed.add(id(x.gi_code))
+            case "inert" if deep and type(x) in (BuiltinMethodType, MethodWrapperType):
+                return (x.__self__,)
+            case "inert" if deep and type(x) is functools.partial:
+                return x.func, x.args, x.keywords
             case "foreign":
                 self.unguarded.meet_source(f"the state of a {type(x).__name__} from outside it", x)
         return ()
