@@ -90,6 +90,15 @@ def test_bad_indices_and_divisors_are_errors():
         compiled(lambda a, b: a // b)(torch.tensor([4, 5]), torch.tensor([2, 0]))
 
 
+@pytest.mark.parametrize("model", [lambda x, n: x * (7 // n), lambda x, n: x + len(x) % n])
+def test_a_dynamic_number_that_divides_another_may_not_be_zero(model):
+    run, x = compiled(model, dynamic=True), normal(5)
+    for n in 2, -3:
+        torch.testing.assert_close(run(x, n), model(x, n))
+    with pytest.raises((ValueError, ZeroDivisionError), match="by zero"):
+        run(x, 0)
+
+
 def test_one_kernel_serves_every_dynamic_size(kernels):
     weight = normal(24, 16)
 

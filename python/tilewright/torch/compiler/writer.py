@@ -206,6 +206,8 @@ class Writer:
         if kind in ("Min", "Max"):
             return f"{kind.lower()}({', '.join(map(self.size, parts))})"
         need(kind in _INFIX, f"a size is computed by {kind}")
+        if _INFIX[kind] in (" // ", " % ", " / ") and not parts[1].is_nonzero:
+            self.check(f"{self.size(parts[1])} != 0", "division by zero")
         return f"({_INFIX[kind].join(map(self.size, parts))})"
 
     def sizes(self, shape: Sequence[Size]) -> str:
