@@ -166,7 +166,11 @@ def measure_attention(block: Any, layers: int) -> Attention:
     if layer.recurrent:
         contexts, read = [queries], 2 * sum(sizes)  # and written
     elif layer.sparse:  # A whole piece would take a minute, and fewer queries can only overstate its cost.
-        queries, contexts, read = 256, [256, 2304, 65536], layer.indexer.index_topk * sizes[0] + LENGTH * sizes[1]
+        queries, contexts, read = (
+            256,
+            [256, 2304, 65536],
+            layer.indexer.index_topk * sizes[0] + LENGTH * sizes[1],
+        )
     else:  # It expands the cache once for each piece, so fewer queries would overstate its cost greatly.
         contexts, read = [queries, 4 * queries], LENGTH * sizes[0]
     step = attending(block, LENGTH, 1)

@@ -612,5 +612,5 @@ def test_kernels_of_one_name_do_not_replace_each_other(tmp_path):
     for name in "forward", "step":
         for _ in range(2):
             getattr(Encoder, name).export(tmp_path / name, x)
-        with pytest.raises(FileExistsError, match="holds the export of .*Encoder"):
+        with pytest.raises(FileExistsError, match=r"holds the export of .*Encoder"):
             getattr(Decoder, name).export(tmp_path / name, x)

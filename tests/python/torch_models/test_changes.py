@@ -272,6 +272,12 @@ def test_changes_for_all_modules_are_refused(cases, monkeypatch):
         ):
             patch.setattr(kind, "forward", lambda self, x: x)
             model(ids)
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(ValueError, match="eager_attention_forward is replaced"),
+    ):
+        patch.setattr(f"{type(case.stock).__module__}.eager_attention_forward", ramp)
+        model(ids)
     monkeypatch.setitem(AttentionInterface._global_mapping, "mine", ramp)
     model.config._attn_implementation = "mine"
     with pytest.raises(ValueError, match="attn_implementation='mine' cannot run"):
@@ -285,3 +291,24 @@ def test_a_layer_from_another_model_is_taken_by_accelerating_again(cases):
     with pytest.raises(ValueError, match=r"layers\.1 is a transformers\..*: call accelerate again"):
         model(tokens(1, 5))
     assert torch.equal(logits_of(accelerate(model)), logits_of(case.ours))
+
+
+def test_a_weight_that_takes_over_pytorchs_functions_is_refused(cases):
+    class Doubling(nn.Parameter):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            result = super().__torch_function__(function, types, args, kwargs or {})
+            return 2 * result if function is nn.functional.linear else result
+
+    model = copy.deepcopy(cases("deepseek").ours)
+    model.model.layers[0].self_attn.o_proj.weight.__class__ = Doubling
+    with pytest.raises(ValueError, match="o_proj has a weight of type Doubling"):
+        model(tokens(1, 5))
+
+
+def test_a_slight_change_to_the_frequencies_is_not_taken_for_rounding(cases):
+    def stretch(model):
+        rotary = model.model.rotary_emb
+        rotary.original_inv_freq = rotary.inv_freq = rotary.inv_freq * 1.007
+
+    assert_honoured(cases("deepseek"), stretch, "before")

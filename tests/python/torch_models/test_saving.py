@@ -78,8 +78,9 @@ def test_the_mtp_layer_of_a_widened_model_is_widened(tmp_path):
 def test_a_model_without_the_layer_declares_none_and_replaces_none(tmp_path):
     case = Case(tmp_path / "model", CONFIGS["flash"])
     model = accelerate(AutoModelForCausalLM.from_config(case.stock.config))
-    with pytest.raises(ValueError, match="saving would drop the MTP layer in"):
-        model.save_pretrained(case.directory)
+    for part in model, case.stock.model:
+        with pytest.raises(ValueError, match="saving would drop the MTP layer in"):
+            part.save_pretrained(case.directory)
     assert_whole(case.directory, case)
     model.save_pretrained(tmp_path / "elsewhere")
     config, tensors = read(tmp_path / "elsewhere")

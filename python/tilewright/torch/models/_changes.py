@@ -5,6 +5,8 @@ tensors that are laid out as in transformers. The others are refused here.
 """
 
 import functools
+import re
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
@@ -40,6 +42,8 @@ _KNOWN: dict[type, dict[str, object]] = {
     nn.LayerNorm: {},
 }
 
+_HELPER = re.compile(r"apply_rotary_pos_emb\w*|rotate_half|eager_attention_forward|repeat_kv")
+
 
 class _Refusal(Exception):
     """Its arguments are a module and what is wrong with it. The module's name takes a search."""
@@ -70,6 +74,10 @@ def _differs(module: nn.Module) -> bool:
     for name, value in (fixed or {}).items():
         if members.get(name, value) != value:
             raise _Refusal(module, f"has {name}={members[name]!r}, but Tilewright implements only {value!r}")
+    if type(module) is Linear and _takes_over_functions(type(module.weight)):
+        raise _Refusal(
+            module, f"has a weight of type {type(module.weight).__name__}, whose own F.linear cannot run"
+        )
     if type(module) is SharedMoE and not is_plain(module.experts, Experts):
         raise _Refusal(
             module.experts, "is changed, but on many ranks it gets only some of the tokens and experts"
@@ -81,6 +89,12 @@ def _differs(module: nn.Module) -> bool:
         if child is not None:
             changed |= _differs(child)
     return changed
+
+
+@functools.cache
+def _takes_over_functions(kind: type) -> bool:
+    hooks = {"__torch_function__", "__torch_dispatch__"}
+    return any(hooks & vars(base).keys() for base in kind.__mro__ if base not in nn.Parameter.__mro__)
 
 
 def _check_block(block: Any) -> None:
@@ -133,7 +147,14 @@ def _check_classes(config: Any, kinds: Iterable[type]) -> None:
             "register it on the modules that it is for"
         )
     for kind in kinds:
-        for name in METHODS:
+        for variables, name in _helpers_of(kind):
+            helper = variables[name]  # transformers makes a module of one that a hub kernel may stand for
+            if not _is_native(type(helper).forward if isinstance(helper, nn.Module) else helper):
+                raise ValueError(
+                    f"{kind.__module__}.{name} is replaced, but Tilewright's kernels do its work: "
+                    "use a hook on the modules that it is for"
+                )
+        for name in (*METHODS, "__call__"):
             if name in vars(kind) and not _is_native(vars(kind)[name]):
                 raise ValueError(
                     f"{kind.__name__}.{name} is replaced in the class itself, which Tilewright's layers "
@@ -145,6 +166,14 @@ def _check_classes(config: Any, kinds: Iterable[type]) -> None:
             raise ValueError(
                 f"{option}_implementation={chosen!r} cannot run: Tilewright's kernels do its work"
             )
+
+
+@functools.lru_cache(maxsize=256)
+def _helpers_of(kind: type) -> list[tuple[dict[str, Any], str]]:
+    """The functions beside one of transformers' attention classes that it calls."""
+    is_attention = kind.__module__.startswith("transformers.") and kind.__name__.endswith("Attention")
+    variables = vars(sys.modules[kind.__module__]) if is_attention else {}
+    return [(variables, name) for name in variables if _HELPER.fullmatch(name)]
 
 
 @functools.lru_cache(maxsize=256)

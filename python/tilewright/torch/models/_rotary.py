@@ -42,7 +42,11 @@ def rotary_of(module: Any) -> Rotary:
     require("rope_type", module.rope_type, "default", "yarn")
     held, exact = module.inv_freq, frequencies_of(module.config)
     # transformers applies Ling's partial_rotary_factor twice under YaRN, and then has too few.
-    is_rounding = held.shape != exact.shape or torch.allclose(held.double(), exact, rtol=2**-7, atol=1e-7)
+    is_rounding = held.shape != exact.shape or any(
+        torch.equal(held, held.to(dtype).to(held.dtype))
+        and torch.allclose(held.double(), exact, rtol=max(torch.finfo(dtype).eps, 1e-5), atol=1e-7)
+        for dtype in (torch.float32, torch.float16, torch.bfloat16)
+    )
     unchanged = is_rounding and torch.equal(held, module.original_inv_freq)
     return Rotary(exact if unchanged else held.detach().double(), float(module.attention_scaling))
 

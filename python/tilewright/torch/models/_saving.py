@@ -48,7 +48,9 @@ def install(modeling: ModuleType) -> None:
                 options["state_dict"] = {**options["state_dict"], **tensors}
             return stock_save(model, stage, **options)
 
-    native._load_pretrained_model, native.save_pretrained = staticmethod(load), save
+    # The model without its head has no MTP layers, and must not replace a checkpoint that has them.
+    [family] = (base for base in native.__bases__ if base.__module__ == native.__module__)
+    native._load_pretrained_model, family.save_pretrained = staticmethod(load), save
 
 
 def _mtp_layers_of(model: Any) -> list[Layer]:
