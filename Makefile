@@ -72,7 +72,7 @@ test-python: build $(TEST_EXTRAS)
 
 test-long: build $(TEST_EXTRAS) .venv/.extra-test-agent install-vllm install-sglang
 	$(call test_release,all tilelib_long,--label-regex long --no-tests=ignore)
-	$(PYTEST) $(PLAIN_TESTS) --long
+	$(PYTEST) --long
 	for engine in vllm sglang; do PYTHONPATH=tests $(PY) -m pytest tests/serving --engine $$engine --long || exit; done
 
 # Runs tilelib's tests for the target $(2) in build/$(1), where only they are optimised. $(3) picks the compiler.
@@ -86,8 +86,9 @@ test-portability: build .venv/.extra-test
 	$(PYTEST) tests/python/portability
 
 # The two TileLangs cannot share an environment.
+ASCEND_ENVIRONMENT := PYTHON=$(PY) tests/python/accelerators/ascend_environment.sh .venv/ascend
 test-accelerators: build .venv/.extra-test .venv/.extra-torch .venv/.extra-test-accelerators
-	PYTHON=$(PY) tests/python/accelerators/ascend_environment.sh .venv/ascend
+	$(ASCEND_ENVIRONMENT)
 	$(PYTEST) --dist loadgroup tests/python/accelerators
 
 # This tests packaging, so its build goes without the optimiser, which would double its time.
@@ -106,6 +107,11 @@ test-vllm test-sglang: test-%: install-% .venv/.extra-test .venv/.extra-torch .v
 .venv/%/.installed: tests/serving/%.txt | .venv/.base
 	tests/serving/environment.sh $* engine
 	touch $@
+
+# All that the tests and linters install, so that CI can do it during the build.
+.PHONY: test-environments
+test-environments: $(TEST_EXTRAS) .venv/.extra-lint .venv/.extra-test-accelerators .venv/vllm/.installed .venv/sglang/.installed
+	$(ASCEND_ENVIRONMENT)
 
 lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch .venv/.extra-chart .venv/.extra-agent
 	"$(BIN)/ruff" check

@@ -32,7 +32,8 @@ def test_run_time_integers_divide_as_pythons_do(jit):
     for a, b in (-9, 4), (9, -4), (-9, -4), (-8, 4), (1 - 2**62, 7):
         assert divide(a, b) == (*divmod(a, b), *divmod(a, 4), *divmod(a, -4), *divmod(-9, b))
     assert divide(7, 0) == (0, 0, 1, 3, -2, -1, 0, 0)
-    assert divide(-(2**63), -1)[:2] == (-(2**63), 0)
+    with pytest.raises(ValueError, match="overflow"):
+        divide(-(2**63), -1)
 
 
 def test_tuning_has_no_side_effects(tmp_path, monkeypatch):

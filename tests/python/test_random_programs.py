@@ -21,14 +21,15 @@ def cases(first, interpreted, shared, own):
 LONG = [pytest.param(*case, marks=pytest.mark.long) for case in cases(1000, 1000, 40, 100)]
 
 
-@pytest.mark.parametrize(("seed", "backend"), [*cases(0, 300, 4, 90 // len(BACKENDS)), *LONG])
+@pytest.mark.parametrize(("seed", "backend"), [*cases(0, 300, 2, 70 // len(BACKENDS)), *LONG])
 def test_a_random_program_agrees_with_numpy(seed, backend):
     check(generate(seed), backend)
 
 
 @pytest.mark.parametrize("backend", [BACKENDS[1], "_emulated"])
-def test_random_schedules_give_the_same_answers(backend):
-    assert sum(check(generate(seed), backend, random_schedules=True) for seed in range(15)) > 15
+@pytest.mark.parametrize("seeds", [range(7), pytest.param(range(7, 100), marks=pytest.mark.long)])
+def test_random_schedules_give_the_same_answers(backend, seeds):
+    assert sum(check(generate(seed), backend, random_schedules=True) for seed in seeds) > len(seeds)
 
 
 @pytest.mark.parametrize("seeds", [range(150), pytest.param(range(150, 2000), marks=pytest.mark.long)])

@@ -26,16 +26,19 @@ def emit_call(
     if not isinstance(target, str):
         raise TypeError(f"emit takes the name of a target first, such as 'cuda', not {type(target).__name__}")
     source = kernel._trace_dense(*args, **kwargs).emit(target)
-    kind = _kind(output.definition_of(kernel), target, title=source.partition("\n")[0])
+    kind = _kind(kernel, target, title=source.partition("\n")[0])
     if file:
         output.write(file, kind, [source])
     return b"".join(output.sealed(kind, [source])).decode()
 
 
-def _kind(name: str, target: str, title: str) -> output.Kind:
+def _kind(kernel: _core.Kernel, target: str, title: str) -> output.Kind:
+    name = kernel._tracer.name
+    identity = f"{name} {output.definition_of(kernel)} "
+
     # The title has the target, but only as much of the kernel's name as makes an ASCII identifier.
     def seal(digest: str) -> bytes:
-        return f"\n\n# {output.SEAL}: {hashlib.sha256((name + digest).encode()).hexdigest()}\n".encode()
+        return f"\n\n# {output.SEAL}: {hashlib.sha256((identity + digest).encode()).hexdigest()}\n".encode()
 
     start = re.escape(title).encode()
     return output.Kind(f"the {target} module of {name}", start, seal, unsealed=b".*", is_source=True)

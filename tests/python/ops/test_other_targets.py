@@ -9,7 +9,14 @@ from support import assert_close, softmax, wide
 from tilewright import _core
 
 
-@pytest.fixture(params=[*_core.usable_targets()[1:], "_emulated"])
+# The processor's own target is tested everywhere else. The others of its width differ from it the least.
+OTHERS = [
+    pytest.param(name, marks=[pytest.mark.long] * name.startswith("avx512"))
+    for name in _core.usable_targets()[1:]
+]
+
+
+@pytest.fixture(params=[*OTHERS, "_emulated"])
 def on_target(request, monkeypatch):
     """Gives an operator as a new kernel, which compiles for the target."""
     monkeypatch.setenv("TILEWRIGHT_TARGET", request.param)

@@ -23,7 +23,9 @@ def test_an_operator(case):
     case(lambda kernel, *args, **kwargs: kernel(*args, **kwargs))
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize(
+    "seed", [*range(18), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(18, 100))]
+)
 def test_a_random_program(seed):
     check(generate(seed), COMPILED[seed % len(COMPILED)])
 

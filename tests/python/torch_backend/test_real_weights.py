@@ -7,7 +7,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from tilewright.torch import coverage
 
 
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.parametrize(
+    "name",
+    ["openai-community/gpt2", pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", marks=pytest.mark.long)],
+)
 def test_greedy_tokens_are_the_same_in_float32(name):
     torch.compiler.reset()
     try:

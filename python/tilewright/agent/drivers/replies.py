@@ -19,7 +19,7 @@ _PASSING = re.compile(
     re.I,
 )
 _OF_THE_REQUEST = re.compile(
-    r"invalid|unsupported|not supported|forbidden|param|token|role|bad.request", re.I
+    r"invalid|unsupported|not supported|forbidden|param|field|token|role|bad.request", re.I
 )
 # Not "exceeded your current quota", which is also said of a limit for each minute.
 _EXHAUSTED = re.compile(
