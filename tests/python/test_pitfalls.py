@@ -5,6 +5,7 @@ import sys
 from typing import Annotated
 
 import numpy as np
+import pytest
 
 import tilewright as tw
 from support import assert_equal, f32

@@ -20,7 +20,7 @@ TEST(Matmul, BroadcastsItsBatches) {
               Are({expected, expected, {5}, {5, 14, 23, 32}, Numbers(6)}));
 }
 
-TEST(Matmul, RoundsFloat32OnlyBesideBFloat16) {
+TEST(Matmul, NeverRoundsAFloat32Operand) {
   Sketch b;
   const Tensor x = b.input({1}, {257});
   const auto times_one = [&](DType dtype) { return matmul(x, b.ones({1}, dtype)); };
@@ -29,7 +29,7 @@ TEST(Matmul, RoundsFloat32OnlyBesideBFloat16) {
   EXPECT_EQ(matmul(bytes > 0, bytes > 0).dtype(), Bool);
   EXPECT_THAT(b.run({times_one(BFloat16), times_one(Float16), times_one(Float8E4M3FN), times_one(Int8),
                      matmul(bytes, bytes)}),
-              Are({{256}, {257}, {257}, {257}, {3e6}}));
+              Are({{257}, {257}, {257}, {257}, {3e6}}));
 }
 
 TEST(Matmul, NamesItsOperands) {

@@ -117,3 +117,13 @@ def test_a_step_that_never_runs_does_not_overflow(jit):
         return count
 
     assert kernel(2**62, 5) == 1
+
+
+def test_the_guards_leave_a_tuning_record_of_the_first_release_in_force():
+    @tw.jit(dynamic="...")
+    def shifted(x, out, start: tw.Int):
+        for i in range(x.shape[0]):
+            out[i] = x[start * i + 1] * (x.shape[0] * 1000 - start)
+
+    program = shifted._bind(np.ones(4, np.float32), np.ones(4, np.float32), 0).program
+    assert program.fingerprint() == "8efe3a31b1816e10f2e595133866d702"
