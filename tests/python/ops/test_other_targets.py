@@ -8,7 +8,6 @@ import tilewright as tw
 from support import assert_close, softmax, wide
 from tilewright import _core
 
-
 # The processor's own target is tested everywhere else. The others of its width differ from it the least.
 OTHERS = [
     pytest.param(name, marks=[pytest.mark.long] * name.startswith("avx512"))
