@@ -1,7 +1,7 @@
 # make demo    set up .venv and run the Lightning Indexer and sparse attention over 128K keys
 # make build   rebuild the extension in .venv after a change to the C++
 # make test    the C++ and Python tests
-# make test-long   the long sweeps, which neither `make test` nor CI runs
+# make test-long   the long sweeps, which CI does not run; it needs all that CI does
 # make test-sanitized   the C++ tests under ASan and UBSan
 # make test-threads   the runtime and compiled kernels under ThreadSanitizer
 # make test-portability   NEON under qemu, and Clang; .ci/run lists the Debian packages that it needs
@@ -70,9 +70,9 @@ test-sanitized: .venv/.base
 test-python: build $(TEST_EXTRAS)
 	$(PYTEST) $(PLAIN_TESTS)
 
-test-long: build $(TEST_EXTRAS) .venv/.extra-test-agent install-vllm install-sglang
+test-long: build test-environments .venv/.extra-test-agent install-vllm install-sglang
 	$(call test_release,all tilelib_long,--label-regex long --no-tests=ignore)
-	$(PYTEST) --long
+	$(PYTEST) --dist loadgroup --long
 	for engine in vllm sglang; do PYTHONPATH=tests $(PY) -m pytest tests/serving --engine $$engine --long || exit; done
 
 # Runs tilelib's tests for the target $(2) in build/$(1), where only they are optimised. $(3) picks the compiler.

@@ -11,6 +11,7 @@ using namespace ir;
 // Guards against overflow are no part of any schedule, and version 1 of the record does not hash them.
 std::string fingerprint(Function function) {
   std::vector<int> numbers;  // of the failures, without those
+  numbers.reserve(function.failures.size());
   int next = 0;
   for (const Failure& failure : function.failures) numbers.push_back(failure.is_overflow ? -1 : next++);
   std::erase_if(function.requirements, [](const Requirement& x) { return x.is_overflow; });

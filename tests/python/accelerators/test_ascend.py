@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from accelerators.cases import CASES
+from accelerators.cases import CASES, LOWERED, SAMPLE
 from accelerators.runners import emitted
 
 HERE = Path(__file__).parent
@@ -25,11 +25,12 @@ pytestmark = [
 
 
 @pytest.fixture(scope="module")
-def lowered(tmp_path_factory):
+def lowered(tmp_path_factory, pytestconfig):
     """Emulation makes each start slow, so one process lowers them all. The two chips take turns."""
     directory = tmp_path_factory.mktemp("ascend")
     for number, case in enumerate(CASES):
-        (directory / f"{case.__name__}.py").write_text(emitted(case, f"ascend-a{2 + number % 2}"))
+        if (case in SAMPLE) != pytestconfig.getoption("--long"):
+            (directory / f"{case.__name__}.py").write_text(emitted(case, f"ascend-a{2 + number % 2}"))
     subprocess.run([PYTHON, HERE / "lower_ascend.py", *directory.iterdir()], check=True, cwd=directory)
     return directory
 
@@ -43,7 +44,7 @@ def sources(directory, case, generator):
 
 
 @pytest.mark.parametrize("generator", ["ascendc", "pto"])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", LOWERED)
 def test_tilelang_lowers_a_module_to_well_formed_source(lowered, case, generator):
     for source in sources(lowered, case, generator):
         assert "__global__" in source
@@ -52,7 +53,7 @@ def test_tilelang_lowers_a_module_to_well_formed_source(lowered, case, generator
             assert re.fullmatch(r"(\w+, )+(layout::RowMajor, )?\d+(, \d+)*", arguments), "a size is dynamic"
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", LOWERED)
 def test_the_buffers_fit_where_tilelang_has_put_them(lowered, case):
     for source in sources(lowered, case, "ascendc"):
         placed = re.findall(r"ascend_(\w+)\.GetWithOffset<(\w+)>\((\d+), (\d+)\)", source)

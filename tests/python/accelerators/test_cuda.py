@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 
-from accelerators.cases import CASES
+from accelerators.cases import CASES, LOWERED
 from accelerators.runners import emitted, on_device
 from tilewright.accelerators import load
 
@@ -25,7 +25,7 @@ def tilelang():
 
 
 @pytest.mark.skipif(not (os.environ.get("CI") or shutil.which("nvcc")), reason="there is no nvcc")
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", LOWERED)
 def test_tilelang_lowers_a_module_and_nvcc_compiles_it_for_sm_90(case, monkeypatch, capfd):
     module = load(emitted(case, "cuda"))
     monkeypatch.setattr(module, "TARGET", {"kind": "cuda", "arch": "sm_90a"})
