@@ -39,8 +39,9 @@ template <class T>
 using Accumulated = Choose<is_float<T>, f64, UnsignedLike<T>>;
 
 template <int First, class V, int... I>
-TL_INLINE auto part(V v, Sequence<I...>) {
-  return __builtin_shufflevector(v, v, (First + I)...);
+TL_INLINE auto widened_part(V v, Sequence<I...>) {
+  const auto wide = __builtin_convertvector(v, Raw<f64, width_of<V>>);
+  return __builtin_shufflevector(wide, wide, (First + I)...);
 }
 template <class V, int... I>
 TL_INLINE auto joined(V low, V high, Sequence<I...>) {
@@ -58,8 +59,7 @@ struct Sums {
     if constexpr (kParts == 1) {
       return {cast<Accumulated<T>>(v.raw)};
     } else {
-      const auto wide = cast<f64>(v.raw);
-      return {part<0>(wide, CountTo<N / 2>{}), part<N / 2>(wide, CountTo<N / 2>{})};
+      return {widened_part<0>(v.raw, CountTo<N / 2>{}), widened_part<N / 2>(v.raw, CountTo<N / 2>{})};
     }
   }
 
