@@ -80,15 +80,22 @@ TL_INLINE void scan_row(T* out, Extent n, Fn&& fn) {
   using namespace detail;
   using Wide = typename Sums<T, N>::Wide;
   Wide carry = nothing<Wide>();
-  for_vectors<N>(n, [&](index j, auto lanes) TL_INLINE_LAMBDA {
-    auto sums = Sums<T, N>::of(fn(j, lanes));
-    TL_UNROLL for (int p = 0; p < sums.kParts; ++p) {
-      const Wide own = scan_lanes(sums.parts[p]);
-      sums.parts[p] = carry + own;
-      carry += shuffle<last_lane<width_of<Wide>>>(own, own);
-    }
-    store(out + j, sums.rounded(), lanes);
-  });
+  // The items are made in a pass of their own: in one loop, the two chains of latency would overlap poorly.
+  constexpr index kStrip = 64 * N;
+  for (index left = 0; left < n; left += kStrip) {
+    const index right = min(left + kStrip, n);
+    for_vectors_in<N, Extent>(
+        left, right, [&](index j, auto lanes) TL_INLINE_LAMBDA { store(out + j, fn(j, lanes), lanes); });
+    for_vectors_in<N, Extent>(left, right, [&](index j, auto lanes) TL_INLINE_LAMBDA {
+      auto sums = Sums<T, N>::of(load(out + j, lanes));
+      TL_UNROLL for (int p = 0; p < sums.kParts; ++p) {
+        const Wide own = scan_lanes(sums.parts[p]);
+        sums.parts[p] = carry + own;
+        carry += shuffle<last_lane<width_of<Wide>>>(own, own);
+      }
+      store(out + j, sums.rounded(), lanes);
+    });
+  }
 }
 
 // out[r * out_stride + j] is the sum of fn's items in column j up to row r.
