@@ -35,6 +35,7 @@ function(tilewright_configure target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 endfunction()
 
+include(cmake/Targets.cmake)
 include(cmake/Library.cmake)
 include(cmake/Install.cmake)
 

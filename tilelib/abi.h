@@ -17,10 +17,13 @@ struct Range {
   index last;
 };
 
+// Which tasks of an earlier launch a task waits for.
+using Tasks = Range (*)(const void* closure, index task);
+
 // Each task of a launch waits for some tasks of an earlier one.
 struct Dependency {
   index launch;                                     // its position in the graph
-  Range (*tasks)(const void* closure, index task);  // which of its tasks; null for all
+  Tasks tasks;  // null for all
   const void* closure;
 };
 
@@ -55,6 +58,9 @@ struct Runtime {
   // has used up `turns`, which it renews.
   bool (*poll)(Runtime* self);
   index turns;
+
+  // For the entry point alone: the addresses of its pieces, as a closure, if they were compiled apart.
+  const void* pieces;
 };
 
 // What a kernel exports as `tilewright_kernel`: the arguments' and then the results' addresses, and the

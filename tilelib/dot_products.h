@@ -5,13 +5,14 @@
 #include "reduce.h"
 #include "stream.h"
 #include "widen.h"
+#include "shapes.h"
 
 namespace tl {
 namespace detail {
 
 inline constexpr index kDotLead = 1024;  // bytes by which prefetches run ahead in each stream, at least
-inline constexpr int kDotRows = 4;
-inline constexpr int kDotColumns = target::kRegisters == 32 ? 4 : 3;
+inline constexpr int kDotRows = shapes::kDotRows;
+inline constexpr int kDotColumns = shapes::dot_columns(target::kRegisters);
 
 // kDotRows rows against `Columns` columns. Meanwhile it prefetches from each of `ahead`, unless that is null,
 // at `pace` bytes for each cache line that it reads.

@@ -33,33 +33,60 @@ TL_INLINE T* place(char* scratch, index offset) {
   return reinterpret_cast<T*>(scratch + offset);
 }
 
-// Waits for all of an earlier launch, or for the tasks that `tasks(task)` names.
-TL_INLINE Dependency after(index launch) { return {launch, nullptr, nullptr}; }
-template <class Tasks>
-TL_INLINE Dependency after(index launch, const Tasks& tasks) {
-  return {launch, [](const void* closure, index task) { return (*static_cast<const Tasks*>(closure))(task); },
-          &tasks};
+// A closure is an array of words: the pointers and integers that a piece of code takes from its caller.
+template <class T>
+TL_INLINE T take(const void* closure, index position) {
+  return (T) static_cast<const index*>(closure)[position];
 }
 
-// body(runtime, task, scratch) for each task below `count`. It refers to `body` and `dependencies`.
-template <bool Nests = false, class Body>
-TL_INLINE Launch launch(index stage, const Body& body, index count, index scratch_bytes, index cycles,
-                        const Dependency* dependencies = nullptr, index dependency_count = 0) {
-  const Task run = [](const void* closure, Runtime* runtime, index task, char* scratch) {
-    // A copy of its own, so that the compiler need not reload the captures after every store.
-    const Body local = *static_cast<const Body*>(closure);
-    return local(runtime, task, scratch);
-  };
-  return {
-      run,  &body, count, scratch_bytes, static_cast<double>(cycles), Nests, dependencies, dependency_count,
-      stage};
+// Runs a piece of code here and now.
+template <class... Captures>
+bool call(Runtime* runtime, Task piece, Captures... captures) {
+  const index closure[] = {(index)captures..., 0};
+  return piece(closure, runtime, 0, nullptr);
 }
 
-template <class... Launches>
-TL_INLINE bool run(Runtime* runtime, const Launches&... launches) {
-  const Launch graph[] = {launches...};
-  return runtime->run(runtime, graph, sizeof...(launches));
-}
+// Gathers launches and runs them, any number of times. It has room for this many launches, for their
+// dependencies, and for the words of both.
+template <index Launches, index Dependencies, index Words>
+class Graph {
+ public:
+  template <bool Nests = false, class... Captures>
+  void launch(index stage, index count, index scratch_bytes, index cycles, Task task, Captures... captures) {
+    launches_[count_++] = {task,  close(captures...), count, scratch_bytes, static_cast<double>(cycles),
+                           Nests, dependency_,        0,     stage};
+  }
+
+  // The last launch waits for all of an earlier one, or for the tasks that `tasks` names.
+  template <class... Captures>
+  void after(index launch, Tasks tasks = nullptr, Captures... captures) {
+    *dependency_++ = {launch, tasks, close(captures...)};
+    ++launches_[count_ - 1].dependency_count;
+  }
+
+  bool run(Runtime* runtime) {
+    const index count = count_;
+    count_ = 0;
+    dependency_ = dependencies_;
+    word_ = words_;
+    return runtime->run(runtime, launches_, count);
+  }
+
+ private:
+  template <class... Captures>
+  TL_INLINE const index* close(Captures... captures) {
+    const index* closure = word_;
+    ((*word_++ = (index)captures), ...);
+    return closure;
+  }
+
+  Launch launches_[Launches];
+  Dependency dependencies_[Dependencies + 1];
+  index words_[Words + 1];
+  index count_ = 0;
+  Dependency* dependency_ = dependencies_;
+  index* word_ = words_;
+};
 
 // For each turn of a loop that may be long.
 TL_INLINE bool stopped(Runtime* runtime) {

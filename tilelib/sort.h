@@ -123,7 +123,7 @@ TL_OUTLINE void sort_by(T* out_values, i32* out_indices, const T* values, const 
 // Absent items come last. The outputs do not overlap the inputs. `work` is aligned to 64 bytes and has
 // 3 * (n + 64) * (sizeof(T) + 4) of them.
 template <bool Descending, class T>
-TL_INLINE void sort(T* out_values, i32* out_indices, const T* values, const i32* indices, index n,
+TL_OUTLINE void sort(T* out_values, i32* out_indices, const T* values, const i32* indices, index n,
                     void* work) {
   using namespace detail;
   constexpr Method kMedium = method_for<T>(1024);
@@ -132,13 +132,6 @@ TL_INLINE void sort(T* out_values, i32* out_indices, const T* values, const i32*
                    : method == kMedium      ? sort_by<kMedium, Descending, T>
                                             : sort_by<Method::kBytes, Descending, T>;
   run(out_values, out_indices, values, indices, n, work);
-}
-
-// This compiles one method only.
-template <bool Descending, class T, index N>
-TL_INLINE void sort(T* out_values, i32* out_indices, const T* values, const i32* indices, Fixed<N>,
-                    void* work) {
-  detail::sort_by<detail::method_for<T>(N), Descending>(out_values, out_indices, values, indices, N, work);
 }
 
 }  // namespace tl

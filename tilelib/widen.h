@@ -4,6 +4,7 @@
 
 #include "convert.h"
 #include "product_rows.h"
+#include "shapes.h"
 
 namespace tl {
 namespace detail {
@@ -82,7 +83,7 @@ inline constexpr bool kAreNear<NearRows<T, Next>> = true;
 }  // namespace detail
 
 // How many rows a matmul widens at a time: few, so that they stay in L1, and a multiple of most tiles' rows.
-inline constexpr index kWidenedRows = 3 * target::kVectorBytes / 4;
+inline constexpr index kWidenedRows = shapes::widened_rows(target::kVectorBytes);
 
 // A matmul's rows, and room for `kWidenedRows` of them as T, each rounded up to cache lines, and one more.
 template <class T, class RowAt>

@@ -12,7 +12,7 @@
 #include "bindings/program.h"
 #include "interpreter/interpreter.h"
 #include "ir/print.h"
-#include "jit/devices.h"
+#include "backends/device/targets.h"
 #include "passes/pipeline.h"
 #include "runtime/trace.h"
 #include "tools/export.h"
@@ -136,7 +136,7 @@ class Bound {
 
   void lower(const DeviceName& device, decltype(passes::Options::observer) observer) const {
     const auto chosen = device ? program_.untuned : code(nullptr);
-    const Target target = device ? jit::device_target(*device) : chosen->target();
+    const Target target = device ? device::find_target(*device) : chosen->target();
     const Unlocked unlocked;
     passes::lower(chosen->function, target, {.settings = chosen->settings, .observer = std::move(observer)});
   }

@@ -5,15 +5,15 @@
 #include <nanobind/stl/vector.h>
 
 #include "jit/cache_directory.h"
-#include "jit/targets.h"
+#include "backends/cpu/targets.h"
 #include "jit/toolchain.h"
 
 namespace tilewright::bindings {
 
 void bind_installation(nb::module_& m) {
-  m.def("target_name", [] { return jit::host_target().name; });
-  m.def("usable_targets", jit::usable_targets);
-  m.def("cache_sizes", [] { return std::pair(jit::host_target().l1_bytes, jit::host_target().l2_bytes); });
+  m.def("target_name", [] { return cpu::host_target().name; });
+  m.def("usable_targets", cpu::usable_targets);
+  m.def("cache_sizes", [] { return std::pair(cpu::host_target().l1_bytes, cpu::host_target().l2_bytes); });
   m.def("compiler", [] { return jit::Toolchain(Target{}).command(); });
   m.def("cache_location", [] { return checked(PyUnicode_DecodeFSDefault(jit::cache_location().c_str())); });
   m.def("cache_usage", [] {

@@ -11,7 +11,7 @@
 
 #include "bindings/gil.h"
 #include "jit/cache.h"
-#include "jit/targets.h"
+#include "backends/cpu/targets.h"
 #include "runtime/call.h"
 #include "tilewright/error.h"
 
@@ -24,17 +24,17 @@ namespace nb = nanobind;
 class Probe {
  public:
   explicit Probe(const std::string& source)
-      : library_(jit::load_or_build(source, jit::host_target(), [&] { return std::string(source); })) {}
+      : code_(jit::load_or_build(source, cpu::host_target())) {}
 
   void run(const std::vector<uintptr_t>& addresses, const std::vector<int64_t>& integers) const {
     std::vector<void*> data(addresses.size());
     std::ranges::transform(addresses, data.begin(),
                            [](uintptr_t address) { return std::bit_cast<void*>(address); });
-    if (runtime::call(library_.entry(), data.data(), integers.data())) throw InternalError("a probe failed");
+    if (runtime::call(code_.callable(), data.data(), integers.data())) throw InternalError("a probe failed");
   }
 
  private:
-  jit::Library library_;
+  jit::Executable code_;
 };
 
 }  // namespace

@@ -7,11 +7,9 @@
 
 #include "bindings/gil.h"
 #include "bindings/numpy.h"
-#include "codegen/tilelang/emit.h"
 #include "ir/print.h"
-#include "jit/devices.h"
+#include "backends/device/targets.h"
 #include "jit/fingerprint.h"
-#include "passes/pipeline.h"
 
 namespace tilewright::bindings {
 namespace {
@@ -58,7 +56,7 @@ std::vector<std::pair<DType, std::vector<std::string>>> result_formulas(const Pr
 std::shared_ptr<const jit::Code> Program::code_with(passes::Settings settings) const {
   struct Owner {
     Owner(std::shared_ptr<const jit::Program> shared, passes::Settings settings)
-        : program(std::move(shared)), code(program->function, std::move(settings)) {}
+        : program(std::move(shared)), code(program->function, program->signature, std::move(settings)) {}
     std::shared_ptr<const jit::Program> program;
     jit::Code code;
   };
@@ -100,10 +98,9 @@ void bind_program(nb::module_& m) {
       .def("tensor_ir", [](const Program& program) { return ir::print(program.inner->function).text; })
       .def("set_tunings", set_tunings)
       .def("emit", [](const Program& program, const std::string& name) {
-        const Target& target = jit::device_target(name);
+        const Target& target = device::find_target(name);
         const Unlocked unlocked;
-        return tilelang::emit(passes::lower(program.inner->function, target), program.inner->signature,
-                              target);
+        return program.untuned->source(target);
       });
   nb::class_<Compiled>(m, "Code").def(
       "__init__",

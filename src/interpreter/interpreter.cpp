@@ -6,6 +6,7 @@
 #include "interpreter/primitives.h"
 #include "support/interrupt.h"
 #include "support/support.h"
+#include "ir/calls.h"
 
 namespace tilewright {
 namespace {
@@ -134,7 +135,10 @@ class Interpreter {
 
 void interpret(const Function& function, std::span<void* const> data, std::span<const int64_t> integers,
                Checks checks) {
-  Interpreter(function, data, integers, checks).call();
+  if (!has_calls(function)) return Interpreter(function, data, integers, checks).call();
+  Function expanded = function;
+  expand_calls(expanded);
+  Interpreter(expanded, data, integers, checks).call();
 }
 
 }  // namespace tilewright

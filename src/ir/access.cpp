@@ -68,7 +68,7 @@ Element destination(const Op& op) {
 }
 
 std::optional<int> transposed_axis(const Op& op) {
-  if (!(op.is<Map>() || op.is<Store>()) || op.lane < 0 || is_pack(op)) return std::nullopt;
+  if (!(op.is<Map>() || op.is<Store>()) || op.lane < 0 || op.form != nullptr) return std::nullopt;
   const Element* source = op.operands[0].as_element();
   if (source == nullptr || !guards(*source).empty() || has_lookup(destination(op))) return std::nullopt;
   const Index& lane = op.axes[op.lane].var;
@@ -91,33 +91,9 @@ int lane_count(const Op& op, const Target& target) {
   return target.vector_bytes / widest;
 }
 
-int dot_group(DType operand) { return item_size(accumulator_type(operand)) / item_size(operand); }
-
-Index packed_bytes(DType dtype, int64_t depth, const Index& columns, const Target& target) {
-  const int lanes = target.vector_bytes / item_size(accumulator_type(dtype));
-  return ceil_div(
-             ceil_div(columns, lanes) * lanes * (round_up(depth, dot_group(dtype)) * item_size(dtype) + 4),
-             64) *
-         64;
-}
-
-Index work_bytes(const Op& op) {
-  if (widens_rows(op)) {
-    Index depth = 1;
-    for (const Axis& axis : op.axes) depth = depth * (axis.role == Role::Reduced ? capacity(axis) : 1);
-    return (ceil_div(depth * item_size(op.operands[0].dtype()), 64) + 1) * 64 * kMostWidenedRows;
-  }
-  if (!op.is<TopK>() && !op.is<Sort>()) return 0;
-  const Index items = capacity(op.axes[op.find(Role::Ordered)]) + (op.is<TopK>() ? op.as<TopK>()->k : 0);
-  return (items + 64) * (int64_t{3} * (item_size(op.results[0]->dtype) + 4));
-}
-
-Index tile_bytes(const Array& tile, const Target& target) {
-  if (tile.space == Space::Buffer) return product(tile.shape) * item_size(tile.dtype);
-  if (tile.panel == 0) return product(tile.capacity) * item_size(tile.dtype);
-  const size_t outer = tile.capacity.size() - 2;
-  return product(std::span(tile.capacity).first(outer)) *
-         packed_bytes(tile.dtype, offset(tile.capacity[outer]), tile.capacity[outer + 1], target);
+Index tile_bytes(const Array& tile) {
+  if (tile.packed_bytes) return *tile.packed_bytes;
+  return product(tile.space == Space::Buffer ? tile.shape : tile.capacity) * item_size(tile.dtype);
 }
 
 double arithmetic_cost(const Expr& expr) {

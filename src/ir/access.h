@@ -29,28 +29,12 @@ int softmax_shift(ExprBuilder& builder, int peak);
 Element destination(const Op& op);
 // If `op` only copies, and its source is contiguous along another axis than the lanes: that axis.
 std::optional<int> transposed_axis(const Op& op);
-inline bool is_pack(const Op& op) { return op.is<Map>() && op.results[0]->panel != 0; }
-
-inline bool is_dot_products(const Op& op) {
-  return op.is<Contract>() && op.axes[op.lane].role == Role::Reduced;
-}
-
-// A packed matmul whose rows lie in a narrower type. It widens this many at a time, or fewer.
-inline bool widens_rows(const Op& op) {
-  return op.is<Contract>() && !is_dot_products(op) && op.operands[0].as_element() == nullptr;
-}
-inline constexpr int64_t kMostWidenedRows = 48;
-
 // How many lanes a loop over this operation has: as many as a register holds of its widest type, counting
 // no type as narrower than 32 bits.
 int lane_count(const Op& op, const Target& target);
 
-// How many operands of a matmul one accumulator lane takes in a step.
-int dot_group(DType operand);
-// The bytes that tilelib needs for a packed depth x columns matrix, and for the work of an operation.
-Index packed_bytes(DType dtype, int64_t depth, const Index& columns, const Target& target);
-Index work_bytes(const Op& op);
-Index tile_bytes(const Array& tile, const Target& target);
+// The bytes that a tile, or a buffer in scratch, takes.
+Index tile_bytes(const Array& tile);
 
 // The cycles that the functions of an expression take for one vector.
 double arithmetic_cost(const Expr& expr);

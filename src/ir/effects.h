@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ir/function.h"
+#include <map>
 
 namespace tilewright::ir {
 
@@ -19,6 +20,17 @@ bool intersect(const Values& a, const Values& b);
 
 // Whether the program may go on anywhere but at the next operation, or do so more than once.
 inline bool is_control(const Op& op) { return op.is<Loop>() || op.is<If>() || op.is<Break>(); }
+
+// For each buffer that some operations access, the leading indices that are the same constants in all those
+// accesses. `cache[3, i]` and `cache[4, i]` are then the same code, on different memory.
+class FixedIndices {
+ public:
+  void add(const Op& op);  // with all that is nested in it
+  [[nodiscard]] std::span<const Index> of(const Value& array) const;
+
+ private:
+  std::map<Value, std::vector<Index>, ValueLess> indices_;
+};
 
 // Visits a region and each region within it, the inner ones first.
 void for_each_region(Region& region, const std::function<void(Region&)>& visit);

@@ -73,7 +73,7 @@ std::string_view name(const Kind& kind) {
   constexpr std::array<std::string_view, std::variant_size_v<Kind>> kNames{
       "map",          "concat",   "reduce", "contract", "scan", "top_k", "sort",
       "exp_contract", "validate", "store",  "alloc",    "let",  "check", "loop",
-      "break",        "if",       "launch", "run",      "join"};
+      "break",        "if",       "launch", "run", "join", "define", "call"};
   return kNames.at(kind.index());
 }
 
@@ -113,7 +113,19 @@ std::vector<Value> arrays_read(const Op& op) {
     for_each_lookup(index, [&](const Atom& atom) { all.push_back(atom.array); });
   });
   if (const auto* join = op.as<Join>()) all.push_back(join->counter.value);
+  if (const auto* call = op.as<Call>()) {
+    for (const Element& argument : call->arguments) all.push_back(argument.value);
+  }
   return all;
+}
+
+void for_each_access(const Op& op, const std::function<void(const Element&)>& visit) {
+  for (const Element* element : op.elements()) visit(*element);
+  if (const auto* store = op.as<Store>()) visit(store->target);
+  if (const auto* join = op.as<Join>()) visit(join->counter);
+  for_each_index(op, [&](const Index& index) {
+    for_each_lookup(index, [&](const Atom& atom) { visit(looked_up(atom)); });
+  });
 }
 
 void for_each_index(const Op& op, const std::function<void(const Index&)>& visit) {
@@ -135,6 +147,11 @@ void for_each_index(const Op& op, const std::function<void(const Index&)>& visit
                  [&](const Join& join) {
                    std::ranges::for_each(join.counter.at, visit);
                    visit(join.count);
+                 },
+                 [&](const Call& call) {
+                   visit(call.callee);
+                   for (const Element& argument : call.arguments) std::ranges::for_each(argument.at, visit);
+                   std::ranges::for_each(call.integers, visit);
                  },
                  [](const auto&) {},
              },

@@ -7,6 +7,10 @@
 
 #include "ir/expr.h"
 
+namespace tilewright::passes {
+class Form;
+}
+
 namespace tilewright::ir {
 
 inline constexpr int kMaxRank = 6;
@@ -181,8 +185,25 @@ struct Join {
   Index count;
 };
 
+// ---- Calls. Tensor IR only; see calls.h.
+
+// A function within the function, which `symbol` stands for. Its region has buffers as parameters, yields
+// tensors, and may use the symbols that are defined before it.
+struct Define {
+  Index symbol;
+  std::vector<Index> integers;  // more parameters
+};
+
+// Runs such a function. Each argument is a view of an array, over as many of the axes as its parameter has,
+// in order. One that the function writes is a buffer, and no other argument views that.
+struct Call {
+  Index callee;
+  std::vector<Element> arguments;
+  std::vector<Index> integers;
+};
+
 using Kind = std::variant<Map, Concat, Reduce, Contract, Scan, TopK, Sort, ExpContract, Validate, Store,
-                          Alloc, Let, Check, Loop, Break, If, Launch, Run, Join>;
+                          Alloc, Let, Check, Loop, Break, If, Launch, Run, Join, Define, Call>;
 
 struct Op;
 
@@ -200,6 +221,8 @@ struct Op {
   std::vector<Value> results;
   std::vector<Region> regions;
   int lane = -1;  // Tile IR: the axis that lies in the vector lanes, if there is an axis
+  // Tile IR: the form of product that this is part of, if only that form can price and emit it.
+  const passes::Form* form = nullptr;
   Location location;
   std::string label;  // from tw.label
   // Tile IR: this operation runs inside the loops of the one before it, and takes that one's results while
@@ -294,5 +317,7 @@ void walk(const Region& region, const std::function<void(const Op&)>& visit);
 // The arrays that an operation itself reads, lookups included, and the indices that it itself uses.
 std::vector<Value> arrays_read(const Op& op);
 void for_each_index(const Op& op, const std::function<void(const Index&)>& visit);
+// Each element that it reads or writes, lookups included.
+void for_each_access(const Op& op, const std::function<void(const Element&)>& visit);
 
 }  // namespace tilewright::ir

@@ -208,6 +208,7 @@ std::optional<Index> Substitution::apply(const Atom& atom) const {
   for (const auto& [id, value] : values_) {
     if (id == atom.id) return value;
   }
+  if (on_symbol && atom.kind == Atom::Kind::Symbol) return on_symbol(atom);
   std::vector<Index> operands;
   for (size_t i = 0; i < atom.operands.size(); ++i) {
     if (auto changed = apply(atom.operands[i])) {

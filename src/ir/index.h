@@ -83,6 +83,8 @@ class Substitution {
   Index operator()(const Index& index) const;
   std::vector<Index> operator()(const std::vector<Index>& indices) const;
 
+  // If set, this may replace the symbols that `set` has not.
+  std::function<std::optional<Index>(const Atom&)> on_symbol;
   // If set, this may replace each lookup, after its indices have been substituted.
   std::function<Index(const Atom&)> on_lookup;
 

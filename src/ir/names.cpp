@@ -25,6 +25,7 @@ std::string identifier(const std::string& hint) {
 }  // namespace
 
 std::string Names::fresh(const std::string& hint) {
+  if (anonymous) return stack_.emplace_back(Taken{"v" + std::to_string(count_++)}).name;
   const std::string base = identifier(hint);
   const char* separator = base.back() >= '0' && base.back() <= '9' ? "_" : "";
   std::string name = is_reserved_ && is_reserved_(base) ? base + "_" : base;
@@ -46,7 +47,10 @@ std::string Names::lasting(const std::string& hint) {
 
 const std::string& Names::of(int id, const std::string& hint) {
   const auto [entry, is_new] = by_id_.try_emplace(id);
-  if (is_new) {
+  if (is_new && is_outer && is_outer(id)) {
+    entry->second = lasting(hint);
+    outer.push_back(id);
+  } else if (is_new) {
     entry->second = fresh(hint);
     stack_.back().id = id;
   }

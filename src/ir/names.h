@@ -15,6 +15,13 @@ class Names {
   explicit Names(std::function<bool(const std::string&)> is_reserved = nullptr)
       : is_reserved_(std::move(is_reserved)) {}
 
+  // Ignores the hints, so that texts which differ only in those are the same.
+  bool anonymous = false;
+  // If set, tells which symbols and arrays are defined outside the text. Their names last, and `outer` has
+  // their ids in the order in which they were first named.
+  std::function<bool(int id)> is_outer;
+  std::vector<int> outer;
+
   std::string fresh(const std::string& hint);
   std::string lasting(const std::string& hint);  // which no Scope frees
   // The name of a symbol or an array, chosen when it is first asked for.
@@ -46,6 +53,7 @@ class Names {
   std::map<int, std::string> by_id_;
   std::set<std::string> taken_;
   std::vector<Taken> stack_;
+  int count_ = 0;
 };
 
 }  // namespace tilewright::ir

@@ -131,6 +131,11 @@ class Printer {
             },
             [&](const If& x) { return text(" ", index(x.condition), " > 0"); },
             [&](const Join& x) { return text(" ", index(x.count), " tasks at ", element(x.counter)); },
+            [&](const Define& x) { return text(" ", index(x.symbol), x.integers.empty() ? "" : " with ", list(x.integers)); },
+            [&](const Call& x) {
+              const std::string arguments = join(x.arguments, ", ", [&](const Element& e) { return element(e); });
+              return text(" ", index(x.callee), "(", arguments, ")", x.integers.empty() ? "" : " with ", list(x.integers));
+            },
             [](const auto&) { return std::string(); },
         },
         op.kind);
@@ -138,6 +143,7 @@ class Printer {
 
   void operation(const Op& op) {
     std::string head = op.results.empty() ? "" : declarations(op.results) + " = ";
+    if (const auto* callee = op.as<Define>()) index(callee->symbol);  // its name outlives the operation
     std::optional<Names::Scope> scope;
     if (!op.is<Let>()) scope.emplace(names_);
     const std::string space = op.axes.empty() ? "" : " (" + axes(op) + ")";

@@ -4,10 +4,13 @@
 #include <cstdint>
 #include <string>
 #include <vector>
+#include "support/hash.h"
 
 namespace tilewright {
 
-struct Device;
+namespace passes {
+class Backend;
+}
 
 struct Target {
   std::string name;                // as TILEWRIGHT_TARGET spells it
@@ -26,7 +29,10 @@ struct Target {
   // sums, and results must not depend on how many threads run.
   int cores = 4;
 
-  const Device* device = nullptr;  // if it is an accelerator
+  const passes::Backend* backend = nullptr;
 };
+
+// Adds all that a plan depends on.
+void identify(const Target& target, Hash& hash);
 
 }  // namespace tilewright

@@ -170,10 +170,14 @@ class Verifier {
 
   void control(const Op& op) {
     check(length(op.regions) == (op.is<If>()                        ? 2
-                                 : op.is<Loop>() || op.is<Launch>() ? 1
+                                 : op.is<Loop>() || op.is<Launch>() || op.is<Define>() ? 1
                                                                     : 0),
           "the number of regions is wrong");
     if (const auto* join = op.as<Join>()) use(join->counter);
+    if (const auto* call = op.as<Call>()) {
+      for (const Element& argument : call->arguments) use(argument);
+    }
+    const auto* callee = op.as<Define>();
     if (op.is<Loop>()) {
       check(op.axes.size() <= 1, "a loop has several axes");
       same_types(op.inputs, op.results);
@@ -181,11 +185,14 @@ class Verifier {
     }
     for (const Region& region : op.regions) {
       const size_t mark = scope_.size();
+      if (callee != nullptr) {
+        for (const Index& symbol : callee->integers) define(symbol_id(symbol));
+      }
       for (const Value& parameter : region.parameters) define(parameter);
       for (const Op& inner : region.ops) operation(inner);
       op_ = &op;
       for (const Value& value : region.yields) use(value);
-      same_types(region.yields, op.results);
+      if (callee == nullptr) same_types(region.yields, op.results);
       leave(mark);
     }
   }
@@ -213,6 +220,7 @@ class Verifier {
     leave(mark);
     for (const Value& result : op.results) define(result);
     if (const auto* let = op.as<Let>()) define(symbol_id(let->symbol));
+    if (const auto* callee = op.as<Define>()) define(symbol_id(callee->symbol));
     op_ = nullptr;
   }
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "jit/files.h"
-#include "jit/hash.h"
+#include "support/hash.h"
 #include "tilewright/error.h"
 
 namespace tilewright::jit {
@@ -29,7 +29,9 @@ fs::path path_from(const char* variable) {
 }
 
 bool is_entry(const std::string& name) {
-  return name.find_first_not_of("0123456789abcdef") == Hash::kDigits && name.substr(Hash::kDigits) == ".so";
+  if (name.find_first_not_of("0123456789abcdef") != Hash::kDigits) return false;
+  const std::string suffix = name.substr(Hash::kDigits);
+  return suffix == kKernelSuffix || suffix == kLibrarySuffix || suffix == kLogSuffix;
 }
 
 void create_private(const fs::path& directory) {
@@ -96,7 +98,7 @@ CacheUsage cache_usage(const fs::path& directory) {
   for (const fs::directory_entry& file : fs::directory_iterator(directory, gone)) {
     const uintmax_t bytes = file.file_size(gone);
     if (gone || !is_entry(file.path().filename())) continue;
-    ++usage.kernels;
+    usage.kernels += file.path().extension() == kKernelSuffix ? 1 : 0;
     usage.bytes += bytes;
   }
   return usage;

@@ -1,10 +1,15 @@
-// The directory that holds compiled kernels, as <key>.so. Many processes use it at once, with no lock.
+// The directory that holds compiled kernels. Many processes use it at once, with no lock.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 
 namespace tilewright::jit {
+
+// Each of its files is named by a hash and one of these.
+inline constexpr const char* kKernelSuffix = ".kernel";  // where the pieces of a kernel are
+inline constexpr const char* kLibrarySuffix = ".so";     // some pieces
+inline constexpr const char* kLogSuffix = ".log";        // where each piece is, or what each search found
 
 // TILEWRIGHT_CACHE_DIR, or else tilewright under XDG_CACHE_HOME or ~/.cache, as an absolute path.
 std::filesystem::path cache_location();
@@ -13,7 +18,7 @@ std::filesystem::path cache_location();
 // CompileError if someone else could put code in it.
 void open_cache(const std::filesystem::path& directory);
 
-// Removes the least recently used kernels beyond `max_bytes`, and what killed builds left behind. Files that
+// Removes the least recently used files beyond `max_bytes`, and what killed builds left behind. Files that
 // are not ours are never touched: the user may have named a directory with other things in it.
 void trim_cache(const std::filesystem::path& directory, uintmax_t max_bytes);
 

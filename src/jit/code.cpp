@@ -5,18 +5,19 @@
 #include <memory>
 #include <thread>
 
-#include "codegen/cpu/emit.h"
+#include "backends/cpu/emit.h"
 #include "ir/print.h"
 #include "jit/cache.h"
-#include "jit/targets.h"
+#include "backends/cpu/targets.h"
 #include "passes/pipeline.h"
 #include "support/interrupt.h"
 #include "tilewright/error.h"
+#include "passes/backend.h"
 
 namespace tilewright::jit {
 
-tl::Entry Code::entry() const {
-  if (const tl::Entry ready = entry_.load(std::memory_order_acquire)) return ready;
+runtime::Callable Code::entry() const {
+  if (is_ready_.load(std::memory_order_acquire)) return executable_.callable();
   const auto process = static_cast<uint64_t>(getpid());
   const uint64_t self = process << 32 | static_cast<uint32_t>(gettid());
   uint64_t holder = 0;
@@ -30,23 +31,25 @@ tl::Entry Code::entry() const {
   }
   const auto release = [](std::atomic<uint64_t>* lock) { *lock = 0; };
   const std::unique_ptr<std::atomic<uint64_t>, decltype(release)> turn(&compiling_);
-  if (holder != 0 && !entry_) {  // it may have left these half written
+  if (holder != 0 && !is_ready_) {  // it may have left these half written
     std::construct_at(&target_);
-    std::construct_at(&library_);
+    std::construct_at(&executable_);
   }
-  if (!library_) {
-    target_ = host_target();
-    library_.emplace(load_or_build(ir::print(function).text + passes::print(settings), target_,
-                                   [&] { return source(target_); }));
-    entry_.store(library_->entry(), std::memory_order_release);
+  if (!is_ready_) {
+    target_ = cpu::host_target();
+    executable_ = load_or_build(ir::print(function).text + passes::print(settings), target_, [&](Memo& searches) {
+      const ir::Function lowered = passes::lower(function, target_, {.settings = settings, .searches = &searches});
+      return cpu::as_pieces(cpu::emit(lowered, target_));
+    });
+    is_ready_.store(true, std::memory_order_release);
   }
-  return library_->entry();
+  return executable_.callable();
 }
 
-Target Code::target() const { return entry_.load(std::memory_order_acquire) ? target_ : host_target(); }
+Target Code::target() const { return is_ready_.load(std::memory_order_acquire) ? target_ : cpu::host_target(); }
 
 std::string Code::source(const Target& target) const {
-  return cpu::emit(passes::lower(function, target, {.settings = settings}), target).text;
+  return target.backend->emit(passes::lower(function, target, {.settings = settings}), signature, target);
 }
 
 }  // namespace tilewright::jit

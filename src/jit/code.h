@@ -4,23 +4,25 @@
 
 #include "ir/function.h"
 #include "ir/target.h"
-#include "jit/library.h"
+#include "jit/cache.h"
 #include "passes/settings.h"
+#include "runtime/binding.h"
 
 namespace tilewright::jit {
 
 // A function's machine code under some settings. Any number of threads may use it at once.
 class Code {
  public:
-  // `function` is Tensor IR, and must outlive this.
-  explicit Code(const ir::Function& function, passes::Settings settings = {})
-      : function(function), settings(std::move(settings)) {}
+  // `function` is Tensor IR. It and `signature` must outlive this.
+  Code(const ir::Function& function, const runtime::Signature& signature, passes::Settings settings = {})
+      : function(function), signature(signature), settings(std::move(settings)) {}
 
   const ir::Function& function;
+  const runtime::Signature& signature;
   const passes::Settings settings;
 
   // Compiles at the first use, once. A failure is thrown, and the next use tries again.
-  [[nodiscard]] tl::Entry entry() const;
+  [[nodiscard]] runtime::Callable entry() const;
   // What it was compiled for, or else would be now.
   [[nodiscard]] Target target() const;
   [[nodiscard]] std::string source(const Target& target) const;
@@ -30,8 +32,8 @@ class Code {
   // A lock whose waiters can be interrupted: the process and the thread that hold it, or 0.
   mutable std::atomic<uint64_t> compiling_ = 0;
   mutable Target target_;
-  mutable std::optional<Library> library_;
-  mutable std::atomic<tl::Entry> entry_ = nullptr;  // set last
+  mutable Executable executable_;
+  mutable std::atomic<bool> is_ready_ = false;  // set last
 };
 
 }  // namespace tilewright::jit

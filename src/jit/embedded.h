@@ -24,5 +24,7 @@ std::span<const EmbeddedFile> embedded_files();
 
 // Changes whenever Tilewright's own sources do, and with them the code that it would generate.
 std::string_view source_digest();
+// The same for tilelib alone.
+std::string_view tilelib_digest();
 
 }  // namespace tilewright::jit

@@ -2,7 +2,7 @@
 
 #include "ir/effects.h"
 #include "ir/print.h"
-#include "jit/hash.h"
+#include "support/hash.h"
 
 namespace tilewright::jit {
 

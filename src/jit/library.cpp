@@ -33,8 +33,12 @@ Library::Library(const std::string& path) : handle_(open_library(path), dlclose)
         "cannot load a compiled kernel: " + reason +
         "; if its file system forbids running code, set TILEWRIGHT_CACHE_DIR to one that allows it");
   }
-  entry_ = reinterpret_cast<tl::Entry>(dlsym(handle_.get(), "tilewright_kernel"));
-  if (!entry_) throw InternalError("a generated kernel does not export tilewright_kernel: " + path);
+}
+
+void* Library::pointer(const std::string& name) const {
+  const auto* variable = static_cast<void* const*>(dlsym(handle_.get(), name.c_str()));
+  if (variable == nullptr) throw InternalError("a generated library does not export " + name);
+  return *variable;
 }
 
 }  // namespace tilewright::jit

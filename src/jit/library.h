@@ -3,21 +3,20 @@
 #include <memory>
 #include <string>
 
-#include "tilelib/abi.h"
 
 namespace tilewright::jit {
 
-// A compiled kernel, loaded into this process for as long as the object lives.
+// A shared library, loaded into this process for as long as the object lives.
 class Library {
  public:
-  // Throws CompileError if the file cannot be loaded, InternalError if it is not a complete kernel.
+  // Throws CompileError if the file cannot be loaded, InternalError if it needs more than the C library.
   explicit Library(const std::string& path);
 
-  tl::Entry entry() const { return entry_; }
+  // The value of a pointer that it exports.
+  [[nodiscard]] void* pointer(const std::string& name) const;
 
  private:
   std::unique_ptr<void, int (*)(void*)> handle_;
-  tl::Entry entry_ = nullptr;
 };
 
 }  // namespace tilewright::jit

@@ -17,6 +17,7 @@
 
 #include "runtime/affinity.h"
 #include "support/interrupt.h"
+#include <deque>
 
 namespace tilewright::jit {
 namespace {
@@ -89,21 +90,42 @@ struct OwnGroup {
   posix_spawnattr_t attributes = {};
 };
 
-// If the application ignores SIGCHLD this still waits, but the status is lost and reads as success.
-int wait_for(pid_t child) {
-  int status = 0;
-  try {
-    while (waitpid(child, &status, WNOHANG) == 0) {
+// It is killed if nobody has waited for it.
+class Child {
+ public:
+  Child(std::vector<std::string>& command, std::vector<std::string>& environment) {
+    const OwnGroup group;
+    if (const int error = posix_spawn(&process_, command[0].c_str(), capture_.actions(), &group.attributes,
+                                      null_terminated(command).data(), null_terminated(environment).data())) {
+      process_ = 0;
+      failure_ = "cannot start " + command[0] + ": " + std::generic_category().message(error);
+    }
+  }
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() {
+    if (process_ == 0) return;
+    kill(-process_, SIGKILL);
+    waitpid(process_, nullptr, 0);
+  }
+
+  // If the application ignores SIGCHLD this still waits, but the status is lost and reads as success.
+  Outcome wait() {
+    if (process_ == 0) return {.output = failure_};
+    int status = 0;
+    while (waitpid(process_, &status, WNOHANG) == 0) {
       check_interrupt();
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
-  } catch (const Interrupted&) {
-    kill(-child, SIGKILL);
-    waitpid(child, &status, 0);
-    throw;
+    process_ = 0;
+    return {.succeeded = status == 0, .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0, .output = capture_.text()};
   }
-  return status;
-}
+
+ private:
+  Capture capture_;
+  pid_t process_ = 0;
+  std::string failure_;
+};
 
 }  // namespace
 
@@ -117,20 +139,16 @@ std::optional<std::string> find_program(const std::string& name) {
   return std::nullopt;
 }
 
-Outcome run_program(std::vector<std::string> command, std::vector<std::string> settings) {
+std::vector<Outcome> run_programs(std::vector<std::vector<std::string>> commands,
+                                  std::vector<std::string> settings) {
   std::vector<std::string> environment = environment_with(std::move(settings));
-  const Capture capture;
-  const OwnGroup group;
   const runtime::Unpinned unpinned;
-  pid_t child = 0;
-  if (const int error = posix_spawn(&child, command[0].c_str(), capture.actions(), &group.attributes,
-                                    null_terminated(command).data(), null_terminated(environment).data())) {
-    return {.output = "cannot start " + command[0] + ": " + std::generic_category().message(error)};
-  }
-  const int status = wait_for(child);
-  return {.succeeded = status == 0,
-          .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
-          .output = capture.text()};
+  std::deque<Child> children;
+  for (std::vector<std::string>& command : commands) children.emplace_back(command, environment);
+  std::vector<Outcome> outcomes;
+  outcomes.reserve(children.size());
+  for (Child& child : children) outcomes.push_back(child.wait());
+  return outcomes;
 }
 
 }  // namespace tilewright::jit

@@ -16,8 +16,9 @@ struct Outcome {
   std::string output;  // standard output and error together
 };
 
-// `command` starts with the program's path. `settings` ("NAME=value") override our environment. An interrupt
-// ends the program, and is thrown.
-Outcome run_program(std::vector<std::string> command, std::vector<std::string> settings);
+// Runs them side by side. Each command starts with the program's path. `settings` ("NAME=value") override our
+// environment. An interrupt ends the programs, and is thrown.
+std::vector<Outcome> run_programs(std::vector<std::vector<std::string>> commands,
+                                  std::vector<std::string> settings);
 
 }  // namespace tilewright::jit

@@ -33,7 +33,7 @@ class Program {
   const std::vector<DynamicShape> shapes;
   // TILEWRIGHT_CHECK was 1 when this was made: its calls run in the interpreter, with checks.
   const bool checked;
-  const Code code{function};  // with the compiler's own choices
+  const Code code{function, signature};  // with the compiler's own choices
 };
 
 // The slot of each run-time size, by its name, or else by its parameter and axis.

@@ -84,14 +84,7 @@ struct Attempt {
 };
 
 // Throws if the fault lies with the machine, and so with neither the compiler nor the source.
-Attempt attempt(Words command, std::string_view source, const fs::path& directory, const std::string& name) {
-  const fs::path input = directory / (name + ".cpp");
-  const fs::path output = directory / (name + ".so");
-  write_file(input, source);
-  command.insert(command.end(), {"-I", directory, input, "-o", output});
-  command.insert(command.end(), std::begin(kLibraries), std::end(kLibraries));
-  // Messages in English, since we read them; and no temporary files where we would not remove them.
-  const Outcome outcome = run_program(command, {"LC_ALL=C", "TMPDIR=" + directory.string()});
+Attempt judge(const Outcome& outcome, const std::string& compiler, const fs::path& output) {
   if (outcome.succeeded) return {.library = read_file(output), .output = outcome.output};
 
   if (mentions(outcome.output, "No space left on device"))
@@ -100,9 +93,29 @@ Attempt attempt(Words command, std::string_view source, const fs::path& director
     throw std::system_error(EDQUOT, std::generic_category());
   if (outcome.signal != 0 || mentions(outcome.output, "Killed") ||
       mentions(outcome.output, "out of memory")) {
-    throw CompileError("the C++ compiler " + command[0] + " was interrupted, or ran out of memory");
+    throw CompileError("the C++ compiler " + compiler + " was interrupted, or ran out of memory");
   }
   return {.output = outcome.output};
+}
+
+std::vector<Attempt> attempt(const Words& compile, std::span<const SourceFile> sources, const fs::path& directory,
+                             const std::string& name) {
+  const auto path = [&](size_t i, const char* suffix) {
+    return directory / (name + (i == 0 ? "" : std::to_string(i)) + suffix);
+  };
+  std::vector<Words> commands;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    write_file(path(i, ".cpp"), sources[i].text);
+    Words& command = commands.emplace_back(compile);
+    if (!sources[i].optimised) command.emplace_back("-O0");
+    command.insert(command.end(), {"-I", directory, path(i, ".cpp"), "-o", path(i, ".so")});
+    command.insert(command.end(), std::begin(kLibraries), std::end(kLibraries));
+  }
+  // Messages in English, since we read them; and no temporary files where we would not remove them.
+  std::vector<Attempt> attempts;
+  for (const Outcome& outcome : run_programs(commands, {"LC_ALL=C", "TMPDIR=" + directory.string()}))
+    attempts.push_back(judge(outcome, compile[0], path(attempts.size(), ".so")));
+  return attempts;
 }
 
 }  // namespace
@@ -118,6 +131,7 @@ Toolchain::Toolchain(const Target& target) : compiler_(find_compiler()), flags_(
 }
 
 void Toolchain::identify(Hash& hash) const {
+  hash.add(tilelib_digest());
   for (const std::string& flag : flags_) hash.add(flag);
   // Any word may be the compiler proper, as in "ccache g++".
   for (const std::string& word : compiler_) {
@@ -135,22 +149,29 @@ void Toolchain::identify(Hash& hash) const {
   }
 }
 
-std::string Toolchain::compile(std::string_view source, const fs::path& directory) const {
+std::vector<std::string> Toolchain::compile(std::span<const SourceFile> sources, const fs::path& directory) const {
   for (const EmbeddedFile& file : embedded_files()) {
     if (file.path.starts_with("tilelib/")) write_file(directory / file.path, file.for_any_directory());
   }
   Words command = compiler_;
   command.insert(command.end(), flags_.begin(), flags_.end());
 
-  Attempt kernel = attempt(command, source, directory, "kernel");
-  if (!kernel.library.empty()) return std::move(kernel.library);
+  std::vector<Attempt> attempts = attempt(command, sources, directory, "kernel");
+  const auto failed = std::ranges::find(attempts, "", &Attempt::library);
+  if (failed == attempts.end()) {
+    std::vector<std::string> libraries;
+    libraries.reserve(attempts.size());
+    for (Attempt& each : attempts) libraries.push_back(std::move(each.library));
+    return libraries;
+  }
 
-  if (const Attempt check = attempt(command, kSoundSource, directory, "check"); check.library.empty()) {
+  const SourceFile sound{std::string(kSoundSource)};
+  if (const Attempt check = attempt(command, {&sound, 1}, directory, "check")[0]; check.library.empty()) {
     throw CompileError("the C++ compiler " + compiler_[0] + " cannot build C++20 for this processor (" +
                        first_diagnostics(check.output, directory, 1) + "): " + kInstallAdvice);
   }
   throw InternalError("the C++ compiler rejected generated code, which is a bug in Tilewright:\n" +
-                      first_diagnostics(kernel.output, directory, 20));
+                      first_diagnostics(failed->output, directory, 20));
 }
 
 }  // namespace tilewright::jit

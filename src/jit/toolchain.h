@@ -7,12 +7,18 @@
 #include <vector>
 
 #include "ir/target.h"
-#include "jit/hash.h"
+#include "support/hash.h"
+#include <span>
 
 namespace tilewright::jit {
 
 // What generated code must be compiled with, wherever that is done.
 std::vector<std::string> code_flags(const Target& target);
+
+struct SourceFile {
+  std::string text;
+  bool optimised = true;
+};
 
 class Toolchain {
  public:
@@ -22,12 +28,12 @@ class Toolchain {
 
   [[nodiscard]] const std::vector<std::string>& command() const { return compiler_; }
 
-  // Adds what decides the machine code besides the source: the flags, and which build of which compiler.
+  // Adds what decides the machine code besides the source: tilelib, the flags, and which build of which compiler.
   void identify(Hash& hash) const;
 
-  // The bytes of a shared library, built in the empty `directory`. Throws std::system_error if that cannot
+  // The bytes of a shared library for each source, built side by side in the empty `directory`. Throws std::system_error if that cannot
   // be written, CompileError if the compiler is at fault, and InternalError if the source is.
-  std::string compile(std::string_view source, const std::filesystem::path& directory) const;
+  std::vector<std::string> compile(std::span<const SourceFile> sources, const std::filesystem::path& directory) const;
 
  private:
   std::vector<std::string> compiler_;

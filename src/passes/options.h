@@ -5,6 +5,7 @@
 
 #include "ir/function.h"
 #include "passes/settings.h"
+#include "support/memo.h"
 
 namespace tilewright::passes {
 
@@ -44,6 +45,7 @@ struct Options {
   std::function<void(std::string_view pass, const ir::Function&)> observer;
   std::vector<GroupNote>* notes = nullptr;
   Exploration* exploration = nullptr;
+  Memo* searches = nullptr;  // those of earlier compilations, by this build of Tilewright
 };
 
 }  // namespace tilewright::passes

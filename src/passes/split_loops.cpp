@@ -3,6 +3,7 @@
 #include "passes/loops/local_copy.h"
 #include "passes/tiling/cost.h"
 #include "support/support.h"
+#include "passes/backend.h"
 
 namespace tilewright::passes {
 namespace {
@@ -99,9 +100,8 @@ class Splitter {
     const double room = 0.67 * static_cast<double>(target_.l1_bytes);
     const double wanted = total / room;
     if (wanted <= 1 || facts.ops.size() > kLargestLoop) return;
-    // An accelerator's task cannot hold tensors of run-time size.
     const auto is_unbounded = [](const Value& array) { return !product(array->shape).constant(); };
-    if (target_.device && std::ranges::any_of(facts.defined, is_unbounded)) return;
+    if (!traits_of(target_).has_dynamic_tiles && std::ranges::any_of(facts.defined, is_unbounded)) return;
 
     const Value largest = std::ranges::max_element(bytes, {}, [](const auto& e) { return e.second; })->first;
     for (int d = 0; d < largest->rank(); ++d) {
@@ -118,7 +118,7 @@ class Splitter {
       }
       std::vector<Value> copied;
       for (const auto& entry : bytes) {
-        if ((is_strip || target_.device) && can_copy_locally(loop, facts, entry.first))
+        if ((is_strip || traits_of(target_).copies_loop_state) && can_copy_locally(loop, facts, entry.first))
           copied.push_back(entry.first);
       }
       if (!size || (is_strip && !contains(copied, largest))) continue;

@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "ir/device.h"
-#include "passes/device/distribute.h"
 #include "passes/tiling/fusion.h"
 #include "passes/tiling/notes.h"
 #include "passes/tiling/serial.h"
@@ -11,6 +9,7 @@
 #include "passes/tiling/tuning.h"
 #include "passes/tiling/versions.h"
 #include "support/support.h"
+#include "passes/backend.h"
 
 namespace tilewright::passes {
 namespace {
@@ -47,7 +46,7 @@ bool has_tiles(const Region& region) {
 
 // Whether a launch is a few Stores of a few items, which the code around it can as well do itself.
 bool is_trivial(const Op& launch, const Target& target) {
-  const int64_t most = target.device ? 1 : 256;
+  const int64_t most = traits_of(target).most_items_on_host;
   return launch.axes.empty() && std::ranges::all_of(launch.regions[0].ops, [&](const Op& op) {
            return op.is<Store>() && provably_at_most(product(op.result_shape()), most);
          });
@@ -68,7 +67,7 @@ std::vector<MemberNote> describe_members(const Candidate& group, const std::vect
 class Lowering {
  public:
   Lowering(Function& function, const Target& target, const Options& options)
-      : function_(function), target_(target), options_(options) {
+      : function_(function), target_(target), backend_(*target.backend), options_(options), given_(function), planner_(function, options.searches) {
     Values needed;
     walk(function.body, [&](const Op& op) {
       if (op.is<Validate>()) needed.insert(op.results[0]);
@@ -83,7 +82,7 @@ class Lowering {
   // A `serial` region is part of a task.
   void lower(Region& region, const CostModel& model, bool serial) {
     region.ops = launch_groups(region.ops, model, serial);
-    if (serial && !target_.device) reduce_while_storing(function_, region.ops, target_);
+    if (serial) backend_.finish_serial(function_, region.ops, target_);
   }
 
  private:
@@ -111,15 +110,15 @@ class Lowering {
     }
   }
 
-  // An accelerator's tasks cannot launch others. The turns of a parallel loop become an axis of each launch
-  // in it or, failing that, run one after another.
-  std::vector<Op> lower_parallel_on_device(Op loop, const CostModel& model) {
+  // Where tasks cannot launch others, the iterations of a parallel loop become an axis of each launch in it
+  // or, failing that, run one after another.
+  std::vector<Op> lower_without_nesting(Op loop, const CostModel& model) {
     Op trial = loop;
     const bool could_split = std::exchange(may_split_, false);
     lower_control(trial, model, false);
     may_split_ = could_split;
     if (!trial.as<Launch>()->nests) return {std::move(trial)};
-    if (auto launches = distribute(function_, trial)) return std::move(*launches);
+    if (auto launches = backend_.flatten(function_, trial)) return std::move(*launches);
     loop.kind = Loop{};
     lower(loop.regions[0], model, false);
     return {std::move(loop)};
@@ -129,17 +128,18 @@ class Lowering {
     Fuser fuser(
         function_, ops,
         {.homes = &homes_, .serial = serial, .may_split = may_split_, .local = serial ? &local_ : nullptr},
-        model, target_);
-    const std::vector<Candidate> groups = fuser.choose_groups();
+        model, given_, planner_);
+    std::vector<const Candidate*> groups(ops.size());  // by their times
+    for (const Candidate* group : fuser.choose_groups()) groups[group->time()] = group;
     std::vector<Op> out;
     for (int i = 0; i < length(ops); ++i) {
-      if (target_.device && ops[i].is<Loop>() && ops[i].as<Loop>()->parallel) {
-        std::ranges::move(lower_parallel_on_device(ops[i], model), std::back_inserter(out));
+      if (!backend_.traits.nests_launches && ops[i].is<Loop>() && ops[i].as<Loop>()->parallel) {
+        std::ranges::move(lower_without_nesting(ops[i], model), std::back_inserter(out));
       } else if (!ops[i].is_primitive()) {
         lower_control(out.emplace_back(ops[i]), model, serial);
       }
-      const auto due = std::ranges::find(groups, i, &Candidate::time);
-      if (due == groups.end()) continue;
+      const Candidate* due = groups[i];
+      if (due == nullptr) continue;
       for (const int root : due->roots) {
         for (const Op& store : fuser.spills(root))
           out.push_back({.kind = Alloc{}, .results = {store.as<Store>()->target.value}});
@@ -147,7 +147,7 @@ class Lowering {
       Index cycles;
       for (const int member : due->members()) cycles = cycles + rough_cycles(ops[member], target_);
       const Group group = fuser.group(*due);
-      std::vector<Version> versions = choose_versions(function_, group, due->plans, model, target_);
+      std::vector<Version> versions = make_versions(group, due->plans, planner_.crossover(group, model, due->plans));
       const std::string name = signature(group);
       const std::string key = text(name, " #", occurrences_[name]++);
       for (Version& version : versions) {
@@ -161,6 +161,7 @@ class Lowering {
 
   // Lets the options change the schedule, and see it. Gives the number of its note.
   int steer(const std::string& key, const Group& group, Version& version, const CostModel& model) {
+    if (options_.settings.empty() && !options_.exploration && !options_.notes) return -1;
     const ScheduleSpace space(function_, group, target_, true);
     const auto setting = options_.settings.find(key);
     const auto tuned =
@@ -181,25 +182,24 @@ class Lowering {
   }
 
   std::vector<Op> launch(const Group& group, const Version& version, const Index& cycles) {
-    auto ops = tile_group(function_, group, AxisClasses(group), version.schedule, target_);
-    if (!ops) internal_error("a chosen schedule cannot be built");
-    Op& tasks = ops->back();
-    if (version.chosen != 1 && target_.device) {
-      for (Axis& axis : tasks.axes) axis.extent = version.known(axis.extent);
-      return {Op{.kind = If{version.chosen}, .regions = {{.ops = std::move(*ops)}, {}}}};
+    auto [ops, obstacle] = tile_group(function_, group, AxisClasses(group), version.schedule, target_);
+    expect(!ops.empty(), "a chosen schedule cannot be built: ", obstacle);
+    std::get<Launch>(ops.back().kind).cycles = cycles;
+    if (version.chosen != 1) {
+      backend_.guard(function_, ops, version);
+    } else if (group.serial || is_trivial(ops.back(), target_)) {
+      return std::move(ops.back().regions[0].ops);
     }
-    if (version.chosen != 1) {  // the version that is not chosen has no tasks
-      if (tasks.axes.empty()) tasks.axes.push_back(function_.new_axis("only", 1));
-      tasks.axes[0].extent = tasks.axes[0].extent * version.chosen;
-    }
-    std::get<Launch>(tasks.kind).cycles = cycles * version.chosen;
-    return std::move(group.serial || is_trivial(tasks, target_) ? tasks.regions[0].ops : *ops);
+    return std::move(ops);
   }
 
   Function& function_;
   const Target& target_;
+  const Backend& backend_;
   const Options& options_;
-  bool may_split_ = !target_.device || target_.device->has_threads;  // only threads have atomic counters
+  Given given_;
+  Planner planner_;
+  bool may_split_ = backend_.traits.splits_reductions;
   std::map<std::string, int> occurrences_;                           // of each signature
   Values local_;
   std::map<Value, Value> homes_;  // the workspace that each tensor would take, if anything reads it

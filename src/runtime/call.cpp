@@ -6,12 +6,13 @@
 
 namespace tilewright::runtime {
 
-std::optional<Failure> call(tl::Entry entry, void* const* data, const int64_t* integers,
+std::optional<Failure> call(Callable kernel, void* const* data, const int64_t* integers,
                             Instruments instruments) {
   Outcome outcome;
   Worker worker(outcome, instruments, get_num_threads());
   const Arena::Scope scope(worker.arena);
-  if (entry(&worker, data, integers) && !outcome.stopped()) return std::nullopt;
+  worker.pieces = kernel.pieces;
+  if (kernel.entry(&worker, data, integers) && !outcome.stopped()) return std::nullopt;
   return outcome.cause();
 }
 

@@ -22,9 +22,16 @@ struct Instruments {
   bool poison = false;  // workspace and scratch start with every bit set
 };
 
+struct Callable {
+  Callable(tl::Entry entry, const void* pieces = nullptr) : entry(entry), pieces(pieces) {}
+
+  tl::Entry entry;
+  const void* pieces;  // see tl::Runtime
+};
+
 // Runs a kernel to its end, or to its first failure. Throws OutOfMemory if its workspace or scratch cannot be
 // had, and Interrupted. Any number of threads may call at once.
-[[nodiscard]] std::optional<Failure> call(tl::Entry entry, void* const* data, const int64_t* integers,
+[[nodiscard]] std::optional<Failure> call(Callable kernel, void* const* data, const int64_t* integers,
                                           Instruments instruments = {});
 
 }  // namespace tilewright::runtime

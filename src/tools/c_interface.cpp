@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <iomanip>
 
-#include "codegen/cpu/source.h"
+#include "backends/cpu/source.h"
 #include "interpreter/failure.h"
-#include "jit/hash.h"
+#include "support/hash.h"
 #include "support/support.h"
 
 namespace tilewright::tools {
@@ -29,7 +29,7 @@ std::string library_name(const std::string& kernel) {
     if (kept != '_' || !name.ends_with('_')) name += kept;
   }
   if (!name.ends_with('_')) name += '_';
-  return name + jit::Hash().add(kernel).hex().substr(jit::Hash::kDigits - kHashDigits);
+  return name + Hash().add(kernel).hex().substr(jit::Hash::kDigits - kHashDigits);
 }
 
 // Any bytes, as a string literal.

@@ -3,7 +3,7 @@
 #include <ranges>
 
 #include "jit/embedded.h"
-#include "jit/targets.h"
+#include "backends/cpu/targets.h"
 #include "jit/toolchain.h"
 #include "support/support.h"
 #include "tools/c_interface.h"
@@ -13,7 +13,7 @@ namespace {
 
 // Best first.
 std::vector<Target> find_targets(std::span<const std::string> names) {
-  const std::vector<Target>& all = jit::all_targets();
+  const std::vector<Target>& all = cpu::all_targets();
   for (const std::string& name : names) {
     if (std::ranges::count(all, name, &Target::name) == 0)
       throw ValueError(
@@ -76,7 +76,7 @@ endfunction()
 std::map<std::string, std::string> export_project(const jit::Program& program,
                                                   std::span<const jit::Tuning> tunings,
                                                   std::span<const std::string> targets) {
-  const std::string host = jit::host_target().name;
+  const std::string host = cpu::host_target().name;
   std::map<std::string, std::string> files;
   std::vector<ExportedCode> variants;
   const auto add = [&](const std::string& suffix, const Target& target, const jit::Code& code,

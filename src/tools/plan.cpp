@@ -3,7 +3,7 @@
 #include <ranges>
 #include <set>
 
-#include "codegen/cpu/emit.h"
+#include "backends/cpu/emit.h"
 #include "ir/print.h"
 #include "passes/pipeline.h"
 #include "support/support.h"
@@ -142,7 +142,7 @@ Plan::Plan(const jit::Code& compiled)
   tensor_ir = Sources(compiled.function, {}).of(print(compiled.function));
   const Sources sources(lowered, groups);
   tile_ir = sources.of(print(lowered));
-  code = sources.of(cpu::emit(lowered, target));
+  code = sources.of(cpu::as_one_file(cpu::emit(lowered, target)));
 }
 
 }  // namespace tilewright::tools

@@ -48,7 +48,7 @@ if(NOT TILEWRIGHT_SANITIZE)
 endif()
 
 # Builds these of tilelib's tests as generated code is built for a target with these flags (see
-# src/jit/targets.cpp), if this processor can run the `probe`, one of the target's newest instructions.
+# src/backends/cpu/targets.cpp), if this processor can run the `probe`, one of the target's newest instructions.
 function(add_tilelib_tests target sources probe)
   add_test_program(tilelib_${target} ${sources})
   target_include_directories(tilelib_${target} PRIVATE ${PROJECT_SOURCE_DIR}/tilelib)
@@ -81,8 +81,8 @@ if(TILEWRIGHT_SANITIZE)
   target_compile_options(tilelib_portable PRIVATE -O1)
   return()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt)
-  set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512vl -mavx512bw)
+  set(avx2 ${TILEWRIGHT_FLAGS_avx2})
+  set(avx512 ${TILEWRIGHT_FLAGS_avx512})
   add_tilelib_tests(avx2 "${tilelib_tests}" "vpaddd %ymm0, %ymm0, %ymm0" ${avx2})
   add_tilelib_tests(avx512 "${tilelib_tests}" "vpaddb %zmm0, %zmm0, %zmm0" ${avx512})
   add_tilelib_tests(avx512_bf16 "${product_tests}" "vdpbf16ps %zmm0, %zmm0, %zmm0" ${avx512} -mavx512vnni -mavx512bf16)

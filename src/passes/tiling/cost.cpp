@@ -5,6 +5,8 @@
 
 #include "ir/access.h"
 #include "support/support.h"
+#include "passes/backend.h"
+#include <bit>
 
 namespace tilewright::passes {
 
@@ -23,13 +25,22 @@ struct Sizes {
 constexpr std::array kTypicalSizes{Sizes{12288, 24576, 3072, 1}, Sizes{1, 98304, 24576, 0.8},
                                    Sizes{48, 12288, 96, 0.5}};
 
-bool is_width(const Function& function, const Index& size) {
-  const auto has_it_at = [&](bool last) {
-    return std::ranges::any_of(function.arguments, [&](const Value& argument) {
-      return argument->rank() > 1 && (last ? argument->shape.back() : argument->shape.front()) == size;
-    });
-  };
-  return has_it_at(true) && !has_it_at(false);
+std::set<int> find_widths(const Function& function) {
+  std::set<int> widths;
+  for (const bool last : {true, false}) {
+    for (const Value& argument : function.arguments) {
+      const Atom* size = argument->rank() < 2 ? nullptr : as_symbol(last ? argument->shape.back() : argument->shape[0]);
+      if (size != nullptr && last) widths.insert(size->id);
+      if (size != nullptr && !last) widths.erase(size->id);
+    }
+  }
+  return widths;
+}
+
+double bytes_of(const Array& array, std::span<const int64_t> values) {
+  double count = item_size(array.dtype);
+  for (const Index& size : array.shape) count *= static_cast<double>(evaluate(size, values));
+  return count;
 }
 
 // Arrays with many run-time axes do not have them all long.
@@ -40,10 +51,6 @@ int64_t longest_axis(const Function& function) {
         most, std::ranges::count_if(op.axes, [](const Axis& a) { return !a.extent.constant(); }));
   });
   return most <= 3 ? Interval{}.high : most == 4 ? 384 : 48;
-}
-
-double estimate(std::span<const Op> ops, std::vector<int64_t> values, const Target& target) {
-  return (target.device ? estimate_on_device : estimate_cycles)(ops, std::move(values), target);
 }
 
 }  // namespace
@@ -69,27 +76,40 @@ std::optional<Index> batch_size(const Op& store) {
   return first + 1 == store.axes.end() && store.axes.size() > 1 ? std::nullopt : std::optional(first->extent);
 }
 
-CostModel::CostModel(const Function& function, const Target& target) : function_(function), target_(target) {
+CostModel::CostModel(const Function& function, const Target& target) : target_(target) {
+  Guesses guesses{.widths = find_widths(function)};
   std::vector<Index> unknowns = function.integers;
   walk(function.body, [&](const Op& op) {
     if (const auto* let = op.as<Let>()) unknowns.push_back(let->symbol);
-    for_each_symbol(batch_size(op).value_or(0), [&](const Atom& symbol) { batches_.insert(symbol.id); });
+    for_each_symbol(batch_size(op).value_or(0), [&](const Atom& symbol) { guesses.batches.insert(symbol.id); });
   });
   const int64_t longest = longest_axis(function);
-  for (const Sizes& sizes : kTypicalSizes) {
-    std::vector<int64_t> values(function.next_id);
+  for (size_t i = 0; i < kTypicalSizes.size(); ++i) {
+    const Sizes& sizes = kTypicalSizes[i];
+    std::vector<int64_t>& values = guesses.values[i];
+    values.resize(function.next_id);
     for (const Index& symbol : unknowns) {
       const int id = symbol_id(symbol);
       const bool is_size = bounds(symbol).low >= 0;
-      const int64_t typical = batches_.contains(id)        ? sizes.batch
-                              : is_width(function, symbol) ? sizes.width
-                                                           : sizes.length;
+      const int64_t typical = guesses.batches.contains(id)  ? sizes.batch
+                              : guesses.widths.contains(id) ? sizes.width
+                                                            : sizes.length;
       values[id] = is_size ? std::min({typical, longest, bounds(symbol).high}) : 64;
     }
     if (function.workers) values[symbol_id(*function.workers)] = target.cores;
-    values_.push_back(std::move(values));
-    weights_.push_back(sizes.weight);
+    weights_[i] = sizes.weight;
   }
+  for (const auto* buffers : {&function.arguments, &function.results}) {
+    for (const Value& buffer : *buffers) guesses.given_bytes += bytes_of(*buffer, guesses.values[0]);
+  }
+  guesses.is_static = guesses.values[0] == guesses.values[1];
+  guesses_ = std::make_shared<const Guesses>(std::move(guesses));
+}
+
+CostModel CostModel::with(Guesses guesses) const {
+  CostModel other = *this;
+  other.guesses_ = std::make_shared<const Guesses>(std::move(guesses));
+  return other;
 }
 
 CostModel CostModel::within(int64_t turns) const {
@@ -102,45 +122,60 @@ CostModel CostModel::within(int64_t turns) const {
 
 CostModel CostModel::only_batches(bool large) const {
   constexpr int64_t kFew = 6;
-  CostModel focused = *this;
-  focused.weights_ = large ? std::vector{1.0, 0.0, 1.0} : std::vector{0.0, 1.0, 0.5};
-  if (large) return focused;
-  focused.values_[2] = values_[1];
-  for (const int id : batches_) focused.values_[2][id] = std::min(kFew, values_[0][id]);
+  Guesses guesses = *guesses_;
+  if (!large) {
+    guesses.values[2] = guesses.values[1];
+    for (const int id : guesses.batches) guesses.values[2][id] = std::min(kFew, guesses.values[0][id]);
+  }
+  CostModel focused = with(std::move(guesses));
+  focused.weights_ = large ? std::array{1.0, 0.0, 1.0} : std::array{0.0, 1.0, 0.5};
   return focused;
 }
 
 CostModel CostModel::at(const std::map<int, int64_t>& known, bool few) const {
-  std::vector<int64_t> values = values_[few ? kSingleRowCase : 2];
+  std::vector<int64_t> values = guesses_->values[few ? kSingleRowCase : 2];
   for (const auto& [id, value] : known) values.at(id) = value;
-  CostModel exact = *this;
-  std::ranges::fill(exact.values_, values);
+  CostModel exact = with({.values = {values, values, values}, .is_static = true});
   exact.weights_ = {1, 0, 0};
   return exact;
 }
 
+CostModel CostModel::renumbered(const std::map<int, int>& ids, int next_id) const {
+  Guesses guesses{.is_static = guesses_->is_static};
+  for (std::vector<int64_t>& values : guesses.values) values.resize(next_id);
+  for (const auto& [id, twin] : ids) {
+    if (id >= length(guesses_->values[0])) continue;  // an axis that was made since
+    for (size_t i = 0; i < guesses.values.size(); ++i) guesses.values[i][twin] = guesses_->values[i][id];
+    if (guesses_->batches.contains(id)) guesses.batches.insert(twin);
+  }
+  return with(std::move(guesses));
+}
+
+void CostModel::identify(Hash& hash, const std::map<int, Index>& symbols) const {
+  tilewright::identify(target_, hash);
+  hash.add(guesses_->is_static);
+  for (const double weight : weights_) hash.add(std::bit_cast<int64_t>(weight));
+  for (const auto& [id, symbol] : symbols) {
+    for (const std::vector<int64_t>& values : guesses_->values) hash.add(id < length(values) ? values[id] : 0);
+    hash.add(guesses_->batches.contains(id));
+  }
+}
+
 double CostModel::price_at(std::span<const Op> ops, int next_id, const Index& symbol, int64_t value) const {
-  std::vector<int64_t> values = values_[0];
+  std::vector<int64_t> values = guesses_->values[0];
   values.resize(next_id);
   values[symbol_id(symbol)] = value;
-  return estimate(ops, std::move(values), target_);
+  return target_.backend->estimate(ops, std::move(values), target_);
 }
 
 bool CostModel::outgrows_arguments(const Array& tensor) const {
   constexpr double kHugeBytes = 256 << 20;
   constexpr double kHugeRatio = 8;
-  const auto bytes = [&](const Array& array) {
-    double count = item_size(array.dtype);
-    for (const Index& size : array.shape) count *= static_cast<double>(evaluate(size, values_[0]));
-    return count;
+  const auto is_long = [&](const Index& size) {
+    return !size.constant() && !(as_symbol(size) != nullptr && guesses_->widths.contains(symbol_id(size)));
   };
-  double given = 0;
-  for (const auto* buffers : {&function_.arguments, &function_.results}) {
-    for (const Value& buffer : *buffers) given += bytes(*buffer);
-  }
-  const auto is_long = [&](const Index& size) { return !size.constant() && !is_width(function_, size); };
   const bool is_quadratic = std::ranges::count_if(tensor.shape, is_long) > 1;
-  return bytes(tensor) > std::max(kHugeBytes, (is_quadratic ? 1 : kHugeRatio) * given);
+  return bytes_of(tensor, guesses_->values[0]) > std::max(kHugeBytes, (is_quadratic ? 1 : kHugeRatio) * guesses_->given_bytes);
 }
 
 Cycles CostModel::price(std::span<const Op> ops, int next_id) const {
@@ -149,22 +184,22 @@ Cycles CostModel::price(std::span<const Op> ops, int next_id) const {
   double code = 4 * kCyclesPerInstruction;
   walk(ops.back().regions[0], [&](const Op& op) { code += op.is_primitive() ? kCyclesPerInstruction : 0; });
   Cycles cycles;
-  for (size_t i = 0; i < values_.size(); ++i) {
+  for (size_t i = 0; i < guesses_->values.size(); ++i) {
     if (weights_[i] == 0) continue;
-    if (i > 0 && values_[i] == values_[i - 1] && weights_[i - 1] != 0) {
+    if (i > 0 && guesses_->values[i] == guesses_->values[i - 1] && weights_[i - 1] != 0) {
       cycles.cases[i] = cycles.cases[i - 1];
       continue;
     }
-    std::vector<int64_t> values = values_[i];
+    std::vector<int64_t> values = guesses_->values[i];
     values.resize(next_id);
-    cycles.cases[i] = code + estimate(ops, std::move(values), target_);
+    cycles.cases[i] = code + target_.backend->estimate(ops, std::move(values), target_);
   }
   return cycles;
 }
 
 double CostModel::rank(const Cycles& cycles) const {
   // With run-time sizes, what is over in a few microseconds should not decide for what takes long.
-  const double floor = values_[0] == values_[1] ? 1 : 30000;
+  const double floor = guesses_->is_static ? 1 : 30000;
   double sum = 0;
   double weights = 0;
   for (size_t i = 0; i < kTypicalSizes.size(); ++i) {

@@ -9,12 +9,6 @@
 
 namespace tilewright::passes {
 
-// Estimated cycles from start to finish of what tile_group gave. `values` holds the function's integers, and
-// has room for every symbol.
-double estimate_cycles(std::span<const ir::Op> ops, std::vector<int64_t> values, const Target& target);
-
-double estimate_on_device(std::span<const ir::Op> ops, std::vector<int64_t> values, const Target& target);
-
 // A rough count of the cycles that a Tensor IR operation takes on one core, for any sizes.
 Index rough_cycles(const ir::Op& op, const Target& target);
 
@@ -42,6 +36,8 @@ class CostModel {
  public:
   CostModel(const ir::Function& function, const Target& target);
 
+  [[nodiscard]] const Target& target() const { return target_; }
+
   // Ids in `ops` are below `next_id`.
   [[nodiscard]] Cycles price(std::span<const ir::Op> ops, int next_id) const;
   // One figure to compare by: a geometric mean, so that halving the time of a small call counts as much as
@@ -54,6 +50,10 @@ class CostModel {
   [[nodiscard]] CostModel only_batches(bool large) const;
   // The same model for one call, in which these symbols have these values. Others are small if `few`.
   [[nodiscard]] CostModel at(const std::map<int, int64_t>& known, bool few) const;
+  // The same model for a function with only these symbols, each under a new id below `next_id`.
+  [[nodiscard]] CostModel renumbered(const std::map<int, int>& ids, int next_id) const;
+  // Adds all that the price of operations depends on, if they have only these symbols.
+  void identify(Hash& hash, const std::map<int, Index>& symbols) const;
   // The cycles when `symbol` has this value, and other sizes are long.
   [[nodiscard]] double price_at(std::span<const ir::Op> ops, int next_id, const Index& symbol,
                                 int64_t value) const;
@@ -62,11 +62,20 @@ class CostModel {
   [[nodiscard]] bool outgrows_arguments(const ir::Array& tensor) const;
 
  private:
-  const ir::Function& function_;
+  // What it takes a function's symbols for.
+  struct Guesses {
+    std::array<std::vector<int64_t>, 3> values;  // in each case, by id
+    std::set<int> batches;                       // those that seem to be token counts
+    std::set<int> widths;
+    double given_bytes = 0;  // of the arguments and results, in the first case
+    bool is_static = false;  // all cases are one
+  };
+
+  [[nodiscard]] CostModel with(Guesses guesses) const;
+
   Target target_;
-  std::vector<std::vector<int64_t>> values_;  // of the symbols, in each case
-  std::vector<double> weights_;
-  std::set<int> batches_;  // the symbols that seem to be token counts
+  std::shared_ptr<const Guesses> guesses_;
+  std::array<double, 3> weights_{};
 };
 
 }  // namespace tilewright::passes

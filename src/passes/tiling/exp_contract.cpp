@@ -1,22 +1,21 @@
 #include "passes/tiling/exp_contract.h"
 
 #include "ir/access.h"
-#include "passes/device/products.h"
 #include "passes/tiling/layout.h"
-#include "passes/tiling/matmul.h"
 #include "passes/tiling/widening.h"
 #include "support/support.h"
+#include "passes/backend.h"
 
 namespace tilewright::passes {
 
 using namespace ir;
 
-State place_exp_contract(TaskBuilder& task, const Op& op, int leading, Form form, const State& before) {
+State place_exp_contract(TaskBuilder& task, const Op& op, int leading, const Form& form, const State& before) {
   std::vector<int> rows = all_axes(op);
   rows.resize(leading);
   std::vector<int> items = rows;
   items.push_back(op.find(Role::Reduced));
-  const bool relaxed = task.target.device != nullptr;
+  const bool relaxed = traits_of(task.target).relaxes_softmax;
 
   ExprBuilder b;
   const auto place = [&](int node, const std::vector<int>& axes, const std::string& name) {
@@ -44,9 +43,9 @@ State place_exp_contract(TaskBuilder& task, const Op& op, int leading, Form form
   const int shift = map(softmax_shift(b, row(peak)), rows, "shift");
   const int terms = map(exp_of(scores, shift), items, "terms");
   // Where the product would widen them again, the weights are not rounded at all.
-  const DType dtype = form == Form::Plain ? DType::Float32 : dot_type(op.operands[1].dtype(), task.target);
+  const DType dtype = form.operand_type(op.operands[1].dtype(), task.target);
   int weights = b.convert(terms, dtype);
-  if (dtype != DType::Float32 && !task.target.device) weights = map(weights, items, "weights");
+  if (dtype != DType::Float32 && !form.stages_operands()) weights = map(weights, items, "weights");
   Value total = reduce(terms, Fn::Add, "block_total");
 
   Value kept;
@@ -71,9 +70,7 @@ State place_exp_contract(TaskBuilder& task, const Op& op, int leading, Form form
   Op contract = op;
   contract.kind = Contract{};
   contract.operands = {b.finish(weights), converted(op.operands[1], dtype)};
-  const Value weighted = kept ? place_matrix_product(task, std::move(contract), form, "weighted", kept)
-                              : place_contraction(task, std::move(contract), form, "block_weighted");
-  return weighted ? State{weighted, peak, total} : State{};
+  return {form.place(task, std::move(contract), kept ? "weighted" : "block_weighted", kept), peak, total};
 }
 
 }  // namespace tilewright::passes

@@ -1,9 +1,9 @@
 #include "passes/tiling/fold.h"
 
 #include "ir/access.h"
-#include "passes/device/products.h"
 #include "passes/tiling/layout.h"
 #include "support/support.h"
+#include "passes/backend.h"
 
 namespace tilewright::passes {
 namespace {
@@ -82,10 +82,10 @@ State select_once(TaskBuilder& task, const Op& stage, Part part) {
 Fold::Fold(TaskBuilder& task, const Op& stage, const Index& blocks)
     : task_(task), stage_(stage), blocks_(blocks), carried_(stage.results[0]->dtype) {
   // Blocks are summed pairwise inside; with float64 between them, a sum's error does not grow with its
-  // length. On accelerators that type is slow or absent.
+  // length.
   constexpr int kFewBlocks = 8;
   if (stage.is<Reduce>() && combiner(stage) == Fn::Add && carried_ == DType::Float32 &&
-      !provably_at_most(blocks, kFewBlocks) && !task.target.device) {
+      !provably_at_most(blocks, kFewBlocks) && traits_of(task.target).sums_blocks_in_float64) {
     carried_ = DType::Float64;
   }
 }
@@ -110,8 +110,7 @@ Index Fold::open(const std::string& name, std::optional<int> tasks_per_worker,
       task_.let_before_launch("blocks_per_share", max(ceil_div(blocks_, wanted), 1), {.low = 1});
   shares_ = task_.let_before_launch("shares", max(ceil_div(blocks_, each), 1), {.low = 1});
   share_ = task_.add_grid_axis("share", shares_);
-  // A bound lets an accelerator count in 32 bits.
-  const auto limit = task_.target.device ? std::optional(blocks_) : std::nullopt;
+  const auto limit = traits_of(task_.target).bounds_block_numbers ? std::optional(blocks_) : std::nullopt;
   const Index first = limit ? task_.let("first_block", share_ * each, kNonNegative, limit) : share_ * each;
   const Index turn = task_.open_loop("turn", turns(min(each, last - first)));
   return task_.let(name + "_block", first + turn, kNonNegative, limit);
@@ -157,7 +156,7 @@ State Fold::merge_exponentials(Part part, const State& state) {
 }
 
 State Fold::absorb(Part part, int loops) {
-  const bool shortlists = !task_.target.device && make_shortlist(part[0]);
+  const bool shortlists = traits_of(task_.target).keeps_shortlists && make_shortlist(part[0]);
   State state;
   for (const Value& initial : start(task_, stage_, part, carried_))
     state.push_back(task_.carry(initial, loops));
@@ -221,8 +220,7 @@ State Fold::combine_shares(const State& own) {
   for (Op& reader : part) {
     for (Expr& operand : reader.operands) {
       operand = read(slot(next++, other, reader));
-      if (task_.target.device && reader.is<TopK>())
-        operand = read(staged(task_, reader, operand, {reader.lane}));
+      if (reader.is<TopK>()) operand = read(task_.target.backend->row(task_, reader, operand));
     }
   }
   return task_.close_if(absorb(std::move(part), 1), own);

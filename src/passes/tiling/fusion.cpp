@@ -13,11 +13,9 @@ namespace {
 
 // Bounds the search, and the size of a generated function.
 constexpr size_t kMostStages = 24;
-// How much slower fusing may seem and still be chosen: much, if the alternative is workspace that grows with,
-// say, queries times keys.
-constexpr double kTolerance = 1.02;
+// How much slower fusing may seem and still be chosen, if the alternative is workspace that grows with, say,
+// queries times keys.
 constexpr double kToleranceForHuge = 3;
-constexpr double kToleranceOnDevice = 1.2;  // whose model is coarser, and whose memory is too fast to fear
 // How much slower it may seem and still be followed, and for how many stages.
 constexpr double kNearMiss = 2.5;
 constexpr int kPatience = 8;
@@ -68,15 +66,18 @@ std::vector<int> Candidate::members() const {
 }
 
 Fuser::Fuser(Function& function, const std::vector<Op>& ops, Group common, const CostModel& model,
-             const Target& target)
-    : function_(function),
-      ops_(ops),
-      common_(std::move(common)),
-      model_(model),
-      target_(target),
-      why_apart_(ops.size()) {
+             const Given& given, Planner& planner)
+    : ops_(ops), common_(std::move(common)), model_(model), given_(given), planner_(planner), why_apart_(ops.size()) {
+  std::map<Value, int> makers;
   for (const Op& op : ops_) {
-    effects_.push_back(effects_of(op));
+    const int position = length(effects_);
+    int& first_input = first_inputs_.emplace_back(position);
+    for (const Value& input : effects_.emplace_back(effects_of(op)).reads) {
+      if (const auto maker = makers.find(input); maker != makers.end()) first_input = std::min(first_input, maker->second);
+    }
+    for (const Value& result : op.results) {
+      if (op.is_primitive()) makers[result] = position;
+    }
     spills_.push_back(op.is_primitive() ? spill(function, op, *common_.homes) : std::vector<Op>{});
     // A reader may need only some of the indices, but a bad one is an error wherever it stands.
     if (op.is<Validate>()) pinned_.insert(op.results[0]);
@@ -117,42 +118,41 @@ bool Fuser::keeps_order(const Candidate& candidate) const {
 }
 
 // `readers` as one group, with the stage of `alone` in it. Its plan is impossible if that cannot be.
-Candidate Fuser::combine(const Groups& readers, const Candidate& alone) {
-  Candidate result{.fused = alone.roots};
+const Candidate* Fuser::combine(const Groups& readers, const Candidate& alone) {
+  Candidate result{.fused = alone.roots, .first_input = alone.first_input};
   Plans start{alone.plans.many, alone.plans.few.value_or(alone.plans.many)};
-  for (const Candidate& part : readers) {
-    result.roots.insert(result.roots.end(), part.roots.begin(), part.roots.end());
-    result.fused.insert(result.fused.end(), part.fused.begin(), part.fused.end());
-    inherit(start.many, part.plans.many);
-    if (start.few) inherit(*start.few, part.plans.few.value_or(part.plans.many));
+  for (const Candidate* part : readers) {
+    result.roots.insert(result.roots.end(), part->roots.begin(), part->roots.end());
+    result.fused.insert(result.fused.end(), part->fused.begin(), part->fused.end());
+    result.first_input = std::min(result.first_input, part->first_input);
+    inherit(start.many, part->plans.many);
+    if (start.few) inherit(*start.few, part->plans.few.value_or(part->plans.many));
   }
   std::ranges::sort(result.roots);
   std::ranges::sort(result.fused);
   result.fused.erase(std::unique(result.fused.begin(), result.fused.end()), result.fused.end());
 
   const auto known =
-      std::ranges::find_if(planned_, [&](const Candidate& other) { return other.same_as(result); });
+      std::ranges::find_if(planned_, [&](const Candidate* other) { return other->same_as(result); });
   if (known != planned_.end()) return *known;
   if (result.members().size() > kMostStages) {
-    result.obstacle = "its reader's group is as large as a group may be";
+    result.plans.obstacle = "its reader's group is as large as a group may be";
   } else if (!keeps_order(result)) {
-    result.obstacle = "a write or a branch comes between it and its reader";
+    result.plans.obstacle = "a write or a branch comes between it and its reader";
   } else {
-    result.obstacle = "its reader's tiles do not each need one window of it";
     const Op& stage = ops_[alone.time()];
     const bool afresh =
         stage.is<Contract>() || stage.is<ExpContract>() || dequantises(stage) || readers.size() > 1;
-    result.plans = search_plans(function_, group(result), model_, target_, &start, afresh);
+    result.plans = planner_.search(group(result), model_, &start, afresh);
   }
-  return planned_.emplace_back(std::move(result));
+  return planned_.emplace_back(&candidates_.emplace_back(std::move(result)));
 }
 
 // Of the groups in `own` that `other` lacks.
 Cycles Fuser::own_cost(const Groups& own, const Groups& other) {
   Cycles total;
-  for (const Candidate& group : own) {
-    if (std::ranges::none_of(other, [&](const Candidate& twin) { return twin.same_as(group); }))
-      total += group.plans.cycles;
+  for (const Candidate* group : own) {
+    if (!contains(other, group)) total += group->plans.cycles;
   }
   return total;
 }
@@ -168,30 +168,30 @@ double Fuser::ratio(const Groups& a, const Groups& b) const {
 }
 
 bool Fuser::prefers(const Groups& fused, const Groups& apart, const Op& stage) const {
-  if (!std::ranges::all_of(fused, [](const Candidate& group) { return group.plans.is_possible(); }))
+  if (!std::ranges::all_of(fused, [](const Candidate* group) { return group->plans.is_possible(); }))
     return false;
   const Array& result = *stage.results[0];
-  if (!target_.device && grows_faster_than_arguments(function_, result) &&
+  const Traits& traits = traits_of(model_.target());
+  if (traits.avoids_large_workspace && given_.is_outgrown_by(result) &&
       own_cost(fused, apart).excess <= own_cost(apart, fused).excess)
     return true;
   bool is_scores = false;
-  for (const Candidate& group : fused) {
-    for (const int member : group.members()) is_scores = is_scores || makes_scores(stage, ops_[member]);
+  for (const Candidate* group : fused) {
+    for (const int member : group->members()) is_scores = is_scores || makes_scores(stage, ops_[member]);
   }
   const bool is_huge =
-      is_scores || dequantises(stage) || (!target_.device && model_.outgrows_arguments(result));
+      is_scores || dequantises(stage) || (traits.avoids_large_workspace && model_.outgrows_arguments(result));
   return ratio(fused, apart) <= (is_huge          ? kToleranceForHuge
-                                 : target_.device ? kToleranceOnDevice
-                                                  : kTolerance);
+                                 : traits.fusion_tolerance);
 }
 
 Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
   const Op& stage = ops_[alone.time()];
   const Values made = written(alone.time());
-  const auto first_reader = std::ranges::partition(groups, [&](const Candidate& group) {
-                              return std::ranges::none_of(
-                                  group.members(), [&](int m) { return intersect(made, effects_[m].reads); });
-                            }).begin();
+  const auto reads_nothing = [&](const Candidate* group) {
+    return std::ranges::none_of(group->members(), [&](int m) { return intersect(made, effects_[m].reads); });
+  };
+  const auto first_reader = std::stable_partition(groups.begin(), groups.end(), reads_nothing);
   const Groups readers(first_reader, groups.end());
   groups.erase(first_reader, groups.end());
   const auto with = [&](const Groups& more) {
@@ -200,7 +200,7 @@ Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
     return all;
   };
   Groups apart = readers;
-  apart.push_back(alone);
+  apart.push_back(&alone);
   if (stage.is<Store>()) return {with(apart)};
   if (stage.is<Validate>()) return {with(apart), {}, "indices are checked before anything uses them"};
   if (intersect(made, pinned_) || readers.empty())
@@ -209,32 +209,39 @@ Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
 
   // Either every reader computes the stage for itself, or the readers become one group that does it once.
   Groups fused;
-  for (const Candidate& reader : readers) fused.push_back(combine({reader}, alone));
+  for (const Candidate* reader : readers) fused.push_back(combine({reader}, alone));
   if (readers.size() > 1) {
     const Groups merged{combine(readers, alone)};
-    if (merged[0].plans.is_possible() && !(ratio(fused, merged) < 1)) fused = merged;
+    if (merged[0]->plans.is_possible() && !(ratio(fused, merged) < 1)) fused = merged;
   }
   if (prefers(fused, apart, stage)) return {with(fused), {}, "it costs as much either way"};
   const double slower = ratio(fused, apart);
   const auto blocked =
-      std::ranges::find_if(fused, [](const Candidate& group) { return !group.plans.is_possible(); });
+      std::ranges::find_if(fused, [](const Candidate* group) { return !group->plans.is_possible(); });
   std::string why =
       text("fused, it is estimated to take ", std::fixed, std::setprecision(2), slower, " times as long");
   if (own_cost(fused, apart).excess > own_cost(apart, fused).excess)
     why = "fused, it would be computed again and again, the more often the larger the sizes";
-  if (blocked != fused.end()) why = blocked->obstacle;
+  if (blocked != fused.end()) why = (*blocked)->plans.obstacle;
   return {with(apart), slower <= kNearMiss ? std::optional(with(fused)) : std::nullopt, why};
 }
 
-std::vector<Candidate> Fuser::choose_groups() {
+std::vector<const Candidate*> Fuser::choose_groups() {
+  Groups finished;
   Groups groups;
   std::optional<Groups> rival;
   int patience = 0;
   for (int i = length(ops_) - 1; i >= 0; --i) {
     if (!ops_[i].is_primitive()) continue;
-    Candidate alone{.roots = {i}};
-    alone.plans = search_plans(function_, group(alone), model_, target_, nullptr, true);
-    expect(alone.plans.is_possible(), "no schedule for a lone ", name(ops_[i].kind));
+    // Setting aside the groups that nothing more can join keeps the time linear.
+    std::erase_if(groups, [&](const Candidate* group) {
+      if (group->first_input <= i || (rival && std::erase(*rival, group) == 0)) return false;
+      finished.push_back(group);
+      return true;
+    });
+    Candidate& alone = candidates_.emplace_back(Candidate{.roots = {i}, .first_input = first_inputs_[i]});
+    alone.plans = planner_.search(group(alone), model_, nullptr, true);
+    expect(alone.plans.is_possible(), "no schedule for a lone ", name(ops_[i].kind), ": ", alone.plans.obstacle);
     planned_.clear();
     Options options = place(std::move(groups), alone);
     groups = std::move(options.best);
@@ -251,7 +258,8 @@ std::vector<Candidate> Fuser::choose_groups() {
     const bool is_closer = options.near_miss && (!rival || ratio(*options.near_miss, *rival) < 1 / kNearMiss);
     if (is_closer) std::tie(rival, patience) = std::pair(std::move(options.near_miss), kPatience);
   }
-  return groups;
+  finished.insert(finished.end(), groups.begin(), groups.end());
+  return finished;
 }
 
 }  // namespace tilewright::passes

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "ir/effects.h"
-#include "passes/tiling/versions.h"
+#include "passes/tiling/planner.h"
+#include <deque>
 
 namespace tilewright::passes {
 
@@ -11,7 +12,7 @@ struct Candidate {
   std::vector<int> roots;  // Stores, and stages that are written to workspace; ascending
   std::vector<int> fused;
   Plans plans;
-  std::string_view obstacle;  // if it has no plan
+  int first_input = 0;  // no stage before this one makes anything that it reads
 
   // The whole group runs where its last root stood.
   [[nodiscard]] int time() const { return roots.back(); }
@@ -30,10 +31,10 @@ class Fuser {
  public:
   // `common` is an empty group, with what all the groups share. Its homes are the workspace that each tensor
   // would take, if anything reads it.
-  Fuser(ir::Function& function, const std::vector<ir::Op>& ops, Group common, const CostModel& model,
-        const Target& target);
+  Fuser(ir::Function& function, const std::vector<ir::Op>& ops, Group common, const CostModel& model, const Given& given, Planner& planner);
 
-  std::vector<Candidate> choose_groups();
+  // They live as long as this does.
+  std::vector<const Candidate*> choose_groups();
   [[nodiscard]] Group group(const Candidate& candidate) const;
   // The Stores that put a stage's results in workspace.
   [[nodiscard]] const std::vector<ir::Op>& spills(int stage) const { return spills_[stage]; }
@@ -42,7 +43,7 @@ class Fuser {
   [[nodiscard]] const std::string& why_apart(int stage) const { return why_apart_[stage]; }
 
  private:
-  using Groups = std::vector<Candidate>;
+  using Groups = std::vector<const Candidate*>;
   struct Options {
     Groups best;
     std::optional<Groups> near_miss;
@@ -51,22 +52,24 @@ class Fuser {
 
   [[nodiscard]] ir::Values written(int position) const;
   [[nodiscard]] bool keeps_order(const Candidate& candidate) const;
-  Candidate combine(const Groups& readers, const Candidate& alone);
+  const Candidate* combine(const Groups& readers, const Candidate& alone);
   Options place(Groups groups, const Candidate& alone);
   static Cycles own_cost(const Groups& own, const Groups& other);
   [[nodiscard]] double ratio(const Groups& a, const Groups& b) const;
   [[nodiscard]] bool prefers(const Groups& fused, const Groups& apart, const ir::Op& stage) const;
 
-  const ir::Function& function_;
   const std::vector<ir::Op>& ops_;
   Group common_;
   const CostModel& model_;
-  const Target& target_;
+  const Given& given_;
+  Planner& planner_;
   std::vector<std::string> why_apart_;
   std::vector<ir::Effects> effects_;
+  std::vector<int> first_inputs_;
   std::vector<std::vector<ir::Op>> spills_;
   ir::Values pinned_;  // what must be in memory: checked indices, and what no group of this region reads
-  Groups planned_;     // those tried for the stage in hand
+  std::deque<Candidate> candidates_;
+  Groups planned_;  // those tried for the stage in hand
 };
 
 }  // namespace tilewright::passes

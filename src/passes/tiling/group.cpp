@@ -6,6 +6,12 @@ namespace tilewright::passes {
 
 using namespace ir;
 
+std::vector<const Op*> Group::members() const {
+  std::vector<const Op*> all = stores;
+  all.insert(all.end(), stages.begin(), stages.end());
+  return all;
+}
+
 const Op* Group::producer(const Value& value) const {
   const auto found = std::ranges::find_if(stages, [&](const Op* op) { return contains(op->results, value); });
   return found == stages.end() ? nullptr : *found;

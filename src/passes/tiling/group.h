@@ -20,6 +20,7 @@ struct Group {
   bool may_split = true;              // a reduction among several tasks
   const ir::Values* local = nullptr;  // if it is serial: the buffers that lie in the task
 
+  [[nodiscard]] std::vector<const ir::Op*> members() const;  // the Stores, and then the stages
   // The stage of this group that makes `value`, or null.
   [[nodiscard]] const ir::Op* producer(const ir::Value& value) const;
 };
@@ -27,21 +28,13 @@ struct Group {
 // Makes lookups read the workspace that holds their tensors.
 ir::Substitution lookups_from_memory(const std::map<ir::Value, ir::Value>& homes);
 
-// How a contraction runs.
-enum class Form : uint8_t {
-  PackRight,  // the right operand is packed into the lanes, and the left streamed past it
-  PackLeft,
-  DotProducts,  // the depth is in the lanes, and nothing is packed: for few columns
-  Plain,        // as a reduction of products
-};
-
 // Any schedule that can be built gives the right answer; they differ only in speed. Axes are known by the
 // ids of their variables.
 struct Schedule {
   std::map<int, int64_t> blocks;  // for each axis that can be a loop: a Store's, a reduced one, a top-k's
   std::set<int> parallel;         // the first Store's axes whose blocks are tasks; others are loops in a task
   std::vector<int> order;         // the positions of its axes, the outermost first; none for their own order
-  std::map<const ir::Op*, Form> forms;
+  std::map<const ir::Op*, const Form*> forms;
   const ir::Op* split = nullptr;  // a reduction that several tasks share when there are too few
   int tasks_per_worker = 8;       // what the split aims at: more balance better, and each has a cost
 

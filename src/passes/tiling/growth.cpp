@@ -90,8 +90,7 @@ Degrees work_in(std::span<const Op> ops, Growth& growth) {
 }  // namespace
 
 WorkLimit::WorkLimit(const Group& group) {
-  std::vector<const Op*> members = group.stores;
-  members.insert(members.end(), group.stages.begin(), group.stages.end());
+  const std::vector<const Op*> members = group.members();
   std::set<int> sizes;
   for (const Op* op : members) {
     for (const Axis& axis : op->axes) collect_sizes(axis.extent, sizes, false);
@@ -108,18 +107,21 @@ int WorkLimit::excess(std::span<const Op> ops) const {
   return std::accumulate(beyond.begin(), beyond.end(), 0);
 }
 
-bool grows_faster_than_arguments(const Function& function, const Array& tensor) {
+Given::Given(const Function& function) {
+  for (const Index& symbol : function.integers) integers_.insert(symbol_id(symbol));
+  for (const auto* buffers : {&function.arguments, &function.results}) {
+    for (const Value& buffer : *buffers) shapes_.insert(buffer->shape);
+  }
+}
+
+bool Given::is_outgrown_by(const Array& tensor) const {
   std::set<int> sizes;
   for (const Index& size : tensor.shape) collect_sizes(size, sizes, true);
   // A size that is read from data, with no limit, may be anything.
-  std::erase_if(sizes, [&](int id) {
-    return std::ranges::none_of(function.integers, [&](const Index& x) { return symbol_id(x) == id; });
-  });
+  std::erase_if(sizes, [&](int id) { return !integers_.contains(id); });
   const Growth growth{directions(sizes)};
   Degrees given{};
-  for (const auto* buffers : {&function.arguments, &function.results}) {
-    for (const Value& buffer : *buffers) given = greater(given, growth.of_product(buffer->shape));
-  }
+  for (const Shape& shape : shapes_) given = greater(given, growth.of_product(shape));
   return greater(growth.of_product(tensor.shape), given) != given;
 }
 

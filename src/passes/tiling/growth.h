@@ -22,7 +22,17 @@ class WorkLimit {
   Degrees limit_{};
 };
 
-// Whether `tensor` grows faster than every argument and result, as one of queries times keys does.
-bool grows_faster_than_arguments(const ir::Function& function, const ir::Array& tensor);
+// A function's arguments and results.
+class Given {
+ public:
+  explicit Given(const ir::Function& function);
+
+  // Whether `tensor` grows faster than each of them, as one of queries times keys does.
+  [[nodiscard]] bool is_outgrown_by(const ir::Array& tensor) const;
+
+ private:
+  std::set<int> integers_;
+  std::set<ir::Shape, ir::IndexLess> shapes_;
+};
 
 }  // namespace tilewright::passes

@@ -5,6 +5,7 @@
 
 #include "ir/access.h"
 #include "support/support.h"
+#include "passes/backend.h"
 
 namespace tilewright::passes {
 namespace {
@@ -129,7 +130,7 @@ int best_lane(const Op& op, const Target& target, std::vector<int> candidates) {
 
 std::vector<Value> place_nest(TaskBuilder& task, Op op, const std::string& name) {
   if (op.lane < 0) op.lane = best_lane(op, task.target);
-  if (op.lane >= 0 && !task.target.device) transpose_gathers(task, op);
+  if (op.lane >= 0 && traits_of(task.target).transposes_gathers) transpose_gathers(task, op);
   if (!op.is<Store>()) op.results = {new_tile(task, op, name, op.operands[0].dtype(), op.lane)};
   return task.place(std::move(op));
 }

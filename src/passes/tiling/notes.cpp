@@ -49,16 +49,13 @@ std::vector<TileNote> describe_tiles(const ScheduleSpace& space, const Schedule&
 }
 
 std::vector<std::string> describe_products(const ScheduleSpace& space, const Schedule& schedule) {
-  constexpr std::array kWords{"the right operand is packed, and the left streamed past it",
-                              "the left operand is packed, and the right streamed past it",
-                              "dot products of the operands as they lie", "a plain sum of products"};
   std::vector<std::string> products;
   for (const Op* op : space.contractions) {
     const std::string extents =
         join(op->axes, " x ", [](const Axis& axis) { return to_string(axis.extent); });
     products.push_back(text(op->is<ExpContract>() ? "online softmax, " : "", extents, ", ",
                             op->operands[1].dtype(), ": ",
-                            kWords.at(static_cast<size_t>(schedule.forms.at(op)))));
+                            schedule.forms.at(op)->description));
     if (is_mixed(*op)) {
       products.back() +=
           ". A mixed product: its bfloat16 operand is widened. For a bfloat16 product, round the float32 "

@@ -10,13 +10,22 @@ double Search::score(const Choice& choice) {
   const auto [entry, is_new] = scores_.try_emplace(choice, kImpossible);
   if (!is_new) return entry->second;
   const auto trial = space_.build(space_.schedule(choice));
-  if (!trial) return kImpossible;
-  Cycles cycles = model_.price(trial->ops, trial->next_id);
-  cycles.excess = space_.work_limit.excess(trial->ops);
+  if (trial.ops.empty()) {
+    ++obstacles_[trial.obstacle];
+    return kImpossible;
+  }
+  Cycles cycles = model_.price(trial.ops, trial.next_id);
+  cycles.excess = space_.work_limit.excess(trial.ops);
   entry->second = model_.rank(cycles);
   if (entry->second < best_score_)
     std::tie(best_, best_cycles_, best_score_) = std::tuple(choice, cycles, entry->second);
   return entry->second;
+}
+
+Plan Search::plan() const {
+  if (has_found()) return {space_.schedule(best_), best_cycles_};
+  const auto commonest = std::ranges::max_element(obstacles_, {}, [](const auto& entry) { return entry.second; });
+  return {.obstacle = commonest == obstacles_.end() ? "" : commonest->first};
 }
 
 // Moves to `candidate` if it is better by more than the model can be trusted for.
@@ -28,7 +37,7 @@ bool Search::improve(Choice& current, const Choice& candidate) {
 
 // Strides across a knob's sizes from `from`, and takes the best. Costs along one knob have several dips.
 bool Search::scan(Choice& current, Choice from, size_t knob) {
-  const int stride = space_.is_on_device() ? 1 : 4;  // those have only powers of two
+  const int stride = space_.backend().traits.search_stride;
   bool moved = improve(current, from);
   const int last = length(space_.knobs[knob].sizes) - 1;
   for (int size = 0; size < last + stride; size += size == 0 ? std::min(stride, 2) : stride) {
@@ -41,7 +50,7 @@ bool Search::scan(Choice& current, Choice from, size_t knob) {
 bool Search::try_forms(Choice& current) {
   bool moved = false;
   for (size_t c = 0; c < current.forms.size(); ++c) {
-    for (const Form form : kForms) {
+    for (int form = 0; form < length(space_.backend().forms()); ++form) {
       Choice other = current;
       other.forms[c] = form;
       // With one contraction each form has its own descent, unless this one is stuck.
@@ -110,7 +119,7 @@ void Search::refine() {
 void Search::spread() {
   constexpr double kTolerance = 1.15;
   const Choice serial = best_;
-  if (!has_found() || space_.is_on_device() || serial.split >= 0) return;
+  if (!has_found() || !space_.backend().traits.spreads_tasks || serial.split >= 0) return;
   const auto largest = [&](const ir::Axis& axis) { return space_.turned(serial, space_.knob_of(axis), 64); };
   std::vector<Choice> candidates;
   for (size_t a = 0; a < serial.parallel.size(); ++a) {
@@ -143,7 +152,7 @@ Plan search_in(const ScheduleSpace& space, const CostModel& model, std::span<con
   Search search(space, model);
   for (const Schedule& start : starts) search.descend(space.adopt(start));
   if (afresh || !search.has_found()) {
-    for (const Choice& start : space.starts()) search.descend(start);
+    for (const Choice& start : space.backend().starts(space)) search.descend(start);
   }
   search.refine();
   search.spread();

@@ -10,6 +10,7 @@ inline constexpr double kImpossible = std::numeric_limits<double>::infinity();
 struct Plan {
   Schedule schedule;
   Cycles cycles{{kImpossible, kImpossible, kImpossible}};
+  std::string_view obstacle;  // if it is impossible, the commonest reason
 
   [[nodiscard]] bool is_possible() const { return cycles.cases[0] < kImpossible; }
 };
@@ -29,9 +30,7 @@ class Search {
 
   [[nodiscard]] bool has_found() const { return best_score_ < kImpossible; }
   [[nodiscard]] const Choice& best() const { return best_; }
-  [[nodiscard]] Plan plan() const {
-    return has_found() ? Plan{space_.schedule(best_), best_cycles_} : Plan{};
-  }
+  [[nodiscard]] Plan plan() const;
 
  private:
   bool improve(Choice& current, const Choice& candidate);
@@ -42,6 +41,7 @@ class Search {
   const ScheduleSpace& space_;
   const CostModel& model_;
   std::map<Choice, double> scores_;
+  std::map<std::string_view, int> obstacles_;  // how often each was met
   Choice best_;
   Cycles best_cycles_;
   double best_score_ = kImpossible;

@@ -1,23 +1,13 @@
 #include "passes/tiling/serial.h"
 
-#include "ir/access.h"
-#include "ir/effects.h"
-#include "passes/tiling/chains.h"
 #include "passes/tiling/cost.h"
-#include "passes/tiling/layout.h"
 #include "support/support.h"
+#include "passes/backend.h"
 
 namespace tilewright::passes {
 namespace {
 
 using namespace ir;
-
-// The runtime would not wake a second worker for less.
-constexpr int64_t kSmallCycles = 32000;
-constexpr int64_t kSmallItems = 1 << 16;
-// An accelerator's core is wider and its launches dearer, but it has less room.
-constexpr int64_t kSmallCyclesOnDevice = 32 * kSmallCycles;
-constexpr int64_t kSmallItemsOnDevice = (1 << 13) + 1;
 
 bool is_small(const Region& region, const Target& target) {
   Index cycles;
@@ -25,81 +15,20 @@ bool is_small(const Region& region, const Target& target) {
     const auto is_constant = [](const Axis& axis) { return axis.extent.constant().has_value(); };
     if (op.is_primitive() && !std::ranges::all_of(op.axes, is_constant)) return false;
     if (op.is<Loop>() && op.as<Loop>()->parallel) return false;
-    const int64_t items = target.device ? kSmallItemsOnDevice : kSmallItems;
+    const int64_t items = traits_of(target).most_serial_items + 1;
     if (op.is<Alloc>() && product(op.results[0]->shape).constant().value_or(items) >= items) return false;
-    if (target.device && op.is_primitive() && !op.is<Store>() &&
+    if (!traits_of(target).has_dynamic_tiles && op.is_primitive() && !op.is<Store>() &&
         !provably_at_most(product(op.result_shape()), items - 1))
       return false;
     if (!std::ranges::all_of(op.regions, [&](const Region& inner) { return is_small(inner, target); }))
       return false;
     cycles = cycles + rough_cycles(op, target);
   }
-  return provably_at_most(cycles, target.device ? kSmallCyclesOnDevice : kSmallCycles);
-}
-
-// The point of `store` that writes `element`, if the points of the two operations match one for one.
-std::optional<std::vector<Index>> writing_point(const Op& store, const Op& reader, const Element& element) {
-  const Element& target = store.as<Store>()->target;
-  std::vector<Index> point(store.axes.size());
-  Substitution rename;
-  for (size_t d = 0; d < target.at.size(); ++d) {
-    for (size_t a = 0; a < store.axes.size(); ++a) {
-      if (!depends_on(target.at[d], store.axes[a].var)) continue;
-      const auto twin = std::ranges::find_if(reader.axes, [&](const Axis& axis) {
-        return depends_on(element.at[d], axis.var) && axis.extent == store.axes[a].extent;
-      });
-      if (twin == reader.axes.end()) return std::nullopt;
-      rename.set(store.axes[a].var, point[a] = twin->var);
-    }
-  }
-  return rename(target.at) == element.at ? std::optional(point) : std::nullopt;
-}
-
-// A Map of the stored values, and then the Store and the Reduce, which take them from registers.
-std::optional<std::vector<Op>> as_one_chain(TaskBuilder& task, const Op& store, const Op& reduce) {
-  const Element& target = store.as<Store>()->target;
-  if (store.chained || store.lane < 0 || has_lookup(target)) return std::nullopt;
-  Op map = map_over(task, store, store.operands[0], all_axes(store));
-  map.lane = store.lane;
-  const Value values = new_tile(task, map, target.value->name, target.value->dtype, map.lane);
-  map.results = {values};
-
-  std::vector<Op> chain{std::move(map), store, reduce};
-  chain[1].operands = {read({values, store.result_vars()})};
-  ExprBuilder builder;
-  chain[2].operands = {builder.finish(builder.splice(reduce.operands[0], {}, [&](const Element& element) {
-    const auto point = element.value == target.value ? writing_point(store, reduce, element) : std::nullopt;
-    return builder.element(point ? Element{values, *point} : element);
-  }))};
-  if (contains(arrays_read(chain[2]), target.value)) return std::nullopt;
-  for (const size_t i : {1, 2}) {
-    if (!can_follow(std::span(chain).first(i), chain[i], task.target)) return std::nullopt;
-    chain[i].chained = true;
-  }
-  return chain;
+  return provably_at_most(cycles, traits_of(target).most_serial_cycles);
 }
 
 }  // namespace
 
 bool has_small_turns(const Op& loop, const Target& target) { return is_small(loop.regions[0], target); }
-
-void reduce_while_storing(Function& function, std::vector<Op>& ops, const Target& target) {
-  TaskBuilder task(function, target);
-  for (auto store = ops.begin(); store != ops.end(); ++store) {
-    if (!store->is<Store>() || (store + 1 != ops.end() && store[1].chained)) continue;
-    // It can wait for the next operation that cares.
-    const Effects own = effects_of(*store);
-    const auto reader = std::find_if(store + 1, ops.end(), [&](const Op& op) {
-      const Effects other = effects_of(op);
-      return is_control(op) || intersect(own.writes, other.reads) || intersect(own.writes, other.writes) ||
-             intersect(own.reads, other.writes);
-    });
-    if (reader == ops.end() || !reader->is<Reduce>() || reader->chained) continue;
-    const auto chain = as_one_chain(task, *store, *reader);
-    if (!chain) continue;
-    const auto moved = std::rotate(store, store + 1, reader);
-    store = ops.insert(ops.erase(moved, moved + 2), chain->begin(), chain->end()) + 2;
-  }
-}
 
 }  // namespace tilewright::passes

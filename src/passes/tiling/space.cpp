@@ -1,8 +1,6 @@
 #include "passes/tiling/space.h"
 
 #include "ir/access.h"
-#include "ir/device.h"
-#include "passes/tiling/tiler.h"
 #include "support/interrupt.h"
 #include "support/support.h"
 
@@ -12,26 +10,10 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t kLargestBlock = 1 << 16;
-constexpr int64_t kLargestBlockOnDevice = 1 << 14;
+constexpr int64_t kLargestHint = 1 << 16;
 constexpr int64_t kLargestHintedTile = 64 << 20;
 constexpr int kMostTasksPerWorker = 64;
 
-// As tuning records spell them, in the order of kForms.
-constexpr std::array<std::string_view, 4> kFormNames{"pack_right", "pack_left", "dot_products", "plain"};
-
-// Powers of two and, on a CPU, three halves of them, which suit both vectors and register tiles; and then the
-// whole.
-std::vector<int64_t> block_sizes(int64_t longest, const Target& target) {
-  const int64_t largest = std::min(longest, target.device ? kLargestBlockOnDevice : kLargestBlock);
-  std::vector<int64_t> sizes;
-  for (int64_t size = 1; size < largest; size *= 2) {
-    sizes.push_back(size);
-    if (!target.device && size >= 4 && size * 3 / 2 < longest) sizes.push_back(size * 3 / 2);
-  }
-  sizes.push_back(largest);
-  return sizes;
-}
 
 Knob make_knob(std::vector<const Axis*> axes, std::optional<int64_t> hint, const Target& target) {
   Knob knob{.axes = std::move(axes), .hinted = hint.has_value()};
@@ -40,14 +22,8 @@ Knob make_knob(std::vector<const Axis*> axes, std::optional<int64_t> hint, const
     knob.stored = knob.stored || axis->role == Role::Free;
     longest = std::max(longest, bounds(axis->extent).high);
   }
-  knob.sizes = hint ? std::vector{std::clamp<int64_t>(*hint, 1, std::min(longest, kLargestBlock))}
-                    : block_sizes(longest, target);
+  knob.sizes = hint ? std::vector{std::clamp<int64_t>(*hint, 1, std::min(longest, kLargestHint))} : target.backend->block_sizes(longest);
   return knob;
-}
-
-int nearest(const Knob& knob, int64_t size) {
-  return std::min(static_cast<int>(std::ranges::lower_bound(knob.sizes, size) - knob.sizes.begin()),
-                  length(knob.sizes) - 1);
 }
 
 bool has_absurd_tile(const Op& launch) {
@@ -64,6 +40,10 @@ bool has_absurd_tile(const Op& launch) {
 
 }  // namespace
 
+int Knob::nearest(int64_t size) const {
+  return std::min(static_cast<int>(std::ranges::lower_bound(sizes, size) - sizes.begin()), length(sizes) - 1);
+}
+
 ScheduleSpace::ScheduleSpace(const Function& function, const Group& group, const Target& target, bool hinted)
     : group(group), work_limit(group), function_(function), target_(target), classes_(group) {
   std::map<int, std::vector<const Axis*>> members;
@@ -76,7 +56,7 @@ ScheduleSpace::ScheduleSpace(const Function& function, const Group& group, const
     }
   }
   for (const auto& [id, axes] : members)
-    knobs.push_back(make_knob(axes, hinted && !target.device ? hint_for(id) : std::nullopt, target));
+    knobs.push_back(make_knob(axes, hinted && traits_of(target).takes_hints ? hint_for(id) : std::nullopt, target));
   for (int position = 0; position < length(group.stores[0]->axes); ++position) {
     const Axis& axis = group.stores[0]->axes[position];
     const auto shares = [&](const Op* store) {
@@ -124,7 +104,7 @@ Choice ScheduleSpace::turned(Choice choice, size_t knob, int by) const {
   return choice;
 }
 
-Choice ScheduleSpace::adopt(const Schedule& start, Form form) const {
+Choice ScheduleSpace::adopt(const Schedule& start, int form) const {
   Choice choice{.order = start.order, .tasks_per_worker = start.tasks_per_worker};
   const std::vector<Axis>& stored = group.stores[0]->axes;
   for (const Knob& knob : knobs) {
@@ -135,39 +115,18 @@ Choice ScheduleSpace::adopt(const Schedule& start, Form form) const {
       const auto known = start.blocks.find(symbol_id(axis->var));
       if (known != start.blocks.end()) inherited = std::max(inherited, known->second);
     }
-    choice.sizes.push_back(nearest(knob, inherited > 0 ? inherited : usual));
+    choice.sizes.push_back(knob.nearest(inherited > 0 ? inherited : usual));
   }
   for (size_t a = 0; a < grid.size(); ++a)
     choice.parallel.push_back(!start.blocks.contains(grid_id(a)) || start.parallel.contains(grid_id(a)));
-  for (const Op* op : contractions)
-    choice.forms.push_back(start.forms.contains(op) ? start.forms.at(op) : form);
+  const auto forms = backend().forms();
+  for (const Op* op : contractions) {
+    const auto known = start.forms.find(op);
+    choice.forms.push_back(known == start.forms.end() ? form : static_cast<int>(std::ranges::find(forms, known->second) - forms.begin()));
+  }
   if (contains(reductions, start.split))
     choice.split = static_cast<int>(std::ranges::find(reductions, start.split) - reductions.begin());
   return choice;
-}
-
-std::vector<Choice> ScheduleSpace::starts() const {
-  std::vector<Choice> all;
-  for (const Form form : std::span(kForms).first(contractions.empty() ? 1 : kForms.size())) {
-    const Choice usual = adopt({}, form);
-    if (!target_.device) all.push_back(usual);
-    if (!target_.device || form == Form::DotProducts) continue;
-    // An accelerator's products and sorts take few axes, so most tiles of many cannot be built at all.
-    Choice point = usual;
-    for (size_t k = 0; k < knobs.size(); ++k) point.sizes[k] = knobs[k].stored ? 0 : nearest(knobs[k], 64);
-    const std::vector<Axis>& stored = group.stores[0]->axes;
-    const auto with = [&](Choice choice, const Axis& axis) {
-      choice.sizes[knob_of(axis)] = usual.sizes[knob_of(axis)];
-      return choice;
-    };
-    if (form == Form::PackRight || form == Form::Plain || stored.empty()) all.push_back(point);
-    for (const Axis& rows : stored) all.push_back(with(with(point, stored.back()), rows));
-  }
-  if (target_.device && !target_.device->has_threads) {  // where every instruction takes few
-    all.push_back(adopt({}, Form::Plain));
-    std::ranges::fill(all.back().sizes, 0);
-  }
-  return all;
 }
 
 Schedule ScheduleSpace::schedule(const Choice& choice) const {
@@ -181,7 +140,7 @@ Schedule ScheduleSpace::schedule(const Choice& choice) const {
   for (size_t a = 0; a < grid.size(); ++a) {
     if (choice.parallel[a]) result.parallel.insert(grid_id(a));
   }
-  for (size_t c = 0; c < contractions.size(); ++c) result.forms[contractions[c]] = choice.forms[c];
+  for (size_t c = 0; c < contractions.size(); ++c) result.forms[contractions[c]] = backend().forms()[choice.forms[c]];
   return result;
 }
 
@@ -191,7 +150,7 @@ Setting ScheduleSpace::setting(const Choice& choice) const {
   for (size_t a = 0; a < grid.size(); ++a) {
     if (choice.parallel[a]) result.parallel.push_back(grid[a]);
   }
-  for (const Form form : choice.forms) result.forms.emplace_back(kFormNames[static_cast<size_t>(form)]);
+  for (const int form : choice.forms) result.forms.emplace_back(backend().forms()[form]->name);
   return result;
 }
 
@@ -206,21 +165,24 @@ std::optional<Choice> ScheduleSpace::choice(const Setting& setting) const {
       return std::nullopt;
   }
   Choice result{.order = setting.order, .split = setting.split, .tasks_per_worker = setting.tasks_per_worker};
-  for (size_t k = 0; k < knobs.size(); ++k) result.sizes.push_back(nearest(knobs[k], setting.blocks[k]));
+  for (size_t k = 0; k < knobs.size(); ++k) result.sizes.push_back(knobs[k].nearest(setting.blocks[k]));
   for (const int position : grid) result.parallel.push_back(contains(setting.parallel, position));
-  for (const std::string& form : setting.forms) {
-    if (!contains(kFormNames, form)) return std::nullopt;
-    result.forms.push_back(kForms[std::ranges::find(kFormNames, form) - kFormNames.begin()]);
+  const auto forms = backend().forms();
+  for (const std::string& name : setting.forms) {
+    const auto form = std::ranges::find(forms, name, &Form::name);
+    if (form == forms.end()) return std::nullopt;
+    result.forms.push_back(static_cast<int>(form - forms.begin()));
   }
   return result;
 }
 
-std::optional<ScheduleSpace::Trial> ScheduleSpace::build(const Schedule& schedule) const {
+ScheduleSpace::Trial ScheduleSpace::build(const Schedule& schedule) const {
   check_interrupt();
   Function trial{.workers = function_.workers, .next_id = function_.next_id};
-  auto ops = tile_group(trial, group, classes_, schedule, target_);
-  if (!ops || (has_hints() && has_absurd_tile(ops->back()))) return std::nullopt;
-  return Trial{std::move(*ops), trial.next_id};
+  Tiling tiling = tile_group(trial, group, classes_, schedule, target_);
+  if (!tiling.ops.empty() && has_hints() && has_absurd_tile(tiling.ops.back()))
+    tiling = {.obstacle = "the sizes in tiles= would make a huge tile"};
+  return {std::move(tiling), trial.next_id};
 }
 
 }  // namespace tilewright::passes

@@ -4,10 +4,11 @@
 #include "ir/target.h"
 #include "passes/settings.h"
 #include "passes/tiling/growth.h"
+#include "passes/backend.h"
+#include "passes/tiling/form.h"
+#include "passes/tiling/tiler.h"
 
 namespace tilewright::passes {
-
-inline constexpr std::array kForms{Form::PackRight, Form::PackLeft, Form::DotProducts, Form::Plain};
 
 // The looped axes of one class, whose block size is one variable of the search.
 struct Knob {
@@ -15,13 +16,16 @@ struct Knob {
   std::vector<int64_t> sizes;  // ascending
   bool hinted = false;
   bool stored = false;  // some Store runs over it
+
+  // The position of the least size that is at least `size`, or else of the largest.
+  [[nodiscard]] int nearest(int64_t size) const;
 };
 
 struct Choice {
   std::vector<int> sizes;      // for each knob, a position in its sizes
   std::vector<bool> parallel;  // for each axis of the grid
   std::vector<int> order;      // as a Schedule's
-  std::vector<Form> forms;     // for each contraction
+  std::vector<int> forms;  // for each contraction, a position among the back end's
   int split = -1;              // a position among the reductions
   int tasks_per_worker = Schedule{}.tasks_per_worker;
   friend auto operator<=>(const Choice&, const Choice&) = default;
@@ -33,27 +37,23 @@ class ScheduleSpace {
   ScheduleSpace(const ir::Function& function, const Group& group, const Target& target, bool hinted);
 
   // Takes what `start` says, and for the rest `form` and a tile that fits in cache.
-  [[nodiscard]] Choice adopt(const Schedule& start, Form form = Form::PackRight) const;
-  // Where a search from scratch begins.
-  [[nodiscard]] std::vector<Choice> starts() const;
+  [[nodiscard]] Choice adopt(const Schedule& start, int form = 0) const;
   [[nodiscard]] Schedule schedule(const Choice& choice) const;
   [[nodiscard]] Setting setting(const Choice& choice) const;
   // Nothing if it is not a setting of such a group.
   [[nodiscard]] std::optional<Choice> choice(const Setting& setting) const;
 
-  // Tile IR that is only for pricing, and the id after its last. Nothing if it cannot be built, or if a hint
-  // has made a tile absurd.
-  struct Trial {
-    std::vector<ir::Op> ops;
-    int next_id;
+  // Tile IR that is only for pricing, and the id after its last.
+  struct Trial : Tiling {
+    int next_id = 0;
   };
-  [[nodiscard]] std::optional<Trial> build(const Schedule& schedule) const;
+  [[nodiscard]] Trial build(const Schedule& schedule) const;
 
   // `choice` with a knob some sizes further up or down, as far as they go.
   [[nodiscard]] Choice turned(Choice choice, size_t knob, int by) const;
   [[nodiscard]] size_t knob_of(const ir::Axis& axis) const;
   [[nodiscard]] bool has_hints() const;
-  [[nodiscard]] bool is_on_device() const { return target_.device != nullptr; }
+  [[nodiscard]] const Backend& backend() const { return *target_.backend; }
   // Whether the first Store's loops may be nested in another order.
   [[nodiscard]] bool can_reorder() const;
 

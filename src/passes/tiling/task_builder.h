@@ -8,6 +8,16 @@
 
 namespace tilewright::passes {
 
+// Ends an attempt to tile a group. The search tries many schedules, and expects some to fail.
+class Unschedulable : public std::exception {
+ public:
+  explicit Unschedulable(const char* why) : why_(why) {}
+  [[nodiscard]] const char* what() const noexcept override { return why_; }
+
+ private:
+  const char* why_;  // a literal
+};
+
 // Assembles one launch. Each operation goes into the outermost open loop that defines all it uses, so
 // whatever does not change from one turn to the next is made once, before the loop.
 class TaskBuilder {

@@ -4,27 +4,19 @@
 #include <utility>
 
 #include "ir/access.h"
-#include "ir/device.h"
-#include "passes/device/products.h"
-#include "passes/device/select_instructions.h"
-#include "passes/device/tidy.h"
 #include "passes/positions.h"
-#include "passes/tiling/chains.h"
 #include "passes/tiling/exp_contract.h"
 #include "passes/tiling/fold.h"
 #include "passes/tiling/layout.h"
 #include "passes/tiling/mask.h"
-#include "passes/tiling/matmul.h"
-#include "passes/tiling/widening.h"
 #include "support/support.h"
+#include "passes/backend.h"
+#include "passes/tiling/form.h"
 
 namespace tilewright::passes {
 namespace {
 
 using namespace ir;
-
-// Ends an attempt. The search tries many schedules, and expects some to fail.
-struct Unschedulable : std::exception {};
 
 // A window of a stage's results, in scratch.
 struct Tile {
@@ -54,32 +46,12 @@ class Tiler {
       place_store(*store, given);
     }
     std::vector<Op> ops = std::move(task_).finish(*group_.stores[0]);
-    if (task_.target.device) {
-      tidy(ops.back().regions[0]);
-      if (has_cores()) break_up(ops.back());
-    } else {
-      form_chains(ops.back().regions[0], task_.target);
-    }
+    backend().finish_task(task_.function, ops.back(), group_, schedule_, task_.target);
     return ops;
   }
 
  private:
-  // Whether products run on another core than the rest.
-  [[nodiscard]] bool has_cores() const { return task_.target.device && !task_.target.device->has_threads; }
-
-  void break_up(Op& launch) {
-    Effects effects = effects_of(launch);
-    effects.reads.merge(effects.writes);
-    Values& local = effects.reads;
-    std::erase_if(local,
-                  [&](const Value& x) { return group_.local == nullptr || !group_.local->contains(x); });
-    std::get<Launch>(launch.kind).residents.assign(local.begin(), local.end());
-    // The matrix core could not follow the control flow of a task that has buffers.
-    const auto is_plain = [](const auto& entry) { return entry.second == Form::Plain; };
-    if ((group_.serial && !std::ranges::all_of(schedule_.forms, is_plain)) ||
-        !select_instructions(task_.function, launch.regions[0], local, task_.target))
-      throw Unschedulable{};
-  }
+  [[nodiscard]] const Backend& backend() const { return *task_.target.backend; }
 
   [[nodiscard]] int64_t block(const Axis& axis) const { return schedule_.blocks.at(symbol_id(axis.var)); }
   static bool is_whole(const Axis& axis, int64_t block) {
@@ -174,7 +146,7 @@ class Tiler {
     if (element.value->space == Space::Buffer) return element;
     const Op* stage = group_.producer(element.value);
     if (stage == nullptr) return {group_.homes->at(element.value), element.at};
-    if (axes == nullptr) throw Unschedulable{};
+    if (axes == nullptr) throw Unschedulable("a piece of a concatenation that may be empty reads it");
 
     Window window;
     const Shape& shape = stage->results[0]->shape;
@@ -184,7 +156,7 @@ class Tiler {
       // All the results share a window, so it is whole along the axes that some of them lack.
       const bool is_cut = axis.role == Role::Free && d < stage->results.back()->shape.size();
       const auto span = is_cut ? span_of(element.at[d], shape[d], *axes) : whole(shape[d]);
-      if (!span) throw Unschedulable{};
+      if (!span) throw Unschedulable("its reader's tiles do not each need one window of it");
       window.push_back(*span);
     }
     const Tile tile = find_or_make(*stage, window);
@@ -204,7 +176,7 @@ class Tiler {
       if (covers) return tile;
     }
     // Stages that each need the one before at several windows would otherwise take exponential time.
-    if (++made_ > 4 * group_.stages.size() + 8) throw Unschedulable{};
+    if (++made_ > 4 * group_.stages.size() + 8) throw Unschedulable("a tile of its reader needs too many different windows");
     std::vector<Value> values = make(stage, window);
     return tiles_.emplace_back(Tile{&stage, window, std::move(values)});
   }
@@ -218,7 +190,7 @@ class Tiler {
     }
     if (!looped_axes(stage).empty()) return make_reduction(stage, spans);
     Op op = on_box(stage, spans);
-    if (op.is<Scan>() && task_.target.device) make_rows_contiguous(op);
+    if (op.is<Scan>() && backend().traits.scans_rows) make_rows_contiguous(op);
     if (!op.is<Sort>()) return place_nest(task_, std::move(op), stage.results[0]->name);
     make_rows_contiguous(op);
     for (const Value& result : stage.results) {
@@ -230,37 +202,20 @@ class Tiler {
 
   void make_rows_contiguous(Op& op) {
     op.lane = op.find(Role::Ordered);
-    // All the threads or lanes of an accelerator's task work on one row.
-    const auto is_row = [](const Axis& axis) { return axis.role == Role::Ordered || is_unit(axis); };
-    if (task_.target.device && !std::ranges::all_of(op.axes, is_row)) throw Unschedulable{};
-    for (Expr& operand : op.operands)
-      operand = read(task_.target.device ? staged(task_, op, operand, {op.lane})
-                                         : contiguous(task_, op, operand, op.lane));
-  }
-
-  // A contraction with the stages that scale its narrow operands inlined, so that the scales can move.
-  [[nodiscard]] Op with_scales_in_view(Op op) const {
-    for (Expr& operand : op.operands) {
-      const Element* element = operand.as_element();
-      const Op* stage = element != nullptr ? group_.producer(element->value) : nullptr;
-      if (stage == nullptr || !stage->is<Map>() || !scaled_element(stage->operands[0])) continue;
-      Substitution bind;
-      for (size_t a = 0; a < stage->axes.size(); ++a) bind.set(stage->axes[a].var, element->at[a]);
-      operand = substitute(*stage, bind).operands[0];
-    }
-    return op;
+    for (Expr& operand : op.operands) operand = read(backend().row(task_, op, operand));
   }
 
   // The results of a Reduce, a Contract or an ExpContract over one block of its reduced axes.
   State reduce_block(const Op& stage, const Window& spans) {
-    const std::string& name = stage.results[0]->name;
-    if (stage.is<Reduce>()) return place_nest(task_, on_box(stage, spans), name);
-    const Form form = schedule_.forms.at(&stage);
-    Op op = on_box(form == Form::DotProducts ? with_scales_in_view(stage) : stage, spans);
-    State state = stage.is<ExpContract>() ? place_exp_contract(task_, op, stage.results[1]->rank(), form)
-                                          : State{place_contraction(task_, std::move(op), form, name)};
-    if (state.empty() || !state[0]) throw Unschedulable{};
-    return state;
+    if (stage.is<Reduce>()) return place_nest(task_, on_box(stage, spans), stage.results[0]->name);
+    const Form& form = *schedule_.forms.at(&stage);
+    return multiply(stage, on_box(form.prepare(stage, group_), spans), form, {});
+  }
+
+  // A tile of a Contract or an ExpContract. It takes in the results `before`, if there are any.
+  State multiply(const Op& stage, Op op, const Form& form, const State& before) {
+    if (stage.is<ExpContract>()) return place_exp_contract(task_, op, stage.results[1]->rank(), form, before);
+    return {form.place(task_, std::move(op), stage.results[0]->name, before.empty() ? nullptr : before[0])};
   }
 
   Part part(const Op& stage, const Window& spans) {
@@ -278,27 +233,19 @@ class Tiler {
     Index number;
   };
 
-  // An accelerator can fetch ahead only in a loop that skips no turn, so there a mask shortens it if it can.
+  // The block at which a mask ends the loop, for a machine that fetches ahead only if no iteration is skipped.
   std::optional<Index> blocks_in_view(const Op& stage, Window spans, const std::vector<Cut>& cuts) {
-    if (!task_.target.device || cuts.size() > 1) return std::nullopt;
+    if (!backend().traits.shortens_masked_loops || cuts.size() > 1) return std::nullopt;
     const Index number = task_.function.new_symbol("number", kNonNegative);
     spans[cuts[0].axis] = {number * cuts[0].size, cuts[0].size, cuts[0].size};
     const std::optional<Index> count = count_in_view(may_contribute(group_, stage, spans), number);
     return count && !depends_on(*count, number) ? count : std::nullopt;
   }
 
-  // A matrix unit adds each block's product to the sums where they lie.
-  State accumulate(Fold& fold, const Op& stage, const Window& spans, Form form) {
-    Op op = on_box(stage, spans);
-    const std::optional<MatrixAxes> axes = matrix_axes(op, form);
-    if (!axes) throw Unschedulable{};
-    const State before = fold.carry(op, axes->column);
-    State after =
-        stage.is<ExpContract>()
-            ? place_exp_contract(task_, op, stage.results[1]->rank(), form, before)
-            : State{place_matrix_product(task_, std::move(op), form, stage.results[0]->name, before[0])};
-    if (after.empty() || !after[0]) throw Unschedulable{};
-    return after;
+  State accumulate(Fold& fold, const Op& stage, const Window& spans, const Form& form) {
+    Op op = on_box(form.prepare(stage, group_), spans);
+    const State before = fold.carry(op, form.innermost_of_sums(op));
+    return multiply(stage, std::move(op), form, before);
   }
 
   // Of the reduced axes, where a tile can have only one. The last is likeliest to be contiguous.
@@ -309,8 +256,9 @@ class Tiler {
   }
 
   std::vector<Value> make_reduction(const Op& stage, Window spans) {
-    const Form form = schedule_.forms.contains(&stage) ? schedule_.forms.at(&stage) : Form::Plain;
-    const bool has_one_depth = form != Form::Plain || (task_.target.device && !stage.is<TopK>());
+    const Form* form = schedule_.forms.contains(&stage) ? schedule_.forms.at(&stage) : nullptr;
+    const bool has_one_depth = (form != nullptr && form->has_one_depth()) ||
+                               (backend().traits.has_one_reduced_axis && !stage.is<TopK>());
     std::vector<Cut> cuts;
     Index blocks = 1;
     for (const Axis* axis : looped_axes(stage)) {
@@ -341,12 +289,10 @@ class Tiler {
       spans[cut.axis] =
           task_.block(axis, cut.size, task_.let(name_of(axis) + "_block", cut.number + inside, range));
     }
-    const bool in_place =
-        task_.target.device && form != Form::Plain &&
-        (stage.is<Contract>() || (!has_cores() && stage.results[0]->rank() > stage.results[1]->rank()));
+    const bool in_place = form != nullptr && form->accumulates(stage, task_.target);
     State state =
-        in_place ? fold.close(accumulate(fold, stage, spans, form)) : fold.close(part(stage, spans));
-    if (split && task_.depth(state[0]) > 0) throw Unschedulable{};  // tasks can join only once
+        in_place ? fold.close(accumulate(fold, stage, spans, *form)) : fold.close(part(stage, spans));
+    if (split && task_.depth(state[0]) > 0) throw Unschedulable("a split reduction stands in a loop, but its tasks can join only once");
     return state;
   }
 
@@ -360,12 +306,12 @@ class Tiler {
 
 }  // namespace
 
-std::optional<std::vector<Op>> tile_group(Function& function, const Group& group, const AxisClasses& classes,
-                                          const Schedule& schedule, const Target& target) {
+Tiling tile_group(Function& function, const Group& group, const AxisClasses& classes, const Schedule& schedule,
+                  const Target& target) {
   try {
-    return Tiler(function, group, schedule, target).run(classes);
-  } catch (const Unschedulable&) {
-    return std::nullopt;
+    return {Tiler(function, group, schedule, target).run(classes)};
+  } catch (const Unschedulable& failure) {
+    return {.obstacle = failure.what()};
   }
 }
 

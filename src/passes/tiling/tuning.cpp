@@ -16,7 +16,7 @@ constexpr double kHopeless = 2;
 
 std::vector<Choice> local_optima(const ScheduleSpace& space, const CostModel& model, const Choice& present) {
   std::vector<Choice> starts{present};
-  for (const Form form : kForms) {
+  for (int form = 0; form < length(space.backend().forms()); ++form) {
     starts.push_back(space.adopt({}, form));
     for (size_t c = 0; c < present.forms.size(); ++c) starts.emplace_back(present).forms[c] = form;
   }
@@ -67,7 +67,7 @@ std::string signature(const Group& group) {
 
 std::optional<Schedule> tuned_schedule(const ScheduleSpace& space, const Setting& setting) {
   const std::optional<Choice> choice = space.choice(setting);
-  return choice && space.build(space.schedule(*choice)) ? std::optional(space.schedule(*choice))
+  return choice && !space.build(space.schedule(*choice)).ops.empty() ? std::optional(space.schedule(*choice))
                                                         : std::nullopt;
 }
 
@@ -77,8 +77,8 @@ std::vector<Proposal> propose(const ScheduleSpace& space, const CostModel& model
   std::set<std::string> seen;
   const auto price_if_new = [&](const Choice& choice) {
     const auto trial = space.build(space.schedule(choice));
-    const bool is_new = trial && seen.insert(ir::print({.body = {.ops = trial->ops}}).text).second;
-    return is_new ? model.rank(model.price(trial->ops, trial->next_id)) : kImpossible;
+    const bool is_new = !trial.ops.empty() && seen.insert(ir::print({.body = {.ops = trial.ops}}).text).second;
+    return is_new ? model.rank(model.price(trial.ops, trial.next_id)) : kImpossible;
   };
   const double base = price_if_new(here);
   std::vector<Proposal> proposals;

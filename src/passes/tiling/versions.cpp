@@ -21,9 +21,9 @@ std::optional<Index> row_count(const Group& group) {
 struct Tiled {
   Tiled(const Function& function, const Group& group, const Schedule& schedule, const Target& target) {
     Function trial{.workers = function.workers, .next_id = function.next_id};
-    auto built = tile_group(trial, group, AxisClasses(group), schedule, target);
-    if (!built) internal_error("a chosen schedule cannot be built");
-    ops = std::move(*built);
+    Tiling tiling = tile_group(trial, group, AxisClasses(group), schedule, target);
+    expect(!tiling.ops.empty(), "a chosen schedule cannot be built: ", tiling.obstacle);
+    ops = std::move(tiling.ops);
     next_id = trial.next_id;
   }
 
@@ -35,42 +35,40 @@ struct Tiled {
 
 }  // namespace
 
-Plans search_plans(const Function& function, const Group& group, const CostModel& model, const Target& target,
-                   const Plans* start, bool afresh) {
+Plans search_plans(const Function& function, const Group& group, const CostModel& model, const Plans* start, bool afresh) {
   const auto search = [&](const CostModel& by, bool few) {
     std::vector<Schedule> starts;
     if (start != nullptr) starts.push_back(few ? start->few.value_or(start->many) : start->many);
-    return search_schedule(function, group, by, target, starts, afresh);
+    return search_schedule(function, group, by, model.target(), starts, afresh);
   };
   if (!row_count(group)) {
     Plan only = search(model, false);
-    return {.many = std::move(only.schedule), .cycles = only.cycles};
+    return {.many = std::move(only.schedule), .cycles = only.cycles, .obstacle = std::string(only.obstacle)};
   }
   Plan many = search(model.only_batches(true), false);
-  if (!many.is_possible()) return {};
+  if (!many.is_possible()) return {.obstacle = std::string(many.obstacle)};
   Plan few = search(model.only_batches(false), true);
-  if (!few.is_possible()) return {};
+  if (!few.is_possible()) return {.obstacle = std::string(few.obstacle)};
   many.cycles.cases[kSingleRowCase] = few.cycles.cases[kSingleRowCase];
   many.cycles.excess = std::max(many.cycles.excess, few.cycles.excess);
   return {std::move(many.schedule), std::move(few.schedule), many.cycles};
 }
 
-std::vector<Version> choose_versions(const Function& function, const Group& group, const Plans& plans,
-                                     const CostModel& model, const Target& target) {
+Crossover find_crossover(const Function& function, const Group& group, const Plans& plans, const CostModel& model) {
   // A second version doubles the time to compile.
   constexpr double kWorthwhile = 1.1;
   constexpr int64_t kMostFew = 256;
   const std::optional<Index> rows = row_count(group);
-  if (!rows || !plans.few) return {{plans.many}};
+  if (!rows || !plans.few) return kNeverFew;
 
-  const Tiled few(function, group, *plans.few, target);
-  const Tiled many(function, group, plans.many, target);
+  const Tiled few(function, group, *plans.few, model.target());
+  const Tiled many(function, group, plans.many, model.target());
   const CostModel small = model.only_batches(false);
   const CostModel large = model.only_batches(true);
   const double loss_of_many = many.rank(small) / few.rank(small);
   const double loss_of_few = few.rank(large) / many.rank(large);
   if (std::min(loss_of_many, loss_of_few) <= kWorthwhile)
-    return {{loss_of_many <= loss_of_few ? plans.many : *plans.few}};
+    return loss_of_many <= loss_of_few ? kNeverFew : kAlwaysFew;
 
   const auto few_wins = [&](int64_t size) {
     return model.price_at(few.ops, few.next_id, *rows, size) <=
@@ -78,11 +76,18 @@ std::vector<Version> choose_versions(const Function& function, const Group& grou
   };
   int64_t most = 1;
   for (int64_t next = 2; next <= kMostFew && few_wins(next); next += next / 2) most = next;
-  const Index is_many = min(max(*rows - most, 0), 1);
+  return most;
+}
+
+std::vector<Version> make_versions(const Group& group, const Plans& plans, Crossover most_few) {
+  const std::optional<Index> rows = row_count(group);
+  if (!rows || !plans.few || most_few == kNeverFew) return {{plans.many}};
+  if (most_few == kAlwaysFew) return {{*plans.few}};
+  const Index is_many = min(max(*rows - most_few, 0), 1);
   Substitution known;
-  if (target.device) known.set(*rows, min(*rows, most));  // there a grid may be as large as its bound
-  return {{*plans.few, 1 - is_many, true, text(*rows, " <= ", most), known},
-          {plans.many, is_many, false, text(*rows, " > ", most)}};
+  known.set(*rows, min(*rows, most_few));
+  return {{*plans.few, 1 - is_many, true, text(*rows, " <= ", most_few), known},
+          {plans.many, is_many, false, text(*rows, " > ", most_few)}};
 }
 
 }  // namespace tilewright::passes

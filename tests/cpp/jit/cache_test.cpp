@@ -11,7 +11,7 @@
 
 #include "jit/cache_directory.h"
 #include "jit/files.h"
-#include "jit/targets.h"
+#include "backends/cpu/targets.h"
 #include "process_support.h"
 #include "tilewright/error.h"
 

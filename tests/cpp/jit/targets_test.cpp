@@ -1,4 +1,4 @@
-#include "jit/targets.h"
+#include "backends/cpu/targets.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

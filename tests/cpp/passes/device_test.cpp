@@ -1,12 +1,12 @@
 // A plan for an accelerator passes the verifier, and fails it on any device that has less.
-#include "ir/device.h"
+#include "backends/device/device.h"
 
 #include <gmock/gmock.h>
 
-#include "jit/devices.h"
+#include "backends/device/targets.h"
 #include "passes/kernels.h"
 #include "passes/pipeline.h"
-#include "passes/verify_plan.h"
+#include "backends/device/verify_plan.h"
 
 namespace tilewright::test {
 namespace {
@@ -17,7 +17,7 @@ using testing::ThrowsMessage;
 class DevicePlan : public testing::Test {
  protected:
   void plan(std::string_view name) {
-    target_ = jit::device_target(name);
+    target_ = device::find_target(name);
     function_ =
         passes::lower(trace([](Builder& b) {
                         const Tensor x = b.argument("x", DType::BFloat16, {512, 256});

@@ -1,0 +1,326 @@
+// The shape of a generated file: its entry point, memory and control flow.
+#include "backends/cpu/emit.h"
+
+#include <set>
+#include <utility>
+
+#include "backends/cpu/instructions.h"
+#include "ir/chain.h"
+#include "support/float_mode.h"
+#include "backends/cpu/outliner.h"
+
+namespace tilewright::cpu {
+namespace {
+
+using namespace ir;
+
+// A loop of more turns looks out for an interrupt.
+constexpr int64_t kFewTurns = 8;
+
+// What all the functions of a module share.
+struct Context {
+  const Function& function;
+  const Target& target;
+  Outliner outliner;
+  Values results;
+  Values unread;  // the results that nothing here reads
+};
+
+// Writes one function.
+class Emitter {
+ public:
+  Emitter(Context& context, Source& out) : context_(context), function_(context.function), out_(out) {}
+
+  // It is straight-line code: what may take time or repeat is in pieces.
+  void entry() {
+    is_entry_ = true;
+    parameters();
+    region(function_.body);
+    out_.line("return true;");
+  }
+
+ private:
+  void parameters() {
+    std::set<Value> written;
+    bool counts_workers = false;
+    walk(function_.body, [&](const Op& op) {
+      if (const auto* store = op.as<Store>()) written.insert(store->target.value);
+      if (const auto* let = op.as<Let>())
+        counts_workers |= function_.workers && depends_on(let->value, *function_.workers);
+    });
+    int position = 0;
+    for (const auto* buffers : {&function_.arguments, &function_.results}) {
+      for (const Value& buffer : *buffers) {
+        out_.line("auto* const ", out_.names.of(buffer), " = static_cast<",
+                  written.contains(buffer) ? "" : "const ", type_name(buffer->dtype), "*>(data[", position++,
+                  "]);");
+      }
+    }
+    for (size_t i = 0; i < function_.integers.size(); ++i) {
+      out_.line("const tl::index ", out_.index(function_.integers[i]), " = integers[", i, "];");
+    }
+    if (counts_workers)
+      out_.line("const tl::index ", out_.index(function_.workers.value_or(0)), " = runtime->workers;");
+  }
+
+  // A broadcast argument can have sizes whose product overflows, so this arithmetic saturates.
+  std::string bytes(const Value& buffer) {
+    Index fixed = item_size(buffer->dtype);
+    std::vector<Index> sizes;
+    for (const Index& size : buffer->shape) {
+      if (size.constant()) {
+        fixed = fixed * size;
+      } else {
+        sizes.push_back(size);
+      }
+    }
+    std::string code = out_.index(fixed);
+    for (const Index& size : sizes) code = text("tl::size_mul(", code, ", ", out_.index(size), ")");
+    return code;
+  }
+
+  void allocate(const Op& op, std::string& frame) {
+    const Value& buffer = op.results[0];
+    if (context_.results.contains(buffer)) return;
+    const std::string type = type_name(buffer->dtype);
+    if (const std::optional<Index>& offset = op.as<Alloc>()->offset) return place(buffer, *offset);
+    if (const Value& earlier = op.as<Alloc>()->reuses) {
+      return out_.line("auto* const ", out_.names.of(buffer), " = reinterpret_cast<", type, "*>(",
+                       out_.names.of(earlier), ");");
+    }
+    if (frame.empty()) out_.line("tl::Frame ", frame = out_.names.fresh("frame"), "(runtime);");
+    out_.line("auto* const ", out_.names.of(buffer), " = ", frame, ".allocate<", type, ">(", bytes(buffer),
+              ");");
+    out_.line("if (", out_.names.of(buffer), " == nullptr) return false;");
+  }
+
+  void declare(const Let& let) {
+    out_.line("const tl::index ", out_.index(let.symbol), " = ",
+              may_wrap(let) ? wrapping(let.value) : out_.index(let.value), ";");
+  }
+
+  // The front end leaves a symbol without bounds where integers wrap, and signed C++ would be undefined.
+  static bool may_wrap(const Let& let) {
+    const auto all = terms(let.value);
+    const bool computes = all.size() > 1 || offset(let.value) != 0 ||
+                          (!all.empty() && (all[0].factor != 1 || all[0].atom->kind == Atom::Kind::Product));
+    return computes && bounds(let.symbol).low == Interval{}.low;
+  }
+
+  std::string wrapping(const Index& value) {
+    const auto word = [&](const Index& x) { return text("tl::u64(", out_.index(x), ")"); };
+    const auto term = [&](const Term& each) {
+      const bool is_product = each.atom->kind == Atom::Kind::Product;
+      std::vector<Index> factors = is_product ? each.atom->operands : std::vector{from_term({each.atom, 1})};
+      if (each.factor != 1) factors.emplace_back(each.factor);
+      return join(factors, " * ", word);
+    };
+    return text("tl::index(", join(terms(value), " + ", term),
+                offset(value) != 0 ? " + " + word(offset(value)) : "", ")");
+  }
+
+  void place(const Value& array, const Index& offset) {
+    out_.line("auto* const ", out_.names.of(array), " = tl::place<", type_name(array->dtype), ">(scratch, ",
+              out_.index(offset), ");");
+  }
+
+  void declare(const std::vector<Value>& tiles) {
+    for (const Value& tile : tiles) {
+      if (const std::optional<Index>& offset = tile->offset) place(tile, *offset);
+    }
+  }
+
+  // Tiles that are carried have one layout, and mostly one place too.
+  void assign(const std::vector<Value>& to, const std::vector<Value>& from) {
+    for (size_t i = 0; i < from.size(); ++i) {
+      if (to[i]->offset == from[i]->offset) continue;
+      out_.line("__builtin_memcpy(", out_.names.of(to[i]), ", ", out_.names.of(from[i]), ", ",
+                out_.index(tile_bytes(*to[i])), ");");
+    }
+  }
+
+  void region(const Region& body) {
+    std::string frame;
+    std::string graph;
+    const std::span<const Op> outer = out_.origin;
+    for (size_t i = 0; i < body.ops.size(); ++i) {
+      const Op& op = body.ops[i];
+      out_.origin = chain_at(body.ops, i);
+      if (op.is<Alloc>()) {
+        allocate(op, frame);
+      } else if (op.is<Launch>()) {
+        if (graph.empty()) graph = declare_graph(body);
+        launch(op, graph);
+      } else if (op.is<Run>()) {
+        out_.line("if (!", graph, ".run(runtime)) return false;");
+      } else if (is_entry_ && (op.is_primitive() || is_control(op))) {
+        call(op);
+      } else {
+        statement(op);
+      }
+    }
+    out_.origin = outer;
+  }
+
+  void statement(const Op& op) {
+    std::visit(Match{
+                   [&](const Let& let) { declare(let); },
+                   [&](const Check& check) {
+                     out_.line("if (", out_.index(check.at_most_zero), " > 0) return tl::fail(runtime, ",
+                               out_.number(check.failure, "failure"),
+                               join(check.values, "", [&](const Index& value) { return ", " + out_.index(value); }), ");");
+                   },
+                   [&](const Loop&) { loop(op); },
+                   [&](const Break& exit) { out_.line("if (", out_.index(exit.condition), " > 0) break;"); },
+                   [&](const If&) { branch(op); },
+                   [&](const Join& meeting) {
+                     out_.line("if (!tl::join(", out_.pointer(meeting.counter), ", ", out_.index(meeting.count),
+                               ")) return true;");
+                   },
+                   [&](const auto&) {
+                     if (!op.chained) primitives(out_.origin);
+                   },
+               },
+               op.kind);
+  }
+
+  // `op` as a piece, whose statements `body` writes.
+  const Closure& outline(const Op& op, void (Emitter::*body)(const Op&)) {
+    return context_.outliner.outline(&op, {Outline::Kind::Task, op, [&](Source& out) {
+                                             out.origin = {&op, 1};
+                                             (Emitter(context_, out).*body)(op);
+                                             out.line("return true;");
+                                           }});
+  }
+
+  void call(const Op& op) {
+    out_.line("if (!tl::call(runtime, ", outline(op, &Emitter::statement).arguments(out_), ")) return false;");
+  }
+
+  void primitives(std::span<const Op> chain) {
+    if (chain[0].is<TopK>() && chain[0].results[0]->offset == chain[0].inputs[0]->offset &&
+        chain[0].results[1]->offset == chain[0].inputs[1]->offset) {
+      for (const int i : {0, 1}) out_.names.alias(chain[0].results[i], chain[0].inputs[i]);
+    } else {
+      for (const Op& op : chain) declare(op.results);
+      assign(chain[0].results, chain[0].inputs);
+    }
+    const Names::Scope scope(out_.names);
+    emit_chain(out_, chain, task_, context_.target);
+  }
+
+  const Closure& tasks_awaited(const Op& launch, const Wait& wait, const std::pair<Index, Index>& tasks) {
+    return context_.outliner.outline(&wait, {Outline::Kind::Wait, launch, [&](Source& out) {
+                                               unflatten(out, "task", launch.axes);
+                                               out.line("return {", out.index(tasks.first), ", ", out.index(tasks.second), "};");
+                                             }});
+  }
+
+  void task(const Op& launch) {
+    unflatten(out_, "task", launch.axes);
+    if (launch.as<Launch>()->nests) return region(launch.regions[0]);
+    task_ = {.work = launch.as<Launch>()->work,
+             .traffic = plan_traffic(launch, context_.unread),
+             .lookahead = plan_lookahead(launch)};
+    std::vector<std::string> conditions;
+    walk(launch.regions[0], [&](const Op& op) {
+      const auto streamed = task_.traffic.streamed.find(&op);
+      if (streamed == task_.traffic.streamed.end()) return;
+      const std::string& name = conditions.emplace_back(task_.far[&op] = out_.names.fresh("far"));
+      out_.line("const bool ", name, " = ", out_.index(streamed->second), " >= ", kStreamedBytes, ";");
+    });
+    region(launch.regions[0]);
+    if (!conditions.empty()) out_.line("tl::finish_streams(", join(conditions, " || "), ");");
+  }
+
+  // With room for the largest graph of the region.
+  std::string declare_graph(const Region& body) {
+    std::array<size_t, 3> most{};
+    std::array<size_t, 3> used{};
+    auto& [launches, dependencies, words] = used;
+    for (const Op& op : body.ops) {
+      if (op.is<Run>()) used = {};
+      if (!op.is<Launch>()) continue;
+      ++launches;
+      words += outline(op, &Emitter::task).words();
+      for (const Wait& wait : op.as<Launch>()->waits) {
+        ++dependencies;
+        if (wait.tasks) words += tasks_awaited(op, wait, *wait.tasks).words();
+      }
+      std::ranges::transform(most, used, most.begin(), std::ranges::max);
+    }
+    std::string name = out_.names.fresh("graph");
+    out_.line("tl::Graph<", join(most), "> ", name, ";");
+    return name;
+  }
+
+  void launch(const Op& op, const std::string& graph) {
+    const Launch& kind = *op.as<Launch>();
+    Index count = 1;
+    for (const Axis& axis : op.axes) count = count * axis.extent;
+    out_.line(graph, ".launch", kind.nests ? "<true>" : "", "(", out_.number(kind.stage, "stage"), ", ",
+              out_.index(count), ", ", out_.index(kind.scratch), ", ", out_.index(kind.cycles), ", ",
+              outline(op, &Emitter::task).arguments(out_), ");");
+    for (const Wait& wait : kind.waits) {
+      out_.line(graph, ".after(", wait.launch, wait.tasks ? ", " + tasks_awaited(op, wait, *wait.tasks).arguments(out_) : "", ");");
+    }
+  }
+
+  void loop(const Op& op) {
+    const Region& body = op.regions[0];
+    for (size_t i = 0; i < op.results.size(); ++i) {
+      const Value& carried = body.parameters[i];
+      if (carried->offset == op.inputs[i]->offset) {
+        out_.names.alias(carried, op.inputs[i]);
+      } else {
+        declare({carried});
+      }
+      out_.names.alias(op.results[i], carried);
+    }
+    assign(body.parameters, op.inputs);
+    const Names::Scope scope(out_.names);
+    out_.block(op.axes.empty() ? "for (;;)" : out_.loop_head(op.axes[0]), [&] {
+      if (op.axes.empty() || !provably_at_most(op.axes[0].extent, kFewTurns))
+        out_.line("if (tl::stopped(runtime)) return false;");
+      region(body);
+      assign(body.parameters, body.yields);
+    });
+  }
+
+  void branch(const Op& op) {
+    declare(op.results);
+    for (const Region& arm : op.regions) {
+      const bool first = &arm == op.regions.data();
+      if (!first && arm.ops.empty() && arm.yields.empty()) continue;
+      out_.block(first ? text("if (", out_.index(op.as<If>()->condition), " > 0)") : "else", [&] {
+        region(arm);
+        assign(op.results, arm.yields);
+      });
+    }
+  }
+
+  Context& context_;
+  const Function& function_;
+  Source& out_;
+  bool is_entry_ = false;
+  Task task_;
+};
+
+}  // namespace
+
+Module emit(const Function& function, const Target& target) {
+  const DefaultFloatMode ieee;
+  Module module;
+  module.title = comment(text(function.name, ", generated by Tilewright for ", target.name, "."));
+  const Values results(function.results.begin(), function.results.end());
+  Context context{function, target, Outliner(function, module), results, results};
+  walk(function.body, [&](const Op& op) {
+    for (const Value& value : arrays_read(op)) context.unread.erase(value);
+  });
+  Source out(module);
+  Emitter(context, out).entry();
+  module.entry = std::move(out).take();
+  return module;
+}
+
+}  // namespace tilewright::cpu

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/function.h"
+#include "ir/target.h"
+#include "backends/cpu/module.h"
+
+namespace tilewright::cpu {
+
+// Tile IR as C++ over tilelib.
+Module emit(const ir::Function& function, const Target& target);
+
+}  // namespace tilewright::cpu

@@ -1,0 +1,134 @@
+#include "backends/cpu/lookahead.h"
+
+#include "ir/access.h"
+#include "ir/effects.h"
+#include "support/support.h"
+#include "backends/cpu/product.h"
+
+namespace tilewright::cpu {
+namespace {
+
+using namespace ir;
+
+constexpr size_t kMostSources = 2;
+constexpr int64_t kSmallestCopy = 4096;  // bytes
+
+
+// The rows that `op` copies from a buffer, if they are worth fetching.
+std::optional<Op> source_of(const Op& op) {
+  std::optional<Fetch> wanted;
+  if (op.is<Map>()) wanted.emplace();
+  if (const Product* form = product_of(op)) wanted = form->wants_fetched(op);
+  if (!wanted || op.lane < 0) return std::nullopt;
+  for (const Element* element : op.elements()) {
+    if (element->value->space != Space::Buffer) continue;
+    Op source{.kind = Map{}, .operands = {read(*element)}};
+    Index bytes = item_size(element->value->dtype);
+    for (const Axis& axis : op.axes) {
+      if (is_unit(axis) || !source.operands[0].depends_on(axis.var)) continue;
+      if (source.lane < 0 && stride_along(*element, axis.var) == Index(1)) source.lane = length(source.axes);
+      source.axes.push_back(axis);
+      bytes = bytes * capacity(axis);
+    }
+    if (source.lane < 0 || source.axes.size() != 2 || !provably_at_most(kSmallestCopy, bytes)) continue;
+    Index& rows = source.axes[1 - source.lane].extent;
+    if (wanted->first_rows) rows = min(rows, *wanted->first_rows);
+    if (!wanted->longest_row || provably_at_most(capacity(source.axes[source.lane]), *wanted->longest_row))
+      return source;
+  }
+  return std::nullopt;
+}
+
+class Planner {
+ public:
+  explicit Planner(const Op& launch) : launch_(launch), written_(effects_of(launch).writes) {
+    for (const Axis& axis : launch.axes) open_.push_back(&axis);
+    visit(launch.regions[0]);
+  }
+
+  Lookahead plan;
+
+ private:
+  void visit(const Region& region) {
+    const size_t mark = lets_.size();
+    std::vector<Op> leading;  // what is copied before the first matmul
+    const Op* matmul = nullptr;
+    size_t known = 0;  // how many of the Lets come before it
+    for (const Op& op : region.ops) {
+      if (const auto* let = op.as<Let>()) lets_.push_back(let);
+      if (op.is<Loop>() && op.axes.empty()) continue;
+      if (op.is<If>()) is_plain_ = false;
+      if (op.is<Loop>()) open_.push_back(op.axes.data());
+      for (const Region& inner : op.regions) visit(inner);
+      if (op.is<Loop>()) open_.pop_back();
+      // In a loop that runs as one task, what comes later may depend on a branch, a check or what is stored.
+      if (op.is<Check>() || op.is<Break>() || (op.is<Let>() && has_lookup(op.as<Let>()->value)))
+        is_plain_ = false;
+      const std::optional<Op> source = source_of(op);
+      if (source && matmul == nullptr) leading.push_back(*source);
+      if (source && matmul != nullptr) add(matmul, without_lets(*source, known));
+      if (op.is<Contract>()) std::tie(matmul, known) = std::pair(&op, lets_.size());
+    }
+    if (matmul != nullptr && !product_of(*matmul)->hides_memory()) leading.clear();
+    for (const Op& source : leading) {
+      if (const std::optional<Op> next = next_turn(without_lets(source, 0))) add(matmul, *next);
+    }
+    lets_.resize(mark);
+  }
+
+  void add(const Op* matmul, Op source) {
+    // Its indices must exist already.
+    const auto is_written = [&](const Value& array) { return written_.contains(array); };
+    if (matmul == nullptr || !is_plain_ || std::ranges::any_of(arrays_read(source), is_written)) return;
+    if (std::ranges::any_of(source.axes, is_unit))
+      return;  // the last turn is known to have one row or column
+    if (plan[matmul].size() < kMostSources) plan[matmul].push_back(std::move(source));
+  }
+
+  static Op moved(Op source, const Substitution& substitution) {
+    for (Axis& axis : source.axes) axis.extent = substitution(axis.extent);
+    return substitute(std::move(source), substitution);
+  }
+
+  [[nodiscard]] Op without_lets(Op source, size_t first) const {
+    for (size_t i = lets_.size(); i-- > first;) {
+      Substitution expand;
+      expand.set(lets_[i]->symbol, lets_[i]->value);
+      source = moved(std::move(source), expand);
+    }
+    return source;
+  }
+
+  // Along the innermost loop that moves it, or else for the next task, which this worker is likely to take.
+  [[nodiscard]] std::optional<Op> next_turn(const Op& source) const {
+    for (size_t level = open_.size(); level-- > 0;) {
+      const Axis& axis = *open_[level];
+      if (bounds(axis.extent).high <= 1 || is_mask(axis) || !source.operands[0].depends_on(axis.var))
+        continue;
+      // Another task's indices may not have been written yet.
+      if (level < launch_.axes.size() && has_lookup(*source.elements()[0])) return std::nullopt;
+      Substitution next;
+      next.set(axis.var, min(axis.var + 1, axis.extent - 1));
+      return moved(source, next);
+    }
+    return std::nullopt;
+  }
+
+  // A loop of one turn or none.
+  [[nodiscard]] bool is_mask(const Axis& axis) const {
+    return std::ranges::any_of(
+        lets_, [&](const Let* let) { return let->symbol == axis.extent && bounds(let->value).high <= 1; });
+  }
+
+  const Op& launch_;
+  Values written_;
+  std::vector<const Axis*> open_;
+  std::vector<const Let*> lets_;
+  bool is_plain_ = true;
+};
+
+}  // namespace
+
+Lookahead plan_lookahead(const Op& launch) { return Planner(launch).plan; }
+
+}  // namespace tilewright::cpu

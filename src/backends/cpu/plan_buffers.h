@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/function.h"
+
+namespace tilewright::cpu {
+
+// Gives each tile its place in a worker's scratch, and lets workspace be reused. Arrays share memory
+// when their lives do not meet, and a carried tile is updated in place where that is safe.
+void plan_buffers(ir::Function& function);
+
+}  // namespace tilewright::cpu

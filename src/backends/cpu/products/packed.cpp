@@ -1,0 +1,256 @@
+// The packed matmul, for many rows and columns. One operand is copied into panels with its columns in the
+// vector lanes, and the rows of the other are broadcast from where they lie.
+#include <cmath>
+
+#include "backends/cpu/nest.h"
+#include "backends/cpu/product.h"
+#include "ir/access.h"
+#include "passes/tiling/layout.h"
+#include "passes/tiling/widening.h"
+#include "tilelib/shapes.h"
+
+namespace tilewright::cpu {
+namespace {
+
+using namespace ir;
+using namespace passes;
+
+constexpr int64_t kDeepestBlock = 8192;
+// Arithmetic, in cycles a vector, up to which an epilogue is worth a copy for each register of a tile.
+constexpr double kLightEpilogue = 12;
+
+// How many operands one accumulator lane takes in a step.
+int dot_group(DType operand) { return item_size(accumulator_type(operand)) / item_size(operand); }
+
+// Whether its rows lie in a narrower type than it multiplies.
+bool widens_rows(const Op& op) { return op.is<Contract>() && op.operands[0].as_element() == nullptr; }
+
+// ---- Layouts.
+
+// Of a depth x columns matrix, as tilelib/pack.h lays it out.
+Index packed_bytes(DType dtype, int64_t depth, const Index& columns, const Target& target) {
+  const int lanes = target.vector_bytes / item_size(accumulator_type(dtype));
+  const int64_t column = round_up(depth, dot_group(dtype)) * item_size(dtype) + 4;
+  return ceil_div(ceil_div(columns, lanes) * lanes * column, 64) * 64;
+}
+
+// As many accumulators as leave registers for a step's operands, and as square as the tile allows: each step
+// loads rows + vectors values for rows * vectors multiplications.
+RegisterTile register_tile(const Op& op, int row_axis, int lanes, const Target& target) {
+  const int accumulators = target.vector_registers * 3 / 4;
+  const int widest = target.vector_registers / 8;
+  const int64_t available = ceil_div(longest(op.axes[op.lane]), lanes);
+  const int64_t vectors = ceil_div(available, ceil_div(available, widest));
+  const int64_t most_rows =
+      std::min<int64_t>(accumulators / vectors, target.vector_registers >= 32 && vectors == 1 ? 12 : 8);
+  const int64_t rows = longest(op.axes[row_axis]);
+  int64_t best = ceil_div(rows, ceil_div(rows, most_rows));
+  // A few rows fewer are as fast, if they waste less at the end.
+  for (int64_t fewer = best - 1; fewer * vectors * 3 >= int64_t{2} * accumulators && rows < 8 * best;
+       --fewer) {
+    if (round_up(rows, fewer) < round_up(rows, best)) best = fewer;
+  }
+  return {row_axis, op.lane, static_cast<int>(best), static_cast<int>(vectors)};
+}
+
+Element pack(TaskBuilder& task, const Op& op, const Expr& operand, int depth, int vectors) {
+  const int along =
+      best_lane(Op{.kind = Map{}, .axes = op.axes, .operands = {operand}}, task.target, {depth, op.lane});
+  // Packing widens as it goes, to float32.
+  const std::optional<Element> narrow =
+      operand.dtype() == DType::Float32 ? widened_element(operand) : std::nullopt;
+  const bool in_place = narrow && narrow->value->dtype != DType::Bool && is_row_of(op, *narrow, along);
+  const Element source = in_place ? *narrow : contiguous(task, op, operand, along);
+  const std::vector<int> order = axes_ending_with(op, read(source), {depth, op.lane});
+  Op map = map_over(task, op, converted(read(source), operand.dtype()), order);
+  map.lane = length(order) - (along == depth ? 2 : 1);  // where the source is contiguous
+
+  const Value tile = new_tile(task, map, source.value->name + "_packed", operand.dtype(), -1);
+  tile->panel = vectors;
+  const Index matrix = packed_bytes(tile->dtype, longest(op.axes[depth]), capacity(op.axes[op.lane]), task.target);
+  tile->packed_bytes = product(std::span(tile->capacity).first(tile->rank() - 2)) * matrix;
+  Index stride = floor_div(matrix, item_size(tile->dtype));
+  std::ranges::fill(tile->strides, 0);
+  for (int d = tile->rank() - 3; d >= 0; --d) stride = (tile->strides[d] = stride) * tile->capacity[d];
+  map.results = {tile};
+  map.form = op.form;
+  task.place(std::move(map));
+  return {tile, vars_of(op, order)};
+}
+
+// Rows are broadcast from where they lie if each is contiguous. Within scratch any constant step will do. The
+// matmul itself widens narrow ones, a few at a time.
+Expr stream(TaskBuilder& task, const Op& op, const Expr& operand, int depth) {
+  const Element* element = operand.as_element();
+  if (element != nullptr && element->value->space == Space::Tile && guards(*element).empty() &&
+      dot_group(operand.dtype()) == 1 && stride_along(*element, op.axes[depth].var)) {
+    return operand;
+  }
+  const std::optional<Element> narrow = widened_element(operand);
+  if (narrow && (operand.dtype() == DType::Float32 || operand.dtype() == DType::Int16) &&
+      narrow->value->dtype != DType::Bool && is_contiguous(*narrow, op.axes[depth])) {
+    return converted(read(*narrow), operand.dtype());
+  }
+  return read(contiguous(task, op, operand, depth));
+}
+
+// ---- Cost.
+
+Price price_pack(const Op& op, const Sizes& sizes) {
+  const double width = std::max(sizes.of(op.axes[op.lane].extent), 1.0);
+  const double vectors = sizes.points(op) / width * std::ceil(width / lane_count(op, sizes.target));
+  const double each = op.lane + 1 == length(op.axes) ? 1 : transpose_cycles(sizes.target);
+  return {vectors * each / dot_group(op.results[0]->dtype)};
+}
+
+Price price_matmul(const Op& op, const Sizes& sizes) {
+  const Target& target = sizes.target;
+  const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
+  const double rows = sizes.of(op.axes[tile.row_axis].extent);
+  const double columns = sizes.of(op.axes[op.lane].extent);
+  double depth = 1;
+  for (const Axis& axis : op.axes) depth *= axis.role == Role::Reduced ? sizes.of(axis.extent) : 1;
+  const double steps = std::ceil(depth / dot_group(op.operands[0].dtype()));
+  const double vectors = std::ceil(columns / lane_count(op, target));
+  const bool panel_in_l1 = 2 * steps * tile.vectors * target.vector_bytes <= static_cast<double>(target.l1_bytes);
+  const auto block = [&](double width) {
+    constexpr double kLatency = 4.5;  // four cycles, and the slack that eight sums lack
+    constexpr double kLoadsPerCycle = 1.6;
+    const double fetch = panel_in_l1 ? 0 : width * target.vector_bytes / kL2Rate;
+    return 30 + steps * std::max({tile.rows * width / 2, (tile.rows + width) / kLoadsPerCycle, kLatency, fetch});
+  };
+  const double repeats = sizes.points(op) / std::max(rows * columns * depth, 1.0);
+  const double row_blocks = repeats * std::ceil(rows / tile.rows);
+  const double widening = widens_rows(op) ? repeats * rows * (5 + 2 * steps / lane_count(op, target)) : 0;
+  return {widening + repeats * kStartCycles +
+              row_blocks * (std::floor(vectors / tile.vectors) * block(tile.vectors) +
+                            std::fmod(vectors, tile.vectors) * block(1)),
+          row_blocks * steps * vectors * target.vector_bytes};
+}
+
+// ---- Code.
+
+class Emitter : Nest {
+ public:
+  using Nest::Nest;
+
+  void run() {
+    if (!ops_[0].is<Contract>()) return pack(ops_[0]);
+    with_fetchers([&](const std::string& fetchers) { matmul(ops_[0], fetchers); });
+  }
+
+ private:
+  void matmul(const Op& op, const std::string& fetchers) {
+    const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
+    int depth = -1;
+    for (int a = 0; a < length(op.axes); ++a) {
+      if (op.axes[a].role == Role::Reduced && has_points(op, a)) depth = a;
+    }
+    const Element& streamed = *op.elements()[0];
+    const Op& last = ops_.back();
+    const std::string shape =
+        text(tile.rows, ", ", tile.vectors, ", ", cost_ <= kLightEpilogue ? "true" : "false", ">(");
+    loops(op, {tile.row_axis, op.lane, depth}, [&] {
+      if (reduces_rows()) {
+        const Expr start = fill(identity(last.as<Reduce>()->combine, last.results[0]->dtype));
+        vector_lambda(text("tl::for_vectors<", lanes_, ">(", out_.extent(size(op, op.lane)), ", "), op, "",
+                      [&](VectorBody& body) { body.store(destination(last), body.evaluate(start)); });
+      }
+      const std::string call = last.is<Reduce>() && !reduces_rows()
+                                   ? text("tl::matmul_reduce<", combiner(last), ", ", shape,
+                                          start(destination(last), op, {tile.row_axis}), ", ")
+                                   : "tl::matmul<" + shape;
+      std::string row_at = rows(streamed, op, tile.row_axis, depth);
+      if (widens_rows(op)) {
+        row_at = text("tl::widened<", type_name(op.operands[0].dtype()), ">(scratch + ",
+                      out_.index(task_.work), ", ", row_at, ")");
+      }
+      const std::string sums = out_.names.fresh("sums");
+      vector_block(
+          text(call, out_.index(size(op, tile.row_axis)), ", ", out_.extent(size(op, op.lane)), ", ",
+               out_.extent(size(op, depth)), ", ", row_at, ", ", out_.extent(stride(streamed, op, depth)),
+               ", ", out_.pointer(*op.operands[1].as_element()), ", [&](", parameter(op, tile.row_axis), ", ",
+               parameter(op, op.lane), ", auto lanes, auto ", sums, ")"),
+          op, [&](VectorBody& body) { statements(body, sums); }, fetchers + ");");
+    });
+  }
+
+  void pack(const Op& op) {
+    const int columns = length(op.axes) - 1;
+    const int depth = columns - 1;
+    loops(op, {depth, columns}, [&] {
+      out_.line(op.lane == depth ? "tl::pack_rows<" : "tl::pack_columns<", op.results[0]->panel, ">(",
+                out_.pointer(destination(op)), ", ", out_.extent(size(op, columns)), ", ",
+                out_.extent(size(op, depth)), ", ",
+                rows(*op.elements()[0], op, op.lane == depth ? columns : depth, op.lane), ");");
+    });
+  }
+};
+
+class Packed : public Product {
+ public:
+  constexpr Packed(int packed, std::string_view name, std::string_view description)
+      : Product(name, description), packed_(packed) {}
+
+  [[nodiscard]] DType operand_type(DType operand, const Target& target) const override {
+    return dot_type(operand, target);
+  }
+
+  Value place(TaskBuilder& task, Op op, const std::string& result, const Value& /*onto*/) const override {
+    const DType dtype = dot_type(op.operands[0].dtype(), task.target);
+    for (Expr& operand : op.operands) operand = converted(operand, dtype);
+    const Expr& streamed = op.operands[1 - packed_];
+    const Expr& packed = op.operands[packed_];
+    const int lanes = task.target.vector_bytes / item_size(accumulator_type(dtype));
+    const int depth = static_cast<int>(&depth_axis(op) - op.axes.data());
+    const int row_axis = own_axis(op, streamed, packed, 1, kLongAxis);
+    op.lane = own_axis(op, packed, streamed, lanes, int64_t{4} * lanes);
+    if (row_axis < 0 || op.lane < 0) throw Unschedulable("a packed product needs both rows and columns");
+    if (longest(op.axes[depth]) > kDeepestBlock) throw Unschedulable("a block is too deep to pack");
+    op.form = this;
+    const RegisterTile tile = register_tile(op, row_axis, lanes, task.target);
+    const Element columns = pack(task, op, packed, depth, tile.vectors);
+    const Expr rows = stream(task, op, streamed, depth);
+    op.kind = Contract{tile};
+    op.operands = {rows, read(columns)};
+    op.results = {new_tile(task, op, result, accumulator_type(dtype), op.lane)};
+    return task.place(std::move(op))[0];
+  }
+
+  [[nodiscard]] Price price(const Op& op, const Sizes& sizes) const override {
+    return op.is<Contract>() ? price_matmul(op, sizes) : price_pack(op, sizes);
+  }
+
+  [[nodiscard]] Index work_bytes(const Op& op) const override {
+    if (!widens_rows(op)) return 0;
+    Index depth = 1;
+    for (const Axis& axis : op.axes) depth = depth * (axis.role == Role::Reduced ? capacity(axis) : 1);
+    return (ceil_div(depth * item_size(op.operands[0].dtype()), 64) + 1) * 64 * tl::shapes::kMostWidenedRows;
+  }
+
+  [[nodiscard]] bool takes_epilogue() const override { return true; }
+  [[nodiscard]] bool hides_memory() const override { return true; }
+
+  [[nodiscard]] std::optional<Fetch> wants_fetched(const Op& op) const override {
+    if (!op.is<Contract>()) return Fetch{};
+    if (!widens_rows(op)) return std::nullopt;
+    return Fetch{.first_rows = tl::shapes::kMostWidenedRows / 2};  // it fetches the rest itself
+  }
+
+  void emit(Source& out, std::span<const Op> chain, const Task& task, const Target& target) const override {
+    Emitter(out, chain, task, target).run();
+  }
+
+ private:
+  int packed_;
+};
+
+}  // namespace
+
+const Product& packed_product(int packed) {
+  static const Packed kLeft(0, "pack_left", "the left operand is packed, and the right streamed past it");
+  static const Packed kRight(1, "pack_right", "the right operand is packed, and the left streamed past it");
+  return packed == 0 ? kLeft : kRight;
+}
+
+}  // namespace tilewright::cpu

@@ -1,0 +1,172 @@
+#include "backends/cpu/source.h"
+
+#include <cmath>
+
+#include "ir/access.h"
+
+namespace tilewright::cpu {
+
+using namespace ir;
+
+bool is_reserved(const std::string& name) {
+  constexpr std::string_view kWords =
+      " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t "
+      "char32_t class"
+      " compl concept const consteval constexpr constinit const_cast continue co_await co_return co_yield "
+      "decltype"
+      " default delete do double dynamic_cast else enum explicit export extern false float for friend goto "
+      "if import"
+      " inline int linux long module mutable namespace new noexcept not not_eq nullptr operator or or_eq "
+      "private"
+      " protected public register reinterpret_cast requires restrict return short signed sizeof static "
+      "static_assert"
+      " static_cast struct switch template this thread_local throw true try typedef typeid typename typeof "
+      "union unix"
+      " unsigned using virtual void volatile wchar_t while xor xor_eq"
+      " NDEBUG closure data integers lanes runtime scratch task tl ";
+  return name.starts_with("TL_") || kWords.find(" " + name + " ") != std::string_view::npos;
+}
+
+// Pieces have the names that start with run_ and do not end with an underscore.
+Source::Source(Module& module)
+    : names([](const std::string& name) { return is_reserved(name) || name.starts_with("run_"); }), module_(module) {}
+
+std::string Source::number(int64_t value, std::string_view hint) {
+  if (!names.is_outer) return std::to_string(value);
+  return imports.emplace_back(Import{names.lasting(std::string(hint)), -1, value, hint}).name;
+}
+
+std::string Source::piece(int position) {
+  const std::string& own = module_.pieces[position].name;
+  if (!names.is_outer) return own;
+  const auto known = std::ranges::find(imports, position, &Import::piece);
+  if (known != imports.end()) return known->name;
+  return imports.emplace_back(Import{names.anonymous ? names.lasting(own) : own, position}).name;
+}
+
+void Source::write(const std::string& content) {
+  if (!content.empty()) listing_.text += std::string(2 * depth_, ' ') + content;
+  listing_.text += '\n';
+  listing_.lines.push_back(origin);
+}
+
+void Source::block(const std::string& head, const std::function<void()>& body, std::string_view tail) {
+  line(head, head.empty() ? "{" : " {");
+  ++depth_;
+  {
+    const Names::Scope scope(names);
+    body();
+  }
+  --depth_;
+  line("}", tail);
+}
+
+std::string comment(std::string_view content) {
+  std::string safe(content);
+  // A line break would end the comment, and a backslash at its end would swallow the next line.
+  std::ranges::replace_if(safe, [](char c) { return c < ' ' || c > '~' || c == '\\'; }, '_');
+  return "// " + safe;
+}
+
+std::string Source::index(const Index& x) {
+  return format(x, Syntax::Cpp, [&](const Atom& atom) {
+    if (!atom.array) return names.of(atom);
+    const auto known = hoisted_.find(lookup(looked_up(atom), {}));
+    return known != hoisted_.end() ? known->second : text("tl::at(", item(looked_up(atom)), ")");
+  });
+}
+
+void Source::hoist(std::span<const Op> ops, const Index& var, const std::function<void()>& body) {
+  const auto stands_still = [&](const Element& element) {
+    const auto changes = [&](const Op& op) {
+      return contains(op.results, element.value) ||
+             (op.is<Store>() && destination(op).value == element.value);
+    };
+    return !read(element).depends_on(var) && guards(element).empty() && std::ranges::none_of(ops, changes);
+  };
+  const auto name_for = [&](const Value& array) {
+    return names.fresh(array->name.empty() ? "item" : array->name + "_item");
+  };
+  for (const Op& op : ops) {
+    for_each_index(op, [&](const Index& outer) {
+      for_each_lookup(outer, [&](const Atom& atom) {
+        const Index value = lookup(looked_up(atom), {});
+        if (hoisted_.contains(value) || !stands_still(looked_up(atom))) return;
+        const std::string name = name_for(atom.array);
+        line("const tl::index ", name, " = ", index(value), ";");
+        hoisted_[value] = name;
+      });
+    });
+    for (const Element* element : op.elements()) {
+      if (!stands_still(*element) ||
+          std::ranges::count(items_, *element, &std::pair<Element, std::string>::first) > 0)
+        continue;
+      const std::string name = name_for(element->value);
+      line("const auto ", name, " = ", item(*element), ";");
+      items_.emplace_back(*element, name);
+    }
+  }
+  body();
+  hoisted_.clear();
+  items_.clear();
+}
+
+std::string Source::extent(const Index& x) { return x.constant() ? "tl::fixed<" + index(x) + ">" : index(x); }
+
+std::string Source::loop_head(const Axis& axis) {
+  const std::string var = index(axis.var);
+  return text("for (tl::index ", var, " = 0; ", var, " < ", index(axis.extent), "; ++", var, ")");
+}
+
+std::string Source::present(const std::vector<Index>& guards) {
+  return join(guards, " && ", [&](const Index& guard) { return index(guard) + " >= 0"; });
+}
+
+// Run-time strides stay factored out, as a person would write them.
+std::string Source::offset(const Element& element) {
+  std::vector<std::string> parts;
+  Index rest;
+  const bool is_outer = names.is_outer && names.is_outer(element.value->id);
+  for (size_t d = is_outer ? fixed.of(element.value).size() : 0; d < element.at.size(); ++d) {
+    const Index& stride = element.value->strides[d];
+    if (as_symbol(stride) != nullptr && terms(element.at[d]).size() > 1) {
+      parts.push_back(text("(", index(element.at[d]), ") * ", index(stride)));
+    } else {
+      rest = rest + element.at[d] * stride;
+    }
+  }
+  if (rest != 0 || parts.empty()) parts.push_back(index(rest));
+  return join(parts, " + ");
+}
+
+std::string Source::pointer(const Element& element) {
+  const std::string& base = names.of(element.value);
+  const std::string at = offset(element);
+  return at == "0" ? base : text("&", base, "[", at, "]");
+}
+
+std::string Source::item(const Element& element) {
+  for (const auto& [known, name] : items_) {
+    if (known == element) return name;
+  }
+  return text(names.of(element.value), "[", offset(element), "]");
+}
+
+std::string type_name(DType dtype) {
+  constexpr std::array kNames{"boolean", "i8", "u8", "i16", "i32", "i64", "f8", "f16", "bf16", "f32", "f64"};
+  return text("tl::", kNames.at(static_cast<size_t>(dtype)));
+}
+
+std::string literal(Scalar value) {
+  const DType dtype = value.dtype;
+  const std::string type = type_name(dtype);
+  if (is_storage(dtype) || dtype == DType::Bool) return text(type, "{0x", std::hex, value.bits, "}");
+  if (is_float(dtype) ? !std::isfinite(to_double(value)) : value == lowest(DType::Int64)) {
+    return text("__builtin_bit_cast(", type, ", 0x", std::hex, value.bits,
+                item_size(dtype) == 8 ? "ULL)" : "U)");
+  }
+  if (is_float(dtype)) return text(std::hexfloat, to_double(value), dtype == DType::Float32 ? "f" : "");
+  return text(type, "{", to_integer(value), "}");
+}
+
+}  // namespace tilewright::cpu

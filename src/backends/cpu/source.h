@@ -1,0 +1,74 @@
+// The statements of a generated function, and how the IR's small things are spelled in it.
+#pragma once
+
+#include "ir/function.h"
+#include "ir/names.h"
+#include "support/support.h"
+#include "backends/cpu/module.h"
+#include "ir/effects.h"
+
+namespace tilewright::cpu {
+
+class Source {
+ public:
+  explicit Source(Module& module);
+
+  template <class... Parts>
+  void line(const Parts&... parts) {
+    write(text(parts...));
+  }
+  // Writes `head {`, then what `body` writes, indented and in a scope of names, then `}tail`.
+  void block(const std::string& head, const std::function<void()>& body, std::string_view tail = "");
+  
+
+  std::string index(const Index& x);
+  // A length that tilelib can specialise on, if it is a constant.
+  std::string extent(const Index& x);
+  std::string loop_head(const ir::Axis& axis);
+  // The condition that none of these optional lookups is -1.
+  std::string present(const std::vector<Index>& guards);
+  std::string pointer(const ir::Element& element);
+  std::string item(const ir::Element& element);
+
+  // Reads the lookups and elements of `ops` that stand still along `var` now, and spells them by name while
+  // `body` runs. The C++ compiler cannot move them out of a loop that stores.
+  void hoist(std::span<const ir::Op> ops, const Index& var, const std::function<void()>& body);
+
+  // A piece takes these from its closure: a number that differs from one use of the same code to another,
+  // such as that of a failure; another piece; and a large function of tilelib, which is compiled only once.
+  std::string number(int64_t value, std::string_view hint);
+  std::string piece(int position);
+  std::string routine(const std::string& instance) { return piece(module_.add_routine(instance)); }
+  struct Import {
+    std::string name;
+    int piece = -1;
+    int64_t number = 0;  // unless it is a piece
+    std::string_view hint;  // a literal
+  };
+
+  ir::Listing take() && { return std::move(listing_); }
+
+  ir::Names names;
+  std::vector<Import> imports;
+  ir::FixedIndices fixed;  // in a piece, the pointer to an outer buffer has these added already
+  std::span<const ir::Op> origin;  // of the lines that are written from now on
+
+ private:
+  void write(const std::string& content);
+  std::string offset(const ir::Element& element);
+
+  Module& module_;
+  std::map<Index, std::string, ir::IndexLess> hoisted_;
+  std::vector<std::pair<ir::Element, std::string>> items_;
+  ir::Listing listing_;
+  size_t depth_ = 1;
+};
+
+// Whether C or C++ keeps this identifier for itself, or every generated file uses it.
+bool is_reserved(const std::string& name);
+// Any text, as one line of comment.
+std::string comment(std::string_view content);
+std::string type_name(DType dtype);
+std::string literal(ir::Scalar value);
+
+}  // namespace tilewright::cpu

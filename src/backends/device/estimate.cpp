@@ -1,0 +1,277 @@
+// The cycles of one launch on an accelerator. A core overlaps the tasks that it holds, so each task has a
+// time for which it keeps the core busy, and a longer one that it takes alone.
+#include <bit>
+#include <cmath>
+
+#include "ir/access.h"
+#include "backends/device/placement.h"
+#include "support/support.h"
+#include "backends/device/estimate.h"
+
+namespace tilewright::device {
+namespace {
+
+using namespace ir;
+
+constexpr double kInstructionsPerCycle = 2.5;  // of the table of functions, whose costs are a CPU's cycles
+constexpr double kSectorBytes = 32;            // the least that memory gives
+constexpr double kSharedBytes = 128;           // for each cycle
+constexpr double kThreadBandwidth =
+    0.25;  // what one thread's loads in flight come to, in bytes for each cycle
+constexpr double kMostThreadBytes = 208 * 4;  // of registers for tiles, before they spill
+
+struct Time {
+  double arithmetic = 0;
+  double products = 0;
+  double traffic = 0;
+  double alone = 0;
+
+  [[nodiscard]] double busy() const {
+    const double most = std::max({arithmetic, products, traffic});
+    return most + 0.3 * (arithmetic + products + traffic - most);
+  }
+};
+
+class Estimator {
+ public:
+  Estimator(const Op& launch, std::vector<int64_t> values, const Target& target)
+      : values_(std::move(values)), target_(target), device_(device_of(target)), placement_(launch, device_) {}
+
+  double run(std::span<const Op> ops) {
+    double launches = 0;
+    for (const Op& op : ops) {
+      if (const auto* let = op.as<Let>()) bind(*let);
+      if (op.is<Launch>() || (op.is<Store>() && points(op) > 0)) ++launches;
+    }
+    tasks_ = points(ops.back());
+    phases_[0].arithmetic = 3 * device_.operation_cycles;
+    phases_[0].alone = 15 * device_.operation_cycles;
+    region(ops.back().regions[0], 1, false);
+
+    const double cores = target_.cores * (placement_.products.empty() ? device_.vector_cores : 1);
+    const auto phase = [&](const Time& time, double tasks) {
+      const double each = std::max(tasks / cores, 1.0) + (tasks > cores ? 0.5 : 0);
+      const double busy = each * time.busy();
+      const double waiting = std::max(each / placement_.resident(), 1.0) * time.alone;
+      // Even on cores that would be idle, work is not quite free.
+      return std::max(busy, waiting) + 0.2 * std::min(busy, waiting) + 0.05 * tasks / cores * time.busy();
+    };
+    const double work = phase(phases_[0], tasks_) + phase(phases_[1], tasks_ / shares_);
+    const double memory = memory_cycles();
+    return (launches * device_.launch_cycles + std::max(work, memory) + 0.2 * std::min(work, memory)) *
+           penalty();
+  }
+
+ private:
+  [[nodiscard]] double value(const Index& index) const {
+    return std::max(static_cast<double>(evaluate(index, values_)), 0.0);
+  }
+  void bind(const Let& let) { values_[symbol_id(let.symbol)] = evaluate(let.value, values_); }
+
+  [[nodiscard]] double points(const Op& op) const {
+    double count = 1;
+    for (const Axis& axis : op.axes) count *= value(axis.extent);
+    return count;
+  }
+
+  // A plan that does not fit has a price too, so that a search can find its way to one that does.
+  [[nodiscard]] double penalty() const {
+    double factor = 1;
+    for (size_t m = 0; m < kMemoryCount; ++m) {
+      const auto memory = static_cast<Memory>(m);
+      auto room = static_cast<double>(device_.bytes[memory]);
+      if (memory == Memory::Registers && device_.has_threads)
+        room = std::min(0.8 * room, kMostThreadBytes * placement_.threads);
+      const auto used = static_cast<double>(placement_.bytes[memory]);
+      if (used > room) factor *= 1000 * used / room;
+    }
+    return factor;
+  }
+
+  // Loops are priced by their first turn, in which every variable is 0.
+  void region(const Region& body, double times, bool pipelined) {
+    for (const Op& op : body.ops) {
+      if (const auto* let = op.as<Let>()) {
+        bind(*let);
+      } else if (op.is<Loop>()) {
+        const double turns = std::max(points(op), 1.0);
+        const bool fetches_ahead = placement_.pipelines.contains(&op);
+        if (fetches_ahead) phases_[phase_].alone += times * device_.load_cycles;
+        region(op.regions[0], times * turns, fetches_ahead);
+      } else if (const auto* branch = op.as<If>()) {
+        region(op.regions[value(branch->condition) > 0 ? 0 : 1], times, false);
+      } else if (const auto* join = op.as<Join>()) {
+        phases_[0].alone += 2 * device_.load_cycles;
+        shares_ = value(join->count);
+        phase_ = 1;
+      } else if (op.is_primitive()) {
+        primitive(op, times, pipelined && placement_.is_fetch(op));
+      }
+    }
+  }
+
+  void primitive(const Op& op, double times, bool is_ahead) {
+    Time own = !device_.has_threads ? instruction(op) : op.is<Contract>() ? product(op) : arithmetic(op);
+    std::vector<const Element*> elements = op.elements();
+    const bool loads =
+        std::ranges::any_of(elements, [&](const Element* x) { return placement_.find(x->value) == nullptr; });
+    if (op.is<Store>()) elements.push_back(&op.as<Store>()->target);
+    for (const Element* element : elements) {
+      if (placement_.find(element->value) != nullptr) continue;
+      const double bytes = bytes_moved(op, *element);
+      own.traffic += bytes / device_.core_bandwidth;
+      moved_[element->value] += bytes * times * tasks_ / (phase_ == 0 ? 1 : shares_);
+    }
+    const double starved =
+        device_.has_threads ? std::max(device_.core_bandwidth / (kThreadBandwidth * placement_.threads), 1.0)
+                            : 1;
+    own.alone += is_ahead ? 0.5 * own.traffic : own.traffic * starved + (loads ? device_.load_cycles : 0);
+    Time& time = phases_[phase_];
+    time.arithmetic += times * own.arithmetic;
+    time.products += times * own.products;
+    time.traffic += times * own.traffic;
+    time.alone += times * own.alone;
+  }
+
+  [[nodiscard]] Time product(const Op& op) const {
+    const Home& sums = placement_.homes.at(op.results[0]);
+    const Element& left = *op.elements()[0];
+    const auto rows = static_cast<double>(sums.shape[0]);
+    const auto columns = static_cast<double>(sums.shape[1]);
+    const double depth = static_cast<double>(placement_.homes.at(left.value).items()) / rows;
+    const double bytes = depth * item_size(left.value->dtype);
+    // Each 64 rows read the right operand anew, and fewer take a slower instruction.
+    const double fed = bytes * (rows + columns * std::max(rows / 64, 1.0)) / kSharedBytes;
+    const double multiplied = rows * columns * bytes / 2 / device_.products * (rows < 64 ? 1.6 : 1);
+    const double cycles = std::max(multiplied, fed);
+    return {.products = cycles, .alone = cycles + 4 * device_.operation_cycles};
+  }
+
+  [[nodiscard]] Time arithmetic(const Op& op) const {
+    const Nest nest = placement_.nest(op);
+    auto count = static_cast<double>(nest.points());
+    double each = 0;
+    double steps = 0;  // at which all the threads wait for each other
+    for (const Expr& operand : op.operands)
+      each += kInstructionsPerCycle * arithmetic_cost(operand) * (op.relaxed ? 0.4 : 1);
+    std::vector<Value> arrays = op.results;
+    for (const Element* element : op.elements()) arrays.push_back(element->value);
+    for (const Value& array : arrays) {
+      const Home* home = placement_.find(array);
+      if (home != nullptr && home->memory == Memory::Registers) continue;
+      each += nest.serial < 0 ? 0.5 : home != nullptr ? 0.3 : 8;
+      steps += home != nullptr ? 1 : 0;
+      if (home != nullptr && nest.serial < 0) each += 1;
+    }
+    if (const auto* top = op.as<TopK>()) {
+      count += static_cast<double>(top->k);
+      std::tie(each, steps) = std::pair(100, 150);
+    } else if (op.is<Sort>() || op.is<Scan>()) {
+      steps = op.is<Sort>() ? std::pow(std::log2(count), 2) / 2 : 2 * std::log2(count);
+      each = 10 * steps;
+    } else if (nest.serial >= 0) {
+      each *= value(op.axes[nest.serial].extent);
+    } else if (op.is<Reduce>() && !nest.axes.empty()) {
+      // Along the rows of a product the threads are neighbours. Otherwise they meet in shared memory.
+      const bool is_local = nest.axes.size() == 2 && op.axes[nest.axes[1]].role == Role::Reduced &&
+                            nest.sizes[0] * (placement_.products.empty() ? 32 : 2) >= placement_.threads;
+      const auto results = static_cast<double>(placement_.homes.at(op.results[0]).items());
+      each += 2 + (is_local ? 16 : 100) * results / count;
+      steps += is_local ? 2 : 10;
+    }
+    const double threads = placement_.threads;
+    const double cycles = std::max(count, threads) * each / device_.lanes;
+    return {.arithmetic = cycles,
+            .alone = cycles * std::max(2 * device_.lanes / threads, 1.0) + steps * device_.operation_cycles};
+  }
+
+  // On a device without threads. What moves to and from the task's own tensors is counted apart.
+  [[nodiscard]] Time instruction(const Op& op) const {
+    constexpr double kScalarCycles = 10;  // for a node of an expression
+    const Nest nest = placement_.nest(op);
+    const double vectors = static_cast<double>(nest.points()) / device_.lanes;
+    const double rows = nest.axes.size() == 2 ? value(op.axes[nest.axes[0]].extent) : 1;
+    const double step = device_.operation_cycles;
+    const auto vector = [](double cycles) { return Time{.arithmetic = cycles, .alone = cycles}; };
+    const Element target = op.is<Store>() ? destination(op) : Element{};
+    switch (const Instruction own = placement_.instruction(op)) {
+      case Instruction::Clear:
+      case Instruction::Fetch: return {};
+      case Instruction::Product: {
+        const auto items = static_cast<double>(placement_.homes.at(op.elements()[0]->value).items());
+        const double cycles = items * static_cast<double>(placement_.homes.at(op.results[0]).shape[1]);
+        return {.products = cycles / device_.products, .alone = cycles / device_.products + 8 * step};
+      }
+      case Instruction::Send:
+      case Instruction::Receive: {
+        const double cycles = 2 * points(op) * item_size(op.results[0]->dtype) / device_.core_bandwidth;
+        return {.traffic = cycles, .alone = cycles + 3 * device_.load_cycles};
+      }
+      case Instruction::Load:
+      case Instruction::Save: {
+        const Element& far = own == Instruction::Load ? *op.operands[0].as_element() : target;
+        return vector(2 * step * (Accesses{op, placement_.local}.row_dimension(far, nest.axes) ? 1 : rows));
+      }
+      case Instruction::Spread:
+        return vector(3 * vectors +
+                      step * (op.results.empty() || op.results[0]->dtype == DType::Float32 ? 3 : rows));
+      case Instruction::Reduce: return vector(3 * vectors + step * (4 + rows / 4));
+      case Instruction::Select: return vector(3 * vectors + 2 * step);
+      case Instruction::Order: {
+        const double items = points(op) + (op.is<TopK>() ? static_cast<double>(op.as<TopK>()->k) : 0);
+        return vector(op.is<TopK>() ? 4 * kScalarCycles * items + 400 * step
+                                    : 8 * kScalarCycles * items * std::log2(items + 1));
+      }
+      case Instruction::Scalar: {
+        const bool saves = target.value && placement_.find(target.value) == nullptr;
+        const double each = kScalarCycles * (length(op.operands[0].nodes) + 1);
+        return vector(2 * step + points(op) * (each + (saves ? device_.load_cycles : 0)));
+      }
+      default: return vector(vectors + step);
+    }
+  }
+
+  // In runs along the buffer's last axis.
+  [[nodiscard]] double bytes_moved(const Op& op, const Element& element) const {
+    double run = item_size(element.value->dtype);
+    double runs = 1;
+    for (const Axis& axis : op.axes) {
+      const auto moves = [&](const Index& at) { return depends_on(at, axis.var); };
+      if (std::ranges::none_of(element.at, moves)) continue;
+      const bool is_last = moves(element.at.back()) && !has_lookup(element.at.back());
+      (is_last ? run : runs) *= value(axis.extent);
+    }
+    return runs * (std::max(run, kSectorBytes) + kSectorBytes / 2);
+  }
+
+  // Tasks that run side by side read much the same, so most of what is read again comes from the shared
+  // cache.
+  [[nodiscard]] double memory_cycles() const {
+    double bytes = 0;
+    for (const auto& [buffer, moved] : moved_) {
+      double size = item_size(buffer->dtype);
+      for (const Index& extent : buffer->shape) size *= value(extent);
+      const double again = size > static_cast<double>(target_.l2_bytes) ? 0.15 : 0;
+      bytes += std::min(moved, size) + again * std::max(moved - size, 0.0);
+    }
+    return bytes / device_.memory_bandwidth;
+  }
+
+  std::vector<int64_t> values_;
+  const Target& target_;
+  const Device& device_;
+  Placement placement_;
+  double tasks_ = 1;
+  std::array<Time, 2> phases_;  // up to a Join, which every task runs, and after it
+  int phase_ = 0;
+  double shares_ = 1;
+  std::map<Value, double, ValueLess> moved_;  // by all the tasks
+};
+
+}  // namespace
+
+double estimate(std::span<const Op> ops, std::vector<int64_t> values, const Target& target) {
+  return Estimator(ops.back(), std::move(values), target).run(ops);
+}
+
+}  // namespace tilewright::device

@@ -1,0 +1,248 @@
+#include "backends/device/placement.h"
+
+#include <bit>
+#include <numeric>
+
+#include "ir/access.h"
+#include "support/support.h"
+
+namespace tilewright::device {
+namespace {
+
+using namespace ir;
+
+int64_t product_of(const std::vector<int64_t>& sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
+}
+
+int axis_at(const Op& op, const Index& index) {
+  const auto found = std::ranges::find(op.axes, index, &Axis::var);
+  return found == op.axes.end() ? -1 : static_cast<int>(found - op.axes.begin());
+}
+
+// The registers in which an operation works, besides its tiles.
+int64_t working_bytes(const Op& op, const Placement& placement) {
+  if (!op.is_primitive()) return 0;
+  const Nest nest = placement.nest(op);
+  if (op.is<TopK>()) return 12 * (nest.points() + op.as<TopK>()->k);
+  if (op.is<Sort>() || op.is<Scan>()) return 8 * nest.points();
+  // Threads reduce together only what they hold.
+  if (op.is<Reduce>() && placement.device.has_threads && nest.serial < 0)
+    return item_size(op.results[0]->dtype) * nest.points();
+  return 0;
+}
+
+}  // namespace
+
+int64_t Home::items() const { return product_of(shape); }
+int64_t Nest::points() const { return product_of(sizes); }
+
+Placement::Placement(const Op& launch, const Device& device) : device(device) {
+  const Region& task = launch.regions[0];
+  walk(task, [&](const Op& op) {
+    if (op.is<Contract>()) products.push_back(&op);
+  });
+  for (const Value& buffer : launch.as<Launch>()->residents) add(buffer);
+  walk(task, [&](const Op& op) {
+    for (const Region& region : op.regions)
+      std::ranges::for_each(region.parameters, [&](const Value& x) { add(x); });
+    std::ranges::for_each(op.results, [&](const Value& x) { add(x); });
+  });
+  for (const Op* op : products) {
+    for (const Element* operand : op->elements()) {
+      Home& home = homes.at(operand->value);
+      const int place = op->axes[axis_at(*op, operand->at[home.dimensions[0]])].role == Role::Reduced ? 0 : 1;
+      home.depth = home.dimensions[place];
+      if (!device.has_threads) continue;
+      // No thread keeps a part of the depth, so any multiple of a row of shared memory will do.
+      constexpr int64_t kRow = 64;
+      const int64_t depth = offset(operand->value->capacity[home.depth]);
+      home.shape[place] = depth > kRow
+                              ? round_up(depth, kRow)
+                              : std::max<int64_t>(padded(depth), 32 / item_size(operand->value->dtype));
+    }
+  }
+  if (device.has_threads) {
+    choose_registers(task, *this);
+    count(task, share(task));
+    choose_pipelines(task);
+  } else {
+    choose_memories(task, *this);
+    reuse_memories(task, share(task), *this);
+  }
+}
+
+// Threads and lanes are dealt out in powers of two.
+int64_t Placement::padded(const Index& capacity) const {
+  if (!device.has_threads) return offset(capacity);
+  const auto size = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(offset(capacity))));
+  return std::max<int64_t>(size, products.empty() ? 1 : device.matrix_block);
+}
+
+void Placement::add(const Value& array) {
+  const Shape& capacity = array->space == Space::Tile ? array->capacity : array->shape;
+  Home home{.dimensions = wide_dimensions(*array), .owner = array};
+  if (array->space == Space::Buffer) local.insert(array);
+  for (const int d : home.dimensions) home.shape.push_back(padded(capacity[d]));
+  arrays.push_back(array);
+  homes[array] = std::move(home);
+}
+
+const Home* Placement::find(const Value& array) const {
+  const auto found = homes.find(array);
+  return found == homes.end() ? nullptr : &found->second;
+}
+
+Nest Placement::nest(const Op& op) const {
+  Nest nest{.axes = wide_axes(op)};
+  if (!device.has_threads) {
+    for (const int a : nest.axes) nest.sizes.push_back(offset(capacity(op.axes[a])));
+    nest.sizes = vector_shape(std::move(nest.sizes));
+    return nest;
+  }
+  if (op.is<Reduce>() && nest.axes.size() > 2) {
+    const auto reduced = std::ranges::find(nest.axes, Role::Reduced, [&](int a) { return op.axes[a].role; });
+    if (reduced != nest.axes.end()) nest.serial = *reduced, nest.axes.erase(reduced);
+  }
+  // The loops follow the first tile that has them all.
+  std::vector<Element> tiles;
+  if (!op.is<Contract>() && !op.is<TopK>() && !op.is<Sort>()) tiles.push_back(destination(op));
+  for (const Element* element : op.elements()) tiles.push_back(*element);
+  for (const Element& element : tiles) {
+    const Home* home = find(element.value);
+    if (home == nullptr) continue;
+    std::vector<int> axes;
+    axes.reserve(home->dimensions.size());
+    for (const int d : home->dimensions) axes.push_back(axis_at(op, element.at[d]));
+    if (!std::ranges::is_permutation(axes, nest.axes)) continue;
+    nest.axes = axes;
+    if (!op.results.empty() && element.value == op.results[0]) nest.sizes = home->shape;
+    break;
+  }
+  for (size_t i = nest.sizes.size(); i < nest.axes.size(); ++i)
+    nest.sizes.push_back(padded(capacity(op.axes[nest.axes[i]])));
+  return nest;
+}
+
+std::optional<std::vector<int>> Placement::loops_of(const Element& element, const Op& op,
+                                                    const Nest& nest) const {
+  const Home& home = homes.at(element.value);
+  std::vector<int> loops;
+  for (size_t i = 0; i < home.dimensions.size(); ++i) {
+    const auto found = std::ranges::find(nest.axes, axis_at(op, element.at[home.dimensions[i]]));
+    const int loop = static_cast<int>(found - nest.axes.begin());
+    if (found == nest.axes.end() || nest.sizes[loop] != home.shape[i] || (i > 0 && loop <= loops.back()))
+      return std::nullopt;
+    loops.push_back(loop);
+  }
+  return loops;
+}
+
+// Gives the lives of the owners.
+std::map<Value, Life> Placement::share(const Region& task) {
+  const Lives lives(task);
+  auto pairs = lives.carried_in_place(task);
+  // The tiler reads neither what an operation starts from nor what a branch passes on ever again.
+  walk(task, [&](const Op& op) {
+    for (size_t i = 0; i < op.results.size(); ++i) {
+      if (op.is_primitive() && !op.inputs.empty()) pairs.emplace_back(op.results[i], op.inputs[i]);
+      if (op.is<If>()) pairs.emplace_back(op.results[i], op.regions[1].yields[i]);
+    }
+  });
+  for (const auto& [later, earlier] : pairs) {
+    if (homes.at(later).memory != homes.at(earlier).memory) continue;
+    const auto [kept, dropped] = std::minmax({homes.at(later).owner, homes.at(earlier).owner}, ValueLess());
+    for (auto& [array, home] : homes) home.owner = home.owner == dropped ? kept : home.owner;
+  }
+
+  std::map<Value, Life> owned;
+  for (const auto& [array, life] : lives.of) {
+    Life& whole = owned.try_emplace(homes.at(array).owner, life).first->second;
+    whole = {std::min(whole.first, life.first), std::max(whole.last, life.last)};
+  }
+  return owned;
+}
+
+void Placement::count(const Region& task, const std::map<Value, Life>& owned) {
+  // What merges the shares of a split takes the registers of the task's own share, which it has stored by
+  // then.
+  Values merged;
+  walk(task, [&](const Op& op) {
+    if (!op.is<If>() || op.results.empty()) return;
+    walk(op.regions[0], [&](const Op& inner) { merged.insert(inner.results.begin(), inner.results.end()); });
+  });
+  int64_t working = 0;
+  walk(task, [&](const Op& op) {
+    working = std::max(working, working_bytes(op, *this));
+    if (op.is<Sort>()) bytes[Memory::Shared] += 8 * nest(op).points();
+  });
+  bytes[Memory::Registers] = working;
+  for (const auto& [owner, life] : owned) {
+    const Home& home = homes.at(owner);
+    if (home.memory != Memory::Registers) {
+      bytes[home.memory] += home.items() * item_size(owner->dtype);
+      continue;
+    }
+    // An operation's results can take the registers of the operands that it is the last to read.
+    if (merged.contains(owner)) continue;
+    int64_t live = 0;
+    for (const auto& [other, its] : owned) {
+      const Home& there = homes.at(other);
+      if (there.memory == Memory::Registers && !merged.contains(other) &&
+          (other == owner || (its.first <= life.first && life.first < its.last)))
+        live += std::max<int64_t>(there.items(), threads) * std::max(item_size(other->dtype), 2);
+    }
+    bytes[Memory::Registers] = std::max(bytes[Memory::Registers], live);
+  }
+}
+
+bool Placement::is_fetch(const Op& op) const {
+  const Element* source = op.is<Map>() ? op.operands[0].as_element() : nullptr;
+  return source != nullptr && find(source->value) == nullptr && homes.at(op.results[0]).depth >= 0 &&
+         homes.at(op.results[0]).memory != Memory::Registers;
+}
+
+Instruction Placement::instruction(const Op& op) const {
+  if (op.is<Contract>()) return Instruction::Product;
+  const Element* source = op.is<Map>() ? op.operands[0].as_element() : nullptr;
+  const Home* from = source != nullptr ? find(source->value) : nullptr;
+  if (from != nullptr && from->memory == Memory::Sums) return Instruction::Receive;
+  const Memory memory = op.is<Map>() ? homes.at(op.results[0]).memory : Memory::Shared;
+  if (memory == Memory::Sums) return Instruction::Clear;
+  if (memory == Memory::Operands) return from == nullptr ? Instruction::Fetch : Instruction::Send;
+  return Accesses{op, local}.instruction();
+}
+
+void Placement::choose_pipelines(const Region& task) {
+  walk(task, [&](const Op& loop) {
+    if (!loop.is<Loop>() || loop.axes.empty() || provably_at_most(loop.axes[0].extent, 1)) return;
+    int64_t fetched = 0;
+    for (const Op& op : loop.regions[0].ops) {
+      if (!op.regions.empty() || op.is<Check>() || op.is<Break>()) return;
+      if (is_fetch(op)) fetched += homes.at(op.results[0]).items() * item_size(op.results[0]->dtype);
+    }
+    // A loop that the user wrote may read what its last turn stored.
+    if (const Effects effects = effects_of(loop); intersect(effects.reads, effects.writes)) return;
+    int64_t& shared = bytes[Memory::Shared];
+    if (fetched == 0 || shared + fetched > device.bytes[Memory::Shared]) return;
+    shared += fetched;
+    const int with_two = resident();
+    shared += fetched;
+    const bool takes_three = shared <= device.bytes[Memory::Shared] && resident() == with_two;
+    if (!takes_three) shared -= fetched;
+    pipelines[&loop] = takes_three ? 3 : 2;
+  });
+}
+
+int Placement::resident() const {
+  if (!device.has_threads) return 1;
+  constexpr int64_t kThreadBytes = 40 * 4;  // addresses and counters
+  constexpr int64_t kMostThreads = 2048;
+  const int64_t by_registers =
+      device.bytes[Memory::Registers] / (bytes[Memory::Registers] + kThreadBytes * threads);
+  const int64_t by_shared = device.bytes[Memory::Shared] / std::max<int64_t>(bytes[Memory::Shared], 1);
+  return static_cast<int>(std::clamp<int64_t>(std::min({by_registers, by_shared, kMostThreads / threads}), 1,
+                                              device.most_resident));
+}
+
+}  // namespace tilewright::device

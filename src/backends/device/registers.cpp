@@ -1,0 +1,192 @@
+// A tile in registers is dealt out among the threads, and TileLang infers how. That always succeeds if tiles
+// that meet in an operation can be dealt out alike, and if a row or column vector is spread over only one
+// such family. Any other tile goes through shared memory.
+#include <bit>
+
+#include "ir/access.h"
+#include "ir/effects.h"
+#include "backends/device/placement.h"
+#include "support/support.h"
+
+namespace tilewright::device {
+namespace {
+
+using namespace ir;
+
+constexpr int64_t kWarp = 32;
+constexpr int64_t kWarpRows = 16;  // of a product
+constexpr int64_t kWarpColumns = 8;
+
+int count_threads(const Region& task, const Placement& placement) {
+  int64_t threads = 128;
+  int64_t most = 512;
+  for (const Op* product : placement.products) {
+    const Home& sums = placement.homes.at(product->results[0]);
+    if (sums.shape[0] >= 128 || sums.items() >= 128 * 128) threads = 256;
+    most = std::min(most, kWarp * sums.items() / (kWarpRows * kWarpColumns));
+  }
+  if (placement.products.empty()) {
+    int64_t points = 1;
+    walk(task, [&](const Op& op) {
+      if (op.is_primitive())
+        points = std::max(points, placement.nest(op).points() + (op.is<TopK>() ? op.as<TopK>()->k : 0));
+    });
+    points = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(points)));
+    threads = std::max(points / 32, std::clamp(points / 4, kWarp, threads));
+  }
+  return static_cast<int>(std::min(threads, most));
+}
+
+class Chooser {
+ public:
+  Chooser(const Region& task, Placement& placement) : task_(task), placement_(placement) {
+    warps_own_rows_ = std::ranges::all_of(placement.products, [&](const Op* product) {
+      return home(product->results[0]).shape[0] * kWarp == kWarpRows * placement.threads;
+    });
+  }
+
+  void run() {
+    for (auto& [array, home] : placement_.homes) home.memory = Memory::Registers;
+    walk(task_, [&](const Op& op) { exclude_irregular(op); });
+    do {
+      changed_ = false;
+      family_.clear();
+      uses_.clear();
+      walk(task_, [&](const Op& op) { relate(op); });
+      exclude_ambiguous();
+    } while (changed_);
+  }
+
+ private:
+  // A vector that an operation spreads along, or reduces to, some of its loops.
+  struct Use {
+    Value vector;
+    int operation;  // a member of the family that has all the loops
+    std::vector<int> loops;
+  };
+
+  Home& home(const Value& array) { return placement_.homes.at(array); }
+  // Every thread has its own copy of a single item.
+  bool is_dealt(const Value& array) {
+    const Home* found = placement_.find(array);
+    return found != nullptr && found->memory == Memory::Registers && !found->shape.empty();
+  }
+  void exclude(const Value& array) {
+    if (!is_dealt(array)) return;
+    home(array).memory = Memory::Shared;
+    changed_ = true;
+  }
+
+  static std::vector<Element> accesses(const Op& op) {
+    std::vector<Element> all{destination(op)};
+    for (const Element* element : op.elements()) all.push_back(*element);
+    return all;
+  }
+
+  void exclude_irregular(const Op& op) {
+    for_each_index(op, [&](const Index& index) {
+      for_each_lookup(index, [&](const Atom& atom) { exclude(atom.array); });
+    });
+    if (op.is<TopK>() || op.is<Sort>() || op.is<Scan>()) {
+      for (const std::vector<Value>& arrays : {arrays_read(op), op.results}) {
+        for (const Value& array : arrays) home(array).memory = Memory::Shared;
+      }
+    } else if (op.is<Contract>()) {
+      // The weights of an online softmax can stay where the scores were.
+      const Value& left = op.elements()[0]->value;
+      if (!warps_own_rows_ || item_size(left->dtype) != 2 || home(left).depth != home(left).dimensions[1])
+        exclude(left);
+      exclude(op.elements()[1]->value);
+    } else if (op.is_primitive()) {
+      const Nest nest = placement_.nest(op);
+      const bool scatters = op.is<Store>() && has_lookup(destination(op));
+      for (const Element& element : accesses(op)) {
+        if (is_dealt(element.value) && (scatters || !placement_.loops_of(element, op, nest)))
+          exclude(element.value);
+      }
+    }
+  }
+
+  int family(int id) {
+    const auto up = family_.find(id);
+    return up == family_.end() ? id : up->second = family(up->second);
+  }
+  void unite(int a, int b) {
+    if (family(a) != family(b)) family_[family(a)] = family(b);
+  }
+  void unite(const Value& a, const Value& b) {
+    if (is_dealt(a) && is_dealt(b)) unite(a->id, b->id);
+  }
+  // What is updated in place must lie in one memory.
+  void bind(const Value& a, const Value& b) {
+    unite(a, b);
+    if (home(a).memory == home(b).memory) return;
+    home(a).memory = home(b).memory = Memory::Shared;
+    changed_ = true;
+  }
+
+  void relate(const Op& op) {
+    for (size_t i = 0; i < op.inputs.size(); ++i) {
+      if (op.is<Loop>()) {
+        bind(op.inputs[i], op.regions[0].parameters[i]);
+        bind(op.regions[0].yields[i], op.regions[0].parameters[i]);
+      }
+      unite(op.inputs[i], op.results[i]);
+      if (home(op.inputs[i]).memory == Memory::Shared) exclude(op.results[i]);
+    }
+    for (size_t i = 0; op.is<If>() && i < op.results.size(); ++i) {
+      for (const Region& region : op.regions) unite(region.yields[i], op.results[i]);
+      if (home(op.regions[1].yields[i]).memory == Memory::Shared) exclude(op.results[i]);
+    }
+    if (!op.is_primitive() || op.is<Contract>() || op.is<TopK>() || op.is<Sort>()) return;
+    const Nest nest = placement_.nest(op);
+    if (nest.axes.empty()) return;
+    const int own = symbol_id(op.axes[0].var);
+    for (const Element& element : accesses(op)) {
+      if (!is_dealt(element.value)) continue;
+      const std::vector<int> loops = placement_.loops_of(element, op, nest).value_or(std::vector<int>{});
+      if (loops.size() == nest.axes.size()) {
+        unite(own, element.value->id);
+      } else {
+        uses_.push_back({element.value, own, loops});
+      }
+    }
+  }
+
+  void exclude_ambiguous() {
+    std::set<int> of_products;
+    for (const Op* product : placement_.products) of_products.insert(family(product->results[0]->id));
+    for (const Op* product : placement_.products) {
+      const Value& left = product->elements()[0]->value;
+      if (!of_products.contains(family(left->id))) exclude(left);
+    }
+    // Where each warp has the same rows of every product, a vector along those rows suits them all.
+    constexpr int kRows = -1;
+    std::map<int, std::set<std::pair<int, std::vector<int>>>> spreads;
+    for (const Use& use : uses_) {
+      const int wider = family(use.operation);
+      const bool is_rows = warps_own_rows_ && of_products.contains(wider) && use.loops == std::vector{0};
+      spreads[family(use.vector->id)].emplace(is_rows ? kRows : wider, use.loops);
+    }
+    for (const Use& use : uses_) {
+      const int own = family(use.vector->id);
+      if (spreads[own].size() > 1 || use.loops.size() > 1) exclude(use.vector);
+    }
+  }
+
+  const Region& task_;
+  Placement& placement_;
+  bool warps_own_rows_;
+  bool changed_ = false;
+  std::map<int, int> family_;  // a forest over the ids of arrays, and of operations' first axes
+  std::vector<Use> uses_;
+};
+
+}  // namespace
+
+void choose_registers(const Region& task, Placement& placement) {
+  placement.threads = count_threads(task, placement);
+  Chooser(task, placement).run();
+}
+
+}  // namespace tilewright::device

@@ -1,0 +1,74 @@
+#include "backends/device/tilelang/python.h"
+
+#include "backends/cpu/source.h"
+
+namespace tilewright::tilelang {
+
+bool is_reserved_in_python(const std::string& name) {
+  constexpr std::string_view kWords =
+      " False None True and as assert async await break class continue def del elif else except finally for"
+      " from global if import in is lambda nonlocal not or pass raise return try while with yield"
+      " Exception IndexError TypeError ValueError bool dict enumerate float getattr hasattr int isinstance"
+      " iter len max min next object range set str sum tuple type zip"
+      " CORES DEVICE PLATFORM T TARGET functools launch launches status tilelang torch ";
+  return kWords.find(" " + name + " ") != std::string_view::npos;
+}
+
+bool is_reserved(const std::string& name) {
+  constexpr std::string_view kWords =
+      " INFINITY NAN blockIdx fftsAddr half pipe program stream threadIdx uchar uint ushort workspace ";
+  return is_reserved_in_python(name) || (cpu::is_reserved(name) && name != "task") ||
+         name.starts_with("ascend_") || name.starts_with("tmp_ub") ||
+         kWords.find(" " + name + " ") != std::string_view::npos;
+}
+
+std::string quoted(std::string_view content) {
+  std::string out = "\"";
+  for (const char c : content) {
+    if (c == '"' || c == '\\') out += '\\';
+    const bool is_control = (c >= 0 && c < ' ') || c == '\x7f';
+    out += is_control ? text("\\x", c / 16, std::hex, c % 16) : std::string(1, c);
+  }
+  return out + '"';
+}
+
+std::string tuple(const std::vector<std::string>& items) {
+  return text("(", join(items), items.size() == 1 ? ",)" : ")");
+}
+
+std::string shape_of(const std::vector<int64_t>& sizes) {
+  return sizes.size() < 2 ? text("(", sizes.empty() ? 1 : sizes[0], ",)") : text("(", join(sizes), ")");
+}
+
+void Python::write(const std::string& content) {
+  if (!content.empty()) source_ += std::string(4 * depth_, ' ') + content;
+  source_ += '\n';
+  is_empty_ = is_empty_ && (content.empty() || content[0] == '#');
+}
+
+void Python::open(const std::string& head) {
+  line(head, ":");
+  ++depth_;
+  is_empty_ = true;
+}
+
+void Python::block(const std::string& head, const std::function<void()>& body) {
+  const size_t outer = depth_;
+  open(head);
+  body();
+  if (is_empty_) line("pass");
+  depth_ = outer;
+}
+
+void Python::comment(std::string_view content) {
+  std::string safe(content);
+  std::ranges::replace_if(safe, [](char c) { return c < ' ' || c > '~'; }, '_');  // a line break would end it
+  line("# ", safe);
+}
+
+void Python::append(const Python& other) {
+  source_ += other.source_;
+  is_empty_ = is_empty_ && other.source_.empty();
+}
+
+}  // namespace tilewright::tilelang

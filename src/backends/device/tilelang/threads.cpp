@@ -1,0 +1,404 @@
+// Tile operations for a block of threads. Each runs over the whole padded tile: reads of memory, writes to it
+// and reductions see to it that what lies past the valid extent does no harm.
+#include "backends/device/tilelang/task.h"
+#include "ir/access.h"
+
+namespace tilewright::tilelang {
+namespace {
+
+using namespace ir;
+using device::Home;
+using device::Nest;
+
+class ThreadWriter : public TaskWriter {
+ public:
+  using TaskWriter::TaskWriter;
+
+ private:
+  [[nodiscard]] const Home& home(const Value& array) const { return placement_.homes.at(array); }
+
+  // TileLang reads a dynamic size off the first tensor that has it.
+  std::vector<std::string> tensors(Python& sizes) override {
+    std::vector<std::string> parameters;
+    std::set<std::string> declared;
+    for (const Value& buffer : buffers_) {
+      std::vector<std::string> shape;
+      for (const Index& size : buffer->shape) {
+        const Index known = module_.ranges(size);
+        const bool is_named = as_symbol(known) != nullptr && module_.ranges.fits(known);
+        shape.push_back(known.constant() ? text(known)
+                        : is_named       ? name(known)
+                                         : names_.fresh(name(buffer) + "_size"));
+        if (!known.constant() && declared.insert(shape.back()).second)
+          sizes.line(shape.back(), " = T.dynamic(", quoted(shape.back()), ")");
+        if (is_named) free_.erase(symbol_id(known));
+      }
+      if (shape.empty()) shape = {"1"};
+      stage_.tensors.push_back({buffer});
+      parameters.push_back(
+          text(name(buffer), ": T.Tensor(", tuple(shape), ", ", type_name(buffer->dtype), ")"));
+    }
+    return parameters;
+  }
+
+  void kernel(const std::string& count, const std::string& task, const std::function<void()>& body) override {
+    Values reduced;
+    walk(launch_.regions[0], [&](const Op& op) {
+      if (op.is<Reduce>() && cooperates(op)) reduced.insert(home(op.results[0]).owner);
+      for (const Value& array : arrays_read(op)) touched_by_[array].insert(&op);
+      if (op.is<Store>()) touched_by_[destination(op).value].insert(&op);
+    });
+    block(text("with T.Kernel(", count, ", threads=", placement_.threads, ") as ", task), [&] {
+      for (const Value& array : placement_.arrays) {
+        const Home& own = home(array);
+        if (own.owner != array) continue;
+        const char* kind = own.memory == Memory::Shared                    ? "shared"
+                           : own.shape.empty() && !reduced.contains(array) ? "local"
+                                                                           : "fragment";
+        allocate(name(array), kind, own.shape, array->dtype);
+      }
+      if (notes_bad_indices_) {
+        allocate(met_bad_index_ = names_.fresh("met_bad_index"), "shared", {}, DType::Int32);
+        block("for _ in T.Parallel(1)", [&] { out_.line(met_bad_index_, "[0] = 0"); });
+        wait();
+      }
+      body();
+    });
+  }
+
+  void allocate(const std::string& tile, const char* kind, const std::vector<int64_t>& shape, DType dtype) {
+    out_.line(tile, " = T.alloc_", kind, "(", shape_of(shape), ", ", type_name(dtype), ")");
+  }
+
+  // The stages of a pipeline are at different turns, so each needs the formula.
+  void hold(const std::string& name, const std::string& value, DType dtype) override {
+    out_.line(name, " = ", is_pipelined_ ? value : text("T.alloc_var(", type_name(dtype), ", ", value, ")"));
+  }
+
+  void leave_if(const std::string& condition, const std::function<void()>& then) override {
+    block("if " + condition, [&] {
+      then();
+      out_.line("T.thread_return()");
+    });
+  }
+
+  void report(int failure, const std::vector<std::string>& values) override {
+    out_.line("_report(status, launch, ", failure, ", ", tuple(values), ")");
+  }
+
+  void meet(const Op& op) override {
+    const auto& [counter, count] = *op.as<Join>();
+    const std::string arrived = names_.fresh("arrived");
+    allocate(arrived, "shared", {}, DType::Int32);
+    out_.line("_arrive(", name(counter.value), ", ", index(counter.at[0]), ", ", arrived, ")");
+    leave_if(text(arrived, "[0] != ", index(count - 1)), [] {});
+  }
+
+  void copy(const Value& from, const Value& to) override {
+    if (home(to).shape.empty()) return out_.line(name(to), "[0] = ", name(from), "[0]");
+    out_.line("T.copy(", name(from), ", ", name(to), ")");
+  }
+
+  std::string item(const Element& element) override {
+    if (module_.floats.contains(element.value)) return name(element.value);
+    const Home* own = placement_.find(element.value);
+    const std::string at = own != nullptr
+                               ? join(own->dimensions, ", ", [&](int d) { return index(element.at[d]); })
+                               : join(element.at, ", ", [&](const Index& x) { return index(x); });
+    return text(name(element.value), "[", at.empty() ? "0" : at, "]");
+  }
+
+  // That the point in hand is valid along those open loops that `matters` picks.
+  Conditions valid(const std::function<bool(const Axis&)>& matters) {
+    Conditions all;
+    for (size_t i = 0; op_ != nullptr && i < nest_.axes.size(); ++i) {
+      const Axis& axis = op_->axes[nest_.axes[i]];
+      if (axis.extent != nest_.sizes[i] && matters(axis))
+        all.push_back(text(name(axis.var), " < ", index(axis.extent)));
+    }
+    return all;
+  }
+
+  Conditions read_conditions(const Element& element) override {
+    const Home* own = placement_.find(element.value);
+    Conditions all;
+    if (!is_guarded_ && (own == nullptr || !placement_.loops_of(element, *op_, nest_)))
+      all = valid([&](const Axis& axis) { return read(element).depends_on(axis.var); });
+    std::ranges::move(presences(element.at), std::back_inserter(all));
+    return all;
+  }
+
+  // `is_private`: the body writes only what each thread has its own copy of.
+  void parallel(const std::function<void()>& body, bool is_private = false) {
+    if (nest_.axes.empty() && is_private) return body();
+    const std::string vars = join(nest_.axes, ", ", [&](int a) { return name(op_->axes[a].var); });
+    block(vars.empty() ? "for _ in T.Parallel(1)"
+                       : text("for ", vars, " in T.Parallel(", join(nest_.sizes), ")"),
+          body);
+  }
+
+  [[nodiscard]] bool is_private(const Value& array) const {
+    const Home* own = placement_.find(array);
+    return own != nullptr && own->memory == Memory::Registers;
+  }
+
+  void primitive(const Op& op) override {
+    op_ = &op;
+    nest_ = placement_.nest(op);
+    std::visit([&](const auto& kind) { emit(op, kind); }, op.kind);
+    op_ = nullptr;
+  }
+
+  // A product's operand is zero past its depth.
+  void assign(const Op& op, Code code) {
+    const int depth = home(op.results[0]).depth;
+    if (depth >= 0 && !is_zero_past(op, op.axes[depth]))
+      code = only_where(valid([&](const Axis& axis) { return &axis == &op.axes[depth]; }), code,
+                        from_integer(op.results[0]->dtype, 0));
+    out_.line(item(destination(op)), " = ", code.text);
+  }
+
+  [[nodiscard]] bool is_zero_past(const Op& op, const Axis& axis) const {
+    const Element* source = op.operands[0].as_element();
+    return source != nullptr && placement_.find(source->value) == nullptr &&
+           op.operands[0].depends_on(axis.var);
+  }
+
+  // The slices of a plain copy. TileLang fills in zeros past the end of the tensor, but not before.
+  std::optional<std::string> box(const Op& op, const Element& source) {
+    std::vector<std::string> slices;
+    size_t next = 0;
+    for (int d = 0; d < source.value->rank(); ++d) {
+      const Index& at = source.at[d];
+      const auto moves = [&](int a) { return depends_on(at, op.axes[a].var); };
+      if (has_lookup(at)) return std::nullopt;
+      if (std::ranges::none_of(nest_.axes, moves)) {
+        slices.push_back(index(at));
+        continue;
+      }
+      if (next == nest_.axes.size() || std::ranges::count_if(nest_.axes, moves) > 1) return std::nullopt;
+      const Axis& axis = op.axes[nest_.axes[next]];
+      const int64_t size = nest_.sizes[next++];
+      const Index origin = at - axis.var;
+      const bool must_be_zero = nest_.axes[next - 1] == home(op.results[0]).depth && axis.extent != size;
+      if (depends_on(origin, axis.var) ||
+          (must_be_zero && !ends_with(origin, axis.extent, size, source.value->shape[d])))
+        return std::nullopt;
+      slices.push_back(text(index(origin), " : ", index(origin + size)));
+    }
+    const bool is_along_rows = !nest_.axes.empty() && !source.at.empty() &&
+                               depends_on(source.at.back(), op.axes[nest_.axes.back()].var);
+    return next == nest_.axes.size() && is_along_rows ? std::optional(join(slices)) : std::nullopt;
+  }
+
+  // Whether a block falls short of `size` only at the `end` of its axis.
+  [[nodiscard]] bool ends_with(const Index& origin, const Index& extent, int64_t size,
+                               const Index& end) const {
+    bool found = origin + extent == end;
+    walk(launch_.regions[0], [&](const Op& op) {
+      const auto* let = op.as<Let>();
+      found = found || (let != nullptr && let->symbol == extent && let->value == min(size, end - origin));
+    });
+    return found;
+  }
+
+  void emit(const Op& op, const Map& /*unused*/) {
+    const Value& result = op.results[0];
+    const Expr& operand = op.operands[0];
+    if (const auto slices = placement_.is_fetch(op) ? box(op, *operand.as_element()) : std::nullopt)
+      return out_.line("T.copy(", name(operand.as_element()->value), "[", *slices, "], ", name(result), ")");
+    if (const auto* constant = std::get_if<Scalar>(&operand.nodes.back().what);
+        constant && !nest_.axes.empty() && home(result).depth < 0)
+      return out_.line("T.fill(", name(result), ", ", literal(*constant), ")");
+    parallel([&] { assign(op, value(operand, op.relaxed)); }, is_private(result));
+  }
+
+  void emit(const Op& op, const Concat& concat) {
+    const Index& var = op.axes[concat.axis].var;
+    parallel(
+        [&] {
+          for (size_t i = 0; i < op.operands.size(); ++i) {
+            const auto piece = [&] { assign(op, value(op.operands[i])); };
+            const std::string within = text(index(var), " < ", index(concat.cuts[i + 1]));
+            if (op.operands.size() == 1) return piece();
+            block(i == 0 ? "if " + within : i + 1 < op.operands.size() ? "elif " + within : "else", piece);
+          }
+        },
+        is_private(op.results[0]));
+  }
+
+  // A bad index becomes 0, so that the rest of the task does no harm.
+  void emit(const Op& op, const Validate& validate) {
+    parallel(
+        [&] {
+          const std::string found = names_.fresh("found");
+          const std::string is_bad = names_.fresh("is_bad");
+          out_.line(found, " = ", value(op.operands[0]).text);
+          const std::string size = number(
+              validate.size, op.operands[0].dtype() == DType::Int32 && module_.ranges.fits(validate.size));
+          out_.line(is_bad, " = ", found, " < ", validate.optional ? -1 : 0, " or ", found, " >= ", size);
+          Conditions all = valid([](const Axis&) { return true; });
+          all.push_back(is_bad);
+          block("if " + join(all, " and "), [&] {
+            report(validate.failure, {found, size});
+            if (notes_bad_indices_) out_.line("T.atomic_max(", met_bad_index_, "[0], 1)");
+          });
+          out_.line(item(destination(op)), " = ", literal(from_integer(op.results[0]->dtype, 0)), " if ",
+                    is_bad, " else ", found);
+        },
+        is_private(op.results[0]));
+    if (notes_bad_indices_) wait();
+  }
+
+  // TileLang orders the threads' accesses to shared memory, but not those to global memory.
+  void emit(const Op& op, const Store& store) {
+    const Value& buffer = store.target.value;
+    const bool is_global = placement_.find(buffer) == nullptr;
+    const bool is_contested = is_global && touched_by_[buffer].size() > 1;
+    if (is_contested) wait();
+    scatter(op, 0);
+    if (is_contested || (is_global && loops_ > 0)) wait();
+  }
+
+  void wait() {
+    if (!out_.source().ends_with(text("\n", std::string(4 * out_.depth(), ' '), "T.sync_threads()\n")))
+      out_.line("T.sync_threads()");
+  }
+
+  // The points of a scatter take effect in order.
+  void scatter(const Op& op, int first) {
+    for (int a = first; a < length(op.axes); ++a) {
+      const auto loop = std::ranges::find(nest_.axes, a);
+      if (loop == nest_.axes.end() || !scatters_along(op, op.axes[a])) continue;
+      nest_.sizes.erase(nest_.sizes.begin() + (loop - nest_.axes.begin()));
+      nest_.axes.erase(loop);
+      return block(text("for ", name(op.axes[a].var), " in T.serial(", index(op.axes[a].extent), ")"),
+                   [&] { scatter(op, a + 1); });
+    }
+    const Element& target = op.as<Store>()->target;
+    const bool is_whole = is_private(target.value) && !nest_.axes.empty();
+    parallel(
+        [&] {
+          Conditions all = is_whole ? Conditions{} : valid([](const Axis&) { return true; });
+          std::ranges::move(presences(target.at), std::back_inserter(all));
+          if (needs_good_indices(op)) all.push_back(met_bad_index_ + "[0] == 0");
+          const auto put = [&] {
+            is_guarded_ = !is_whole;
+            const Code code = value(op.operands[0]);
+            out_.line(item(target), " = ", code.text);
+            is_guarded_ = false;
+          };
+          all.empty() ? put() : block("if " + join(all, " and "), put);
+        },
+        is_private(target.value));
+  }
+
+  [[nodiscard]] bool cooperates(const Op& reduce) const {
+    return std::ranges::any_of(placement_.nest(reduce).axes,
+                               [&](int a) { return reduce.axes[a].role == Role::Reduced; });
+  }
+
+  void emit(const Op& op, const Reduce& reduce) {
+    const Value& result = op.results[0];
+    const Scalar nothing = identity(reduce.combine, result->dtype);
+    if (nest_.serial >= 0) return reduce_serially(op, reduce.combine, nothing);
+    if (!cooperates(op)) return parallel([&] { assign(op, value(op.operands[0])); }, is_private(result));
+
+    const auto is_reduced = [](const Axis& axis) { return axis.role == Role::Reduced; };
+    const bool meets_nan = is_float(result->dtype) && reduce.combine != Fn::Add && !op.relaxed;
+    const Element* source = op.operands[0].as_element();
+    const bool is_ready =
+        source != nullptr && is_private(source->value) && home(source->value).shape == nest_.sizes;
+    std::string items = is_ready ? name(source->value) : "";
+    const std::string at = "[" + join(nest_.axes, ", ", [&](int a) { return name(op.axes[a].var); }) + "]";
+    if (!is_ready || meets_nan || !valid(is_reduced).empty()) {
+      items = names_.fresh("items");
+      allocate(items, "fragment", nest_.sizes, result->dtype);
+      parallel([&] {
+        const Code code = only_where(valid(is_reduced), value(op.operands[0]), nothing);
+        out_.line(items, at, " = ", code.text);
+      });
+    }
+    const std::string rest = text(", ", name(result), ", dim=", is_reduced(op.axes[nest_.axes[0]]) ? 0 : 1);
+    out_.line("T.reduce_",
+              reduce.combine == Fn::Add       ? "sum"
+              : reduce.combine == Fn::Maximum ? "max"
+                                              : "min",
+              "(", items, rest, ")");
+    if (!meets_nan) return;
+    out_.comment("That passed over any NaN.");
+    parallel([&] {
+      out_.line(items, at, " = ", items, at, " if T.isnan(", items, at, ") else ",
+                literal(from_integer(result->dtype, 0)));
+    });
+    out_.line("T.reduce_sum(", items, rest, ", clear=False)");
+  }
+
+  void reduce_serially(const Op& op, Fn combine, Scalar nothing) {
+    out_.line("T.fill(", name(op.results[0]), ", ", literal(nothing), ")");
+    ExprBuilder builder;
+    const Expr next = builder.finish(
+        builder.apply(combine, {builder.element(destination(op)), builder.splice(op.operands[0])}));
+    const Axis& axis = op.axes[nest_.serial];
+    block(text("for ", name(axis.var), " in T.serial(", index(axis.extent), ")"),
+          [&] { parallel([&] { assign(op, value(next)); }); });
+  }
+
+  void emit(const Op& op, const Contract& /*unused*/) {
+    const Value& result = op.results[0];
+    std::string sums = name(result);
+    if (!is_private(result))
+      allocate(sums = names_.fresh("sums"), "fragment", home(result).shape, result->dtype);
+    if (!op.inputs.empty() && name(op.inputs[0]) != sums)
+      out_.line("T.copy(", name(op.inputs[0]), ", ", sums, ")");
+    const Value& left = op.elements()[0]->value;
+    const Value& right = op.elements()[1]->value;
+    const auto is_deep = [&](const Value& tile) { return home(tile).depth == home(tile).dimensions[1]; };
+    out_.line("T.gemm(", name(left), ", ", name(right), ", ", sums, is_deep(left) ? "" : ", transpose_A=True",
+              is_deep(right) ? ", transpose_B=True" : "", ", policy=T.GemmWarpPolicy.FullRow",
+              op.inputs.empty() ? ", clear_accum=True" : "", ")");
+    if (!is_private(result)) out_.line("T.copy(", sums, ", ", name(result), ")");
+  }
+
+  // The tiles that an ordered operation takes, and then how many items they have.
+  std::string row(const Op& op) {
+    const auto tile = [&](const Element* element) { return name(element->value); };
+    return text(join(op.elements(), ", ", tile), ", ", index(op.axes[op.find(Role::Ordered)].extent));
+  }
+
+  void emit(const Op& op, const Scan& /*unused*/) {
+    out_.line("_running_sums(", name(op.elements()[0]->value), ", ", name(op.results[0]), ")");
+  }
+
+  void emit(const Op& op, const Sort& sort) {
+    out_.line("_sort(", name(op.results[0]), ", ", name(op.results[1]), ", ", row(op), ", ",
+              sort.descending ? "True" : "False", ")");
+  }
+
+  void emit(const Op& op, const TopK& top) {
+    for (const int i : {0, 1}) {
+      if (name(op.inputs[i]) != name(op.results[i])) copy(op.inputs[i], op.results[i]);
+    }
+    out_.line("_keep_largest(", name(op.results[0]), ", ", name(op.results[1]), ", ", top.k, ", ", row(op),
+              ", ", placement_.threads, ")");
+  }
+
+  template <class Kind>
+  void emit(const Op& op, const Kind& /*unused*/) {
+    internal_error("a task holds a ", ir::name(op.kind));
+  }
+
+  const Op* op_ = nullptr;
+  Nest nest_;
+  std::string met_bad_index_;
+  bool is_guarded_ = false;  // the point in hand is known to be valid
+  std::map<Value, std::set<const Op*>> touched_by_;
+};
+
+}  // namespace
+
+Stage write_for_threads(const Module& module, const Op& launch, int number, bool may_skip) {
+  return ThreadWriter(module, launch, number, may_skip).write();
+}
+
+}  // namespace tilewright::tilelang

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+
+#include "ir/effects.h"
+#include "support/hash.h"
+
+namespace tilewright::ir {
+
+// A hash of primitives that is the same wherever they stand and whatever their parts are called. Symbols and
+// arrays count by what they are and by when they first appear.
+class Content {
+ public:
+  explicit Content(std::span<const Op* const> primitives);
+
+  void add(int64_t number) { hash.add(number); }
+  void add(const Index& index);
+  void add(const Value& array);
+
+  // With the order of the ids, which decides the order of terms and breaks ties in a search.
+  [[nodiscard]] Hash with_order() const;
+
+  Hash hash;
+  // All that has appeared, by id.
+  std::map<int, Index> symbols;
+  std::map<int, Value> arrays;
+
+ private:
+  bool is_new(int id);
+  void add(std::span<const Index> indices);
+  void add(const Element& element);
+  void add(const Expr& expr);
+  void add(const Op& op);
+
+  FixedIndices fixed_;
+  std::map<int, int> numbers_;  // by id
+};
+
+}  // namespace tilewright::ir

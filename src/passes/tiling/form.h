@@ -1,0 +1,60 @@
+// The forms of a product: the ways in which a Contract can run on one tile. Each back end lists its own.
+#pragma once
+
+#include "passes/tiling/group.h"
+#include "passes/tiling/task_builder.h"
+
+namespace tilewright::passes {
+
+class Form {
+ public:
+  // Tuning records store `name`, and explanations show `description`.
+  constexpr Form(std::string_view name, std::string_view description) : name(name), description(description) {}
+  Form(const Form&) = delete;
+  Form& operator=(const Form&) = delete;
+  virtual ~Form() = default;
+
+  const std::string_view name;
+  const std::string_view description;
+
+  // The type that it multiplies operands of this type in. It holds them exactly.
+  [[nodiscard]] virtual DType operand_type(DType operand, const Target& target) const = 0;
+  // Whether a tile has only `depth_axis` of the reduced axes, and takes the others one point at a time.
+  [[nodiscard]] virtual bool has_one_depth() const { return true; }
+  // A stage as this form wants to see it, which may be with the stages that make its operands inlined.
+  [[nodiscard]] virtual ir::Op prepare(const ir::Op& stage, const Group& /*group*/) const { return stage; }
+  // Places a Contract over one tile, after whatever brings its operands into the layouts that it wants. The
+  // sum starts from `onto`, unless that is null. Throws Unschedulable if the form does not suit the tile.
+  virtual ir::Value place(TaskBuilder& task, ir::Op op, const std::string& result,
+                          const ir::Value& onto) const = 0;
+
+  // Whether it copies its operands to a unit of its own, and can round them on the way.
+  [[nodiscard]] virtual bool stages_operands() const { return false; }
+  // Whether each block of `stage` adds to the sums where they lie. Only then is `place` given `onto`.
+  [[nodiscard]] virtual bool accumulates(const ir::Op& /*stage*/, const Target& /*target*/) const {
+    return false;
+  }
+  // If so, the axis of a tile that must be innermost in those sums. May throw Unschedulable.
+  [[nodiscard]] virtual int innermost_of_sums(const ir::Op& op) const { return op.lane; }
+};
+
+// A reduction of elementwise products, which suits any tile on any machine.
+class PlainForm : public Form {
+ public:
+  constexpr PlainForm() : Form("plain", "a plain sum of products") {}
+
+  [[nodiscard]] DType operand_type(DType operand, const Target& target) const override;
+  [[nodiscard]] bool has_one_depth() const override { return false; }
+  ir::Value place(TaskBuilder& task, ir::Op op, const std::string& result, const ir::Value& onto) const override;
+};
+
+// The longest reduced axis, which the inner loop of a product runs along.
+const ir::Axis& depth_axis(const ir::Op& contract);
+
+// What a run-time axis counts as, where the length of an axis decides a layout.
+inline constexpr int64_t kLongAxis = 8192;
+
+// The narrowest type that holds `operand` exactly and that the target has dot products for.
+DType dot_type(DType operand, const Target& target);
+
+}  // namespace tilewright::passes
