@@ -8,6 +8,7 @@
 
 #include "tilewright/control.h"
 #include "tilewright/error.h"
+#include "frontend/subroutine.h"
 
 namespace tilewright::bindings {
 namespace {
@@ -57,6 +58,19 @@ void bind_control(nb::module_& m) {
   bind<Branch>(m, "Branch")
       .def(nb::init<Builder&, const Tensor&>(), Builds())
       .def_prop_ro("holds", [](Closable<Branch>& branch) { return branch->holds(); });
+  using frontend::Subroutine;
+  nb::class_<Subroutine>(m, "Subroutine")
+      .def(nb::init<Builder&, const std::string&>(), Builds())
+      .def("parameter", &Subroutine::parameter)
+      .def("integer_parameter", &Subroutine::integer_parameter)
+      .def("finish", &Subroutine::finish)
+      .def("close", &Subroutine::close)
+      .def_prop_ro("is_in_scope", &Subroutine::is_in_scope)
+      .def("can_call", &Subroutine::can_call)
+      .def("call", &Subroutine::call);
+  m.def("argument_kind", frontend::argument_kind);
+  m.def("can_be_parameter", frontend::can_be_parameter);
+
   m.def("to_index", to_index);
   m.def("require", require);
 }

@@ -40,7 +40,7 @@ std::optional<std::string> Aliases::write(Storage& storage, const Storage* sourc
   storage.last_written = ++clock_;
   for (Link& link : links_) {
     // The caller reads an argument.
-    if (link.copy.get() == &storage && link.origin->parameter >= 0) return link.variable;
+    if (link.copy.get() == &storage && link.origin->is_passed) return link.variable;
     // As in `h = state[b]`, a loop that rebinds h, and `state[b] = h`.
     if (link.origin.get() == &storage && link.copy.get() == source) link.agreed = clock_;
   }
@@ -53,7 +53,7 @@ std::optional<std::string> Aliases::repeat_since(int time) const {
   };
   for (const Link& link : links_) {
     if (!link.copy->scope->open) continue;  // each turn makes its own
-    const bool escapes = link.copy->last_written > time && link.origin->parameter >= 0;
+    const bool escapes = link.copy->last_written > time && link.origin->is_passed;
     if (escapes || feeds(*link.copy, *link.origin) || feeds(*link.origin, *link.copy)) return link.variable;
   }
   return std::nullopt;

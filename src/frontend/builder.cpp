@@ -38,6 +38,7 @@ Tensor add_parameter(const Operation& op, jit::Parameter parameter, const Dims& 
   handle(tensor).scope = handle(tensor).storage->scope = graph.scopes()[0];
   handle(tensor).name = parameter.name;
   handle(tensor).storage->parameter = length(graph.parameters);
+  handle(tensor).storage->is_passed = true;
   graph.function.arguments.push_back(parameter.array);
   graph.parameters.push_back(std::move(parameter));
   return tensor;

@@ -32,6 +32,7 @@ void Graph::discard(const Scope& scope, const Mark& since) {
   if (!scope.open) return;
   while (scope.open) leave();
   operations_ = since.operations;
+  called_operations = since.called_operations;
   function.failures.resize(since.failures);
   function.requirements.resize(since.requirements);
   late_names_.resize(since.failures);

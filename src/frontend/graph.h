@@ -11,6 +11,8 @@ namespace tilewright::frontend {
 
 // Beyond this, a compilation would take minutes. It is nearly always a Python loop, unrolled by tracing.
 inline constexpr int kMaxOperations = 20'000;
+// The same with a copy for each call of a subroutine, which costs much less.
+inline constexpr int kMaxCalledOperations = 400'000;
 
 // Text in which sizes stay symbolic, so that a call can fill in their values.
 using Message = decltype(ir::Requirement::message);
@@ -36,6 +38,7 @@ class Graph {
   std::string label;
   std::function<SourceLocation()> locate;
   Aliases aliases;
+  int called_operations = 0;  // that the calls so far stand for
 
   [[nodiscard]] bool is_open() const { return open_; }
   [[nodiscard]] bool is_full() const { return operations_ >= kMaxOperations; }
@@ -54,9 +57,10 @@ class Graph {
     int failures = 0;
     int aliases = 0;
     int requirements = 0;
+    int called_operations = 0;
   };
   [[nodiscard]] Mark mark() const {
-    return {operations_, length(function.failures), aliases.now(), length(function.requirements)};
+    return {operations_, length(function.failures), aliases.now(), length(function.requirements), called_operations};
   }
   // If `scope` is open, leaves it and those within, and forgets what has been recorded since the mark.
   void discard(const Scope& scope, const Mark& since);

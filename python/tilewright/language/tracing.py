@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilewright import _core
 from tilewright._core import CompileError
+from tilewright.language.reads.places import Places
 
 if TYPE_CHECKING:
     from tilewright.language.control.effects import Snapshot
@@ -44,12 +45,14 @@ class Region(NamedTuple):
 @dataclass
 class Trace:
     builder: _core.Builder | None = None
+    reads: Places = field(default_factory=Places)
     operations: int = 0
     regions: list[Region] = field(default_factory=list)
     copies: int = 1  # of the present statement, made by unrolling short loops
     escaped: Exception | None = None  # what ended a region early, and took it out of the kernel
     handlers: list[Callable[[], Any]] = field(default_factory=list)  # what each open `try` catches
     not_rewritten: dict[CodeType, str] = field(default_factory=dict)  # with the reason
+    calls: dict[object, Any] = field(default_factory=dict)  # see calls.py
 
 
 _trace: ContextVar[Trace] = ContextVar("trace")
@@ -110,8 +113,8 @@ def why_not_rewritten(attempt: str) -> str | None:
 
 
 @contextlib.contextmanager
-def building(builder: _core.Builder) -> Iterator[None]:
-    trace = Trace(builder)
+def building(builder: _core.Builder, reads: Places) -> Iterator[None]:
+    trace = Trace(builder, reads)
     token = _trace.set(trace)
     try:
         yield
@@ -122,6 +125,7 @@ def building(builder: _core.Builder) -> Iterator[None]:
             ).with_traceback(trace.escaped.__traceback__)
     finally:
         _trace.reset(token)
+        trace.calls.clear()  # or what it holds would not count as temporary
 
 
 def _last_user_line(error: CompileError) -> Location | None:

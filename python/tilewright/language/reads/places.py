@@ -1,8 +1,9 @@
 """The record of what a trace read, and the guards that are made of it."""
 
+import contextlib
 import sys
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from tilewright import _core
@@ -25,6 +26,15 @@ class Guard(NamedTuple):
 
 # For a trace whose reads are not all known. It serves one call.
 NEVER = Guard(bool, (), True)
+
+
+class Reading(NamedTuple):
+    probe: Probe
+    arguments: tuple[object, ...]
+    value: object
+
+    def holds(self) -> bool:
+        return _core.same(self.value, _core.look(self.probe, self.arguments))
 
 
 class _Latest(list[object]):
@@ -61,13 +71,30 @@ class Places:
         self._settings: dict[Hashable, _Place] = {}
         self._written: set[Hashable] = set()  # holders and names, by their keys
         self._is_alone = _is_only_thread()
+        self._recordings: list[dict[Hashable, _Place]] = []
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[list[Reading]]:
+        """After the block, the list has each place that it came to, with what that holds by then."""
+        readings: list[Reading] = []
+        self._recordings.append(places := {})
+        try:
+            yield readings
+        finally:
+            self._recordings.pop()
+        readings += (Reading(x.probe, x.arguments, _core.look(x.probe, x.arguments)) for x in places.values())
+
+    def _record(self, key: Hashable, place: _Place) -> _Place:
+        for places in self._recordings:
+            places[key] = place
+        return place
 
     def _place(self, probe: Probe, arguments: tuple[object, ...]) -> _Place:
         key = (id(probe), *map(_key, arguments))
         place = self._places.get(key)
         if place is None:
             place = self._places[key] = _Place(probe, arguments, _core.look(probe, arguments))
-        return place
+        return self._record(key, place)
 
     def read(self, probe: Probe, *arguments: object, name: str = "") -> Any:
         """Gives what the place held when the trace first came to it."""
@@ -77,7 +104,8 @@ class Places:
 
     def read_setting(self, probe: Probe, *arguments: object) -> None:
         """For what a trace may set for a while, or fill in: what counts is its value at the end."""
-        self._settings[id(probe), *map(_key, arguments)] = _Place(probe, arguments, None)
+        key = (id(probe), *map(_key, arguments))
+        self._settings[key] = self._record(key, _Place(probe, arguments, None))
 
     def will_write(self, probe: Probe, *arguments: object) -> None:
         self._place(probe, arguments)

@@ -31,7 +31,7 @@ def _steps_of(frame: FrameType) -> list[Step | None] | bool | None:
 
 class Watch:
     def __init__(self) -> None:
-        self._places, self._unguarded = Places(), Unguarded()
+        self.places, self._unguarded = Places(), Unguarded()
         self._is_complete = True
 
     def run(self, function: object, constants: Iterable[object], call: Callable[[], Any]) -> Any:
@@ -41,7 +41,7 @@ class Watch:
         )
         if is_ours and PLAIN.issuperset(map(type, constants)):
             return call()
-        reader = CallReader(self._places, self._unguarded)
+        reader = CallReader(self.places, self._unguarded)
         reader.function(function)
         returned, self._is_complete = _core.watch(call, _steps_of, reader)
         reader.contents(returned)
@@ -60,11 +60,11 @@ class Watch:
                     f"the kernel depends on {source.what}, so every later call would reuse what this one "
                     "got: get the value outside the kernel, and pass it as an argument"
                 )
-        return self._places.guards() if self._is_complete else [NEVER]
+        return self.places.guards() if self._is_complete else [NEVER]
 
     def _forget_temporaries(self) -> Source | None:
         """Nobody can change what only we still hold. Gives a source that the kernel used, if any is left."""
-        places, unguarded = self._places, self._unguarded
+        places, unguarded = self.places, self._unguarded
         while True:
             gone = _core.held_only_by([*places.owners(), *unguarded.owners()])
             # Freeing some objects may show that others, which they held out of sight, are temporary too.
