@@ -16,6 +16,9 @@ TILEWRIGHT_CACHE_DIR="$work/cache" venv/bin/tilewright demo
 
 echo "== examples/cpp, through find_package"
 cmake --install "$checkout/build/release" --component cpp --prefix "$work/prefix"
+for header in "$work"/prefix/include/tilewright/*.h; do  # each stands alone
+  "${CXX:-c++}" -std=c++20 -fsyntax-only -I "$work/prefix/include" -include "$header" -x c++ /dev/null
+done
 cp -R "$checkout/examples/cpp" example
 cmake -S example -B example/build -G Ninja -DCMAKE_PREFIX_PATH="$work/prefix"
 cmake --build example/build

@@ -14,10 +14,6 @@
 
 namespace tilewright {
 
-namespace frontend {
-class Graph;
-}
-
 // One axis of an argument: `128` is static, `"t"` is dynamic, and `{"h", 64}` is static and named. A name
 // ties sizes together. Dynamic sizes are read at each call.
 struct Dim {
@@ -77,7 +73,8 @@ class Builder {
   Kernel finish(const std::vector<Tensor>& results = {});
 
  private:
-  std::shared_ptr<frontend::Graph> graph_;
+  struct State;
+  std::shared_ptr<State> graph_;
 };
 
 }  // namespace tilewright

@@ -6,14 +6,8 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 namespace tilewright {
-
-namespace ir {
-struct Term;
-struct IndexAccess;
-}  // namespace ir
 
 // A 64-bit integer expression, kept in a simplified form. A cheap, immutable value.
 class Index {
@@ -28,10 +22,12 @@ class Index {
     return terms_ ? std::nullopt : std::optional(offset_);
   }
 
+  struct Access;  // for the library's own use
+
  private:
-  friend struct ir::IndexAccess;
+  struct Terms;
   int64_t offset_;
-  std::shared_ptr<const std::vector<ir::Term>> terms_;
+  std::shared_ptr<const Terms> terms_;
 };
 
 Index operator+(const Index& a, const Index& b);

@@ -10,11 +10,6 @@
 
 namespace tilewright {
 
-namespace jit {
-class Program;
-struct KernelAccess;
-}  // namespace jit
-
 // Made by Builder::finish. Copies share one compilation, and any number of threads may call at once.
 class Kernel {
  public:
@@ -28,11 +23,13 @@ class Kernel {
   // The generated C++.
   [[nodiscard]] std::string source() const;
 
- private:
-  friend struct jit::KernelAccess;
-  explicit Kernel(std::shared_ptr<const jit::Program> program) : program_(std::move(program)) {}
+  struct Access;  // for the library's own use
 
-  std::shared_ptr<const jit::Program> program_;
+ private:
+  struct State;
+  explicit Kernel(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const State> state_;
 };
 
 }  // namespace tilewright

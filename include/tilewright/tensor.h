@@ -14,11 +14,6 @@
 
 namespace tilewright {
 
-namespace frontend {
-struct Handle;
-struct TensorAccess;
-}  // namespace frontend
-
 using Shape = std::vector<Index>;
 
 // NumPy's `start:stop:step`, `None` and `...`.
@@ -86,12 +81,14 @@ class Tensor {
   Tensor& operator*=(const Tensor& other) &;
   Tensor& operator/=(const Tensor& other) &;
 
- private:
-  friend struct frontend::TensorAccess;
-  Tensor(const Index& value, bool is_bool);
-  explicit Tensor(std::shared_ptr<frontend::Handle> handle) : handle_(std::move(handle)) {}
+  struct Access;  // for the library's own use
 
-  std::shared_ptr<frontend::Handle> handle_;
+ private:
+  struct State;
+  Tensor(const Index& value, bool is_bool);
+  explicit Tensor(std::shared_ptr<State> handle) : handle_(std::move(handle)) {}
+
+  std::shared_ptr<State> handle_;
 };
 
 // An integer tensor as a subscript, as in `x[{rows, Slice{}}]`. One of rank 0 is like an Index.

@@ -108,7 +108,9 @@ void add_hints(const Operation& op) {
 
 }  // namespace
 
-Builder::Builder(std::string name) : graph_(std::make_shared<Graph>()) {
+struct Builder::State : Graph {};
+
+Builder::Builder(std::string name) : graph_(std::make_shared<State>()) {
   graph_->function.name = std::move(name);
 }
 Builder::~Builder() { graph_->close(); }

@@ -49,11 +49,11 @@ std::optional<std::vector<int>> Handle::whole() const {
 using frontend::Handle;
 
 Tensor::Tensor(double value)
-    : Tensor(std::make_shared<Handle>(Handle{
+    : Tensor(Access::wrap(Handle{
           .dtype = DType::Float64, .weak = true, .constant = ir::from_double(DType::Float64, value)})) {}
 
 Tensor::Tensor(const Index& value, bool is_bool)
-    : Tensor(std::make_shared<Handle>(Handle{.dtype = is_bool ? DType::Bool : DType::Int64, .weak = true})) {
+    : Tensor(Access::wrap(Handle{.dtype = is_bool ? DType::Bool : DType::Int64, .weak = true})) {
   if (const auto constant = value.constant()) {
     handle_->constant = ir::from_integer(handle_->dtype, *constant);
   } else {

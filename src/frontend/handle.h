@@ -60,10 +60,20 @@ struct Handle {
   [[nodiscard]] std::optional<std::vector<int>> whole() const;
 };
 
-struct TensorAccess {
-  static Handle& get(const Tensor& tensor) { return *tensor.handle_; }
-  static Tensor wrap(Handle handle) { return Tensor(std::make_shared<Handle>(std::move(handle))); }
+}  // namespace tilewright::frontend
+
+struct tilewright::Tensor::State : frontend::Handle {};
+
+struct tilewright::Tensor::Access {
+  static frontend::Handle& get(const Tensor& tensor) { return *tensor.handle_; }
+  static Tensor wrap(frontend::Handle handle) {
+    return Tensor(std::make_shared<State>(State{std::move(handle)}));
+  }
 };
+
+namespace tilewright::frontend {
+
+using TensorAccess = Tensor::Access;
 
 inline Handle& handle(const Tensor& tensor) { return TensorAccess::get(tensor); }
 inline const Dims& dims(const Tensor& tensor) { return handle(tensor).dims; }

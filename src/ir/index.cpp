@@ -44,7 +44,7 @@ Index add_scaled(const Index& a, const Index& b, int64_t scale) {
     if (factor != 0) sum.push_back({term.atom, factor});
   }
   sum.insert(sum.end(), left.begin() + static_cast<ptrdiff_t>(i), left.end());
-  return IndexAccess::make(wrapping_add(offset(a), wrapping_mul(offset(b), scale)), std::move(sum));
+  return Index::Access::make(wrapping_add(offset(a), wrapping_mul(offset(b), scale)), std::move(sum));
 }
 
 bool has_term(const Index& sum, const Term& term) {
@@ -93,9 +93,9 @@ T combine(Atom::Kind kind, const T& a, const T& b) {
 
 }  // namespace
 
-int64_t offset(const Index& index) { return IndexAccess::offset(index); }
-std::span<const Term> terms(const Index& index) { return IndexAccess::terms(index); }
-Index from_term(const Term& term) { return IndexAccess::make(0, {term}); }
+int64_t offset(const Index& index) { return Index::Access::offset(index); }
+std::span<const Term> terms(const Index& index) { return Index::Access::terms(index); }
+Index from_term(const Term& term) { return Index::Access::make(0, {term}); }
 
 Index make_atom(Atom::Kind kind, std::vector<Index> operands) {
   const Interval range = atom_bounds(kind, operands);
@@ -237,7 +237,7 @@ std::optional<Index> Substitution::apply(const Index& index) const {
     }
   }
   if (!replaced) return std::nullopt;
-  return IndexAccess::make(offset(index), std::move(kept)) + *replaced;
+  return Index::Access::make(offset(index), std::move(kept)) + *replaced;
 }
 
 Index Substitution::operator()(const Index& index) const { return apply(index).value_or(index); }

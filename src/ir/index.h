@@ -5,6 +5,7 @@
 #include <limits>
 #include <ostream>
 #include <span>
+#include <vector>
 
 #include "tilewright/index.h"
 

@@ -3,20 +3,28 @@
 
 #include "ir/index.h"
 
-namespace tilewright::ir {
+namespace tilewright {
 
-struct IndexAccess {
+struct Index::Terms {
+  std::vector<ir::Term> list;
+};
+
+struct Index::Access {
   // `terms` are in order and have no zero factor.
-  static Index make(int64_t offset, std::vector<Term> terms) {
+  static Index make(int64_t offset, std::vector<ir::Term> terms) {
     Index index(offset);
-    if (!terms.empty()) index.terms_ = std::make_shared<const std::vector<Term>>(std::move(terms));
+    if (!terms.empty()) index.terms_ = std::make_shared<const Terms>(Terms{std::move(terms)});
     return index;
   }
   static int64_t offset(const Index& index) { return index.offset_; }
-  static std::span<const Term> terms(const Index& index) {
-    return index.terms_ ? std::span<const Term>(*index.terms_) : std::span<const Term>();
+  static std::span<const ir::Term> terms(const Index& index) {
+    return index.terms_ ? index.terms_->list : std::span<const ir::Term>();
   }
 };
+
+}  // namespace tilewright
+
+namespace tilewright::ir {
 
 constexpr int64_t wrapping_add(int64_t a, int64_t b) {
   return static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));

@@ -17,21 +17,21 @@ std::vector<Array> allocate_results(jit::Call& call) {
 }  // namespace
 
 std::vector<Array> Kernel::operator()(const std::vector<Argument>& arguments) const {
-  jit::Call call(*program_, arguments);
+  jit::Call call(*state_->program, arguments);
   std::vector<Array> results = allocate_results(call);
   call.run();
   return results;
 }
 
 std::vector<Array> Kernel::interpret(const std::vector<Argument>& arguments) const {
-  jit::Call call(*program_, arguments);
+  jit::Call call(*state_->program, arguments);
   std::vector<Array> results = allocate_results(call);
   call.interpret();
   return results;
 }
 
-void Kernel::compile() const { static_cast<void>(program_->code.entry()); }
+void Kernel::compile() const { static_cast<void>(state_->program->code.entry()); }
 
-std::string Kernel::source() const { return program_->code.source(); }
+std::string Kernel::source() const { return state_->program->code.source(); }
 
 }  // namespace tilewright

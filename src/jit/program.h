@@ -42,10 +42,20 @@ std::map<std::string, int> dynamic_dimensions(const Program& program);
 // The same for its integer arguments, as "argument n".
 std::map<std::string, int> integer_arguments(const Program& program);
 
-struct KernelAccess {
-  static Kernel wrap(std::shared_ptr<const Program> program) { return Kernel(std::move(program)); }
-  static const std::shared_ptr<const Program>& share(const Kernel& kernel) { return kernel.program_; }
-  static const Program& program(const Kernel& kernel) { return *kernel.program_; }
-};
+using KernelAccess = Kernel::Access;
 
 }  // namespace tilewright::jit
+
+struct tilewright::Kernel::State {
+  std::shared_ptr<const jit::Program> program;
+};
+
+struct tilewright::Kernel::Access {
+  static Kernel wrap(std::shared_ptr<const jit::Program> program) {
+    return Kernel(std::make_shared<const State>(State{std::move(program)}));
+  }
+  static const std::shared_ptr<const jit::Program>& share(const Kernel& kernel) {
+    return kernel.state_->program;
+  }
+  static const jit::Program& program(const Kernel& kernel) { return *share(kernel); }
+};
