@@ -9,7 +9,7 @@
 # make test-accelerators   plans and TileLang modules for CUDA and Ascend; it needs those packages too, and nvcc
 # make test-vllm, make test-sglang   serve small models from it
 # make lint    clang-format, clang-tidy, ruff and mypy
-# make format  apply the formatters
+# make format  write the Python that comes from include/tilewright/*.def, and apply the formatters
 # make test-install   install outside the checkout, as a user would, and run from there
 
 PYTHON ?= python3
@@ -123,6 +123,7 @@ lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch .venv/.extra-chart 
 	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) "$(BIN)/clang-tidy" --quiet -p build/lint
 
 format: .venv/.extra-lint
+	cd tests/python && $(PY) -m language_tables
 	"$(BIN)/ruff" check --fix-only
 	"$(BIN)/ruff" format
 	@"$(BIN)/clang-format" -i $(CXX_FILES)

@@ -4,7 +4,7 @@ set(patterns support ir frontend interpreter passes codegen jit runtime tools)
 list(TRANSFORM patterns REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.cpp")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 
-file(GLOB_RECURSE digested CONFIGURE_DEPENDS include/*.h src/*.h src/*.cpp src/*.inc src/*.def src/*.py tilelib/*.h)
+file(GLOB_RECURSE digested CONFIGURE_DEPENDS include/*.h include/*.def src/*.h src/*.cpp src/*.inc src/*.def src/*.py tilelib/*.h)
 set(embedded ${PROJECT_BINARY_DIR}/embedded.cpp)
 add_custom_command(
   OUTPUT ${embedded}

@@ -6,18 +6,10 @@
 
 namespace tilewright {
 
+// Bool, Int8, Float32, BFloat16 and so on: the first column of dtypes.def.
 enum class DType : uint8_t {
-  Bool,
-  Int8,
-  UInt8,
-  Int16,
-  Int32,
-  Int64,
-  Float8E4M3FN,
-  Float16,
-  BFloat16,
-  Float32,
-  Float64,
+#define TW_DTYPE(id, ...) id,
+#include "tilewright/dtypes.def"
 };
 
 // NumPy's name for the type, such as "bfloat16".

@@ -24,38 +24,21 @@ struct Axes {
 
 // ---- Elementwise.
 
+// exp(x), maximum(a, b), sigmoid(x) and the rest: functions.def lists and describes them.
+#define TW_PARAMETERS_1 const Tensor& x
+#define TW_PARAMETERS_2 const Tensor &a, const Tensor &b
+#define TW_FUNCTION(name, arity, ...) Tensor name(TW_PARAMETERS_##arity);
+#include "tilewright/functions.def"
+#undef TW_PARAMETERS_1
+#undef TW_PARAMETERS_2
+
 Tensor floor_divide(const Tensor& a, const Tensor& b);
 Tensor power(const Tensor& base, const Tensor& exponent);
-Tensor maximum(const Tensor& a, const Tensor& b);
-Tensor minimum(const Tensor& a, const Tensor& b);
 Tensor clip(const Tensor& x, const std::optional<Tensor>& low, const std::optional<Tensor>& high);
 Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b);
-Tensor logical_and(const Tensor& a, const Tensor& b);
-Tensor logical_or(const Tensor& a, const Tensor& b);
-Tensor logical_xor(const Tensor& a, const Tensor& b);
-Tensor logical_not(const Tensor& x);
-Tensor isnan(const Tensor& x);
-Tensor abs(const Tensor& x);
-Tensor floor(const Tensor& x);
-Tensor ceil(const Tensor& x);
-Tensor round(const Tensor& x);  // ties to even
-Tensor exp(const Tensor& x);
-Tensor log(const Tensor& x);
-Tensor log1p(const Tensor& x);
-Tensor sqrt(const Tensor& x);
-Tensor rsqrt(const Tensor& x);
-Tensor tanh(const Tensor& x);
-Tensor erf(const Tensor& x);
-Tensor sin(const Tensor& x);
-Tensor cos(const Tensor& x);
-Tensor bitcast(const Tensor& x, DType dtype);  // between types of one size
-Tensor copy(const Tensor& x);
-
-Tensor relu(const Tensor& x);
-Tensor sigmoid(const Tensor& x);
-Tensor silu(const Tensor& x);
-Tensor softplus(const Tensor& x);
 Tensor gelu(const Tensor& x, std::string_view approximate = "none");  // or "tanh"
+Tensor bitcast(const Tensor& x, DType dtype);                         // between types of one size
+Tensor copy(const Tensor& x);
 
 // ---- Reductions and scans. An item where `where` is false is absent, whatever it holds.
 

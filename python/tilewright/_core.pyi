@@ -2,7 +2,7 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from types import CellType, FrameType
-from typing import Any, TypeAlias, final
+from typing import Any, TypeAlias, final, type_check_only
 
 import numpy as np
 
@@ -353,6 +353,13 @@ _Binary: TypeAlias = Callable[[Value, Value], Value]
 _Reduction: TypeAlias = Callable[[Value, _Axes, bool, Value | None], Value]
 _AlongAxis: TypeAlias = Callable[[Value, int | None], Value]
 
+@type_check_only
+class _Functions:
+    """Those of include/tilewright/functions.def."""
+
+    def __getattr__(self, name: str) -> Callable[..., Value]: ...
+
+functions: _Functions
 add: _Binary
 subtract: _Binary
 multiply: _Binary
@@ -371,34 +378,10 @@ less: _Binary
 less_equal: _Binary
 greater: _Binary
 greater_equal: _Binary
-maximum: _Binary
-minimum: _Binary
-logical_and: _Binary
-logical_or: _Binary
-logical_xor: _Binary
 matmul: _Binary
 update: _Binary
 negative: _Unary
 invert: _Unary
-logical_not: _Unary
-isnan: _Unary
-abs: _Unary
-floor: _Unary
-ceil: _Unary
-round: _Unary
-exp: _Unary
-log: _Unary
-log1p: _Unary
-sqrt: _Unary
-rsqrt: _Unary
-tanh: _Unary
-erf: _Unary
-sin: _Unary
-cos: _Unary
-relu: _Unary
-sigmoid: _Unary
-silu: _Unary
-softplus: _Unary
 copy: _Unary
 sum: _Reduction
 mean: _Reduction

@@ -17,6 +17,8 @@ namespace tilewright::bindings {
 namespace {
 
 using In = const Tensor&;
+using Function1 = Tensor(In);
+using Function2 = Tensor(In, In);
 using Mask = const std::optional<Tensor>&;
 using AxisList = const std::optional<std::vector<int>>&;
 
@@ -98,51 +100,29 @@ void bind_builder(nb::module_& m) {
 }
 
 void bind_elementwise(nb::module_& m) {
-  define<Tensor(In, In)>(m, {{"add", [](In a, In b) { return a + b; }},
-                             {"subtract", [](In a, In b) { return a - b; }},
-                             {"multiply", [](In a, In b) { return a * b; }},
-                             {"divide", [](In a, In b) { return a / b; }},
-                             {"remainder", [](In a, In b) { return a % b; }},
-                             {"bitwise_and", [](In a, In b) { return a & b; }},
-                             {"bitwise_or", [](In a, In b) { return a | b; }},
-                             {"bitwise_xor", [](In a, In b) { return a ^ b; }},
-                             {"left_shift", [](In a, In b) { return a << b; }},
-                             {"right_shift", [](In a, In b) { return a >> b; }},
-                             {"equal", [](In a, In b) { return a == b; }},
-                             {"not_equal", [](In a, In b) { return a != b; }},
-                             {"less", [](In a, In b) { return a < b; }},
-                             {"less_equal", [](In a, In b) { return a <= b; }},
-                             {"greater", [](In a, In b) { return a > b; }},
-                             {"greater_equal", [](In a, In b) { return a >= b; }},
-                             {"floor_divide", floor_divide},
-                             {"power", power},
-                             {"maximum", maximum},
-                             {"minimum", minimum},
-                             {"logical_and", logical_and},
-                             {"logical_or", logical_or},
-                             {"logical_xor", logical_xor}});
-  define<Tensor(In)>(m, {{"negative", [](In x) { return -x; }},
-                         {"invert", [](In x) { return ~x; }},
-                         {"logical_not", logical_not},
-                         {"isnan", isnan},
-                         {"abs", abs},
-                         {"floor", floor},
-                         {"ceil", ceil},
-                         {"round", round},
-                         {"exp", exp},
-                         {"log", log},
-                         {"log1p", log1p},
-                         {"sqrt", sqrt},
-                         {"rsqrt", rsqrt},
-                         {"tanh", tanh},
-                         {"erf", erf},
-                         {"sin", sin},
-                         {"cos", cos},
-                         {"relu", relu},
-                         {"sigmoid", sigmoid},
-                         {"silu", silu},
-                         {"softplus", softplus},
-                         {"copy", copy}});
+  define<Function2>(m, {{"add", [](In a, In b) { return a + b; }},
+                        {"subtract", [](In a, In b) { return a - b; }},
+                        {"multiply", [](In a, In b) { return a * b; }},
+                        {"divide", [](In a, In b) { return a / b; }},
+                        {"remainder", [](In a, In b) { return a % b; }},
+                        {"bitwise_and", [](In a, In b) { return a & b; }},
+                        {"bitwise_or", [](In a, In b) { return a | b; }},
+                        {"bitwise_xor", [](In a, In b) { return a ^ b; }},
+                        {"left_shift", [](In a, In b) { return a << b; }},
+                        {"right_shift", [](In a, In b) { return a >> b; }},
+                        {"equal", [](In a, In b) { return a == b; }},
+                        {"not_equal", [](In a, In b) { return a != b; }},
+                        {"less", [](In a, In b) { return a < b; }},
+                        {"less_equal", [](In a, In b) { return a <= b; }},
+                        {"greater", [](In a, In b) { return a > b; }},
+                        {"greater_equal", [](In a, In b) { return a >= b; }},
+                        {"floor_divide", floor_divide},
+                        {"power", power}});
+  define<Function1>(
+      m, {{"negative", [](In x) { return -x; }}, {"invert", [](In x) { return ~x; }}, {"copy", copy}});
+  nb::module_ functions = m.def_submodule("functions");
+#define TW_FUNCTION(name, arity, ...) functions.def(#name, static_cast<Function##arity*>(name));
+#include "tilewright/functions.def"
   m.def("gelu", gelu);
   m.def("clip", clip);
   m.def("where", where);

@@ -12,8 +12,7 @@
 namespace tilewright::bindings {
 
 void refuse_dtype(std::string_view parameter, nb::handle dtype) {
-  std::string names(name(DType{}));
-  for (int i = 1; i < kDTypeCount; ++i) names += text(", ", name(static_cast<DType>(i)));
+  const std::string names = join(kDTypes, ", ", std::mem_fn(&DTypeTraits::name));
   refuse<TypeError>(parameter, "has dtype ", nb::str(dtype).c_str(), ", which is not one of ", names);
 }
 
@@ -48,7 +47,7 @@ struct Block {
 
 void load() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
-  nb::module_::import_("ml_dtypes");  // which teaches NumPy the names bfloat16 and float8_e4m3fn
+  nb::module_::import_("ml_dtypes");  // which teaches NumPy the names of its types, such as bfloat16
   for (int i = 0; i < kDTypeCount; ++i) {
     const std::string_view spelling = name(static_cast<DType>(i));
     if (!PyArray_DescrConverter(nb::str(spelling.data(), spelling.size()).ptr(), &descriptors[i])) {

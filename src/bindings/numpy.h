@@ -4,11 +4,12 @@
 #include <optional>
 
 #include "bindings/errors.h"
+#include "support/dtype_table.h"
 #include "tilewright/kernel.h"
 
 namespace tilewright::bindings {
 
-inline constexpr int kDTypeCount = static_cast<int>(DType::Float64) + 1;
+inline constexpr int kDTypeCount = static_cast<int>(kDTypes.size());
 
 // The errors for arguments that no kernel takes, whichever library they are from.
 [[noreturn]] void refuse_dtype(std::string_view parameter, nb::handle dtype);

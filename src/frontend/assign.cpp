@@ -84,13 +84,6 @@ void write(const Operation& op, const Tensor& target, const Tensor& given) {
   nest.store(view.element(nest.point()), nest.read(source, view.dtype));
 }
 
-// NumPy's "same_kind" rule allows a cast to the same kind or a later one.
-int cast_kind(DType dtype) {
-  if (dtype == DType::Bool) return 0;
-  if (dtype == DType::UInt8) return 1;
-  return ir::is_integer(dtype) ? 2 : 3;
-}
-
 }  // namespace
 
 void require_elements(const Operation& op, const Tensor& target) {
@@ -99,7 +92,8 @@ void require_elements(const Operation& op, const Tensor& target) {
 }
 
 void require_same_kind(const Operation& op, const Tensor& target, DType result) {
-  if (cast_kind(result) <= cast_kind(target.dtype())) return;
+  // NumPy's "same_kind" rule allows a cast to the same kind or a later one.
+  if (traits(result).kind <= traits(target.dtype()).kind) return;
   op.fail("the result is ", result, " but ", target, " is ", target.dtype(),
           "; convert with astype, or write x = x + y");
 }

@@ -14,8 +14,7 @@ constexpr int kBroadcast = -1;  // in place of the label of an axis that is only
 
 // The type to which both operands of a product are converted. Neither is ever rounded to fewer bits.
 DType operand_type(DType a, DType b) {
-  const auto fits_bfloat16 = [](DType x) { return x == DType::BFloat16 || x == DType::Float8E4M3FN; };
-  if (fits_bfloat16(a) && fits_bfloat16(b)) return DType::BFloat16;
+  if (ir::fits_bfloat16(a) && ir::fits_bfloat16(b)) return DType::BFloat16;
   return promote(a, b) == DType::Bool ? DType::Int32 : promote(a, b);
 }
 

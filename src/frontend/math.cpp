@@ -1,5 +1,6 @@
-// Functions of one real number.
+// The functions of tilewright/functions.def that are one primitive, and compositions of them.
 #include <numbers>
+#include <tuple>
 
 #include "frontend/nest.h"
 #include "frontend/types.h"
@@ -14,15 +15,20 @@ Tensor real(std::string_view name, const Tensor& x, const std::function<Item(Ite
   return map(Operation(name, {x}), {x}, [&](Nest& at) { return formula(at.read(x, float_type({x}))); });
 }
 
-Tensor real(Fn fn, const Tensor& x) {
-  return real(ir::info(fn).name, x, [&](Item item) { return call(fn, item); });
+template <class... Operands>
+Tensor real_primitive(Fn fn, const Operands&... operands) {
+  return map(Operation(ir::info(fn).name, {operands...}), {operands...}, [&](Nest& at) {
+    const DType dtype = float_type({operands...});
+    const std::array items{at.read(operands, dtype)...};  // in order, as the arguments of a call are not
+    return std::apply([&](auto... each) { return call(fn, each...); }, items);
+  });
 }
 
-// A function that keeps the type, and leaves every value of a type before `first_changed` as it is.
-Tensor keeping_type(Fn fn, const Tensor& x, DType first_changed) {
+Tensor exact_primitive(Fn fn, const Tensor& x) {
   return map(Operation(ir::info(fn).name, {x}), {x}, [&](Nest& at) {
-    const Item item = at.read(x, arithmetic_type(handle(x).dtype));
-    return item.dtype() < first_changed ? item : call(fn, item);
+    const DType dtype = arithmetic_type(handle(x).dtype);
+    const Item item = at.read(x, dtype);
+    return ir::well_typed(fn, std::array{dtype}, dtype) ? call(fn, item) : item;
   });
 }
 
@@ -34,21 +40,14 @@ Item gated(Item x, Item gate, double vanishes) {
 
 }  // namespace
 
-Tensor abs(const Tensor& x) { return keeping_type(Fn::Abs, x, DType::Int8); }
-Tensor relu(const Tensor& x) { return keeping_type(Fn::Relu, x, DType::Int8); }
-Tensor floor(const Tensor& x) { return keeping_type(Fn::Floor, x, DType::Float32); }
-Tensor ceil(const Tensor& x) { return keeping_type(Fn::Ceil, x, DType::Float32); }
-Tensor round(const Tensor& x) { return keeping_type(Fn::Round, x, DType::Float32); }
-
-Tensor exp(const Tensor& x) { return real(Fn::Exp, x); }
-Tensor log(const Tensor& x) { return real(Fn::Log, x); }
-Tensor log1p(const Tensor& x) { return real(Fn::Log1p, x); }
-Tensor sqrt(const Tensor& x) { return real(Fn::Sqrt, x); }
-Tensor rsqrt(const Tensor& x) { return real(Fn::Rsqrt, x); }
-Tensor tanh(const Tensor& x) { return real(Fn::Tanh, x); }
-Tensor erf(const Tensor& x) { return real(Fn::Erf, x); }
-Tensor sin(const Tensor& x) { return real(Fn::Sin, x); }
-Tensor cos(const Tensor& x) { return real(Fn::Cos, x); }
+#define TW_REAL_1(id, name) \
+  Tensor name(const Tensor& x) { return real_primitive(Fn::id, x); }
+#define TW_REAL_2(id, name) \
+  Tensor name(const Tensor& a, const Tensor& b) { return real_primitive(Fn::id, a, b); }
+#define TW_REAL(id, name, arity, ...) TW_REAL_##arity(id, name)
+#define TW_EXACT(id, name, ...) \
+  Tensor name(const Tensor& x) { return exact_primitive(Fn::id, x); }
+#include "tilewright/functions.def"
 
 Tensor sigmoid(const Tensor& x) {
   return real("sigmoid", x, [](Item v) { return 1 / (1 + call(Fn::Exp, -v)); });

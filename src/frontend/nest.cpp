@@ -31,7 +31,7 @@ Item Nest::read(const Tensor& x, DType dtype, const std::vector<Index>& point) {
   require_fit(op_, x, dtype);
   if (source.constant) return Item(builder_, builder_.constant(*source.constant)).to(dtype);
   if (source.symbolic) {
-    const bool fits = dtype == DType::Int32 && (source.weak || source.dtype <= dtype);
+    const bool fits = dtype == DType::Int32 && (source.weak || promote(source.dtype, dtype) == dtype);
     return iota(*source.symbolic, fits ? dtype : DType::Int64).to(dtype);
   }
   return read(source.element({point.end() - x.rank(), point.end()})).to(dtype);

@@ -59,8 +59,8 @@ TopKResult topk(const Tensor& x, int64_t k, const TopKOptions& options) {
   const Along along(op, x, options.axis);
   if (k < 0 || k > kMaxItems) op.fail("k must be from 0 to ", kMaxItems, ", not ", k);
   op.require_mask(options.where, x);
-  // FP8 has no -inf to pad with.
-  const DType dtype = x.dtype() == DType::Float8E4M3FN ? DType::Float32 : x.dtype();
+  // The result is padded with -inf, which not every narrow float has.
+  const DType dtype = traits(x.dtype()).has_infinity ? x.dtype() : arithmetic_type(x.dtype());
   if (k == 0) {
     Dims none = dims(x);
     none[along.axis] = {0};

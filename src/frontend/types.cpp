@@ -1,6 +1,13 @@
 #include "frontend/types.h"
 
 namespace tilewright::frontend {
+namespace {
+
+bool holds(DType wide, DType narrow) {
+  return range(wide).low <= range(narrow).low && range(narrow).high <= range(wide).high;
+}
+
+}  // namespace
 
 bool all_weak(const std::vector<Tensor>& operands) {
   return std::ranges::all_of(operands, [](const Tensor& x) { return handle(x).weak; });
@@ -8,9 +15,15 @@ bool all_weak(const std::vector<Tensor>& operands) {
 
 DType promote(DType a, DType b) {
   if (a == b) return a;
-  if (a > b) std::swap(a, b);
-  if (ir::is_float(b)) return arithmetic_type(b);
-  return a == DType::Int8 && b == DType::UInt8 ? DType::Int16 : b;
+  if (a == DType::Float64 || b == DType::Float64) return DType::Float64;
+  if (ir::is_float(a) || ir::is_float(b)) return DType::Float32;
+  DType narrowest = DType::Int64;
+  for (const DTypeTraits& row : kDTypes) {
+    if (ir::is_integer(row.dtype) && row.bytes < item_size(narrowest) && holds(row.dtype, a) &&
+        holds(row.dtype, b))
+      narrowest = row.dtype;
+  }
+  return narrowest;
 }
 
 DType common_type(const std::vector<Tensor>& operands) {
@@ -19,7 +32,7 @@ DType common_type(const std::vector<Tensor>& operands) {
   for (const Tensor& operand : operands) {
     const Handle& x = handle(operand);
     if (x.weak) {
-      weak = std::max(weak, x.dtype);
+      weak = promote(weak, x.dtype);
     } else {
       strong = promote(strong.value_or(x.dtype), x.dtype);
     }

@@ -15,7 +15,7 @@ constexpr DType default_type(DType weak) { return weak == DType::Float64 ? DType
 constexpr DType arithmetic_type(DType dtype) { return ir::is_storage(dtype) ? DType::Float32 : dtype; }
 // The narrowest type, among those that reductions and selections take, that holds this one's values.
 constexpr DType reduction_type(DType dtype) {
-  return dtype < DType::Int32 ? DType::Int32 : arithmetic_type(dtype);
+  return !ir::is_float(dtype) && traits(dtype).bytes < 4 ? DType::Int32 : arithmetic_type(dtype);
 }
 
 DType promote(DType a, DType b);

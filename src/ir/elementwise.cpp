@@ -35,55 +35,19 @@ I integer_power(I base, I exponent) {
   return result;
 }
 
-// Narrow types are computed in double or int64, and then rounded or wrapped.
-// clang-format off
-constexpr std::array kTable{
-    FnInfo{Fn::Add, "add", 2, Domain::Number, 0.4, [](F a, F b) { return a + b; }, wrapping_add},
-    FnInfo{Fn::Sub, "sub", 2, Domain::Number, 0.4, [](F a, F b) { return a - b; }, [](I a, I b) { return wrapping_add(a, wrapping_mul(b, -1)); }},
-    FnInfo{Fn::Mul, "mul", 2, Domain::Number, 0.4, [](F a, F b) { return a * b; }, wrapping_mul},
-    FnInfo{Fn::Divide, "divide", 2, Domain::Float, 5, [](F a, F b) { return a / b; }, nullptr},
-    FnInfo{Fn::FloorDivide, "floor_divide", 2, Domain::Number, 100, float_floor_divide, floor_quotient},
-    FnInfo{Fn::Remainder, "remainder", 2, Domain::Number, 100, float_remainder, floor_remainder},
-    FnInfo{Fn::Power, "power", 2, Domain::Number, 300, [](F a, F b) { return std::pow(a, b); }, integer_power},
-    FnInfo{Fn::Neg, "neg", 1, Domain::Number, 0.3, [](F a, F) { return -a; }, [](I a, I) { return wrapping_mul(a, -1); }},
-    FnInfo{Fn::Abs, "abs", 1, Domain::Number, 0.3, [](F a, F) { return std::abs(a); }, [](I a, I) { return wrapping_mul(a, a < 0 ? -1 : 1); }},
-    FnInfo{Fn::Minimum, "minimum", 2, Domain::Number, 1, [](F a, F b) { return a < b || std::isnan(a) ? a : b; }, [](I a, I b) { return std::min(a, b); }},
-    FnInfo{Fn::Maximum, "maximum", 2, Domain::Number, 1, [](F a, F b) { return a > b || std::isnan(a) ? a : b; }, [](I a, I b) { return std::max(a, b); }},
-    FnInfo{Fn::Relu, "relu", 1, Domain::Number, 0.4, [](F a, F) { return a < 0 ? 0 : a; }, [](I a, I) { return std::max<I>(a, 0); }},
-    FnInfo{Fn::BitAnd, "bit_and", 2, Domain::Bits, 0.3, nullptr, [](I a, I b) { return a & b; }},
-    FnInfo{Fn::BitOr, "bit_or", 2, Domain::Bits, 0.3, nullptr, [](I a, I b) { return a | b; }},
-    FnInfo{Fn::BitXor, "bit_xor", 2, Domain::Bits, 0.3, nullptr, [](I a, I b) { return a ^ b; }},
-    FnInfo{Fn::BitNot, "bit_not", 1, Domain::Bits, 0.3, nullptr, [](I a, I) { return ~a; }},
-    FnInfo{Fn::ShiftLeft, "shift_left", 2, Domain::Integer, 1, nullptr, [](I a, I b) { return b < 0 || b > 63 ? 0 : a << b; }},
-    FnInfo{Fn::ShiftRight, "shift_right", 2, Domain::Integer, 1, nullptr, [](I a, I b) { return a >> (b < 0 || b > 63 ? 63 : b); }},
-    FnInfo{Fn::Equal, "equal", 2, Domain::Comparison, 0.5, [](F a, F b) { return F(a == b); }, [](I a, I b) { return I(a == b); }},
-    FnInfo{Fn::NotEqual, "not_equal", 2, Domain::Comparison, 0.5, [](F a, F b) { return F(a != b); }, [](I a, I b) { return I(a != b); }},
-    FnInfo{Fn::Less, "less", 2, Domain::Comparison, 0.5, [](F a, F b) { return F(a < b); }, [](I a, I b) { return I(a < b); }},
-    FnInfo{Fn::LessEqual, "less_equal", 2, Domain::Comparison, 0.5, [](F a, F b) { return F(a <= b); }, [](I a, I b) { return I(a <= b); }},
-    FnInfo{Fn::Exp, "exp", 1, Domain::Float, 6, [](F a, F) { return std::exp(a); }, nullptr},
-    FnInfo{Fn::Log, "log", 1, Domain::Float, 10, [](F a, F) { return std::log(a); }, nullptr},
-    FnInfo{Fn::Log1p, "log1p", 1, Domain::Float, 14, [](F a, F) { return std::log1p(a); }, nullptr},
-    FnInfo{Fn::Sqrt, "sqrt", 1, Domain::Float, 7, [](F a, F) { return std::sqrt(a); }, nullptr},
-    FnInfo{Fn::Rsqrt, "rsqrt", 1, Domain::Float, 7, [](F a, F) { return 1 / std::sqrt(a); }, nullptr},
-    FnInfo{Fn::Tanh, "tanh", 1, Domain::Float, 14, [](F a, F) { return std::tanh(a); }, nullptr},
-    FnInfo{Fn::Erf, "erf", 1, Domain::Float, 7, [](F a, F) { return std::erf(a); }, nullptr},
-    FnInfo{Fn::Sin, "sin", 1, Domain::Float, 16, [](F a, F) { return std::sin(a); }, nullptr},
-    FnInfo{Fn::Cos, "cos", 1, Domain::Float, 16, [](F a, F) { return std::cos(a); }, nullptr},
-    FnInfo{Fn::Floor, "floor", 1, Domain::Float, 1, [](F a, F) { return std::floor(a); }, nullptr},
-    FnInfo{Fn::Ceil, "ceil", 1, Domain::Float, 1, [](F a, F) { return std::ceil(a); }, nullptr},
-    FnInfo{Fn::Round, "round", 1, Domain::Float, 1, [](F a, F) { return std::nearbyint(a); }, nullptr},
-    FnInfo{Fn::Where, "where", 3, Domain::Select, 0.4, nullptr, nullptr},
-    FnInfo{Fn::Convert, "convert", 1, Domain::Convert, 1, nullptr, nullptr},
-    FnInfo{Fn::Bitcast, "bitcast", 1, Domain::Bitcast, 0, nullptr, nullptr},
-};
-// clang-format on
+// The meaning on types outside a function's domain.
+[[noreturn]] int none() { throw InternalError("a function was evaluated on a type that it does not take"); }
 
-static_assert([] {
-  for (size_t i = 0; i < kTable.size(); ++i) {
-    if (static_cast<size_t>(kTable[i].fn) != i) return false;
-  }
-  return true;
-}());
+constexpr std::array kTable{
+#define TW_PRIMITIVE(id, name, arity, domain, cost, floats, integers)                       \
+  FnInfo{#name,                                                                             \
+         arity,                                                                             \
+         Domain::domain,                                                                    \
+         cost,                                                                              \
+         []([[maybe_unused]] F a, [[maybe_unused]] F b) { return static_cast<F>(floats); }, \
+         []([[maybe_unused]] I a, [[maybe_unused]] I b) { return static_cast<I>(integers); }},
+#include "tilewright/functions.def"
+};
 
 }  // namespace
 

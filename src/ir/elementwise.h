@@ -1,5 +1,4 @@
-// The elementwise functions. Each is one row of the table in elementwise.cpp and a tilelib function of the
-// same name.
+// The elementwise functions of the IR: the primitives of tilewright/functions.def.
 #pragma once
 
 #include <span>
@@ -10,43 +9,8 @@
 namespace tilewright::ir {
 
 enum class Fn : uint8_t {
-  Add,
-  Sub,
-  Mul,
-  Divide,
-  FloorDivide,
-  Remainder,
-  Power,
-  Neg,
-  Abs,
-  Minimum,
-  Maximum,
-  Relu,
-  BitAnd,
-  BitOr,
-  BitXor,
-  BitNot,
-  ShiftLeft,
-  ShiftRight,
-  Equal,
-  NotEqual,
-  Less,
-  LessEqual,
-  Exp,
-  Log,
-  Log1p,
-  Sqrt,
-  Rsqrt,
-  Tanh,
-  Erf,
-  Sin,
-  Cos,
-  Floor,
-  Ceil,
-  Round,
-  Where,
-  Convert,
-  Bitcast,
+#define TW_PRIMITIVE(id, ...) id,
+#include "tilewright/functions.def"
 };
 
 // The types that a function takes. Nothing is promoted in the IR: operands have one type, which is the
@@ -63,7 +27,6 @@ enum class Domain : uint8_t {
 };
 
 struct FnInfo {
-  Fn fn;
   std::string_view name;
   int arity;
   Domain domain;

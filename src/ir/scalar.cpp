@@ -12,19 +12,16 @@
 namespace tilewright {
 namespace {
 
-int mantissa_bits(DType dtype) {
-  constexpr std::array kBits{3, 10, 7, 23, 52};
-  return kBits.at(static_cast<size_t>(dtype) - static_cast<size_t>(DType::Float8E4M3FN));
-}
+bool is_signed(DType dtype) { return traits(dtype).kind == DTypeKind::Signed; }
 
 // The 8- and 16-bit floats.
 class SmallFloat {
  public:
   explicit SmallFloat(DType dtype)
-      : mantissa_bits_(mantissa_bits(dtype)),
+      : mantissa_bits_(traits(dtype).mantissa_bits),
         sign_(uint64_t{1} << (8 * item_size(dtype) - 1)),
-        bias_(static_cast<int>(sign_ >> (mantissa_bits_ + 1)) - 1),
-        has_infinity_(dtype != DType::Float8E4M3FN),
+        bias_((1 << (traits(dtype).exponent_bits - 1)) - 1),
+        has_infinity_(traits(dtype).has_infinity),
         top_(has_infinity_ ? sign_ - (uint64_t{1} << mantissa_bits_) : sign_ - 2) {}
 
   [[nodiscard]] uint64_t encode(double value) const {
@@ -86,15 +83,15 @@ double to_double(Scalar value) {
     case DType::Float64: return std::bit_cast<double>(value.bits);
     case DType::Float32: return std::bit_cast<float>(static_cast<uint32_t>(value.bits));
     case DType::BFloat16: return std::bit_cast<float>(static_cast<uint32_t>(value.bits << 16));
-    case DType::Float16:
-    case DType::Float8E4M3FN: return SmallFloat(value.dtype).decode(value.bits);
-    default: return static_cast<double>(to_integer(value));
+    default:
+      return is_float(value.dtype) ? SmallFloat(value.dtype).decode(value.bits)
+                                   : static_cast<double>(to_integer(value));
   }
 }
 
 int64_t to_integer(Scalar value) {
   if (value.dtype == DType::Bool) return value.bits != 0 ? 1 : 0;
-  const int unused = value.dtype == DType::UInt8 ? 0 : 64 - 8 * item_size(value.dtype);
+  const int unused = is_signed(value.dtype) ? 64 - 8 * item_size(value.dtype) : 0;
   return static_cast<int64_t>(value.bits << unused) >> unused;
 }
 
@@ -106,13 +103,13 @@ Scalar convert(Scalar value, DType dtype) {
 
 Scalar highest(DType dtype) {
   if (is_float(dtype)) return from_double(dtype, std::numeric_limits<double>::infinity());
-  if (!is_integer(dtype) || dtype == DType::UInt8) return from_integer(dtype, -1);
+  if (!is_signed(dtype)) return from_integer(dtype, -1);
   return {dtype, from_integer(dtype, -1).bits >> 1};
 }
 
 Scalar lowest(DType dtype) {
   if (is_float(dtype)) return from_double(dtype, -std::numeric_limits<double>::infinity());
-  return {dtype, !is_integer(dtype) || dtype == DType::UInt8 ? 0 : highest(dtype).bits + 1};
+  return {dtype, is_signed(dtype) ? highest(dtype).bits + 1 : 0};
 }
 
 static_assert(std::endian::native == std::endian::little);

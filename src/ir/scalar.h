@@ -5,7 +5,7 @@
 #include <ostream>
 #include <string>
 
-#include "tilewright/dtype.h"
+#include "support/dtype_table.h"
 
 namespace tilewright {
 
@@ -13,10 +13,16 @@ std::ostream& operator<<(std::ostream& out, DType dtype);
 
 namespace ir {
 
-constexpr bool is_float(DType t) { return t >= DType::Float8E4M3FN; }
+constexpr bool is_float(DType t) { return traits(t).kind == DTypeKind::Float; }
 constexpr bool is_integer(DType t) { return t != DType::Bool && !is_float(t); }
 // The 8- and 16-bit floats, which can be moved and converted but have no arithmetic.
-constexpr bool is_storage(DType t) { return is_float(t) && t < DType::Float32; }
+constexpr bool is_storage(DType t) { return is_float(t) && traits(t).bytes < 4; }
+// Whether `t` is a float whose every value is a bfloat16.
+constexpr bool fits_bfloat16(DType t) {
+  const DTypeTraits& most = traits(DType::BFloat16);
+  return is_float(t) && traits(t).exponent_bits <= most.exponent_bits &&
+         traits(t).mantissa_bits <= most.mantissa_bits;
+}
 
 // A value in its type's own encoding, so that copies and bit casts lose nothing.
 struct Scalar {

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "runtime/processor.h"
+#include "support/dtype_table.h"
 #include "support/support.h"
 #include "tilewright/threads.h"
 
@@ -40,11 +41,8 @@ int status_of(const Body& body) {
 }
 
 DType element_type(std::string_view name, DLDataType type) {
-  // DLPack's code for each DType, as a number, since its older headers lack some of the names.
-  constexpr std::array kCodes{6, 0, 1, 0, 0, 0, 10, 2, 4, 2, 2};
-  for (size_t i = 0; i < kCodes.size(); ++i) {
-    const auto dtype = static_cast<DType>(i);
-    if (type.code == kCodes[i] && type.bits == 8 * item_size(dtype) && type.lanes == 1) return dtype;
+  for (const DTypeTraits& row : kDTypes) {
+    if (type.code == row.dlpack_code && type.bits == 8 * row.bytes && type.lanes == 1) return row.dtype;
   }
   throw TypeError(text(name, ": no kernel takes DLPack's type ", +type.code, " of ", +type.bits, " bits and ",
                        type.lanes, " lanes"));

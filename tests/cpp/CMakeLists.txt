@@ -51,7 +51,7 @@ endif()
 # src/jit/targets.cpp), if this processor can run the `probe`, one of the target's newest instructions.
 function(add_tilelib_tests target sources probe)
   add_test_program(tilelib_${target} ${sources})
-  target_include_directories(tilelib_${target} PRIVATE ${PROJECT_SOURCE_DIR}/tilelib)
+  target_include_directories(tilelib_${target} PRIVATE ${PROJECT_SOURCE_DIR}/tilelib ${PROJECT_SOURCE_DIR}/include)
   target_compile_options(tilelib_${target} PRIVATE -O2 -fno-math-errno -fno-strict-aliasing ${ARGN})
   add_test(NAME tilelib_${target} COMMAND tilelib_${target})
   if(probe)

@@ -1,17 +1,19 @@
 """Inputs, float64 references and comparisons that the tests share."""
 
 import ctypes
-import math
 import mmap
 
 import ml_dtypes
 import numpy as np
 
+from language_tables import TYPES
+from language_tables import erf as erf
+
 bfloat16 = ml_dtypes.bfloat16
 float8 = ml_dtypes.float8_e4m3fn
-STORAGE = [bfloat16, np.float16, float8]
+STORAGE = [row.type for row in reversed(TYPES) if row.kind == "Float" and int(row.bytes) < 4]
 FLOATS = [np.float32, np.float64, *STORAGE]
-INTEGERS = [np.int8, np.uint8, np.int16, np.int32, np.int64]
+INTEGERS = [row.type for row in TYPES if row.kind in ("Signed", "Unsigned")]
 DTYPES = [*FLOATS, *INTEGERS, np.bool_]
 
 
@@ -21,6 +23,10 @@ def type_name(dtype):
 
 def is_float(dtype):
     return np.dtype(dtype).type in FLOATS
+
+
+def has_infinity(dtype):
+    return bool(np.isinf(wide(np.array(np.inf).astype(dtype))))
 
 
 def random(*shape, dtype=np.float32, seed=0):
@@ -42,9 +48,10 @@ def f32(*values):
 
 
 def round_once(x, dtype):
-    """To the nearest number of a storage type, which ml_dtypes would reach through float32. FP8 saturates."""
+    """To the nearest number of a storage type, which ml_dtypes would reach through float32. One that has no
+    infinity saturates."""
     limits = ml_dtypes.finfo(dtype)
-    x = np.clip(wide(x), -448, 448) if dtype == float8 else wide(x)
+    x = wide(x) if has_infinity(dtype) else np.clip(wide(x), float(limits.min), float(limits.max))
     step = np.ldexp(1.0, np.maximum(np.frexp(x)[1] - 1, limits.minexp) - limits.nmant)
     with np.errstate(over="ignore"):
         return (np.rint(x / step) * step).astype(dtype)
@@ -70,9 +77,6 @@ def assert_close(actual, expected, dtype=np.float32, tolerance=None):
         tolerance = float(ml_dtypes.finfo(dtype).eps) * (1 if dtype in STORAGE else 16)
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     np.testing.assert_allclose(wide(actual), expected, rtol=0, atol=tolerance * scale)
-
-
-erf = np.vectorize(math.erf, otypes=[np.float64])
 
 
 def logsumexp(x, axis=None, keepdims=False):

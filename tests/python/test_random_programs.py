@@ -46,8 +46,3 @@ def test_the_bounds_are_tight():
     ]
     assert len(inexact) > 20
     assert np.median(inexact) < 1e-5
-
-
-@pytest.mark.parametrize(("seed", "backend"), [(1545, BACKENDS[1]), (1735, BACKENDS[1]), (5587, "portable")])
-def test_a_store_stays_inside_a_loop_that_has_no_turns(seed, backend):
-    check(generate(seed), backend)

@@ -17,6 +17,7 @@ from tilewright.agent.specification import (
     Uniform,
     Unit,
 )
+from tilewright.language.dtypes import as_dtype, library
 
 SEED_PERIOD = 12  # its multiples draw at the typical scales, as seed 0 does
 
@@ -48,8 +49,7 @@ def _value(each: Input) -> str:
         return f"int(rng.integers({each.low}, {each.high}, endpoint=True))"
     if isinstance(each, FloatInput):
         return f"rng.uniform({each.low}, {each.high})"
-    library = "ml_dtypes" if each.dtype in ("bfloat16", "float8_e4m3fn") else "np"
-    return f"np.array({_items(each)}, {library}.{each.dtype})"
+    return f"np.array({_items(each)}, {library(as_dtype(each.dtype))}.{each.dtype})"
 
 
 def _items(tensor: TensorInput) -> str:

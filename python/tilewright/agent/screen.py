@@ -19,6 +19,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.agent.errors import Refused
+from tilewright.language.dtypes import DTYPES, library
 
 
 def _public(*owners: object) -> set[str]:
@@ -58,7 +59,7 @@ _IMPURE = _words(
 )
 _NUMPY = {name for name in np.__all__ if not isinstance(vars(np).get(name, np), ModuleType)} & _public(np)
 _NUMPY = (_NUMPY | {"linalg", "fft"}) - _IMPURE
-_NARROW = _words("bfloat16 float8_e4m3fn finfo")
+_NARROW = {dtype.name for dtype in DTYPES if library(dtype) == "ml_dtypes"} | {"finfo"}
 _NUMPY_MEMBERS = _public(np.ndarray, np.ufunc) | {*np.linalg.__all__, *np.fft.__all__} | {"eps", "tiny"}
 REFERENCE = Dialect(
     "a reference",

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from tilewright.agent.expressions import Expression, evaluate, names
+from tilewright.language.dtypes import FloatName, IntegerName
 
 
 def _check_name(name: str) -> str:
@@ -17,9 +18,7 @@ def _check_name(name: str) -> str:
 
 Name: TypeAlias = Annotated[str, AfterValidator(_check_name)]
 Text: TypeAlias = Annotated[str, Field(max_length=4000)]
-IntegerType: TypeAlias = Literal["bool", "int8", "uint8", "int16", "int32", "int64"]
-FloatType: TypeAlias = Literal["float8_e4m3fn", "float16", "bfloat16", "float32", "float64"]
-TypeName: TypeAlias = Literal[IntegerType, FloatType]
+TypeName: TypeAlias = Literal[IntegerName, FloatName]
 Share: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
 Positive: TypeAlias = Annotated[float, Field(gt=0)]
 

@@ -5,125 +5,7 @@ from tilewright._core import CompileError
 from tilewright.language.operands import Operand, describe, value
 from tilewright.language.tensor import Tensor, as_tensor
 
-
-def abs(x: Operand, /) -> Tensor:
-    """The absolute value."""
-    return Tensor(_core.abs(value(x)))
-
-
-def floor(x: Operand, /) -> Tensor:
-    """Round down. The result is still a float."""
-    return Tensor(_core.floor(value(x)))
-
-
-def ceil(x: Operand, /) -> Tensor:
-    """Round up. The result is still a float."""
-    return Tensor(_core.ceil(value(x)))
-
-
-def round(x: Operand, /) -> Tensor:
-    """Round to the nearest whole number, and halves to the even one."""
-    return Tensor(_core.round(value(x)))
-
-
-def exp(x: Operand, /) -> Tensor:
-    """e to the power x."""
-    return Tensor(_core.exp(value(x)))
-
-
-def log(x: Operand, /) -> Tensor:
-    """The natural logarithm."""
-    return Tensor(_core.log(value(x)))
-
-
-def log1p(x: Operand, /) -> Tensor:
-    """log(1 + x), accurate for small x."""
-    return Tensor(_core.log1p(value(x)))
-
-
-def sqrt(x: Operand, /) -> Tensor:
-    """The square root."""
-    return Tensor(_core.sqrt(value(x)))
-
-
-def rsqrt(x: Operand, /) -> Tensor:
-    """1 / sqrt(x)."""
-    return Tensor(_core.rsqrt(value(x)))
-
-
-def tanh(x: Operand, /) -> Tensor:
-    """The hyperbolic tangent."""
-    return Tensor(_core.tanh(value(x)))
-
-
-def erf(x: Operand, /) -> Tensor:
-    """The error function."""
-    return Tensor(_core.erf(value(x)))
-
-
-def sin(x: Operand, /) -> Tensor:
-    """The sine of an angle in radians."""
-    return Tensor(_core.sin(value(x)))
-
-
-def cos(x: Operand, /) -> Tensor:
-    """The cosine of an angle in radians."""
-    return Tensor(_core.cos(value(x)))
-
-
-def relu(x: Operand, /) -> Tensor:
-    """maximum(x, 0)."""
-    return Tensor(_core.relu(value(x)))
-
-
-def sigmoid(x: Operand, /) -> Tensor:
-    """1 / (1 + exp(-x))."""
-    return Tensor(_core.sigmoid(value(x)))
-
-
-def silu(x: Operand, /) -> Tensor:
-    """x * sigmoid(x)."""
-    return Tensor(_core.silu(value(x)))
-
-
-def softplus(x: Operand, /) -> Tensor:
-    """log(1 + exp(x)), without overflow."""
-    return Tensor(_core.softplus(value(x)))
-
-
-def isnan(x: Operand, /) -> Tensor:
-    """Whether x is NaN."""
-    return Tensor(_core.isnan(value(x)))
-
-
-def logical_not(x: Operand, /) -> Tensor:
-    """Whether x is zero."""
-    return Tensor(_core.logical_not(value(x)))
-
-
-def maximum(a: Operand, b: Operand, /) -> Tensor:
-    """The greater of the two, or NaN if either is."""
-    return Tensor(_core.maximum(value(a), value(b)))
-
-
-def minimum(a: Operand, b: Operand, /) -> Tensor:
-    """The lesser of the two, or NaN if either is."""
-    return Tensor(_core.minimum(value(a), value(b)))
-
-
-def logical_and(a: Operand, b: Operand, /) -> Tensor:
-    """Whether both are non-zero."""
-    return Tensor(_core.logical_and(value(a), value(b)))
-
-
-def logical_or(a: Operand, b: Operand, /) -> Tensor:
-    """Whether either is non-zero."""
-    return Tensor(_core.logical_or(value(a), value(b)))
-
-
-def logical_xor(a: Operand, b: Operand, /) -> Tensor:
-    """Whether exactly one is non-zero."""
-    return Tensor(_core.logical_xor(value(a), value(b)))
+__all__ = ["bitcast", "clip", "gelu", "where"]
 
 
 def gelu(x: Operand, /, approximate: str = "none") -> Tensor:
@@ -146,3 +28,153 @@ def where(condition: Operand, a: Operand, b: Operand, /) -> Tensor:
 def bitcast(x: Operand, /, dtype: object) -> Tensor:
     """The same bits as another type of the same size."""
     return as_tensor(x).bitcast(dtype)
+
+
+# `make format` writes the rest of this file from include/tilewright/functions.def.
+
+__all__ += [
+    "abs",
+    "ceil",
+    "cos",
+    "erf",
+    "exp",
+    "floor",
+    "isnan",
+    "log",
+    "log1p",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "relu",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "silu",
+    "sin",
+    "softplus",
+    "sqrt",
+    "tanh",
+]
+
+
+def abs(x: Operand, /) -> Tensor:
+    """The absolute value."""
+    return Tensor(_core.functions.abs(value(x)))
+
+
+def relu(x: Operand, /) -> Tensor:
+    """maximum(x, 0)."""
+    return Tensor(_core.functions.relu(value(x)))
+
+
+def exp(x: Operand, /) -> Tensor:
+    """e to the power x."""
+    return Tensor(_core.functions.exp(value(x)))
+
+
+def log(x: Operand, /) -> Tensor:
+    """The natural logarithm."""
+    return Tensor(_core.functions.log(value(x)))
+
+
+def log1p(x: Operand, /) -> Tensor:
+    """log(1 + x), accurate for small x."""
+    return Tensor(_core.functions.log1p(value(x)))
+
+
+def sqrt(x: Operand, /) -> Tensor:
+    """The square root."""
+    return Tensor(_core.functions.sqrt(value(x)))
+
+
+def rsqrt(x: Operand, /) -> Tensor:
+    """1 / sqrt(x)."""
+    return Tensor(_core.functions.rsqrt(value(x)))
+
+
+def tanh(x: Operand, /) -> Tensor:
+    """The hyperbolic tangent."""
+    return Tensor(_core.functions.tanh(value(x)))
+
+
+def erf(x: Operand, /) -> Tensor:
+    """The error function."""
+    return Tensor(_core.functions.erf(value(x)))
+
+
+def sin(x: Operand, /) -> Tensor:
+    """The sine of an angle in radians."""
+    return Tensor(_core.functions.sin(value(x)))
+
+
+def cos(x: Operand, /) -> Tensor:
+    """The cosine of an angle in radians."""
+    return Tensor(_core.functions.cos(value(x)))
+
+
+def floor(x: Operand, /) -> Tensor:
+    """Round down. The result is still a float."""
+    return Tensor(_core.functions.floor(value(x)))
+
+
+def ceil(x: Operand, /) -> Tensor:
+    """Round up. The result is still a float."""
+    return Tensor(_core.functions.ceil(value(x)))
+
+
+def round(x: Operand, /) -> Tensor:
+    """Round to the nearest whole number, and halves to the even one."""
+    return Tensor(_core.functions.round(value(x)))
+
+
+def maximum(a: Operand, b: Operand, /) -> Tensor:
+    """The greater of the two, or NaN if either is."""
+    return Tensor(_core.functions.maximum(value(a), value(b)))
+
+
+def minimum(a: Operand, b: Operand, /) -> Tensor:
+    """The lesser of the two, or NaN if either is."""
+    return Tensor(_core.functions.minimum(value(a), value(b)))
+
+
+def isnan(x: Operand, /) -> Tensor:
+    """Whether x is NaN."""
+    return Tensor(_core.functions.isnan(value(x)))
+
+
+def logical_not(x: Operand, /) -> Tensor:
+    """Whether x is zero."""
+    return Tensor(_core.functions.logical_not(value(x)))
+
+
+def logical_and(a: Operand, b: Operand, /) -> Tensor:
+    """Whether both are non-zero."""
+    return Tensor(_core.functions.logical_and(value(a), value(b)))
+
+
+def logical_or(a: Operand, b: Operand, /) -> Tensor:
+    """Whether either is non-zero."""
+    return Tensor(_core.functions.logical_or(value(a), value(b)))
+
+
+def logical_xor(a: Operand, b: Operand, /) -> Tensor:
+    """Whether exactly one is non-zero."""
+    return Tensor(_core.functions.logical_xor(value(a), value(b)))
+
+
+def sigmoid(x: Operand, /) -> Tensor:
+    """1 / (1 + exp(-x))."""
+    return Tensor(_core.functions.sigmoid(value(x)))
+
+
+def silu(x: Operand, /) -> Tensor:
+    """x * sigmoid(x)."""
+    return Tensor(_core.functions.silu(value(x)))
+
+
+def softplus(x: Operand, /) -> Tensor:
+    """log(1 + exp(x)), without overflow."""
+    return Tensor(_core.functions.softplus(value(x)))

@@ -98,7 +98,7 @@ class _Operators(Refusals):
         return _result(_core.invert(value(self)), self)
 
     def __abs__(self) -> Tensor:
-        return Tensor(_core.abs(value(self)))
+        return Tensor(_core.functions.abs(value(self)))
 
     def astype(self, dtype: object) -> Tensor:
         """Convert to another type. A float that is too large for an integer or for FP8 saturates."""
@@ -198,7 +198,7 @@ class Tensor(Traced, _Operators):
         return Tensor(_core.clip(value(self), optional_value(min), optional_value(max)))
 
     def round(self) -> Tensor:
-        return Tensor(_core.round(value(self)))
+        return Tensor(_core.functions.round(value(self)))
 
     def argsort(self, axis: int | None = -1) -> Tensor:
         return Tensor(_core.argsort(value(self), operands.optional_axis(axis)))
@@ -282,20 +282,21 @@ def is_integer(x: object) -> bool:
     return isinstance(x, Int | numbers.Integral) and not isinstance(x, bool)
 
 
-def index_operation(name: str, a: object, b: object) -> Any:
+def index_operation(function: Binary, a: object, b: object) -> Any:
     builder = here()
     scalars = (builder.scalar(_core.Value(operands.index(x, "an integer"))) for x in (a, b))
-    index = _core.to_index(getattr(_core, name)(*scalars))
+    index = _core.to_index(function(*scalars))
     return integer_of(index, Int if Int in (type(a), type(b)) else Counter)
 
 
 def _index_operator(name: str, *, reflected: bool = False) -> Callable[[Any, Operand], Any]:
-    on_tensors = _operator(getattr(_core, name), reflected=reflected)
+    function = getattr(_core, name)
+    on_tensors = _operator(function, reflected=reflected)
 
     def method(self: Int, other: Operand) -> Any:
         if not is_integer(other):
             return on_tensors(self, other)
-        return index_operation(name, other, self) if reflected else index_operation(name, self, other)
+        return index_operation(function, other, self) if reflected else index_operation(function, self, other)
 
     return method
 
@@ -330,7 +331,7 @@ class Int(TracedIndex, _Operators):
         return self
 
     def __abs__(self) -> Any:
-        return index_operation("maximum", self, -self)
+        return index_operation(_core.functions.maximum, self, -self)
 
     # Where the answer is the same in every call it is a bool, so that `x.shape == y.shape` can be tested.
     def __eq__(self, other: Any) -> Any:
@@ -372,7 +373,8 @@ class Counter(Int):
 
     def wrapped(self, size: int | Int) -> Any:
         """The position that it names along an axis: a negative constant counts from the end."""
-        return self - size * index_operation("maximum", index_operation("minimum", self, 0), -1)
+        at_most_zero = index_operation(_core.functions.minimum, self, 0)
+        return self - size * index_operation(_core.functions.maximum, at_most_zero, -1)
 
 
 def as_tensor(x: Operand) -> Tensor:

@@ -136,10 +136,7 @@ std::string Source::item(const Element& element) {
   return text(names.of(element.value), "[", offset(element), "]");
 }
 
-std::string type_name(DType dtype) {
-  constexpr std::array kNames{"boolean", "i8", "u8", "i16", "i32", "i64", "f8", "f16", "bf16", "f32", "f64"};
-  return text("tl::", kNames.at(static_cast<size_t>(dtype)));
-}
+std::string type_name(DType dtype) { return text("tl::", traits(dtype).tilelib_name); }
 
 std::string literal(Scalar value) {
   const DType dtype = value.dtype;

@@ -157,7 +157,21 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
       if (syntax == Syntax::TileLangAscend)
         return {text("T.reinterpret(", type_name(node.dtype), ", ", operand(0).text, ")")};
       return {text("T.reinterpret(", operand(0).text, ", ", type_name(node.dtype), ")")};
-    default: return call(text("T.", info(fn).name));
+    case Fn::Abs:
+    case Fn::Log:
+    case Fn::Log1p:
+    case Fn::Sqrt:
+    case Fn::Rsqrt:
+    case Fn::Tanh:
+    case Fn::Erf:
+    case Fn::Sin:
+    case Fn::Cos:
+    case Fn::Floor:
+    case Fn::Ceil: return call(text("T.", info(fn).name));
+    default:  // CUDA's math library has more than TileLang does, under C's names
+      return {text("T.call_pure_extern(", type_name(dtype), ", \"", info(fn).name,
+                   dtype == DType::Float32 ? "f" : "", "\", ", operand(0).text,
+                   info(fn).arity == 2 ? ", " + operand(1).text : "", ")")};
   }
 }
 

@@ -212,7 +212,7 @@ class Estimator {
     const double line = 64.0 / item_size(narrow);
     const double steps = std::ceil(depth / line) * line * item_size(wide) / target_.vector_bytes;
     const double groups = std::ceil(columns / (target_.vector_registers >= 32 ? 4 : 3));
-    const double widening = narrow == wide ? 0.5 : narrow == DType::Float8E4M3FN ? 1.5 : 0.7;
+    const double widening = narrow == wide ? 0.5 : is_float(narrow) && item_size(narrow) == 1 ? 1.5 : 0.7;
     const double each = std::fmod(depth, line) == 0 ? 60 : 300;
     const double blocks = points(op) / std::max(rows * columns * depth, 1.0) * std::ceil(rows / tile.rows);
     packed_traffic_ += blocks * steps * columns * target_.vector_bytes * turns();

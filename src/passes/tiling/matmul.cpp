@@ -137,9 +137,8 @@ Value place_dot_products(TaskBuilder& task, Op op, const std::string& name) {
 
 DType dot_type(DType operand, const Target& target) {
   if (target.device && contains(target.device->multiplied, operand)) return operand;
+  if (fits_bfloat16(operand) && target.dot_bfloat16) return DType::BFloat16;
   switch (operand) {
-    case DType::BFloat16:
-    case DType::Float8E4M3FN: return target.dot_bfloat16 ? DType::BFloat16 : DType::Float32;
     case DType::Bool:
     case DType::Int8:
       if (target.dot_int8) return DType::Int8;

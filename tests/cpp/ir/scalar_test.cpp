@@ -8,7 +8,9 @@ namespace tilewright::ir {
 namespace {
 
 TEST(Scalar, SmallFloatsRoundToNearestEven) {
-  for (const DType dtype : {DType::Float8E4M3FN, DType::Float16, DType::BFloat16}) {
+  for (const DTypeTraits& row : kDTypes) {
+    const DType dtype = row.dtype;
+    if (!is_storage(dtype)) continue;
     for (uint64_t bits = 0; bits + 1 < highest(dtype).bits; ++bits) {
       const double low = to_double({dtype, bits});
       const double high = to_double({dtype, bits + 1});

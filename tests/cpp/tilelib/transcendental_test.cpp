@@ -1,4 +1,4 @@
-// The error of each function against the C library's in float64. The bounds are those of docs/tilelib.md.
+// The error of each real function of tilewright/functions.def, against its meaning in float64.
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
@@ -11,10 +11,12 @@ namespace {
 
 struct Function {
   const char* name;
+  int arity;
   f64 bound;
-  f64 (*reference)(f64);
-  void (*single)(f32*, const f32*);
-  f64 (*twice)(f64);
+  // A function of one operand ignores the second.
+  f64 (*reference)(f64, f64);
+  void (*single)(f32*, const f32*, const f32*);
+  f64 (*twice)(f64, f64);
 };
 
 // In units of the last place. Zeros, infinities and NaNs must be exact.
@@ -29,24 +31,33 @@ void check_function(const Function& function) {
   f64 worst = 0;
   f32 worst_at = 0;
   f32 in[kWide];
+  f32 second[kWide];
   f32 out[kWide];
   int filled = 0;
-  const auto sample = [&](f32 x) {
+  const auto sample_pair = [&](f32 x, f32 y) {
+    second[filled] = y;
     in[filled++] = x;
     if (filled < kWide) return;
     filled = 0;
-    function.single(out, in);
+    function.single(out, in, second);
     for (int i = 0; i < kWide; ++i) {
-      const f64 error = error_of(out[i], function.reference(in[i]));
+      const f64 error = error_of(out[i], function.reference(in[i], second[i]));
       if (error > worst) {
         worst = error;
         worst_at = in[i];
       }
     }
   };
+  // The second operand is from 2^-16 to 2^16 times the first, of either sign.
+  const auto sample = [&](f32 x) {
+    sample_pair(x,
+                function.arity == 1 ? 0 : x * std::ldexp(f32(draw(-(1 << 20), 1 << 20)), int(draw(-36, -4))));
+  };
   for (const f64 x : special_values<f64>()) {
-    sample(f32(x));
-    check(function.twice(x), function.reference(x), function.name, x);
+    for (const f64 y : function.arity == 1 ? std::vector{0.0} : special_values<f64>()) {
+      sample_pair(f32(x), f32(y));
+      check(function.twice(x, y), function.reference(x, y), function.name, x, y);
+    }
   }
   // Argument reduction is hardest next to the multiples of pi / 2.
   for (int n = 1; n < 400000; ++n) sample(f32(n * std::numbers::pi / 2));
@@ -57,22 +68,20 @@ void check_function(const Function& function) {
   EXPECT_LE(worst, function.bound) << "at " << worst_at;
 }
 
-#define TEST_FUNCTION(test, name, bound, reference)                                                 \
-  TEST(Transcendental, test) {                                                                      \
-    check_function(                                                                                 \
-        {#name, bound, [](f64 x) { return reference; },                                             \
-         [](f32* out, const f32* in) { store(out, name(load(in, Full<kWide>{})), Full<kWide>{}); }, \
-         [](f64 x) { return name(splat(x, Full<kNarrow>{})).raw[1]; }});                            \
+#define APPLY_1(name, a, b) name(a)
+#define APPLY_2(name, a, b) name(a, b)
+#define TW_REAL(id, name, arity, cost, floats, ulps, ...)                                                  \
+  TEST(Transcendental, id) {                                                                               \
+    check_function(                                                                                        \
+        {#name, arity, ulps, [](f64 a, [[maybe_unused]] f64 b) { return floats; },                         \
+         [](f32* out, const f32* a, [[maybe_unused]] const f32* b) {                                       \
+           store(out, APPLY_##arity(name, load(a, Full<kWide>{}), load(b, Full<kWide>{})), Full<kWide>{}); \
+         },                                                                                                \
+         [](f64 a, [[maybe_unused]] f64 b) {                                                               \
+           return APPLY_##arity(name, splat(a, Full<kNarrow>{}), splat(b, Full<kNarrow>{})).raw[1];        \
+         }});                                                                                              \
   }
-
-TEST_FUNCTION(Exp, exp, 3, std::exp(x))
-TEST_FUNCTION(Log, log, 2, std::log(x))
-TEST_FUNCTION(Log1p, log1p, 2, std::log1p(x))
-TEST_FUNCTION(Rsqrt, rsqrt, 1.5, 1 / std::sqrt(x))
-TEST_FUNCTION(Tanh, tanh, 2.5, std::tanh(x))
-TEST_FUNCTION(Erf, erf, 2.5, std::erf(x))
-TEST_FUNCTION(Sin, sin, 2, std::sin(x))
-TEST_FUNCTION(Cos, cos, 2, std::cos(x))
+#include "tilewright/functions.def"
 
 // Softmax and masks rely on these.
 TEST(Transcendental, LandmarksAreExact) {

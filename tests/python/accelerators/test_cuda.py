@@ -12,8 +12,11 @@ import numpy as np
 import pytest
 import torch
 
+import tilewright as tw
 from accelerators.cases import CASES, LOWERED
 from accelerators.runners import emitted, on_device
+from language_tables import FUNCTIONS
+from support import assert_close, random, wide
 from tilewright.accelerators import load
 
 
@@ -24,8 +27,16 @@ def tilelang():
     return pytest.importorskip("tilelang")
 
 
+def every_function(run):
+    calls = [(getattr(tw, function.name), function.arity) for function in FUNCTIONS]
+    kernel = tw.jit(lambda x: tuple(f(*x[i, :arity]).astype(x.dtype) for i, (f, arity) in enumerate(calls)))
+    operands = np.stack([function.fold(3 * random(2, 64)) for function in FUNCTIONS])
+    for function, x, actual in zip(FUNCTIONS, operands, run(kernel, operands), strict=True):
+        assert_close(actual, function.reference(*wide(x[: function.arity])))
+
+
 @pytest.mark.skipif(not (os.environ.get("CI") or shutil.which("nvcc")), reason="there is no nvcc")
-@pytest.mark.parametrize("case", LOWERED)
+@pytest.mark.parametrize("case", [*LOWERED, pytest.param(every_function, marks=pytest.mark.long)])
 def test_tilelang_lowers_a_module_and_nvcc_compiles_it_for_sm_90(case, monkeypatch, capfd):
     module = load(emitted(case, "cuda"))
     monkeypatch.setattr(module, "TARGET", {"kind": "cuda", "arch": "sm_90a"})
@@ -74,7 +85,7 @@ def cpu(monkeypatch):
     return on_device("cpu", on_one_thread)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [*CASES, every_function])
 def test_the_values_are_right_on_tilelangs_cpu_target(case, cpu, monkeypatch):
     monkeypatch.setattr("accelerators.cases.bfloat16", np.float16)  # that target has no bfloat16
     case(cpu)

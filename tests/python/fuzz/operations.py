@@ -7,6 +7,7 @@ import operator
 import numpy as np
 
 import support
+from language_tables import FUNCTIONS
 from support import DTYPES, FLOATS, INTEGERS, bfloat16, erf, float8, is_float
 
 from . import reference as ref
@@ -127,13 +128,6 @@ def comparison(p):
 
 
 @weight(3)
-def extremum(p):
-    name, (a, b) = p.rng.choice(["maximum", "minimum"]), pair(p, NUMBERS)
-    dtype = ref.computed_as(a.dtype, b.dtype)
-    p.emit(f"tw.{name}({a}, {b})", functools.partial(ref.exact, getattr(np, name), dtype), a, b)
-
-
-@weight(3)
 def where(p):
     a = p.pick()
     condition, b = p.partner(a.shape, BOOL), p.partner(a.shape, other_than=a)
@@ -144,16 +138,12 @@ EXACT = {
     "-{}": (np.negative, NUMBERS),
     "~{}": (np.invert, INTEGERS + BOOL),
     "abs({})": (np.abs, NUMBERS),
-    "tw.relu({})": (lambda x: np.maximum(x, 0), NUMBERS),
     "tw.clip({}, 1, 3)": (lambda x: np.clip(x, 1, 3), NUMBERS),
-    "tw.floor({})": (np.floor, FLOATS),
-    "tw.ceil({})": (np.ceil, FLOATS),
-    "tw.round({})": (np.round, FLOATS),
 }
 
 
-@weight(5)
-def exact_function(p):
+@weight(2)
+def exact_operation(p):
     form, (function, dtypes) = one_of(p, EXACT)
     x = p.pick(dtypes)
     p.emit(form.format(x), functools.partial(ref.exact, function, ref.computed_as(x.dtype)), x)
@@ -161,27 +151,33 @@ def exact_function(p):
 
 # Each with the size of what cancels in it.
 SMOOTH = {
-    "tw.exp({})": (np.exp, np.zeros_like),
-    "tw.log(abs({}) + 0.5)": (lambda x: np.log(abs(x) + 0.5), np.ones_like),
-    "tw.sqrt(abs({}))": (lambda x: np.sqrt(abs(x)), np.zeros_like),
-    "tw.rsqrt(abs({}) + 0.5)": (lambda x: (abs(x) + 0.5) ** -0.5, np.zeros_like),
     "(abs({}) + 0.5) ** 1.5": (lambda x: (abs(x) + 0.5) ** 1.5, np.square),
-    "tw.tanh({})": (np.tanh, np.zeros_like),
-    "tw.erf({})": (erf, np.zeros_like),
-    "tw.sin({})": (np.sin, np.ones_like),
-    "tw.cos({})": (np.cos, np.ones_like),
-    "tw.sigmoid({})": (lambda x: 1 / (1 + np.exp(-x)), np.zeros_like),
-    "tw.silu({})": (lambda x: x / (1 + np.exp(-x)), lambda x: 1e-20),
     "tw.gelu({})": (lambda x: x * (1 + erf(x / math.sqrt(2))) / 2, np.abs),
-    "tw.softplus({})": (lambda x: np.logaddexp(0, x), np.zeros_like),
 }
 
 
-@weight(8)
-def smooth_function(p):
+@weight(1)
+def smooth_operation(p):
     form, (function, floor) = one_of(p, SMOOTH)
     x = p.pick(FLOATS if "abs" in form else NUMBERS)
     p.emit(form.format(x), functools.partial(ref.smooth, function, floor=floor), x)
+
+
+@weight(15)
+def function_of_the_table(p):
+    function = p.rng.choice(FUNCTIONS)
+    dtypes = DTYPES if function.result == "Bool" else FLOATS if function.is_bounded else NUMBERS
+    operands = pair(p, dtypes) if function.arity == 2 else [p.pick(dtypes)]
+
+    def on_data(*data):
+        return function.reference(*map(function.fold, data))
+
+    evaluate = {
+        "Real": functools.partial(ref.smooth, on_data, floor=function.cancelled),
+        "Exact": functools.partial(ref.exact, on_data, ref.computed_as(*(x.dtype for x in operands))),
+        "Bool": functools.partial(ref.predicate, on_data),
+    }[function.result]
+    p.emit(f"tw.{function.name}({', '.join(map(function.folded, operands))})", evaluate, *operands)
 
 
 @weight(5)

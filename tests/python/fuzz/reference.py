@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 import support
-from support import STORAGE, bfloat16, float8, is_float
+from support import STORAGE, bfloat16, is_float
 
 
 class Unfit(Exception):
@@ -142,6 +142,13 @@ def compare(function, a, b):
     return make(np.bool_, function(a.data, b.data))
 
 
+def predicate(function, *operands):
+    """A test for zero or NaN."""
+    for x in operands:
+        require((x.error == 0) | (np.abs(x.data) > x.error))
+    return make(np.bool_, function(*(x.data for x in operands)))
+
+
 def where(condition, a, b):
     dtype = selected_as(a.dtype, b.dtype)
     a, b = astype(a, dtype), astype(b, dtype)
@@ -257,7 +264,11 @@ def topk(x, keep=None, *, k, axis, sorted, indices):
     values, positions = support.topk(x.data, k, axis, sorted, True if keep is None else keep.data)
     if indices:
         return make(np.int32, positions)
-    return make(np.float32 if x.dtype == float8 else x.dtype, values, x.error.max(initial=0))
+    return make(
+        np.float32 if is_float(x.dtype) and not support.has_infinity(x.dtype) else x.dtype,
+        values,
+        x.error.max(initial=0),
+    )
 
 
 def sort(x, axis):

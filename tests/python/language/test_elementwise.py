@@ -2,50 +2,52 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support import INTEGERS, STORAGE, assert_close, assert_equal, erf, f32, random, type_name, wide
-
-UNARY = {
-    "abs": np.abs,
-    "exp": np.exp,
-    "tanh": np.tanh,
-    "erf": erf,
-    "sin": np.sin,
-    "cos": np.cos,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round": np.round,
-    "relu": lambda x: np.maximum(x, 0),
-    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
-    "silu": lambda x: x * np.exp(-np.logaddexp(0, -x)),
-    "gelu": lambda x: x * (1 + erf(x / np.sqrt(2))) / 2,
-    "softplus": lambda x: np.logaddexp(0, x),
-}
-POSITIVE = {"log": np.log, "log1p": np.log1p, "sqrt": np.sqrt, "rsqrt": lambda x: x**-0.5}
+from language_tables import FUNCTIONS
+from support import FLOATS, INTEGERS, assert_close, assert_equal, erf, f32, random, type_name, wide
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, *STORAGE], ids=type_name)
-def test_functions_of_one_float(jit, dtype):
-    @jit
-    def kernel(x, p):
-        return (*(getattr(tw, name)(x) for name in UNARY), *(getattr(tw, name)(p) for name in POSITIVE))
+def apply_all(jit, operands):
+    """Each function of the table, on its own pair of rows of `operands`."""
+    calls = [(getattr(tw, function.name), function.arity) for function in FUNCTIONS]
+    kernel = jit(lambda x: tuple(f(*x[i, :arity]) for i, (f, arity) in enumerate(calls)))
+    for function, x, actual in zip(FUNCTIONS, operands, kernel(operands), strict=True):
+        yield function, actual, function.reference(*wide(x[: function.arity]))
 
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=type_name)
+def test_every_function_of_floats(jit, dtype):
+    x = 3 * random(2, 185) * (random(2, 185, seed=1) > -1)
+    operands = np.stack([function.fold(x) for function in FUNCTIONS]).astype(dtype)
+    computed = np.float64 if dtype == np.float64 else np.float32
+    for function, actual, expected in apply_all(jit, operands):
+        if function.result == "Real":
+            assert_close(actual, expected, computed)
+        else:
+            assert_equal(actual, expected, np.bool_ if function.result == "Bool" else computed)
+
+
+def test_every_function_at_extreme_arguments(jit):
+    x = f32(-np.inf, -1e30, -200, -80, -1, -1e-20, 0, 1e-20, 80, 200, 1e30, np.inf, np.nan)
+    pairs = np.reshape(np.meshgrid(x, x), (2, -1))
+    for function, actual, expected in apply_all(jit, np.stack([pairs] * len(FUNCTIONS))):
+        with np.errstate(over="ignore"):
+            expected = expected.astype("f")
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-37, err_msg=function.name)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.bool_], ids=type_name)
+def test_every_function_of_integers(dtype):
+    operands = np.stack([random(2, 40, dtype=dtype)] * len(FUNCTIONS))
+    for function, actual, expected in apply_all(lambda f: tw.jit(f).interpret, operands):
+        assert actual.dtype == {"Real": np.float32, "Exact": dtype, "Bool": np.bool_}[function.result]
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-37, err_msg=function.name)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=type_name)
+def test_gelu(jit, dtype):
     x = (3 * random(5, 37)).astype(dtype)
-    p = (np.abs(random(5, 37, seed=1)) + 0.125).astype(dtype)
-    expected = [f(wide(x)) for f in UNARY.values()] + [f(wide(p)) for f in POSITIVE.values()]
-    for actual, reference in zip(kernel(x, p), expected, strict=True):
-        assert_close(actual, reference, np.float64 if dtype == np.float64 else np.float32)
-
-
-def test_functions_at_extreme_arguments(jit):
-    names = ["exp", "tanh", "erf", "sigmoid", "softplus", "relu", "floor", "round", "log", "sqrt", "rsqrt"]
-    x = f32(-np.inf, -1e30, -200, -80, -1e-20, 0, 1e-20, 80, 200, 1e30, np.inf, np.nan)
-    results = jit(lambda x: tuple(getattr(tw, name)(x) for name in names))(x)
-    for name, actual in zip(names, results, strict=True):
-        with np.errstate(all="ignore"):
-            expected = (
-                1 / np.sqrt(wide(x)) if name == "rsqrt" else (UNARY | POSITIVE)[name](wide(x))
-            ).astype("f")
-        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-37, err_msg=name)
+    expected = wide(x) * (1 + erf(wide(x) / np.sqrt(2))) / 2
+    assert_close(jit(lambda x: tw.gelu(x))(x), expected, np.float64 if dtype == np.float64 else np.float32)
 
 
 def test_gelu_has_a_tanh_approximation(jit):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support import assert_equal, bfloat16, f32, float8, random, topk, type_name, wide
+from support import assert_equal, bfloat16, f32, float8, has_infinity, is_float, random, topk, type_name, wide
 from tilewright import Tensor
 
 ORDERED = [np.float32, np.float64, bfloat16, np.float16, float8, np.int8, np.int32, np.int64]
@@ -23,7 +23,7 @@ def test_topk_is_exact(jit, dtype):
 
     x, keep = random(7, 301, dtype=dtype), random(7, 301, dtype=np.bool_)
     results = jit(cases)(tw.topk, x, keep)
-    dtypes = [np.float32 if dtype == float8 else dtype, np.int32] * 5
+    dtypes = [np.float32 if is_float(dtype) and not has_infinity(dtype) else dtype, np.int32] * 5
     for actual, expected, result_type in zip(results, cases(topk, x, keep), dtypes, strict=True):
         assert_equal(actual, expected, result_type)
 

@@ -5,6 +5,7 @@ import pytest
 import tilewright as tw
 from support import (
     DTYPES,
+    INTEGERS,
     STORAGE,
     assert_close,
     assert_equal,
@@ -35,12 +36,9 @@ PROMOTIONS = [
 
 def test_promotion(jit):
     arrays = [random(9, dtype=dtype) for dtype in DTYPES]
-
-    @jit
-    def add(a, b, c, d, e, f, g, h, i, j, k):
-        of = dict(zip(DTYPES, (a, b, c, d, e, f, g, h, i, j, k), strict=True))
-        return tuple(of[left] + of[right] for left, right, _ in PROMOTIONS)
-
+    names = ", ".join(f"{type_name(dtype)}_" for dtype in DTYPES)
+    sums = ", ".join(f"{type_name(left)}_ + {type_name(right)}_" for left, right, _ in PROMOTIONS)
+    add = jit(eval(f"lambda {names}: ({sums})"))
     for actual, (left, right, dtype) in zip(add(*arrays), PROMOTIONS, strict=True):
         assert_equal(
             actual, (wide(random(9, dtype=left)) + wide(random(9, dtype=right))).astype(dtype), dtype
@@ -97,7 +95,7 @@ def test_every_storage_value_widens_exactly_and_ties_round_to_even(jit, dtype):
 
 
 def test_narrowing_a_float_saturates(jit):
-    integers = np.int8, np.uint8, np.int16, np.int32, np.int64
+    integers = INTEGERS
     x = f32(-np.inf, -1e30, -300.7, -1.9, 0.9, 300.7, 2**31, 1e30, np.inf, np.nan)
     *narrowed, fp8 = jit(lambda x: tuple(x.astype(t) for t in (*integers, float8)))(x)
     for actual, dtype in zip(narrowed, integers, strict=True):

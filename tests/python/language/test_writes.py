@@ -1,3 +1,4 @@
+import itertools
 from typing import Annotated
 
 import numpy as np
@@ -174,3 +175,23 @@ def test_a_written_argument_may_not_repeat_its_elements(jit):
 def test_reshapes_and_broadcasts_are_read_only(view):
     with pytest.raises(tw.CompileError, match="read-only"):
         tw.jit(lambda x: assign(view(x), 0)).interpret(random(2, 3))
+
+
+def test_an_empty_run_time_slice_of_an_axis_of_one_point_is_not_written(jit):
+    def write(point, row, deep, source, bounds):
+        start, stop = bounds[0], bounds[1]
+        made = source[:1, 0] * 2
+        made[start:stop] = point[start:stop]
+        row[start:stop] = (source + source.sum())[:1][start:stop]
+        deep[:, start:stop] = source[:, None][:, start:stop]
+        return made
+
+    kernel, source = jit(write), np.arange(1, 100, dtype=np.float32).reshape(3, 33)
+    for bounds in itertools.product(range(-2, 3), repeat=2):
+        actual, expected = (
+            [np.zeros(shape, np.float32) for shape in (1, (1, 33), (3, 1, 33))] for _ in range(2)
+        )
+        actual.append(kernel(*actual, source, np.int32(bounds)))
+        expected.append(write(*expected, source, bounds))
+        for ours, numpys in zip(actual, expected, strict=True):
+            assert_equal(ours, numpys)

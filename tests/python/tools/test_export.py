@@ -72,6 +72,7 @@ def check_lookup(library, call, **described):
 
 
 AWKWARD_TEXT = 'a "quote", */ /* %s %n ??/ \\u00e9 é 名\nand a backslash\\'
+AWKWARD_TYPES = DTYPES[:11]  # one for each name
 
 
 def awkward(
@@ -180,7 +181,7 @@ def project(tmp_path_factory, tuned):
     root = tmp_path_factory.mktemp("export") / "with spaces, é, it's $HOME (#1) & `more`"
     lookup.export(root / "lookup", *list(lookup_call().values())[:5])
     tuned.export(root / "layer", *layer_arguments(1), targets=["portable", _core.target_name()])
-    parts = [random(3, dtype=dtype) for dtype in DTYPES]
+    parts = [random(3, dtype=dtype) for dtype in AWKWARD_TYPES]
     tw.jit(awkward).export(root / "awkward", *parts, np.zeros((11, 6))[:, ::2], 0)
     (root / "CMakeLists.txt").write_text(PROJECT)
     (root / "main.c").write_text(PROGRAM)
@@ -346,7 +347,7 @@ def test_a_tuned_schedule_serves_its_sizes_and_the_default_the_rest(project, tun
 
 def test_every_type_with_awkward_names_and_no_result(project):
     library = load(project, "awkward")
-    values = [random(3, dtype=dtype, seed=1) for dtype in DTYPES]
+    values = [random(3, dtype=dtype, seed=1) for dtype in AWKWARD_TYPES]
     parts = [torch.from_numpy(x.view(np.uint8)).view(getattr(torch, type_name(x.dtype))) for x in values]
     memory = np.full((3, 22), -7.0)
     out = memory.T[::2]

@@ -11,7 +11,7 @@ from tilewright.agent.jobs import constants, sizes
 from tilewright.agent.jobs.loading import Function, load_operator
 from tilewright.agent.specification import Interface, Specification, TensorType
 from tilewright.agent.state import State
-from tilewright.language.dtypes import as_dtype
+from tilewright.language.dtypes import as_dtype, library
 from tilewright.tools.arrays import Array, is_torch, to_numpy
 from tilewright.tools.verify import floats, precision
 from tilewright.tools.verify.call import Call, is_float, unpack
@@ -71,8 +71,7 @@ def _check_type(interface: Interface, output: TensorType, x: Array) -> None:
         wanted = f"cast it with .astype(np.{dtype})"
     elif dtype.itemsize < 4 and all(tensor.dtype != output.dtype for tensor in interface.tensors):
         is_right = x.dtype == dtype
-        library = "np" if dtype == np.float16 else "ml_dtypes"
-        wanted = f"compute in float64, and cast last with .astype({library}.{dtype})"
+        wanted = f"compute in float64, and cast last with .astype({library(dtype)}.{dtype})"
     else:
         is_right = x.dtype == np.float64
         wanted = "floats come in as float64, and must stay so: do not cast them"

@@ -47,7 +47,7 @@ def _pick(name: str, a: Any, b: Any) -> Any:
     if not isinstance(a, Traced) and not isinstance(b, Traced):
         return getattr(builtins, name[:3])(a, b)
     if is_integer(a) and is_integer(b):
-        return index_operation(name, a, b)
+        return index_operation(getattr(_core.functions, name), a, b)
     for x in a, b:
         if isinstance(x, Tensor) and x.ndim > 0:
             raise CompileError(f"Python's {name[:3]} takes scalars, unlike {x!r}: use tw.{name}")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.language.dtypes import DType, float8_e4m3fn
+from tilewright.language.dtypes import DType
 from tilewright.tools import units
 from tilewright.tools.arrays import Array
 from tilewright.tools.verify import differences, precision
@@ -176,7 +176,7 @@ class Judge:
         x = self._call.values[name]
         is_whole = not (x.astype(float) % 1 > 0).any()
         if not self._reference.wide:  # which cannot be given a hair
-            return is_whole or x.dtype == float8_e4m3fn
+            return is_whole or x.itemsize == 1
         if not (is_whole or self._thresholds_are_exact):
             return False
         answers = [self._pair(answer, outputs) for answer in self._opposites({name: _HAIR}, seed=0)]
