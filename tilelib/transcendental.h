@@ -34,12 +34,21 @@ TL_INLINE V with_sign_of(V v, V size) {
   return as<f32>(as<i32>(size) ^ sign_bit(v));
 }
 
-// exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, for |x| up to 150.
+// x = n ln(2) + r, with a whole n and |r| <= ln(2) / 2, for |x| up to 150.
+template <class V>
+TL_INLINE V nearest_exponent(V x) {
+  return target::horner_step(x, broadcast<V>(0x1.715476p+0f), broadcast<V>(kRoundingShift)) - kRoundingShift;
+}
+template <class V>
+TL_INLINE V subtract_ln2s(V x, V n) {
+  return add_product(add_product(x, n, -kLn2High), n, -kLn2Low);
+}
+
+// exp(x) = 2^n exp(r).
 template <class V>
 TL_INLINE V exp_in_range(V x) {
-  const V n =
-      target::horner_step(x, broadcast<V>(0x1.715476p+0f), broadcast<V>(kRoundingShift)) - kRoundingShift;
-  const V r = add_product(add_product(x, n, -kLn2High), n, -kLn2Low);
+  const V n = nearest_exponent(x);
+  const V r = subtract_ln2s(x, n);
   return target::scale(
       polynomial(r, 1.0f, 0x1.fffff6p-1f, 0x1.fffdc4p-2f, 0x1.555a7ep-3f, 0x1.573acep-5f, 0x1.0fa13ap-7f), n);
 }
@@ -47,6 +56,19 @@ TL_INLINE V exp_in_range(V x) {
 template <class V>
 TL_INLINE V exp_f32(V x) {
   return exp_in_range(target::smaller(broadcast<V>(150), target::larger(broadcast<V>(-150), x)));
+}
+
+// exp(x) - 1 = 2^n (exp(r) - 1) + (2^n - 1). Both terms are halved, since 2^128 is no float.
+template <class V>
+TL_INLINE V expm1_f32(V x) {
+  const V bounded = target::smaller(broadcast<V>(89), target::larger(broadcast<V>(-20), x));
+  const V n = nearest_exponent(bounded);
+  const V r = subtract_ln2s(bounded, n);
+  const V curve =
+      polynomial(r, 0.5f, 0x1.555554p-3f, 0x1.5554bp-5f, 0x1.11118ap-7f, 0x1.6d72cp-10f, 0x1.a032ccp-13f);
+  const V half_power = target::scale(broadcast<V>(0.5f), n);
+  const V half = target::fma(half_power, target::fma(r * r, curve, r), half_power - 0.5f);
+  return magnitude(x) < 0x1p-25f ? x : half + half;
 }
 
 // log(x) + small, from x = 2^n (1 + f) with 1 + f between sqrt(1/2) and sqrt(2).
@@ -130,6 +152,7 @@ TL_INLINE V subtract_quarter_turns(V a, V n) {
 }
 
 inline f64 scalar_exp(f64 x) { return __builtin_exp(x); }
+inline f64 scalar_expm1(f64 x) { return __builtin_expm1(x); }
 inline f64 scalar_log(f64 x) { return __builtin_log(x); }
 inline f64 scalar_log1p(f64 x) { return __builtin_log1p(x); }
 inline f64 scalar_tanh(f64 x) { return __builtin_tanh(x); }
@@ -170,6 +193,7 @@ TL_INLINE V sine_f32(V x) {
   }
 
 TL_TRANSCENDENTAL(exp, exp_f32(x.raw))
+TL_TRANSCENDENTAL(expm1, expm1_f32(x.raw))
 TL_TRANSCENDENTAL(log, log_plus(x.raw, decltype(x.raw){}))
 TL_TRANSCENDENTAL(log1p, log1p_f32(x.raw))
 TL_TRANSCENDENTAL(tanh, tanh_f32(x.raw))

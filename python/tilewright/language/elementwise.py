@@ -38,6 +38,7 @@ __all__ += [
     "cos",
     "erf",
     "exp",
+    "expm1",
     "floor",
     "isnan",
     "log",
@@ -178,3 +179,8 @@ def silu(x: Operand, /) -> Tensor:
 def softplus(x: Operand, /) -> Tensor:
     """log(1 + exp(x)), without overflow."""
     return Tensor(_core.functions.softplus(value(x)))
+
+
+def expm1(x: Operand, /) -> Tensor:
+    """exp(x) - 1, accurate for small x."""
+    return Tensor(_core.functions.expm1(value(x)))
