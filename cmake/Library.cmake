@@ -7,7 +7,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 set(routines ${PROJECT_SOURCE_DIR}/src/backends/cpu/routine_table.cpp)
 list(REMOVE_ITEM sources ${routines})
 
-file(GLOB_RECURSE digested CONFIGURE_DEPENDS include/*.h src/*.h src/*.cpp src/*.inc src/*.def src/*.py tilelib/*.h)
+file(GLOB_RECURSE digested CONFIGURE_DEPENDS include/*.h include/*.def src/*.h src/*.cpp src/*.inc src/*.def src/*.py tilelib/*.h)
 set(embedded ${PROJECT_BINARY_DIR}/embedded.cpp)
 add_custom_command(
   OUTPUT ${embedded}

@@ -112,7 +112,7 @@ class DotProducts : public Product {
     const double line = 64.0 / item_size(narrow);
     const double steps = std::ceil(depth / line) * line * item_size(wide) / target.vector_bytes;
     const double groups = std::ceil(columns / tl::shapes::dot_columns(target.vector_registers));
-    const double widening = narrow == wide ? 0.5 : narrow == DType::Float8E4M3FN ? 1.5 : 0.7;
+    const double widening = narrow == wide ? 0.5 : is_float(narrow) && item_size(narrow) == 1 ? 1.5 : 0.7;
     const double each = std::fmod(depth, line) == 0 ? 60 : 300;
     const double blocks = sizes.points(op) / std::max(rows * columns * depth, 1.0) * std::ceil(rows / tile.rows);
     return {kStartCycles + blocks * (groups * each + steps * std::max(4 * groups, tile.rows * (0.5 * columns + widening * groups))),
