@@ -54,6 +54,7 @@ REFUSED = [
     ("ascend-a2", lambda x: x.astype(tw.float32) * 2, random(9, dtype=float8), "has no float8_e4m3fn"),
     ("ascend-a3", lambda x: x * 2, random(9, dtype=np.float64), "has no float64"),
     ("ascend-a2", lambda x: x % 3, random(9), "has no remainder of float32"),
+    ("ascend-a2", lambda x: tw.expm1(x), random(9), "has no expm1 of float32"),
     ("ascend-a2", lambda x: x.astype(tw.int64), random(9), "cannot convert float32 to int64"),
     ("ascend-a2", lambda x: tw.topk(x, 2), random(9, dtype=np.int32), "cannot take the top k of integers"),
     ("ascend-a2", lambda x: tw.cumsum(x, axis=0), random(50000), "has 184 KiB of vector buffer, but this"),
