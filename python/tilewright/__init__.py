@@ -1,6 +1,7 @@
 """Tilewright: write a fused operator on whole tensors, and get a tiled, parallel CPU kernel."""
 
 from tilewright._core import CompileError, InternalError, get_num_threads, set_num_threads
+from tilewright.language.bind import BoundKernel
 from tilewright.language.control.ranges import parallel
 from tilewright.language.creation import (
     arange,
@@ -95,6 +96,7 @@ from tilewright.tools.recording import profile
 from tilewright import ops
 
 __all__ = [
+    "BoundKernel",
     "CompileError",
     "Float",
     "Int",

@@ -6,7 +6,9 @@ from typing import Any, TypeAlias, final
 
 import numpy as np
 
+from tilewright.language.bind import BoundKernel
 from tilewright.language.tracer import Specialisation, Tracer
+from tilewright.language.trees import Structure
 from tilewright.tools.explain import Explanation
 from tilewright.tools.profile import Profile
 from tilewright.tools.tune import Tuned
@@ -33,6 +35,7 @@ class Kernel:
     __wrapped__: Callable[..., Any]
     def __new__(cls, tracer: Tracer, /) -> Kernel: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def bind(self, /, **arguments: Any) -> BoundKernel: ...
     def interpret(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def source(self, /, *args: Any, **kwargs: Any) -> str: ...
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation: ...
@@ -48,9 +51,22 @@ class Kernel:
     def _trace(self, /, *args: Any, **kwargs: Any) -> Program: ...
     def _trace_dense(self, /, *args: Any, **kwargs: Any) -> Program:
         """For row-major tensors of these types and shapes, which may be on any device."""
-    def _bind(self, /, *args: Any, **kwargs: Any) -> Bound: ...
+    def _prepare(self, /, *args: Any, **kwargs: Any) -> PreparedCall: ...
     @property
     def _tracer(self) -> Tracer: ...
+
+class PartialCall:
+    def __init__(self, kernel: Kernel, bound: dict[str, Any], tensors: tuple[object, ...], /) -> None: ...
+    def run(self, args: tuple[object, ...], kwargs: dict[str, object], /) -> Any:
+        """NotImplemented if it leaves the call to the kernel."""
+
+MAX_DEPTH: int
+MAX_ITEMS: int
+
+def open_container(value: object, /) -> tuple[tuple[Any, ...], tuple[Any, ...], tuple[object, ...]] | None:
+    """Its keys or attributes' names, its items, and a defaultdict's factory; or None if it is a leaf."""
+
+def rebuild(structure: Structure, leaves: tuple[object, ...], /) -> Any: ...
 
 # What a trace reads.
 
@@ -78,14 +94,16 @@ def unwatched(function: Callable[[Any], Any], argument: object, /) -> Any: ...
 
 # What the tools are built on.
 
-class Bound:
+class PreparedCall:
     """A kernel with checked arguments, which it keeps alive."""
 
+    @property
+    def specialisation(self) -> Specialisation: ...
     @property
     def program(self) -> Program: ...
     @property
     def written(self) -> list[str]:
-        """The parameters that the kernel writes to."""
+        """The names of the tensors that the kernel writes to, such as `caches[3].k`."""
     @property
     def sizes(self) -> dict[str, int]:
         """The dynamic dimensions."""
@@ -291,7 +309,7 @@ class Program:
     def checked(self) -> bool:
         """Whether TILEWRIGHT_CHECK makes its calls run in the interpreter."""
     def result_formulas(self) -> list[tuple[_DType, list[str]]]:
-        """Each size is a Python expression in `given`, the arguments by name."""
+        """Each size is a Python expression in `given`, the arguments' leaves by name."""
     def tensor_ir(self) -> str: ...
     def emit(self, target: str) -> str: ...
     def fingerprint(self) -> str: ...

@@ -6,6 +6,8 @@
 
 #include <numeric>
 
+#include "bindings/gil.h"
+
 namespace tilewright::bindings {
 namespace {
 
@@ -50,29 +52,32 @@ int find_keyword(std::span<const Parameter> parameters, nb::handle keyword) {
 
 }  // namespace
 
-Parameter::Parameter(nb::handle description)
-    : name(nb::cast<std::string>(description.attr("name"))),
-      positional(nb::cast<bool>(description.attr("positional"))),
-      optional(nb::cast<bool>(description.attr("optional"))),
-      dynamic{nb::cast<std::vector<bool>>(description.attr("dynamic_axes")),
-              nb::cast<int>(description.attr("ellipsis")),
-              nb::cast<bool>(description.attr("dynamic_ellipsis"))} {
-  if (nb::cast<bool>(description.attr("keyword"))) keyword = description.attr("name").ptr();
-  const nb::object value = description.attr("default");
-  if (!value.is(nb::module_::import_("inspect").attr("Parameter").attr("empty"))) fallback = value.ptr();
-  const auto kind = nb::cast<std::string>(description.attr("kind"));
-  if (kind == "Int") scalar = Scalar::Integer;
-  if (kind == "Float") scalar = Scalar::Float;
-}
+// Where a value lies within an argument. It is spelled out only for a message.
+struct Arguments::Place {
+  int parameter = 0;
+  int depth = 0;
+  const Place* outer = nullptr;
+  nb::handle container;
+  size_t position = 0;
+  nb::handle key;
+
+  [[nodiscard]] bool is_within(nb::handle value) const {
+    return outer && (container.is(value) || outer->is_within(value));
+  }
+};
 
 Arguments::Arguments(std::string_view kernel, std::span<const Parameter> parameters,
                      const PythonArguments& passed, Reading reading)
-    : parameters_(parameters) {
+    : parameters_(parameters), reading_(reading) {
   match(kernel, passed);
-  run_time_.reserve(parameters.size());
-  positions_.reserve(parameters.size());
-  const Torch* torch = Torch::loaded();
-  for (int position = 0; position < length(parameters); ++position) read(position, torch, reading);
+  read_all();
+}
+
+Arguments::Arguments(std::span<const Parameter> parameters, const nb::list& values, Reading reading)
+    : parameters_(parameters), reading_(reading) {
+  for (const nb::handle value : values) values_.push_back(value);
+  if (values_.size() != parameters.size()) internal_error("a value for each parameter was expected");
+  read_all();
 }
 
 void Arguments::match(std::string_view kernel, const PythonArguments& passed) {
@@ -97,56 +102,127 @@ void Arguments::match(std::string_view kernel, const PythonArguments& passed) {
   }
 }
 
-void Arguments::read(int position, const Torch* torch, Reading reading) {
-  const Parameter& parameter = parameters_[position];
-  const nb::handle value = values_[position];
-  if (parameter.scalar != Parameter::Scalar::No && !(parameter.optional && value.is_none())) {
-    if (torch && torch->is_tensor(value)) torch->check_readable(value, parameter.name);
-    if (parameter.scalar == Parameter::Scalar::Integer) {
-      run_time_.emplace_back(read_integer(value, parameter.name));
-    } else {
-      run_time_.emplace_back(read_float(value, parameter.name));
-    }
-  } else if (numpy::is_array(value)) {
-    const ArrayRef array = numpy::view(value, parameter.name);
-    run_time_.emplace_back(reading == Reading::Layouts ? row_major(array) : array);
-  } else if (torch && torch->is_tensor(value)) {
-    const bool is_read = reading != Reading::Layouts && Torch::is_on_cpu(value);
-    if (!is_read && reading == Reading::Memory) {
-      refuse<ValueError>(parameter.name, "is on device ", nb::str(nb::object(value.attr("device"))).c_str(),
-                         ", but only a plain call can take that: pass .cpu()");
-    }
-    if (!is_read && on_device_ < 0) on_device_ = position;
-    run_time_.emplace_back(is_read ? torch->view(value, parameter.name)
-                                   : row_major(torch->layout(value, parameter.name)));
-    torch_ = torch;
-  } else {
-    key_.add_constant(value, parameter.name);
-    return;
-  }
-  positions_.push_back(position);
-  if (const auto* array = std::get_if<ArrayRef>(&run_time_.back())) {
-    key_.add_tensor(*array, parameter.dynamic);
-  } else {
-    key_.add_scalar();
+void Arguments::read_all() {
+  run_time_.reserve(parameters_.size());
+  sources_.reserve(parameters_.size());
+  key_ends_.reserve(parameters_.size());
+  for (int i = 0; i < length(parameters_); ++i) {
+    const Place place{.parameter = i};
+    const Annotation& annotation = *parameters_[i].annotation;
+    const Container container = read_leaf(values_[i], annotation, place, parameters_[i].name);
+    if (container != Container::No) read_items(values_[i], container, annotation, place);
+    key_ends_.push_back(key().size());
   }
 }
 
-std::pair<nb::dict, nb::dict> Arguments::describe() const {
-  nb::dict constants;
-  nb::dict tensors;
-  for (int position = 0; position < length(parameters_); ++position) {
-    if (!contains(positions_, position)) constants[parameters_[position].name.c_str()] = values_[position];
+void Arguments::read(nb::handle value, const Annotation& annotation, const Place& place) {
+  Container container{};
+  try {
+    container = read_leaf(value, annotation, place, "");
+  } catch (const Error&) {
+    read_leaf(value, annotation, place, name_of(place));  // to fail again, with the name
+    throw;
   }
+  if (container != Container::No) read_items(value, container, annotation, place);
+}
+
+void Arguments::read_items(nb::handle value, Container container, const Annotation& annotation,
+                           const Place& place) {
+  const std::string& name = parameters_[place.parameter].name;
+  if (place.is_within(value)) refuse<ValueError>(name, "holds itself, at ", name_of(place));
+  if (place.depth == kMaxDepth) refuse<ValueError>(name, "is nested more than ", kMaxDepth, " deep");
+  const size_t first = items_.size();
+  append_items(value, container, items_);
+  const size_t count = items_.size() - first;
+  if (items_.size() > kMaxItems) refuse<ValueError>(name, "takes the call past ", kMaxItems, " items");
+
+  const size_t before = run_time_.size() + mutable_containers_;
+  const bool is_tuple = PyTuple_Check(value.ptr());
+  const bool goes_by_address = is_tuple && has_attributes(value);
+  mutable_containers_ += is_tuple ? 0 : 1;
+  key_.add_container(value, count, goes_by_address);
+  if (const nb::object factory = default_factory(value)) key_.add_constant(factory, name, 1);
+  const Contents* contents = annotation.contents_of(value);
+  for (size_t i = 0; i < count; ++i) {
+    const nb::handle key = items_[first + i].key;
+    if (key) key_.add_constant(key, name, 1);
+    read(items_[first + i].value, contents ? contents->of(i, key) : *annotation.plain,
+         {place.parameter, place.depth + 1, &place, value, i, key});
+  }
+  if (goes_by_address && run_time_.size() + mutable_containers_ != before) {
+    refuse<TypeError>(name_of(place), "is a tuple with attributes of its own, so it can hold only constants");
+  }
+}
+
+Container Arguments::read_leaf(nb::handle value, const Annotation& annotation, const Place& place,
+                               std::string_view name) {
+  if (annotation.scalar != Annotation::Scalar::No && !(annotation.optional && value.is_none())) {
+    if (loaded_ && loaded_->is_tensor(value)) loaded_->check_readable(value, name);
+    if (annotation.scalar == Annotation::Scalar::Integer) {
+      run_time_.emplace_back(read_integer(value, name));
+    } else {
+      run_time_.emplace_back(read_float(value, name));
+    }
+  } else if (numpy::is_array(value)) {
+    const ArrayRef array = numpy::view(value, name);
+    run_time_.emplace_back(reading_ == Reading::Layouts ? row_major(array) : array);
+  } else if (loaded_ && loaded_->is_tensor(value)) {
+    const bool is_read = reading_ != Reading::Layouts && Torch::is_on_cpu(value);
+    if (!is_read && reading_ == Reading::Memory) {
+      refuse<ValueError>(name, "is on device ", nb::str(nb::object(value.attr("device"))).c_str(),
+                         ", but only a plain call can take that: pass .cpu()");
+    }
+    if (!is_read && !on_device_) {
+      on_device_ = value;
+      on_device_name_ = name_of(place);
+    }
+    run_time_.emplace_back(is_read ? loaded_->view(value, name) : row_major(loaded_->layout(value, name)));
+    torch_ = loaded_;
+  } else {
+    const Container container = container_of(value);
+    if (container == Container::No) key_.add_constant(value, name);
+    return container;
+  }
+  sources_.push_back({value, &annotation, place.parameter});
+  if (const auto* array = std::get_if<ArrayRef>(&run_time_.back())) {
+    key_.add_tensor(*array, annotation.dynamic);
+  } else {
+    key_.add_scalar();
+  }
+  return Container::No;
+}
+
+std::string Arguments::name_of(const Place& place) const {
+  if (!place.outer) return parameters_[place.parameter].name;
+  const nb::object step =
+      call_python(import_module("tilewright.language.trees").attr("step"), place.container,
+                  place.key ? nb::borrow(place.key) : nb::cast(place.position));
+  return name_of(*place.outer) + nb::cast<std::string>(step);
+}
+
+nb::list Arguments::values() const {
+  nb::list all;
+  for (const nb::handle value : values_) all.append(value);
+  return all;
+}
+
+nb::list Arguments::sources() const {
+  nb::list all;
+  for (const Source& source : sources_) all.append(source.value);
+  return all;
+}
+
+nb::list Arguments::layouts() const {
+  nb::list all;
   for (size_t i = 0; i < run_time_.size(); ++i) {
-    const auto* array = std::get_if<ArrayRef>(&run_time_[i]);
-    if (!array) continue;
-    const Parameter& parameter = parameters_[positions_[i]];
-    const std::vector<int64_t> shape(array->shape.begin(), array->shape.end());
-    tensors[parameter.name.c_str()] =
-        nb::make_tuple(array->dtype, shape, unit_axis(*array, parameter.dynamic));
+    if (const auto* array = std::get_if<ArrayRef>(&run_time_[i])) {
+      const std::vector<int64_t> shape(array->shape.begin(), array->shape.end());
+      all.append(nb::make_tuple(array->dtype, shape, unit_axis(*array, sources_[i].annotation->dynamic)));
+    } else {
+      all.append(nb::none());
+    }
   }
-  return {constants, tensors};
+  return all;
 }
 
 }  // namespace tilewright::bindings

@@ -1,8 +1,9 @@
 // From the Python arguments of one call to a key and what the program takes.
 #pragma once
 
-#include "bindings/key.h"
+#include "bindings/parameters.h"
 #include "bindings/torch.h"
+#include "bindings/trees.h"
 
 namespace tilewright::bindings {
 
@@ -11,21 +12,10 @@ struct PythonArguments {
   PyObject* const* values;
   size_t positional;
   PyObject* keywords;  // the names of the values after the positional ones, or null
-};
 
-// What the call path needs of a tilewright.language.signature.Parameter, which must outlive it.
-struct Parameter {
-  enum class Scalar : uint8_t { No, Integer, Float };
-
-  explicit Parameter(nb::handle description);
-
-  std::string name;
-  nb::handle keyword;   // null if it is positional-only
-  nb::handle fallback;  // null if it has no default
-  bool positional;
-  bool optional;
-  Scalar scalar = Scalar::No;
-  DynamicAxes dynamic;
+  [[nodiscard]] std::span<PyObject* const> all() const {
+    return {values, positional + (keywords ? PyTuple_GET_SIZE(keywords) : 0)};
+  }
 };
 
 // What is taken from tensors.
@@ -40,36 +30,67 @@ class Arguments {
  public:
   Arguments(std::string_view kernel, std::span<const Parameter> parameters, const PythonArguments& passed,
             Reading reading);
+  // With a value for each parameter, which must outlive it.
+  Arguments(std::span<const Parameter> parameters, const nb::list& values, Reading reading);
 
   [[nodiscard]] std::string_view key() const { return key_.bytes(); }
-  // The tensors and run-time scalars, in order.
+  [[nodiscard]] std::string_view key(int parameter) const {
+    return key().substr(0, key_ends_[parameter]).substr(parameter > 0 ? key_ends_[parameter - 1] : 0);
+  }
+  // The tensors and run-time scalars, in order, from within containers too.
   [[nodiscard]] std::span<const Argument> run_time() const { return run_time_; }
   [[nodiscard]] nb::handle source(size_t run_time_position) const {
-    return values_[positions_[run_time_position]];
+    return sources_[run_time_position].value;
+  }
+  [[nodiscard]] int parameter_of(size_t run_time_position) const {
+    return sources_[run_time_position].parameter;
   }
   // Null unless one of the tensors is PyTorch's.
   [[nodiscard]] const Torch* torch() const { return torch_; }
 
-  // The first tensor that is not on the CPU, or null; and the name of its parameter.
-  [[nodiscard]] nb::handle on_device() const { return on_device_ < 0 ? nb::handle() : values_[on_device_]; }
-  [[nodiscard]] const std::string& on_device_name() const { return parameters_[on_device_].name; }
+  // The first tensor that is not on the CPU, or null; and its name.
+  [[nodiscard]] nb::handle on_device() const { return on_device_; }
+  [[nodiscard]] const std::string& on_device_name() const { return on_device_name_; }
 
-  // For the tracer: the constants by name, and (dtype, shape, unit axis) of the tensors by name.
-  [[nodiscard]] std::pair<nb::dict, nb::dict> describe() const;
+  [[nodiscard]] Reading reading() const { return reading_; }
+  // By parameter.
+  [[nodiscard]] nb::list values() const;
+  [[nodiscard]] nb::list sources() const;
+  // For the tracer: (dtype, shape, unit axis) for each tensor, and None for each run-time scalar.
+  [[nodiscard]] nb::list layouts() const;
 
  private:
+  struct Place;
+  struct Source {
+    nb::handle value;
+    const Annotation* annotation;
+    int parameter;
+  };
+
   void match(std::string_view kernel, const PythonArguments& passed);
-  void read(int position, const Torch* torch, Reading reading);
+  void read_all();
+  void read(nb::handle value, const Annotation& annotation, const Place& place);
+  void read_items(nb::handle value, Container container, const Annotation& annotation, const Place& place);
+  // Reads nothing of a container, and says which kind it is.
+  Container read_leaf(nb::handle value, const Annotation& annotation, const Place& place,
+                      std::string_view name);
+  [[nodiscard]] std::string name_of(const Place& place) const;
 
   std::span<const Parameter> parameters_;
+  Reading reading_;
   alignas(int64_t) std::array<std::byte, 4096> storage_;
   std::pmr::monotonic_buffer_resource memory_{storage_.data(), storage_.size()};
   std::pmr::vector<nb::handle> values_{&memory_};  // by parameter
   std::pmr::vector<Argument> run_time_{&memory_};
-  std::pmr::vector<int> positions_{&memory_};  // of each of those among the parameters
+  std::pmr::vector<Source> sources_{&memory_};
+  Items items_{&memory_};  // held, since another thread may empty their containers while the kernel runs
   Key key_{&memory_};
+  std::pmr::vector<size_t> key_ends_{&memory_};  // by parameter
+  size_t mutable_containers_ = 0;
+  const Torch* loaded_ = Torch::loaded();
   const Torch* torch_ = nullptr;
-  int on_device_ = -1;
+  nb::handle on_device_;
+  std::string on_device_name_;
 };
 
 }  // namespace tilewright::bindings

@@ -21,8 +21,7 @@ KernelObject& unwrap(PyObject* self) { return *reinterpret_cast<KernelObject*>(s
 // Null unless one of PyTorch's modes, transforms or subclasses has to see the call.
 nb::object call_as_operator(PyObject* self, bool interprets, const PythonArguments& passed) {
   const Torch* torch = Torch::loaded();
-  const size_t count = passed.positional + (passed.keywords ? PyTuple_GET_SIZE(passed.keywords) : 0);
-  if (!torch || !torch->must_see({passed.values, count})) return {};
+  if (!torch || !torch->must_see(passed.all())) return {};
   const DynamoPaused paused;
   const nb::object call = call_python(import_module("tilewright.torch.visible").attr("as_operator"),
                                       nb::handle(self), nb::bool_(interprets));
@@ -89,6 +88,7 @@ PyObject* tracer(PyObject* self, void* /*unused*/) {
   return unwrap(self).dispatcher->tracer().release().ptr();
 }
 
+constexpr char kBind[] = "bind";
 constexpr char kExplain[] = "explain";
 constexpr char kProfile[] = "profile";
 constexpr char kVerify[] = "verify";
@@ -96,11 +96,14 @@ constexpr char kTune[] = "tune";
 constexpr char kExport[] = "export";
 constexpr char kEmit[] = "emit";
 
-// Calls tilewright.tools.<name>.<name>, which is imported only now.
-template <const char* name>
+constexpr char kLanguage[] = "tilewright.language.";
+constexpr char kTools[] = "tilewright.tools.";
+
+// Calls <package><name>.<name>, which is imported only now.
+template <const char* package, const char* name>
 PyObject* call_tool(PyObject* self, PyObject* const* values, size_t count, PyObject* keywords) {
   try {
-    const nb::object function = import_module(text("tilewright.tools.", name).c_str()).attr(name);
+    const nb::object function = import_module(text(package, name).c_str()).attr(name);
     return vectorcall(checked(PyMethod_New(function.ptr(), self)), values, count, keywords);
   } catch (const std::exception&) {
     raise_in_python();
@@ -119,12 +122,18 @@ PyMethodDef method(const char* name, const char* doc) {
           METH_FASTCALL | METH_KEYWORDS, doc};
 }
 
-template <const char* name>
+template <const char* name, const char* package = kTools>
 PyMethodDef tool(const char* doc) {
-  return {name, reinterpret_cast<PyCFunction>(erased(call_tool<name>)), METH_FASTCALL | METH_KEYWORDS, doc};
+  return {name, reinterpret_cast<PyCFunction>(erased(call_tool<package, name>)),
+          METH_FASTCALL | METH_KEYWORDS, doc};
 }
 
 }  // namespace
+
+Dispatcher& dispatcher_of(nb::handle kernel) {
+  if (Py_TYPE(kernel.ptr())->tp_dealloc != destroy) throw TypeError("a kernel was expected");
+  return *unwrap(kernel.ptr()).dispatcher;
+}
 
 void bind_kernel_type(nb::module_& m) {
   static PyMethodDef methods[] = {
@@ -134,9 +143,10 @@ void bind_kernel_type(nb::module_& m) {
       method<Action::Run>("_call", nullptr),
       method<Action::Interpret>("_interpret", nullptr),
       method<Action::Specialise>("_specialise", nullptr),
-      method<Action::Bind>("_bind", nullptr),
+      method<Action::Prepare>("_prepare", nullptr),
       method<Action::Trace>("_trace", nullptr),
       method<Action::TraceDense>("_trace_dense", nullptr),
+      tool<kBind, kLanguage>("A callable that takes the other arguments. These are checked only once."),
       tool<kEmit>("A TileLang module for an accelerator, `target`, and for arguments like these."),
       tool<kExplain>("What the compiler fuses, how it tiles, and what that costs, for these arguments."),
       tool<kProfile>("Time every task of one call with these arguments."),

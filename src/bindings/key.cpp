@@ -4,17 +4,10 @@
 #include <cstring>
 
 #include "bindings/torch.h"
+#include "bindings/trees.h"
 
 namespace tilewright::bindings {
 namespace {
-
-constexpr int kMaxNesting = 32;
-
-// An instance of a subclass of int, say, may differ from an equal one.
-bool has_attributes(nb::handle value) {
-  if (Py_TYPE(value.ptr())->tp_dictoffset == 0 || PyCallable_Check(value.ptr())) return false;
-  return PyDict_GET_SIZE(checked(PyObject_GenericGetDict(value.ptr(), nullptr)).ptr()) != 0;
-}
 
 bool goes_by_identity(nb::handle value) {
   if (value.is_none() || PyCallable_Check(value.ptr()) || PyModule_Check(value.ptr())) return true;
@@ -23,6 +16,11 @@ bool goes_by_identity(nb::handle value) {
 }
 
 }  // namespace
+
+bool has_attributes(nb::handle value) {
+  if (Py_TYPE(value.ptr())->tp_dictoffset == 0 || PyCallable_Check(value.ptr())) return false;
+  return PyDict_GET_SIZE(checked(PyObject_GenericGetDict(value.ptr(), nullptr)).ptr()) != 0;
+}
 
 std::optional<int> unit_axis(const ArrayRef& array, const DynamicAxes& dynamic) {
   const int rank = length(array.shape);
@@ -45,6 +43,12 @@ void Key::add_tensor(const ArrayRef& array, const DynamicAxes& dynamic) {
   }
 }
 
+void Key::add_container(nb::handle container, size_t count, bool goes_by_address) {
+  add_address(container.type());
+  if (goes_by_address) add_address(container);
+  words_.push_back(static_cast<int64_t>(count));
+}
+
 void Key::add_integer(nb::handle value, std::string_view parameter) {
   int overflow = 0;
   words_.push_back(PyLong_AsLongLongAndOverflow(value.ptr(), &overflow));
@@ -62,7 +66,7 @@ void Key::add_text(nb::handle value) {
 }
 
 void Key::add_constant(nb::handle value, std::string_view parameter, int depth) {
-  if (depth > kMaxNesting) refuse<ValueError>(parameter, "is nested more than ", kMaxNesting, " deep");
+  if (depth > kMaxDepth) refuse<ValueError>(parameter, "is nested more than ", kMaxDepth, " deep");
   PyObject* object = value.ptr();
   add_address(value.type());
   if (has_attributes(value)) add_address(value);
@@ -89,9 +93,10 @@ void Key::add_constant(nb::handle value, std::string_view parameter, int depth) 
   } else if (goes_by_identity(value)) {
     add_address(value);
   } else {
-    refuse<TypeError>(parameter, depth > 0 ? "holds" : "is", " a ", Py_TYPE(object)->tp_name,
-                      ": pass a NumPy array or a PyTorch tensor as an argument of its own, or a constant ",
-                      "(None, a number, a string, a dtype, an enum, a function, or a tuple of those)");
+    refuse<TypeError>(
+        parameter, depth > 0 ? "holds" : "is", " a ", Py_TYPE(object)->tp_name,
+        ": pass a NumPy array, a PyTorch tensor, a constant (None, a number, a string, a dtype, ",
+        "an enum or a function), or a plain list, tuple, dict or dataclass of those");
   }
 }
 

@@ -24,12 +24,17 @@ struct DynamicAxes {
 // one compilation serves every size.
 std::optional<int> unit_axis(const ArrayRef& array, const DynamicAxes& dynamic);
 
+// An instance of a subclass of int, say, may differ from an equal one.
+bool has_attributes(nb::handle value);
+
 class Key {
  public:
   explicit Key(std::pmr::memory_resource* memory) : words_(memory) { words_.reserve(64); }
 
   void add_tensor(const ArrayRef& array, const DynamicAxes& dynamic);
   void add_scalar() { words_.push_back(kScalar); }
+  // Its keys and items follow.
+  void add_container(nb::handle container, size_t count, bool goes_by_address);
   // By type and value. Functions and the like go by their address, so whoever keeps the key must keep the
   // constant alive. Throws TypeError for what could change without our noticing.
   void add_constant(nb::handle value, std::string_view parameter, int depth = 0);
@@ -39,7 +44,7 @@ class Key {
   }
 
  private:
-  // A constant starts with the address of its type, which is neither.
+  // A constant or a container starts with the address of its type, which is neither.
   static constexpr int64_t kTensor = 0;
   static constexpr int64_t kScalar = 1;
 

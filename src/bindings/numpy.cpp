@@ -98,6 +98,33 @@ ArrayRef view(nb::handle object, std::string_view parameter) {
   return ref;
 }
 
+ArrayState::ArrayState(nb::handle array) : array_(array.ptr()) {
+  auto* fields = reinterpret_cast<PyArrayObject*>(array_);
+  data_ = PyArray_DATA(fields);
+  descriptor_ = nb::borrow(reinterpret_cast<PyObject*>(PyArray_DESCR(fields)));
+  flags_ = PyArray_FLAGS(fields);
+  rank_ = std::min(PyArray_NDIM(fields), Extents::kCapacity);
+  for (int axis = 0; axis < rank_; ++axis)
+    axes_[axis] = {PyArray_DIM(fields, axis), PyArray_STRIDE(fields, axis)};
+}
+
+bool ArrayState::holds() const {
+  auto* fields = reinterpret_cast<PyArrayObject*>(array_);
+  if (PyArray_DATA(fields) != data_ || PyArray_FLAGS(fields) != flags_ || PyArray_NDIM(fields) != rank_ ||
+      !descriptor_.is(reinterpret_cast<PyObject*>(PyArray_DESCR(fields)))) {
+    return false;
+  }
+  for (int axis = 0; axis < rank_; ++axis) {
+    if (axes_[axis].size != PyArray_DIM(fields, axis) || axes_[axis].stride != PyArray_STRIDE(fields, axis))
+      return false;
+  }
+  return true;
+}
+
+bool ArrayState::all_hold(std::span<const ArrayState> states) {
+  return std::ranges::all_of(states, [](const ArrayState& state) { return state.holds(); });
+}
+
 std::pair<nb::object, void*> empty(DType type, const Extents& shape, size_t bytes) {
   nb::object owner;
   void* data = nullptr;

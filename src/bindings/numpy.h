@@ -27,6 +27,30 @@ std::optional<DType> element_type(nb::handle dtype);
 
 ArrayRef view(nb::handle array, std::string_view parameter);
 
+// All that `view` reads of an array, which must outlive it.
+class ArrayState {
+ public:
+  explicit ArrayState(nb::handle array);
+
+  // Whether none has changed.
+  static bool all_hold(std::span<const ArrayState> states);
+
+ private:
+  struct Axis {
+    int64_t size;
+    int64_t stride;
+  };
+
+  [[nodiscard]] bool holds() const;
+
+  PyObject* array_;
+  const void* data_;
+  nb::object descriptor_;  // held, so that no other takes its address
+  int flags_;
+  int rank_;
+  std::array<Axis, Extents::kCapacity> axes_{};
+};
+
 // A row-major array of `bytes` bytes with no defined contents, and its data.
 std::pair<nb::object, void*> empty(DType dtype, const Extents& shape, size_t bytes);
 

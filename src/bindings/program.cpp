@@ -38,7 +38,7 @@ void set_tunings(Program& program, const std::vector<std::pair<Ranges, passes::S
 std::vector<std::pair<DType, std::vector<std::string>>> result_formulas(const Program& program) {
   std::map<int, std::string> spellings;  // by slot
   for (const runtime::Parameter& parameter : program.inner->signature.parameters) {
-    const std::string argument = text("given['", parameter.name, "']");
+    const std::string argument = text("given[", nb::repr(nb::cast(parameter.name)).c_str(), "]");
     spellings.try_emplace(parameter.slot, argument);
     for (int axis = 0; axis < length(parameter.dims); ++axis)
       spellings.try_emplace(parameter.dims[axis].size_slot, text(argument, ".shape[", axis, "]"));

@@ -17,7 +17,7 @@ Specialisations::Entry least_recent(const std::vector<Specialisations::Entry>& e
 Specialisation::Specialisation(nb::object traced)
     : owner(std::move(traced)),
       program(nb::cast<const Program&>(owner.attr("program"))),
-      tuple_type(owner.attr("tuple_type").ptr()) {
+      results(owner.attr("results").ptr()) {
   for (const nb::handle guard : owner.attr("guards")) guards.emplace_back(guard);
 }
 
@@ -26,11 +26,14 @@ Specialisations::Entry Specialisations::find(std::string_view key, uint64_t sinc
     const auto found = table_.find(key);  // each time, since a guard may let another thread in
     if (found == table_.end() || i >= found->second.size()) return nullptr;
     Entry entry = found->second[i];
-    if (entry->added > since && std::ranges::all_of(entry->guards, &Guard::holds)) {
-      entry->used = ++clock_;
-      return entry;
-    }
+    if (entry->added > since && can_use(*entry)) return entry;
   }
+}
+
+bool Specialisations::can_use(Specialisation& specialisation) {
+  if (!std::ranges::all_of(specialisation.guards, &Guard::holds)) return false;
+  specialisation.used = ++clock_;
+  return true;
 }
 
 void Specialisations::add(std::string_view key, const Entry& entry) {

@@ -14,7 +14,7 @@ struct Specialisation {
 
   nb::object owner;  // keeps alive what the handles and the key point to
   const Program& program;
-  nb::handle tuple_type;  // None for one result, or none
+  nb::handle results;  // a tilewright.language.trees.Structure
   std::vector<Guard> guards;
   uint64_t added = 0;  // by the table's clock
   uint64_t used = 0;
@@ -28,6 +28,8 @@ class Specialisations {
   [[nodiscard]] uint64_t now() const { return clock_; }
   // One whose guards hold, among those added after a time.
   Entry find(std::string_view key, uint64_t since = 0);
+  // Whether its guards hold. If so, that counts as a use.
+  bool can_use(Specialisation& specialisation);
   // Drops those that no call can reach any more, and beyond a limit the least recently used.
   void add(std::string_view key, const Entry& entry);
   // For the garbage collector.

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "bindings/trees.h"
 #include "runtime/openmp.h"
 
 namespace tilewright::bindings {
@@ -90,15 +91,19 @@ bool Torch::is_tensor(nb::handle object) const {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr()));
 }
 
-bool Torch::must_see(std::span<PyObject* const> values) const {
-  bool has_tensor = false;
-  for (const nb::handle value : values) {
-    if (!is_tensor(value)) continue;
-    if (modes_.is_overriding(value)) return true;
+bool Torch::must_see(std::span<PyObject* const> values, bool has_tensor) const {
+  const auto overrides = [&](nb::handle leaf) {
+    if (!is_tensor(leaf)) return false;
     has_tensor = true;
+    return modes_.is_overriding(leaf);
+  };
+  for (const nb::handle value : values) {
+    if (container_of(value) == Container::No ? overrides(value) : any_leaf(value, overrides)) return true;
   }
   return has_tensor && modes_.are_active();
 }
+
+bool Torch::is_grad_enabled() const { return is_grad_enabled_().is(Py_True); }
 
 bool Torch::is_on_cpu(nb::handle tensor) { return get(tensor, loaded()->of_.is_cpu).is(Py_True); }
 
@@ -106,7 +111,7 @@ void Torch::check_readable(nb::handle tensor, std::string_view parameter) const 
   if (call(tensor, of_.is_neg).is(Py_True)) {
     refuse<ValueError>(parameter, "is a lazily negated view: pass .resolve_neg()");
   }
-  if (get(tensor, of_.requires_grad).is(Py_True) && is_grad_enabled_().is(Py_True)) {
+  if (get(tensor, of_.requires_grad).is(Py_True) && is_grad_enabled()) {
     refuse<ValueError>(parameter, "requires grad, but kernels have no gradients: call it under ",
                        "torch.no_grad(), or pass .detach()");
   }

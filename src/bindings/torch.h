@@ -15,8 +15,11 @@ class Torch {
   [[nodiscard]] bool is_tensor(nb::handle object) const;
   [[nodiscard]] bool is_dtype(nb::handle object) const { return object.type().is(dtypes_[0].type()); }
 
-  // Whether a call with these arguments must go through PyTorch's dispatcher.
-  [[nodiscard]] bool must_see(std::span<PyObject* const> values) const;
+  // Whether a call with these arguments must go through PyTorch's dispatcher. With `has_tensor`, it has
+  // a plain tensor besides.
+  [[nodiscard]] bool must_see(std::span<PyObject* const> values, bool has_tensor = false) const;
+  [[nodiscard]] bool is_overriding(nb::handle tensor) const { return modes_.is_overriding(tensor); }
+  [[nodiscard]] bool is_grad_enabled() const;
   void check_readable(nb::handle tensor, std::string_view parameter) const;
 
   [[nodiscard]] static bool is_on_cpu(nb::handle tensor);
@@ -26,8 +29,8 @@ class Torch {
   [[nodiscard]] ArrayRef view(nb::handle tensor, std::string_view parameter) const;
   // As numpy::empty.
   [[nodiscard]] std::pair<nb::object, void*> empty(DType dtype, const Extents& shape, size_t bytes) const;
-  // Tells autograd that what it may have saved of the tensor is gone.
-  void mark_written(nb::handle tensor) const { increment_version_(tensor); }
+  // Tells autograd that what it may have saved of a tensor, or of a list of them, is gone.
+  void mark_written(nb::handle tensors) const { increment_version_(tensors); }
 
  private:
   // The properties and methods of every tensor. To look them up would take as long as to call them.

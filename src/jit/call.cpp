@@ -11,6 +11,11 @@ Call::Call(const Program& program, std::span<const Argument> arguments)
   check_requirements();
 }
 
+Call::Call(const Program& program, const runtime::PartialBinding& bound, std::span<const Argument> rest)
+    : Binding(bound, rest), program_(program) {
+  check_requirements();
+}
+
 void Call::check_requirements() const {
   for (const ir::Requirement& requirement : program_.function.requirements) {
     if (evaluate(requirement.at_most_zero) <= 0) continue;

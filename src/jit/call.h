@@ -11,6 +11,7 @@ class Call : public runtime::Binding {
   // Checks the arguments, one for each parameter, and the program's requirements; throws TypeError or
   // ValueError. The program must outlive the call.
   Call(const Program& program, std::span<const Argument> arguments);
+  Call(const Program& program, const runtime::PartialBinding& bound, std::span<const Argument> rest);
 
   [[nodiscard]] const Program& program() const { return program_; }
   [[nodiscard]] int result_count() const { return program_.signature.results; }

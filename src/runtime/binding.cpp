@@ -2,13 +2,11 @@
 
 #include <cmath>
 
-#include "runtime/overlap.h"
+#include "runtime/partial_binding.h"
 #include "support/support.h"
 
 namespace tilewright::runtime {
 namespace {
-
-constexpr int64_t kUnbound = -1;  // no size is negative
 
 template <class Kind, class... Parts>
 [[noreturn, gnu::cold]] void refuse(std::string_view name, const Parts&... parts) {
@@ -67,6 +65,28 @@ void check_overlap(std::string_view name, Overlap found, std::string_view other_
                      found == Overlap::Yes ? "overlaps " : "may overlap ", other_name, "; pass a copy");
 }
 
+// `parameter(i)` is that of argument i.
+template <class ParameterOf>
+void check_overlaps(std::span<const Argument> arguments, const ParameterOf& parameter,
+                    std::pmr::memory_resource* memory) {
+  Footprints written(memory);
+  for (int i = 0; i < length(arguments); ++i) {
+    if (!parameter(i).written) continue;
+    check_overlap(parameter(i).name, overlap_with_itself(std::get<ArrayRef>(arguments[i])), "itself");
+    written.add(std::get<ArrayRef>(arguments[i]), i);
+  }
+  if (written.empty()) return;
+  written.sort();
+  for (int j = 0; j < length(arguments); ++j) {
+    const auto* other = std::get_if<ArrayRef>(&arguments[j]);
+    if (other == nullptr) continue;
+    written.for_each_near(*other, [&](int i) {
+      if (j > i || !parameter(j).written)
+        check_apart(parameter(i).name, std::get<ArrayRef>(arguments[i]), parameter(j).name, *other);
+    });
+  }
+}
+
 }  // namespace
 
 Binding::Binding(const Signature& signature, std::span<const Argument> arguments) : signature_(signature) {
@@ -81,10 +101,35 @@ Binding::Binding(const Signature& signature, std::span<const Argument> arguments
   data_.reserve(arguments.size() + signature.results);
   for (size_t i = 0; i < arguments.size(); ++i) bind(signature.parameters[i], arguments[i]);
   data_.resize(data_.size() + signature.results);
+  gather_integers();
+  check_overlaps(arguments, [&](int i) -> const Parameter& { return signature.parameters[i]; }, &memory_);
+}
 
-  integers_.reserve(signature.integers.size());
-  for (const int slot : signature.integers) integers_.push_back(slots_[slot]);
-  check_overlaps(arguments);
+Binding::Binding(const PartialBinding& bound, std::span<const Argument> rest) : signature_(bound.signature) {
+  if (rest.size() != bound.open.size()) internal_error("a partial binding got other arguments than it lacks");
+  const auto parameter = [&](int i) -> const Parameter& {
+    return signature_.parameters[bound.open[i].parameter];
+  };
+  slots_.assign(bound.slots.begin(), bound.slots.end());
+  floats_.reserve(rest.size());
+  data_.reserve(bound.data.size() + 1);
+  data_.assign(bound.data.begin(), bound.data.end());
+  for (int i = 0; i < length(rest); ++i) {
+    bind(parameter(i), rest[i]);
+    if (parameter(i).kind == Parameter::Kind::Integer) continue;
+    data_[bound.open[i].data] = data_.back();
+    data_.pop_back();
+  }
+  gather_integers();
+  check_overlaps(rest, parameter, &memory_);
+  for (int i = 0; i < length(rest); ++i) {
+    if (const auto* array = std::get_if<ArrayRef>(&rest[i])) bound.check_apart_from(parameter(i), *array);
+  }
+}
+
+void Binding::gather_integers() {
+  integers_.resize(signature_.integers.size());
+  std::ranges::transform(signature_.integers, integers_.begin(), [&](int slot) { return slots_[slot]; });
 }
 
 void Binding::bind(const Parameter& parameter, const Argument& argument) {
@@ -135,20 +180,6 @@ void Binding::bind(const Parameter& parameter, const ArrayRef& array) {
     }
   }
   data_.push_back(const_cast<void*>(array.data));
-}
-
-void Binding::check_overlaps(std::span<const Argument> arguments) const {
-  const std::vector<Parameter>& parameters = signature_.parameters;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (!parameters[i].written) continue;
-    const auto& written = std::get<ArrayRef>(arguments[i]);
-    check_overlap(parameters[i].name, overlap_with_itself(written), "itself");
-    for (size_t j = 0; j < arguments.size(); ++j) {
-      const auto* other = std::get_if<ArrayRef>(&arguments[j]);
-      if (other != nullptr && (j > i || !parameters[j].written))
-        check_apart(parameters[i].name, written, parameters[j].name, *other);
-    }
-  }
 }
 
 bool Binding::is_within(std::span<const SizeRange> ranges) const {

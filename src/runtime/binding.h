@@ -57,11 +57,15 @@ struct SizeRange {
   int64_t high;
 };
 
+struct PartialBinding;
+
 // One call's arguments. It allocates nothing unless there are dozens of them.
 class Binding {
  public:
   // Throws TypeError or ValueError. The arguments' data must outlive it; `arguments` need not.
   Binding(const Signature& signature, std::span<const Argument> arguments);
+  // With the arguments that `bound` leaves open. It must outlive this.
+  Binding(const PartialBinding& bound, std::span<const Argument> rest);
 
   [[nodiscard]] std::span<const int64_t> slots() const { return slots_; }
   [[nodiscard]] bool is_within(std::span<const SizeRange> ranges) const;
@@ -74,7 +78,7 @@ class Binding {
  private:
   void bind(const Parameter& parameter, const Argument& argument);
   void bind(const Parameter& parameter, const ArrayRef& array);
-  void check_overlaps(std::span<const Argument> arguments) const;
+  void gather_integers();
 
   const Signature& signature_;
   alignas(int64_t) std::array<std::byte, 2048> storage_;

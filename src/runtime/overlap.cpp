@@ -92,7 +92,6 @@ class Search {
   int budget_ = 200'000;  // a millisecond or two
 };
 
-// In bytes from `data`, where the lowest and the highest element start.
 // The offsets in bytes of an array's lowest and highest elements.
 struct Extent {
   int64_t low;
@@ -145,6 +144,19 @@ Overlap overlap(const ArrayRef& a, const ArrayRef& b) {
   add_steps(search, b, b_strides);
   const int64_t gap = distance + b_extent.high - a_extent.low;
   return search.reaches(gap - item_size(a.dtype) + 1, gap + item_size(b.dtype) - 1);
+}
+
+Footprint::Footprint(const ArrayRef& array) {
+  if (contains(array.shape, 0)) return;
+  const auto [low, high] = extent(array, strides_of(array));
+  begin = reinterpret_cast<uintptr_t>(array.data) + low;
+  end = reinterpret_cast<uintptr_t>(array.data) + high + item_size(array.dtype);
+}
+
+void Footprints::sort() {
+  std::ranges::sort(entries_, {}, [](const Entry& entry) { return entry.place.begin; });
+  uintptr_t reach = 0;
+  for (Entry& entry : entries_) entry.reach = reach = std::max(reach, entry.place.end);
 }
 
 Overlap overlap_with_itself(const ArrayRef& array) {

@@ -30,7 +30,7 @@ def load_kernel(address: str, *, on_any_device: bool = False) -> Subject:
     with _users_fault(f"example_inputs() in {file} failed"):
         args, kwargs = unpack(inputs())
     with _users_fault(f"{address} cannot be called with example_inputs()"):
-        (kernel._trace_dense if on_any_device else kernel._bind)(*args, **kwargs)
+        (kernel._trace_dense if on_any_device else kernel._prepare)(*args, **kwargs)
     return Subject(kernel, args, kwargs, inputs)
 
 

@@ -8,46 +8,41 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tilewright import _core
 from tilewright._core import CompileError
-from tilewright.language import operands
+from tilewright.language import operands, trees
+from tilewright.language.arguments import Arguments, pass_to
 from tilewright.language.control import hooks
 from tilewright.language.dtypes import DType
 from tilewright.language.reads.places import Guard
 from tilewright.language.reads.watching import Watch
 from tilewright.language.recompiles import Cause, Recompiles
 from tilewright.language.records import use_record
+from tilewright.language.results import Results
 from tilewright.language.signature import ELLIPSIS, Parameter
 from tilewright.language.tensor import Float, Int, Tensor
-from tilewright.language.tracing import Location, building, here, printable, showing_source
+from tilewright.language.tracing import Location, building, current, here, printable, showing_source
 
 # A tensor argument's type, its shape, and its axis of stride 1.
 Layout: TypeAlias = tuple[DType, list[int], int | None]
+
+_NOT_HANDED_BACK = (
+    "the kernel gets a copy of each container that it is passed, so the caller would not see that: "
+    "write into a tensor, as in x[...] = y, or return a new container"
+)
 
 
 class Specialisation(NamedTuple):
     """What src/bindings/specialisations.cpp keeps, and reads."""
 
     program: _core.Program
-    tuple_type: type | None  # None for one result, or none
+    results: trees.Structure
+    result_paths: list[str]
     guards: list[Guard]
-    constants: Mapping[str, object]  # its key holds their addresses
+    constants: Mapping[str, object]  # its key holds their addresses; the arguments' structures are among them
     launchers: dict[object, Callable[..., Any]]  # for each accelerator that it has run on
 
 
-def _results(returned: object) -> list[_core.Value]:
-    items = returned if isinstance(returned, tuple) else [] if returned is None else [returned]
-    for item in items:
-        if item is None or isinstance(item, tuple | list | dict):
-            raise CompileError(
-                "a kernel returns a tensor, a flat tuple of tensors or nothing, "
-                f"not {operands.describe(item)}{'' if item is returned else ' in a tuple'}"
-            )
-    return [operands.value(item) for item in items]
-
-
 def _unaliased(returned: Any) -> Any:
-    if isinstance(returned, tuple):
-        return tuple.__new__(type(returned), map(_unaliased, returned))
-    return returned.copy() if isinstance(returned, Tensor) else returned
+    return trees.map_leaves(lambda x: x.copy() if isinstance(x, Tensor) else x, returned, "the result")
 
 
 class Tracer:
@@ -69,24 +64,30 @@ class Tracer:
         self._location = location
         self._recompiles = Recompiles(self.name)
 
-    def specialise(self, constants: Mapping[str, object], layouts: Mapping[str, Layout]) -> Specialisation:
+    def flatten(self, values: Sequence[object]) -> Arguments:
+        """With a value for each parameter."""
+        return Arguments(self.parameters, {p.name: x for p, x in zip(self.parameters, values, strict=True)})
+
+    def specialise(self, arguments: Arguments, run_time: Sequence[Layout | None]) -> Specialisation:
+        """`run_time` has the layout of each tensor, and None for each run-time scalar."""
         builder, watch = _core.Builder(self.name), Watch()
+        layouts = dict(zip(filter(arguments.is_run_time, arguments.values), run_time, strict=True))
         with showing_source(self._location), building(builder):
             self._locate(builder)
-            arguments = {p.name: self._declare(builder, p, constants, layouts) for p in self.parameters}
+            leaves = arguments.nesting.leaves
+            stand_ins = {
+                name: self._declare(builder, leaves[name], layout) for name, layout in layouts.items()
+            }
             for dimension, size in self._tiles.items():
                 builder.set_tile(dimension, size)
-            positional = [arguments.pop(p.name) for p in self.parameters if p.positional]
-            call = functools.partial(hooks.callee(self.function), *positional, **arguments)
-            returned = watch.run(self.function, constants.values(), call)
-            results = _results(returned)
+            results = self._run(watch, arguments, stand_ins)
             self._locate(builder)
-            program = builder.finish(results)
+            program = builder.finish(results.values)
         guards = watch.guards()
         use_record(self.name, program)
-        self._recompiles.record(self._facts(constants, layouts, guards))
-        tuple_type = type(returned) if isinstance(returned, tuple) else None
-        return Specialisation(program, tuple_type, guards, constants, {})
+        self._recompiles.record(self._facts(arguments, layouts, guards))
+        constants = arguments.nesting.structures | arguments.constants()
+        return Specialisation(program, results.structure, results.paths, guards, constants, {})
 
     def inline(self, /, *args: object, **kwargs: object) -> Any:
         """A call from within another kernel."""
@@ -104,22 +105,23 @@ class Tracer:
     def _locate(self, builder: _core.Builder) -> None:
         builder.set_location(printable(self._location.file), self._location.line)
 
-    def _declare(
-        self,
-        builder: _core.Builder,
-        parameter: Parameter,
-        constants: Mapping[str, object],
-        layouts: Mapping[str, Layout],
-    ) -> object:
+    def _run(self, watch: Watch, arguments: Arguments, stand_ins: Mapping[str, object]) -> Results:
+        given, constants = arguments.nested(stand_ins), arguments.constants().values()
+        for name, value in given.items():
+            for path, node in trees.mutable_nodes(name, value):
+                current().seal(path, node, _NOT_HANDED_BACK)
+                watch.ignore(node.container)
+        call = pass_to(
+            functools.partial(functools.partial, hooks.callee(self.function)), self.parameters, given
+        )
+        return Results(watch.run(self.function, given.values(), call), constants)
+
+    def _declare(self, builder: _core.Builder, parameter: Parameter, layout: Layout | None) -> object:
         name = parameter.name
-        if name in constants:
-            parameter.check_constant(constants[name])
-            return constants[name]
-        if parameter.kind == "Int":
-            return Int(builder.integer_argument(name))
-        if parameter.kind == "Float":
-            return Float(builder.float_argument(name))
-        dtype, shape, unit_axis = layouts[name]
+        if layout is None:
+            is_integer = parameter.kind == "Int"
+            return Int(builder.integer_argument(name)) if is_integer else Float(builder.float_argument(name))
+        dtype, shape, unit_axis = layout
         dims = []
         for axis, (dim, size) in enumerate(zip(parameter.axis_names(shape), shape, strict=True)):
             if dim.isdecimal() and int(dim) != size:
@@ -132,8 +134,12 @@ class Tracer:
     def _check_inlined(self, parameter: Parameter, argument: object, sizes: dict[str, _core.Index]) -> None:
         if parameter.kind == "Int" and not (parameter.optional and argument is None):
             operands.index(argument, f"{self.name}: argument '{parameter.name}'")
+        parameter.check_container(argument)
         if not isinstance(argument, Tensor):
             parameter.check_constant(argument)
+            node = parameter.containers and trees.Node.of(argument)
+            for inner, item in parameter.within(node) if node else ():
+                self._check_inlined(inner, item, sizes)
             return
         names = parameter.axis_names(argument.shape)
         for axis, (dim, size) in enumerate(zip(names, argument._value.shape, strict=True)):
@@ -142,15 +148,18 @@ class Tracer:
                 _core.require_size(self.name, parameter.name, argument._value, axis, expected)
 
     def _facts(
-        self, constants: Mapping[str, object], layouts: Mapping[str, Layout], guards: Sequence[Guard]
+        self, arguments: Arguments, layouts: Mapping[str, Layout | None], guards: Sequence[Guard]
     ) -> Iterator[tuple[Cause, object]]:
-        for name, value in constants.items():
+        for name, structure in arguments.nesting.structures.items():
+            if structure.kind:
+                yield Cause(f"the structure of '{name}'"), structure
+        for name, value in arguments.constants().items():
             advice = "if it is a number, annotate it as tw.Int or tw.Float"
             yield Cause(f"argument '{name}'", advice), value
-        for parameter in self.parameters:
-            if parameter.name not in layouts:
+        for name, layout in layouts.items():
+            if layout is None:
                 continue
-            dtype, shape, unit_axis = layouts[parameter.name]
+            parameter, (dtype, shape, unit_axis) = arguments.nesting.leaves[name], layout
             for axis, (dim, size) in enumerate(zip(parameter.axis_names(shape), shape, strict=True)):
                 if dim == ELLIPSIS and dim not in self.dynamic:
                     yield (

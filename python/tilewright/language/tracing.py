@@ -16,6 +16,7 @@ from tilewright._core import CompileError
 
 if TYPE_CHECKING:
     from tilewright.language.control.effects import Snapshot
+    from tilewright.language.trees import Node
 
 _DIRECTORY = os.path.dirname(__file__) + os.sep
 
@@ -50,6 +51,12 @@ class Trace:
     escaped: Exception | None = None  # what ended a region early, and took it out of the kernel
     handlers: list[Callable[[], Any]] = field(default_factory=list)  # what each open `try` catches
     not_rewritten: dict[CodeType, str] = field(default_factory=dict)  # with the reason
+    sealed: list[tuple[str, "Node", str]] = field(default_factory=list)
+    read_items: Callable[[object], None] = lambda _: None  # guards a container that our own code reads
+
+    def seal(self, path: str, node: "Node", reason: str) -> None:
+        """Makes it an error for the container to be different at the end of the trace."""
+        self.sealed.append((path, node, reason))
 
 
 _trace: ContextVar[Trace] = ContextVar("trace")
@@ -120,6 +127,11 @@ def building(builder: _core.Builder) -> Iterator[None]:
                 f"a `try` or `with` around a run-time loop or branch caught {trace.escaped!r}, which was "
                 "raised while that was traced"
             ).with_traceback(trace.escaped.__traceback__)
+        for path, node, reason in trace.sealed:
+            if (step := node.change()) is not None:
+                raise CompileError(
+                    f"{path}{step} cannot be {'rebound' if step else 'changed'}, because {reason}"
+                )
     finally:
         _trace.reset(token)
 

@@ -13,9 +13,9 @@ class Explanation(str):
     _kernel: page.Kernel
 
     @classmethod
-    def _of(cls, bound: _core.Bound) -> Self:
-        plan = bound.plan()
-        report = list(plan_text.describe(plan, bound.estimate(plan), bound.sizes))
+    def _of(cls, prepared: _core.PreparedCall) -> Self:
+        plan = prepared.plan()
+        report = list(plan_text.describe(plan, prepared.estimate(plan), prepared.sizes))
         explanation = cls(lines.join(report))
         explanation._kernel = page.Kernel(plan, report)
         return explanation
@@ -33,4 +33,4 @@ class Explanation(str):
 
 
 def explain(kernel: _core.Kernel, /, *args: Any, **kwargs: Any) -> Explanation:
-    return Explanation._of(kernel._bind(*args, **kwargs))
+    return Explanation._of(kernel._prepare(*args, **kwargs))

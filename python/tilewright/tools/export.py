@@ -9,10 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tilewright import _core, files
-from tilewright.tools.arrays import is_torch
+from tilewright.language.arguments import Arguments
 from tilewright.tools.output import definition_of
 
 # docs/export.md describes the format. Every later release must read each version of it.
@@ -101,14 +99,7 @@ def _spelling(constant: object) -> str:
 
 def _constants(kernel: _core.Kernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, str]:
     """The arguments that are compiled in, and so are not parameters of the C function."""
-    call = inspect.signature(kernel).bind(*args, **kwargs)
-    call.apply_defaults()
-    scalars = {p.name for p in kernel._tracer.parameters if p.kind in ("Int", "Float")}
-    return {
-        name: _spelling(value)
-        for name, value in call.arguments.items()
-        if value is None or not (name in scalars or isinstance(value, np.ndarray) or is_torch(value))
-    }
+    return {name: _spelling(value) for name, value in Arguments.of(kernel, args, kwargs).constants().items()}
 
 
 def export(kernel: _core.Kernel, directory: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> Path:
@@ -131,7 +122,7 @@ def export_call(
     names = list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
     if not all(isinstance(name, str) for name in names):
         raise TypeError("export: targets= takes the names of instruction sets")
-    sources = kernel._bind(*args, **kwargs).export(names)
+    sources = kernel._prepare(*args, **kwargs).export(names)
     root, constants = Path(os.path.expanduser(directory)), _constants(kernel, args, kwargs)
     identity = {"kernel": kernel._tracer.name, "definition": definition_of(kernel)}
     _write(root, identity, constants, {name: text.encode() for name, text in sources.items()})

@@ -82,10 +82,10 @@ class Profile:
 
 def profile(kernel: _core.Kernel, /, *args: Any, **kwargs: Any) -> Profile:
     copies = Copies(kernel, args, kwargs)
-    copies.bound.run(copies.results)
+    copies.prepared.run(copies.results)
     copies.restore()  # the work may depend on what that call has overwritten
     with recording.profile() as everything:
-        copies.bound.run(copies.results)
+        copies.prepared.run(copies.results)
     assert everything._recorded
     calls, left_out = everything._recorded
     own = Profile()

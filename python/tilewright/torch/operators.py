@@ -1,6 +1,6 @@
 """A kernel as an operator of PyTorch's dispatcher."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,8 @@ import torch
 from torch.autograd import forward_ad
 
 from tilewright import _core
+from tilewright.language import trees
+from tilewright.language.arguments import Arguments, is_tensor, pass_to
 from tilewright.language.dtypes import as_dtype
 from tilewright.language.signature import Parameter
 from tilewright.language.tracer import Specialisation
@@ -20,38 +22,48 @@ def is_ours(operator: object) -> bool:
     return isinstance(operator, torch._ops.OpOverload) and operator._schema.name in _libraries
 
 
-def _stand_in(parameter: Parameter, argument: Any, dynamic: frozenset[str]) -> object:
+def _stand_in(parameter: Parameter, argument: Any) -> object:
     """What traces as `argument` would. Only the sizes that the kernel is specialised on become guards."""
     if isinstance(argument, torch.SymInt) and parameter.kind == "Int":
         return 0
     if not isinstance(argument, torch.Tensor):
         return argument
     names = parameter.axis_names(argument.shape)
-    shape = [2 if name in dynamic else int(size) for name, size in zip(names, argument.shape, strict=True)]
+    shape = [
+        2 if name in parameter.dynamic else int(size)
+        for name, size in zip(names, argument.shape, strict=True)
+    ]
     item = np.zeros(1, as_dtype(argument.dtype))  # a trace reads no data
     return np.lib.stride_tricks.as_strided(
         item, shape, [item.itemsize * (axis == len(shape) - 1) for axis in range(len(shape))]
     )
 
 
-def _split(kernel: _core.Kernel, given: Mapping[str, object]) -> tuple[list[object], dict[str, object]]:
-    parameters = kernel._tracer.parameters
-    return [given[p.name] for p in parameters if p.positional], {
-        p.name: given[p.name] for p in parameters if not p.positional
-    }
-
-
-def specialise_like(kernel: _core.Kernel, given: Mapping[str, object]) -> Specialisation:
+def specialise_like(kernel: _core.Kernel, arguments: Arguments) -> Specialisation:
     """For arguments whose tensors may have no memory, and whose sizes may be symbols."""
-    dynamic = frozenset(kernel._tracer.dynamic)
-    stand_ins = {p.name: _stand_in(p, given[p.name], dynamic) for p in kernel._tracer.parameters}
-    positional, named = _split(kernel, stand_ins)
+    stand_ins = {name: _stand_in(p, arguments.values[name]) for name, p in arguments.nesting.leaves.items()}
     with torch._C._DisableTorchDispatch():  # a real tensor that the kernel reads, as by .item(), stays real
-        return kernel._specialise(*positional, **named)
+        return arguments.pass_to(kernel._specialise, stand_ins)
+
+
+def tensors_of(results: object) -> list[Any]:
+    """Those of a kernel's results, in order."""
+    if isinstance(results, torch.Tensor):
+        return [results]
+    if type(results) is tuple and all(isinstance(x, torch.Tensor) for x in results):
+        return list(results)
+    return [x for _, x in trees.flatten(results)[0] if is_tensor(x)]
+
+
+def _with_items(arguments: Iterable[tuple[str, object]]) -> Iterator[tuple[str, object]]:
+    for name, x in arguments:
+        yield from (
+            ((f"{name}[{i}]", item) for i, item in enumerate(x)) if isinstance(x, list) else [(name, x)]
+        )
 
 
 def refuse_derivatives(arguments: Iterable[tuple[str, object]]) -> None:
-    for name, x in arguments:
+    for name, x in _with_items(arguments):
         if not isinstance(x, torch.Tensor):
             continue
         if x.requires_grad and torch.is_grad_enabled():
@@ -83,27 +95,30 @@ class Operator:
         self._checked: set[_core.Program] = set()
 
     def run(self, *arguments: object) -> Any:
-        positional, named = _split(self._kernel, self._by_name(arguments))
-        program = self._kernel._specialise(*positional, **named).program
+        given, parameters = self._given(arguments), self._kernel._tracer.parameters
+        program = pass_to(self._kernel._specialise, parameters, given).program
         if program not in self._checked:
             self._check(program)
             self._checked.add(program)
-        return self._as_declared(self._call(*positional, **named))
+        return self._as_declared(tensors_of(pass_to(self._call, parameters, given)))
 
     def fake(self, *arguments: object) -> Any:
-        given = self._by_name(arguments)
-        program = specialise_like(self._kernel, given).program
+        flat = Arguments(self._kernel._tracer.parameters, self._given(arguments))
+        program = specialise_like(self._kernel, flat).program
         self._check(program)
-        like = next(argument for argument in arguments if isinstance(argument, torch.Tensor))
-        scope = {"given": given, "min": torch.sym_min, "max": torch.sym_max}
-        results = tuple(
+        like = next(x for x in flat.values.values() if isinstance(x, torch.Tensor))
+        scope = {"given": flat.values, "min": torch.sym_min, "max": torch.sym_max}
+        results = [
             like.new_empty([eval(size, scope) for size in sizes], dtype=getattr(torch, dtype.name))
             for dtype, sizes in program.result_formulas()
-        )
-        return self._as_declared(results or None)
+        ]
+        return self._as_declared(results)
 
-    def _by_name(self, arguments: tuple[object, ...]) -> dict[str, object]:
-        """The dispatcher leaves out trailing defaults."""
+    def may_write(self, leaf: str) -> bool:
+        return leaf in self.mutates or leaf.partition("[")[0] in self.mutates
+
+    def _given(self, arguments: tuple[object, ...]) -> dict[str, Any]:
+        """The kernel's arguments by name. The dispatcher leaves out trailing defaults."""
         defaults = self.schema.defaults
         passed = {
             name: value
@@ -112,17 +127,15 @@ class Operator:
         }
         return {**defaults, **passed, **self._fixed}
 
-    def _as_declared(self, results: Any) -> Any:
+    def _as_declared(self, results: list[Any]) -> Any:
         if self.schema.results is None:
-            return list(results) if isinstance(results, tuple) else [] if results is None else [results]
-        if not isinstance(results, tuple):
             return results
-        return results[0] if self.schema.results == 1 else tuple(results)
+        return results[0] if len(results) == 1 else tuple(results) or None
 
     def _check(self, program: _core.Program) -> None:
         """A schema that lies would let PyTorch drop or reorder the call."""
         name = self._kernel._tracer.name
-        if undeclared := set(program.written) - self.mutates:
+        if undeclared := [leaf.partition("[")[0] for leaf in program.written if not self.may_write(leaf)]:
             raise ValueError(f"{name} writes to '{min(undeclared)}': list that in custom_op's mutates=")
         if self.schema.results not in (None, count := len(program.result_formulas())):
             wanted = (
@@ -157,7 +170,11 @@ def register(name: str, operator: Operator) -> Any:
         """The kernel tells autograd of the tensors that it gets, but not of a subclass that wraps them."""
         given = zip(operator.schema.defaults, arguments, strict=False)
         torch.autograd.graph.increment_version(
-            [x for key, x in given if key in operator.mutates and x is not None]
+            [
+                x
+                for _, x in _with_items(pair for pair in given if pair[0] in operator.mutates)
+                if x is not None
+            ]
         )
         with torch._C._AutoDispatchBelowADInplaceOrView():
             return overload.redispatch(keys & torch._C._after_ADInplaceOrView_keyset, *arguments)

@@ -1,11 +1,12 @@
 """A kernel's signature as a torch.library schema."""
 
+import dataclasses
 import inspect
 import json
 import sys
 import types
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -47,6 +48,9 @@ def _type_of(parameter: Parameter, annotation: object) -> str | None:
     optional = "?" * parameter.optional
     if parameter.kind != "any":
         return _RUN_TIME[parameter.kind] + optional
+    if list in parameter.containers and typing.get_origin(annotation) in (list, Sequence):
+        item = parameter.containers[list].others
+        return f"Tensor{'?' * item.optional}[]" if item and item.kind == "Tensor" else None
     if annotation is _EMPTY and parameter.default in (_EMPTY, None):
         return "Tensor" + optional
     if parameter.name == "dtype" or isinstance(parameter.default, np.dtype):
@@ -72,9 +76,13 @@ def _spell(default: object, kind: str) -> str | None:
 def _count_results(annotation: object) -> int | None:
     if annotation is None or annotation is type(None):
         return 0
-    if (typing.get_origin(annotation) or annotation) is tuple:
+    kind = typing.get_origin(annotation) or annotation
+    if kind is tuple:
         members = typing.get_args(annotation)
-        return len(members) if members and ... not in members else None
+        counts = [None] if not members or ... in members else list(map(_count_results, members))
+        return None if None in counts else sum(filter(None, counts))
+    if kind in (list, dict, Sequence, Mapping) or dataclasses.is_dataclass(kind):
+        return None
     return len(getattr(annotation, "_fields", "x"))
 
 
@@ -96,12 +104,14 @@ def schema_of(
         if kind is None:
             raise TypeError(
                 f"custom_op: PyTorch cannot pass the parameter '{parameter.name}' of {name}; annotate it "
-                "as a Tensor, tw.Int, tw.Float, int, float, bool, str or torch.dtype"
+                "as a Tensor, list[Tensor], tw.Int, tw.Float, int, float, bool, str or torch.dtype"
             )
         if kind.startswith("Tensor"):
             tensors.append(parameter.name)
         if parameter.name in mutates:
             kind = kind.replace("Tensor", f"Tensor(a{number}!)")
+        if kind.endswith("[]") and parameter.has_default:
+            raise TypeError(f"custom_op: the list '{parameter.name}' of {name} cannot have a default")
         if (default := _spell(parameter.default, kind)) is None:
             if kind == "float?":
                 raise TypeError(

@@ -3,7 +3,6 @@
 Each specialisation becomes an operator, so the call is traced, faked, batched or refused as any other is.
 """
 
-import inspect
 import operator
 import re
 import uuid
@@ -16,12 +15,14 @@ import numpy as np
 import torch
 
 from tilewright import _core
+from tilewright.language.arguments import Arguments
 from tilewright.language.signature import Parameter
 from tilewright.torch.operators import Operator, refuse_derivatives, register, specialise_like
 from tilewright.torch.schema import Schema
 
 # A graph may name one at any later time, so they stay.
-_operators: dict[tuple[_core.Program, bool], Any] = {}
+_operators: dict[tuple[_core.Program, bool], "_Call"] = {}
+_MOST_ARGUMENTS = 64  # that PyTorch's dispatcher takes
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def _outside_jit_trace() -> Iterator[None]:
 
 def _passed(parameter: Parameter, value: Any) -> tuple[str | None, Any]:
     """The type in a schema, or None for a constant; and the value as the dispatcher takes it."""
-    if parameter.kind in ("Int", "Float") and not (value is None and parameter.optional):
+    if parameter.is_scalar(value):
         if isinstance(value, torch.Tensor) and torch._C._is_tracing():
             raise TypeError(
                 f"argument '{parameter.name}' is a tw.{parameter.kind}, whose value torch.jit.trace would "
@@ -51,24 +52,51 @@ def _passed(parameter: Parameter, value: Any) -> tuple[str | None, Any]:
     return None, int(value) if isinstance(value, torch.SymInt) else value
 
 
-def _register(
-    kernel: _core.Kernel,
-    interprets: bool,
-    program: _core.Program,
-    types: Mapping[str, str],
-    constants: Mapping[str, object],
-) -> Any:
-    written, count = frozenset(program.written), len(program.result_formulas())
-    parts = [
-        f"{kind}{f'(a{number}!)' * (name in written)} x{number}"
-        for number, (name, kind) in enumerate(types.items())
-    ]
-    text = f"({', '.join(parts)}) -> ({', '.join(['Tensor'] * count)})"
-    schema = Schema(text, dict.fromkeys(types), frozenset(), count)
-    # No other process has this name, so a graph that was saved cannot find another kernel under it.
-    name = re.sub(r"\W", "_", f"call_{kernel._tracer.name}_{uuid.uuid4().hex[:12]}", flags=re.ASCII)
-    definition = Operator(kernel, schema, written, constants, interprets=interprets)
-    return register(f"tilewright_calls::{name}", definition)
+class _Call(Operator):
+    """Its schema has the run-time leaves of one specialisation: each by itself, or else grouped in lists."""
+
+    def __init__(
+        self,
+        kernel: _core.Kernel,
+        interprets: bool,
+        program: _core.Program,
+        arguments: Arguments,
+        types: Mapping[str, str],
+    ) -> None:
+        self._nesting, self._written = arguments.nesting, frozenset(program.written)
+        self._groups: dict[str, list[str]] = {}
+        self._is_grouped = len(types) > _MOST_ARGUMENTS
+        parts, mutates = [], set()
+        for leaf, kind in types.items():
+            is_written = leaf in self._written
+            name = f"{'written ' * is_written}{kind}s" if self._is_grouped else leaf
+            if name not in self._groups:
+                number = len(parts)
+                parts.append(f"{kind}{f'(a{number}!)' * is_written}{'[]' * self._is_grouped} x{number}")
+                mutates |= {name} if is_written else set()
+            self._groups.setdefault(name, []).append(leaf)
+        count = len(program.result_formulas())
+        text = f"({', '.join(parts)}) -> ({', '.join(['Tensor'] * count)})"
+        schema = Schema(text, dict.fromkeys(self._groups), frozenset(), count)
+        constants = {name: value for name, value in arguments.values.items() if name not in types}
+        super().__init__(kernel, schema, frozenset(mutates), constants, interprets=interprets)
+        # No other process has this name, so a graph that was saved cannot find another kernel under it.
+        name = re.sub(r"\W", "_", f"call_{kernel._tracer.name}_{uuid.uuid4().hex[:12]}", flags=re.ASCII)
+        self._overload = register(f"tilewright_calls::{name}", self)
+
+    def dispatch(self, leaves: Mapping[str, object]) -> list[Any]:
+        groups = [[leaves[name] for name in group] for group in self._groups.values()]
+        results = self._overload(*(group if self._is_grouped else group[0] for group in groups))
+        return [results] if isinstance(results, torch.Tensor) else list(results or ())
+
+    def may_write(self, leaf: str) -> bool:
+        return leaf in self._written
+
+    def _given(self, arguments: tuple[Any, ...]) -> dict[str, Any]:
+        leaves = dict(self._fixed)
+        for group, passed in zip(self._groups.values(), arguments, strict=True):
+            leaves.update(zip(group, passed if self._is_grouped else [passed], strict=True))
+        return self._nesting.nest(leaves)
 
 
 def _as_tensor(name: str, value: object, program: _core.Program) -> object:
@@ -84,22 +112,18 @@ def _as_tensor(name: str, value: object, program: _core.Program) -> object:
 
 
 def _call(kernel: _core.Kernel, interprets: bool, /, *args: object, **kwargs: object) -> Any:
-    bound = inspect.signature(kernel.__wrapped__).bind(*args, **kwargs)
-    bound.apply_defaults()
-    refuse_derivatives(bound.arguments.items())
-    passed = {p.name: _passed(p, bound.arguments[p.name]) for p in kernel._tracer.parameters}
-    given = {name: value for name, (_, value) in passed.items()}
+    arguments = Arguments.of(kernel, args, kwargs)
+    refuse_derivatives(arguments.values.items())
+    passed = {name: _passed(p, arguments.values[name]) for name, p in arguments.nesting.leaves.items()}
+    arguments.values = {name: value for name, (_, value) in passed.items()}
     types = {name: kind for name, (kind, _) in passed.items() if kind}
     with _outside_jit_trace():
-        specialisation = specialise_like(kernel, given)
-    program, tuple_type = specialisation.program, specialisation.tuple_type
+        specialisation = specialise_like(kernel, arguments)
+    program = specialisation.program
     if (program, interprets) not in _operators:
-        constants = {name: value for name, value in given.items() if name not in types}
-        _operators[program, interprets] = _register(kernel, interprets, program, types, constants)
-    results = _operators[program, interprets](*(_as_tensor(name, given[name], program) for name in types))
-    if tuple_type is None:
-        return results
-    return tuple.__new__(tuple_type, [results] if isinstance(results, torch.Tensor) else results or [])
+        _operators[program, interprets] = _Call(kernel, interprets, program, arguments, types)
+    leaves = {name: _as_tensor(name, arguments.values[name], program) for name in types}
+    return specialisation.results.rebuild(_operators[program, interprets].dispatch(leaves))
 
 
 def as_operator(kernel: _core.Kernel, interprets: bool) -> Callable[..., Any]:

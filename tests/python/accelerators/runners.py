@@ -19,7 +19,7 @@ def interpreted(target):
 
     def run(kernel, *args, **kwargs):
         dense = [x.copy() if isinstance(x, np.ndarray) else x for x in args]
-        bound = kernel._bind(*dense, **kwargs)
+        bound = kernel._prepare(*dense, **kwargs)
         results = [np.empty(shape, dtype.name) for dtype, shape in bound.results]
         try:
             bound.interpret(results, "offload_scalars", target)

@@ -5,6 +5,7 @@ program.py     a program as it is being made: its source, its inputs and every v
 operations.py  one function for each kind of statement; add one to test a new operation
 indexing.py    those that index by run-time values
 control.py     those that hold other statements
+nesting.py     regroups half of the programs' arguments and results in containers, and binds some
 check.py       runs a program and compares
 """
 

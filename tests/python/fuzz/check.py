@@ -10,6 +10,7 @@ import numpy as np
 from support import is_float, wide
 from tilewright import _core
 
+from .nesting import Nesting
 from .program import CALLS
 from .schedules import use_random_schedules
 
@@ -48,26 +49,34 @@ def check_call(program, kernel, call):
         )
 
 
-def load(program):
-    script, file, module = program.script(), f"<seed {program.seed}>", {"__name__": "program"}
+def load_module(program, more=""):
+    script, file, module = program.script() + more, f"<seed {program.seed}>", {"__name__": "program"}
     linecache.cache[file] = len(script), None, script.splitlines(keepends=True), file
     exec(compile(script, file, "exec"), module)
-    return module["kernel"]
+    return module
+
+
+def load(program):
+    return load_module(program)["kernel"]
 
 
 def check(program, backend, *, random_schedules=False, run=None):
     """Gives how many groups ran under a random schedule. `run(kernel, *args)` replaces the plain call."""
-    scheduled = 0
+    scheduled, nesting = 0, Nesting(program)
+    more = nesting.source if nesting.is_used and not (run or random_schedules) else ""
     try:
-        kernel = load(program)
+        module = load_module(program, more)
+        kernel = module["kernel"]
         with mock.patch.dict(os.environ, {} if backend == "interpret" else {"TILEWRIGHT_TARGET": backend}):
             for call in range(CALLS):
                 if random_schedules and call == 0:
                     arguments = [argument.array(call)[0] for argument in program.arguments]
-                    scheduled = use_random_schedules(kernel._bind(*arguments), program.seed)
+                    scheduled = use_random_schedules(kernel._prepare(*arguments), program.seed)
                 plain = kernel.interpret if backend == "interpret" else kernel
+                if more:
+                    plain = functools.partial(nesting.call, module, backend == "interpret")
                 check_call(program, functools.partial(run, kernel) if run else plain, call)
     except Exception as error:
-        error.add_note(f"# Back end: {backend}\n{program.script()}")
+        error.add_note(f"# Back end: {backend}\n{program.script()}{more}")
         raise
     return scheduled

@@ -26,7 +26,7 @@ def untouched(shape, dtype):
 
 def counts(kernel, *arguments):
     """The operations, and the bytes of workspace and scratch; or None if those depend on computed data."""
-    bound = kernel._bind(*arguments)
+    bound = kernel._prepare(*arguments)
     estimate = bound.estimate(bound.plan())
     if not (estimate.workspace_known and all(stage.known for stage in estimate.stages)):
         return None
@@ -66,7 +66,7 @@ def check_growth(program):
             return False
     if None in figures:
         return False
-    allowed = SLACK * 10 ** degree(kernel._bind(*arguments).program)
+    allowed = SLACK * 10 ** degree(kernel._prepare(*arguments).program)
     for what, small, large in zip(("work", "memory"), *figures, strict=True):
         assert large <= allowed * (small + 1000), (
             f"{what} goes from {small:.3g} to {large:.3g} at ten times the size\n{program.script()}"

@@ -174,8 +174,7 @@ BAD_ARGUMENTS = {
     "unaligned": (np.zeros(9, np.uint8)[1:].view(np.float32), ValueError, "is not aligned"),
     "field": (np.zeros(3, "f4,i1")["f0"], ValueError, "is not aligned"),
     "rank": (np.zeros((1,) * 7), ValueError, "has 7 axes; the limit is 6"),
-    "list": ([1.0, 2.0], TypeError, "is a list"),
-    "tuple of arrays": ((f32(1),), TypeError, "holds a numpy.ndarray"),
+    "set": ({1.0, 2.0}, TypeError, "is a set"),
 }
 
 

@@ -62,8 +62,8 @@ MISTAKES = [
     (lambda x: x[[0, 1]], "an index must be an integer"),
     (lambda x: x + TABLE, "capture an array.*pass it as an argument"),
     (lambda x: TABLE * x, "capture an array"),
-    (lambda x: [x, x], "flat tuple"),
-    (lambda x: (x, (x, x)), "flat tuple"),
+    (lambda x: [x, {x.ndim}], r"cannot return this as result\[1\].*not a set"),
+    (lambda x: "x", "cannot return this: .*not 'x'"),
 ]
 
 

@@ -181,7 +181,7 @@ def check_layers():
 @in_child
 def stop_the_passes():
     arguments = random(40, 96), random(96, 96), 400
-    layers._bind(*arguments)  # tracing is Python, and stops as any Python does
+    layers._prepare(*arguments)  # tracing is Python, and stops as any Python does
     with interrupted(once_busy()):
         layers(*arguments)
     check_layers()

@@ -71,7 +71,7 @@ def serve(convert, period):
     def calls_with_workspace(i):  # one in a period is large enough for threads and pooled memory
         centre(large[: 2 + i % 37 if i % period else 2048 + i % 2000])
 
-    assert centre._bind(large).estimate(centre._bind(large).plan()).workspace > 0
+    assert centre._prepare(large).estimate(centre._prepare(large).plan()).workspace > 0
     for call in small_calls, failing_calls, calls_with_workspace:
         assert_flat(call)
 

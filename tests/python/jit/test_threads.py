@@ -160,7 +160,7 @@ def test_what_is_compiled_does_not_depend_on_the_mode(float_mode):
     def compiled():
         kernel = tw.jit(lambda x: (x + 1e-40, x * (tw.full(x.shape, 1e-20) * 1e-20), x * 0.7, tw.gelu(x) @ x))
         x = np.zeros((300, 300), np.float32)
-        return kernel._bind(x).program.fingerprint(), kernel.source(x), kernel.emit("cuda", x)
+        return kernel._prepare(x).program.fingerprint(), kernel.source(x), kernel.emit("cuda", x)
 
     plain, tiny = compiled(), np.float32(1e-20)
     with float_mode():

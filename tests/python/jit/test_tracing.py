@@ -149,7 +149,7 @@ def test_the_source_has_the_users_names():
     source = kernel.source(*arguments)
     assert all(name in source for name in ("queries", "keys", "similarity"))
     assert "#include <" not in source
-    steps = kernel._bind(*arguments).passes()
+    steps = kernel._prepare(*arguments).passes()
     assert len(steps) > 1 and all(name and "queries" in text for name, text in steps)
 
 

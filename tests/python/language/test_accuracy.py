@@ -67,7 +67,7 @@ def test_a_wide_accumulation_outgrows_neither_its_target_nor_its_selection():
     table, few, many = np.empty((1 << 14, 1 << 10), bfloat16), np.int32([1, 1]), np.zeros(5000, np.int32)
     kernel = tw.jit(lambda x, i, axes: tw.add_at(x, (i,) * axes, 1.0), dynamic="...")
     for arguments in (table, few, 1), (table, few, 2), (table[:9], many, 1):
-        bound = kernel._bind(*arguments)
+        bound = kernel._prepare(*arguments)
         assert bound.estimate(bound.plan()).workspace < 300_000
 
 

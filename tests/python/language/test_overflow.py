@@ -125,5 +125,5 @@ def test_the_guards_leave_a_tuning_record_of_the_first_release_in_force():
         for i in range(x.shape[0]):
             out[i] = x[start * i + 1] * (x.shape[0] * 1000 - start)
 
-    program = shifted._bind(np.ones(4, np.float32), np.ones(4, np.float32), 0).program
+    program = shifted._prepare(np.ones(4, np.float32), np.ones(4, np.float32), 0).program
     assert program.fingerprint() == "8efe3a31b1816e10f2e595133866d702"

@@ -51,7 +51,7 @@ class Exporter:
         arguments = inspect.signature(kernel).bind(*args, **kwargs).arguments
         if self.parameters is None:
             self.build(kernel, arguments)
-        bound = kernel._bind(**arguments)
+        bound = kernel._prepare(**arguments)
         results = [np.full(shape, 99).astype(dtype) for dtype, shape in bound.results]
         inputs = [arguments[name] for name in self.parameters[: len(self.parameters) - len(results)]]
         words, written = [], []

@@ -69,7 +69,7 @@ def test_work_that_depends_on_computed_data_is_said_to():
 
 def test_a_tuned_schedule_is_reported():
     product, arguments = tw.jit(lambda x, w: x @ w), (random(1000, 500), random(500, 200))
-    default, bound = product.explain(*arguments), product._bind(*arguments)
+    default, bound = product.explain(*arguments), product._prepare(*arguments)
     proposal = bound.propose({})[0]
     bound.program.set_tunings([({}, {proposal.key: proposal.setting})])
     assert "no record applies" in default
@@ -85,7 +85,7 @@ def test_a_record_that_sets_only_a_recurrences_blocks_applies():
         return state
 
     x = random(500, 64, 256)
-    bound = decay._bind(x)
+    bound = decay._prepare(x)
     groups = {group.key for group in bound.plan().groups}
     proposal = next(proposal for proposal in bound.propose({}) if proposal.key not in groups)
     bound.program.set_tunings([({}, {proposal.key: proposal.setting})])

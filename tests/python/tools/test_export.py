@@ -99,7 +99,7 @@ def layer_arguments(t):
 def tuned_layer():
     """With a record, at t = 40, of a schedule that rounds otherwise than the default."""
     kernel, arguments = tw.jit(layer, dynamic="t"), layer_arguments(40)
-    bound, default = kernel._bind(*arguments), kernel(*arguments)
+    bound, default = kernel._prepare(*arguments), kernel(*arguments)
     for proposal in sorted(bound.propose({}), key=lambda p: p.setting.forms == p.present.forms):
         record = Record("layer", bound.program)
         record.path.parent.mkdir(exist_ok=True)
@@ -171,7 +171,7 @@ def tuned(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWRIGHT_TUNING_DIR", str(tmp_path_factory.mktemp("tuning")))
         kernel = tuned_layer()
-        kernel._bind(*layer_arguments(1))  # reads the record
+        kernel._prepare(*layer_arguments(1))  # reads the record
     return kernel
 
 
@@ -482,7 +482,9 @@ def test_another_kernels_export_is_not_replaced(tmp_path):
 
 def test_different_names_give_different_libraries():
     def library_of(name):
-        (header,) = (path for path in named(name)._bind(f32(1)).export([]) if path.startswith("include/tw_"))
+        (header,) = (
+            path for path in named(name)._prepare(f32(1)).export([]) if path.startswith("include/tw_")
+        )
         return Path(header).stem
 
     plain = ["norm", "_norm", "norm_", "Norm", "tmp", "n" * 41, "n" * 42]

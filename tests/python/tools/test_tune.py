@@ -32,7 +32,7 @@ def arguments(t=40):
 
 
 def is_tuned(kernel, t=40):
-    return any(group.tuned for group in kernel._bind(*arguments(t)).plan().groups)
+    return any(group.tuned for group in kernel._prepare(*arguments(t)).plan().groups)
 
 
 def assert_right(kernel, t=40):
@@ -126,7 +126,7 @@ def test_an_integer_argument_counts_as_a_size(timed):
 
     timed(0.5)
     head.tune(*arguments(400), 20)
-    assert [n for n in (-20, 2, 14, 30, 400) if head._bind(*arguments(400), n).plan().tuned] == [14, 30]
+    assert [n for n in (-20, 2, 14, 30, 400) if head._prepare(*arguments(400), n).plan().tuned] == [14, 30]
 
 
 def test_finding_nothing_nearby_keeps_an_earlier_winner(record, timed):
@@ -190,7 +190,7 @@ def test_copies_keep_the_strides_and_spare_the_arguments():
     x = np.arange(24, dtype=np.float32).reshape(4, 6)[::-1, 1::2].T
     before = x.copy()
     copies = Copies(double, (), {"x": x})
-    copies.bound.run([])
+    copies.prepared.run([])
     assert copies.written["x"].strides == x.strides
     assert_equal(copies.written["x"], 2 * before)
     assert_equal(x, before)
@@ -200,7 +200,7 @@ def test_proposals_cover_sizes_order_packing_and_splits(monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_TARGET", "_emulated")
     # Only those that may pay are made: splitting a deep product, and giving up the tasks of a small one.
     deep = np.zeros((40, 8192), np.float32), np.zeros((8192, 2048), np.float32)
-    proposals = [p for x, w in (deep, arguments()) for p in fresh()._bind(x, w).propose({})]
+    proposals = [p for x, w in (deep, arguments()) for p in fresh()._prepare(x, w).propose({})]
     for field in ("blocks", "parallel", "order", "forms", "split"):
         assert any(getattr(p.setting, field) != getattr(p.present, field) for p in proposals), field
 
@@ -213,7 +213,7 @@ def test_a_stored_record_of_each_version_still_applies(path, directory, monkeypa
     directory.mkdir()
     (directory / path.name).write_bytes(path.read_bytes())
     kernel = fresh()
-    (group,) = (group for group in kernel._bind(*arguments()).plan().groups if group.tuned)
+    (group,) = (group for group in kernel._prepare(*arguments()).plan().groups if group.tuned)
     assert sorted(tile.size for tile in group.tiles) == [12, 32, 48]
     assert_right(kernel)
 
@@ -247,7 +247,7 @@ def test_an_unreadable_record_is_named_and_kept(record, damage, message):
     "change", [{"blocks": []}, {"order": [0, 0]}, {"forms": ["new"]}, {"split": 9}, {"tasks_per_worker": 0}]
 )
 def test_a_setting_that_does_not_fit_is_ignored(change):
-    bound = fresh()._bind(*arguments())
+    bound = fresh()._prepare(*arguments())
     proposal = bound.propose({})[0]
     fields = {field: getattr(proposal.setting, field) for field in records._SETTING_FIELDS}
     for changes, applies in (({}, True), (change, False)):

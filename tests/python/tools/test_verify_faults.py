@@ -1,4 +1,4 @@
-"""Faults that only a bug in the compiler could cause, put in by a stand-in for a bound kernel."""
+"""Faults that only a bug in the compiler could cause, put in by a stand-in for a prepared call."""
 
 import signal
 from types import SimpleNamespace
@@ -25,13 +25,13 @@ class Miscompiled:
     def __init__(self, fault, since=None):
         self._tracer, self.fault, self.since = double._tracer, fault, since
 
-    def _bind(self, x):
-        return FaultyBound(self, x)
+    def _prepare(self, x):
+        return FaultyCall(self, x)
 
 
-class FaultyBound:
+class FaultyCall:
     def __init__(self, kernel, x):
-        self.kernel, self.x, self.real = kernel, x, double._bind(x)
+        self.kernel, self.x, self.real = kernel, x, double._prepare(x)
 
     def __getattr__(self, name):
         return getattr(self.real, name)

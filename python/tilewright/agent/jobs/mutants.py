@@ -67,16 +67,16 @@ def must_fail(
         )
         # A capture's other functions are ours, and most of what they do is for inputs that are seldom drawn.
         candidates = mutations(source, only=state.spec.name if state.given else None)
-        programs = {example.bound.program.fingerprint()}
+        programs = {example.prepared.program.fingerprint()}
         for number, mutation in enumerate(random.Random(seed).sample(candidates, len(candidates))):
             ran = len(result.killed) + len(result.survived)
             if len(result.killed) == _ENOUGH_KILLED or ran == _MOST_RUN or number == _MOST_TRACED:
                 break
             mutant = _traced(mutation.apply(source), f"mutant{number}.py", state.spec.name, example)
-            if not mutant or mutant.bound.program.fingerprint() in programs:
+            if not mutant or mutant.prepared.program.fingerprint() in programs:
                 result.discarded += 1
                 continue
-            programs.add(mutant.bound.program.fingerprint())
+            programs.add(mutant.prepared.program.fingerprint())
             try:
                 survives = cases.are_passed(_outputs(mutant, cases.calls, right))
             except (child.Died, _core.CompileError, _core.InternalError):
@@ -93,9 +93,9 @@ def must_fail(
 
 
 def _run(example: Example, call: Call) -> Outcome:
-    def action(bound: _core.Bound, results: list[Array], _: Run) -> None:
+    def action(prepared: _core.PreparedCall, results: list[Array], _: Run) -> None:
         with child.time_limit(_PATIENCE):
-            bound.run(results, poison=True)
+            prepared.run(results, poison=True)
 
     run = Run(Layout.GIVEN, _core.get_num_threads())
     (outcome,) = child.stream(lambda: [runs.execute(example, call, run, action)])
@@ -116,9 +116,9 @@ def _traced(source: str, file: str, name: str, original: Example) -> Example | N
         mutant = Example(load(source, file)[name], original.call)
     except Exception:
         return None
-    is_alike = (mutant.bound.results, mutant.bound.written) == (
-        original.bound.results,
-        original.bound.written,
+    is_alike = (mutant.prepared.results, mutant.prepared.written) == (
+        original.prepared.results,
+        original.prepared.written,
     )
     return mutant if is_alike else None
 

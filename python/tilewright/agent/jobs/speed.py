@@ -29,7 +29,7 @@ def _delivered(state: State) -> tuple[_core.Kernel, _Arguments]:
     lay_out(files)
     scope = load(files["kernel.py"], "kernel.py")
     kernel, (args, kwargs) = scope[state.spec.name], unpack(scope["example_inputs"]())
-    if kernel._bind(*args, **kwargs).program.fingerprint() != state.verdict.program:
+    if kernel._prepare(*args, **kwargs).program.fingerprint() != state.verdict.program:
         raise Refused(STALE)
     return kernel, (args, kwargs)
 
@@ -37,8 +37,8 @@ def _delivered(state: State) -> tuple[_core.Kernel, _Arguments]:
 def _time(kernels: dict[str, _core.Kernel], arguments: _Arguments) -> dict[str, timing.Timing]:
     def contender(kernel: _core.Kernel) -> Callable[[], object]:
         copies = Copies(kernel, *arguments)
-        copies.bound.run(copies.results)
-        return lambda: copies.bound.run(copies.results)
+        copies.prepared.run(copies.results)
+        return lambda: copies.prepared.run(copies.results)
 
     return timing.interleave({name: contender(kernel) for name, kernel in kernels.items()})
 

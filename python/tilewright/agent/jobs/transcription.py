@@ -123,7 +123,7 @@ def _specification(state: State, example: Example, function: Function) -> Specif
         fields: dict[str, Any]
         if parameter.name in example.axes:
             shape = [dim or size for dim, size in zip(example.axes[parameter.name], value.shape, strict=True)]
-            written = parameter.name in example.bound.written
+            written = parameter.name in example.prepared.written
             fields = {
                 "kind": "tensor",
                 "dtype": value.dtype.name,
@@ -136,7 +136,7 @@ def _specification(state: State, example: Example, function: Function) -> Specif
         else:
             fields = {"kind": "constant", "value": repr(value)[:200]}
         inputs.append({"name": parameter.name, **fields})
-    formulas = zip(example.bound.program.result_formulas(), example.bound.results, strict=True)
+    formulas = zip(example.prepared.program.result_formulas(), example.prepared.results, strict=True)
     outputs = [
         {
             "name": f"result_{i}",
@@ -179,8 +179,8 @@ def _axis(example: Example, formula: str, size: int) -> str | int:
 
 
 def _architecture(source: str, example: Example) -> Architecture:
-    bound = example.bound
-    works = bound.estimate(bound.plan()).stages
+    prepared = example.prepared
+    works = prepared.estimate(prepared.plan()).stages
     used = {node.attr for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute)}
     wide = any(x.dtype == "float64" for x in example.call.tensors.values())
     step = Step(

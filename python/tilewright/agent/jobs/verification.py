@@ -57,7 +57,7 @@ def operator(state: State, source: str, seed: int) -> Verdict:
     others = _pass_other_constants(subject, state.spec, seed)
     return Verdict(
         hashes=state.hashes(source),
-        program=subject.example.bound.program.fingerprint(),
+        program=subject.example.prepared.program.fingerprint(),
         seed=seed,
         report="\n".join([report, *(f"Also passed at the least sizes: {spell(x)}" for x in least), *others]),
         drawn=[dict(subject.example.sizes_of(call)) for call in cases],
@@ -70,7 +70,7 @@ def tuned(state: State, records: dict[str, str], seed: int) -> None:
     assert state.kernel
     lay_out({f"tuning/{name}": text for name, text in records.items()})
     subject = _subject(state, state.spec, state.kernel.source, *load_operator(state))
-    if not subject.example.bound.plan().tuned:
+    if not subject.example.prepared.plan().tuned:
         raise Refused("the tuning record does not apply to the kernel")
     standard = _standard(subject)
     finding = trial(subject.example, standard, subject.example.call, all_layouts=False)
@@ -83,12 +83,12 @@ def _subject(
 ) -> Subject:
     kernel = load_kernel(source, interface)
     example = Example(kernel, Call.of(kernel, *unpack(inputs())))
-    if sorted(example.bound.written) != sorted(interface.written):
+    if sorted(example.prepared.written) != sorted(interface.written):
         raise Refused(
-            f"the kernel writes to {', '.join(example.bound.written) or 'no input'}, and must write to "
+            f"the kernel writes to {', '.join(example.prepared.written) or 'no input'}, and must write to "
             f"{', '.join(interface.written) or 'none: work on a copy'}"
         )
-    made = [(dtype.name, tuple(shape)) for dtype, shape in example.bound.results]
+    made = [(dtype.name, tuple(shape)) for dtype, shape in example.prepared.results]
     wanted = [(output.dtype, output.shape_at(state.spec.example)) for output in interface.outputs]
     if made != wanted:
         raise Refused(f"at {spell(state.spec.dynamic)} the kernel returns {made}, and must return {wanted}")

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from tilewright import _core
 from tilewright._core import CompileError
 from tilewright.language import operands
+from tilewright.language.control import carried
 from tilewright.language.control.effects import Snapshot
 from tilewright.language.control.regions import region
 from tilewright.language.control.variables import (
@@ -15,11 +16,12 @@ from tilewright.language.control.variables import (
     Lost,
     State,
     alike,
+    describe,
     leaves,
     placeholder,
     same,
 )
-from tilewright.language.operands import describe, value
+from tilewright.language.operands import value
 from tilewright.language.tensor import Int, Tensor, is_counted
 from tilewright.language.tracing import current, here, may_raise, printable
 
@@ -51,6 +53,7 @@ def _meet(name: str, a: object, b: object) -> object:
         reason = a.reason if isinstance(a, Lost) else b.reason  # type: ignore[attr-defined]
         return Lost(reason or f"'{name}' is bound on only one side of a run-time branch: bind it before")
     if alike(a, b):
+        carried.merge(name, a, b)
         return a
     return Lost(
         f"{name if ' ' in name else repr(name)} is {describe(a)} or {describe(b)}, depending on a run-time "
@@ -72,6 +75,13 @@ def _fill(state: State, examples: State, before: State) -> State:
 
 def choose(condition: Tensor, before: State, arm: Callable[[bool], State], snapshot: Snapshot) -> State:
     """The variables after a run-time branch. `arm(holds)` traces one side, and gives their values there."""
+    if is_counted(condition):  # unrolling the loop around it is better than copying a container
+        return _choose(condition, before, arm, snapshot)
+    after = _choose(condition, carried.opened(before), lambda holds: carried.opened(arm(holds)), snapshot)
+    return carried.closed(after)
+
+
+def _choose(condition: Tensor, before: State, arm: Callable[[bool], State], snapshot: Snapshot) -> State:
     examples: State = {}
     while True:
         ledger, ends, guessed = Ledger(), list[State](), set[str]()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright import _core
+from tilewright.language.bind import BoundKernel
 from tilewright.language.libraries import in_library, is_kernel_code
 
 _ABSENT = object()
@@ -167,6 +168,8 @@ class Snapshot:
             yield from (item.func, item.args, item.keywords)
         elif isinstance(item, _core.Kernel):
             yield item.__wrapped__
+        elif isinstance(item, BoundKernel):
+            yield from (item.kernel, *item.constants)
         elif isinstance(item, tuple | frozenset):
             yield from item
         elif isinstance(item, (dict, set, *_SEQUENCES)):

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from tilewright import _core
 from tilewright._core import CompileError
 from tilewright.language import operands
+from tilewright.language.control import carried
 from tilewright.language.control.branches import Truth, negation
 from tilewright.language.control.frames import LEAVING, RESULT, RETURNED, RUNNING, Frame
 from tilewright.language.control.ranges import Range
@@ -18,12 +19,13 @@ from tilewright.language.control.variables import (
     State,
     Values,
     alike,
+    describe,
     leaves,
     map_leaves,
     placeholder,
     same,
 )
-from tilewright.language.operands import describe, value
+from tilewright.language.operands import value
 from tilewright.language.rewriting.statements import Site
 from tilewright.language.tensor import Counter, Int, integer_of
 from tilewright.language.tracing import here
@@ -45,9 +47,9 @@ class RolledLoop:
         self._frame, self._site, self._span, self._turn = frame, site, span, turn
         self.snapshot = frame.snapshot(site, turn, span)
         flags = {name: RUNNING[name] for jump in site.jumps for name in _FLAGS[jump]}
-        self._before = frame.state(site.needed_again) | flags
         self._parallel = isinstance(span, Range) and span.parallel
         self._counted = isinstance(span, Range) and span.is_constant and not span.parallel
+        self._before = self._opened(frame.state(site.needed_again)) | flags
         # The carried integers that would be constants if the loop were unrolled.
         self._counters = {
             path for path, x in leaves(self._before) if self._counted and type(x) in (int, Counter)
@@ -70,6 +72,10 @@ class RolledLoop:
         if self._endless and "break" not in self._site.jumps:
             self._frame.update({LEAVING: True, RETURNED: True})
 
+    def _opened(self, state: State) -> State:
+        """To unroll a loop is better than to copy its lists, dicts and dataclasses."""
+        return state if self._counted else carried.opened(state)
+
     def _open(self) -> _core.Loop:
         span = self._span
         if not isinstance(span, Range):
@@ -91,19 +97,19 @@ class RolledLoop:
         frame, before = self._frame, dict(self._before)
         if RESULT in before:
             before[RESULT] = placeholder(before[RESULT])
-        carried = [name for name, x in before.items() if not (self._parallel or isinstance(x, Lost))]
+        kept = [name for name, x in before.items() if not (self._parallel or isinstance(x, Lost))]
 
         def end_of_turn() -> Values:
-            end = {name: start[name] if frame[name] is UNNEEDED else frame[name] for name in before}
+            end = start | self._opened({name: frame[name] for name in before if frame[name] is not UNNEEDED})
             self._compare(start, end)
             accept(start, end)
-            return ledger.pack({name: end[name] for name in carried})
+            return ledger.pack({name: end[name] for name in kept})
 
         def leave_if(condition: Truth) -> None:
             if condition is not False:
                 loop.leave_if(value(condition), values)
 
-        more, values = loop.trace(ledger.pack({name: before[name] for name in carried}))
+        more, values = loop.trace(ledger.pack({name: before[name] for name in kept}))
         while more:
             start = ledger.unpack(before, values, self._counters)
             self._bind(start | RUNNING)
@@ -127,7 +133,7 @@ class RolledLoop:
                     f"'{name}' is first bound in a run-time loop, so it has no value in the next turn or "
                     "after the loop: bind it before the loop"
                 )
-        self._frame.update(dict.fromkeys(self._site.rebound, UNNEEDED) | state)
+        self._frame.update(dict.fromkeys(self._site.rebound, UNNEEDED) | carried.closed(state))
 
     def _compare(self, start: State, end: State) -> None:
         """Checks that the turn ends with variables of the kinds that it was assumed to start with."""
@@ -145,6 +151,8 @@ class RolledLoop:
                 self._before[name] = Lost(reason)
                 self._counters -= dict(leaves({name: old})).keys()
                 raise _TraceAgain
+        for name, old in start.items():
+            carried.merge(name, old, end[name])
         first, last = dict(leaves(start)), dict(leaves(end))
         self._changed |= {path for path in first if not same(first[path], last[path])}
         if others := {path for path in self._counters if type(last[path]) not in (int, Counter)}:

@@ -1,5 +1,6 @@
-"""Python's objects as the builder's variables. Tensors, numbers and tuples of them can be variables."""
+"""Python's objects as the builder's variables. Tensors, numbers and containers of them can be variables."""
 
+import itertools
 import numbers
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,10 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewright import _core
+from tilewright.language import operands
 from tilewright.language.creation import zeros
 from tilewright.language.operands import value
 from tilewright.language.tensor import CountedBool, Counter, Int, Tensor, integer_of
 from tilewright.language.tracing import Traced
+from tilewright.language.trees import LEAF, Node
 
 State: TypeAlias = dict[str, Any]
 Values: TypeAlias = dict[str, _core.Value]
@@ -30,6 +33,22 @@ UNBOUND = Lost()
 UNNEEDED = Lost()  # nothing reads it before it is bound again, so any value may take its place
 
 
+@dataclass(frozen=True, eq=False)
+class Opened:
+    """A list, a dict or a dataclass, as carried.py hands it over."""
+
+    node: Node
+    items: tuple[Any, ...]
+
+    def entries(self) -> Iterator[tuple[str, Any]]:
+        return ((at, item) for (_, at, _), item in zip(self.node.entries(), self.items, strict=True))
+
+    def is_like(self, other: "Opened") -> bool:
+        return self.node.structure([LEAF] * len(self.items)) == other.node.structure(
+            [LEAF] * len(other.items)
+        )
+
+
 def is_number(x: object) -> bool:
     return isinstance(x, numbers.Real | np.bool_) and isinstance(x, int | float | np.generic)
 
@@ -39,11 +58,20 @@ def same(a: object, b: object) -> bool:
         return repr(a) == repr(b)
     if isinstance(a, tuple) and isinstance(b, tuple) and type(a) is type(b) and len(a) == len(b):
         return all(map(same, a, b))
+    if isinstance(a, Opened) and isinstance(b, Opened):
+        return a.is_like(b) and same(a.items, b.items)
     return a is b
 
 
 def _is_variable(x: object) -> bool:
     return isinstance(x, Traced) or is_number(x)
+
+
+def describe(x: object) -> str:
+    if not isinstance(x, Opened):
+        return operands.describe(x)
+    shown = ", ".join(f"{at} = {describe(item)}" for at, item in itertools.islice(x.entries(), 8))
+    return f"{operands.describe(x.node.container)} of {len(x.items)}{shown and f' ({shown})'}"
 
 
 def _rank(x: object) -> int:
@@ -54,6 +82,8 @@ def alike(a: object, b: object) -> bool:
     """Whether the two can share a variable, if the builder accepts their types and sizes."""
     if isinstance(a, tuple) and isinstance(b, tuple):
         return type(a) is type(b) and len(a) == len(b) and all(map(alike, a, b))
+    if isinstance(a, Opened) and isinstance(b, Opened):
+        return a.is_like(b) and alike(a.items, b.items)
     return _rank(a) == _rank(b) if _is_variable(a) and _is_variable(b) else same(a, b)
 
 
@@ -61,6 +91,8 @@ def _map(path: str, x: Any, function: Callable[[str, Any], Any]) -> Any:
     if isinstance(x, tuple):
         items = [_map(f"{path}[{i}]", item, function) for i, item in enumerate(x)]
         return x if all(a is b for a, b in zip(items, x, strict=True)) else tuple.__new__(type(x), items)
+    if isinstance(x, Opened):
+        return Opened(x.node, tuple(_map(path + at, item, function) for at, item in x.entries()))
     return function(path, x) if _is_variable(x) else x
 
 
@@ -73,6 +105,8 @@ def leaves(state: Mapping[str, object]) -> Iterator[tuple[str, Any]]:
     for name, x in state.items():
         if isinstance(x, tuple):
             yield from leaves({f"{name}[{i}]": item for i, item in enumerate(x)})
+        elif isinstance(x, Opened):
+            yield from leaves({name + at: item for at, item in x.entries()})
         elif _is_variable(x):
             yield name, x
 

@@ -27,6 +27,7 @@ import numpy as np
 
 from tilewright import _core
 from tilewright._core import ABSENT, cell_value, dict_contents, dict_item, stored_attribute
+from tilewright.language.bind import BoundKernel
 from tilewright.language.libraries import in_library
 from tilewright.language.reads import arrays
 from tilewright.language.reads.kinds import PLAIN, Kinds, is_built_in, is_value
@@ -214,6 +215,8 @@ class Reader:
                     self.contents(self.places.read(stored_attribute, function, "__kwdefaults__"), deep=False)
         elif kind is MethodType:
             self.function(function.__func__)
+        elif kind is BoundKernel:
+            self.function(function.kernel)
         elif kind is _core.Kernel:
             self.function(function._tracer.function)
         elif issubclass(kind, functools.partial):
@@ -365,6 +368,10 @@ class Reader:
                 new = {id(item): item for item in items if id(item) not in seen}
                 seen |= new
                 pending += new.values()
+
+    def container(self, x: object) -> None:
+        """Which items or attributes it has, but not what is in those."""
+        self.contents(x, deep=False, attributes=True)
 
     def _items(self, x: Any, deep: bool) -> Collection[object]:
         kind = self.kinds[type(x)]

@@ -1,5 +1,6 @@
 """Runs a trace under watch, and makes its guards."""
 
+import functools
 import gc
 import traceback
 from collections.abc import Callable, Iterable
@@ -15,7 +16,7 @@ from tilewright.language.reads.kinds import PLAIN
 from tilewright.language.reads.modules import watching
 from tilewright.language.reads.places import NEVER, Guard, Places
 from tilewright.language.reads.unguarded import Source, Unguarded
-from tilewright.language.tracing import showing_source
+from tilewright.language.tracing import current, showing_source
 
 
 def _steps_of(frame: FrameType) -> list[Step | None] | bool | None:
@@ -33,23 +34,31 @@ class Watch:
     def __init__(self) -> None:
         self._places, self._unguarded = Places(), Unguarded()
         self._is_complete = True
+        self._private: list[object] = []
 
-    def run(self, function: object, constants: Iterable[object], call: Callable[[], Any]) -> Any:
-        """`call` calls `function`, with these constants among its arguments."""
+    def ignore(self, container: object) -> None:
+        """For one that was made for this trace, so that no later call can find it changed."""
+        self._private += container, getattr(container, "__dict__", container)
+
+    def run(self, function: object, arguments: Iterable[object], call: Callable[[], Any]) -> Any:
+        """`call` calls `function` with these arguments."""
         is_ours = (
             type(function) is FunctionType and watching(function.__globals__.get("__name__")) == "operands"
         )
-        if is_ours and PLAIN.issuperset(map(type, constants)):
+        if is_ours and PLAIN.issuperset(map(type, arguments)):
             return call()
         reader = CallReader(self._places, self._unguarded)
         reader.function(function)
+        current().read_items = functools.partial(_core.unwatched, reader.container)
         returned, self._is_complete = _core.watch(call, _steps_of, reader)
-        reader.contents(returned)
+        reader.contents(returned, attributes=True)
         reader.unguarded.use()
         return returned
 
     def guards(self) -> list[Guard]:
         """Raises CompileError if the kernel depends on what no guard can check."""
+        self._places.forget(set(map(id, self._private)))
+        self._private.clear()
         source = self._forget_temporaries()
         if source and source.holder is not None:
             gc.collect()  # it may be the trace's own, and held by garbage

@@ -53,11 +53,11 @@ def tune_call(kernel: _core.Kernel, args: Sequence[Any], kwargs: Mapping[str, An
     if not isinstance(seconds, numbers.Real) or not 0 < seconds < math.inf:
         raise ValueError(f"tune: seconds must be a positive number, not {seconds!r}")
     copies = Copies(kernel, args, kwargs)
-    if copies.bound.program.checked:
+    if copies.prepared.program.checked:
         raise ValueError("tune: with TILEWRIGHT_CHECK=1 a kernel runs in the interpreter; unset it to tune")
-    sizes = copies.bound.sizes | copies.bound.integers
+    sizes = copies.prepared.sizes | copies.prepared.integers
     # Whatever would lose the result is refused before the work.
-    record = Record(kernel._tracer.name, copies.bound.program)
+    record = Record(kernel._tracer.name, copies.prepared.program)
     earlier = [entry.settings for entry in record.read() if entry.settings and entry.serves(sizes)]
     record.path.parent.mkdir(parents=True, exist_ok=True)
     files.check_replaceable(record.path)

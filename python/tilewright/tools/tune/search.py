@@ -22,8 +22,8 @@ _NEGLIGIBLE_SHARE = 0.02
 class Search:
     def __init__(self, copies: Copies, seconds: float) -> None:
         self._start, self._seconds = time.monotonic(), seconds
-        self._bound = copies.bound
-        self._default = self._best = _core.Code(self._bound.program, {})
+        self._prepared = copies.prepared
+        self._default = self._best = _core.Code(self._prepared.program, {})
         self._trials = Trials(copies, self._default)
         self._settings: Settings = {}
         self.ratio = 1.0  # of the best's time to the default's
@@ -32,7 +32,7 @@ class Search:
     def run(self, earlier: Sequence[Settings]) -> Iterator[float]:
         """Yields the seconds so far, after each candidate. `earlier` winners are tried first."""
         for settings in earlier:
-            self._challenge(settings, _core.Code(self._bound.program, settings))
+            self._challenge(settings, _core.Code(self._prepared.program, settings))
         shares, estimate = self._trials.survey(self._default)
         agenda = Agenda(shares)
         negligible = [key for key, share in shares.items() if share < _NEGLIGIBLE_SHARE]
@@ -40,7 +40,7 @@ class Search:
         while not self._is_late():
             if planned_for is not self._settings:
                 planned_for = self._settings
-                agenda.offer(self._bound.propose(planned_for, estimate, negligible))
+                agenda.offer(self._prepared.propose(planned_for, estimate, negligible))
             proposals = agenda.take(min(_core.get_num_threads(), _MOST_COMPILERS))
             if not proposals:
                 return
@@ -70,7 +70,7 @@ class Search:
         def build(settings: Settings) -> _core.Code | None:
             try:
                 return _core.Code(
-                    self._bound.program, settings, lambda: abandoned.is_set() or self._is_late()
+                    self._prepared.program, settings, lambda: abandoned.is_set() or self._is_late()
                 )
             except KeyboardInterrupt:
                 return None

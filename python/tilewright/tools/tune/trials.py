@@ -31,7 +31,7 @@ class Trials:
         self._expected = [x.copy() for x in self._outputs(default)]
         self._seconds = self._turn(default)
         # A schedule may reorder sums, and so change which way a later step rounds to a narrow type.
-        text = copies.bound.program.tensor_ir()
+        text = copies.prepared.program.tensor_ir()
         self._tolerance = max((error for name, error in _TOLERANCES.items() if name in text), default=2**-40)
         self._near_ties = _NEAR_TIES if "float" in text else 0
 
@@ -67,7 +67,7 @@ class Trials:
         _core.start_tracing(MOST_TASKS)
         try:
             self._copies.restore()
-            self._copies.bound.run(self._copies.results, code)
+            self._copies.prepared.run(self._copies.results, code)
         finally:
             calls = [call for call in _core.stop_tracing()[0] if call.caller == threading.get_native_id()]
         if not calls:
@@ -88,7 +88,7 @@ class Trials:
         self._copies.restore()
         for result in self._copies.results:  # or the last candidate's would pass for this one's
             result.reshape(-1).view(np.uint8).fill(1 if result.dtype == bool else 0xFF)
-        self._copies.bound.run(self._copies.results, code, poison=True)
+        self._copies.prepared.run(self._copies.results, code, poison=True)
         return [*self._copies.results, *self._copies.written.values()]
 
     def _is_close(self, found: Array, expected: Array) -> bool:
@@ -106,9 +106,9 @@ class Trials:
     def _turn(self, code: _core.Code) -> float:
         """The seconds of one call."""
         self._copies.restore()
-        times = [self._copies.bound.run(self._copies.results, code)]
+        times = [self._copies.prepared.run(self._copies.results, code)]
         deadline = time.monotonic() + _TURN_SECONDS - times[0]
         while time.monotonic() < deadline:
             self._copies.restore(_CHEAP_TO_RESTORE)
-            times.append(self._copies.bound.run(self._copies.results, code))
+            times.append(self._copies.prepared.run(self._copies.results, code))
         return median(times)

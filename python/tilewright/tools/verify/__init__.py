@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright import _core
+from tilewright.language.arguments import Arguments
 from tilewright.tools.arrays import is_torch
 from tilewright.tools.verify import nudges, precision
 from tilewright.tools.verify.call import Call, unpack
@@ -49,9 +50,10 @@ def check(
         args, kwargs = unpack(inputs())
     example = Example(kernel, Call.of(kernel, args, kwargs))
     name = kernel._tracer.name
+    has_torch = any(map(is_torch, Arguments.of(kernel, args, kwargs).values.values()))
     with np.errstate(all="ignore"):
         try:
-            reference, types = adapt(function, example.call, any(map(is_torch, (*args, *kwargs.values()))))
+            reference, types = adapt(function, example.call, has_torch, example.result_paths)
         except Rejected as rejection:
             return Verdict(name, _cause=f"The reference {rejection}")
         origin = ""

@@ -14,13 +14,13 @@ def blame(example: Example, call: Call, run: Run, is_right: Callable[[Outcome], 
     """`is_right` is the test that the compiled `run` failed."""
 
     def interpret(after: str | None) -> Outcome:
-        def action(bound: _core.Bound, results: list[Array], _: Run) -> None:
-            bound.interpret(results, after)
+        def action(prepared: _core.PreparedCall, results: list[Array], _: Run) -> None:
+            prepared.interpret(results, after)
 
         return runs.execute(example, call, run, action)
 
     def stages() -> Iterator[tuple[str | None, Outcome]]:
-        for after in (None, *(name for name, _ in example.bound.passes()[1:])):
+        for after in (None, *(name for name, _ in example.prepared.passes()[1:])):
             with child.time_limit(promises.PATIENCE):
                 outcome = interpret(after)
             yield after, outcome

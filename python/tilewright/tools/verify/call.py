@@ -7,27 +7,37 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tilewright import _core
+from tilewright.language.arguments import Arguments, Nesting, is_tensor
 from tilewright.language.dtypes import DType
-from tilewright.tools.arrays import Array, is_torch, to_numpy
+from tilewright.language.signature import Parameter
+from tilewright.tools.arrays import Array, to_numpy
 
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
 class Call:
-    values: Mapping[str, Any]
-    positional: int  # how many of them go by position
+    values: Mapping[str, Any]  # by leaf, such as `layers[3].wq`
+    positional: int  # how many arguments go by position
+    nesting: Nesting | None = None
 
     @staticmethod
     def of(kernel: _core.Kernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Call":
-        kernel._bind(*args, **kwargs)  # refuses what a call would
-        parameters = {parameter.name: parameter for parameter in kernel._tracer.parameters}
-        values = dict(zip(parameters, args, strict=False)) | dict(kwargs)
+        kernel._prepare(*args, **kwargs)  # refuses what a call would
+        parameters = kernel._tracer.parameters
+        given = {parameter.name: x for parameter, x in zip(parameters, args, strict=False)} | dict(kwargs)
+        arguments = Arguments(parameters, given)
+        values = dict(arguments.values)
         for name, value in values.items():
-            if is_torch(value) or isinstance(value, np.ndarray):
-                is_scalar = parameters[name].kind in ("Int", "Float")
-                values[name] = value.item() if is_scalar else to_numpy(value)
-        return Call(values, len(args))
+            if is_tensor(value):
+                values[name] = (
+                    value.item() if arguments.nesting.leaves[name].is_scalar(value) else to_numpy(value)
+                )
+        return Call(values, len(args), arguments.nesting)
+
+    @property
+    def leaves(self) -> Mapping[str, Parameter]:
+        return self.nesting.leaves if self.nesting else {}
 
     @property
     def tensors(self) -> dict[str, Array]:
@@ -41,7 +51,7 @@ class Call:
         return replace(self, values={**self.values, **values})
 
     def pass_to(self, function: Callable[..., _T]) -> _T:
-        items = list(self.values.items())
+        items = list((self.nesting.nest(self.values) if self.nesting else self.values).items())
         return function(*(value for _, value in items[: self.positional]), **dict(items[self.positional :]))
 
 
@@ -51,7 +61,7 @@ def unpack(inputs: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return tuple(inputs), {}
     if isinstance(inputs, Mapping):
         return (), dict(inputs)
-    if isinstance(inputs, np.ndarray) or is_torch(inputs):
+    if is_tensor(inputs):
         return (inputs,), {}
     raise TypeError(
         f"inputs must be a tuple, a list or a dict of arguments, or one tensor, not {type(inputs).__name__}"

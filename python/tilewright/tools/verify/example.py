@@ -9,7 +9,9 @@ from typing import TypeAlias
 import numpy as np
 
 from tilewright import _core
-from tilewright.language.signature import ELLIPSIS
+from tilewright.language.results import is_flat
+from tilewright.language.signature import ELLIPSIS, Parameter
+from tilewright.language.trees import LEAF
 from tilewright.tools.verify.call import Call, is_float
 
 Sizes: TypeAlias = Mapping[str, int]
@@ -18,8 +20,8 @@ Sizes: TypeAlias = Mapping[str, int]
 class Example:
     def __init__(self, kernel: _core.Kernel, call: Call) -> None:
         self.kernel, self.call = kernel, call
-        self.bound = call.pass_to(kernel._bind)
-        self.kinds = {parameter.name: parameter.kind for parameter in kernel._tracer.parameters}
+        self.prepared = call.pass_to(kernel._prepare)
+        self.kinds = {each.name: each.kind for each in _parameters(kernel, call)}
         self.integers = self.integers_of(call)
         # For each axis of each tensor, its dynamic dimension or None.
         self.axes = _name_axes(kernel, call)
@@ -35,7 +37,13 @@ class Example:
 
     @cached_property
     def tensor_ir(self) -> str:
-        return self.bound.passes()[0][1]
+        return self.prepared.passes()[0][1]
+
+    @property
+    def result_paths(self) -> list[str] | None:
+        """None unless the results are nested."""
+        traced = self.prepared.specialisation
+        return None if is_flat(traced.results) else traced.result_paths
 
     @property
     def free_sizes(self) -> Sizes:
@@ -69,13 +77,17 @@ class Example:
     def integers_of(self, call: Call) -> Sizes:
         """The arguments of type `tw.Int`."""
         given = call.values.items()
-        return {name: int(value) for name, value in given if value is not None and self.kinds[name] == "Int"}
+        return {
+            name: int(value) for name, value in given if value is not None and self.kinds.get(name) == "Int"
+        }
 
     def unchanged_in(self, call: Call) -> tuple[str, ...]:
         """The parameters that have the example's values. Those that are None are as good as absent."""
-        defaults = {parameter.name: parameter.default for parameter in self.kernel._tracer.parameters}
+        defaults = {parameter.name: parameter.default for parameter in _parameters(self.kernel, self.call)}
         ours, theirs = ({**defaults, **each.values} for each in (self.call, call))
-        return tuple(name for name, value in ours.items() if value is not None and _same(value, theirs[name]))
+        return tuple(
+            name for name, value in ours.items() if value is not None and _same(value, theirs.get(name))
+        )
 
     def shape(self, name: str, sizes: Sizes) -> tuple[int, ...]:
         axes = zip(self.axes[name], self.call.values[name].shape, strict=True)
@@ -97,6 +109,13 @@ class Example:
         return all(name in self.offsets for name, dims in self.axes.items() if dim in dims)
 
 
+def _parameters(kernel: _core.Kernel, call: Call) -> list[Parameter]:
+    """The kernel's, with its leaves in place of each container that the call passes."""
+    structures = call.nesting.structures if call.nesting else {}
+    flat = [each for each in kernel._tracer.parameters if not structures.get(each.name, LEAF).kind]
+    return list(({each.name: each for each in flat} | dict(call.leaves)).values())
+
+
 def _same(a: object, b: object) -> bool:
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return a.shape == b.shape and a.tobytes() == b.tobytes()
@@ -107,7 +126,7 @@ def _name_axes(kernel: _core.Kernel, call: Call) -> dict[str, list[str | None]]:
     """Unnamed axes of different tensors are taken for one dimension if the example gives them one size."""
     axes: dict[str, list[str | None]] = {}
     unnamed: dict[tuple[int, int], str] = {}
-    for parameter in kernel._tracer.parameters:
+    for parameter in _parameters(kernel, call):
         if (x := call.tensors.get(parameter.name)) is None:
             continue
         dynamic, seen = iter(parameter.dynamic_axes), Counter[int]()

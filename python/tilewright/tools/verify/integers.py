@@ -107,7 +107,7 @@ def _distinct(
         used = (rows != _PADDING).sum(axis=1)
         by_chance = (used * (used - 1) / 2).sum() / max(largest + 1, 1)
         # Two writes to one slot would be a race.
-        if high - low < count - 1 and (by_chance >= _DELIBERATE or example.bound.written):
+        if high - low < count - 1 and (by_chance >= _DELIBERATE or example.prepared.written):
             static = [size - 1 for size in example.static_sizes if size > largest]
             low, high = 0, max(high, min([count - 1, *(_limits(example, name, largest, sizes) or static)]))
             if high < count - 1 and x.min() != _PADDING:

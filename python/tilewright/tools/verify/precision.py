@@ -16,7 +16,9 @@ TOLERANCES = {bfloat16: 2**-7, float16: 2**-10, float32: 1e-5, float64: 1e-12}
 
 def working_type(example: Example, reference_is_wide: bool, answered: Iterable[DType]) -> DType:
     """The narrowest type that the kernel, or the reference, has reason to compute in."""
-    types = {x.dtype for x in example.call.tensors.values()} | {dtype for dtype, _ in example.bound.results}
+    types = {x.dtype for x in example.call.tensors.values()} | {
+        dtype for dtype, _ in example.prepared.results
+    }
     for dtype in (bfloat16, float16):
         # Narrow values widen exactly, so it takes a rounding to lose precision. And a rounding to a type that
         # neither arguments nor results have earns nothing, or a kernel could loosen its own test.

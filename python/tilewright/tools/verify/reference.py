@@ -5,13 +5,15 @@ import importlib.util
 import inspect
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.language import trees
+from tilewright.language.arguments import is_tensor
 from tilewright.language.dtypes import DType, as_dtype
 from tilewright.tools.arrays import Array, to_numpy
 from tilewright.tools.verify.call import Call, is_float
@@ -34,6 +36,7 @@ class Reference:
     function: Callable[..., Any]
     library: str
     wide: bool  # whether floats go in as float64
+    paths: Sequence[str] | None = None  # of the kernel's results, if they are nested
 
     def __str__(self) -> str:
         name = getattr(self.function, "__name__", type(self.function).__name__)
@@ -44,12 +47,27 @@ class Reference:
         try:
             with warnings.catch_warnings(action="ignore"):  # as of the mean of no items
                 returned = copies.pass_to(self.function)
-            items = returned if isinstance(returned, tuple | list) else [] if returned is None else [returned]
+            items = self._results(returned)
             return Answer(
                 list(map(_to_array, items)), {name: to_numpy(copies.values[name]) for name in call.tensors}
             )
         except (Exception, SystemExit) as error:
             raise Rejected(describe(error)) from None
+
+    def _results(self, returned: object) -> Sequence[object]:
+        """In the kernel's order. After them may come the new values of the arguments that it writes."""
+        if self.paths is None:
+            return returned if isinstance(returned, tuple | list) else [] if returned is None else [returned]
+        leaves = dict(trees.flatten(returned)[0])
+        for prefix in "", "[0]":
+            if all(prefix + path in leaves for path in self.paths):
+                own = [leaves.pop(prefix + path) for path in self.paths]
+                return [*own, *filter(is_tensor, leaves.values())]
+        if any(not re.fullmatch(r"(\[\d+\])*", path) for path in leaves):
+            raise ValueError(
+                f"it must return {', '.join(f'result{path}' for path in self.paths)}, or a tuple of those"
+            )
+        return [x for x in leaves.values() if x is not None]
 
     def _convert(self, value: Any) -> Any:
         is_dtype = isinstance(value, np.dtype) or type(value).__name__ == "dtype"
@@ -66,13 +84,13 @@ class Reference:
 
 
 def adapt(
-    function: Callable[..., Any], example: Call, example_is_torch: bool
+    function: Callable[..., Any], example: Call, example_is_torch: bool, paths: Sequence[str] | None = None
 ) -> tuple[Reference, set[DType]]:
     """The likeliest way to call it that works on the example, and the types that it then returns."""
     rejections = []
     for library in _libraries(function, "torch" if example_is_torch else "numpy"):
         for wide in (True, False):
-            reference = Reference(function, library, wide)
+            reference = Reference(function, library, wide, paths)
             try:
                 return reference, {x.dtype for x in reference(example).returned}
             except Rejected as rejection:

@@ -79,13 +79,13 @@ def compiled(example: Example, call: Call, runs: Sequence[Run]) -> dict[Run, Out
     return dict(zip(runs, outcomes, strict=False))
 
 
-def _run_compiled(bound: _core.Bound, results: list[Array], run: Run) -> None:
+def _run_compiled(prepared: _core.PreparedCall, results: list[Array], run: Run) -> None:
     with child.time_limit(_PATIENCE):
-        bound.run(results, poison=run.poisoned)
+        prepared.run(results, poison=run.poisoned)
 
 
 def execute(
-    example: Example, call: Call, run: Run, action: Callable[[_core.Bound, list[Array], Run], None]
+    example: Example, call: Call, run: Run, action: Callable[[_core.PreparedCall, list[Array], Run], None]
 ) -> Outcome:
     """For a child process: it changes the number of threads, and may fault."""
     _core.set_num_threads(run.threads)
@@ -96,21 +96,23 @@ def execute(
         arguments[name] = Guarded(x.shape, x.dtype, steps, fill, at_end=run.poisoned)
         arguments[name].array[...] = x
     try:
-        bound = call.replacing({name: x.array for name, x in arguments.items()}).pass_to(example.kernel._bind)
+        prepared = call.replacing({name: x.array for name, x in arguments.items()}).pass_to(
+            example.kernel._prepare
+        )
         results = [
             Guarded(tuple(shape), dtype, strides(tuple(shape), None, Layout.GIVEN), fill, at_end=run.poisoned)
-            for dtype, shape in bound.results
+            for dtype, shape in prepared.results
         ]
-        action(bound, [result.array for result in results], run)
+        action(prepared, [result.array for result in results], run)
     except (ValueError, IndexError, MemoryError) as error:
         return Outcome(refusal=error)
 
     guarded = dict(zip(result_names(len(results)), results, strict=True))
-    guarded |= {argument_name(name): x for name, x in arguments.items() if name in bound.written}
+    guarded |= {argument_name(name): x for name, x in arguments.items() if name in prepared.written}
     outcome = Outcome({name: x.array.copy() for name, x in guarded.items()})
     for name, copy in arguments.items():
         guarded[argument_name(name)] = copy
-        if name not in bound.written and not np.array_equal(bits(copy.array), bits(call.values[name])):
+        if name not in prepared.written and not np.array_equal(bits(copy.array), bits(call.values[name])):
             outcome.damage = f"the kernel changed {argument_name(name)}, which its source does not write"
     for name, copy in guarded.items():
         if not copy.check_canaries():

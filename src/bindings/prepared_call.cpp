@@ -1,4 +1,4 @@
-#include "bindings/bound.h"
+#include "bindings/prepared_call.h"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -24,15 +24,17 @@ namespace {
 using Arrays = std::vector<nb::object>;
 using DeviceName = std::optional<std::string>;  // none for this processor
 
-class Bound {
+class PreparedCall {
  public:
-  Bound(nb::object program, std::span<const Argument> arguments, nb::object owners)
-      : handle(std::move(program)),
+  PreparedCall(nb::object traced, std::span<const Argument> arguments, nb::object owners)
+      : specialisation(std::move(traced)),
+        handle(specialisation.attr("program")),
         program_(nb::cast<const Program&>(handle)),
         arguments_(arguments.begin(), arguments.end()),
         owners_(std::move(owners)),
         sized_(*program_.inner, arguments) {}
 
+  const nb::object specialisation;
   const nb::object handle;
 
   [[nodiscard]] std::vector<std::string> written() const { return program_.written(); }
@@ -160,26 +162,30 @@ class Bound {
 
 }  // namespace
 
-nb::object make_bound(nb::object program, std::span<const Argument> arguments, nb::object owners) {
-  return nb::cast(new Bound(std::move(program), arguments, std::move(owners)), nb::rv_policy::take_ownership);
+nb::object make_prepared_call(nb::object specialisation, std::span<const Argument> arguments,
+                              nb::object owners) {
+  return nb::cast(new PreparedCall(std::move(specialisation), arguments, std::move(owners)),
+                  nb::rv_policy::take_ownership);
 }
 
-void bind_bound(nb::module_& m) {
+void bind_prepared_call(nb::module_& m) {
   using namespace nb::literals;
-  nb::class_<Bound>(m, "Bound")
-      .def_ro("program", &Bound::handle)
-      .def_prop_ro("written", &Bound::written)
-      .def_prop_ro("sizes", &Bound::sizes)
-      .def_prop_ro("integers", &Bound::integers)
-      .def_prop_ro("results", &Bound::results)
-      .def("run", &Bound::run, "results"_a, "code"_a = nb::none(), "poison"_a = false)
-      .def("interpret", &Bound::interpret, "results"_a, "after"_a = nb::none(), "device"_a = nb::none())
-      .def("passes", &Bound::passes, "device"_a = nb::none())
-      .def("plan", &Bound::plan, "code"_a = nb::none())
-      .def("estimate", &Bound::estimate, "plan"_a)
-      .def("propose", &Bound::propose, "settings"_a, "estimate"_a = nb::none(),
+  nb::class_<PreparedCall>(m, "PreparedCall")
+      .def_ro("specialisation", &PreparedCall::specialisation)
+      .def_ro("program", &PreparedCall::handle)
+      .def_prop_ro("written", &PreparedCall::written)
+      .def_prop_ro("sizes", &PreparedCall::sizes)
+      .def_prop_ro("integers", &PreparedCall::integers)
+      .def_prop_ro("results", &PreparedCall::results)
+      .def("run", &PreparedCall::run, "results"_a, "code"_a = nb::none(), "poison"_a = false)
+      .def("interpret", &PreparedCall::interpret, "results"_a, "after"_a = nb::none(),
+           "device"_a = nb::none())
+      .def("passes", &PreparedCall::passes, "device"_a = nb::none())
+      .def("plan", &PreparedCall::plan, "code"_a = nb::none())
+      .def("estimate", &PreparedCall::estimate, "plan"_a)
+      .def("propose", &PreparedCall::propose, "settings"_a, "estimate"_a = nb::none(),
            "ignored"_a = std::vector<std::string>())
-      .def("export", &Bound::export_project, "targets"_a);
+      .def("export", &PreparedCall::export_project, "targets"_a);
 }
 
 }  // namespace tilewright::bindings
