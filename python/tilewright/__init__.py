@@ -3,6 +3,7 @@
 from tilewright._core import CompileError, InternalError, get_num_threads, set_num_threads
 from tilewright.language import dtypes as _dtypes
 from tilewright.language import elementwise as _elementwise
+from tilewright.language.bind import BoundKernel
 from tilewright.language.control.ranges import parallel
 from tilewright.language.creation import (
     arange,
@@ -57,6 +58,7 @@ from tilewright.tools.recording import profile
 from tilewright import ops
 
 __all__ = [
+    "BoundKernel",
     "CompileError",
     "Float",
     "Int",
