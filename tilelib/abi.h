@@ -22,8 +22,8 @@ using Tasks = Range (*)(const void* closure, index task);
 
 // Each task of a launch waits for some tasks of an earlier one.
 struct Dependency {
-  index launch;                                     // its position in the graph
-  Tasks tasks;  // null for all
+  index launch;  // its position in the graph
+  Tasks tasks;   // null for all
   const void* closure;
 };
 

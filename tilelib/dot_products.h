@@ -3,9 +3,9 @@
 #pragma once
 
 #include "reduce.h"
+#include "shapes.h"
 #include "stream.h"
 #include "widen.h"
-#include "shapes.h"
 
 namespace tl {
 namespace detail {

@@ -11,8 +11,12 @@ class Frame {
   explicit Frame(Runtime* runtime) : runtime_(runtime) {}
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
-  ~Frame() {
+  ~Frame() { release(); }
+
+  // With all that has been allocated since.
+  void release() {
     if (first_ != nullptr) runtime_->release(runtime_, first_);
+    first_ = nullptr;
   }
 
   // Null if there is not enough.
@@ -60,12 +64,17 @@ class Graph {
   // The last launch waits for all of an earlier one, or for the tasks that `tasks` names.
   template <class... Captures>
   void after(index launch, Tasks tasks = nullptr, Captures... captures) {
-    *dependency_++ = {launch, tasks, close(captures...)};
+    if (launch < done_) return;
+    *dependency_++ = {launch - done_, tasks, close(captures...)};
     ++launches_[count_ - 1].dependency_count;
   }
 
-  bool run(Runtime* runtime) {
+  bool run(Runtime* runtime) { return repeat_from(runtime, 0); }
+
+  // Runs the launches so far. The next takes this position, and need not wait for those before it.
+  bool repeat_from(Runtime* runtime, index position) {
     const index count = count_;
+    done_ = position;
     count_ = 0;
     dependency_ = dependencies_;
     word_ = words_;
@@ -83,6 +92,7 @@ class Graph {
   Launch launches_[Launches];
   Dependency dependencies_[Dependencies + 1];
   index words_[Words + 1];
+  index done_ = 0;
   index count_ = 0;
   Dependency* dependency_ = dependencies_;
   index* word_ = words_;

@@ -124,7 +124,7 @@ TL_OUTLINE void sort_by(T* out_values, i32* out_indices, const T* values, const 
 // 3 * (n + 64) * (sizeof(T) + 4) of them.
 template <bool Descending, class T>
 TL_OUTLINE void sort(T* out_values, i32* out_indices, const T* values, const i32* indices, index n,
-                    void* work) {
+                     void* work) {
   using namespace detail;
   constexpr Method kMedium = method_for<T>(1024);
   const Method method = method_for<T>(n);

@@ -164,6 +164,7 @@ class Group:
     tiles: list[Tile]
     products: list[str]  # how each matmul runs
     condition: str  # if the group has two schedules, when this one runs, such as "t <= 6"
+    band: int  # if it runs on bands of rows, how many each has
     tuned: bool
 
 class Stage:

@@ -6,9 +6,9 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "frontend/subroutine.h"
 #include "tilewright/control.h"
 #include "tilewright/error.h"
-#include "frontend/subroutine.h"
 
 namespace tilewright::bindings {
 namespace {

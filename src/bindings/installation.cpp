@@ -4,8 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "jit/cache_directory.h"
 #include "backends/cpu/targets.h"
+#include "jit/cache_directory.h"
 #include "jit/toolchain.h"
 
 namespace tilewright::bindings {

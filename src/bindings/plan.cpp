@@ -39,6 +39,7 @@ void bind_plan(nb::module_& m) {
       .def_ro("tiles", &GroupNote::tiles)
       .def_ro("products", &GroupNote::products)
       .def_ro("condition", &GroupNote::condition)
+      .def_ro("band", &GroupNote::band)
       .def_ro("tuned", &GroupNote::tuned);
   nb::class_<Stage>(m, "Stage")
       .def_ro("name", &Stage::name)

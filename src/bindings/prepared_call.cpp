@@ -6,13 +6,13 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "backends/device/targets.h"
 #include "bindings/gil.h"
 #include "bindings/numpy.h"
 #include "bindings/profiler.h"
 #include "bindings/program.h"
 #include "interpreter/interpreter.h"
 #include "ir/print.h"
-#include "backends/device/targets.h"
 #include "passes/pipeline.h"
 #include "runtime/trace.h"
 #include "tools/export.h"

@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "backends/cpu/targets.h"
 #include "bindings/gil.h"
 #include "jit/cache.h"
-#include "backends/cpu/targets.h"
 #include "runtime/call.h"
 #include "tilewright/error.h"
 
@@ -23,8 +23,7 @@ namespace nb = nanobind;
 // A kernel written by hand against tilelib/abi.h, built and run exactly as a generated one is.
 class Probe {
  public:
-  explicit Probe(const std::string& source)
-      : code_(jit::load_or_build(source, cpu::host_target())) {}
+  explicit Probe(const std::string& source) : code_(jit::load_or_build(source, cpu::host_target())) {}
 
   void run(const std::vector<uintptr_t>& addresses, const std::vector<int64_t>& integers) const {
     std::vector<void*> data(addresses.size());

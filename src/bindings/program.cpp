@@ -5,10 +5,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "backends/device/targets.h"
 #include "bindings/gil.h"
 #include "bindings/numpy.h"
 #include "ir/print.h"
-#include "backends/device/targets.h"
 #include "jit/fingerprint.h"
 
 namespace tilewright::bindings {

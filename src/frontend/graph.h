@@ -60,7 +60,8 @@ class Graph {
     int called_operations = 0;
   };
   [[nodiscard]] Mark mark() const {
-    return {operations_, length(function.failures), aliases.now(), length(function.requirements), called_operations};
+    return {operations_, length(function.failures), aliases.now(), length(function.requirements),
+            called_operations};
   }
   // If `scope` is open, leaves it and those within, and forgets what has been recorded since the mark.
   void discard(const Scope& scope, const Mark& since);

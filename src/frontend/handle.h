@@ -26,7 +26,7 @@ struct Storage {
   std::shared_ptr<Scope> scope;  // where it was made, and where `value` is defined
   int parameter = -1;            // its position, if it is an argument
   bool is_passed = false;  // it is an argument of the kernel or of a subroutine, whose caller sees writes
-  int last_read = 0;             // by the clock of Aliases
+  int last_read = 0;       // by the clock of Aliases
   int last_written = 0;
 };
 

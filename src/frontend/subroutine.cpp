@@ -73,14 +73,17 @@ bool Subroutine::finish(const std::vector<Tensor>& results) {
   for (const Tensor& result : results) {
     const Handle& given = handle(result);
     Handle& copy = handle(results_.emplace_back(materialize(op, result, given.dims, given.dtype)));
-    std::tie(copy.weak, copy.access) = std::pair(given.weak, given.access == Access::Scalar ? Access::Scalar : Access::Writable);
+    std::tie(copy.weak, copy.access) =
+        std::pair(given.weak, given.access == Access::Scalar ? Access::Scalar : Access::Writable);
     body.yields.push_back(copy.storage->value);
   }
   body.ops = body_->scope().ops;
 
   body_->leave();
   const auto is_known = [&](const Index& size) { return graph_->origin(size) < Graph::Origin::ClosedScope; };
-  const auto has_known_shape = [&](const Tensor& result) { return std::ranges::all_of(result.shape(), is_known); };
+  const auto has_known_shape = [&](const Tensor& result) {
+    return std::ranges::all_of(result.shape(), is_known);
+  };
   if (!std::ranges::all_of(results_, has_known_shape) || !is_self_contained(definition)) {
     body_->reenter();
     return false;
@@ -107,7 +110,8 @@ bool Subroutine::can_call(const std::vector<Tensor>& arguments) const {
   return true;
 }
 
-std::vector<Tensor> Subroutine::call(const std::vector<Tensor>& arguments, const std::vector<Index>& integers) const {
+std::vector<Tensor> Subroutine::call(const std::vector<Tensor>& arguments,
+                                     const std::vector<Index>& integers) const {
   const Operation op(ir::as_symbol(define_.symbol)->name, arguments, graph_);
   if (graph_->called_operations + size_ > kMaxCalledOperations) {
     op.fail("the calls of a kernel may stand for at most ", kMaxCalledOperations,
@@ -127,7 +131,8 @@ std::vector<Tensor> Subroutine::call(const std::vector<Tensor>& arguments, const
   std::vector<Tensor> results;
   for (const Tensor& like : results_) {
     const Handle& model = handle(like);
-    const ir::Value& value = made.results.emplace_back(op.function().new_tensor("", model.dtype, like.shape()));
+    const ir::Value& value =
+        made.results.emplace_back(op.function().new_tensor("", model.dtype, like.shape()));
     Handle& own = handle(results.emplace_back(op.wrap(value, model.dims)));
     std::tie(own.weak, own.access) = std::pair(model.weak, model.access);
   }

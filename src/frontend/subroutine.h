@@ -25,7 +25,8 @@ class Subroutine {
   [[nodiscard]] bool is_in_scope() const { return outer_->open; }
   // Whether it would mean what its body does on these arguments.
   [[nodiscard]] bool can_call(const std::vector<Tensor>& arguments) const;
-  [[nodiscard]] std::vector<Tensor> call(const std::vector<Tensor>& arguments, const std::vector<Index>& integers) const;
+  [[nodiscard]] std::vector<Tensor> call(const std::vector<Tensor>& arguments,
+                                         const std::vector<Index>& integers) const;
 
  private:
   std::shared_ptr<Graph> graph_;

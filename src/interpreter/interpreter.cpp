@@ -4,9 +4,9 @@
 #include "interpreter/checker.h"
 #include "interpreter/failure.h"
 #include "interpreter/primitives.h"
+#include "ir/calls.h"
 #include "support/interrupt.h"
 #include "support/support.h"
-#include "ir/calls.h"
 
 namespace tilewright {
 namespace {

@@ -48,12 +48,14 @@ Element Copier::moved(const Element& element) const {
   return {twin == arrays_.end() ? element.value : twin->second, element.at};
 }
 
-Element Copier::operator()(const Element& element) const { return moved({element.value, substitution_(element.at)}); }
+Element Copier::operator()(const Element& element) const {
+  return moved({element.value, substitution_(element.at)});
+}
 
 Expr Copier::operator()(const Expr& expr) const {
   ExprBuilder builder;
-  return builder.finish(
-      builder.splice(expr, substitution_, [&](const Element& element) { return builder.element(moved(element)); }));
+  return builder.finish(builder.splice(
+      expr, substitution_, [&](const Element& element) { return builder.element(moved(element)); }));
 }
 
 Op Copier::operator()(const Op& op) {

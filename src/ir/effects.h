@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "ir/function.h"
 #include <map>
+#include "ir/function.h"
 
 namespace tilewright::ir {
 
@@ -20,6 +20,8 @@ bool intersect(const Values& a, const Values& b);
 
 // Whether the program may go on anywhere but at the next operation, or do so more than once.
 inline bool is_control(const Op& op) { return op.is<Loop>() || op.is<If>() || op.is<Break>(); }
+
+inline bool is_banded(const Op& op) { return op.is<Loop>() && op.as<Loop>()->banded; }
 
 // For each buffer that some operations access, the leading indices that are the same constants in all those
 // accesses. `cache[3, i]` and `cache[4, i]` are then the same code, on different memory.

@@ -71,9 +71,9 @@ Value Function::new_buffer(std::string hint, DType dtype, Shape shape) {
 
 std::string_view name(const Kind& kind) {
   constexpr std::array<std::string_view, std::variant_size_v<Kind>> kNames{
-      "map",          "concat",   "reduce", "contract", "scan", "top_k", "sort",
-      "exp_contract", "validate", "store",  "alloc",    "let",  "check", "loop",
-      "break",        "if",       "launch", "run", "join", "define", "call"};
+      "map",          "concat",   "reduce", "contract", "scan", "top_k",  "sort",
+      "exp_contract", "validate", "store",  "alloc",    "let",  "check",  "loop",
+      "break",        "if",       "launch", "run",      "join", "define", "call"};
   return kNames.at(kind.index());
 }
 

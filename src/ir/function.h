@@ -143,6 +143,9 @@ struct Check {
 // parameters start as the inputs, and then are what it last yielded; so are the results.
 struct Loop {
   bool parallel = false;  // Tensor IR: the turns are independent
+  // Tile IR: it runs launches on one band of rows after another, at least once. They belong to the graph
+  // around the loop, which runs before each band but the first. So a call with one band has no barrier there.
+  bool banded = false;
 };
 
 // Leaves the innermost Loop, which is not parallel, if `condition` is positive.

@@ -119,7 +119,9 @@ class Printer {
               return text(" ", index(x.at_most_zero), " <= 0 else fail ", x.failure, "(", list(x.values),
                           ")");
             },
-            [&](const Loop& x) { return text(x.parallel ? " parallel" : ""); },
+            [&](const Loop& x) {
+              return text(x.parallel ? " parallel" : x.banded ? " banded" : "");
+            },
             [&](const Break& x) { return text(" if ", index(x.condition), " > 0"); },
             [&](const Launch& x) {
               return text(" ", x.stage) + join(x.waits, "", [&](const Wait& wait) {
@@ -131,10 +133,14 @@ class Printer {
             },
             [&](const If& x) { return text(" ", index(x.condition), " > 0"); },
             [&](const Join& x) { return text(" ", index(x.count), " tasks at ", element(x.counter)); },
-            [&](const Define& x) { return text(" ", index(x.symbol), x.integers.empty() ? "" : " with ", list(x.integers)); },
+            [&](const Define& x) {
+              return text(" ", index(x.symbol), x.integers.empty() ? "" : " with ", list(x.integers));
+            },
             [&](const Call& x) {
-              const std::string arguments = join(x.arguments, ", ", [&](const Element& e) { return element(e); });
-              return text(" ", index(x.callee), "(", arguments, ")", x.integers.empty() ? "" : " with ", list(x.integers));
+              const std::string arguments =
+                  join(x.arguments, ", ", [&](const Element& e) { return element(e); });
+              return text(" ", index(x.callee), "(", arguments, ")", x.integers.empty() ? "" : " with ",
+                          list(x.integers));
             },
             [](const auto&) { return std::string(); },
         },

@@ -30,7 +30,7 @@ struct Array {
   Shape capacity;  // a bound on the shape: constants, except along an axis that is sorted or scanned
   int panel = 0;   // if not 0, the last two axes are packed for a matmul that is this many vectors wide
   std::optional<Index> packed_bytes;  // what it then takes
-  std::optional<Index> offset;  // bytes into the scratch; none if it never leaves the registers
+  std::optional<Index> offset;        // bytes into the scratch; none if it never leaves the registers
 
   [[nodiscard]] int rank() const { return static_cast<int>(shape.size()); }
 };

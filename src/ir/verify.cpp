@@ -169,9 +169,9 @@ class Verifier {
   }
 
   void control(const Op& op) {
-    check(length(op.regions) == (op.is<If>()                        ? 2
+    check(length(op.regions) == (op.is<If>()                                           ? 2
                                  : op.is<Loop>() || op.is<Launch>() || op.is<Define>() ? 1
-                                                                    : 0),
+                                                                                       : 0),
           "the number of regions is wrong");
     if (const auto* join = op.as<Join>()) use(join->counter);
     if (const auto* call = op.as<Call>()) {

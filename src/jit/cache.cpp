@@ -21,8 +21,8 @@ namespace fs = std::filesystem;
 constexpr uintmax_t kMaxCacheBytes = uintmax_t{256} << 20;
 constexpr std::string_view kPrebuilt = "-";
 
-// Every file ends with this, which the loader ignores. The loader itself would crash on a damaged library, and
-// the name is in it so that a sound file under the wrong name fails too.
+// Every file ends with this, which the loader ignores. The loader itself would crash on a damaged library,
+// and the name is in it so that a sound file under the wrong name fails too.
 std::string checksum(const fs::path& file, std::string_view contents) {
   return Hash().add(file.filename().string()).add(contents).hex();
 }
@@ -56,7 +56,9 @@ class Linker {
  public:
   Linker(fs::path cache, const Target& target) : cache_(std::move(cache)), target_(target) {}
 
-  [[nodiscard]] fs::path path(const std::string& library) const { return cache_ / (library + kLibrarySuffix); }
+  [[nodiscard]] fs::path path(const std::string& library) const {
+    return cache_ / (library + kLibrarySuffix);
+  }
 
   // Throws CompileError if it cannot.
   void load(const std::string& library) { linked_.libraries.try_emplace(library, path(library)); }
@@ -100,13 +102,14 @@ std::string format_places(std::span<const Place> places) {
 std::vector<Place> parse_places(const std::string& lines) {
   std::vector<Place> places;
   std::istringstream in(lines);
-  for (Place place; std::getline(in, place.library, ' ') && std::getline(in, place.key);) places.push_back(place);
+  for (Place place; std::getline(in, place.library, ' ') && std::getline(in, place.key);)
+    places.push_back(place);
   return places;
 }
 
 // Finds each piece, and compiles those that are nowhere yet.
-std::vector<Place> provide(std::span<const cpu::Piece> pieces, const Toolchain& toolchain, const Target& target,
-                           Linker& linker, Log& index, const BuildDirectory& build) {
+std::vector<Place> provide(std::span<const cpu::Piece> pieces, const Toolchain& toolchain,
+                           const Target& target, Linker& linker, Log& index, const BuildDirectory& build) {
   Hash common;
   toolchain.identify(common);
   std::vector<Place> places;
@@ -132,7 +135,8 @@ std::vector<Place> provide(std::span<const cpu::Piece> pieces, const Toolchain& 
     const std::string library = keys.hex();
     publish(linker.path(library), libraries[i], build);
     linker.load(library);
-    for (const auto& [piece, key] : batches[i]) index.add(key, places[piece - pieces.data()].library = library);
+    for (const auto& [piece, key] : batches[i])
+      index.add(key, places[piece - pieces.data()].library = library);
   }
   return places;
 }

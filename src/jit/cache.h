@@ -1,5 +1,5 @@
-// Compiled kernels, kept on disk between processes. What is compiled and kept is the piece, by its content, so
-// kernels share the launches that they have in common.
+// Compiled kernels, kept on disk between processes. What is compiled and kept is the piece, by its content,
+// so kernels share the launches that they have in common.
 #pragma once
 
 #include <functional>
@@ -19,13 +19,15 @@ struct Executable {
   std::map<std::string, Library> libraries;  // by name
   std::vector<void*> pieces;                 // the entry point, and then the others
 
-  [[nodiscard]] runtime::Callable callable() const { return {reinterpret_cast<tl::Entry>(pieces[0]), pieces.data()}; }
+  [[nodiscard]] runtime::Callable callable() const {
+    return {reinterpret_cast<tl::Entry>(pieces[0]), pieces.data()};
+  }
 };
 
 // `recipe` and `target` must determine what `generate` returns, which is called only when the cache has no
 // sound entry for them from this build of Tilewright and this compiler. It is given the searches of earlier
-// compilations. Safe from many threads and processes at once. Throws CompileError if the compiler or the cache
-// is unusable, and InternalError if a piece does not compile.
+// compilations. Safe from many threads and processes at once. Throws CompileError if the compiler or the
+// cache is unusable, and InternalError if a piece does not compile.
 Executable load_or_build(std::string_view recipe, const Target& target,
                          const std::function<std::vector<cpu::Piece>(Memo& searches)>& generate);
 

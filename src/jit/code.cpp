@@ -6,13 +6,13 @@
 #include <thread>
 
 #include "backends/cpu/emit.h"
+#include "backends/cpu/targets.h"
 #include "ir/print.h"
 #include "jit/cache.h"
-#include "backends/cpu/targets.h"
+#include "passes/backend.h"
 #include "passes/pipeline.h"
 #include "support/interrupt.h"
 #include "tilewright/error.h"
-#include "passes/backend.h"
 
 namespace tilewright::jit {
 
@@ -37,16 +37,20 @@ runtime::Callable Code::entry() const {
   }
   if (!is_ready_) {
     target_ = cpu::host_target();
-    executable_ = load_or_build(ir::print(function).text + passes::print(settings), target_, [&](Memo& searches) {
-      const ir::Function lowered = passes::lower(function, target_, {.settings = settings, .searches = &searches});
-      return cpu::as_pieces(cpu::emit(lowered, target_));
-    });
+    executable_ =
+        load_or_build(ir::print(function).text + passes::print(settings), target_, [&](Memo& searches) {
+          const ir::Function lowered =
+              passes::lower(function, target_, {.settings = settings, .searches = &searches});
+          return cpu::as_pieces(cpu::emit(lowered, target_));
+        });
     is_ready_.store(true, std::memory_order_release);
   }
   return executable_.callable();
 }
 
-Target Code::target() const { return is_ready_.load(std::memory_order_acquire) ? target_ : cpu::host_target(); }
+Target Code::target() const {
+  return is_ready_.load(std::memory_order_acquire) ? target_ : cpu::host_target();
+}
 
 std::string Code::source(const Target& target) const {
   return target.backend->emit(passes::lower(function, target, {.settings = settings}), signature, target);

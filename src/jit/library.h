@@ -3,7 +3,6 @@
 #include <memory>
 #include <string>
 
-
 namespace tilewright::jit {
 
 // A shared library, loaded into this process for as long as the object lives.

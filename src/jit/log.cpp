@@ -13,7 +13,9 @@ namespace {
 constexpr size_t kMostBytes = size_t{4} << 20;
 
 // A line is the key, the value and then this.
-std::string checksum(std::string_view key, std::string_view value) { return Hash().add(key).add(value).hex(); }
+std::string checksum(std::string_view key, std::string_view value) {
+  return Hash().add(key).add(value).hex();
+}
 
 }  // namespace
 
@@ -42,6 +44,8 @@ std::optional<std::string> Log::find(const std::string& key) const {
 }
 
 // The line break comes first, so that a line that was cut short spoils no other.
-void Log::add(const std::string& key, const std::string& value) { added_ += '\n' + key + value + checksum(key, value); }
+void Log::add(const std::string& key, const std::string& value) {
+  added_ += '\n' + key + value + checksum(key, value);
+}
 
 }  // namespace tilewright::jit

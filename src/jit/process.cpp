@@ -15,9 +15,9 @@
 #include <system_error>
 #include <thread>
 
+#include <deque>
 #include "runtime/affinity.h"
 #include "support/interrupt.h"
-#include <deque>
 
 namespace tilewright::jit {
 namespace {
@@ -118,7 +118,9 @@ class Child {
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
     process_ = 0;
-    return {.succeeded = status == 0, .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0, .output = capture_.text()};
+    return {.succeeded = status == 0,
+            .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
+            .output = capture_.text()};
   }
 
  private:

@@ -98,8 +98,8 @@ Attempt judge(const Outcome& outcome, const std::string& compiler, const fs::pat
   return {.output = outcome.output};
 }
 
-std::vector<Attempt> attempt(const Words& compile, std::span<const SourceFile> sources, const fs::path& directory,
-                             const std::string& name) {
+std::vector<Attempt> attempt(const Words& compile, std::span<const SourceFile> sources,
+                             const fs::path& directory, const std::string& name) {
   const auto path = [&](size_t i, const char* suffix) {
     return directory / (name + (i == 0 ? "" : std::to_string(i)) + suffix);
   };
@@ -149,7 +149,8 @@ void Toolchain::identify(Hash& hash) const {
   }
 }
 
-std::vector<std::string> Toolchain::compile(std::span<const SourceFile> sources, const fs::path& directory) const {
+std::vector<std::string> Toolchain::compile(std::span<const SourceFile> sources,
+                                            const fs::path& directory) const {
   for (const EmbeddedFile& file : embedded_files()) {
     if (file.path.starts_with("tilelib/")) write_file(directory / file.path, file.for_any_directory());
   }

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include <span>
 #include "ir/target.h"
 #include "support/hash.h"
-#include <span>
 
 namespace tilewright::jit {
 
@@ -28,12 +28,15 @@ class Toolchain {
 
   [[nodiscard]] const std::vector<std::string>& command() const { return compiler_; }
 
-  // Adds what decides the machine code besides the source: tilelib, the flags, and which build of which compiler.
+  // Adds what decides the machine code besides the source: tilelib, the flags, and which build of which
+  // compiler.
   void identify(Hash& hash) const;
 
-  // The bytes of a shared library for each source, built side by side in the empty `directory`. Throws std::system_error if that cannot
-  // be written, CompileError if the compiler is at fault, and InternalError if the source is.
-  std::vector<std::string> compile(std::span<const SourceFile> sources, const std::filesystem::path& directory) const;
+  // The bytes of a shared library for each source, built side by side in the empty `directory`. Throws
+  // std::system_error if that cannot be written, CompileError if the compiler is at fault, and InternalError
+  // if the source is.
+  std::vector<std::string> compile(std::span<const SourceFile> sources,
+                                   const std::filesystem::path& directory) const;
 
  private:
   std::vector<std::string> compiler_;

@@ -23,9 +23,9 @@ struct Version;
 struct Traits {
   // ---- What it can do.
   bool stores_float64;
-  bool has_dynamic_tiles;  // whose capacity is known only at run time
-  bool nests_launches;     // a task can launch others
-  bool splits_reductions;  // which takes atomic counters
+  bool has_dynamic_tiles;     // whose capacity is known only at run time
+  bool nests_launches;        // a task can launch others
+  bool splits_reductions;     // which takes atomic counters
   bool has_one_reduced_axis;  // in a tile
   bool scans_rows;            // and never columns, so a scan takes its operand as a sort does
 
@@ -46,9 +46,9 @@ struct Traits {
   bool avoids_large_workspace;  // even at some cost in time
 
   // ---- The search.
-  int search_stride;     // how many block sizes its first steps pass over
-  bool takes_hints;      // from `tiles=`
-  bool spreads_tasks;    // see Search::spread
+  int search_stride;   // how many block sizes its first steps pass over
+  bool takes_hints;    // from `tiles=`
+  bool spreads_tasks;  // see Search::spread
 };
 
 class Backend {

@@ -14,7 +14,8 @@ void limit_stages(const ir::Function& function) {
     if (!op.is_primitive()) return;
     distinct.insert(ir::Content(std::array{&op}).hash.hex());
     if (++stages <= kMost && distinct.size() <= kMostDistinct) return;
-    throw CompileError(text("a kernel may have at most ", stages > kMost ? text(kMost) : text(kMostDistinct, " different"),
+    throw CompileError(text("a kernel may have at most ",
+                            stages > kMost ? text(kMost) : text(kMostDistinct, " different"),
                             " products, reductions, writes and other stages; work on whole tensors, loop "
                             "over a range, or split the kernel (",
                             op.location.file, ":", op.location.line, ")"));

@@ -30,6 +30,7 @@ struct GroupNote {
   std::vector<std::string> products;
   std::string condition;  // if the group has two schedules, when this one runs
   bool tuned = false;
+  int64_t band = 0;  // if it runs on bands of rows, how many each has
 };
 
 // A request for other settings than the present ones, for a call with known sizes.

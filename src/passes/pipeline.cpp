@@ -1,6 +1,8 @@
 #include "passes/pipeline.h"
 
+#include "ir/calls.h"
 #include "ir/verify.h"
+#include "passes/backend.h"
 #include "passes/inline_maps.h"
 #include "passes/limit_stages.h"
 #include "passes/online_softmax.h"
@@ -10,8 +12,6 @@
 #include "passes/update_in_place.h"
 #include "support/float_mode.h"
 #include "support/interrupt.h"
-#include "passes/backend.h"
-#include "ir/calls.h"
 
 namespace tilewright::passes {
 

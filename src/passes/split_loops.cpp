@@ -1,9 +1,9 @@
 #include "passes/split_loops.h"
 
+#include "passes/backend.h"
 #include "passes/loops/local_copy.h"
 #include "passes/tiling/cost.h"
 #include "support/support.h"
-#include "passes/backend.h"
 
 namespace tilewright::passes {
 namespace {

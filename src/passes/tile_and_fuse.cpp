@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "passes/backend.h"
+#include "passes/tiling/bands.h"
 #include "passes/tiling/fusion.h"
 #include "passes/tiling/notes.h"
 #include "passes/tiling/serial.h"
@@ -9,7 +11,6 @@
 #include "passes/tiling/tuning.h"
 #include "passes/tiling/versions.h"
 #include "support/support.h"
-#include "passes/backend.h"
 
 namespace tilewright::passes {
 namespace {
@@ -67,7 +68,12 @@ std::vector<MemberNote> describe_members(const Candidate& group, const std::vect
 class Lowering {
  public:
   Lowering(Function& function, const Target& target, const Options& options)
-      : function_(function), target_(target), backend_(*target.backend), options_(options), given_(function), planner_(function, options.searches) {
+      : function_(function),
+        target_(target),
+        backend_(*target.backend),
+        options_(options),
+        given_(function),
+        planner_(function, options.searches) {
     Values needed;
     walk(function.body, [&](const Op& op) {
       if (op.is<Validate>()) needed.insert(op.results[0]);
@@ -124,36 +130,96 @@ class Lowering {
     return {std::move(loop)};
   }
 
+  // What is known of a step before it is tiled.
+  struct Prepared {
+    std::vector<Op> ops;  // the Tile IR of what is no group
+    Index cycles;
+    std::vector<int> notes;  // for each version
+  };
+
   std::vector<Op> launch_groups(const std::vector<Op>& ops, const CostModel& model, bool serial) {
-    Fuser fuser(
-        function_, ops,
-        {.homes = &homes_, .serial = serial, .may_split = may_split_, .local = serial ? &local_ : nullptr},
-        model, given_, planner_);
+    const Group common{
+        .homes = &homes_, .serial = serial, .may_split = may_split_, .local = serial ? &local_ : nullptr};
+    Fuser fuser(function_, ops, common, model, given_, planner_);
     std::vector<const Candidate*> groups(ops.size());  // by their times
     for (const Candidate* group : fuser.choose_groups()) groups[group->time()] = group;
-    std::vector<Op> out;
+
+    std::vector<Step> steps;
+    std::vector<Prepared> prepared;
     for (int i = 0; i < length(ops); ++i) {
-      if (!backend_.traits.nests_launches && ops[i].is<Loop>() && ops[i].as<Loop>()->parallel) {
-        std::ranges::move(lower_without_nesting(ops[i], model), std::back_inserter(out));
-      } else if (!ops[i].is_primitive()) {
-        lower_control(out.emplace_back(ops[i]), model, serial);
+      if (!ops[i].is_primitive()) {
+        steps.push_back({&ops[i], common});
+        prepared.push_back({lower_other(ops[i], model, serial)});
+      } else if (groups[i] != nullptr) {
+        prepared.push_back(prepare(steps.emplace_back(), *groups[i], ops, fuser, model));
       }
-      const Candidate* due = groups[i];
-      if (due == nullptr) continue;
-      for (const int root : due->roots) {
-        for (const Op& store : fuser.spills(root))
-          out.push_back({.kind = Alloc{}, .results = {store.as<Store>()->target.value}});
+    }
+    const bool has_bands = !serial && backend_.traits.avoids_large_workspace;
+    return launch_steps(steps, prepared,
+                        has_bands ? plan_bands(function_, steps, model) : std::vector<BandLoop>{});
+  }
+
+  std::vector<Op> lower_other(Op op, const CostModel& model, bool serial) {
+    if (!backend_.traits.nests_launches && op.is<Loop>() && op.as<Loop>()->parallel)
+      return lower_without_nesting(std::move(op), model);
+    lower_control(op, model, serial);
+    return {std::move(op)};
+  }
+
+  Prepared prepare(Step& step, const Candidate& chosen, const std::vector<Op>& ops, const Fuser& fuser,
+                   const CostModel& model) {
+    step.group = fuser.group(chosen);
+    step.versions =
+        make_versions(step.group, chosen.plans, planner_.crossover(step.group, model, chosen.plans));
+    for (const int root : chosen.roots) {
+      for (const Op& store : fuser.spills(root)) step.homes.push_back(store.as<Store>()->target.value);
+    }
+    Prepared prepared;
+    for (const int member : chosen.members())
+      prepared.cycles = prepared.cycles + rough_cycles(ops[member], target_);
+    const std::string name = signature(step.group);
+    const std::string key = text(name, " #", occurrences_[name]++);
+    for (Version& version : step.versions) {
+      prepared.notes.push_back(steer(key + (version.is_few ? " few" : ""), step.group, version, model));
+      if (options_.notes) options_.notes->back().members = describe_members(chosen, ops, fuser);
+    }
+    return prepared;
+  }
+
+  std::vector<Op> launch_steps(std::vector<Step>& steps, std::vector<Prepared>& prepared,
+                               const std::vector<BandLoop>& loops) {
+    std::vector<const BandLoop*> loop_of(steps.size());
+    for (const BandLoop& loop : loops) {
+      for (const int step : loop.steps) loop_of[step] = &loop;
+    }
+    std::vector<Op> out;
+    const auto allocate = [&](int step) {
+      for (const Value& home : steps[step].homes) out.push_back({.kind = Alloc{}, .results = {home}});
+    };
+    const auto launch_into = [&](std::vector<Op>& ops, int step) {
+      std::ranges::move(prepared[step].ops, std::back_inserter(ops));
+      for (size_t v = 0; v < steps[step].versions.size(); ++v) {
+        for (Op& op : launch(steps[step].group, steps[step].versions[v], prepared[step].cycles))
+          ops.emplace_back(std::move(op)).group = prepared[step].notes[v];
       }
-      Index cycles;
-      for (const int member : due->members()) cycles = cycles + rough_cycles(ops[member], target_);
-      const Group group = fuser.group(*due);
-      std::vector<Version> versions = make_versions(group, due->plans, planner_.crossover(group, model, due->plans));
-      const std::string name = signature(group);
-      const std::string key = text(name, " #", occurrences_[name]++);
-      for (Version& version : versions) {
-        const int number = steer(key + (version.is_few ? " few" : ""), group, version, model);
-        if (options_.notes) options_.notes->back().members = describe_members(*due, ops, fuser);
-        for (Op& op : launch(group, version, cycles)) out.emplace_back(std::move(op)).group = number;
+    };
+    for (int step = 0; step < length(steps); ++step) {
+      const BandLoop* loop = loop_of[step];
+      if (loop == nullptr) {
+        allocate(step);
+        launch_into(out, step);
+      } else if (step == loop->steps.back()) {
+        Op bands = open_band(function_, *loop);
+        for (const int member : loop->steps) {
+          allocate(member);
+          steps[member].group.band = &loop->band;
+          Index& cycles = prepared[member].cycles;
+          cycles = floor_div(cycles, max(loop->extent, 1)) * loop->band.count + loop->band.count;
+          launch_into(bands.regions[0].ops, member);
+          for (const int note : options_.notes ? prepared[member].notes : std::vector<int>{})
+            (*options_.notes)[note].band = loop->band.rows;
+        }
+        out.push_back(std::move(bands));
       }
     }
     return out;
@@ -187,7 +253,7 @@ class Lowering {
     std::get<Launch>(ops.back().kind).cycles = cycles;
     if (version.chosen != 1) {
       backend_.guard(function_, ops, version);
-    } else if (group.serial || is_trivial(ops.back(), target_)) {
+    } else if (group.serial || (group.band == nullptr && is_trivial(ops.back(), target_))) {
       return std::move(ops.back().regions[0].ops);
     }
     return std::move(ops);
@@ -200,7 +266,7 @@ class Lowering {
   Given given_;
   Planner planner_;
   bool may_split_ = backend_.traits.splits_reductions;
-  std::map<std::string, int> occurrences_;                           // of each signature
+  std::map<std::string, int> occurrences_;  // of each signature
   Values local_;
   std::map<Value, Value> homes_;  // the workspace that each tensor would take, if anything reads it
 };

@@ -2,8 +2,8 @@
 
 #include <ranges>
 
-#include "jit/embedded.h"
 #include "backends/cpu/targets.h"
+#include "jit/embedded.h"
 #include "jit/toolchain.h"
 #include "support/support.h"
 #include "tools/c_interface.h"

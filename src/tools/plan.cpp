@@ -4,6 +4,7 @@
 #include <set>
 
 #include "backends/cpu/emit.h"
+#include "ir/effects.h"
 #include "ir/print.h"
 #include "passes/pipeline.h"
 #include "support/support.h"
@@ -92,6 +93,11 @@ class StageFinder {
 
   void visit(const Region& region, int parent) {
     std::vector<int> pending;
+    visit(region, parent, pending);
+  }
+
+ private:
+  void visit(const Region& region, int parent, std::vector<int>& pending) {
     for (const Op& op : region.ops) {
       const auto* launch = op.as<Launch>();
       if (launch != nullptr) {
@@ -112,12 +118,11 @@ class StageFinder {
       if (op.group >= 0 && (launch != nullptr || is_work(op)) &&
           !contains(plan_.stages[own].groups, op.group))
         plan_.stages[own].groups.push_back(op.group);
-      for (const Region& inner : op.regions) visit(inner, own);
+      for (const Region& inner : op.regions) is_banded(op) ? visit(inner, own, pending) : visit(inner, own);
       if (launch != nullptr) plan_.stages[own].name = stage_name(op, plan_.stages[own], plan_.groups);
     }
   }
 
- private:
   // Of one group, and so never both in one call.
   [[nodiscard]] bool are_versions(const Stage& earlier, const Op& launch) const {
     return launch.group > 0 && earlier.groups == std::vector{launch.group - 1} &&

@@ -95,6 +95,10 @@ class Interpreters:
     def __call__(self, script, **environment):
         return self.finish(self.start(script, **environment))
 
+    def builds(self):
+        """The directories of those that are under way, or were killed."""
+        return [path for path in self.cache.iterdir() if path.is_dir()]
+
     def libraries(self):
         return list(self.cache.rglob("*.so"))
 

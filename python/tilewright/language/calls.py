@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tilewright import _core
-from tilewright._core import InternalError
+from tilewright._core import CompileError, InternalError
 from tilewright.language import operands, trees
 from tilewright.language.control.effects import Snapshot
 from tilewright.language.reads.places import Reading
@@ -55,8 +55,7 @@ def _is_parameter(leaf: object) -> bool:
 
 
 def _unaliased(returned: object) -> Any:
-    leaves, structure = trees.flatten(returned)
-    return structure.rebuild(x.copy() if isinstance(x, Tensor) else x for _, x in leaves)
+    return trees.map_leaves(lambda x: x.copy() if isinstance(x, Tensor) else x, returned, "the result")
 
 
 class Call:
@@ -73,7 +72,10 @@ class Call:
         self._name, self._function, self._run, self._arguments = name, function, run, arguments
         self._integers = {name: _kind(arguments[name]) for name in integers}
         others = {name: x for name, x in arguments.items() if name not in integers}
-        self._leaves, self._structure = trees.flatten(others)
+        try:
+            self._leaves, self._structure = trees.flatten(others, "an argument")
+        except ValueError as error:
+            raise CompileError(f"{name}: {error}") from None
         self._tensors = [x._value for _, x in self._leaves if _is_parameter(x)]
 
     def trace(self) -> Any:

@@ -10,6 +10,7 @@ from tilewright import _core
 from tilewright._core import CompileError
 from tilewright.language import operands, trees
 from tilewright.language.arguments import Arguments, pass_to
+from tilewright.language.calls import Call
 from tilewright.language.control import hooks
 from tilewright.language.dtypes import DType
 from tilewright.language.reads.places import Guard
@@ -41,10 +42,6 @@ class Specialisation(NamedTuple):
     launchers: dict[object, Callable[..., Any]]  # for each accelerator that it has run on
 
 
-def _unaliased(returned: Any) -> Any:
-    return trees.map_leaves(lambda x: x.copy() if isinstance(x, Tensor) else x, returned, "the result")
-
-
 class Tracer:
     """The half of a kernel that is written in Python. The other half calls it only to trace."""
 
@@ -72,7 +69,7 @@ class Tracer:
         """`run_time` has the layout of each tensor, and None for each run-time scalar."""
         builder, watch = _core.Builder(self.name), Watch()
         layouts = dict(zip(filter(arguments.is_run_time, arguments.values), run_time, strict=True))
-        with showing_source(self._location), building(builder):
+        with showing_source(self._location), building(builder, watch.places):
             self._locate(builder)
             leaves = arguments.nesting.leaves
             stand_ins = {
@@ -100,7 +97,11 @@ class Tracer:
                 self._check_inlined(parameter, bound.arguments[parameter.name], sizes)
         except (TypeError, ValueError) as error:
             raise CompileError(f"{self.name}: {error}") from None
-        return _unaliased(hooks.callee(self.function)(*args, **kwargs))
+        run = functools.partial(pass_to, hooks.callee(self.function), self.parameters)
+        integers = [
+            p.name for p in self.parameters if p.kind == "Int" and bound.arguments[p.name] is not None
+        ]
+        return Call(self.name, self.function, run, bound.arguments, integers).trace()
 
     def _locate(self, builder: _core.Builder) -> None:
         builder.set_location(printable(self._location.file), self._location.line)

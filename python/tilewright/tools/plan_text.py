@@ -66,6 +66,8 @@ def _stage(stage: _core.Stage, groups: Sequence[_core.Group], work: _core.Work) 
 def _group(group: _core.Group) -> Iterator[Line]:
     if group.condition:
         yield _field("when", group.condition)
+    if group.band:
+        yield _field("bands", f"{group.band} rows at a time")
     members = group.members
     for number, member in enumerate(members):
         origin = member.origin

@@ -2,10 +2,10 @@
 
 #include <utility>
 
+#include <bitset>
 #include "ir/effects.h"
 #include "passes/tiling/window.h"
 #include "support/support.h"
-#include <bitset>
 
 namespace tilewright::cpu {
 namespace {
@@ -78,7 +78,7 @@ class ReachFinder {
 };
 
 struct Pending {
-  const Op* launch;
+  const Op* launch;  // null once the symbols that tell its tasks apart are out of scope
   Effects effects;
   std::bitset<kLargestGraph> ancestors;  // all that have finished once it has
 };
@@ -124,25 +124,41 @@ class GraphBuilder {
       if (!std::exchange(pending, {}).empty()) ops.push_back({.kind = Run{}});
     };
     for (Op& op : region.ops) {
-      auto* launch = std::get_if<Launch>(&op.kind);
-      if (launch != nullptr) launch->stage = ++stages_;
-      if (launch == nullptr || launch->nests) {
-        for (Region& inner : op.regions) build(inner);
+      if (op.is<Launch>() || is_banded(op)) {
+        const size_t more = op.is<Launch>() ? 1 : op.regions[0].ops.size();
+        if (pending.size() + more > kLargestGraph) run();
+        add(ops.emplace_back(std::move(op)), pending);
+        continue;
       }
-      Pending next{&op, effects_of(op)};
+      for (Region& inner : op.regions) build(inner);
+      const Pending next{&op, effects_of(op)};
       const auto conflicts = [&](const Pending& earlier) { return !shared(earlier, next).empty(); };
-      if (launch == nullptr ? is_control(op) || std::ranges::any_of(pending, conflicts)
-                            : pending.size() == kLargestGraph)
-        run();
-      if (launch != nullptr) launch->waits = waits(pending, next);
-      next.launch = &ops.emplace_back(std::move(op));
-      if (launch != nullptr) pending.push_back(std::move(next));
+      if (is_control(op) || std::ranges::any_of(pending, conflicts)) run();
+      ops.push_back(std::move(op));
     }
     run();
     region.ops = std::move(ops);
   }
 
  private:
+  // A launch, or those of a loop over bands. The rest of such a loop only sets up its launches.
+  void add(Op& op, std::vector<Pending>& pending) {
+    if (is_banded(op)) {
+      const size_t first = pending.size();
+      for (Op& inner : op.regions[0].ops) {
+        if (inner.is<Launch>()) add(inner, pending);
+      }
+      for (Pending& each : std::span(pending).subspan(first)) each.launch = nullptr;
+      return;
+    }
+    auto& launch = std::get<Launch>(op.kind);
+    launch.stage = ++stages_;
+    if (launch.nests) build(op.regions[0]);
+    Pending next{&op, effects_of(op)};
+    launch.waits = waits(pending, next);
+    pending.push_back(std::move(next));
+  }
+
   [[nodiscard]] Value storage(const Value& buffer) const {
     const auto found = storage_.find(buffer);
     return found == storage_.end() ? buffer : found->second;
@@ -175,7 +191,9 @@ class GraphBuilder {
       const Pending& earlier = pending[position];
       std::vector<Wait> found;
       for (const auto& [theirs, ours] : shared(earlier, next)) {
-        const auto tasks = is_recent && theirs == ours ? tasks_met(earlier, next, ours) : std::nullopt;
+        const auto tasks = is_recent && earlier.launch != nullptr && theirs == ours
+                               ? tasks_met(earlier, next, ours)
+                               : std::nullopt;
         if (!tasks) {
           found = {{position, std::nullopt}};
           implied |= earlier.ancestors;

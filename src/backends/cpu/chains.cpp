@@ -1,8 +1,8 @@
 #include "backends/cpu/chains.h"
 
+#include "backends/cpu/product.h"
 #include "ir/chain.h"
 #include "support/support.h"
-#include "backends/cpu/product.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -49,8 +49,9 @@ void sink_matmuls(std::vector<Op>& ops) {
 
 bool can_follow(std::span<const Op> chain, const Op& next, const Target& target) {
   const Op& head = chain[0];
-  if (chain.size() == kLongestChain || chain.back().is<Reduce>() ) return false;
-  if (!(head.is<Contract>() ? product_of(head)->takes_epilogue() : head.is<Map>() && is_plain_loop(head))) return false;
+  if (chain.size() == kLongestChain || chain.back().is<Reduce>()) return false;
+  if (!(head.is<Contract>() ? product_of(head)->takes_epilogue() : head.is<Map>() && is_plain_loop(head)))
+    return false;
   if (!(next.is<Reduce>() || is_plain_loop(next)) || lane_count(next, target) != lane_count(head, target))
     return false;
   const std::optional<Alignment> alignment = align(chain, next);

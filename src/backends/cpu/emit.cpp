@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "backends/cpu/instructions.h"
+#include "backends/cpu/outliner.h"
 #include "ir/chain.h"
 #include "support/float_mode.h"
-#include "backends/cpu/outliner.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -31,7 +31,7 @@ class Emitter {
  public:
   Emitter(Context& context, Source& out) : context_(context), function_(context.function), out_(out) {}
 
-  // It is straight-line code: what may take time or repeat is in pieces.
+  // It only sets up launches. What may take time is in pieces.
   void entry() {
     is_entry_ = true;
     parameters();
@@ -139,20 +139,36 @@ class Emitter {
     }
   }
 
-  void region(const Region& body) {
+  // What a region declares when it first needs it.
+  struct Locals {
+    const Region& region;
     std::string frame;
     std::string graph;
+    int pending = 0;  // launches in the graph
+  };
+
+  void region(const Region& body) {
+    Locals locals{body};
+    statements(body, locals);
+  }
+
+  void statements(const Region& body, Locals& locals) {
     const std::span<const Op> outer = out_.origin;
     for (size_t i = 0; i < body.ops.size(); ++i) {
       const Op& op = body.ops[i];
       out_.origin = chain_at(body.ops, i);
+      if (locals.graph.empty() && (op.is<Launch>() || is_banded(op)))
+        locals.graph = declare_graph(locals.region);
       if (op.is<Alloc>()) {
-        allocate(op, frame);
+        allocate(op, locals.frame);
       } else if (op.is<Launch>()) {
-        if (graph.empty()) graph = declare_graph(body);
-        launch(op, graph);
+        launch(op, locals.graph);
+        ++locals.pending;
+      } else if (is_banded(op)) {
+        bands(op, locals);
       } else if (op.is<Run>()) {
-        out_.line("if (!", graph, ".run(runtime)) return false;");
+        out_.line("if (!", locals.graph, ".run(runtime)) return false;");
+        locals.pending = 0;
       } else if (is_entry_ && (op.is_primitive() || is_control(op))) {
         call(op);
       } else {
@@ -162,20 +178,36 @@ class Emitter {
     out_.origin = outer;
   }
 
+  // The last band's launches are still pending after the loop, so its workspace outlives the loop too.
+  void bands(const Op& loop, Locals& locals) {
+    const std::string outer_frame = std::exchange(locals.frame, out_.names.fresh("band_frame"));
+    out_.line("tl::Frame ", locals.frame, "(runtime);");
+    out_.block(out_.loop_head(loop.axes[0]), [&] {
+      out_.block(text("if (", out_.index(loop.axes[0].var), " > 0)"), [&] {
+        out_.line("if (!", locals.graph, ".repeat_from(runtime, ", locals.pending, ")) return false;");
+        out_.line(locals.frame, ".release();");
+      });
+      statements(loop.regions[0], locals);
+    });
+    locals.frame = outer_frame;
+  }
+
   void statement(const Op& op) {
     std::visit(Match{
                    [&](const Let& let) { declare(let); },
                    [&](const Check& check) {
-                     out_.line("if (", out_.index(check.at_most_zero), " > 0) return tl::fail(runtime, ",
-                               out_.number(check.failure, "failure"),
-                               join(check.values, "", [&](const Index& value) { return ", " + out_.index(value); }), ");");
+                     out_.line(
+                         "if (", out_.index(check.at_most_zero), " > 0) return tl::fail(runtime, ",
+                         out_.number(check.failure, "failure"),
+                         join(check.values, "", [&](const Index& value) { return ", " + out_.index(value); }),
+                         ");");
                    },
                    [&](const Loop&) { loop(op); },
                    [&](const Break& exit) { out_.line("if (", out_.index(exit.condition), " > 0) break;"); },
                    [&](const If&) { branch(op); },
                    [&](const Join& meeting) {
-                     out_.line("if (!tl::join(", out_.pointer(meeting.counter), ", ", out_.index(meeting.count),
-                               ")) return true;");
+                     out_.line("if (!tl::join(", out_.pointer(meeting.counter), ", ",
+                               out_.index(meeting.count), ")) return true;");
                    },
                    [&](const auto&) {
                      if (!op.chained) primitives(out_.origin);
@@ -194,7 +226,8 @@ class Emitter {
   }
 
   void call(const Op& op) {
-    out_.line("if (!tl::call(runtime, ", outline(op, &Emitter::statement).arguments(out_), ")) return false;");
+    out_.line("if (!tl::call(runtime, ", outline(op, &Emitter::statement).arguments(out_),
+              ")) return false;");
   }
 
   void primitives(std::span<const Op> chain) {
@@ -212,7 +245,8 @@ class Emitter {
   const Closure& tasks_awaited(const Op& launch, const Wait& wait, const std::pair<Index, Index>& tasks) {
     return context_.outliner.outline(&wait, {Outline::Kind::Wait, launch, [&](Source& out) {
                                                unflatten(out, "task", launch.axes);
-                                               out.line("return {", out.index(tasks.first), ", ", out.index(tasks.second), "};");
+                                               out.line("return {", out.index(tasks.first), ", ",
+                                                        out.index(tasks.second), "};");
                                              }});
   }
 
@@ -236,19 +270,19 @@ class Emitter {
   // With room for the largest graph of the region.
   std::string declare_graph(const Region& body) {
     std::array<size_t, 3> most{};
-    std::array<size_t, 3> used{};
-    auto& [launches, dependencies, words] = used;
-    for (const Op& op : body.ops) {
+    std::array<size_t, 3> used{};  // launches, dependencies and words
+    const auto count = [&](const Op& op) {
       if (op.is<Run>()) used = {};
-      if (!op.is<Launch>()) continue;
-      ++launches;
-      words += outline(op, &Emitter::task).words();
-      for (const Wait& wait : op.as<Launch>()->waits) {
-        ++dependencies;
-        if (wait.tasks) words += tasks_awaited(op, wait, *wait.tasks).words();
-      }
+      if (!op.is<Launch>()) return;
+      ++used[0];
+      used[1] += op.as<Launch>()->waits.size();
+      used[2] += outline(op, &Emitter::task).words();
+      for (const Wait& wait : op.as<Launch>()->waits)
+        used[2] += wait.tasks ? tasks_awaited(op, wait, *wait.tasks).words() : 0;
       std::ranges::transform(most, used, most.begin(), std::ranges::max);
-    }
+    };
+    for (const Op& op : body.ops)
+      std::ranges::for_each(is_banded(op) ? op.regions[0].ops : std::span(&op, 1), count);
     std::string name = out_.names.fresh("graph");
     out_.line("tl::Graph<", join(most), "> ", name, ";");
     return name;
@@ -262,7 +296,8 @@ class Emitter {
               out_.index(count), ", ", out_.index(kind.scratch), ", ", out_.index(kind.cycles), ", ",
               outline(op, &Emitter::task).arguments(out_), ");");
     for (const Wait& wait : kind.waits) {
-      out_.line(graph, ".after(", wait.launch, wait.tasks ? ", " + tasks_awaited(op, wait, *wait.tasks).arguments(out_) : "", ");");
+      out_.line(graph, ".after(", wait.launch,
+                wait.tasks ? ", " + tasks_awaited(op, wait, *wait.tasks).arguments(out_) : "", ");");
     }
   }
 

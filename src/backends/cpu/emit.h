@@ -1,8 +1,8 @@
 #pragma once
 
+#include "backends/cpu/module.h"
 #include "ir/function.h"
 #include "ir/target.h"
-#include "backends/cpu/module.h"
 
 namespace tilewright::cpu {
 

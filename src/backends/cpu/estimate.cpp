@@ -3,12 +3,12 @@
 #include <numeric>
 #include <utility>
 
+#include "backends/cpu/estimate.h"
+#include "backends/cpu/product.h"
 #include "ir/chain.h"
 #include "ir/effects.h"
 #include "passes/tiling/layout.h"
 #include "support/support.h"
-#include "backends/cpu/estimate.h"
-#include "backends/cpu/product.h"
 
 namespace tilewright::cpu {
 namespace {

@@ -64,9 +64,9 @@ class ChainEmitter : Nest {
 
   void validate(const Op& op, const Validate& check) {
     loops(op, {op.lane}, [&] {
-      out_.line("if (!tl::validate(runtime, ", out_.number(check.failure, "failure"), ", ", start(destination(op), op, {op.lane}),
-                ", ", out_.index(size(op, op.lane)), ", ", check.optional ? -1 : 0, ", ",
-                out_.index(check.size), ")) return false;");
+      out_.line("if (!tl::validate(runtime, ", out_.number(check.failure, "failure"), ", ",
+                start(destination(op), op, {op.lane}), ", ", out_.index(size(op, op.lane)), ", ",
+                check.optional ? -1 : 0, ", ", out_.index(check.size), ")) return false;");
     });
   }
 
@@ -201,10 +201,12 @@ class ChainEmitter : Nest {
                                      out_.index(size(op, op.lane)), ", scratch + ", out_.index(work), ");");
       const std::string type = type_name(op.results[0]->dtype);
       if (const auto* top = op.as<TopK>()) {
-        out_.line(out_.routine(text(top->enough != 0 ? "tl::shortlist<" : "tl::top_k<", type, ">")), "(", results, top->k, ", ",
-                  top->enough != 0 ? text(top->enough, ", ") : "", items);
+        out_.line(out_.routine(text(top->enough != 0 ? "tl::shortlist<" : "tl::top_k<", type, ">")), "(",
+                  results, top->k, ", ", top->enough != 0 ? text(top->enough, ", ") : "", items);
       } else {
-        out_.line(out_.routine(text("tl::sort<", op.as<Sort>()->descending ? "true, " : "false, ", type, ">")), "(", results, items);
+        out_.line(
+            out_.routine(text("tl::sort<", op.as<Sort>()->descending ? "true, " : "false, ", type, ">")), "(",
+            results, items);
       }
     });
   }

@@ -1,9 +1,9 @@
 #include "backends/cpu/lookahead.h"
 
+#include "backends/cpu/product.h"
 #include "ir/access.h"
 #include "ir/effects.h"
 #include "support/support.h"
-#include "backends/cpu/product.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -12,7 +12,6 @@ using namespace ir;
 
 constexpr size_t kMostSources = 2;
 constexpr int64_t kSmallestCopy = 4096;  // bytes
-
 
 // The rows that `op` copies from a buffer, if they are worth fetching.
 std::optional<Op> source_of(const Op& op) {

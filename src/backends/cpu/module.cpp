@@ -5,9 +5,11 @@
 namespace tilewright::cpu {
 namespace {
 
-constexpr std::string_view kEntryParameters = "(tl::Runtime* runtime, void* const* data, const tl::index* integers) {";
+constexpr std::string_view kEntryParameters =
+    "(tl::Runtime* runtime, void* const* data, const tl::index* integers) {";
 
-// An entry point has no loop, so the optimiser gains it nanoseconds a line, and its own time is not linear.
+// An entry point has no hot loop, so the optimiser gains it nanoseconds a line, and its own time is not
+// linear.
 constexpr size_t kLongestOptimised = 200;
 
 }  // namespace
@@ -58,11 +60,12 @@ ir::Listing as_one_file(const Module& module) {
 
 std::vector<Piece> as_pieces(Module module) {
   const size_t lines = module.entry.lines.size();
-  Piece entry{.name = "entry", .effort = 0.001 * static_cast<double>(lines), .optimised = lines <= kLongestOptimised};
+  Piece entry{
+      .name = "entry", .effort = 0.001 * static_cast<double>(lines), .optimised = lines <= kLongestOptimised};
   append(entry.definition, text("static bool entry", kEntryParameters));
   for (int position = 1; const Piece& piece : module.pieces) {
-    append(entry.definition,
-           text("  const auto ", piece.name, " = tl::take<", piece.type, ">(runtime->pieces, ", position++, ");"));
+    append(entry.definition, text("  const auto ", piece.name, " = tl::take<", piece.type,
+                                  ">(runtime->pieces, ", position++, ");"));
   }
   append(entry.definition, module.entry);
   append(entry.definition, "}");

@@ -98,8 +98,8 @@ void Nest::with_fetchers(const std::function<void(const std::string&)>& emit) {
       const Element& element = *source.elements()[0];
       const std::string name = out_.names.fresh(element.value->name + "_ahead");
       out_.line("tl::Fetcher ", name, "(", out_.index(size(source, 1 - source.lane)), ", ",
-                out_.index(size(source, source.lane)), ", ", out_.index(product(ops_[0].result_shape())), ", ",
-                rows(element, source, 1 - source.lane, source.lane), ");");
+                out_.index(size(source, source.lane)), ", ", out_.index(product(ops_[0].result_shape())),
+                ", ", rows(element, source, 1 - source.lane, source.lane), ");");
       arguments += ", " + name;
     }
     emit(arguments);

@@ -95,7 +95,8 @@ Listing Outliner::define(const std::string& name, const Outline& what, Source so
     }
   }
   for (const int id : source.names.outer) {
-    if (const auto symbol = symbols_.find(id); symbol != symbols_.end()) take(source.index(symbol->second), "tl::index");
+    if (const auto symbol = symbols_.find(id); symbol != symbols_.end())
+      take(source.index(symbol->second), "tl::index");
   }
   for (const Source::Import& each : source.imports)
     take(each.name, each.piece >= 0 ? module_.pieces[each.piece].type : "tl::index");

@@ -1,10 +1,10 @@
 #include "backends/cpu/plan_buffers.h"
 
+#include "backends/cpu/product.h"
 #include "ir/access.h"
 #include "ir/effects.h"
 #include "passes/lives.h"
 #include "support/support.h"
-#include "backends/cpu/product.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -20,7 +20,7 @@ Index aligned(const Index& bytes) { return ceil_div(bytes, kAlignment) * kAlignm
 class ScratchPlanner {
  public:
   ScratchPlanner(Op& launch)
-      : body_(launch.regions[0]), launch_(std::get<Launch>(launch.kind)),  lives_(body_) {}
+      : body_(launch.regions[0]), launch_(std::get<Launch>(launch.kind)), lives_(body_) {}
 
   void run() {
     for (const auto& [later, earlier] : lives_.carried_in_place(body_)) share(later, earlier);

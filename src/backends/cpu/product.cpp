@@ -6,7 +6,9 @@ namespace tilewright::cpu {
 
 using namespace ir;
 
-double Sizes::of(const Index& index) const { return std::max(static_cast<double>(evaluate(index, values)), 0.0); }
+double Sizes::of(const Index& index) const {
+  return std::max(static_cast<double>(evaluate(index, values)), 0.0);
+}
 
 double Sizes::points(const Op& op) const {
   double count = 1;

@@ -42,7 +42,8 @@ class Product : public passes::Form {
   [[nodiscard]] virtual bool hides_memory() const = 0;
   // Nothing if it reads only what is in cache already.
   [[nodiscard]] virtual std::optional<Fetch> wants_fetched(const ir::Op& op) const = 0;
-  virtual void emit(Source& out, std::span<const ir::Op> chain, const Task& task, const Target& target) const = 0;
+  virtual void emit(Source& out, std::span<const ir::Op> chain, const Task& task,
+                    const Target& target) const = 0;
 };
 
 inline const Product* product_of(const ir::Op& op) { return static_cast<const Product*>(op.form); }
@@ -58,7 +59,7 @@ Index work_bytes(const ir::Op& op);
 
 // The cycles before a product is at full speed: nothing has prefetched its first rows.
 inline constexpr double kStartCycles = 400;
-inline constexpr double kL2Rate = 48;  // bytes for one core in one cycle
+inline constexpr double kL2Rate = 48;           // bytes for one core in one cycle
 double transpose_cycles(const Target& target);  // for one vector
 
 // The most points that an axis has in any tile.

@@ -22,7 +22,8 @@ const Routine* table_for([[maybe_unused]] const Target& target) {
 }  // namespace
 
 void* prebuilt_routine(std::string_view instance, const Target& target) {
-  for (const Routine* routine = table_for(target); routine != nullptr && routine->instance != nullptr; ++routine) {
+  for (const Routine* routine = table_for(target); routine != nullptr && routine->instance != nullptr;
+       ++routine) {
     if (routine->instance == instance) return reinterpret_cast<void*>(routine->address);
   }
   return nullptr;

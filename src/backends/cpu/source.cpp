@@ -29,7 +29,8 @@ bool is_reserved(const std::string& name) {
 
 // Pieces have the names that start with run_ and do not end with an underscore.
 Source::Source(Module& module)
-    : names([](const std::string& name) { return is_reserved(name) || name.starts_with("run_"); }), module_(module) {}
+    : names([](const std::string& name) { return is_reserved(name) || name.starts_with("run_"); }),
+      module_(module) {}
 
 std::string Source::number(int64_t value, std::string_view hint) {
   if (!names.is_outer) return std::to_string(value);

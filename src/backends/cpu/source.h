@@ -1,11 +1,11 @@
 // The statements of a generated function, and how the IR's small things are spelled in it.
 #pragma once
 
+#include "backends/cpu/module.h"
+#include "ir/effects.h"
 #include "ir/function.h"
 #include "ir/names.h"
 #include "support/support.h"
-#include "backends/cpu/module.h"
-#include "ir/effects.h"
 
 namespace tilewright::cpu {
 
@@ -19,7 +19,6 @@ class Source {
   }
   // Writes `head {`, then what `body` writes, indented and in a scope of names, then `}tail`.
   void block(const std::string& head, const std::function<void()>& body, std::string_view tail = "");
-  
 
   std::string index(const Index& x);
   // A length that tilelib can specialise on, if it is a constant.
@@ -42,7 +41,7 @@ class Source {
   struct Import {
     std::string name;
     int piece = -1;
-    int64_t number = 0;  // unless it is a piece
+    int64_t number = 0;     // unless it is a piece
     std::string_view hint;  // a literal
   };
 
@@ -50,7 +49,7 @@ class Source {
 
   ir::Names names;
   std::vector<Import> imports;
-  ir::FixedIndices fixed;  // in a piece, the pointer to an outer buffer has these added already
+  ir::FixedIndices fixed;          // in a piece, the pointer to an outer buffer has these added already
   std::span<const ir::Op> origin;  // of the lines that are written from now on
 
  private:

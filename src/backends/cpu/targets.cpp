@@ -6,9 +6,9 @@
 #include <bit>
 #include <cstdlib>
 
+#include "backends/cpu/backend.h"
 #include "runtime/processor.h"
 #include "support/support.h"
-#include "backends/cpu/backend.h"
 
 namespace tilewright::cpu {
 namespace {

@@ -1,8 +1,8 @@
 #include "backends/cpu/traffic.h"
 
+#include "backends/cpu/product.h"
 #include "ir/chain.h"
 #include "support/support.h"
-#include "backends/cpu/product.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -158,7 +158,8 @@ Traffic plan_traffic(const Op& launch, const Values& unread) {
   std::ranges::set_difference(effects.reads, effects.writes, std::inserter(inputs, inputs.end()),
                               ValueLess{});
   bool multiplies = false;  // then its matmuls do the fetching
-  walk(launch.regions[0], [&](const Op& op) { multiplies |= op.is<Contract>() && product_of(op)->hides_memory(); });
+  walk(launch.regions[0],
+       [&](const Op& op) { multiplies |= op.is<Contract>() && product_of(op)->hides_memory(); });
   if (!multiplies) fetch_short_runs(launch.regions[0], std::nullopt, inputs, traffic);
   plan_streams(launch.regions[0], unread, traffic);
   return traffic;

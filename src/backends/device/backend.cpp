@@ -47,9 +47,12 @@ Traits describe(const Device& device) {
 
 }  // namespace
 
-const Device& device_of(const Target& target) { return static_cast<const Accelerator&>(*target.backend).device; }
+const Device& device_of(const Target& target) {
+  return static_cast<const Accelerator&>(*target.backend).device;
+}
 
-Accelerator::Accelerator(Device description) : Backend(describe(description)), device(std::move(description)) {}
+Accelerator::Accelerator(Device description)
+    : Backend(describe(description)), device(std::move(description)) {}
 
 std::span<const Form* const> Accelerator::forms() const { return product_forms(); }
 
@@ -86,11 +89,14 @@ std::vector<Choice> Accelerator::starts(const ScheduleSpace& space) const {
   return all;
 }
 
-double Accelerator::estimate(std::span<const Op> ops, std::vector<int64_t> values, const Target& target) const {
+double Accelerator::estimate(std::span<const Op> ops, std::vector<int64_t> values,
+                             const Target& target) const {
   return device::estimate(ops, std::move(values), target);
 }
 
-void Accelerator::check(const Function& function, const Target& target) const { verify_expressible(function, target); }
+void Accelerator::check(const Function& function, const Target& target) const {
+  verify_expressible(function, target);
+}
 
 Element Accelerator::row(TaskBuilder& task, const Op& reader, const Expr& operand) const {
   if (!std::ranges::all_of(reader.axes, [](const Axis& a) { return a.role == Role::Ordered || is_unit(a); }))

@@ -1,7 +1,7 @@
 // Placement on a device whose matrix core and vector cores each have their own memories.
-#include "ir/access.h"
 #include "backends/device/placement.h"
 #include "backends/device/select_instructions.h"
+#include "ir/access.h"
 #include "support/support.h"
 
 namespace tilewright::device {
@@ -21,8 +21,8 @@ void count_product(const Op& op, Placement& placement) {
   placement.bytes[Memory::Right] = std::max(placement.bytes[Memory::Right], sums.shape[1] * bytes);
 }
 
-// What instructions need besides their tiles: see backends/device/tilelang/vectors.cpp. TileLang gives them one more
-// buffer to share.
+// What instructions need besides their tiles: see backends/device/tilelang/vectors.cpp. TileLang gives them
+// one more buffer to share.
 int64_t working_bytes(const Region& task, const Placement& placement) {
   constexpr int64_t kSmallThings = 1024;
   int64_t own = kSmallThings;

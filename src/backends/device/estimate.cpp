@@ -3,10 +3,10 @@
 #include <bit>
 #include <cmath>
 
-#include "ir/access.h"
-#include "backends/device/placement.h"
-#include "support/support.h"
 #include "backends/device/estimate.h"
+#include "backends/device/placement.h"
+#include "ir/access.h"
+#include "support/support.h"
 
 namespace tilewright::device {
 namespace {
@@ -35,7 +35,10 @@ struct Time {
 class Estimator {
  public:
   Estimator(const Op& launch, std::vector<int64_t> values, const Target& target)
-      : values_(std::move(values)), target_(target), device_(device_of(target)), placement_(launch, device_) {}
+      : values_(std::move(values)),
+        target_(target),
+        device_(device_of(target)),
+        placement_(launch, device_) {}
 
   double run(std::span<const Op> ops) {
     double launches = 0;

@@ -1,7 +1,7 @@
 #include "backends/device/products.h"
 
-#include "ir/access.h"
 #include "backends/device/device.h"
+#include "ir/access.h"
 #include "passes/tiling/layout.h"
 #include "passes/tiling/widening.h"
 #include "support/support.h"
@@ -98,7 +98,8 @@ class MatrixUnit : public Form {
  private:
   [[nodiscard]] MatrixAxes axes_of(const Op& op) const {
     const std::optional<MatrixAxes> axes = matrix_axes(op, left_);
-    if (!axes) throw Unschedulable("the matrix unit needs a tile with one axis each of rows, columns and depth");
+    if (!axes)
+      throw Unschedulable("the matrix unit needs a tile with one axis each of rows, columns and depth");
     return *axes;
   }
 

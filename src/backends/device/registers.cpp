@@ -3,9 +3,9 @@
 // such family. Any other tile goes through shared memory.
 #include <bit>
 
+#include "backends/device/placement.h"
 #include "ir/access.h"
 #include "ir/effects.h"
-#include "backends/device/placement.h"
 #include "support/support.h"
 
 namespace tilewright::device {

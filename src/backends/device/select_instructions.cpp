@@ -1,8 +1,8 @@
 #include "backends/device/select_instructions.h"
 
-#include "ir/access.h"
 #include "backends/device/instructions.h"
 #include "backends/device/vector_functions.h"
+#include "ir/access.h"
 #include "passes/loops/strand.h"
 #include "passes/tiling/layout.h"
 #include "support/support.h"

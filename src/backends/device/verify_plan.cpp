@@ -1,8 +1,8 @@
 #include "backends/device/verify_plan.h"
 
+#include "backends/device/placement.h"
 #include "interpreter/failure.h"
 #include "ir/access.h"
-#include "backends/device/placement.h"
 #include "passes/tiling/layout.h"
 #include "support/support.h"
 

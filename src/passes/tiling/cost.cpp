@@ -3,10 +3,10 @@
 #include <cmath>
 #include <set>
 
-#include "ir/access.h"
-#include "support/support.h"
-#include "passes/backend.h"
 #include <bit>
+#include "ir/access.h"
+#include "passes/backend.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 
@@ -29,7 +29,8 @@ std::set<int> find_widths(const Function& function) {
   std::set<int> widths;
   for (const bool last : {true, false}) {
     for (const Value& argument : function.arguments) {
-      const Atom* size = argument->rank() < 2 ? nullptr : as_symbol(last ? argument->shape.back() : argument->shape[0]);
+      const Atom* size =
+          argument->rank() < 2 ? nullptr : as_symbol(last ? argument->shape.back() : argument->shape[0]);
       if (size != nullptr && last) widths.insert(size->id);
       if (size != nullptr && !last) widths.erase(size->id);
     }
@@ -81,7 +82,8 @@ CostModel::CostModel(const Function& function, const Target& target) : target_(t
   std::vector<Index> unknowns = function.integers;
   walk(function.body, [&](const Op& op) {
     if (const auto* let = op.as<Let>()) unknowns.push_back(let->symbol);
-    for_each_symbol(batch_size(op).value_or(0), [&](const Atom& symbol) { guesses.batches.insert(symbol.id); });
+    for_each_symbol(batch_size(op).value_or(0),
+                    [&](const Atom& symbol) { guesses.batches.insert(symbol.id); });
   });
   const int64_t longest = longest_axis(function);
   for (size_t i = 0; i < kTypicalSizes.size(); ++i) {
@@ -156,7 +158,8 @@ void CostModel::identify(Hash& hash, const std::map<int, Index>& symbols) const 
   hash.add(guesses_->is_static);
   for (const double weight : weights_) hash.add(std::bit_cast<int64_t>(weight));
   for (const auto& [id, symbol] : symbols) {
-    for (const std::vector<int64_t>& values : guesses_->values) hash.add(id < length(values) ? values[id] : 0);
+    for (const std::vector<int64_t>& values : guesses_->values)
+      hash.add(id < length(values) ? values[id] : 0);
     hash.add(guesses_->batches.contains(id));
   }
 }
@@ -175,7 +178,8 @@ bool CostModel::outgrows_arguments(const Array& tensor) const {
     return !size.constant() && !(as_symbol(size) != nullptr && guesses_->widths.contains(symbol_id(size)));
   };
   const bool is_quadratic = std::ranges::count_if(tensor.shape, is_long) > 1;
-  return bytes_of(tensor, guesses_->values[0]) > std::max(kHugeBytes, (is_quadratic ? 1 : kHugeRatio) * guesses_->given_bytes);
+  return bytes_of(tensor, guesses_->values[0]) >
+         std::max(kHugeBytes, (is_quadratic ? 1 : kHugeRatio) * guesses_->given_bytes);
 }
 
 Cycles CostModel::price(std::span<const Op> ops, int next_id) const {

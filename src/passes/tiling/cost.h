@@ -38,6 +38,9 @@ class CostModel {
 
   [[nodiscard]] const Target& target() const { return target_; }
 
+  // The value that it supposes for a size in a large call.
+  [[nodiscard]] int64_t typical(const Index& size) const { return ir::evaluate(size, guesses_->values[0]); }
+
   // Ids in `ops` are below `next_id`.
   [[nodiscard]] Cycles price(std::span<const ir::Op> ops, int next_id) const;
   // One figure to compare by: a geometric mean, so that halving the time of a small call counts as much as

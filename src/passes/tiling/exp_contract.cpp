@@ -1,16 +1,17 @@
 #include "passes/tiling/exp_contract.h"
 
 #include "ir/access.h"
+#include "passes/backend.h"
 #include "passes/tiling/layout.h"
 #include "passes/tiling/widening.h"
 #include "support/support.h"
-#include "passes/backend.h"
 
 namespace tilewright::passes {
 
 using namespace ir;
 
-State place_exp_contract(TaskBuilder& task, const Op& op, int leading, const Form& form, const State& before) {
+State place_exp_contract(TaskBuilder& task, const Op& op, int leading, const Form& form,
+                         const State& before) {
   std::vector<int> rows = all_axes(op);
   rows.resize(leading);
   std::vector<int> items = rows;

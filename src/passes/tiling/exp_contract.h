@@ -5,8 +5,9 @@
 
 namespace tilewright::passes {
 
-// Places an ExpContract over one tile as simpler operations, and gives its three results. The last two have the first `leading` axes. They take in the results `before`, of the
-// earlier blocks, if there are any.
-State place_exp_contract(TaskBuilder& task, const ir::Op& op, int leading, const Form& form, const State& before);
+// Places an ExpContract over one tile as simpler operations, and gives its three results. The last two have
+// the first `leading` axes. They take in the results `before`, of the earlier blocks, if there are any.
+State place_exp_contract(TaskBuilder& task, const ir::Op& op, int leading, const Form& form,
+                         const State& before);
 
 }  // namespace tilewright::passes

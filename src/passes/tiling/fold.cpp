@@ -1,9 +1,9 @@
 #include "passes/tiling/fold.h"
 
 #include "ir/access.h"
+#include "passes/backend.h"
 #include "passes/tiling/layout.h"
 #include "support/support.h"
-#include "passes/backend.h"
 
 namespace tilewright::passes {
 namespace {

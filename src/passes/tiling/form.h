@@ -9,7 +9,8 @@ namespace tilewright::passes {
 class Form {
  public:
   // Tuning records store `name`, and explanations show `description`.
-  constexpr Form(std::string_view name, std::string_view description) : name(name), description(description) {}
+  constexpr Form(std::string_view name, std::string_view description)
+      : name(name), description(description) {}
   Form(const Form&) = delete;
   Form& operator=(const Form&) = delete;
   virtual ~Form() = default;
@@ -45,7 +46,8 @@ class PlainForm : public Form {
 
   [[nodiscard]] DType operand_type(DType operand, const Target& target) const override;
   [[nodiscard]] bool has_one_depth() const override { return false; }
-  ir::Value place(TaskBuilder& task, ir::Op op, const std::string& result, const ir::Value& onto) const override;
+  ir::Value place(TaskBuilder& task, ir::Op op, const std::string& result,
+                  const ir::Value& onto) const override;
 };
 
 // The longest reduced axis, which the inner loop of a product runs along.

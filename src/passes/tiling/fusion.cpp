@@ -67,13 +67,19 @@ std::vector<int> Candidate::members() const {
 
 Fuser::Fuser(Function& function, const std::vector<Op>& ops, Group common, const CostModel& model,
              const Given& given, Planner& planner)
-    : ops_(ops), common_(std::move(common)), model_(model), given_(given), planner_(planner), why_apart_(ops.size()) {
+    : ops_(ops),
+      common_(std::move(common)),
+      model_(model),
+      given_(given),
+      planner_(planner),
+      why_apart_(ops.size()) {
   std::map<Value, int> makers;
   for (const Op& op : ops_) {
     const int position = length(effects_);
     int& first_input = first_inputs_.emplace_back(position);
     for (const Value& input : effects_.emplace_back(effects_of(op)).reads) {
-      if (const auto maker = makers.find(input); maker != makers.end()) first_input = std::min(first_input, maker->second);
+      if (const auto maker = makers.find(input); maker != makers.end())
+        first_input = std::min(first_input, maker->second);
     }
     for (const Value& result : op.results) {
       if (op.is_primitive()) makers[result] = position;
@@ -181,8 +187,7 @@ bool Fuser::prefers(const Groups& fused, const Groups& apart, const Op& stage) c
   }
   const bool is_huge =
       is_scores || dequantises(stage) || (traits.avoids_large_workspace && model_.outgrows_arguments(result));
-  return ratio(fused, apart) <= (is_huge          ? kToleranceForHuge
-                                 : traits.fusion_tolerance);
+  return ratio(fused, apart) <= (is_huge ? kToleranceForHuge : traits.fusion_tolerance);
 }
 
 Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
@@ -241,7 +246,8 @@ std::vector<const Candidate*> Fuser::choose_groups() {
     });
     Candidate& alone = candidates_.emplace_back(Candidate{.roots = {i}, .first_input = first_inputs_[i]});
     alone.plans = planner_.search(group(alone), model_, nullptr, true);
-    expect(alone.plans.is_possible(), "no schedule for a lone ", name(ops_[i].kind), ": ", alone.plans.obstacle);
+    expect(alone.plans.is_possible(), "no schedule for a lone ", name(ops_[i].kind), ": ",
+           alone.plans.obstacle);
     planned_.clear();
     Options options = place(std::move(groups), alone);
     groups = std::move(options.best);

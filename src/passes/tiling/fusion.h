@@ -1,9 +1,9 @@
 // Which stages of a region run together.
 #pragma once
 
+#include <deque>
 #include "ir/effects.h"
 #include "passes/tiling/planner.h"
-#include <deque>
 
 namespace tilewright::passes {
 
@@ -31,7 +31,8 @@ class Fuser {
  public:
   // `common` is an empty group, with what all the groups share. Its homes are the workspace that each tensor
   // would take, if anything reads it.
-  Fuser(ir::Function& function, const std::vector<ir::Op>& ops, Group common, const CostModel& model, const Given& given, Planner& planner);
+  Fuser(ir::Function& function, const std::vector<ir::Op>& ops, Group common, const CostModel& model,
+        const Given& given, Planner& planner);
 
   // They live as long as this does.
   std::vector<const Candidate*> choose_groups();

@@ -8,6 +8,15 @@
 
 namespace tilewright::passes {
 
+// The rows [first, first + count) of some Stores, where count is at most `rows`. See bands.h.
+struct Band {
+  Index first;
+  Index count;
+  int64_t rows = 0;
+  std::map<const ir::Op*, int> axes;  // along which each Store has its rows
+  std::map<ir::Value, int> buffers;   // the workspace that holds only these rows, and along which dimension
+};
+
 // Stores that run as one launch, with the stages that their tasks compute tile by tile on the way.
 struct Group {
   std::vector<const ir::Op*> stores;
@@ -19,6 +28,7 @@ struct Group {
   bool serial = false;
   bool may_split = true;              // a reduction among several tasks
   const ir::Values* local = nullptr;  // if it is serial: the buffers that lie in the task
+  const Band* band = nullptr;         // if it does only those rows
 
   [[nodiscard]] std::vector<const ir::Op*> members() const;  // the Stores, and then the stages
   // The stage of this group that makes `value`, or null.

@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "ir/access.h"
-#include "support/support.h"
 #include "passes/backend.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {

@@ -54,8 +54,7 @@ std::vector<std::string> describe_products(const ScheduleSpace& space, const Sch
     const std::string extents =
         join(op->axes, " x ", [](const Axis& axis) { return to_string(axis.extent); });
     products.push_back(text(op->is<ExpContract>() ? "online softmax, " : "", extents, ", ",
-                            op->operands[1].dtype(), ": ",
-                            schedule.forms.at(op)->description));
+                            op->operands[1].dtype(), ": ", schedule.forms.at(op)->description));
     if (is_mixed(*op)) {
       products.back() +=
           ". A mixed product: its bfloat16 operand is widened. For a bfloat16 product, round the float32 "

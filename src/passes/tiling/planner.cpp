@@ -82,7 +82,8 @@ Content describe(const Function& function, const Group& group, const CostModel& 
     const auto home = group.homes->find(array);
     content.add(home == group.homes->end() ? array : home->second);
   }
-  for (const auto& [id, array] : content.arrays) content.add(group.local && group.local->contains(array) ? 1 : 0);
+  for (const auto& [id, array] : content.arrays)
+    content.add(group.local && group.local->contains(array) ? 1 : 0);
   for (const TileHint& hint : function.hints) {
     if (!content.arrays.contains(hint.argument->id)) continue;
     content.add(hint.argument);
@@ -120,7 +121,8 @@ class Isolated {
       if (original.local && original.local->contains(array)) local_.insert(copy.define(array));
     }
     for (const auto& [argument, axis, size] : whole.hints) {
-      if (content.arrays.contains(argument->id)) function.hints.push_back({copy.define(argument), axis, size});
+      if (content.arrays.contains(argument->id))
+        function.hints.push_back({copy.define(argument), axis, size});
     }
     for (auto* ops : {&group.stores, &group.stages}) {
       for (const Op*& op : *ops) op = &ops_.emplace_back(copy(*op));
@@ -165,7 +167,8 @@ Plans Planner::search(const Group& group, const CostModel& model, const Plans* s
     const Isolated own(function_, group, content, model);
     std::string_view in = from;
     const Plans begin = start != nullptr ? take_schedules(in, own.group, backend) : Plans{};
-    const Plans plans = search_plans(own.function, own.group, own.model(), start != nullptr ? &begin : nullptr, afresh);
+    const Plans plans =
+        search_plans(own.function, own.group, own.model(), start != nullptr ? &begin : nullptr, afresh);
     std::string out = schedules_text(plans, own.group, backend);
     for (const double cycles : plans.cycles.cases) put(out, std::bit_cast<int64_t>(cycles));
     put(out, plans.cycles.excess);
@@ -186,7 +189,8 @@ Crossover Planner::crossover(const Group& group, const CostModel& model, const P
   return std::stoll(recall(content.with_order().add("crossover").add(both), [&] {
     const Isolated own(function_, group, content, model);
     std::string_view in = both;
-    return std::to_string(find_crossover(own.function, own.group, take_schedules(in, own.group, backend), own.model()));
+    return std::to_string(
+        find_crossover(own.function, own.group, take_schedules(in, own.group, backend), own.model()));
   }));
 }
 

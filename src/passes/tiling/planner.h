@@ -1,5 +1,5 @@
-// Searches each distinct group once. A search runs on a copy of the group that has only what went into its key,
-// so remembering the result changes no plan.
+// Searches each distinct group once. A search runs on a copy of the group that has only what went into its
+// key, so remembering the result changes no plan.
 #pragma once
 
 #include <unordered_map>

@@ -24,7 +24,8 @@ double Search::score(const Choice& choice) {
 
 Plan Search::plan() const {
   if (has_found()) return {space_.schedule(best_), best_cycles_};
-  const auto commonest = std::ranges::max_element(obstacles_, {}, [](const auto& entry) { return entry.second; });
+  const auto commonest =
+      std::ranges::max_element(obstacles_, {}, [](const auto& entry) { return entry.second; });
   return {.obstacle = commonest == obstacles_.end() ? "" : commonest->first};
 }
 

@@ -1,8 +1,8 @@
 #include "passes/tiling/serial.h"
 
+#include "passes/backend.h"
 #include "passes/tiling/cost.h"
 #include "support/support.h"
-#include "passes/backend.h"
 
 namespace tilewright::passes {
 namespace {

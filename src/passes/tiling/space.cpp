@@ -14,7 +14,6 @@ constexpr int64_t kLargestHint = 1 << 16;
 constexpr int64_t kLargestHintedTile = 64 << 20;
 constexpr int kMostTasksPerWorker = 64;
 
-
 Knob make_knob(std::vector<const Axis*> axes, std::optional<int64_t> hint, const Target& target) {
   Knob knob{.axes = std::move(axes), .hinted = hint.has_value()};
   int64_t longest = 1;
@@ -22,7 +21,8 @@ Knob make_knob(std::vector<const Axis*> axes, std::optional<int64_t> hint, const
     knob.stored = knob.stored || axis->role == Role::Free;
     longest = std::max(longest, bounds(axis->extent).high);
   }
-  knob.sizes = hint ? std::vector{std::clamp<int64_t>(*hint, 1, std::min(longest, kLargestHint))} : target.backend->block_sizes(longest);
+  knob.sizes = hint ? std::vector{std::clamp<int64_t>(*hint, 1, std::min(longest, kLargestHint))}
+                    : target.backend->block_sizes(longest);
   return knob;
 }
 
@@ -56,7 +56,8 @@ ScheduleSpace::ScheduleSpace(const Function& function, const Group& group, const
     }
   }
   for (const auto& [id, axes] : members)
-    knobs.push_back(make_knob(axes, hinted && traits_of(target).takes_hints ? hint_for(id) : std::nullopt, target));
+    knobs.push_back(
+        make_knob(axes, hinted && traits_of(target).takes_hints ? hint_for(id) : std::nullopt, target));
   for (int position = 0; position < length(group.stores[0]->axes); ++position) {
     const Axis& axis = group.stores[0]->axes[position];
     const auto shares = [&](const Op* store) {
@@ -122,7 +123,9 @@ Choice ScheduleSpace::adopt(const Schedule& start, int form) const {
   const auto forms = backend().forms();
   for (const Op* op : contractions) {
     const auto known = start.forms.find(op);
-    choice.forms.push_back(known == start.forms.end() ? form : static_cast<int>(std::ranges::find(forms, known->second) - forms.begin()));
+    choice.forms.push_back(known == start.forms.end()
+                               ? form
+                               : static_cast<int>(std::ranges::find(forms, known->second) - forms.begin()));
   }
   if (contains(reductions, start.split))
     choice.split = static_cast<int>(std::ranges::find(reductions, start.split) - reductions.begin());
@@ -140,7 +143,8 @@ Schedule ScheduleSpace::schedule(const Choice& choice) const {
   for (size_t a = 0; a < grid.size(); ++a) {
     if (choice.parallel[a]) result.parallel.insert(grid_id(a));
   }
-  for (size_t c = 0; c < contractions.size(); ++c) result.forms[contractions[c]] = backend().forms()[choice.forms[c]];
+  for (size_t c = 0; c < contractions.size(); ++c)
+    result.forms[contractions[c]] = backend().forms()[choice.forms[c]];
   return result;
 }
 

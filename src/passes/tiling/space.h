@@ -2,10 +2,10 @@
 #pragma once
 
 #include "ir/target.h"
-#include "passes/settings.h"
-#include "passes/tiling/growth.h"
 #include "passes/backend.h"
+#include "passes/settings.h"
 #include "passes/tiling/form.h"
+#include "passes/tiling/growth.h"
 #include "passes/tiling/tiler.h"
 
 namespace tilewright::passes {
@@ -25,7 +25,7 @@ struct Choice {
   std::vector<int> sizes;      // for each knob, a position in its sizes
   std::vector<bool> parallel;  // for each axis of the grid
   std::vector<int> order;      // as a Schedule's
-  std::vector<int> forms;  // for each contraction, a position among the back end's
+  std::vector<int> forms;      // for each contraction, a position among the back end's
   int split = -1;              // a position among the reductions
   int tasks_per_worker = Schedule{}.tasks_per_worker;
   friend auto operator<=>(const Choice&, const Choice&) = default;

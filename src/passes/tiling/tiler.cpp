@@ -4,14 +4,14 @@
 #include <utility>
 
 #include "ir/access.h"
+#include "passes/backend.h"
 #include "passes/positions.h"
 #include "passes/tiling/exp_contract.h"
 #include "passes/tiling/fold.h"
+#include "passes/tiling/form.h"
 #include "passes/tiling/layout.h"
 #include "passes/tiling/mask.h"
 #include "support/support.h"
-#include "passes/backend.h"
-#include "passes/tiling/form.h"
 
 namespace tilewright::passes {
 namespace {
@@ -36,9 +36,9 @@ class Tiler {
     std::vector<std::pair<const Axis*, Span>> grid;
     for (const int position : order(*group_.stores[0])) {
       const Axis& axis = group_.stores[0]->axes[position];
-      if (!schedule_.parallel.contains(symbol_id(axis.var)) || is_whole(axis, block(axis))) continue;
-      const Index number = task_.add_grid_axis(name_of(axis) + "_block", ceil_div(axis.extent, block(axis)));
-      grid.emplace_back(&axis, task_.block(axis, block(axis), number));
+      const Stretch points = stretch(*group_.stores[0], position, block(axis));
+      if (!schedule_.parallel.contains(symbol_id(axis.var)) || is_whole(points.axis, points.block)) continue;
+      grid.emplace_back(&axis, span(points, task_.add_grid_axis(name_of(axis) + "_block", points.blocks())));
     }
     for (const Op* store : group_.stores) {
       std::vector<std::optional<Span>> given(store->axes.size());
@@ -58,6 +58,37 @@ class Tiler {
     return axis.extent.constant() && offset(axis.extent) <= block;
   }
 
+  // The points along an axis of a Store that this launch covers: all, or those of its band.
+  struct Stretch {
+    Index first;
+    Axis axis;  // with their number as its extent
+    int64_t block;
+
+    [[nodiscard]] Index blocks() const { return ceil_div(axis.extent, block); }
+  };
+
+  [[nodiscard]] Stretch stretch(const Op& store, int position, int64_t block) const {
+    const Band* band = group_.band;
+    if (band == nullptr || band->axes.at(&store) != position) return {0, store.axes[position], block};
+    return {band->first, {store.axes[position].var, band->count}, std::min(block, band->rows)};
+  }
+
+  Span span(const Stretch& points, const Index& number) {
+    Span part = task_.block(points.axis, points.block, number);
+    part.origin = points.first + part.origin;
+    return part;
+  }
+
+  [[nodiscard]] Element in_band(Element element) const {
+    if (group_.band == nullptr) return element;
+    const auto held = group_.band->buffers.find(element.value);
+    if (held == group_.band->buffers.end()) return element;
+    Index& row = element.at[held->second];
+    if (slope(row, group_.band->first) != Index(1)) throw Unschedulable("a tile reaches beyond its band");
+    row = row - group_.band->first;
+    return element;
+  }
+
   [[nodiscard]] std::vector<int> order(const Op& store) const {
     if (&store == group_.stores[0] && !schedule_.order.empty()) return schedule_.order;
     std::vector<int> natural(store.axes.size());
@@ -74,13 +105,13 @@ class Tiler {
     for (const int position : order(store)) {
       const Axis& axis = store.axes[position];
       const int64_t size = scatters_along(store, axis) && --ordered > 0 ? 1 : block(axis);
-      if (const std::optional<Span>& span = given[position]) {
-        spans[position] = *span;
-      } else if (is_whole(axis, size)) {
-        spans[position] = whole(axis.extent);
+      const Stretch points = stretch(store, position, size);
+      if (const std::optional<Span>& known = given[position]) {
+        spans[position] = *known;
+      } else if (is_whole(points.axis, points.block)) {
+        spans[position] = {points.first, points.axis.extent, points.axis.extent};
       } else {
-        spans[position] =
-            task_.block(axis, size, task_.open_loop(name_of(axis) + "_block", ceil_div(axis.extent, size)));
+        spans[position] = span(points, task_.open_loop(name_of(axis) + "_block", points.blocks()));
         ++loops;
       }
     }
@@ -92,13 +123,18 @@ class Tiler {
   // `op` on a box of its iteration space, reading tiles and buffers. It lacks results.
   Op on_box(const Op& op, const Window& spans) {
     Op local{.kind = op.kind, .location = op.location, .label = op.label};
-    Substitution shift = lookups_from_memory(*group_.homes);
+    Substitution shift;
+    shift.on_lookup = [this](const Atom& atom) {
+      const Value& array = atom.array->space == Space::Buffer ? atom.array : group_.homes->at(atom.array);
+      return lookup(in_band({array, atom.operands}), atom.bounds, atom.optional);
+    };
     for (size_t a = 0; a < spans.size(); ++a) {
       const Axis& axis =
           local.axes.emplace_back(task_.local_axis(name_of(op.axes[a]), spans[a], op.axes[a].role));
       shift.set(op.axes[a].var, is_unit(axis) ? spans[a].origin : spans[a].origin + axis.var);
     }
-    if (auto* store = std::get_if<Store>(&local.kind)) store->target.at = shift(store->target.at);
+    if (auto* store = std::get_if<Store>(&local.kind))
+      store->target = in_band({store->target.value, shift(store->target.at)});
     if (op.is<Concat>()) {
       cut_pieces(op, spans[op.as<Concat>()->axis].origin, shift, local);
     } else {
@@ -145,7 +181,7 @@ class Tiler {
   Element locate(const Element& element, const std::vector<Axis>* axes) {
     if (element.value->space == Space::Buffer) return element;
     const Op* stage = group_.producer(element.value);
-    if (stage == nullptr) return {group_.homes->at(element.value), element.at};
+    if (stage == nullptr) return in_band({group_.homes->at(element.value), element.at});
     if (axes == nullptr) throw Unschedulable("a piece of a concatenation that may be empty reads it");
 
     Window window;
@@ -176,7 +212,8 @@ class Tiler {
       if (covers) return tile;
     }
     // Stages that each need the one before at several windows would otherwise take exponential time.
-    if (++made_ > 4 * group_.stages.size() + 8) throw Unschedulable("a tile of its reader needs too many different windows");
+    if (++made_ > 4 * group_.stages.size() + 8)
+      throw Unschedulable("a tile of its reader needs too many different windows");
     std::vector<Value> values = make(stage, window);
     return tiles_.emplace_back(Tile{&stage, window, std::move(values)});
   }
@@ -233,7 +270,8 @@ class Tiler {
     Index number;
   };
 
-  // The block at which a mask ends the loop, for a machine that fetches ahead only if no iteration is skipped.
+  // The block at which a mask ends the loop, for a machine that fetches ahead only if no iteration is
+  // skipped.
   std::optional<Index> blocks_in_view(const Op& stage, Window spans, const std::vector<Cut>& cuts) {
     if (!backend().traits.shortens_masked_loops || cuts.size() > 1) return std::nullopt;
     const Index number = task_.function.new_symbol("number", kNonNegative);
@@ -292,7 +330,8 @@ class Tiler {
     const bool in_place = form != nullptr && form->accumulates(stage, task_.target);
     State state =
         in_place ? fold.close(accumulate(fold, stage, spans, *form)) : fold.close(part(stage, spans));
-    if (split && task_.depth(state[0]) > 0) throw Unschedulable("a split reduction stands in a loop, but its tasks can join only once");
+    if (split && task_.depth(state[0]) > 0)
+      throw Unschedulable("a split reduction stands in a loop, but its tasks can join only once");
     return state;
   }
 
@@ -306,8 +345,8 @@ class Tiler {
 
 }  // namespace
 
-Tiling tile_group(Function& function, const Group& group, const AxisClasses& classes, const Schedule& schedule,
-                  const Target& target) {
+Tiling tile_group(Function& function, const Group& group, const AxisClasses& classes,
+                  const Schedule& schedule, const Target& target) {
   try {
     return {Tiler(function, group, schedule, target).run(classes)};
   } catch (const Unschedulable& failure) {

@@ -15,8 +15,7 @@ struct Tiling {
 // It works by demand. A tile of a Store needs a window of each tensor that it reads; that window of a stage
 // needs windows of its own operands, and so on back to memory. Nothing here knows more of an operation than
 // its axes and how its operands are indexed by them.
-Tiling tile_group(ir::Function& function, const Group& group,
-                                              const AxisClasses& classes, const Schedule& schedule,
-                                              const Target& target);
+Tiling tile_group(ir::Function& function, const Group& group, const AxisClasses& classes,
+                  const Schedule& schedule, const Target& target);
 
 }  // namespace tilewright::passes

@@ -68,7 +68,7 @@ std::string signature(const Group& group) {
 std::optional<Schedule> tuned_schedule(const ScheduleSpace& space, const Setting& setting) {
   const std::optional<Choice> choice = space.choice(setting);
   return choice && !space.build(space.schedule(*choice)).ops.empty() ? std::optional(space.schedule(*choice))
-                                                        : std::nullopt;
+                                                                     : std::nullopt;
 }
 
 std::vector<Proposal> propose(const ScheduleSpace& space, const CostModel& model, const Schedule& present) {
@@ -77,7 +77,8 @@ std::vector<Proposal> propose(const ScheduleSpace& space, const CostModel& model
   std::set<std::string> seen;
   const auto price_if_new = [&](const Choice& choice) {
     const auto trial = space.build(space.schedule(choice));
-    const bool is_new = !trial.ops.empty() && seen.insert(ir::print({.body = {.ops = trial.ops}}).text).second;
+    const bool is_new =
+        !trial.ops.empty() && seen.insert(ir::print({.body = {.ops = trial.ops}}).text).second;
     return is_new ? model.rank(model.price(trial.ops, trial.next_id)) : kImpossible;
   };
   const double base = price_if_new(here);

@@ -35,7 +35,8 @@ struct Tiled {
 
 }  // namespace
 
-Plans search_plans(const Function& function, const Group& group, const CostModel& model, const Plans* start, bool afresh) {
+Plans search_plans(const Function& function, const Group& group, const CostModel& model, const Plans* start,
+                   bool afresh) {
   const auto search = [&](const CostModel& by, bool few) {
     std::vector<Schedule> starts;
     if (start != nullptr) starts.push_back(few ? start->few.value_or(start->many) : start->many);
@@ -54,7 +55,8 @@ Plans search_plans(const Function& function, const Group& group, const CostModel
   return {std::move(many.schedule), std::move(few.schedule), many.cycles};
 }
 
-Crossover find_crossover(const Function& function, const Group& group, const Plans& plans, const CostModel& model) {
+Crossover find_crossover(const Function& function, const Group& group, const Plans& plans,
+                         const CostModel& model) {
   // A second version doubles the time to compile.
   constexpr double kWorthwhile = 1.1;
   constexpr int64_t kMostFew = 256;

@@ -10,20 +10,22 @@ struct Plans {
   Schedule many;
   std::optional<Schedule> few;
   Cycles cycles = Plan{}.cycles;  // with the schedule that suits each case
-  std::string obstacle;  // if it is impossible
+  std::string obstacle;           // if it is impossible
 
   [[nodiscard]] bool is_possible() const { return cycles.cases[0] < kImpossible; }
 };
 
 // As search_schedule. `start` may hold schedules of smaller groups.
-Plans search_plans(const ir::Function& function, const Group& group, const CostModel& model, const Plans* start, bool afresh);
+Plans search_plans(const ir::Function& function, const Group& group, const CostModel& model,
+                   const Plans* start, bool afresh);
 
-// Up to how many rows the schedule for a few should run. It is one of these if either schedule loses little at
-// the other's end.
+// Up to how many rows the schedule for a few should run. It is one of these if either schedule loses little
+// at the other's end.
 using Crossover = int64_t;
 inline constexpr Crossover kNeverFew = -1;
 inline constexpr Crossover kAlwaysFew = std::numeric_limits<int64_t>::max();
-Crossover find_crossover(const ir::Function& function, const Group& group, const Plans& plans, const CostModel& model);
+Crossover find_crossover(const ir::Function& function, const Group& group, const Plans& plans,
+                         const CostModel& model);
 
 // A schedule, and an index that is 1 in the calls that should use it and 0 in the others.
 struct Version {

@@ -9,11 +9,14 @@
 #include <filesystem>
 #include <vector>
 
+#include "backends/cpu/targets.h"
 #include "jit/cache_directory.h"
 #include "jit/files.h"
-#include "backends/cpu/targets.h"
+#include "jit/log.h"
 #include "process_support.h"
+#include "support/support.h"
 #include "tilewright/error.h"
+#include "tilewright/threads.h"
 
 namespace tilewright::jit {
 namespace {
@@ -27,22 +30,26 @@ using ::testing::ThrowsMessage;
 
 class Cache : public ::testing::Test {
  protected:
-  // The value of a C++ expression, by way of a kernel.
-  int evaluate(const std::string& expression) {
-    const Library library = load_or_build(expression, target, [&] {
+  // The sum of some C++ expressions, by way of a kernel with a piece for each.
+  int add_up(const std::vector<std::string>& expressions) {
+    const Executable code = load_or_build(join(expressions), target, [&](Memo& /*searches*/) {
       ++builds;
-      return "#include \"tilelib/abi.h\"\n"
-             "extern \"C\" [[gnu::visibility(\"default\")]]\n"
-             "bool tilewright_kernel(tl::Runtime*, void* const* data, const tl::index*) {\n"
-             "  int& x = *static_cast<int*>(data[0]);\n"
-             "  x = " +
-             expression + ";\n  return true;\n}\n";
+      std::vector<cpu::Piece> pieces;
+      for (const std::string& expression : expressions) {
+        const std::string name = text("piece", pieces.size());
+        pieces.push_back({.name = name,
+                          .content = expression,
+                          .definition = {text("static int ", name, "(int x) { return ", expression, "; }\n")},
+                          .effort = 1});
+      }
+      return pieces;
     });
-    int value = 0;
-    void* data[] = {&value};
-    library.entry()(nullptr, data, nullptr);
-    return value;
+    int sum = 0;
+    for (void* piece : code.pieces) sum += reinterpret_cast<int (*)(int)>(piece)(0);
+    return sum;
   }
+
+  int evaluate(const std::string& expression) { return add_up({expression}); }
 
   template <class Exception = CompileError>
   std::string failure(const std::string& expression = "1") {
@@ -54,7 +61,11 @@ class Cache : public ::testing::Test {
     return "no error";
   }
 
-  std::vector<fs::path> files() const { return {fs::directory_iterator(cache), fs::directory_iterator()}; }
+  std::vector<fs::path> files(const std::string& suffix = "") const {
+    std::vector<fs::path> all{fs::directory_iterator(cache), fs::directory_iterator()};
+    std::erase_if(all, [&](const fs::path& file) { return !file.native().ends_with(suffix); });
+    return all;
+  }
 
   fs::path script(const std::string& name, const std::string& body) const {
     fs::path path = root.path() / name;
@@ -66,7 +77,7 @@ class Cache : public ::testing::Test {
   testing::TemporaryDirectory root;
   fs::path cache = root.path() / "it's $(a) \"cache\"\n\\ in $LIB/kernels";
   ScopedVariable location{"TILEWRIGHT_CACHE_DIR", cache.c_str()};
-  Target target = host_target();
+  Target target = cpu::host_target();
   int builds = 0;
 };
 
@@ -75,7 +86,7 @@ TEST_F(Cache, BuildsEachRecipeOnceIntoAPrivateDirectory) {
   EXPECT_EQ(evaluate("__builtin_exp(x + 2.0)"), 7);
   EXPECT_EQ(evaluate("6 * 7"), 42);
   EXPECT_EQ(builds, 2);
-  EXPECT_EQ(files().size(), 2U);
+  EXPECT_EQ(cache_usage(cache).kernels, 2);
   EXPECT_EQ(fs::status(cache).permissions(), fs::perms::owner_all);
 }
 
@@ -101,27 +112,71 @@ TEST_F(Cache, AWarmHitStartsNoCompiler) {
   EXPECT_EQ(read_file(compiler.string() + ".log"), "run\n");
 }
 
-TEST_F(Cache, RebuildsADamagedEntry) {
-  evaluate("5");
-  const fs::path entry = files().at(0);
-  const std::string sound = read_file(entry);
-  std::string flipped = sound;
-  flipped[sound.size() / 2] ^= 1;
-  evaluate("6");
-  const std::string other = read_file(files().at(files().at(0) == entry ? 1 : 0));
-  for (const std::string& damaged : {std::string(), sound.substr(0, sound.size() / 2), flipped, other}) {
-    write_file(entry, damaged);
-    builds = 0;
-    EXPECT_EQ(evaluate("5") + evaluate("5"), 10);
-    EXPECT_EQ(builds, 1);
+TEST_F(Cache, KernelsShareTheirPieces) {
+  const fs::path compiler = script(
+      "cxx", R"(for word; do case $word in *.cpp) cat "$word" >> "$0.log"; esac; done; exec c++ "$@")");
+  const ScopedVariable choice("CXX", compiler.c_str());
+  EXPECT_EQ(add_up({"100", "20"}), 120);
+  fs::remove(compiler.string() + ".log");
+  EXPECT_EQ(add_up({"20", "100"}), 120);
+  EXPECT_FALSE(fs::exists(compiler.string() + ".log"));
+  EXPECT_EQ(add_up({"3", "100"}), 103);
+  EXPECT_THAT(read_file(compiler.string() + ".log"),
+              AllOf(HasSubstr("return 3;"), Not(HasSubstr("return 100;"))));
+}
+
+TEST_F(Cache, CompilesPiecesSideBySide) {
+  // Each compiler waits for the other to start.
+  const std::string meet =
+      R"sh(echo >> "$0.log"; for i in $(seq 600); do [ $(wc -l < "$0.log") = 2 ] && exec c++ "$@"; sleep 0.1; done)sh";
+  const ScopedVariable choice("CXX", script("cxx", meet).c_str());
+  EXPECT_TRUE(testing::child_passed(testing::start_child([&] {
+    set_num_threads(2);
+    return add_up({"1", "2", "4"}) == 7;
+  })));
+}
+
+TEST_F(Cache, RebuildsADamagedFile) {
+  for (const char* suffix : {kKernelSuffix, kLibrarySuffix}) {
+    fs::remove_all(cache);
+    evaluate("5");
+    const fs::path entry = files(suffix).at(0);
+    const std::string sound = read_file(entry);
+    std::string flipped = sound;
+    flipped[sound.size() / 2] ^= 1;
+    evaluate("6");
+    const std::string other = read_file(files(suffix).at(files(suffix).at(0) == entry ? 1 : 0));
+    for (const std::string& damaged : {std::string(), sound.substr(0, sound.size() / 2), flipped, other}) {
+      write_file(entry, damaged);
+      builds = 0;
+      EXPECT_EQ(evaluate("5") + evaluate("5"), 10);
+      EXPECT_EQ(builds, 1);
+    }
   }
+}
+
+TEST_F(Cache, ALogKeepsItsSoundLines) {
+  const fs::path path = root.path() / "log";
+  const auto key = [](int number) { return Hash().add(number).hex(); };
+  for (const int number : {1, 2, 3}) Log(path).add(key(number), text("value ", number));
+  std::string damaged = read_file(path);
+  damaged[damaged.find("value 2")] = 'V';
+  write_file(path, damaged.substr(0, damaged.size() - 5));
+  Log(path).add(key(4), "");
+
+  const Log log(path);
+  EXPECT_EQ(log.find(key(1)), "value 1");
+  EXPECT_EQ(log.find(key(2)), std::nullopt);
+  EXPECT_EQ(log.find(key(3)), std::nullopt);
+  EXPECT_EQ(log.find(key(4)), "");
 }
 
 TEST_F(Cache, EightProcessesRaceForOneEntry) {
   std::vector<pid_t> children(8);
   for (pid_t& child : children) child = testing::start_child([&] { return evaluate("9") == 9; });
   for (pid_t child : children) EXPECT_TRUE(testing::child_passed(child));
-  EXPECT_EQ(files().size(), 1U);
+  EXPECT_EQ(files(kKernelSuffix).size(), 1U);
+  EXPECT_EQ(files(kLibrarySuffix).size(), 1U);
   EXPECT_EQ(evaluate("9"), 9);
   EXPECT_EQ(builds, 0);
 }
@@ -135,18 +190,20 @@ TEST_F(Cache, BuildsWhenTheApplicationIgnoresItsChildren) {
 
 TEST_F(Cache, TrimsTheLeastRecentlyUsedAndLeavesOtherFilesAlone) {
   evaluate("1");
-  const fs::path kept = files().at(0);
+  const fs::path kernel = files(kKernelSuffix).at(0);
+  const fs::path library = files(kLibrarySuffix).at(0);
   evaluate("2");
   const fs::path foreign = cache / "libmine.so";
   write_file(foreign, std::string(100000, 'x'));
   const BuildDirectory abandoned(cache);
   for (const fs::path& file : files()) {
-    fs::last_write_time(file, fs::file_time_type::clock::now() - std::chrono::hours(file == kept ? 3 : 2));
+    fs::last_write_time(file, fs::file_time_type::clock::now() -
+                                  std::chrono::hours(file == kernel || file == library ? 3 : 2));
   }
   const BuildDirectory in_progress(cache);
   evaluate("1");
-  trim_cache(cache, fs::file_size(kept));
-  EXPECT_THAT(files(), ::testing::UnorderedElementsAre(kept, foreign, in_progress.path()));
+  trim_cache(cache, fs::file_size(kernel) + fs::file_size(library));
+  EXPECT_THAT(files(), ::testing::UnorderedElementsAre(kernel, library, foreign, in_progress.path()));
 }
 
 TEST_F(Cache, DefaultsToTheUsersCacheDirectory) {
@@ -213,7 +270,7 @@ TEST_F(Cache, AnUnfitCompilerIsNotOurBug) {
 
 TEST_F(Cache, RejectedSourceIsAnInternalErrorAndLeavesNothingBehind) {
   EXPECT_THAT(failure<InternalError>("undeclared_name"),
-              AllOf(HasSubstr("kernel.cpp:5"), HasSubstr("undeclared_name"), Not(HasSubstr(cache.string()))));
+              AllOf(HasSubstr("kernel.cpp:2"), HasSubstr("undeclared_name"), Not(HasSubstr(cache.string()))));
   EXPECT_THAT(files(), ::testing::IsEmpty());
 }
 

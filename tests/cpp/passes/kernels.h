@@ -1,7 +1,7 @@
 // Small kernels of the kinds that the passes treat differently. They return their results, unfinished.
 #pragma once
 
-#include "ir/target.h"
+#include "backends/cpu/backend.h"
 #include "jit/program.h"
 #include "tilewright/tilewright.h"
 
@@ -22,7 +22,8 @@ inline Target wide_target() {
           .vector_registers = 32,
           .dot_bfloat16 = true,
           .dot_int16 = true,
-          .dot_int8 = true};
+          .dot_int8 = true,
+          .backend = &cpu::backend()};
 }
 
 inline Definition indexer(int64_t heads, int64_t size, int64_t k) {

@@ -46,7 +46,7 @@ void expect_same_meaning(const Definition& define, const std::vector<std::pair<i
   using Tiles = std::map<std::string, int64_t>;
   for (const auto& [target, tiles] :
        {std::pair(wide_target(), Tiles{}), std::pair(wide_target(), Tiles{{"t", 3}, {"s", 8}}),
-        std::pair(Target{}, Tiles{{"t", 1}, {"s", 5}})}) {
+        std::pair(Target{.backend = &cpu::backend()}, Tiles{{"t", 1}, {"s", 5}})}) {
     const ir::Function original = trace(define, tiles);
     const auto compare = [&](std::string_view pass, const ir::Function& function) {
       for (const auto& [t, s] : sizes) {

@@ -9,6 +9,7 @@ import numpy as np
 
 from support import is_float, wide
 from tilewright import _core
+from tilewright.language import calls
 
 from .nesting import Nesting
 from .program import CALLS
@@ -67,7 +68,8 @@ def check(program, backend, *, random_schedules=False, run=None):
     try:
         module = load_module(program, more)
         kernel = module["kernel"]
-        with mock.patch.dict(os.environ, {} if backend == "interpret" else {"TILEWRIGHT_TARGET": backend}):
+        target = {} if backend == "interpret" else {"TILEWRIGHT_TARGET": backend}
+        with mock.patch.dict(os.environ, target), mock.patch.object(calls, "LEAST_OPERATIONS", 0):
             for call in range(CALLS):
                 if random_schedules and call == 0:
                     arguments = [argument.array(call)[0] for argument in program.arguments]

@@ -1,4 +1,7 @@
-"""Regroups a program's arguments and results in containers. Its own generator leaves the program as it is."""
+"""Regroups a program's arguments and results in containers, and calls it from another kernel.
+
+Its own generator leaves the program as it is.
+"""
 
 import random
 from typing import NamedTuple
@@ -6,6 +9,14 @@ from typing import NamedTuple
 from .program import is_dynamic
 
 KINDS = ["tuple", "list", "TypedDict", "NamedTuple", "dataclass", "dataclass(frozen=True, slots=True)"]
+
+
+# How the program is run on `given`. The second call of a kernel is kept as a call in the IR.
+CALLERS = [
+    "x = kernel.__wrapped__(*given)",
+    "kernel(*[a.copy() for a in given])\n    x = kernel(*given)",
+    "copies = [a.copy() for a in given]\n    kernel(*given)\n    x = kernel(*copies)",
+]
 
 
 class Group(NamedTuple):
@@ -39,7 +50,7 @@ class Nesting:
             "from dataclasses import dataclass\nfrom typing import NamedTuple, TypedDict\n"
             f"{''.join(self.classes)}"
             f'@tw.jit(dynamic="{dynamic}", tiles={program.tiles})\ndef nested({parameters}):\n'
-            f"    x = kernel.__wrapped__({', '.join(path for _, path in leaves)})\n"
+            f"    given = [{', '.join(path for _, path in leaves)}]\n    {self.rng.choice(CALLERS)}\n"
             f"    return {self.display(results)}\n"
             f"def pack(*x):\n    return dict({packed})\n"
             f"def unpack(r):\n    return [{', '.join(path for _, path in self.paths(results, 'r'))}]\n"

@@ -91,7 +91,7 @@ class Gate:
 
 
 def assert_no_build_is_left(python):
-    assert sorted(python.cache.iterdir()) == sorted(python.libraries())
+    assert not python.builds()
 
 
 @tw.jit
@@ -220,7 +220,7 @@ def stop_tuning():
         layers.tune(x, w, seconds=1000)
     gate.wait_until_deserted()
     gate.remove()
-    with interrupted(lambda: len(os.listdir("cache")) == len(list(Path("cache").glob("*.so"))) > 1):
+    with interrupted(lambda: not any(Path("cache").glob(".*")) and len(list(Path("cache").glob("*.kernel"))) > 1):
         layers.tune(x, w, seconds=1000)  # while they are timed
 
     assert record.read_bytes() == before and json.loads(before)["entries"]
@@ -285,7 +285,7 @@ def wrapper(tmp_path):
 def test_a_killed_compilation_leaves_a_usable_cache(python, wrapper, moment):
     with python.start(DOUBLE, CXX=wrapper, **moment) as process:
         assert process.wait(300) == -signal.SIGKILL
-    (debris,) = python.cache.iterdir()
+    (debris,) = python.builds()
     os.utime(debris, (0, 0))  # or it might be another process's build
     assert python(DOUBLE, CXX=wrapper) == "[0 2 4]"
     assert not debris.exists()

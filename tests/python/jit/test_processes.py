@@ -195,4 +195,4 @@ def test_python_exits_while_daemon_threads_work(python):
     """
     for _ in "cold", "warm":
         assert python(script) == ""
-    assert all(path.suffix == ".so" for path in python.cache.rglob("*") if path.is_file())
+    assert all(path.suffix in (".so", ".kernel", ".log") for path in python.cache.rglob("*") if path.is_file())

@@ -1,5 +1,5 @@
-// Dot products, for a few columns at the speed of memory. The depth is in the vector lanes, nothing is packed,
-// and narrow rows are widened in registers.
+// Dot products, for a few columns at the speed of memory. The depth is in the vector lanes, nothing is
+// packed, and narrow rows are widened in registers.
 #include <cmath>
 
 #include "backends/cpu/nest.h"
@@ -72,7 +72,9 @@ class DotProducts : public Product {
 
   // The operand with more rows is streamed, from where it lies.
   Value place(TaskBuilder& task, Op op, const std::string& result, const Value& /*onto*/) const override {
-    const auto own = [&](int side) { return own_axis(op, op.operands[side], op.operands[1 - side], 1, kLongAxis); };
+    const auto own = [&](int side) {
+      return own_axis(op, op.operands[side], op.operands[1 - side], 1, kLongAxis);
+    };
     const auto count = [&](int axis) { return axis < 0 ? 1 : longest(op.axes[axis]); };
     const int side = count(own(0)) > count(own(1)) ? 0 : 1;
     const RegisterTile tile{own(side), own(1 - side), tl::shapes::kDotRows, 1};
@@ -82,7 +84,8 @@ class DotProducts : public Product {
 
     std::optional<Element> rows = widened_element(op.operands[side]);
     Expr columns = op.operands[1 - side];
-    // When all rows of the tile have one scale, multiply the columns by it once, so the inner loop only widens.
+    // When all rows of the tile have one scale, multiply the columns by it once, so the inner loop only
+    // widens.
     const std::optional<Scaled> scaled = scaled_element(op.operands[side]);
     if (scaled && !scaled->factor.depends_on(op.axes[tile.row_axis].var) && item_size(columns.dtype()) < 8) {
       ExprBuilder builder;
@@ -96,7 +99,8 @@ class DotProducts : public Product {
     if (!dtype) throw Unschedulable("there are no dot products of this type");
     op.kind = Contract{tile};
     op.form = this;
-    op.operands = {converted(read(*rows), *dtype), read(contiguous(task, op, converted(columns, *dtype), op.lane))};
+    op.operands = {converted(read(*rows), *dtype),
+                   read(contiguous(task, op, converted(columns, *dtype), op.lane))};
     op.results = {new_tile(task, op, result, accumulator_type(*dtype), tile.row_axis)};
     return task.place(std::move(op))[0];
   }
@@ -114,8 +118,11 @@ class DotProducts : public Product {
     const double groups = std::ceil(columns / tl::shapes::dot_columns(target.vector_registers));
     const double widening = narrow == wide ? 0.5 : is_float(narrow) && item_size(narrow) == 1 ? 1.5 : 0.7;
     const double each = std::fmod(depth, line) == 0 ? 60 : 300;
-    const double blocks = sizes.points(op) / std::max(rows * columns * depth, 1.0) * std::ceil(rows / tile.rows);
-    return {kStartCycles + blocks * (groups * each + steps * std::max(4 * groups, tile.rows * (0.5 * columns + widening * groups))),
+    const double blocks =
+        sizes.points(op) / std::max(rows * columns * depth, 1.0) * std::ceil(rows / tile.rows);
+    return {kStartCycles +
+                blocks * (groups * each +
+                          steps * std::max(4 * groups, tile.rows * (0.5 * columns + widening * groups))),
             blocks * steps * columns * target.vector_bytes};
   }
 

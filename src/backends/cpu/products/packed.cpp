@@ -67,7 +67,8 @@ Element pack(TaskBuilder& task, const Op& op, const Expr& operand, int depth, in
 
   const Value tile = new_tile(task, map, source.value->name + "_packed", operand.dtype(), -1);
   tile->panel = vectors;
-  const Index matrix = packed_bytes(tile->dtype, longest(op.axes[depth]), capacity(op.axes[op.lane]), task.target);
+  const Index matrix =
+      packed_bytes(tile->dtype, longest(op.axes[depth]), capacity(op.axes[op.lane]), task.target);
   tile->packed_bytes = product(std::span(tile->capacity).first(tile->rank() - 2)) * matrix;
   Index stride = floor_div(matrix, item_size(tile->dtype));
   std::ranges::fill(tile->strides, 0);
@@ -112,12 +113,14 @@ Price price_matmul(const Op& op, const Sizes& sizes) {
   for (const Axis& axis : op.axes) depth *= axis.role == Role::Reduced ? sizes.of(axis.extent) : 1;
   const double steps = std::ceil(depth / dot_group(op.operands[0].dtype()));
   const double vectors = std::ceil(columns / lane_count(op, target));
-  const bool panel_in_l1 = 2 * steps * tile.vectors * target.vector_bytes <= static_cast<double>(target.l1_bytes);
+  const bool panel_in_l1 =
+      2 * steps * tile.vectors * target.vector_bytes <= static_cast<double>(target.l1_bytes);
   const auto block = [&](double width) {
     constexpr double kLatency = 4.5;  // four cycles, and the slack that eight sums lack
     constexpr double kLoadsPerCycle = 1.6;
     const double fetch = panel_in_l1 ? 0 : width * target.vector_bytes / kL2Rate;
-    return 30 + steps * std::max({tile.rows * width / 2, (tile.rows + width) / kLoadsPerCycle, kLatency, fetch});
+    return 30 +
+           steps * std::max({tile.rows * width / 2, (tile.rows + width) / kLoadsPerCycle, kLatency, fetch});
   };
   const double repeats = sizes.points(op) / std::max(rows * columns * depth, 1.0);
   const double row_blocks = repeats * std::ceil(rows / tile.rows);

@@ -2,10 +2,10 @@
 // scalar expressions and its control flow.
 #pragma once
 
+#include "backends/device/placement.h"
 #include "backends/device/tilelang/scalars.h"
 #include "ir/effects.h"
 #include "ir/names.h"
-#include "backends/device/placement.h"
 
 namespace tilewright::tilelang {
 

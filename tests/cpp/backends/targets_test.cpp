@@ -9,7 +9,7 @@
 #include "process_support.h"
 #include "tilewright/error.h"
 
-namespace tilewright::jit {
+namespace tilewright::cpu {
 namespace {
 
 using ::testing::AllOf;
@@ -52,7 +52,7 @@ extern "C" [[gnu::visibility("default")]] bool tilewright_kernel(void*, int** da
     EXPECT_EQ(target.name, name);
     int found[] = {16, 0, 0, 0};
     void* data[] = {found};
-    load_or_build(source, target, [&] { return std::string(source); }).entry()(nullptr, data, nullptr);
+    jit::load_or_build(source, target).callable().entry(nullptr, data, nullptr);
     EXPECT_THAT(found, ::testing::ElementsAre(target.vector_bytes, target.dot_int16, target.dot_int8,
                                               target.dot_bfloat16))
         << name;
@@ -67,4 +67,4 @@ TEST(Targets, AnUnknownTargetListsTheUsableOnes) {
 }
 
 }  // namespace
-}  // namespace tilewright::jit
+}  // namespace tilewright::cpu

@@ -1,16 +1,18 @@
 // A plan for an accelerator passes the verifier, and fails it on any device that has less.
-#include "backends/device/device.h"
+#include "backends/device/backend.h"
 
 #include <gmock/gmock.h>
 
 #include "backends/device/targets.h"
+#include "backends/device/verify_plan.h"
 #include "passes/kernels.h"
 #include "passes/pipeline.h"
-#include "backends/device/verify_plan.h"
 
 namespace tilewright::test {
 namespace {
 
+using device::Device;
+using device::Memory;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
@@ -27,11 +29,12 @@ class DevicePlan : public testing::Test {
   }
 
   void expect_refused(const std::function<void(Device&)>& change, const std::string& message) const {
-    Device device = *target_.device;
-    change(device);
+    Device description = device::device_of(target_);
+    change(description);
+    const device::Accelerator backend(description);
     Target lesser = target_;
-    lesser.device = &device;
-    EXPECT_THAT([&] { passes::verify_plan(function_, lesser); },
+    lesser.backend = &backend;
+    EXPECT_THAT([&] { device::verify_plan(function_, lesser); },
                 ThrowsMessage<CompileError>(HasSubstr(message)));
   }
 
