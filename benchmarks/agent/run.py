@@ -15,9 +15,10 @@ from statistics import geometric_mean
 from typing import Any
 
 import torch
-from suite import TASKS, Task, load
+from suite import TASKS, Task
 
 import tilewright as tw
+from tilewright import modules
 from tilewright.tools import machine, units
 from tilewright.tools.timing import interleave
 
@@ -35,7 +36,7 @@ def checked_kernel(task: Task, directory: Path) -> Any:
     if not (directory / "export").is_dir():
         raise FileNotFoundError("the agent did not finish")
     os.environ["TILEWRIGHT_TUNING_DIR"] = str(directory / "tuning")
-    kernel = getattr(load(directory / "kernel.py"), task.name)
+    kernel = getattr(modules.from_file(directory / "kernel.py"), task.name)
     task.check(kernel)
     return kernel
 

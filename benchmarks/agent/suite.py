@@ -1,8 +1,6 @@
 """The agent's tasks, and the check that a kernel does one. It shares no code with `tilewright verify`."""
 
-import importlib.util
 import inspect
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,17 +13,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from tilewright import modules
+
 
 class Wrong(Exception):
     pass
-
-
-def load(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"{path.parent.name}_{path.stem}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 class _InFloat64(TorchFunctionMode):
@@ -60,7 +52,7 @@ class Task:
 
     @cached_property
     def _module(self) -> ModuleType:
-        return load(self.path)
+        return modules.from_file(self.path)
 
     @property
     def request(self) -> str:

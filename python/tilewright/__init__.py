@@ -88,7 +88,7 @@ from tilewright.language.shapes import (
 )
 from tilewright.language.tensor import Float, Int, Tensor
 from tilewright.language.tracing import label
-from tilewright.tools.recording import profile
+from tilewright.tools.profile_block import profile
 
 # The operators are written in the language, so they come after it.
 # isort: split

@@ -4,8 +4,11 @@ import contextlib
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+
+LOCKED_DRAFT = ".tilewright-draft"
 
 
 @contextlib.contextmanager
@@ -22,13 +25,19 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
 def replace(path: Path, pieces: Iterable[bytes]) -> None:
     """Creates or replaces the file, or the one that it links to. An old one's permissions are kept."""
     target = Path(os.path.realpath(path))
-    draft = _draft_beside(target)
     with naming(path):
-        try:
-            _fill(draft, pieces, like=target)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        _replace(target, pieces, _draft_beside(target))
+
+
+def replace_under_lock(path: Path, pieces: Iterable[bytes]) -> None:
+    """`replace`, for a caller that keeps other writers out of the directory.
+
+    It removes what a killed process left there, and writes nowhere else: a link is itself replaced.
+    """
+    draft = path.with_name(LOCKED_DRAFT)
+    with naming(path):
+        draft.unlink(missing_ok=True)
+        _replace(path, pieces, draft)
 
 
 def check_replaceable(path: Path) -> None:
@@ -80,6 +89,36 @@ def replace_together(root: Path, changes: Mapping[str, bytes | None], manifest: 
         undo.pop_all()
 
 
+@contextlib.contextmanager
+def staged(root: Path, outdated: Iterable[Path]) -> Iterator[Path]:
+    """For files that another library writes: a directory to make and fill, which has the name of `root`.
+
+    Once the block has succeeded they replace those in `root` one by one, JSON last since it lists the others.
+    Any of the `outdated` files that none has replaced is then removed.
+    """
+    root.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".tilewright-", dir=root) as scratch:
+        stage = Path(scratch, root.resolve().name)
+        yield stage
+        written = sorted((path.name for path in stage.iterdir()), key=lambda name: name.endswith(".json"))
+        for name in written:
+            with naming(root / name):
+                _sync(stage / name)
+        for name in written:
+            (stage / name).replace(root / name)
+    for path in outdated:
+        if written and path.name not in written:
+            path.unlink()
+
+
+def _replace(target: Path, pieces: Iterable[bytes], draft: Path) -> None:
+    try:
+        _fill(draft, pieces, like=target)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def _draft_beside(target: Path) -> Path:
     return target.parent / f".tilewright-{secrets.token_hex(8)}"
 
@@ -93,6 +132,14 @@ def _fill(draft: Path, pieces: Iterable[bytes], like: Path) -> None:
         os.fsync(file.fileno())  # some file systems report a full disk only now
     if replaces:
         shutil.copymode(like, draft)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _move_if_there(source: Path, target: Path) -> None:

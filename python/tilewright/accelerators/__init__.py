@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib.util
-import linecache
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -10,6 +9,7 @@ from typing import Any
 
 import torch
 
+from tilewright import modules
 from tilewright.language.tracer import Specialisation
 
 _PACKAGES = {"cuda": "tilelang", "npu": "tilelang-ascend"}
@@ -17,14 +17,9 @@ _SHARED_MEMORY = 227 << 10  # for each block, as on Hopper
 
 
 def load(source: str) -> ModuleType:
-    """TileLang reads a program's source, so that stays where `inspect` finds it."""
     name = f"tilewright_emitted_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     if name not in sys.modules:
-        module = ModuleType(name)
-        module.__file__ = file = f"{name}.py"
-        linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-        exec(compile(source, file, "exec"), vars(module))
-        sys.modules[name] = module
+        sys.modules[name] = modules.from_source(source, name, f"{name}.py")
     return sys.modules[name]
 
 

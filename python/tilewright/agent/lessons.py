@@ -11,6 +11,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from tilewright import files
 from tilewright.agent import store
 from tilewright.agent.specification import Model
 from tilewright.agent.state import Stage
@@ -62,6 +63,6 @@ def learn(stage: Stage, operator: str, refusal: str, cure: str) -> None:
         fcntl.flock(folder, fcntl.LOCK_EX)  # against runs in other directories
         lessons = [old for old in read() if (old.stage, old.refusal) != (stage, refusal)]
         lessons.append(Lesson(stage=stage, operator=operator, refusal=refusal, cure=cure))
-        store.replace(path, Lessons(lessons=lessons[-_MOST_KEPT:]).text())
+        files.replace_under_lock(path, [Lessons(lessons=lessons[-_MOST_KEPT:]).text().encode()])
     finally:
         os.close(folder)

@@ -1,8 +1,6 @@
-"""Files that outlive a release, and a process that is killed."""
+"""Files that outlive a release."""
 
 import json
-import os
-import shutil
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -10,21 +8,6 @@ from pydantic import ValidationError
 
 from tilewright.agent.errors import AgentError, problems
 from tilewright.agent.specification import Model
-
-DRAFT = ".tilewright-draft"
-
-
-def replace(path: Path, text: str) -> None:
-    """Leaves the old file or the new one, even if the power fails. The caller has locked the directory."""
-    draft = path.with_name(DRAFT)
-    draft.unlink(missing_ok=True)
-    with draft.open("xb") as file:
-        if path.exists():
-            shutil.copymode(path, draft)
-        file.write(text.encode())
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 class Stored(Model):

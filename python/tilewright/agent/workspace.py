@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from tilewright.agent import store
 from tilewright.agent.errors import AgentError
 from tilewright.agent.state import State, digest
+from tilewright.files import replace_under_lock
 
 STATE = "state.json"
 NAMES = (STATE, "kernel.py", "reference.py", "test_kernel.py", "report.md", "tuning", "export")
@@ -31,7 +31,7 @@ class Workspace:
         self._refuse(edited)
         for name in changed:
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-            store.replace(self.root / name, files[name])
+            replace_under_lock(self.root / name, [files[name].encode()])
 
     def check_unedited(self) -> None:
         self._refuse([name for name in self.state.files if self._is_foreign(name, self._present(name))])
@@ -53,7 +53,7 @@ class Workspace:
         if self._present(STATE) not in ("", self._saved):
             raise AgentError(f"{self.root / STATE} was edited during the run; resume to go on from it")
         text = self.state.text()
-        store.replace(self.root / STATE, text)
+        replace_under_lock(self.root / STATE, [text.encode()])
         self._saved = digest(text)
 
     def _present(self, name: str) -> str:

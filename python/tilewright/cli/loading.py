@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from tilewright import _core
+from tilewright import _core, modules
 from tilewright.cli.errors import CommandError
 from tilewright.tools.verify.call import unpack
 from tilewright.tools.verify.errors import describe
@@ -70,14 +70,9 @@ def _is_worth_naming(name: str, value: object) -> bool:
 
 @functools.cache
 def _run(path: Path) -> ModuleType:
-    """As `python FILE.py` would, but not as `__main__`. An import might use bytecode that is out of date."""
-    module = ModuleType(str(path) if path.stem in sys.modules else path.stem)
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
     sys.path.insert(0, str(path.parent))
     sys.argv = [str(path)]
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module
+    return modules.from_file(path)
 
 
 @contextmanager

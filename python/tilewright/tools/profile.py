@@ -15,7 +15,8 @@ from tilewright.tools.timeline import Timeline
 class Profile:
     """Recorded calls. It prints as a summary, which measures the machine's limits once in a process."""
 
-    _recorded: tuple[list[_core.TracedCall], int] | None = None
+    def __init__(self, recorded: recording.Recording) -> None:
+        self._recorded = recorded
 
     @property
     def calls(self) -> int:
@@ -52,7 +53,7 @@ class Profile:
         return list(self._summary.all.stages)
 
     def __repr__(self) -> str:
-        if self._recorded is None:
+        if self._recorded.calls is None:
             return "A profile that is still being recorded."
         return lines.join(summary_text.describe(self._summary))
 
@@ -74,20 +75,16 @@ class Profile:
 
     @functools.cached_property
     def _summary(self) -> Summary:
-        if self._recorded is None:
+        if self._recorded.calls is None:
             raise ValueError("a profile can be read only after its `with` block")
-        calls, left_out = self._recorded
-        return Summary(Timeline(calls), left_out)
+        return Summary(Timeline(self._recorded.calls), self._recorded.calls_left_out)
 
 
 def profile(kernel: _core.Kernel, /, *args: Any, **kwargs: Any) -> Profile:
     copies = Copies(kernel, args, kwargs)
     copies.bound.run(copies.results)
     copies.restore()  # the work may depend on what that call has overwritten
-    with recording.profile() as everything:
+    with recording.record() as recorded:
         copies.bound.run(copies.results)
-    assert everything._recorded
-    calls, left_out = everything._recorded
-    own = Profile()
-    own._recorded = [call for call in calls if call.caller == threading.get_native_id()], left_out
-    return own
+    recorded.calls = [call for call in recorded.calls or () if call.caller == threading.get_native_id()]
+    return Profile(recorded)

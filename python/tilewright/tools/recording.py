@@ -1,18 +1,20 @@
-"""`tw.profile`. It comes with the package, so it imports the rest of the tool only when it is used."""
+"""Recording the tasks of compiled calls. A process makes one recording at a time."""
 
 import contextlib
 from collections.abc import Iterator
-from os import PathLike
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from tilewright import _core
-
-if TYPE_CHECKING:
-    from tilewright.tools.profile import Profile
 
 MOST_TASKS = 1_000_000
 
 _recording = False
+
+
+@dataclass
+class Recording:
+    calls: list[_core.TracedCall] | None = None  # until it has ended
+    calls_left_out: int = 0
 
 
 def is_recording() -> bool:
@@ -20,28 +22,14 @@ def is_recording() -> bool:
 
 
 @contextlib.contextmanager
-def profile(path: str | PathLike[str] | None = None) -> Iterator["Profile"]:
-    """Record every task of the compiled calls that any thread makes during a `with` block.
-
-    After the block, the profile prints as a summary. A call that would take it past a million tasks is left
-    out.
-
-    Args:
-        path: where to write a trace in Chrome's format, for Perfetto, even if the block raises. A file that
-            is there must be an earlier trace.
-    """
-    from tilewright.tools import chrome_trace, output
-    from tilewright.tools.profile import Profile
-
+def record() -> Iterator[Recording]:
+    """The calls that any thread makes during the block, even if it raises."""
     global _recording
-    target = None if path is None else output.writable(path, chrome_trace.KIND)
-    result = Profile()
+    recording = Recording()
     _core.start_tracing(MOST_TASKS)
     _recording = True
     try:
-        yield result
+        yield recording
     finally:
         _recording = False
-        result._recorded = _core.stop_tracing()
-        if target:
-            result.write_trace(target)
+        recording.calls, recording.calls_left_out = _core.stop_tracing()

@@ -9,7 +9,8 @@ import pytest
 
 from agent.samples import SHIFT_KERNEL, SHIFT_REFERENCE, SHIFT_REQUEST, SHIFT_STEPS
 from agent.scripted import SILENCE
-from tilewright.agent import lessons, store, workspace
+from tilewright import files
+from tilewright.agent import lessons, workspace
 from tilewright.agent.errors import AgentError
 from tilewright.agent.state import Stage, State, Tuning
 
@@ -73,20 +74,18 @@ def test_a_run_that_is_killed_again_and_again_resumes(server, spawn, command, ou
 
 
 def test_a_kill_between_the_state_and_its_files(out, monkeypatch):
-    replace = store.replace
-
-    def only_the_state(path, text):
+    def only_the_state(path, pieces):
         if path.name != "state.json":
             raise KeyboardInterrupt
-        replace(path, text)
+        files.replace_under_lock(path, pieces)
 
     with workspace.create(out, State()) as opened:
         opened.save({"report.md": "first"})
-        monkeypatch.setattr(store, "replace", only_the_state)
+        monkeypatch.setattr(workspace, "replace_under_lock", only_the_state)
         with pytest.raises(KeyboardInterrupt):
             opened.save({"report.md": "second"})
     monkeypatch.undo()
-    (out / store.DRAFT).write_text("half of a fi")
+    (out / files.LOCKED_DRAFT).write_text("half of a fi")
     with workspace.reopen(out) as opened:
         opened.save({"report.md": "third"})
     assert sorted(path.name for path in out.iterdir()) == ["report.md", "state.json"]

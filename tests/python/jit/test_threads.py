@@ -51,7 +51,7 @@ def test_the_default_follows_pytorch_on_any_thread_and_after_a_fork(python):
         def used():
             with tw.profile() as profile:
                 kernel(x)
-            ((call,), _) = profile._recorded
+            (call,) = profile._recorded.calls
             assert call.threads == tw.get_num_threads()
             return call.threads
 

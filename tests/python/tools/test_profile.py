@@ -209,4 +209,4 @@ def test_the_package_comes_without_the_tools(python):
     loaded = python(
         "import sys; print(*(name for name in sys.modules if name.startswith('tilewright.tools.')))"
     )
-    assert loaded == "tilewright.tools.recording"
+    assert loaded == "tilewright.tools.profile_block"

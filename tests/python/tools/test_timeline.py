@@ -8,6 +8,7 @@ import pytest
 
 from tilewright.tools import machine
 from tilewright.tools.profile import Profile
+from tilewright.tools.recording import Recording
 
 US = 1000
 
@@ -43,7 +44,6 @@ def work(products=None, arithmetic=0, nbytes=0, known=True):
 
 def recorded(end, *graphs, works=None):
     stages = [Record(name=f"s{n}", location=Record(file="/a/k.py", line=n + 1)) for n in range(4)]
-    profile = Profile()
     call = Record(
         plan=Record(name="kernel", stages=stages),
         estimate=Record(stages=works or [work()] * 4),
@@ -53,8 +53,7 @@ def recorded(end, *graphs, works=None):
         end=end * US,
         graphs=list(graphs),
     )
-    profile._recorded = [call], 0
-    return profile
+    return Profile(Recording([call]))
 
 
 def microseconds(profile, field):

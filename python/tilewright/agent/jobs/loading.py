@@ -4,10 +4,9 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeAlias
 
-from tilewright import _core
+from tilewright import _core, modules
 from tilewright.agent import domains
 from tilewright.agent.errors import Refused
 from tilewright.agent.screen import KERNEL, REFERENCE, screen
@@ -25,19 +24,10 @@ def lay_out(files: Mapping[str, str]) -> None:
         Path(name).write_bytes(text.encode())
 
 
-def execute(path: Path) -> dict[str, Any]:
-    """Runs it as a module, and gives its globals."""
-    module = ModuleType(str(path) if path.stem in sys.modules else path.stem)
-    module.__file__ = str(path.absolute())
-    sys.modules[module.__name__] = module
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return vars(module)
-
-
 def load(source: str, file: str) -> dict[str, Any]:
     """From a real file, which the tracer reads. Its path is relative, since that goes into generated code."""
     lay_out({file: source})
-    return execute(Path(file))
+    return vars(modules.from_file(Path(file)))
 
 
 def _check_parameters(function: Function, interface: Interface) -> None:

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 import ml_dtypes
 import numpy as np
 
-from tilewright import _core
+from tilewright import _core, forks
 from tilewright.agent.errors import Refused
 from tilewright.agent.jobs.loading import load
 from tilewright.agent.jobs.mutations import mutations
 from tilewright.agent.state import Mutants, State
 from tilewright.tools.arrays import Array
-from tilewright.tools.verify import child, runs
+from tilewright.tools.verify import runs
 from tilewright.tools.verify.call import Call, is_float
 from tilewright.tools.verify.example import Example
 from tilewright.tools.verify.judge import Judge, Standard
@@ -79,7 +79,7 @@ def must_fail(
             programs.add(mutant.bound.program.fingerprint())
             try:
                 survives = cases.are_passed(_outputs(mutant, cases.calls, right))
-            except (child.Died, _core.CompileError, _core.InternalError):
+            except (forks.Died, _core.CompileError, _core.InternalError):
                 result.discarded += 1
             else:
                 (result.survived if survives else result.killed).append(str(mutation))
@@ -94,11 +94,11 @@ def must_fail(
 
 def _run(example: Example, call: Call) -> Outcome:
     def action(bound: _core.Bound, results: list[Array], _: Run) -> None:
-        with child.time_limit(_PATIENCE):
+        with forks.time_limit(_PATIENCE):
             bound.run(results, poison=True)
 
     run = Run(Layout.GIVEN, _core.get_num_threads())
-    (outcome,) = child.stream(lambda: [runs.execute(example, call, run, action)])
+    (outcome,) = forks.stream(lambda: [runs.execute(example, call, run, action)])
     return outcome
 
 

@@ -10,12 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tilewright import _core
+from tilewright import _core, modules
 from tilewright.agent.artefacts import Architecture, Step
 from tilewright.agent.capture import CaptureError, transcribe
 from tilewright.agent.errors import Refused
 from tilewright.agent.expressions import evaluate, normalised
-from tilewright.agent.jobs.loading import Function, execute, load
+from tilewright.agent.jobs.loading import Function, load
 from tilewright.agent.screen import LANGUAGE, METHODS
 from tilewright.agent.specification import Specification
 from tilewright.agent.state import State, Transcript
@@ -33,7 +33,7 @@ def transcript(state: State) -> Transcript:
     reference = _text(path)
     sys.path.insert(0, str(path.parent))
     loaded = set(sys.modules)
-    scope = execute(path)
+    scope = vars(modules.from_file(path))
     function, inputs = scope.get(name), scope.get("example_inputs")
     if not callable(function) or isinstance(function, type | _core.Kernel):
         raise Refused(f"{path.name} has no PyTorch function named {name!r}")
@@ -75,10 +75,10 @@ def _text(path: Path) -> str:
         raise Refused(f"{path} is not UTF-8 text") from None
 
 
-def _siblings(path: Path, modules: set[str]) -> Iterator[tuple[str, str]]:
+def _siblings(path: Path, names: set[str]) -> Iterator[tuple[str, str]]:
     """They are part of the reference, so they are frozen and delivered with it."""
     installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    for name in sorted(modules):
+    for name in sorted(names):
         file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
         package = path.parent / name.partition(".")[0]
         is_ours = file == package.with_suffix(".py") or file.is_relative_to(package)

@@ -10,17 +10,17 @@ import os
 import resource
 import select
 import shutil
-import signal
 import sys
 import tempfile
-import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, BinaryIO
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from tilewright import forks
 from tilewright.agent.errors import Refused, problems
 from tilewright.agent.jobs import algorithm, design, plan, speed, verification  # noqa: F401 (for the forks)
 from tilewright.agent.state import State
@@ -33,13 +33,12 @@ _REPLY = "reply.json"
 
 
 def _confine(directory: Path, memory: int) -> None:
-    os.setpgid(0, 0)
     os.chdir(directory)
     os.environ["TILEWRIGHT_TUNING_DIR"] = str(directory / "tuning")
     nowhere = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
         os.dup2(nowhere, stream)
-    limits = {resource.RLIMIT_DATA: memory, resource.RLIMIT_FSIZE: _LARGEST_FILE, resource.RLIMIT_CORE: 0}
+    limits = {resource.RLIMIT_DATA: memory, resource.RLIMIT_FSIZE: _LARGEST_FILE}
     for kind, most in limits.items():
         least = min([most, *(each for each in resource.getrlimit(kind) if each != resource.RLIM_INFINITY)])
         resource.setrlimit(kind, (least, least))
@@ -61,36 +60,21 @@ def _attempt(order: dict[str, Any]) -> dict[str, Any]:
     return {"refusal": printable(refusal[:_LONGEST_REFUSAL])}
 
 
-def _be_job(order: dict[str, Any], directory: Path, done: int) -> NoReturn:
-    try:
-        _confine(directory, order["memory"])
-        os.register_at_fork(after_in_child=lambda: os.dup2(0, done))  # only the job's own end counts
-        (directory / _REPLY).write_bytes(to_json(_attempt(order)))
-        os._exit(0)
-    finally:
-        os._exit(1)
+def _be_job(order: dict[str, Any], directory: Path, done: BinaryIO) -> None:
+    """The reply is JSON, since unpickling what submitted code has written would run it in the worker."""
+    _confine(directory, order["memory"])
+    os.register_at_fork(after_in_child=lambda: os.dup2(0, done.fileno()))  # only the job's own end counts
+    (directory / _REPLY).write_bytes(to_json(_attempt(order)))
 
 
 def _supervise(order: dict[str, Any], directory: Path) -> bytes:
-    ended, done = os.pipe()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of BLAS's idle threads
-        job = os.fork()
-    if job == 0:
-        _be_job(order, directory, done)
-    os.close(done)
-    with suppress(OSError):
-        os.setpgid(job, job)  # whichever of the two gets there first
-    ready, _, _ = select.select([ended, sys.stdin], [], [], order["seconds"])
-    os.close(ended)
-    with suppress(ProcessLookupError):
-        os.killpg(job, signal.SIGKILL)
-    status = os.waitstatus_to_exitcode(os.waitpid(job, 0)[1])
-    if status == 0:
-        return (directory / _REPLY).read_bytes()
-    if not ready:
-        return to_json({"refusal": f"the code did not finish in {order['seconds']:.0f} s"})
-    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    return to_json({"refusal": f"the code ended its process ({cause})"})
+    try:
+        with forks.running(partial(_be_job, order, directory), own_group=True) as ended:
+            ready, _, _ = select.select([ended, sys.stdin], [], [], order["seconds"])
+    except forks.Died as death:
+        late = f"the code did not finish in {order['seconds']:.0f} s"
+        return to_json({"refusal": f"the code ended its process ({death})" if ready else late})
+    return (directory / _REPLY).read_bytes()
 
 
 def _main(scratch: str, *preloaded: str) -> None:

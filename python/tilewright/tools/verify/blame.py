@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from tilewright import _core
+from tilewright import _core, forks
 from tilewright.tools.arrays import Array
-from tilewright.tools.verify import child, promises, runs
+from tilewright.tools.verify import promises, runs
 from tilewright.tools.verify.call import Call
 from tilewright.tools.verify.example import Example
 from tilewright.tools.verify.runs import Outcome, Run
@@ -21,20 +21,20 @@ def blame(example: Example, call: Call, run: Run, is_right: Callable[[Outcome], 
 
     def stages() -> Iterator[tuple[str | None, Outcome]]:
         for after in (None, *(name for name, _ in example.bound.passes()[1:])):
-            with child.time_limit(promises.PATIENCE):
+            with forks.time_limit(promises.PATIENCE):
                 outcome = interpret(after)
             yield after, outcome
 
     try:
         if broken := promises.broken(example, call):
             return f"The kernel's source is at fault: {broken}"
-        for after, outcome in child.stream(stages):
+        for after, outcome in forks.stream(stages):
             if is_right(outcome):
                 continue
             if after is None:
                 return "The interpreter fails this too, so the kernel's source differs from the reference."
             return _our_bug(f"pass '{after}'")
-    except child.Died as death:
+    except forks.Died as death:
         return f"The interpreter {promises.trouble(death)}, so the cause is not known."
     return (
         f"{_our_bug('code generation, after all the passes')} If the error is slight, the kernel may instead"

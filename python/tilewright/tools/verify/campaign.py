@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from tilewright.tools.verify import cases, child, promises
+from tilewright import forks
+from tilewright.tools.verify import cases, promises
 from tilewright.tools.verify.blame import blame
 from tilewright.tools.verify.call import Call
 from tilewright.tools.verify.cases import Case
@@ -63,7 +64,7 @@ class Campaign:
                 finding = Finding(Status.FAILED, f"the kernel's source is at fault: {broken}")
                 self.records[self.records.index(passed)] = passed._replace(finding=finding)
                 self._failures.append((call, finding))
-        except child.Died as death:
+        except forks.Died as death:
             reason = f"the interpreter {promises.trouble(death)}"
             self.records.append(self._skip("the check for races", passed.sizes, reason))
 

@@ -2,8 +2,7 @@
 
 import os
 
-from tilewright import _core
-from tilewright.tools.verify import child
+from tilewright import _core, forks
 from tilewright.tools.verify.call import Call
 from tilewright.tools.verify.example import Example
 
@@ -17,15 +16,15 @@ def broken(example: Example, call: Call) -> str:
         os.environ["TILEWRIGHT_CHECK"] = checked  # in the child only
         copies = call.replacing({name: x.copy() for name, x in call.tensors.items()})
         try:
-            with child.time_limit(PATIENCE):
+            with forks.time_limit(PATIENCE):
                 copies.pass_to(_core.Kernel(example.kernel._tracer).interpret)
         except (ValueError, IndexError, MemoryError) as error:
             return str(error)
         return ""
 
-    (complaint,) = child.stream(lambda: [found if (found := refusal("1")) and not refusal("0") else ""])
+    (complaint,) = forks.stream(lambda: [found if (found := refusal("1")) and not refusal("0") else ""])
     return complaint
 
 
-def trouble(death: child.Died) -> str:
+def trouble(death: forks.Died) -> str:
     return "is too slow at these sizes" if death.timed_out else f"died ({death})"

@@ -6,10 +6,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tilewright import _core
+from tilewright import _core, forks
 from tilewright.tools import units
 from tilewright.tools.arrays import Array
-from tilewright.tools.verify import child
 from tilewright.tools.verify.call import Call
 from tilewright.tools.verify.example import Example
 from tilewright.tools.verify.memory import Guarded, Layout, bits, strides
@@ -66,9 +65,9 @@ def compiled(example: Example, call: Call, runs: Sequence[Run]) -> dict[Run, Out
 
     outcomes: list[Outcome] = []
     try:
-        for outcome in child.stream(produce):
+        for outcome in forks.stream(produce):
             outcomes.append(outcome)
-    except child.Died as death:
+    except forks.Died as death:
         side = "ends" if runs[len(outcomes)].poisoned else "starts"
         damage = (
             f"the kernel did not finish in {_PATIENCE} s"
@@ -80,7 +79,7 @@ def compiled(example: Example, call: Call, runs: Sequence[Run]) -> dict[Run, Out
 
 
 def _run_compiled(bound: _core.Bound, results: list[Array], run: Run) -> None:
-    with child.time_limit(_PATIENCE):
+    with forks.time_limit(_PATIENCE):
         bound.run(results, poison=run.poisoned)
 
 

@@ -4,7 +4,6 @@ import functools
 import inspect
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from tilewright.files import staged
 from tilewright.torch.models._settings import ARCHITECTURES, FP8_BLOCK
 
 _LAYER = re.compile(r"model\.layers\.(\d+)\.(.+)")
@@ -43,7 +43,8 @@ def install(modeling: ModuleType) -> None:
         if is_adapter or options.get("distributed_checkpoint") or target.is_file():
             return stock_save(model, save_directory, **options)
         weights = _weights_in(target, options.get("variant"))
-        with _with_mtp_layers(model, weights) as tensors, _staged(target, weights) as stage:
+        # The stage has the target's name, which is also the name to push it under.
+        with _with_mtp_layers(model, weights) as tensors, staged(target, weights) as stage:
             if options.get("state_dict") is not None:
                 options["state_dict"] = {**options["state_dict"], **tensors}
             return stock_save(model, stage, **options)
@@ -122,18 +123,3 @@ def _weights_in(directory: Path, variant: str | None) -> list[Path]:
     own = re.escape(f".{variant}") if variant else ""
     name = re.compile(rf"model{own}(-\d+-of-\d+)?\.safetensors|model\.safetensors\.index{own}\.json")
     return sorted(path for path in directory.glob("model*") if name.fullmatch(path.name))
-
-
-@contextmanager
-def _staged(target: Path, weights: list[Path]) -> Iterator[Path]:
-    """A directory whose files then move to `target`, in place of `weights`. A failure leaves those whole."""
-    target.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".saving-", dir=target) as scratch:
-        stage = Path(scratch, target.resolve().name)  # which is also the name to push it under
-        yield stage
-        written = {path.name for path in stage.iterdir()}
-        for name in sorted(written, key=lambda name: name.endswith(".json")):
-            (stage / name).replace(target / name)
-    for path in weights:
-        if written and path.name not in written:
-            path.unlink()
