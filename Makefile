@@ -8,7 +8,7 @@
 # make install-vllm, make install-sglang   that engine with our plugin, in .venv/vllm or .venv/sglang
 # make test-accelerators   plans and TileLang modules for CUDA and Ascend; it needs those packages too, and nvcc
 # make test-vllm, make test-sglang   serve small models from it
-# make lint    clang-format, clang-tidy, ruff and mypy
+# make lint    clang-format, clang-tidy, ruff, mypy, and the direction of imports and includes
 # make format  apply the formatters
 # make test-install   install outside the checkout, as a user would, and run from there
 
@@ -116,6 +116,9 @@ test-environments: $(TEST_EXTRAS) .venv/.extra-lint .venv/.extra-test-accelerato
 lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch .venv/.extra-chart .venv/.extra-agent
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check
+	PYTHONPATH=python "$(BIN)/lint-imports" --no-cache --no-logo
+	$(PY) .ci/check_private_names.py
+	$(PY) .ci/check_includes.py
 	"$(BIN)/mypy"
 	@"$(BIN)/clang-format" --dry-run --Werror $(CXX_FILES)
 	$(CMAKE) -B build/lint -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \

@@ -19,12 +19,12 @@ from ranks import LAYER, TOKENS
 from torch import Tensor, nn
 
 import tilewright as tw
+from tilewright.integrations.transformers.paged_cache import TOKENS_AT_ONCE
+from tilewright.models.parallel import expert_bounds
+from tilewright.models.sequences import Sequences
 from tilewright.tools import machine, units
 from tilewright.tools.timing import interleave
 from tilewright.torch import accelerate
-from tilewright.torch.models._cache import TOKENS_AT_ONCE
-from tilewright.torch.models._parallel import expert_bounds
-from tilewright.torch.models._sequences import Sequences
 
 LENGTH, PER_EXPERT, EXPERTS = 131072, 64, 8
 NODES = (1, 2, 4, 8, 16, 32, 64, 128)

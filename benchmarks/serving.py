@@ -23,8 +23,8 @@ import transformers
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers  # type: ignore[import-untyped, unused-ignore]
 
-from tilewright.serving._decoder import Decoder
-from tilewright.serving._weights import places_in
+from tilewright.models.decoder import Decoder
+from tilewright.models.weights import places_in
 from tilewright.tools import machine, units
 
 ENVIRONMENTS, HOST, VOCABULARY = Path(__file__).parents[1] / ".venv", "127.0.0.1", 8192

@@ -14,8 +14,8 @@ from unittest import mock
 
 import tilewright as tw
 from tilewright._core import Kernel
-from tilewright.cli.cases import Method, select
-from tilewright.cli.workloads.workload import Workload
+from tilewright.bench.cases import Method, select
+from tilewright.bench.workloads.workload import Workload
 from tilewright.tools import machine, units
 
 

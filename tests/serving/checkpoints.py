@@ -7,8 +7,8 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from models import formulas, published
 from tilewright.torch import accelerate
-from torch_models import formulas, published
 
 END = 0
 CONFIGS = {

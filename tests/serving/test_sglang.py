@@ -17,7 +17,7 @@ from sglang.srt import platforms, plugins
 plugins.load_plugins()
 assert type(platforms.current_platform).__module__.startswith("sglang.")
 assert not plugins.HookRegistry._hooks and "SGLANG_EXTERNAL_MODEL_PACKAGE" not in os.environ
-assert "tilewright.serving._sglang" in sys.modules and "tilewright.torch" not in sys.modules
+assert "tilewright.integrations.sglang" in sys.modules and "tilewright.torch" not in sys.modules
 """
 CONFIGURE = """
 import json, sys

@@ -12,7 +12,7 @@ import torch
 from serving.checkpoints import prompt
 from serving.replies import ask, expected_for
 from serving.servers import HOST, assert_answers, distribution, run
-from tilewright.serving._sampling import draw
+from tilewright.integrations.sampling import draw
 
 GB = 10**9
 ELSEWHERE = """
@@ -23,9 +23,9 @@ plugins.load_general_plugins()
 assert type(platforms.current_platform).__name__ == "Gpu"
 assert "check_and_update_config" not in vars(platforms.current_platform)
 assert "tilewright" not in repr(ModelRegistry.models)
-assert "tilewright.serving._vllm" in sys.modules and "tilewright.torch" not in sys.modules
+assert "tilewright.integrations.vllm" in sys.modules and "tilewright.torch" not in sys.modules
 
-from tilewright.serving._vllm import platform
+from tilewright.integrations.vllm import platform
 import gpu
 
 gpu.found = None
@@ -77,7 +77,7 @@ def test_options_are_refused_by_name_and_other_models_are_left_to_vllm(checkpoin
     (tmp_path / "config.json").write_text(json.dumps(llama))
     ngram = {"method": "ngram", "num_speculative_tokens": 1}
     cases = [
-        ({}, "tilewright.serving._vllm.worker.Worker"),
+        ({}, "tilewright.integrations.vllm.worker.Worker"),
         ({"tensor_parallel_size": 3}, "--tensor-parallel-size=3 is not implemented"),
         ({"kv_cache_dtype": "fp8"}, "--kv-cache-dtype='fp8' is not implemented"),
         ({"attention_backend": "FLASH_ATTN"}, "--attention-backend=FLASH_ATTN is not implemented"),
@@ -109,7 +109,7 @@ def test_the_cache_has_the_memory_of_every_numa_node(tmp_path, monkeypatch):
         parse_id_list=lambda ids: list(map(int, ids.split(","))),
     )
     monkeypatch.setitem(sys.modules, "vllm.utils", SimpleNamespace(cpu_resource_utils=resources))
-    from tilewright.serving._vllm import memory
+    from tilewright.integrations.vllm import memory
 
     def budget(share=0.5, given=None):
         return memory.cache_bytes(

@@ -1,19 +1,15 @@
 """`tilewright bench`: runs the cases and reports."""
 
 from pathlib import Path
-from types import ModuleType
-from typing import assert_never
 
 from rich.console import Console
 
-from tilewright.cli import chart, measure, peers
-from tilewright.cli.cases import Case, Method, select
-from tilewright.cli.errors import CommandError
-from tilewright.cli.measure import Result
+from tilewright.bench import chart, measure, peers
+from tilewright.bench.cases import Method, select
+from tilewright.bench.errors import BenchError
+from tilewright.bench.report import JSON, MARKDOWN, Report
 from tilewright.cli.outputs import claim
-from tilewright.cli.report import JSON, MARKDOWN, Report
 from tilewright.tools import machine, output
-from tilewright.tools.timing import interleave
 
 
 def run_bench(
@@ -37,15 +33,15 @@ def run_bench(
         cases = [case for case in cases if case.method != Method.SPEED_ON_PYTORCH]
 
     with console.status("measuring the machine"):
-        report = Report(description, torch.__version__ if torch else None, _measure_limits())
+        report = Report(description, torch.__version__ if torch else None, measure.machine_limits())
     console.print(report.describe_limits(), soft_wrap=True)
 
     try:
         for number, case in enumerate(cases, 1):
             with console.status(f"{number}/{len(cases)} {case.name}: {case.description}"):
-                report.results[case] = _measure(case, torch)
-    except CommandError as error:
-        raise CommandError(f"{case.name}: {error}") from error
+                report.results[case] = measure.result_of(case, torch)
+    except BenchError as error:
+        raise BenchError(f"{case.name}: {error}") from error
     finally:  # what was measured before a failure or an interruption is still worth having
         if report.results:
             console.print(report.table())
@@ -55,23 +51,3 @@ def run_bench(
                 output.write(markdown_file, MARKDOWN, [report.markdown()])
             if chart_file:
                 chart.draw(report, chart_file)
-
-
-def _measure_limits() -> dict[machine.Resource, float]:
-    limits = {resource: machine.limit(resource) for resource in machine.RESOURCES}
-    timings = interleave({resource: limit.run for resource, limit in limits.items()})
-    return {resource: limit.rate(timings[resource]) for resource, limit in limits.items()}
-
-
-def _measure(case: Case, torch: ModuleType | None) -> Result:
-    baselines = {case.baseline[0]: case.baseline[1]()} if case.baseline else {}
-    match case.method:
-        case Method.SPEED | Method.SPEED_ON_PYTORCH:
-            return measure.speed(case.workload(), torch, baselines)
-        case Method.SPEED_ON_NUMPY:
-            return measure.speed(case.workload(), torch, baselines, numpy_arguments=True)
-        case Method.COLD_START | Method.WARM_START:
-            return measure.first_call(case.name, torch, warm=case.method == Method.WARM_START)
-        case Method.MEMORY:
-            return measure.peak_memory(case.name)
-    assert_never(case.method)

@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.syntax import Syntax
 from rich.table import Table
 
-from tilewright.cli.cases import KEYS
-from tilewright.cli.measure import OURS
-from tilewright.cli.workloads import dsa, paged
+from tilewright.bench.cases import KEYS
+from tilewright.bench.measure import OURS
+from tilewright.bench.workloads import dsa, paged
 from tilewright.tools import machine, units
 from tilewright.tools.timing import interleave, time_calls
 

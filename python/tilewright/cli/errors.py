@@ -6,13 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import tilewright as tw
+from tilewright.bench.errors import BenchError
 
 
 class CommandError(Exception):
     """A command cannot go on, for a reason that its message gives in full."""
 
 
-_EXPLAINED = (CommandError, tw.CompileError, tw.InternalError, ValueError, IndexError, MemoryError, OSError)
+_EXPLAINED = (
+    CommandError,
+    BenchError,
+    tw.CompileError,
+    tw.InternalError,
+    ValueError,
+    IndexError,
+    MemoryError,
+    OSError,
+)
 
 
 @contextmanager

@@ -11,9 +11,9 @@ from safetensors import SafetensorError
 
 import tilewright as tw
 from tilewright.cli.errors import CommandError
+from tilewright.integrations.transformers.loading import load, read_config
+from tilewright.integrations.transformers.tokenizer import load_tokenizer
 from tilewright.tools import units
-from tilewright.torch.models._loading import load, read_config
-from tilewright.torch.models._tokenizer import load_tokenizer
 
 
 class _TimedStreamer(transformers.TextStreamer):

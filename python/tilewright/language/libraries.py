@@ -13,4 +13,4 @@ def in_library(module: object) -> bool:
 def is_kernel_code(function: FunctionType) -> bool:
     """Whether the function may be written in the language: it is the user's, or one of our operators."""
     module = f"{function.__globals__.get('__name__')}."
-    return module.startswith(("tilewright.ops.", "tilewright.cli.workloads.")) or not in_library(module)
+    return module.startswith(("tilewright.ops.", "tilewright.bench.workloads.")) or not in_library(module)

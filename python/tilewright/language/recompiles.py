@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from tilewright.language.retention import goes_by_value, parts
+from tilewright.language.constants import goes_by_value, parts
 from tilewright.language.tracing import user_frame
 
 _PATIENCE = 8

@@ -9,13 +9,11 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright import _core
 from tilewright._core import CompileError
-
-if TYPE_CHECKING:
-    from tilewright.language.control.effects import Snapshot
+from tilewright.language.effects import Snapshot
 
 _DIRECTORY = os.path.dirname(__file__) + os.sep
 
@@ -38,7 +36,7 @@ class Region(NamedTuple):
     """A run-time loop or branch that is being traced."""
 
     is_branch: bool
-    snapshot: "Snapshot"
+    snapshot: Snapshot
 
 
 @dataclass

@@ -12,7 +12,7 @@ from ops.batches import Requests, changed, i32
 from ops.test_attention import expected_attention
 from support import assert_close, assert_equal, bfloat16, erf, random, softmax, topk, wide
 from tilewright import Tensor
-from tilewright.cli.workloads import reference
+from tilewright.bench.workloads import reference
 
 CASES = []
 

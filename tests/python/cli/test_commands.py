@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tilewright.cli import bench
-from tilewright.cli.cases import CASES
+from tilewright.bench import measure, peers
+from tilewright.bench.cases import CASES
 from tilewright.tools import machine
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None"
@@ -91,9 +91,9 @@ def test_a_benchmark_that_measures_nothing_writes_nothing(run, tmp_path, monkeyp
     def interrupted(case, torch):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(bench.peers, "load_torch", lambda: None)
-    monkeypatch.setattr(bench, "_measure_limits", dict)
-    monkeypatch.setattr(bench, "_measure", interrupted)
+    monkeypatch.setattr(peers, "load_torch", lambda: None)
+    monkeypatch.setattr(measure, "machine_limits", dict)
+    monkeypatch.setattr(measure, "result_of", interrupted)
     run("bench", "tiny", "--json", "out.json", "--markdown", "out.md", status=130)
     assert list(tmp_path.iterdir()) == []
 

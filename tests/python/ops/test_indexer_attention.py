@@ -6,7 +6,7 @@ import pytest
 from ops.batches import Requests, changed, dequantized, is_quantized
 from support import assert_close, assert_equal, bfloat16, float8, random, wide
 from tilewright import ops
-from tilewright.cli.workloads import reference
+from tilewright.bench.workloads import reference
 
 HIDDEN, HEADS, RANK, LATENT, PLAIN, ROTATED, VALUE = 40, 3, 24, 20, 10, 8, 6
 INDEX_HEADS, INDEX_SIZE, TOP, SCALE = 8, 16, 12, 0.2

@@ -3,7 +3,7 @@ import pytest
 
 from ops.batches import Requests, changed, dequantized, i32, is_quantized, random_scales
 from support import assert_equal, bfloat16, f32, float8, random, type_name
-from tilewright.cli.workloads import reference
+from tilewright.bench.workloads import reference
 from tilewright.ops import lightning_indexer
 
 pytestmark = pytest.mark.filterwarnings("ignore:kernel .* has been specialised")

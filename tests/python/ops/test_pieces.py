@@ -4,7 +4,7 @@ import pytest
 import tilewright as tw
 from support import assert_close, assert_equal, bfloat16, f32, float8, random, wide
 from tilewright import ops
-from tilewright.cli.workloads import reference
+from tilewright.bench.workloads import reference
 
 
 @pytest.mark.parametrize("dtype", [np.float32, bfloat16])

@@ -6,7 +6,7 @@ import pytest
 from ops import recurrent
 from support import assert_close, assert_equal, bfloat16, f32, random, softmax, wide
 from tilewright import ops
-from tilewright.cli.workloads import reference
+from tilewright.bench.workloads import reference
 
 
 def f64(*shape, seed=0):

@@ -4,7 +4,7 @@ import pytest
 import tilewright as tw
 from ops.batches import Requests, changed, i32
 from support import assert_close, assert_equal, bfloat16, f32, float8, random
-from tilewright.cli.workloads import reference
+from tilewright.bench.workloads import reference
 from tilewright.ops import sparse_attention
 
 HEADS, SIZE, VALUE, TOP, SCALE = 5, 40, 33, 150, 0.2

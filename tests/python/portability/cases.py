@@ -7,7 +7,7 @@ from ops import recurrent
 from ops.batches import Requests, dequantized, i32, is_quantized, random_scales
 from ops.checkpoints import activations, as_seen_by, stored
 from support import assert_close, assert_equal, bfloat16, float8, random, wide
-from tilewright.cli.workloads import reference
+from tilewright.bench.workloads import reference
 
 
 def indexer(run, dtype):

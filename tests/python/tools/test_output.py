@@ -7,13 +7,13 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from cli.test_report import REPORT
 from matplotlib.figure import Figure
 from PIL import Image
 
 import tilewright as tw
-from cli.test_report import REPORT
 from support import f32
-from tilewright.cli import chart, report
+from tilewright.bench import chart, report
 from tilewright.tools import output
 from tilewright.tools.emit import emit_call
 from tools.disk import room_for

@@ -8,6 +8,5 @@ rolled.py     a loop that is kept, and what it carries
 branches.py   branches and conditional expressions
 variables.py  Python's objects as the builder's variables
 regions.py    what holds within any run-time loop or branch
-effects.py    notices changes to Python's objects
 ranges.py     `range` with run-time bounds, and `tw.parallel`
 """

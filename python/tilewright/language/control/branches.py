@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 from tilewright import _core
 from tilewright._core import CompileError
 from tilewright.language import operands
-from tilewright.language.control.effects import Snapshot
 from tilewright.language.control.regions import region
 from tilewright.language.control.variables import (
     RULE,
@@ -19,6 +18,7 @@ from tilewright.language.control.variables import (
     placeholder,
     same,
 )
+from tilewright.language.effects import Snapshot
 from tilewright.language.operands import describe, value
 from tilewright.language.tensor import Int, Tensor, is_counted
 from tilewright.language.tracing import current, here, may_raise, printable

@@ -11,9 +11,9 @@ from typing import Any, Self, TypeAlias
 
 from tilewright._core import CompileError
 from tilewright.language.control.branches import Truth, choose, negation
-from tilewright.language.control.effects import Snapshot, cell_value
 from tilewright.language.control.regions import check_effects
 from tilewright.language.control.variables import UNBOUND, UNNEEDED, Lost, State
+from tilewright.language.effects import Snapshot, cell_value
 from tilewright.language.rewriting.statements import Site
 
 Block: TypeAlias = Callable[[], object]

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from tilewright import _core
 from tilewright._core import CompileError, InternalError
-from tilewright.language.control.effects import Snapshot
+from tilewright.language.effects import Snapshot
 from tilewright.language.tracing import Region, current
 
 

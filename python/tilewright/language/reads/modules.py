@@ -8,7 +8,7 @@ _QUIET = (
     *("logging", "warnings", "_py_warnings", "traceback", "linecache", "pprint", "tempfile", "threading"),
     *("importlib", "_frozen_importlib", "_frozen_importlib_external", "inspect", "typing", "abc", "re"),
     *("tqdm", "rich", "loguru", "structlog", "IPython", "ipykernel", "_pytest", "numpy._core._dtype"),
-    *("tilewright.language.control.effects", "tilewright.language.rewriting"),
+    *("tilewright.language.effects", "tilewright.language.rewriting"),
 )
 _DEBUGGERS = ("pdb", "bdb")
 

@@ -1,0 +1,69 @@
+"""Extends transformers' loaders for the models that we know, once it imports one of those.
+
+So a program that uses only the back end, the operators or the layers neither imports transformers nor has it
+changed, even if it runs another of its models.
+"""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from tilewright.models.settings import ARCHITECTURES
+
+_NEEDED = (5, 27)
+
+# For a module of transformers, those of ours whose `install` must have run before that one is used.
+_EXTENSIONS = {f"transformers.models.{kind}.modeling_{kind}": ["._fp8", "._saving"] for kind in ARCHITECTURES}
+_EXTENSIONS["transformers.models.bailing_hybrid.configuration_bailing_hybrid"] = [".ling"]
+
+
+def has_transformers() -> bool:
+    if importlib.util.find_spec("transformers") is None:
+        return False
+    import transformers
+
+    return tuple(map(int, transformers.__version__.split(".")[:2])) >= _NEEDED
+
+
+def extend_transformers() -> None:
+    sys.meta_path.insert(0, _Watcher())
+    for name in _EXTENSIONS:
+        if module := sys.modules.get(name):
+            _extend(module)
+
+
+def _extend(module: ModuleType) -> None:
+    if has_transformers():
+        for name in _EXTENSIONS[module.__name__]:
+            importlib.import_module(name, __package__).install(module)
+
+
+class _Watcher:
+    """Leaves the search to the other finders, and adds a step to what they find."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _EXTENSIONS:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        if spec:
+            spec.loader = _Extending(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+class _Extending:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._loader.exec_module(module)
+        _extend(module)

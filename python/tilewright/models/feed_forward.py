@@ -1,0 +1,95 @@
+"""Gated feed-forward layers, dense and routed."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+import tilewright as tw
+from tilewright.models.modules import Linear, Part, SiLU, is_plain, linear, scale_of
+from tilewright.ops import steps
+
+
+class _Gated(Part):
+    act_fn: Callable[[Tensor], Tensor]
+    limit: float | None = None
+
+    def _activate(self, gate: Tensor, up: Tensor) -> Tensor:
+        if is_plain(self.act_fn, SiLU):
+            return cast(
+                Tensor, steps.activate(gate.flatten(0, -2), up.flatten(0, -2), self.limit or 0).view_as(gate)
+            )
+        gate, limit = self.act_fn(gate), self.limit
+        return gate.clamp(max=limit) * up.clamp(-limit, limit) if limit else gate * up
+
+
+class MLP(_Gated):
+    gate_proj: Linear
+    up_proj: Linear
+    down_proj: Linear
+
+    def forward(self, x: Tensor) -> Tensor:
+        return cast(Tensor, self.down_proj(self._activate(self.gate_proj(x), self.up_proj(x))))
+
+
+class Router(Part):
+    weight: Tensor
+    e_score_correction_bias: Tensor
+    top_k: int
+    num_group: int
+    topk_group: int
+    routed_scaling_factor: float
+    norm_topk_prob: bool
+
+    def forward(self, hidden_states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits [T, E], and the weights and ids [T, topk] of the chosen experts."""
+        logits = linear(hidden_states.flatten(0, -2).float(), self.weight)
+        ids, weights = tw.ops.moe_route(
+            logits,
+            self.e_score_correction_bias,
+            topk=self.top_k,
+            groups=self.num_group,
+            topk_groups=self.topk_group,
+            scale=self.routed_scaling_factor,
+            normalize=self.norm_topk_prob,
+        )
+        return logits, weights, ids.long()
+
+
+class Experts(_Gated):
+    """Any number of a layer's experts: ids count within them, and -1 stands for one that is elsewhere."""
+
+    gate_up_proj: Tensor
+    down_proj: Tensor
+
+    def forward(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+        """x is [T, hidden]."""
+        stacks = self.gate_up_proj, self.down_proj
+        scales = scale_of(self, "gate_up_proj"), scale_of(self, "down_proj")
+        if is_plain(self.act_fn, SiLU):
+            return cast(Tensor, steps.experts(x, *stacks, *scales, ids.int(), weights, self.limit or 0))
+        out = torch.zeros_like(x, dtype=torch.float32)
+        for expert in sorted(set(ids[ids >= 0].tolist())):
+            tokens, ranks = torch.where(ids == expert)
+            gate, up, down = _matrices(*stacks, expert)
+            own = _matrices(*scales, expert)
+            y = self._activate(linear(x[tokens], gate, scale=own[0]), linear(x[tokens], up, scale=own[1]))
+            out.index_add_(0, tokens, linear(y, down, scale=own[2]).float() * weights[tokens, ranks, None])
+        return out.to(x.dtype)
+
+
+def _matrices(gate_up: Tensor | None, down: Tensor | None, expert: int) -> tuple[Any, ...]:
+    """An expert's gate, up and down, from stacks of weights or of scales."""
+    return (None,) * 3 if gate_up is None or down is None else (*gate_up[expert].chunk(2), down[expert])
+
+
+class MoE(Part):
+    gate: Router
+    experts: Experts
+    shared_experts: MLP
+
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        _, weights, ids = self.gate(hidden_states)
+        routed = self.experts(hidden_states.flatten(0, -2), ids, weights)
+        return cast(Tensor, routed.view_as(hidden_states) + self.shared_experts(hidden_states))

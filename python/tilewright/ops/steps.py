@@ -1,0 +1,132 @@
+"""For `tilewright.models`: the steps between a model's projections.
+
+Unlike the prologs, they take any positions, and FP8 weights.
+"""
+
+from typing import Annotated, cast
+
+import tilewright as tw
+from tilewright import Tensor
+from tilewright.ops._decay import kda_gate
+from tilewright.ops._linear import describe_weights
+from tilewright.ops._moe import mix, swiglu
+from tilewright.ops._norms import layer_norm, rms_norm
+from tilewright.ops._precision import working_type
+from tilewright.ops._rotary import Layout as Layout
+from tilewright.ops._rotary import rope
+
+Positions = Annotated[Tensor, "t"]
+
+
+def _turn(x: Tensor, positions: Tensor, frequencies: Tensor | None, gain: float, layout: Layout) -> Tensor:
+    """RoPE on all of x's channels, with cosines and sines that YaRN has multiplied by `gain`."""
+    return x if frequencies is None else cast(Tensor, rope(x * gain, positions, frequencies, layout=layout))
+
+
+def _by_head(kv_b: Tensor, scale: Tensor | None, heads: int, dtype: object) -> Tensor:
+    """kv_b_proj as [heads, N + V, C]."""
+    w = describe_weights(kv_b, scale, "kv_b_proj", "its scale")
+    return (kv_b if w.scale is None else (kv_b * w.scale).astype(dtype)).reshape(heads, -1, kv_b.shape[1])
+
+
+@tw.jit(dynamic="t")
+def latent_rows(
+    kv: Annotated[Tensor, "t row"],
+    norm: Tensor,
+    eps: float,
+    positions: Positions,
+    frequencies: Tensor | None,
+    gain: float,
+) -> Tensor:
+    """[rms_norm(c); rope(r)] for kv = [c; r]."""
+    c, r = tw.split(kv, [len(norm)], axis=-1)
+    r = _turn(r, positions, frequencies, gain, "interleaved")
+    return tw.concatenate([rms_norm(c, norm, eps=eps), r.astype(kv.dtype)], axis=-1)
+
+
+@tw.jit(dynamic="t")
+def queries(
+    q: Annotated[Tensor, "t heads d"],
+    plain: int,
+    kv_b: Tensor | None,
+    kv_b_scale: Tensor | None,
+    positions: Positions,
+    frequencies: Tensor | None,
+    gain: float,
+) -> Tensor:
+    """[UKᵀ qn; rope(qr)] for q = [qn; qr], where qn has `plain` channels. Without `kv_b`, qn is unchanged."""
+    qn, qr = tw.split(q, [plain], axis=-1)
+    if kv_b is not None:
+        qn = tw.einsum("thn,hnc->thc", qn, _by_head(kv_b, kv_b_scale, q.shape[1], q.dtype)[:, :plain])
+    qr = _turn(qr, positions, frequencies, gain, "interleaved")
+    return tw.concatenate([qn.astype(q.dtype), qr.astype(q.dtype)], axis=-1)
+
+
+@tw.jit(dynamic="t")
+def values(u: Annotated[Tensor, "t heads c"], plain: int, kv_b: Tensor, kv_b_scale: Tensor | None) -> Tensor:
+    """UV u, for each head."""
+    uv = _by_head(kv_b, kv_b_scale, u.shape[1], u.dtype)[:, plain:]
+    return tw.einsum("thc,hvc->thv", u, uv).astype(u.dtype)
+
+
+@tw.jit(dynamic="t")
+def gate_heads(v: Annotated[Tensor, "t heads v"], gate: Annotated[Tensor, "t heads"]) -> Tensor:
+    return (v * tw.sigmoid(gate)[..., None]).astype(v.dtype)
+
+
+@tw.jit(dynamic="t")
+def indexer_inputs(
+    q: Annotated[Tensor, "t heads d"],
+    k: Annotated[Tensor, "t d"],
+    norm: Tensor,
+    norm_bias: Tensor,
+    eps: float,
+    positions: Positions,
+    frequencies: Tensor,
+    gain: float,
+    layout: Layout,
+) -> tuple[Tensor, Tensor]:
+    """rope(q) and rope(layer_norm(k)), where the first channels turn."""
+
+    def turn(x: Tensor) -> Tensor:
+        head, tail = tw.split(x, [2 * len(frequencies)], axis=-1)
+        return tw.concatenate([_turn(head, positions, frequencies, gain, layout), tail], axis=-1)
+
+    k = layer_norm(k.astype(working_type(k)), norm, norm_bias, eps=eps)
+    return turn(q).astype(q.dtype), turn(k).astype(q.dtype)
+
+
+@tw.jit(dynamic="t")
+def activate(gate: Annotated[Tensor, "t inner"], up: Annotated[Tensor, "t inner"], limit: tw.Float) -> Tensor:
+    return swiglu(gate, up, limit).astype(gate.dtype)
+
+
+@tw.jit(dynamic="t")
+def experts(
+    x: Annotated[Tensor, "t d"],
+    gate_up: Annotated[Tensor, "e gate_up d"],
+    down: Annotated[Tensor, "e d inner"],
+    gate_up_scale: Tensor | None,
+    down_scale: Tensor | None,
+    ids: Annotated[Tensor, "t k"],
+    weights: Annotated[Tensor, "t k"],
+    limit: tw.Float,
+) -> Tensor:
+    """`tw.ops.moe`, but the gate and up halves have FP8 blocks of their own, as they do in a checkpoint."""
+    scales = (None, None) if gate_up_scale is None else tw.split(gate_up_scale, 2, axis=1)
+    halves = zip(tw.split(gate_up, 2, axis=1), scales, strict=True)
+    gate, up = (describe_weights(w, scale, "gate_up_proj", "its scale") for w, scale in halves)
+    return mix(
+        x, (gate, up, describe_weights(down, down_scale, "down_proj", "its scale")), ids, weights, limit
+    )
+
+
+@tw.jit(dynamic="t")
+def kda_gates(
+    f: Annotated[Tensor, "t h d"],
+    b: Annotated[Tensor, "t h"],
+    a_log: Tensor,
+    dt_bias: Tensor,
+    lower_bound: float | None,
+) -> tuple[Tensor, Tensor]:
+    return kda_gate(f, a_log.reshape(-1), dt_bias, lower_bound=lower_bound), tw.sigmoid(b)

@@ -1,1 +1,0 @@
-"""Plugins for serving engines. The engines find them by entry point, and nothing here is for importing."""
