@@ -42,7 +42,7 @@ def _includes(root: Path, file: Path) -> Iterator[Include]:
     """Those of our own headers, found as the compiler would find them."""
     for number, line in enumerate((root / file).read_text("utf-8").splitlines(), 1):
         if found := _INCLUDE.match(line):
-            folders = [*([file.parent] if found[1] == '"' else []), "src", "include", "."]
+            folders = [*([str(file.parent)] if found[1] == '"' else []), "src", "include", "."]
             headers = (Path(os.path.normpath(Path(folder, found[2]))) for folder in folders)
             if header := next((header for header in headers if (root / header).is_file()), None):
                 yield Include(file, number, header)

@@ -7,11 +7,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from cli.test_report import REPORT
 from matplotlib.figure import Figure
 from PIL import Image
 
 import tilewright as tw
+from bench.test_report import REPORT
 from support import f32
 from tilewright.bench import chart, report
 from tilewright.tools import output
