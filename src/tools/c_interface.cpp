@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <iomanip>
 
-#include "backends/cpu/source.h"
+#include "backends/reserved.h"
 #include "interpreter/failure.h"
 #include "support/hash.h"
 #include "support/support.h"
@@ -81,7 +81,8 @@ CInterface::CInterface(const jit::Program& program)
   ir::Names names([](const std::string& name) {
     constexpr std::array<std::string_view, 7> kMacros{"complex", "errno", "int64_t", "noreturn",
                                                       "stderr",  "stdin", "stdout"};
-    return cpu::is_reserved(name) || contains(kMacros, name) || (name[0] < 'a' && !name.ends_with('_'));
+    return tilewright::is_reserved(name) || contains(kMacros, name) ||
+           (name[0] < 'a' && !name.ends_with('_'));
   });
   for (const Parameter& parameter : program.signature.parameters)
     names_.push_back(names.fresh(parameter.name));

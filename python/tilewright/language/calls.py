@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tilewright import _core
 from tilewright._core import CompileError, InternalError
 from tilewright.language import operands, trees
-from tilewright.language.control.effects import Snapshot
+from tilewright.language.effects import Snapshot
 from tilewright.language.reads.places import Reading
 from tilewright.language.tensor import Int, Tensor, integer_of
 from tilewright.language.tracing import Region, Traced, current, here
@@ -125,7 +125,7 @@ class Call:
         label, escaped, builder.label = builder.label, trace.escaped, ""
         trace.regions.append(Region(False, snapshot))
         try:
-            with trace.reads.recording() as readings:
+            with trace.record_reads() as readings:
                 results, structure = trees.flatten(_unaliased(self._run_on_parameters(subroutine, varied)))
             leaves = [x for _, x in results]
             if (

@@ -69,7 +69,7 @@ class Tracer:
         """`run_time` has the layout of each tensor, and None for each run-time scalar."""
         builder, watch = _core.Builder(self.name), Watch()
         layouts = dict(zip(filter(arguments.is_run_time, arguments.values), run_time, strict=True))
-        with showing_source(self._location), building(builder, watch.places):
+        with showing_source(self._location), building(builder):
             self._locate(builder)
             leaves = arguments.nesting.leaves
             stand_ins = {

@@ -6,18 +6,17 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright import _core
 from tilewright._core import CompileError
-from tilewright.language.reads.places import Places
+from tilewright.language.effects import Snapshot
 
-if TYPE_CHECKING:
-    from tilewright.language.control.effects import Snapshot
-    from tilewright.language.trees import Node
+from tilewright.language.trees import Node
 
 _DIRECTORY = os.path.dirname(__file__) + os.sep
 
@@ -40,13 +39,12 @@ class Region(NamedTuple):
     """A run-time loop or branch that is being traced."""
 
     is_branch: bool
-    snapshot: "Snapshot"
+    snapshot: Snapshot
 
 
 @dataclass
 class Trace:
     builder: _core.Builder | None = None
-    reads: Places = field(default_factory=Places)
     operations: int = 0
     regions: list[Region] = field(default_factory=list)
     copies: int = 1  # of the present statement, made by unrolling short loops
@@ -54,10 +52,11 @@ class Trace:
     handlers: list[Callable[[], Any]] = field(default_factory=list)  # what each open `try` catches
     not_rewritten: dict[CodeType, str] = field(default_factory=dict)  # with the reason
     calls: dict[object, Any] = field(default_factory=dict)  # see calls.py
-    sealed: list[tuple[str, "Node", str]] = field(default_factory=list)
+    sealed: list[tuple[str, Node, str]] = field(default_factory=list)
     read_items: Callable[[object], None] = lambda _: None  # guards a container that our own code reads
+    record_reads: Callable[[], AbstractContextManager[list[Any]]] = lambda: contextlib.nullcontext([])
 
-    def seal(self, path: str, node: "Node", reason: str) -> None:
+    def seal(self, path: str, node: Node, reason: str) -> None:
         """Makes it an error for the container to be different at the end of the trace."""
         self.sealed.append((path, node, reason))
 
@@ -120,8 +119,8 @@ def why_not_rewritten(attempt: str) -> str | None:
 
 
 @contextlib.contextmanager
-def building(builder: _core.Builder, reads: Places) -> Iterator[None]:
-    trace = Trace(builder, reads)
+def building(builder: _core.Builder) -> Iterator[None]:
+    trace = Trace(builder)
     token = _trace.set(trace)
     try:
         yield

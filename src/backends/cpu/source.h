@@ -63,8 +63,6 @@ class Source {
   size_t depth_ = 1;
 };
 
-// Whether C or C++ keeps this identifier for itself, or every generated file uses it.
-bool is_reserved(const std::string& name);
 // Any text, as one line of comment.
 std::string comment(std::string_view content);
 std::string type_name(DType dtype);

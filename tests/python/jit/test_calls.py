@@ -6,9 +6,9 @@ from typing import Annotated
 
 import numpy as np
 import pytest
-from support import assert_close
 
 import tilewright as tw
+from support import assert_close
 from tilewright import Tensor
 from tilewright.language import calls
 
@@ -230,7 +230,16 @@ def by_constant_index(x):
 
 @pytest.mark.parametrize(
     "model",
-    [by_closure, by_attribute, by_environment, by_own_counter, by_iterator, by_captured_tensor, by_container, by_constant_index],
+    [
+        by_closure,
+        by_attribute,
+        by_environment,
+        by_own_counter,
+        by_iterator,
+        by_captured_tensor,
+        by_container,
+        by_constant_index,
+    ],
 )
 def test_each_call_sees_the_python_state_of_its_time(model):
     assert tw.jit(model).interpret(np.ones(1, np.float32)) == 24
@@ -243,7 +252,9 @@ def test_each_call_draws_from_a_generator():
         return plus(plus(plus(x)))
 
     rng = random.Random(1)
-    assert_close(tw.jit(model).interpret(np.zeros(1)), np.array([sum(rng.random() for _ in range(3))]), np.float64)
+    assert_close(
+        tw.jit(model).interpret(np.zeros(1)), np.array([sum(rng.random() for _ in range(3))]), np.float64
+    )
 
 
 def test_a_call_keeps_the_label_around_it():

@@ -220,7 +220,9 @@ def stop_tuning():
         layers.tune(x, w, seconds=1000)
     gate.wait_until_deserted()
     gate.remove()
-    with interrupted(lambda: not any(Path("cache").glob(".*")) and len(list(Path("cache").glob("*.kernel"))) > 1):
+    with interrupted(
+        lambda: not any(Path("cache").glob(".*")) and len(list(Path("cache").glob("*.kernel"))) > 1
+    ):
         layers.tune(x, w, seconds=1000)  # while they are timed
 
     assert record.read_bytes() == before and json.loads(before)["entries"]

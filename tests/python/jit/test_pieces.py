@@ -5,9 +5,9 @@ from typing import Annotated
 
 import numpy as np
 import pytest
-from support import assert_close
 
 import tilewright as tw
+from support import assert_close
 from tilewright import Tensor
 
 RNG = np.random.default_rng(0)
@@ -62,7 +62,9 @@ def test_equal_launches_fail_with_their_own_messages():
 
 def test_an_edit_compiles_only_what_it_changes(python, tmp_path):
     log, compiler = tmp_path / "sources", tmp_path / "cxx"
-    compiler.write_text(f'#!/bin/sh\nfor word; do case $word in *.cpp) cat "$word" >> {log}; esac; done\nexec c++ "$@"\n')
+    compiler.write_text(
+        f'#!/bin/sh\nfor word; do case $word in *.cpp) cat "$word" >> {log}; esac; done\nexec c++ "$@"\n'
+    )
     compiler.chmod(0o700)
     script = """
         @tw.jit

@@ -32,7 +32,7 @@ def _steps_of(frame: FrameType) -> list[Step | None] | bool | None:
 
 class Watch:
     def __init__(self) -> None:
-        self.places, self._unguarded = Places(), Unguarded()
+        self._places, self._unguarded = Places(), Unguarded()
         self._is_complete = True
         self._private: list[object] = []
 
@@ -47,9 +47,10 @@ class Watch:
         )
         if is_ours and PLAIN.issuperset(map(type, arguments)):
             return call()
-        reader = CallReader(self.places, self._unguarded)
+        reader = CallReader(self._places, self._unguarded)
         reader.function(function)
         current().read_items = functools.partial(_core.unwatched, reader.container)
+        current().record_reads = self._places.recording
         returned, self._is_complete = _core.watch(call, _steps_of, reader)
         reader.contents(returned, attributes=True)
         reader.unguarded.use()
@@ -69,11 +70,11 @@ class Watch:
                     f"the kernel depends on {source.what}, so every later call would reuse what this one "
                     "got: get the value outside the kernel, and pass it as an argument"
                 )
-        return self.places.guards() if self._is_complete else [NEVER]
+        return self._places.guards() if self._is_complete else [NEVER]
 
     def _forget_temporaries(self) -> Source | None:
         """Nobody can change what only we still hold. Gives a source that the kernel used, if any is left."""
-        places, unguarded = self.places, self._unguarded
+        places, unguarded = self._places, self._unguarded
         while True:
             gone = _core.held_only_by([*places.owners(), *unguarded.owners()])
             # Freeing some objects may show that others, which they held out of sight, are temporary too.

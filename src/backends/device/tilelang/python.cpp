@@ -1,6 +1,6 @@
 #include "backends/device/tilelang/python.h"
 
-#include "backends/cpu/source.h"
+#include "backends/reserved.h"
 
 namespace tilewright::tilelang {
 
@@ -17,7 +17,7 @@ bool is_reserved_in_python(const std::string& name) {
 bool is_reserved(const std::string& name) {
   constexpr std::string_view kWords =
       " INFINITY NAN blockIdx fftsAddr half pipe program stream threadIdx uchar uint ushort workspace ";
-  return is_reserved_in_python(name) || (cpu::is_reserved(name) && name != "task") ||
+  return is_reserved_in_python(name) || (tilewright::is_reserved(name) && name != "task") ||
          name.starts_with("ascend_") || name.starts_with("tmp_ub") ||
          kWords.find(" " + name + " ") != std::string_view::npos;
 }
