@@ -25,6 +25,10 @@ class Probe {
  public:
   explicit Probe(const std::string& source) : code_(jit::load_or_build(source, cpu::host_target())) {}
 
+  Probe(const Probe&) = delete;
+  Probe& operator=(const Probe&) = delete;
+  ~Probe() = default;
+
   void run(const std::vector<uintptr_t>& addresses, const std::vector<int64_t>& integers) const {
     std::vector<void*> data(addresses.size());
     std::ranges::transform(addresses, data.begin(),

@@ -29,7 +29,7 @@ std::string library_name(const std::string& kernel) {
     if (kept != '_' || !name.ends_with('_')) name += kept;
   }
   if (!name.ends_with('_')) name += '_';
-  return name + Hash().add(kernel).hex().substr(jit::Hash::kDigits - kHashDigits);
+  return name + Hash().add(kernel).hex().substr(Hash::kDigits - kHashDigits);
 }
 
 // Any bytes, as a string literal.

@@ -10,12 +10,10 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from tilewright import _core
 from tilewright._core import CompileError
-from tilewright.language.effects import Snapshot
-
 from tilewright.language.trees import Node
 
 _DIRECTORY = os.path.dirname(__file__) + os.sep
@@ -35,11 +33,18 @@ class Traced:
         self._value = value
 
 
+class Watched(Protocol):
+    """An effects.Snapshot."""
+
+    def change(self) -> str | None: ...
+    def holds(self, item: object) -> bool: ...
+
+
 class Region(NamedTuple):
     """A run-time loop or branch that is being traced."""
 
     is_branch: bool
-    snapshot: Snapshot
+    snapshot: Watched
 
 
 @dataclass

@@ -15,10 +15,10 @@ constexpr int64_t kSmallestCopy = 4096;  // bytes
 
 // The rows that `op` copies from a buffer, if they are worth fetching.
 std::optional<Op> source_of(const Op& op) {
-  std::optional<Fetch> wanted;
-  if (op.is<Map>()) wanted.emplace();
-  if (const Product* form = product_of(op)) wanted = form->wants_fetched(op);
-  if (!wanted || op.lane < 0) return std::nullopt;
+  const Product* form = product_of(op);
+  if (op.lane < 0 || (form == nullptr && !op.is<Map>())) return std::nullopt;
+  const std::optional<Fetch> wanted = form != nullptr ? form->wants_fetched(op) : Fetch{};
+  if (!wanted) return std::nullopt;
   for (const Element* element : op.elements()) {
     if (element->value->space != Space::Buffer) continue;
     Op source{.kind = Map{}, .operands = {read(*element)}};
