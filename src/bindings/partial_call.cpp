@@ -12,17 +12,19 @@ namespace {
 
 // The bound arguments, checked against one specialisation.
 struct Variant {
-  Variant(const Specialisations::Entry& entry, const Arguments& whole, const std::vector<bool>& is_bound)
+  Variant(const Specialisations::Entry& entry, const Arguments& whole, const std::vector<bool>& is_bound,
+          const TensorWatch& watch)
       : specialisation(entry), binding(entry->program.inner->signature, whole.run_time(), is_bound) {
-    for (size_t i = 0; whole.torch() && i < is_bound.size(); ++i) {
-      if (is_bound[i] && binding.signature.parameters[i].written && whole.torch()->is_tensor(whole.source(i)))
-        written.push_back(whole.source(i));
+    std::unordered_set<PyObject*> tensors;
+    for (size_t i = 0; i < is_bound.size(); ++i) {
+      if (is_bound[i] && binding.signature.parameters[i].written) tensors.insert(whole.source(i).ptr());
     }
+    written = watch.versioned(tensors);
   }
 
   std::weak_ptr<Specialisation> specialisation;  // the kernel decides how long it lasts
   runtime::PartialBinding binding;
-  std::vector<nb::handle> written;  // those of PyTorch's
+  std::vector<int> written;  // as the watch numbers them
 };
 
 // It lasts until a bound tensor changes.
@@ -87,18 +89,20 @@ class PartialCall {
     } catch (const Error&) {
       return declined();
     }
-    std::shared_ptr<Checked> checked = checked_;
-    if (!checked || !checked->watch.holds()) {
+    // The watch comes last, since guards may run Python, which could change a tensor.
+    if (const std::shared_ptr<Checked> checked = checked_) {
+      const auto found = checked->variants.find(rest->key());
+      const std::shared_ptr<const Variant> variant =
+          found == checked->variants.end() ? nullptr : found->second;
+      const Specialisations::Entry entry = variant ? variant->specialisation.lock() : nullptr;
+      const bool is_usable = entry && dispatcher_.specialisations().can_use(*entry);
+      if (checked->watch.holds())
+        return is_usable ? finish(*entry, *variant, checked->watch, *rest) : run_first(*checked, *rest);
       checked_.reset();
-      auto watch = TensorWatch::over(tensors_);
-      if (!watch) return declined();
-      checked_ = checked = std::make_shared<Checked>(Checked{std::move(*watch), {}});
     }
-    if (const auto found = checked->variants.find(rest->key()); found != checked->variants.end()) {
-      const std::shared_ptr<const Variant> variant = found->second;
-      const Specialisations::Entry entry = variant->specialisation.lock();
-      if (entry && dispatcher_.specialisations().can_use(*entry)) return finish(*entry, *variant, *rest);
-    }
+    auto watch = TensorWatch::over(tensors_);
+    if (!watch) return declined();
+    const auto checked = checked_ = std::make_shared<Checked>(Checked{std::move(*watch), {}});
     return run_first(*checked, *rest);
   }
 
@@ -111,12 +115,12 @@ class PartialCall {
     const auto use = [&](const Specialisations::Entry& entry, const Arguments& whole) {
       std::vector<bool> is_bound(whole.run_time().size());
       for (size_t i = 0; i < is_bound.size(); ++i) is_bound[i] = values_[whole.parameter_of(i)].is_valid();
-      const auto variant = std::make_shared<const Variant>(entry, whole, is_bound);
+      const auto variant = std::make_shared<const Variant>(entry, whole, is_bound, checked.watch);
       // Another thread, or the trace, may have changed an argument since it was first read.
       if (key_of_rest(whole) != rest.key() || !checked.watch.holds()) return declined();
       std::erase_if(checked.variants, [](const auto& row) { return row.second->specialisation.expired(); });
       checked.variants.insert_or_assign(std::string(rest.key()), variant);
-      return finish(*entry, *variant, rest);
+      return finish(*entry, *variant, checked.watch, rest);
     };
     const Arguments whole(dispatcher_.parameters(), values, Reading::Memory);
     if (const auto entry = dispatcher_.specialisations().find(whole.key())) return use(entry, whole);
@@ -132,27 +136,20 @@ class PartialCall {
   }
 
   [[nodiscard]] nb::object finish(const Specialisation& specialisation, const Variant& variant,
-                                  const Arguments& rest) const {
+                                  const TensorWatch& watch, const Arguments& rest) const {
     std::optional<jit::Call> call;
     try {
       call.emplace(*specialisation.program.inner, variant.binding, rest.run_time());
     } catch (const Error&) {
       return declined();
     }
-    const Torch* torch = has_torch_ ? Torch::loaded() : rest.torch();
-    if (torch) mark_written(*torch, variant, rest);
-    return bindings::run(specialisation, *call, torch, Action::Run);
-  }
-
-  static void mark_written(const Torch& torch, const Variant& variant, const Arguments& rest) {
-    nb::list written;
-    for (const nb::handle tensor : variant.written) written.append(tensor);
-    for (size_t i = 0; i < rest.run_time().size(); ++i) {
-      const runtime::Parameter& parameter =
-          variant.binding.signature.parameters[variant.binding.open[i].parameter];
-      if (parameter.written && torch.is_tensor(rest.source(i))) written.append(rest.source(i));
+    watch.mark_written(variant.written);
+    const runtime::PartialBinding& binding = variant.binding;
+    for (size_t i = 0; rest.torch() && i < binding.open.size(); ++i) {
+      const bool is_written = binding.signature.parameters[binding.open[i].parameter].written;
+      if (is_written && rest.torch()->is_tensor(rest.source(i))) rest.torch()->mark_written(rest.source(i));
     }
-    if (written.size() > 0) torch.mark_written(written);
+    return bindings::run(specialisation, *call, has_torch_ ? Torch::loaded() : rest.torch(), Action::Run);
   }
 
   nb::object kernel_;

@@ -21,6 +21,19 @@ std::optional<TensorWatch> TensorWatch::over(const nb::tuple& tensors) {
   return watch;
 }
 
+std::vector<int> TensorWatch::versioned(const std::unordered_set<PyObject*>& tensors) const {
+  std::vector<int> positions;
+  for (int i = 0; i < length(tensors_); ++i) {
+    const nb::handle tensor = tensors_[i].tensor();
+    if (tensors.contains(tensor.ptr()) && tensor.attr("is_inference")().is(Py_False)) positions.push_back(i);
+  }
+  return positions;
+}
+
+void TensorWatch::mark_written(std::span<const int> positions) const {
+  for (const int position : positions) tensors_[position].mark_written(*layout_);
+}
+
 bool TensorWatch::holds() const {
   if (!numpy::ArrayState::all_hold(arrays_)) return false;
   if (tensors_.empty()) return true;

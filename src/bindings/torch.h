@@ -29,8 +29,8 @@ class Torch {
   [[nodiscard]] ArrayRef view(nb::handle tensor, std::string_view parameter) const;
   // As numpy::empty.
   [[nodiscard]] std::pair<nb::object, void*> empty(DType dtype, const Extents& shape, size_t bytes) const;
-  // Tells autograd that what it may have saved of a tensor, or of a list of them, is gone.
-  void mark_written(nb::handle tensors) const { increment_version_(tensors); }
+  // Tells autograd that what it may have saved of the tensor is gone.
+  void mark_written(nb::handle tensor) const { increment_version_(tensor); }
 
  private:
   // The properties and methods of every tensor. To look them up would take as long as to call them.

@@ -51,12 +51,18 @@ class Experiment {
     layout_.words = 1 + position_of(impl + layout_.storage, keys, TorchLayout::kMostWords);
     layout_.data = position_of(follow(impl, layout_.storage), storage.attr("data_ptr")(), 8);
 
+    return layout_.words > 0 && layout_.data >= 0 &&
+           look_up(layout_.requires_grad, "libc10.so", "_ZNK3c1010TensorImpl13requires_gradEv") &&
+           look_up(layout_.bump_version, "libtorch_cpu.so",
+                   "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE");
+  }
+
+  template <class Function>
+  bool look_up(Function*& function, const char* library, const char* symbol) const {
     const std::filesystem::path file = nb::cast<nb::str>(torch_.attr("__file__")).c_str();
-    void* library = dlopen((file.parent_path() / "lib" / "libc10.so").c_str(), RTLD_LAZY | RTLD_NOLOAD);
-    if (!library) return false;
-    layout_.requires_grad = reinterpret_cast<decltype(layout_.requires_grad)>(
-        dlsym(library, "_ZNK3c1010TensorImpl13requires_gradEv"));
-    return layout_.words > 0 && layout_.data >= 0 && layout_.requires_grad;
+    void* loaded = dlopen((file.parent_path() / "lib" / library).c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    function = loaded ? reinterpret_cast<Function*>(dlsym(loaded, symbol)) : nullptr;
+    return function != nullptr;
   }
 
   template <class Change>

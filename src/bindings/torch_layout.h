@@ -26,6 +26,7 @@ struct TorchLayout {
   int data = 0;     // in the StorageImpl
   int rank = 0;     // the most axes whose sizes and strides lie among those words
   bool (*requires_grad)(const Word* impl) = nullptr;
+  void (*bump_version)(const Word* const& tensor) = nullptr;  // an at::Tensor is the address of its impl
 };
 
 // What those places held for one tensor, which must outlive it.
@@ -40,11 +41,18 @@ class TensorState {
   [[nodiscard]] bool holds(const TorchLayout& layout) const {
     return Py_TYPE(object_) == type_ && reinterpret_cast<const Word* const*>(object_)[layout.impl] == impl_ &&
            std::memcmp(impl_ + layout.storage, words_.data(), layout.words * sizeof(Word)) == 0 &&
-           std::memcmp(storage_ + layout.data, data_.data(), sizeof data_) == 0;
+           has_data(storage_ + layout.data);
   }
+  [[nodiscard]] nb::handle tensor() const { return object_; }
   [[nodiscard]] bool requires_grad(const TorchLayout& layout) const { return layout.requires_grad(impl_); }
+  // As Torch::mark_written. Not for an inference tensor, which has no version.
+  void mark_written(const TorchLayout& layout) const { layout.bump_version(impl_); }
 
  private:
+  [[nodiscard]] bool has_data(const Word* data) const {
+    return ((data[0] ^ data_[0]) | (data[1] ^ data_[1]) | (data[2] ^ data_[2])) == 0;
+  }
+
   PyObject* object_ = nullptr;
   PyTypeObject* type_ = nullptr;
   const Word* impl_ = nullptr;

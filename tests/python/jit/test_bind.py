@@ -194,6 +194,18 @@ def test_pytorch_learns_of_writes():
     assert (log[0], clone[0]) == (36, 33)
 
 
+def test_tensors_from_inference_mode(python):
+    script = """
+        import torch
+        with torch.inference_mode():
+            x = torch.zeros(1)
+            bound = tw.jit(lambda x: x.__iadd__(1)).bind(x=x)
+            bound._fast.run((), {})
+        print(bound._fast.run((), {}).item())
+    """
+    assert python(script) == "2.0"
+
+
 def test_python_values_are_followed():
     config = types.SimpleNamespace(scale=2)
     bound = tw.jit(lambda x: x * config.scale).bind(x=f32(1))
