@@ -75,8 +75,8 @@ Arguments::Arguments(std::string_view kernel, std::span<const Parameter> paramet
 
 Arguments::Arguments(std::span<const Parameter> parameters, const nb::list& values, Reading reading)
     : parameters_(parameters), reading_(reading) {
-  for (const nb::handle value : values) values_.push_back(value);
-  if (values_.size() != parameters.size()) internal_error("a value for each parameter was expected");
+  for (const nb::handle value : values) given_.push_back({value});
+  if (given_.size() != parameters.size()) internal_error("a value for each parameter was expected");
   read_all();
 }
 
@@ -87,31 +87,30 @@ void Arguments::match(std::string_view kernel, const PythonArguments& passed) {
     fail("takes ", std::ranges::count(parameters_, true, &Parameter::positional),
          " positional arguments but got ", given);
   }
-  values_.resize(parameters_.size());
-  std::copy_n(passed.values, given, values_.begin());
+  given_.resize(parameters_.size());
+  for (size_t i = 0; i < given; ++i) given_[i].value = passed.values[i];
   for (Py_ssize_t i = 0; passed.keywords && i < PyTuple_GET_SIZE(passed.keywords); ++i) {
     const nb::handle keyword = PyTuple_GET_ITEM(passed.keywords, i);
     const int position = find_keyword(parameters_, keyword);
     if (position < 0) fail("got an unexpected keyword argument ", nb::repr(keyword).c_str());
-    if (values_[position]) fail("got multiple values for argument '", parameters_[position].name, "'");
-    values_[position] = passed.values[given + i];
+    if (given_[position].value) fail("got multiple values for argument '", parameters_[position].name, "'");
+    given_[position].value = passed.values[given + i];
   }
-  for (size_t i = given; i < values_.size(); ++i) {
-    if (!values_[i]) values_[i] = parameters_[i].fallback;
-    if (!values_[i]) fail("is missing argument '", parameters_[i].name, "'");
+  for (size_t i = given; i < given_.size(); ++i) {
+    if (!given_[i].value) given_[i].value = parameters_[i].fallback;
+    if (!given_[i].value) fail("is missing argument '", parameters_[i].name, "'");
   }
 }
 
 void Arguments::read_all() {
   run_time_.reserve(parameters_.size());
   sources_.reserve(parameters_.size());
-  key_ends_.reserve(parameters_.size());
   for (int i = 0; i < length(parameters_); ++i) {
     const Place place{.parameter = i};
     const Annotation& annotation = *parameters_[i].annotation;
-    const Container container = read_leaf(values_[i], annotation, place, parameters_[i].name);
-    if (container != Container::No) read_items(values_[i], container, annotation, place);
-    key_ends_.push_back(key().size());
+    const Container container = read_leaf(given_[i].value, annotation, place, parameters_[i].name);
+    if (container != Container::No) read_items(given_[i].value, container, annotation, place);
+    given_[i].key_end = key().size();
   }
 }
 
@@ -164,8 +163,8 @@ Container Arguments::read_leaf(nb::handle value, const Annotation& annotation, c
       run_time_.emplace_back(read_float(value, name));
     }
   } else if (numpy::is_array(value)) {
-    const ArrayRef array = numpy::view(value, name);
-    run_time_.emplace_back(reading_ == Reading::Layouts ? row_major(array) : array);
+    auto& array = std::get<ArrayRef>(run_time_.emplace_back(numpy::view(value, name)));
+    if (reading_ == Reading::Layouts) array = row_major(array);
   } else if (loaded_ && loaded_->is_tensor(value)) {
     const bool is_read = reading_ != Reading::Layouts && Torch::is_on_cpu(value);
     if (!is_read && reading_ == Reading::Memory) {
@@ -202,7 +201,7 @@ std::string Arguments::name_of(const Place& place) const {
 
 nb::list Arguments::values() const {
   nb::list all;
-  for (const nb::handle value : values_) all.append(value);
+  for (const Given& given : given_) all.append(given.value);
   return all;
 }
 

@@ -35,7 +35,9 @@ class Arguments {
 
   [[nodiscard]] std::string_view key() const { return key_.bytes(); }
   [[nodiscard]] std::string_view key(int parameter) const {
-    return key().substr(0, key_ends_[parameter]).substr(parameter > 0 ? key_ends_[parameter - 1] : 0);
+    return key()
+        .substr(0, given_[parameter].key_end)
+        .substr(parameter > 0 ? given_[parameter - 1].key_end : 0);
   }
   // The tensors and run-time scalars, in order, from within containers too.
   [[nodiscard]] std::span<const Argument> run_time() const { return run_time_; }
@@ -61,6 +63,10 @@ class Arguments {
 
  private:
   struct Place;
+  struct Given {
+    nb::handle value;
+    size_t key_end = 0;
+  };
   struct Source {
     nb::handle value;
     const Annotation* annotation;
@@ -80,12 +86,11 @@ class Arguments {
   Reading reading_;
   alignas(int64_t) std::array<std::byte, 4096> storage_;
   std::pmr::monotonic_buffer_resource memory_{storage_.data(), storage_.size()};
-  std::pmr::vector<nb::handle> values_{&memory_};  // by parameter
+  std::pmr::vector<Given> given_{&memory_};  // by parameter
   std::pmr::vector<Argument> run_time_{&memory_};
   std::pmr::vector<Source> sources_{&memory_};
   Items items_{&memory_};  // held, since another thread may empty their containers while the kernel runs
   Key key_{&memory_};
-  std::pmr::vector<size_t> key_ends_{&memory_};  // by parameter
   size_t mutable_containers_ = 0;
   const Torch* loaded_ = Torch::loaded();
   const Torch* torch_ = nullptr;

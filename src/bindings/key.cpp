@@ -36,8 +36,9 @@ std::optional<int> unit_axis(const ArrayRef& array, const DynamicAxes& dynamic) 
 
 void Key::add_tensor(const ArrayRef& array, const DynamicAxes& dynamic) {
   const int rank = length(array.shape);
-  words_.insert(words_.end(),
-                {kTensor, static_cast<int>(array.dtype), rank, unit_axis(array, dynamic).value_or(-1)});
+  words_.push_back(kTensor);
+  words_.push_back(static_cast<int>(array.dtype) << 16 | rank << 8 |
+                   (unit_axis(array, dynamic).value_or(-1) + 1));
   for (int axis = 0; axis < rank; ++axis) {
     if (!dynamic.contains(axis, rank)) words_.push_back(array.shape[axis]);
   }

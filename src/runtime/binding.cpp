@@ -70,16 +70,18 @@ template <class ParameterOf>
 void check_overlaps(std::span<const Argument> arguments, const ParameterOf& parameter,
                     std::pmr::memory_resource* memory) {
   Footprints written(memory);
+  int count = 0;
   for (int i = 0; i < length(arguments); ++i) {
     if (!parameter(i).written) continue;
     check_overlap(parameter(i).name, overlap_with_itself(std::get<ArrayRef>(arguments[i])), "itself");
     written.add(std::get<ArrayRef>(arguments[i]), i);
+    ++count;
   }
-  if (written.empty()) return;
+  if (count == 0) return;
   written.sort();
   for (int j = 0; j < length(arguments); ++j) {
     const auto* other = std::get_if<ArrayRef>(&arguments[j]);
-    if (other == nullptr) continue;
+    if (other == nullptr || (parameter(j).written && count == 1)) continue;
     written.for_each_near(*other, [&](int i) {
       if (j > i || !parameter(j).written)
         check_apart(parameter(i).name, std::get<ArrayRef>(arguments[i]), parameter(j).name, *other);

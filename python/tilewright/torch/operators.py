@@ -55,7 +55,7 @@ def tensors_of(results: object) -> list[Any]:
     return [x for _, x in trees.flatten(results)[0] if is_tensor(x)]
 
 
-def _with_items(arguments: Iterable[tuple[str, object]]) -> Iterator[tuple[str, object]]:
+def _with_items(arguments: Iterable[tuple[str, object]]) -> Iterator[tuple[str, Any]]:
     for name, x in arguments:
         yield from (
             ((f"{name}[{i}]", item) for i, item in enumerate(x)) if isinstance(x, list) else [(name, x)]

@@ -66,7 +66,7 @@ class _Call(Operator):
         self._nesting, self._written = arguments.nesting, frozenset(program.written)
         self._groups: dict[str, list[str]] = {}
         self._is_grouped = len(types) > _MOST_ARGUMENTS
-        parts, mutates = [], set()
+        parts, mutates = list[str](), set[str]()
         for leaf, kind in types.items():
             is_written = leaf in self._written
             name = f"{'written ' * is_written}{kind}s" if self._is_grouped else leaf
