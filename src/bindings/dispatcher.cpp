@@ -17,6 +17,8 @@ struct TracingScope {
   ~TracingScope() { tracing = false; }
 };
 
+bool is_leaf(nb::handle structure) { return PyTuple_GET_ITEM(structure.ptr(), 0) == Py_None; }
+
 void mark_written(const jit::Program& program, const Arguments& arguments) {
   const Torch* torch = arguments.torch();
   for (size_t i = 0; torch && i < program.signature.parameters.size(); ++i) {
@@ -58,21 +60,26 @@ nb::object act(Action action, const Specialisation& specialisation, const Argume
 bool is_tracing() { return tracing; }
 
 nb::object run(const Specialisation& specialisation, jit::Call& call, const Torch* torch, Action action) {
-  const nb::object results = checked(PyTuple_New(call.result_count()));
+  const bool is_alone = call.result_count() == 1 && is_leaf(specialisation.results);  // it needs no tuple
+  nb::object results = is_alone ? nb::object() : checked(PyTuple_New(call.result_count()));
   for (int i = 0; i < call.result_count(); ++i) {
     const DType dtype = call.result_dtype(i);
     const Extents shape = call.result_shape(i);
     const size_t bytes = call.result_bytes(i);
     auto [result, data] = torch ? torch->empty(dtype, shape, bytes) : numpy::empty(dtype, shape, bytes);
     call.set_result(i, data);
-    PyTuple_SET_ITEM(results.ptr(), i, result.release().ptr());
+    if (is_alone) {
+      results = std::move(result);
+    } else {
+      PyTuple_SET_ITEM(results.ptr(), i, result.release().ptr());
+    }
   }
   {
     const auto code = specialisation.program.code_for(call);
     const Unlocked unlocked;
     action == Action::Run ? run_call(call, code) : call.interpret();
   }
-  return rebuild(specialisation.results, results);
+  return is_alone ? std::move(results) : rebuild(specialisation.results, results);
 }
 
 Dispatcher::Dispatcher(nb::object tracer)

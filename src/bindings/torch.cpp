@@ -81,7 +81,7 @@ const Torch* Torch::loaded() {
   static const Torch* instance = nullptr;  // never destroyed: Python is gone by then
   if (!instance) {
     static PyObject* const name = PyUnicode_InternFromString("torch");
-    const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), name);
+    const nb::handle module = PyDict_GetItemWithError(PyImport_GetModuleDict(), name);
     if (module && fully_imported(module)) instance = new Torch(module);
   }
   return instance;
