@@ -89,3 +89,13 @@ def test_a_custom_operator_takes_lists():
         tilewright.torch.custom_op(add_to_all, "containers::undeclared")(caches, torch.ones(2))
     with pytest.raises(TypeError, match="cannot pass the parameter 'state'"):
         tilewright.torch.custom_op(update)
+
+
+def test_an_accelerator_s_launcher_gets_the_leaves(monkeypatch):
+    calls = []
+    monkeypatch.setattr("tilewright.accelerators.run", lambda _, *call: calls.append(call) or ("result",))
+    w, out = torch.ones(3, device="meta"), torch.ones(3, device="meta")
+    assert update.bind(state=state_of(w, out))(2) == {"y": ["result"], "name": "update"}
+    ((name, device, values),) = calls
+    assert (name, device.type) == ("state.weights[0]", "meta")
+    assert list(map(id, values[:3])) == [id(w), id(w), id(out)] and values[3:] == [1]
