@@ -60,7 +60,7 @@ class PartialCall {
   // NotImplemented if it has done nothing.
   nb::object run(const nb::tuple& args, const nb::dict& kwargs) {
     PyObject* const* positional = PySequence_Fast_ITEMS(args.ptr());
-    if (kwargs.size() == 0) return dispatch({positional, args.size(), nullptr});
+    if (kwargs.empty()) return dispatch({positional, args.size(), nullptr});
     std::vector<PyObject*> values(positional, positional + args.size());
     for (const auto [name, value] : kwargs) values.push_back(value.ptr());
     return dispatch({values.data(), args.size(), nb::tuple(nb::handle(kwargs)).ptr()});
