@@ -44,7 +44,7 @@ void Content::add(std::span<const Index> indices) {
 
 void Content::add(const Value& array) {
   if (!is_new(array->id)) return;
-  arrays[array->id] = array;
+  arrays.push_back(array);
   hash.add(static_cast<int64_t>(array->space)).add(static_cast<int64_t>(array->dtype));
   add(array->shape);
   add(array->strides);
@@ -101,7 +101,7 @@ void Content::add(const Op& op) {
 
 Hash Content::with_order() const {
   Hash ordered = hash;
-  for (const auto& entry : numbers_) ordered.add(entry.second);
+  for (const auto& entry : symbols) ordered.add(numbers_.at(entry.first));
   return ordered;
 }
 

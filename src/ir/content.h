@@ -17,13 +17,12 @@ class Content {
   void add(const Index& index);
   void add(const Value& array);
 
-  // With the order of the ids, which decides the order of terms and breaks ties in a search.
+  // With the order of the symbols, which decides the order of terms and breaks ties in a search.
   [[nodiscard]] Hash with_order() const;
 
   Hash hash;
-  // All that has appeared, by id.
-  std::map<int, Index> symbols;
-  std::map<int, Value> arrays;
+  std::map<int, Index> symbols;  // by id
+  std::vector<Value> arrays;     // as they appeared
 
  private:
   bool is_new(int id);

@@ -12,6 +12,7 @@
 #include "passes/update_in_place.h"
 #include "support/float_mode.h"
 #include "support/interrupt.h"
+#include "passes/cut_layers.h"
 
 namespace tilewright::passes {
 
@@ -55,7 +56,11 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   split_loops(function, target, options);
   done("split_loops");
 
-  tile_and_fuse(function, target, options);
+  // Last before fusion, because the passes above would inline its copies.
+  const ir::Values between_layers = cut_layers(function);
+  if (!between_layers.empty()) done("cut_layers");
+
+  tile_and_fuse(function, target, options, between_layers);
   done("tile_and_fuse");
 
   backend.finish(function, target, done);

@@ -67,12 +67,12 @@ std::vector<MemberNote> describe_members(const Candidate& group, const std::vect
 
 class Lowering {
  public:
-  Lowering(Function& function, const Target& target, const Options& options)
+  Lowering(Function& function, const Target& target, const Options& options, const Values& between_layers)
       : function_(function),
         target_(target),
         backend_(*target.backend),
         options_(options),
-        given_(function),
+        between_layers_(between_layers), given_(function),
         planner_(function, options.searches) {
     Values needed;
     walk(function.body, [&](const Op& op) {
@@ -142,7 +142,7 @@ class Lowering {
         .homes = &homes_, .serial = serial, .may_split = may_split_, .local = serial ? &local_ : nullptr};
     Fuser fuser(function_, ops, common, model, given_, planner_);
     std::vector<const Candidate*> groups(ops.size());  // by their times
-    for (const Candidate* group : fuser.choose_groups()) groups[group->time()] = group;
+    for (const Candidate* group : fuser.choose_groups(between_layers_)) groups[group->time()] = group;
 
     std::vector<Step> steps;
     std::vector<Prepared> prepared;
@@ -263,6 +263,7 @@ class Lowering {
   const Target& target_;
   const Backend& backend_;
   const Options& options_;
+  const Values& between_layers_;
   Given given_;
   Planner planner_;
   bool may_split_ = backend_.traits.splits_reductions;
@@ -273,9 +274,9 @@ class Lowering {
 
 }  // namespace
 
-void tile_and_fuse(Function& function, const Target& target, const Options& options) {
+void tile_and_fuse(Function& function, const Target& target, const Options& options, const Values& between_layers) {
   function.workers = function.new_symbol("workers", {.low = 1});
-  Lowering(function, target, options).lower(function.body, CostModel(function, target), false);
+  Lowering(function, target, options, between_layers).lower(function.body, CostModel(function, target), false);
 }
 
 }  // namespace tilewright::passes

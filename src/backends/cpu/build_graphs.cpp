@@ -191,6 +191,8 @@ class GraphBuilder {
       const Pending& earlier = pending[position];
       std::vector<Wait> found;
       for (const auto& [theirs, ours] : shared(earlier, next)) {
+        // A wait for data stays even if it is implied, since explanations show it.
+        if (implied[position] && theirs != ours) continue;
         const auto tasks = is_recent && earlier.launch != nullptr && theirs == ours
                                ? tasks_met(earlier, next, ours)
                                : std::nullopt;

@@ -95,8 +95,17 @@ class Emitter {
   }
 
   void declare(const Let& let) {
+    const std::string value = may_wrap(let) ? wrapping(let.value) : once(let.value);
     out_.line("const tl::index ", out_.index(let.symbol), " = ",
-              may_wrap(let) ? wrapping(let.value) : out_.index(let.value), ";");
+              value, ";");
+  }
+
+  // The entry point works out each formula once, however many layers have it.
+  std::string once(const Index& value) {
+    if (!is_entry_ || value.constant() || as_symbol(value) != nullptr || has_lookup(value)) return out_.index(value);
+    const auto [known, is_new] = formulas_.try_emplace(value);
+    if (is_new) out_.line("const tl::index ", known->second = out_.names.fresh("n"), " = ", out_.index(value), ";");
+    return known->second;
   }
 
   // The front end leaves a symbol without bounds where integers wrap, and signed C++ would be undefined.
@@ -187,7 +196,9 @@ class Emitter {
         out_.line("if (!", locals.graph, ".repeat_from(runtime, ", locals.pending, ")) return false;");
         out_.line(locals.frame, ".release();");
       });
+      const auto outer_formulas = formulas_;
       statements(loop.regions[0], locals);
+      formulas_ = outer_formulas;
     });
     locals.frame = outer_frame;
   }
@@ -292,8 +303,8 @@ class Emitter {
     const Launch& kind = *op.as<Launch>();
     Index count = 1;
     for (const Axis& axis : op.axes) count = count * axis.extent;
-    out_.line(graph, ".launch", kind.nests ? "<true>" : "", "(", out_.number(kind.stage, "stage"), ", ",
-              out_.index(count), ", ", out_.index(kind.scratch), ", ", out_.index(kind.cycles), ", ",
+    const std::string sizes = join(std::array{count, kind.scratch, kind.cycles}, ", ", [&](const Index& x) { return once(x); });
+    out_.line(graph, ".launch", kind.nests ? "<true>" : "", "(", out_.number(kind.stage, "stage"), ", ", sizes, ", ",
               outline(op, &Emitter::task).arguments(out_), ");");
     for (const Wait& wait : kind.waits) {
       out_.line(graph, ".after(", wait.launch,
@@ -338,6 +349,7 @@ class Emitter {
   const Function& function_;
   Source& out_;
   bool is_entry_ = false;
+  std::map<Index, std::string, IndexLess> formulas_;  // that have names
   Task task_;
 };
 

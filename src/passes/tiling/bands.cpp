@@ -11,6 +11,7 @@ using namespace ir;
 // A band's workspace is about this large, unless so few rows would be slower by more than this.
 constexpr double kBandBytes = 32 << 20;
 constexpr double kTolerance = 1.02;
+constexpr double kMostSlower = 1.25;  // if no number of rows is within that
 constexpr std::array<int64_t, 13> kBandRows{96,   128,  192,  256,  384,  512, 768,
                                             1024, 1536, 2048, 3072, 4096, 6144};
 // Less for each row is not worth a loop.
@@ -245,18 +246,20 @@ class BandPlanner {
     Band& band = loop.band;
     band.first = function_.new_symbol("first_row", kNonNegative);
     const double whole = price(loop, nullptr, false).value_or(0);
-    for (size_t i = 0; i < kBandRows.size(); ++i) {
-      if (i + 1 < kBandRows.size() && static_cast<double>(kBandRows[i + 1]) * row_bytes <= kBandBytes)
-        continue;
+    double least = kMostSlower;
+    int64_t best = 0;
+    for (size_t i = 0; i < kBandRows.size() && least > kTolerance; ++i) {
+      if (i + 1 < kBandRows.size() && static_cast<double>(kBandRows[i + 1]) * row_bytes <= kBandBytes) continue;
       band.count = band.rows = kBandRows[i];
-      if (provably_at_most(loop.extent, 2 * band.rows - 1)) return false;
-      const double bands = all_rows / static_cast<double>(band.rows);
-      if (price(loop, &band, false).value_or(kImpossible) * bands > kTolerance * whole) continue;
-      if (!loop.extent.constant() || offset(loop.extent) % band.rows != 0)
-        band.count = function_.new_symbol("rows", {0, band.rows});
-      return price(loop, &band, true).has_value();
+      if (provably_at_most(loop.extent, 2 * band.rows - 1)) break;
+      const double slower = price(loop, &band, false).value_or(kImpossible) * all_rows / static_cast<double>(band.rows) / whole;
+      if (slower < least) std::tie(least, best) = std::pair(slower, band.rows);
     }
-    return false;
+    // With a static size, it is known that the whole is not much larger than the bands that were passed over.
+    if (best == 0 || (loop.extent.constant() && least > kTolerance && all_rows < 2.0 * kBandRows.back())) return false;
+    band.count = band.rows = best;
+    if (!loop.extent.constant() || offset(loop.extent) % best != 0) band.count = function_.new_symbol("rows", {0, best});
+    return price(loop, &band, true).has_value();
   }
 
   Function& function_;

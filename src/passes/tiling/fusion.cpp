@@ -231,7 +231,7 @@ Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
   return {with(apart), slower <= kNearMiss ? std::optional(with(fused)) : std::nullopt, why};
 }
 
-std::vector<const Candidate*> Fuser::choose_groups() {
+std::vector<const Candidate*> Fuser::choose_groups(const Values& between_layers) {
   Groups finished;
   Groups groups;
   std::optional<Groups> rival;
@@ -248,6 +248,12 @@ std::vector<const Candidate*> Fuser::choose_groups() {
     alone.plans = planner_.search(group(alone), model_, nullptr, true);
     expect(alone.plans.is_possible(), "no schedule for a lone ", name(ops_[i].kind), ": ",
            alone.plans.obstacle);
+    if (intersect(written(i), between_layers)) {
+      why_apart_[i] = "it passes between layers that repeat, which are compiled once";
+      groups.push_back(&alone);
+      rival.reset();
+      continue;
+    }
     planned_.clear();
     Options options = place(std::move(groups), alone);
     groups = std::move(options.best);

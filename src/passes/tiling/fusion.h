@@ -34,8 +34,8 @@ class Fuser {
   Fuser(ir::Function& function, const std::vector<ir::Op>& ops, Group common, const CostModel& model,
         const Given& given, Planner& planner);
 
-  // They live as long as this does.
-  std::vector<const Candidate*> choose_groups();
+  // They live as long as this does. No group has both sides of a tensor in `between_layers`.
+  std::vector<const Candidate*> choose_groups(const ir::Values& between_layers);
   [[nodiscard]] Group group(const Candidate& candidate) const;
   // The Stores that put a stage's results in workspace.
   [[nodiscard]] const std::vector<ir::Op>& spills(int stage) const { return spills_[stage]; }

@@ -78,14 +78,14 @@ Content describe(const Function& function, const Group& group, const CostModel& 
   Content content(group.members());
   content.hash.add(length(group.stores)).add(group.serial).add(group.may_split);
   content.add(function.workers.value_or(0));
-  for (const auto& [id, array] : std::map(content.arrays)) {
+  for (const Value& array : std::vector(content.arrays)) {
     const auto home = group.homes->find(array);
     content.add(home == group.homes->end() ? array : home->second);
   }
-  for (const auto& [id, array] : content.arrays)
+  for (const Value& array : content.arrays)
     content.add(group.local && group.local->contains(array) ? 1 : 0);
   for (const TileHint& hint : function.hints) {
-    if (!content.arrays.contains(hint.argument->id)) continue;
+    if (!contains(content.arrays, hint.argument)) continue;
     content.add(hint.argument);
     content.hash.add(hint.axis).add(hint.size);
   }
@@ -93,35 +93,24 @@ Content describe(const Function& function, const Group& group, const CostModel& 
   return content;
 }
 
-// A group in a function of its own, with ids in the same order.
+// A group in a function of its own, with its symbols in the same order.
 class Isolated {
  public:
   Isolated(const Function& whole, const Group& original, const Content& content, const CostModel& model)
       : group(original) {
-    std::map<int, int> ids;
-    for (const auto& entry : content.symbols) ids[entry.first];
-    for (const auto& entry : content.arrays) ids[entry.first];
-    for (int next = 0; auto& entry : ids) entry.second = next++;
     Copier copy(function);
     std::map<int, int> symbols;
-    for (const auto& [id, symbol] : content.symbols) {
-      function.next_id = symbols[id] = ids[id];
-      copy.define(symbol);
-    }
-    for (const auto& [id, array] : content.arrays) {
-      function.next_id = ids[id];
-      copy.define(array);
-    }
-    function.next_id = length(ids);
+    for (const auto& [id, symbol] : content.symbols) symbols[id] = symbol_id(copy.define(symbol));
+    for (const Value& array : content.arrays) copy.define(array);
     function.workers = copy(whole.workers.value_or(0));
 
-    for (const auto& [id, array] : content.arrays) {
+    for (const Value& array : content.arrays) {
       if (const auto home = original.homes->find(array); home != original.homes->end())
         homes_[copy.define(array)] = copy.define(home->second);
       if (original.local && original.local->contains(array)) local_.insert(copy.define(array));
     }
     for (const auto& [argument, axis, size] : whole.hints) {
-      if (content.arrays.contains(argument->id))
+      if (contains(content.arrays, argument))
         function.hints.push_back({copy.define(argument), axis, size});
     }
     for (auto* ops : {&group.stores, &group.stages}) {
