@@ -50,53 +50,75 @@ bool call(Runtime* runtime, Task piece, Captures... captures) {
   return piece(closure, runtime, 0, nullptr);
 }
 
-// Gathers launches and runs them, any number of times. It has room for this many launches, for their
-// dependencies, and for the words of both.
-template <index Launches, index Dependencies, index Words>
+// Gathers launches and runs them, any number of times.
 class Graph {
  public:
+  Graph(Launch* launches, Dependency* dependencies, index* words)
+      : start_{launches, dependencies, words}, next_(start_) {}
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph() = default;
+
   template <bool Nests = false, class... Captures>
   void launch(index stage, index count, index scratch_bytes, index cycles, Task task, Captures... captures) {
-    launches_[count_++] = {task,  close(captures...), count, scratch_bytes, static_cast<double>(cycles),
-                           Nests, dependency_,        0,     stage};
+    *next_.launch++ = {task, close(captures...), count, scratch_bytes, static_cast<double>(cycles), Nests, next_.dependency, 0, stage};
   }
 
-  // The last launch waits for all of an earlier one, or for the tasks that `tasks` names.
+  // The last launch waits for the one that came `distance` before it: for all of that, or for the tasks that
+  // `tasks` names.
   template <class... Captures>
-  void after(index launch, Tasks tasks = nullptr, Captures... captures) {
-    if (launch < done_) return;
-    *dependency_++ = {launch - done_, tasks, close(captures...)};
-    ++launches_[count_ - 1].dependency_count;
+  void after(index distance, Tasks tasks = nullptr, Captures... captures) {
+    const index position = next_.launch - start_.launch - 1 - distance;
+    if (position < 0) return;  // it has run already
+    *next_.dependency++ = {position, tasks, close(captures...)};
+    ++next_.launch[-1].dependency_count;
   }
 
-  bool run(Runtime* runtime) { return repeat_from(runtime, 0); }
-
-  // Runs the launches so far. The next takes this position, and need not wait for those before it.
-  bool repeat_from(Runtime* runtime, index position) {
-    const index count = count_;
-    done_ = position;
-    count_ = 0;
-    dependency_ = dependencies_;
-    word_ = words_;
-    return runtime->run(runtime, launches_, count);
+  bool run(Runtime* runtime) {
+    const index count = next_.launch - start_.launch;
+    next_ = start_;
+    return runtime->run(runtime, start_.launch, count);
   }
 
  private:
+  struct Place {
+    Launch* launch;
+    Dependency* dependency;
+    index* word;
+  };
+
   template <class... Captures>
   TL_INLINE const index* close(Captures... captures) {
-    const index* closure = word_;
-    ((*word_++ = (index)captures), ...);
-    return closure;
+    index* word = next_.word;
+    ((*word++ = (index)captures), ...);
+    next_.word = word;
+    return word - sizeof...(captures);
   }
 
+  Place start_;
+  Place next_;
+};
+
+// With room for this many launches, for their dependencies, and for the words of both.
+template <index Launches, index Dependencies, index Words>
+class GraphOf : public Graph {
+ public:
+  GraphOf() : Graph(launches_, dependencies_, words_) {}
+
+ private:
   Launch launches_[Launches];
   Dependency dependencies_[Dependencies + 1];
   index words_[Words + 1];
-  index done_ = 0;
-  index count_ = 0;
-  Dependency* dependency_ = dependencies_;
-  index* word_ = words_;
 };
+
+// A piece that adds the launches of one layer to a graph. Those that run in bands allocate from the frame.
+using Layer = bool (*)(const void* closure, Runtime* runtime, Graph& graph, Frame* frame);
+
+template <class... Captures>
+bool add_layer(Runtime* runtime, Graph& graph, Frame* frame, Layer piece, Captures... captures) {
+  const index closure[] = {(index)captures..., 0};
+  return piece(closure, runtime, graph, frame);
+}
 
 // For each turn of a loop that may be long.
 TL_INLINE bool stopped(Runtime* runtime) {

@@ -65,6 +65,15 @@ std::vector<MemberNote> describe_members(const Candidate& group, const std::vect
   return members;
 }
 
+Index share_of_band(const Index& cycles, const BandLoop& loop) {
+  if (as_symbol(loop.extent) != nullptr) {
+    Substitution fewer;
+    fewer.set(loop.extent, loop.band.count);
+    return fewer(cycles);
+  }
+  return (floor_div(cycles, max(loop.extent, 1)) + 1) * loop.band.count;
+}
+
 class Lowering {
  public:
   Lowering(Function& function, const Target& target, const Options& options, const Values& between_layers)
@@ -214,7 +223,7 @@ class Lowering {
           allocate(member);
           steps[member].group.band = &loop->band;
           Index& cycles = prepared[member].cycles;
-          cycles = floor_div(cycles, max(loop->extent, 1)) * loop->band.count + loop->band.count;
+          cycles = share_of_band(cycles, *loop);
           launch_into(bands.regions[0].ops, member);
           for (const int note : options_.notes ? prepared[member].notes : std::vector<int>{})
             (*options_.notes)[note].band = loop->band.rows;

@@ -56,7 +56,7 @@ def test_an_include_that_points_up_or_sideways_is_named(complaints, folder, spel
 
 @pytest.mark.parametrize(
     ("one", "other", "back"),
-    [("passes/x", "passes/y", "passes/x"),  ("ir/x/u", "ir/y", "ir/x/v")],
+    [("passes/x", "passes/y", "passes/x"), ("ir/x/u", "ir/y", "ir/x/v")],
 )
 def test_a_cycle_is_named_by_its_rarer_direction(complaints, one, other, back):
     files = {

@@ -16,6 +16,9 @@ using namespace ir;
 
 // A loop of more turns looks out for an interrupt.
 constexpr int64_t kFewTurns = 8;
+// An entry point with fewer is not cut into layers.
+constexpr size_t kManyLaunches = 32;
+constexpr size_t kFewestLayers = 4;
 
 // What all the functions of a module share.
 struct Context {
@@ -35,7 +38,8 @@ class Emitter {
   void entry() {
     is_entry_ = true;
     parameters();
-    region(function_.body);
+    Locals locals{function_.body, find_layers(function_.body)};
+    statements(function_.body, locals);
     out_.line("return true;");
   }
 
@@ -100,7 +104,7 @@ class Emitter {
               value, ";");
   }
 
-  // The entry point works out each formula once, however many layers have it.
+  // The entry point is not optimised if it is long, so it works out each formula only once.
   std::string once(const Index& value) {
     if (!is_entry_ || value.constant() || as_symbol(value) != nullptr || has_lookup(value)) return out_.index(value);
     const auto [known, is_new] = formulas_.try_emplace(value);
@@ -148,13 +152,37 @@ class Emitter {
     }
   }
 
-  // What a region declares when it first needs it.
+  // What a region declares when it first needs it, and how far its graph has come.
   struct Locals {
     const Region& region;
+    std::set<const Op*> layers;  // the first launch of each
     std::string frame;
-    std::string graph;
-    int pending = 0;  // launches in the graph
+    bool has_graph = false;
+    int pending = 0;               // launches in the graph
+    std::vector<const Op*> layer;  // launches that are yet to be written
   };
+
+  static std::span<const Op> launches_among(const Op& op) { return is_banded(op) ? op.regions[0].ops : std::span(&op, 1); }
+
+  // A long list of launches is cut before each use of one piece. Equal layers are then one piece too, which
+  // keeps the entry point short.
+  std::set<const Op*> find_layers(const Region& body) {
+    std::map<int, std::set<const Op*>> uses;
+    size_t launches = 0;
+    for (const Op& op : body.ops) {
+      for (const Op& launch : launches_among(op)) {
+        if (!launch.is<Launch>()) continue;
+        uses[outline(launch, &Emitter::task).piece].insert(&op);
+        ++launches;
+      }
+    }
+    std::erase_if(uses, [](const auto& use) { return use.second.size() < kFewestLayers; });
+    if (launches < kManyLaunches || uses.empty()) return {};
+    std::map<size_t, int> votes;  // for a number of layers, how many pieces are used that often
+    for (const auto& use : uses) ++votes[use.second.size()];
+    const size_t count = std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
+    return std::ranges::find(uses, count, [](const auto& use) { return use.second.size(); })->second;
+  }
 
   void region(const Region& body) {
     Locals locals{body};
@@ -165,18 +193,16 @@ class Emitter {
     const std::span<const Op> outer = out_.origin;
     for (size_t i = 0; i < body.ops.size(); ++i) {
       const Op& op = body.ops[i];
+      if (op.is<Run>() || locals.layers.contains(&op)) add_layer(locals);
       out_.origin = chain_at(body.ops, i);
-      if (locals.graph.empty() && (op.is<Launch>() || is_banded(op)))
-        locals.graph = declare_graph(locals.region);
       if (op.is<Alloc>()) {
         allocate(op, locals.frame);
-      } else if (op.is<Launch>()) {
-        launch(op, locals.graph);
-        ++locals.pending;
-      } else if (is_banded(op)) {
-        bands(op, locals);
+      } else if (op.is<Launch>() || is_banded(op)) {
+        if (!std::exchange(locals.has_graph, true)) declare_graph(locals.region);
+        // What comes before the next Run does not touch its memory, so the launch can be added later.
+        locals.layers.empty() ? add(op, locals) : locals.layer.push_back(&op);
       } else if (op.is<Run>()) {
-        out_.line("if (!", locals.graph, ".run(runtime)) return false;");
+        out_.line("if (!graph.run(runtime)) return false;");
         locals.pending = 0;
       } else if (is_entry_ && (op.is_primitive() || is_control(op))) {
         call(op);
@@ -187,19 +213,46 @@ class Emitter {
     out_.origin = outer;
   }
 
-  // The last band's launches are still pending after the loop, so its workspace outlives the loop too.
-  void bands(const Op& loop, Locals& locals) {
-    const std::string outer_frame = std::exchange(locals.frame, out_.names.fresh("band_frame"));
-    out_.line("tl::Frame ", locals.frame, "(runtime);");
-    out_.block(out_.loop_head(loop.axes[0]), [&] {
-      out_.block(text("if (", out_.index(loop.axes[0].var), " > 0)"), [&] {
-        out_.line("if (!", locals.graph, ".repeat_from(runtime, ", locals.pending, ")) return false;");
+  void add_layer(Locals& locals) {
+    const std::vector<const Op*> ops = std::exchange(locals.layer, {});
+    if (ops.empty()) return;
+    const int before = locals.pending;
+    const Closure& layer = context_.outliner.outline(&ops[0]->axes, {Outline::Kind::Layer, ops, [&](Source& out) {
+      Emitter emitter(context_, out);
+      emitter.is_layer_ = true;
+      Locals own{.region = locals.region, .has_graph = true, .pending = before};
+      for (const Op* op : ops) {
+        out.origin = {op, 1};
+        emitter.add(*op, own);
+      }
+      out.line("return true;");
+      locals.pending = own.pending;
+    }});
+    const bool has_bands = std::ranges::any_of(ops, [](const Op* op) { return is_banded(*op); });
+    const std::string frame = has_bands ? "&" + declare_band_frame() : "nullptr";
+    out_.line("if (!tl::add_layer(runtime, graph, ", frame, ", ", layer.arguments(out_), ")) return false;");
+  }
+
+  // The last band's launches are still pending after their loop, so its workspace outlives the loop too.
+  std::string declare_band_frame() {
+    std::string name = out_.names.fresh("band_frame");
+    out_.line("tl::Frame ", name, "(runtime);");
+    return name;
+  }
+
+  // A launch, or a loop of them over bands.
+  void add(const Op& op, Locals& locals) {
+    if (op.is<Launch>()) return launch(op, locals.pending++);
+    const std::string outer_frame = std::exchange(locals.frame, is_layer_ ? "(*layer_frame)" : declare_band_frame());
+    const auto outer_formulas = formulas_;
+    out_.block(out_.loop_head(op.axes[0]), [&] {
+      out_.block(text("if (", out_.index(op.axes[0].var), " > 0)"), [&] {
+        out_.line("if (!graph.run(runtime)) return false;");
         out_.line(locals.frame, ".release();");
       });
-      const auto outer_formulas = formulas_;
-      statements(loop.regions[0], locals);
-      formulas_ = outer_formulas;
+      statements(op.regions[0], locals);
     });
+    formulas_ = outer_formulas;
     locals.frame = outer_frame;
   }
 
@@ -229,7 +282,7 @@ class Emitter {
 
   // `op` as a piece, whose statements `body` writes.
   const Closure& outline(const Op& op, void (Emitter::*body)(const Op&)) {
-    return context_.outliner.outline(&op, {Outline::Kind::Task, op, [&](Source& out) {
+    return context_.outliner.outline(&op, {Outline::Kind::Task, {&op}, [&](Source& out) {
                                              out.origin = {&op, 1};
                                              (Emitter(context_, out).*body)(op);
                                              out.line("return true;");
@@ -254,7 +307,7 @@ class Emitter {
   }
 
   const Closure& tasks_awaited(const Op& launch, const Wait& wait, const std::pair<Index, Index>& tasks) {
-    return context_.outliner.outline(&wait, {Outline::Kind::Wait, launch, [&](Source& out) {
+    return context_.outliner.outline(&wait, {Outline::Kind::Wait, {&launch}, [&](Source& out) {
                                                unflatten(out, "task", launch.axes);
                                                out.line("return {", out.index(tasks.first), ", ",
                                                         out.index(tasks.second), "};");
@@ -279,7 +332,7 @@ class Emitter {
   }
 
   // With room for the largest graph of the region.
-  std::string declare_graph(const Region& body) {
+  void declare_graph(const Region& body) {
     std::array<size_t, 3> most{};
     std::array<size_t, 3> used{};  // launches, dependencies and words
     const auto count = [&](const Op& op) {
@@ -292,22 +345,19 @@ class Emitter {
         used[2] += wait.tasks ? tasks_awaited(op, wait, *wait.tasks).words() : 0;
       std::ranges::transform(most, used, most.begin(), std::ranges::max);
     };
-    for (const Op& op : body.ops)
-      std::ranges::for_each(is_banded(op) ? op.regions[0].ops : std::span(&op, 1), count);
-    std::string name = out_.names.fresh("graph");
-    out_.line("tl::Graph<", join(most), "> ", name, ";");
-    return name;
+    for (const Op& op : body.ops) std::ranges::for_each(launches_among(op), count);
+    out_.line("tl::GraphOf<", join(most), "> graph;");
   }
 
-  void launch(const Op& op, const std::string& graph) {
+  void launch(const Op& op, int position) {
     const Launch& kind = *op.as<Launch>();
     Index count = 1;
     for (const Axis& axis : op.axes) count = count * axis.extent;
     const std::string sizes = join(std::array{count, kind.scratch, kind.cycles}, ", ", [&](const Index& x) { return once(x); });
-    out_.line(graph, ".launch", kind.nests ? "<true>" : "", "(", out_.number(kind.stage, "stage"), ", ", sizes, ", ",
+    out_.line("graph.launch", kind.nests ? "<true>" : "", "(", out_.stage(kind.stage), ", ", sizes, ", ",
               outline(op, &Emitter::task).arguments(out_), ");");
     for (const Wait& wait : kind.waits) {
-      out_.line(graph, ".after(", wait.launch,
+      out_.line("graph.after(", position - wait.launch,
                 wait.tasks ? ", " + tasks_awaited(op, wait, *wait.tasks).arguments(out_) : "", ");");
     }
   }
@@ -349,6 +399,7 @@ class Emitter {
   const Function& function_;
   Source& out_;
   bool is_entry_ = false;
+  bool is_layer_ = false;
   std::map<Index, std::string, IndexLess> formulas_;  // that have names
   Task task_;
 };

@@ -27,17 +27,31 @@ double effort(const Op& op) {
   return seconds;
 }
 
+struct Signature {
+  const char* type;
+  const char* result;
+  const char* parameters;  // after the closure
+};
+
+Signature signature_of(const Outline& what) {
+  if (what.kind == Outline::Kind::Wait) return {"tl::Tasks", "tl::Range", "tl::index task"};
+  if (what.kind == Outline::Kind::Layer) return {"tl::Layer", "bool", "tl::Runtime* runtime, tl::Graph& graph, tl::Frame* layer_frame"};
+  return {"tl::Task", "bool", "tl::Runtime* runtime, tl::index task, char* scratch"};
+}
+
 // What it writes last.
 std::string purpose(const Outline& what) {
   if (what.kind == Outline::Kind::Wait) return "after";
-  if (what.op.is<Loop>() || (what.op.is<Launch>() && what.op.as<Launch>()->nests)) return "loop";
-  if (what.op.is<If>()) return "branch";
+  if (what.kind == Outline::Kind::Layer) return "layer";
+  const Op& first = *what.ops[0];
+if (first.is<Loop>() || (first.is<Launch>() && first.as<Launch>()->nests)) return "loop";
+  if (first.is<If>()) return "branch";
   std::string name;
   const auto note = [&](const Op& op) {
     if (op.is<Store>()) name = op.as<Store>()->target.value->name;
   };
-  note(what.op);
-  for (const Region& region : what.op.regions) walk(region, note);
+  note(first);
+  for (const Region& region : first.regions) walk(region, note);
   return name.empty() ? "tasks" : name;
 }
 
@@ -48,7 +62,7 @@ std::string Closure::arguments(Source& caller) const {
   for (const Element& pointer : pointers) all += ", " + caller.pointer(pointer);
   for (const Index& symbol : symbols) all += ", " + caller.index(symbol);
   for (const Source::Import& each : imports)
-    all += ", " + (each.piece >= 0 ? caller.piece(each.piece) : caller.number(each.number, each.hint));
+    all += ", " + (each.piece >= 0 ? caller.piece(each.piece) : each.hint == "stage" ? caller.stage(each.number) : caller.number(each.number, each.hint));
   return all;
 }
 
@@ -63,31 +77,30 @@ Outliner::Outliner(const Function& function, Module& module) : module_(module) {
 
 Source Outliner::write(const Outline& what, bool anonymous) {
   std::set<int> own;
-  for_each_definition(what.op, Match{[&](const Index& symbol) { own.insert(symbol_id(symbol)); },
+  for (const Op* op : what.ops) for_each_definition(*op, Match{[&](const Index& symbol) { own.insert(symbol_id(symbol)); },
                                      [&](const Value& array) { own.insert(array->id); }});
   Source source(module_);
   source.names.anonymous = anonymous;
   source.names.is_outer = [this, own = std::move(own)](int id) {
     return !own.contains(id) && (symbols_.contains(id) || arrays_.contains(id));
   };
-  source.fixed.add(what.op);
+  for (const Op* op : what.ops) source.fixed.add(*op);
   what.body(source);
   return source;
 }
 
 Listing Outliner::define(const std::string& name, const Outline& what, Source source) const {
   Listing listing;
-  if (!source.names.anonymous && what.kind == Outline::Kind::Task && !what.op.label.empty())
-    append(listing, comment(what.op.label));
-  append(listing, what.kind == Outline::Kind::Wait
-                      ? text("static tl::Range ", name, "(const void* closure, tl::index task) {")
-                      : text("static bool ", name,
-                             "(const void* closure, tl::Runtime* runtime, tl::index task, char* scratch) {"));
+  if (!source.names.anonymous && what.kind == Outline::Kind::Task && !what.ops[0]->label.empty())
+    append(listing, comment(what.ops[0]->label));
+  const Signature signature = signature_of(what);
+  append(listing, text("static ", signature.result, " ", name, "(const void* closure, ", signature.parameters, ") {"));
   int position = 0;
   const auto take = [&](const std::string& variable, const std::string& type) {
     append(listing, text("  const auto ", variable, " = tl::take<", type, ">(closure, ", position++, ");"));
   };
-  const Values written = effects_of(what.op).writes;
+  Values written;
+  for (const Op* op : what.ops) written.merge(effects_of(*op).writes);
   for (const int id : source.names.outer) {
     if (const auto array = arrays_.find(id); array != arrays_.end()) {
       take(source.names.of(array->second),
@@ -121,12 +134,12 @@ const Closure& Outliner::outline(const void* place, const Outline& what) {
     pointer.at.resize(array->second->rank());
   }
   closure.piece = module_.add(define("piece", what, std::move(source)).text, [&] {
-    const bool is_task = what.kind == Outline::Kind::Task;
     const std::string name = module_.new_name(purpose(what));
     return Piece{.name = name,
-                 .type = is_task ? "tl::Task" : "tl::Tasks",
+                 .type = signature_of(what).type,
                  .definition = define(name, what, write(what, false)),
-                 .effort = is_task ? effort(what.op) : 0};
+                 .effort = what.kind == Outline::Kind::Task ? effort(*what.ops[0]) : 0,
+ .optimised = what.kind != Outline::Kind::Layer};
   });
   return closures_[place] = std::move(closure);
 }

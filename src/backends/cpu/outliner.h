@@ -6,10 +6,10 @@
 namespace tilewright::cpu {
 
 struct Outline {
-  enum class Kind : uint8_t { Task, Wait };  // a tl::Task, or a tl::Tasks
+  enum class Kind : uint8_t { Task, Wait, Layer };  // a tl::Task, tl::Tasks or tl::Layer
 
   Kind kind;
-  const ir::Op& op;  // what it and all within it define is the piece's own
+  std::vector<const ir::Op*> ops;  // what they and all within them define is the piece's own
   std::function<void(Source&)> body;
 };
 

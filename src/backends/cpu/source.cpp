@@ -11,12 +11,18 @@ using namespace ir;
 
 // Pieces have the names that start with run_ and do not end with an underscore.
 Source::Source(Module& module)
-    : names([](const std::string& name) { return is_reserved(name) || name.starts_with("run_"); }),
+    : names([](const std::string& name) { return is_reserved(name) || name == "graph" || name == "layer_frame" || name.starts_with("run_"); }),
       module_(module) {}
 
 std::string Source::number(int64_t value, std::string_view hint) {
   if (!names.is_outer) return std::to_string(value);
   return imports.emplace_back(Import{names.lasting(std::string(hint)), -1, value, hint}).name;
+}
+
+std::string Source::stage(int64_t value) {
+  const auto first = std::ranges::find(imports, "stage", &Import::hint);
+  if (first == imports.end()) return number(value, "stage");
+  return value == first->number ? first->name : text(first->name, " + ", value - first->number);
 }
 
 std::string Source::piece(int position) {

@@ -36,6 +36,7 @@ class Source {
   // A piece takes these from its closure: a number that differs from one use of the same code to another,
   // such as that of a failure; another piece; and a large function of tilelib, which is compiled only once.
   std::string number(int64_t value, std::string_view hint);
+  std::string stage(int64_t number);  // of a launch; all of a piece count from its first
   std::string piece(int position);
   std::string routine(const std::string& instance) { return piece(module_.add_routine(instance)); }
   struct Import {

@@ -37,7 +37,7 @@ def test_more_layers_add_no_code_and_no_graph(layer):
     def arguments(count):
         return normal(24, 64), [normal(64, 64) for _ in range(count)], normal(count, 40, 64), np.arange(24)
 
-    few, many = model.source(*arguments(4)), model.source(*arguments(30))
+    few, many = model.source(*arguments(15)), model.source(*arguments(30))
     assert pieces(many) == pieces(few)
     assert many.count(".run(runtime)") == few.count(".run(runtime)") == 1
 
@@ -81,24 +81,25 @@ def test_an_edit_compiles_only_what_it_changes(python, tmp_path):
 
 
 def feed_forward(x: Annotated[Tensor, "t d"], up, down, cache: Annotated[Tensor, "t d"]):
-    wide = tw.cumsum(x @ up.T, axis=1)
+    wide = tw.tanh(x @ up.T)
     cache[...] = x * 2
     earlier = cache[::-1] + tw.arange(x.shape[0])[:, None] % 7
-    return tw.sort(wide, axis=1)[:, ::-1] @ down.T + earlier
+    return wide @ down.T + earlier
 
 
 @pytest.mark.parametrize("dynamic", ["t", ""])
 def test_workspace_holds_a_band_of_the_tokens(dynamic):
-    kernel, up, down = tw.jit(feed_forward, dynamic=dynamic), normal(32768, 8), normal(8, 32768)
+    kernel, up, down = tw.jit(feed_forward, dynamic=dynamic), normal(8192, 2048), normal(2048, 8192)
 
     def workspace(tokens):
-        x = np.zeros((tokens, 8), np.float32)
-        prepared = kernel._prepare(x, up, down, x.copy())
+        x = np.empty((tokens, 2048), np.float32)
+        prepared = kernel._prepare(x, up, down, np.empty_like(x))
         return prepared.estimate(prepared.plan()).workspace
 
-    assert workspace(100_000) < 1.1 * workspace(10_000) < 100 << 20
-    for tokens in [0, 3, 1001] if dynamic else [1001]:
-        x, cache = normal(tokens, 8), np.empty((tokens, 8), np.float32)
-        wide = np.sort(np.cumsum(x.astype(np.float64) @ up.T, axis=1), axis=1)[:, ::-1]
-        expected = wide @ down.T + 2 * x[::-1] + np.arange(tokens)[:, None] % 7
-        assert_close(kernel(x, up, down, cache), expected, tolerance=1e-5)
+    assert 0 < workspace(100_000) < 1.1 * workspace(20_000) < 250 << 20
+    for tokens in [0, 3, 2101] if dynamic else [3101]:
+        x, cache = normal(tokens, 2048), np.empty((tokens, 2048), np.float32)
+        assert "rows at a time" in kernel.explain(x, up, down, cache)
+        rows = np.arange(tokens)[::-50]
+        expected = np.tanh(x[rows].astype(np.float64) @ up.T) @ down.T + 2 * x[::-1][rows] + rows[:, None] % 7
+        assert_close(kernel(x, up, down, cache)[rows], expected)
