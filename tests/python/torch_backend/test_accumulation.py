@@ -33,6 +33,14 @@ def test_a_deviation_may_be_too_large_or_too_small_to_square(interpreted):
     torch.testing.assert_close(compiled(lambda x: x.std(1))(x), x.double().std(1).float(), rtol=1e-6, atol=0)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_so_may_that_of_a_column(dynamic, kernels):
+    run = compiled(lambda x: x.std(1), dynamic=dynamic)
+    for scales in ([1, 2, 3, 4], [1e30, 1, 0, 3], [1e-30, 1, 1e-21, 3]):
+        x = torch.randn(2, 300, 4) * torch.tensor(scales)
+        torch.testing.assert_close(run(x), x.double().std(1).float(), rtol=1e-6, atol=0)
+
+
 def test_a_variance_that_overflows_is_infinite(interpreted):
     assert compiled(lambda x: x.var())(torch.tensor([1e36, 1.1e36, 1.3e36])) == torch.inf
 

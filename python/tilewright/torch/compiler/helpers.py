@@ -35,6 +35,16 @@ def torch_origin(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return tw.clip(0, tw.minimum(first, last), tw.maximum(first, last))
 
 
+def torch_column_squares(x: Tensor, mean: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """The sum of (x - mean)**2, as float64. It is summed in that type only if float32 lacks the range."""
+    centred = mean - x
+    squares = (centred * centred).sum(axes, keepdims=True)
+    is_lost = (squares == math.inf) | ((squares < 1e-20) & (tw.abs(mean) < 1e-6))
+    rows = slice(tw.where(is_lost.any(), x.shape[axes[0]], 0))
+    wide = (mean - x[(slice(None),) * axes[0] + (rows,)]).astype(tw.float64)
+    return tw.where(is_lost, (wide * wide).sum(axes, keepdims=True), squares)
+
+
 def torch_index(index: Tensor, size: int | tw.Int) -> Tensor:
     """As in PyTorch, a negative index counts from the end."""
     return tw.where(index < 0, index + size, index)

@@ -117,9 +117,12 @@ def _log_softmax(w: Writer, x: Value, dim: int, _half_to_float: bool) -> str:
 
 
 def _mean_in_parts(w: Writer, items: str, axes: Sequence[int]) -> tuple[str, str]:
-    """Two numbers for each row, whose sum is its mean with more digits than either has."""
+    """Two numbers for each row, whose difference is its mean with more digits than either has.
+
+    The items are subtracted, since x86 can take only that operand straight from memory.
+    """
     origin = w.let("origin", f"torch_origin({items}, {in_parentheses(axes)})")
-    return origin, w.let("offset", f"({items} - {origin}).mean(axis={in_parentheses(axes)}, keepdims=True)")
+    return origin, w.let("offset", f"({origin} - {items}).mean(axis={in_parentheses(axes)}, keepdims=True)")
 
 
 def _spread(
@@ -129,13 +132,16 @@ def _spread(
     axes, items = _axes(x, dims), w.let("items", x.to(w.dtype))
     need(axes, "it has an axis of a scalar")
     origin, offset = _mean_in_parts(w, items, axes)
-    mean = w.let("mean", f"{origin} + {offset}")
+    mean = w.let("mean", f"{origin} - {offset}")
     # A root may be in float32's range when the squares are not.
     widening = ".astype(tw.float64)" * (is_root and x.dtype in (torch.float32, torch.bfloat16))
-    centred = w.let("centred", f"({items} - {mean}){widening}")
-    rounding = w.let("rounding", f"({origin} - {mean} + {offset}){widening}")  # of the mean
+    rounding = w.let("rounding", f"({origin} - {mean} - {offset}){widening}")  # of the mean
     count = w.operand(math.prod(x.shape[axis] for axis in axes), w.dtype)
-    squares = w.let("squares", f"({centred} * {centred}).sum({_over(x, dims, True)})")
+    if widening and x.rank - 1 not in axes:
+        squares = w.let("squares", f"torch_column_squares({items}, {mean}, {in_parentheses(axes)})")
+    else:
+        centred = w.let("centred", f"({mean} - {items}){widening}")
+        squares = w.let("squares", f"({centred} * {centred}).sum({_over(x, dims, True)})")
     freedom = f"max({count} - {w.operand(1 if correction is None else correction, w.dtype)}, 0.0)"
     excess = f"{count} * {rounding} * {rounding}"
     if not widening:  # so that a variance which overflows is infinite, not NaN
@@ -173,7 +179,7 @@ def _scaled(w: Writer, code: str, weight: Value | None, bias: Value | None, inde
 
 def _standardise(w: Writer, items: str, axes: Sequence[int], eps: float) -> tuple[str, str, str]:
     items, over = w.let("items", items), f"axis={in_parentheses(axes)}, keepdims=True"
-    mean = w.let("mean", " + ".join(_mean_in_parts(w, items, axes)))
+    mean = w.let("mean", " - ".join(_mean_in_parts(w, items, axes)))
     centred = w.let("centred", f"{items} - {mean}")
     scale = w.let("scale", f"tw.rsqrt(({centred} * {centred}).mean({over}) + {w.operand(eps, w.dtype)})")
     return f"{centred} * {scale}", mean, scale
