@@ -76,7 +76,7 @@ def agent(
             "a request needs --base-url and --model: there is no default host. "
             "Without a model, use --reference FILE.py:NAME, or `tilewright mcp` from your assistant"
         )
-    _require("pydantic", *["openai"] * bool(base_url), *["torch"] * bool(reference))
+    _require("pydantic", *["openai"] * bool(base_url), *["torch", "ruff"] * bool(reference))
     from tilewright.agent import command
 
     with command.reported(CommandError):

@@ -93,6 +93,12 @@ def here() -> _core.Builder:
     return builder
 
 
+def give_name(x: object, name: str) -> None:
+    """For a value that no variable holds."""
+    if isinstance(x, Traced) and not x._value.name:
+        x._value.name = name
+
+
 def may_raise(error: type[Exception]) -> None:
     """Precedes an operation that can fail when the kernel runs, which is too late for a handler within it."""
     if any(issubclass(error, caught()) for caught in current().handlers):

@@ -567,8 +567,8 @@ def hides_errors(x):
         (lambda x: x * WEIGHT, "mul reads a tensor that is not an argument"),
         (lambda x: LAYER(x), "linear reads a tensor that is not an argument"),
         (lambda x: x + torch.rand_like(x), "rand_like cannot be captured"),
-        (lambda x: x.prod(0), "prod can be captured only along a static axis"),
-        (lambda x: F.max_pool1d(x, 3, ceil_mode=True), "max_pool1d cannot be captured with ceil_mode"),
+        (lambda x: x.prod(0), "prod cannot be captured: its axis is not a static one"),
+        (lambda x: F.max_pool1d(x, 3, ceil_mode=True), "max_pool1d cannot be captured: it has ceil_mode"),
         (lambda x: x.atan(), "atan cannot be captured: Tilewright has nothing for aten.atan"),
         (lambda x: x.to(torch.complex64), "to cannot be captured: a tensor is torch.complex64"),
         (lambda x: x.view(-1)[1:].zero_(), "zero writes through a reshaped or expanded view"),
@@ -613,8 +613,6 @@ def test_a_call_that_no_kernel_could_take_is_refused(capture, function, argument
 
 
 def test_ruff_has_nothing_to_say(tmp_path):
-    pytest.importorskip("ruff")
-
     def many_parts(x):
         return torch.stack([x[i] ** 2 / (i + 1e20) for i in (0, 1, 2, 3, 4, 5) * 4]), x[len(x) // 2 :] ** -2.0
 

@@ -9,7 +9,7 @@ def kernels(monkeypatch):
     """Each kernel that the back end asks for, in order."""
     torch.compiler.reset()
     made, make = [], partition._kernel
-    monkeypatch.setattr(partition, "_kernel", lambda source: made.append(make(source)) or made[-1])
+    monkeypatch.setattr(partition, "_kernel", lambda graph: made.append(make(graph)) or made[-1])
     return made
 
 
@@ -17,5 +17,5 @@ def kernels(monkeypatch):
 def interpreted(kernels, monkeypatch):
     """The same, run by the interpreter, for tests of what a graph means rather than of generated code."""
     make = partition._kernel
-    monkeypatch.setattr(partition, "_kernel", lambda source: make(source).interpret)
+    monkeypatch.setattr(partition, "_kernel", lambda graph: make(graph).interpret)
     return kernels

@@ -13,9 +13,8 @@ import torch
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo
 from torch.utils._pytree import tree_map_only
 
+from tilewright.torch.aten.tensors import example_of, fake
 from tilewright.torch.compiler import partition
-from tilewright.torch.compiler.translate import fake
-from tilewright.torch.compiler.writer import example_of
 from torch_backend.cases import OPERATORS, draw, is_elementwise, mistakes, tensors, with_storage
 
 # At infinity these give their limits, where PyTorch's order of operations gives NaN.
@@ -132,8 +131,8 @@ def check(case, *, interpret):
     def eager(args, kwargs):
         return case.function(*args, **kwargs)
 
-    def kernel(source, make=partition._kernel):
-        return make(source).interpret if interpret else make(source)
+    def kernel(graph, make=partition._kernel):
+        return make(graph).interpret if interpret else make(graph)
 
     def cut(module):
         results = tensors([fake(node) for node in module.graph.output_node().all_input_nodes])

@@ -1,8 +1,8 @@
 """A PyTorch function, written out as a kernel that a person can read and edit.
 
 The function runs on fake tensors (`recorder`), with symbols for its dynamic sizes and its numbers (`symbols`,
-`parameters`) and for its loops' variables (`loops`). The back end's rules turn that `trace` into statements
-(`transcriber`), which are nested and named (`tidy`) and printed (`layout`).
+`parameters`) and for its loops' variables (`loops`). The rules of `torch.aten` turn that `trace` into a
+graph (`transcriber`), which becomes statements (`printer`) that are nested and named (`tidy`).
 """
 
 import ast
@@ -20,17 +20,17 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Node
 
 from tilewright import CompileError
-from tilewright.agent.capture import layout
 from tilewright.agent.capture.built_ins import BuiltIns, plain
 from tilewright.agent.capture.errors import Again, CaptureError, Refusal, call, is_users, place
 from tilewright.agent.capture.loops import Loops, Sites
 from tilewright.agent.capture.parameters import Dynamic, Parameters
+from tilewright.agent.capture.printer import RESERVED, Printer, module
 from tilewright.agent.capture.recorder import Calls, Recorder
 from tilewright.agent.capture.symbols import Asker, Symbols
 from tilewright.agent.capture.tidy import tidy
 from tilewright.agent.capture.trace import Trace
-from tilewright.agent.capture.transcriber import KernelWriter, Transcriber
-from tilewright.torch.compiler.writer import RESERVED, Unsupported
+from tilewright.agent.capture.transcriber import Transcriber
+from tilewright.torch.aten.tensors import Unsupported
 
 __all__ = ["CaptureError", "transcribe"]
 
@@ -123,39 +123,34 @@ def _write(
 ) -> str:
     results, is_tuple = _results(trace, returned), isinstance(returned, tuple | list)
     example = parameters.example.arguments
-    writer = KernelWriter(trace.symbols)
-    writer.reserve(example)
-    for condition, message in parameters.checks():
-        writer.check(condition, message)
-    transcriber = Transcriber(trace, writer)
+    transcriber, printer = Transcriber(trace), Printer(example)
     try:
-        transcriber.transcribe(results, is_tuple)
+        statements = printer.statements(transcriber.transcribe(results), is_tuple)
     except Unsupported as reason:
         raise CaptureError(f"the function cannot be captured: {reason}") from None
-    body = tidy(writer.statements(), example, writer.stems, writer.given)
+    checks = ast.parse("\n".join(f"assert {test}, {message!r}" for test, message in parameters.checks())).body
+    stems = {variable: node.name for node, variable in printer.variables.items()}
+    given = {variable for node, variable in printer.variables.items() if node in transcriber.given}
+    body = tidy(checks + statements, example, stems, given)
     calls = [node.func for node in ast.walk(ast.Module(body, [])) if isinstance(node, ast.Call)]
     needed = {"tw", "math", "Tensor", "Annotated", *(call.id for call in calls if isinstance(call, ast.Name))}
     if hidden := RESERVED & needed & {name, *example}:
         raise Refusal(f"the kernel needs the name {min(hidden)} for itself: rename that in the function")
     returns = f"tuple[{', '.join(['Tensor'] * len(results))}]" if is_tuple else "Tensor"
-    return layout.module(
-        name,
-        list(parameters.declarations(transcriber.shapes)),
-        returns if results else "None",
-        transcriber.dynamic,
-        inspect.cleandoc(_own(function).__doc__ or "") if inspect.isroutine(_own(function)) else None,
-        body,
-    )
+    declarations = ", ".join(parameters.declarations(transcriber.shapes))
+    head = f"def {name}({declarations}) -> {returns if results else None}:"
+    doc = inspect.cleandoc(_own(function).__doc__ or "") if inspect.isroutine(_own(function)) else None
+    return module(head, list(transcriber.dimensions.values()), doc, body)
 
 
 def _check(source: str, name: str, parameters: Parameters) -> None:
     """The language has rules and limits of its own."""
     file = f"<kernel {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    module: dict[str, Any] = {"__name__": "kernel"}
+    scope: dict[str, Any] = {"__name__": "kernel"}
     try:
-        exec(compile(source, file, "exec"), module)
+        exec(compile(source, file, "exec"), scope)
         with torch.no_grad():
-            module[name]._trace(*parameters.example.args, **parameters.example.kwargs)
+            scope[name]._trace(*parameters.example.args, **parameters.example.kwargs)
     except (CompileError, TypeError, ValueError) as error:
         raise CaptureError(f"the language refuses what was captured: {error}") from None

@@ -27,8 +27,7 @@ from torch.utils._pytree import tree_flatten_with_path, tree_leaves
 from tilewright.agent.capture.errors import Again, Refusal, place
 from tilewright.agent.capture.symbols import Asker, Variable
 from tilewright.agent.capture.trace import Statement, Trace, Turn
-from tilewright.torch.compiler.translate import fake
-from tilewright.torch.compiler.writer import Size, shape_of, size_of
+from tilewright.torch.aten.tensors import Size, fake, shape_of, size_of
 
 _FEWEST_TURNS = 3
 _MOST_CHECKED = 256  # turns at each end of a loop. The kernel checks them all.
@@ -258,7 +257,7 @@ class _Loop:
         head.meta["conditions"] = self._conditions(variables)
         outer, trace.turn = trace.turn, turn
         advances = [trace.add(Statement.ADVANCE, (carries[node], pairs.later[node])) for node in names]
-        end = trace.add(Statement.END, (head,))
+        end = trace.add(Statement.END)
         trace.turn = outer
         for node, carry in carries.items():
             later = pairs.later[node]

@@ -1,8 +1,7 @@
 """The function's parameters: what stands for each in the trace, and what the kernel says about it."""
 
+import ast
 import inspect
-import json
-import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NoReturn
@@ -10,33 +9,31 @@ from typing import Any, NoReturn
 import torch
 
 from tilewright.agent.capture.errors import Again, CaptureError, Refusal, here
+from tilewright.agent.capture.printer import Printer
 from tilewright.agent.capture.symbols import Symbols, Variable
-from tilewright.agent.capture.transcriber import KernelWriter
-from tilewright.torch.compiler.layouts import memory_order
-from tilewright.torch.compiler.translate import check_tensor
-from tilewright.torch.compiler.writer import Size, Unsupported, in_parentheses, spell
+from tilewright.agent.capture.transcriber import CaptureContext
+from tilewright.torch.aten.tensors import Size, Unsupported, check_tensor, memory_order
 
 Dynamic = Mapping[str, Mapping[int, str]]
 
 
-def _literal(value: object) -> str | None:
-    if isinstance(value, tuple):
-        items = list(map(_literal, value))
-        return None if None in items else in_parentheses(items)
+def _is_constant(value: object) -> bool:
     if isinstance(value, torch.dtype):
-        return spell(value) if value in KernelWriter.dtypes else None
-    if type(value) is float and not math.isfinite(value):
-        return f"{'-' * (value < 0)}math.{abs(value)}"
-    if type(value) is str:
-        return json.dumps(value, ensure_ascii=False)
-    return repr(value) if value is None or type(value) in (bool, int, float) else None
+        return value in CaptureContext.dtypes
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
+def _literal(value: object) -> str | None:
+    return ast.unparse(Printer().expression(value)) if _is_constant(value) else None
 
 
 def _is_held_at(name: str, value: object) -> str:
     if value is None or isinstance(value, bool):
         return f"{name} is {value}"
     if isinstance(value, torch.dtype):  # which may come as PyTorch's
-        return f"tw.zeros((), {name}).dtype == {spell(value)}"
+        return f"tw.zeros((), {name}).dtype == {_literal(value)}"
     return f"math.isnan({name})" if value != value else f"{name} == {_literal(value)}"
 
 
@@ -67,10 +64,10 @@ class Parameters:
             raise CaptureError(f"a kernel cannot take {parameter}: give each parameter a name")
         if isinstance(value, torch.Tensor):
             try:
-                check_tensor(value, KernelWriter.dtypes)
+                check_tensor(value, CaptureContext.dtypes)
             except Unsupported as reason:
                 raise CaptureError(f"the argument '{parameter.name}' cannot be captured: {reason}") from None
-        elif _literal(value) is None:
+        elif not _is_constant(value):
             raise CaptureError(
                 f"the argument '{parameter.name}' is a {type(value).__name__}, but it must be "
                 "a PyTorch tensor, None, a number, a string, a dtype, or a tuple of such constants"
@@ -171,4 +168,4 @@ class Parameters:
                 yield _is_held_at(name, value), f"captured for this value of {name}"
         for dtype, names in by_type.items():
             for first in range(0, len(names), 4):
-                yield " == ".join([*names[first : first + 4], spell(dtype)]), "captured for this type"
+                yield " == ".join([*names[first : first + 4], str(_literal(dtype))]), "captured for this type"

@@ -11,17 +11,18 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from tilewright.agent.capture.built_ins import BuiltIns
-from tilewright.agent.capture.decompositions import DECOMPOSITIONS, FOR_SYMBOLIC_FLOATS
 from tilewright.agent.capture.errors import Refusal, here, user_frames
 from tilewright.agent.capture.symbols import Asker
 from tilewright.agent.capture.trace import Statement, Trace
-from tilewright.agent.capture.transcriber import KernelWriter
-from tilewright.torch.compiler.rules import FREE, RULES
-from tilewright.torch.compiler.translate import check_tensor, fake, why_not
-from tilewright.torch.compiler.writer import Unsupported, shape_of, size_of
+from tilewright.agent.capture.transcriber import CaptureContext
+from tilewright.torch.aten.decompositions import DECOMPOSITIONS, FOR_SYMBOLIC_FLOATS, LAST_RESORTS
+from tilewright.torch.aten.rules import FREE, RULES
+from tilewright.torch.aten.tensors import Unsupported, check_tensor, fake, shape_of, size_of
+from tilewright.torch.aten.translate import why_not
 
 aten = torch.ops.aten
 
+_DECOMPOSITIONS = DECOMPOSITIONS | LAST_RESORTS
 _MOST_LITERALS = 64
 _PHRASES = {"__getitem__": "indexing", "__setitem__": "an assignment", "__bool__": "a condition"}
 _QUERIES = {"size", "stride", "numel", "dim", "storage_offset", "is_contiguous", "is_strides_like_format"}
@@ -100,8 +101,8 @@ class Recorder(TorchDispatchMode):
             ):
                 self._refuse("cannot be captured: convert FP8 before computing with it")
             return self._record(func, self._from_the_start(name, args), kwargs)
-        if func in DECOMPOSITIONS and not func._schema.is_mutable:
-            return self._recording(DECOMPOSITIONS[func], *args, **kwargs)
+        if func in _DECOMPOSITIONS and not func._schema.is_mutable:
+            return self._recording(_DECOMPOSITIONS[func], *args, **kwargs)
         if func._can_decompose():
             return self._recording(func.decompose, *args, **kwargs)
         if func._schema.is_mutable:
@@ -112,8 +113,11 @@ class Recorder(TorchDispatchMode):
         raise Refusal(f"{self._symbols.operation} {problem}{here()}")
 
     def _recording(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        with self:
-            return function(*args, **kwargs)
+        try:
+            with self:
+                return function(*args, **kwargs)
+        except Unsupported as reason:
+            self._refuse(f"cannot be captured: {reason}")
 
     def _literal(self, tensor: torch.Tensor) -> Any:
         with _disable_current_modes():
@@ -128,7 +132,7 @@ class Recorder(TorchDispatchMode):
         with self._symbols.asked_by(Asker.SHAPE_RULE):
             result = func(*args, **kwargs)
         try:
-            check_tensor(result, KernelWriter.dtypes)
+            check_tensor(result, CaptureContext.dtypes)
         except Unsupported as reason:
             self._refuse(f"cannot be captured: {reason}")
         self._trace.bind(result, self._trace.add(Statement.EMPTY, value=result))
@@ -157,10 +161,10 @@ class Recorder(TorchDispatchMode):
             size_of(x) for x in tree_leaves((args, kwargs)) if isinstance(x, torch.SymInt | torch.SymFloat)
         ]
         symbols.check_present(sympy.Tuple(*numbers))
-        if reason := why_not(node, KernelWriter(symbols)):
+        if reason := why_not(node, CaptureContext(symbols)):
             trace.graph.erase_node(node)
-            if func in DECOMPOSITIONS:
-                return self._recording(DECOMPOSITIONS[func], *args, **kwargs)
+            if func in _DECOMPOSITIONS:
+                return self._recording(_DECOMPOSITIONS[func], *args, **kwargs)
             if func._can_decompose():
                 return self._recording(func.decompose, *args, **kwargs)
             if free := [s for s in sympy.Tuple(*numbers).free_symbols if not symbols.variables[s].is_size]:

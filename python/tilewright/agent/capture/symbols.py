@@ -17,7 +17,7 @@ from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from tilewright.torch.compiler.writer import Size
+from tilewright.torch.aten.tensors import Size
 
 
 class Asker(enum.Enum):

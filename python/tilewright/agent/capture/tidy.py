@@ -2,14 +2,11 @@
 
 import ast
 import itertools
-import keyword
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-from tilewright.agent.capture.layout import fits
-from tilewright.torch.compiler.writer import RESERVED
+from tilewright.agent.capture.printer import Block, fits, variants
 
-Block = list[ast.stmt]
 _UPDATES = (ast.Add, ast.Sub, ast.Mult, ast.Div)
 
 
@@ -51,30 +48,21 @@ def _liveness(block: Block, live: set[str], after: dict[ast.stmt, set[str]]) -> 
             while not (inside := _liveness(statement.body, live, after) - {name}) <= live:
                 live = live | inside
         after[statement] = live
-        if name is None or name in live or isinstance(statement, ast.For):
-            live = live.difference([name]).union(_reads(statement))
+        live = live.difference([name]).union(_reads(statement))
     return live
 
 
-def _without_dead(block: Block, after: Mapping[ast.stmt, set[str]]) -> Block:
-    kept: Block = []
+def _without_idle(block: Block) -> Iterator[ast.stmt]:
+    """`x = x` is left where two variables have come to share a name."""
     for statement in block:
         match statement:
+            case ast.Assign([ast.Name(name)], ast.Name(source)) if name == source:
+                continue
             case ast.For():
-                statement.body = _without_dead(statement.body, after)
-                kept += [statement] * bool(statement.body)
-            case ast.Assign([ast.Name(name)], value):
-                is_idle = isinstance(value, ast.Name) and value.id == name
-                kept += [statement] * (name in after[statement] and not is_idle)
-            case _ if not isinstance(statement, ast.Pass):
-                kept.append(statement)
-    return kept
-
-
-def _pruned(block: Block) -> Block:
-    after: dict[ast.stmt, set[str]] = {}
-    _liveness(block, set(), after)
-    return _without_dead(block, after)
+                statement.body = list(_without_idle(statement.body))
+                if not statement.body:
+                    continue
+        yield statement
 
 
 def _number(node: ast.expr) -> ast.expr | None:
@@ -97,16 +85,11 @@ class _Idioms(ast.NodeTransformer):
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         self.generic_visit(node)
         match node.targets:
-            case [ast.Subscript(whole, ast.Constant(key))] if key is ...:
+            case [ast.Subscript(ast.Name() | ast.Subscript() as whole, ast.Constant(key))] if key is ...:
                 match node.value:
-                    case ast.BinOp(left, op, right) if isinstance(op, _UPDATES) and ast.dump(
-                        left
-                    ) == ast.dump(whole):
-                        assert isinstance(whole, ast.Name | ast.Subscript | ast.Attribute)
-                        if not isinstance(whole, ast.Attribute):
+                    case ast.BinOp(left, op, right) if ast.unparse(left) == ast.unparse(whole):
+                        if isinstance(op, _UPDATES):
                             return ast.AugAssign(whole, op, right)
-                    case ast.Call(ast.Attribute(ast.Name("tw"), "broadcast_to"), [value, _]):
-                        node.value = value
                 if isinstance(whole, ast.Subscript):
                     node.targets = [whole]
         if isinstance(node.targets[0], ast.Subscript):
@@ -221,8 +204,8 @@ def _rename(
     chosen = {name: name for name in parameters}
     users = {*parameters, *(stems[name] for name in own if name in given)}
     for name in [name for name in own if name in given] + [name for name in own[::-1] if name not in given]:
-        taken = {*RESERVED, *keyword.kwlist, *(chosen.get(rival) for rival in rivals[name])}
-        options = itertools.chain([stems[name]], (f"{stems[name]}_{number}" for number in itertools.count(1)))
+        taken = {chosen.get(rival) for rival in rivals[name]}
+        options = variants(stems[name])
         if name not in given:
             # A step towards one of the user's values may have its name. Nothing else may.
             (reader, *others) = readers[name]
@@ -240,7 +223,6 @@ def tidy(
     block: Block, parameters: Collection[str], stems: Mapping[str, str], given: Collection[str]
 ) -> Block:
     """`stems` has the name that each variable would like. Those in `given` keep a statement of their own."""
-    block = _pruned(block)
     for _ in range(2):  # `x[...] = x + y` reads x twice, and `x += y` once
         writes = Counter(map(_assigned, _walk(block)))
         reads = Counter(name for statement in _walk(block) for name in _reads(statement))
@@ -248,4 +230,4 @@ def tidy(
             block, {name for name in stems if name not in given and writes[name] == reads[name] == 1}, 1
         )
     _rename(block, parameters, stems, given)
-    return _with_checks_joined(_pruned(block), 1)
+    return _with_checks_joined(list(_without_idle(block)), 1)

@@ -26,7 +26,7 @@ class Statement(enum.StrEnum):
     FOR = "(variable, start, stop, step)"
     COLLECT = "(buffer, axis, position, item)"
     ADVANCE = "(carry, next value)"
-    END = "(loop)"
+    END = "() of the innermost loop"
 
 
 @dataclass(eq=False)

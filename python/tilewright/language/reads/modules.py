@@ -33,4 +33,5 @@ def watching(module: str | None) -> Watching:
         return "nothing"
     if within("contextlib", "tilewright.language.control.frames") or f"{module}".startswith("namedtuple_"):
         return "callees"
-    return "operands" if within("tilewright.language", "tilewright.ops") else "everything"
+    is_ours = within("tilewright.language", "tilewright.ops", "tilewright.torch.aten")
+    return "operands" if is_ours else "everything"

@@ -1,13 +1,14 @@
 """`torch.compile(model, backend="tilewright")`.
 
-AOTAutograd gives a functional graph of ATen operators. Its nodes are written out as kernels in the language,
-so the compiler sees nothing that a user could not have written.
+AOTAutograd gives a functional graph of ATen operators. Runs of its nodes are translated into kernels in the
+language, so the compiler sees nothing that a user could not have written.
 """
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -15,11 +16,11 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch.fx import GraphModule
 
-from tilewright.torch.compiler.decompositions import CHECKED_DECOMPOSITIONS
-from tilewright.torch.compiler.errors import multiplies_into_narrower_type
+from tilewright.torch.aten.decompositions import DECOMPOSITIONS
+from tilewright.torch.compiler.errors import checked, multiplies_into_narrower_type
 from tilewright.torch.compiler.layouts import addressed_by_strides, safe_offsets
 from tilewright.torch.compiler.partition import Partition
-from tilewright.torch.compiler.translate import fake
+from tilewright.torch.aten.tensors import fake
 from tilewright.torch.operators import is_ours
 
 # Where the graphs that run are counted, during a call of `coverage`.
@@ -69,7 +70,7 @@ def backend(
         fw_compiler=lambda *_: make_boxed_func(_refuse_gradients()),
         bw_compiler=_refuse_gradients,
         inference_compiler=compile_for_inference,
-        decompositions=CHECKED_DECOMPOSITIONS,
+        decompositions={target: partial(checked, target, parts) for target, parts in DECOMPOSITIONS.items()},
     )
     compiled = compiler(module, examples)
     offsets = safe_offsets(examples, addressed)

@@ -6,7 +6,7 @@ overflow, and some shapes. Such an operation stays with PyTorch, which then rais
 
 import operator
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from torch.fx import Graph, Node
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
-from tilewright.torch.compiler.writer import example_of
+from tilewright.torch.aten.tensors import example_of
 
 # These tie their sizes together in ways that shrinking would break. Tracing or their rules check them.
 _NOT_TRIED = {
@@ -24,6 +24,9 @@ _NOT_TRIED = {
     "_transformer_encoder_layer_fwd",
     "_unsafe_view",
     "arange",
+    "avg_pool2d",
+    "convolution",
+    "max_pool2d_with_indices",
     "repeat_interleave",
     "select_scatter",
     "slice_scatter",
@@ -80,6 +83,17 @@ def eager_error(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
             except (RuntimeError, IndexError, TypeError, ValueError, OverflowError) as error:
                 return f"PyTorch may refuse it: {error}"
     return None
+
+
+def checked(target: Any, decomposition: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """An operator's parts may take what it refuses."""
+    if eager_error(target, args, kwargs):
+        return NotImplemented
+    if target is torch.ops.aten.binary_cross_entropy.default:
+        for x in args[:2]:
+            is_probability = ((x >= 0) & (x <= 1)).all()
+            torch.ops.aten._assert_async.msg(is_probability, "all elements should be between 0 and 1")
+    return decomposition(*args, **kwargs)
 
 
 def multiplies_into_narrower_type(graph: Graph) -> bool:

@@ -8,22 +8,15 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.utils._pytree import tree_leaves
 
-from tilewright.torch.compiler.writer import example_of, shape_of
+from tilewright.torch.aten.tensors import example_of, memory_order, shape_of
 
 _aten = torch.ops.aten
 # These clone the whole storage of their operand, with its gaps and its offset.
 _KEEP_STORAGE = (_aten.copy.default, _aten.select_scatter.default, _aten.slice_scatter.default)
 
 
-def memory_order(tensor: torch.Tensor) -> list[int]:
-    """Its axes from the outermost, with those of size 1 where they are."""
-    long = [axis for axis, size in enumerate(shape_of(tensor)) if size != 1]
-    by_stride = iter(sorted(long, key=lambda axis: -example_of(tensor.stride(axis))))
-    return [next(by_stride) if axis in long else axis for axis in range(tensor.dim())]
-
-
 def stride_order(tensor: torch.Tensor) -> list[int]:
-    """The same with those of size 1 in their places, by which PyTorch tells channels-last from row-major."""
+    """Its axes from the outermost. By those of size 1, PyTorch tells channels-last from row-major."""
     shape = shape_of(tensor)
     return sorted(range(tensor.dim()), key=lambda axis: (-example_of(tensor.stride(axis)), shape[axis] == 1))
 

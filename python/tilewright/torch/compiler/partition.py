@@ -1,11 +1,9 @@
 """Cuts an ATen graph into kernels, and leaves the rest to PyTorch."""
 
 import functools
-import hashlib
-import linecache
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import torch
 from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
@@ -13,21 +11,14 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
 from torch.utils._pytree import tree_leaves
 
-from tilewright.torch.compiler import helpers
+from tilewright.torch.aten.evaluate import kernel_of
+from tilewright.torch.aten.rules import FREE
+from tilewright.torch.aten.tensors import example_of, fake, memory_order, size_of
+from tilewright.torch.aten.translate import Translator, why_not
 from tilewright.torch.compiler.errors import eager_error
-from tilewright.torch.compiler.layouts import (
-    dense_strides,
-    has_gaps,
-    is_dense,
-    laid_out,
-    memory_order,
-    stride_order,
-)
-from tilewright.torch.compiler.rules import FREE
-from tilewright.torch.compiler.translate import Translator, fake, why_not
-from tilewright.torch.compiler.writer import example_of, size_of
+from tilewright.torch.compiler.layouts import dense_strides, has_gaps, is_dense, laid_out, stride_order
 
-# A long run is cut where little crosses, as at a residual sum. Like layers then give the same source,
+# A long run is cut where little crosses, as at a residual sum. Like layers then give the same graph,
 # and share one compilation.
 _ENOUGH_PRODUCTS, _ENOUGH_OPERATIONS, _MOST_OPERATIONS = 2, 64, 256
 _FAR = 100  # nodes. What is needed beyond that, such as a mask, has to cross some cut anyway.
@@ -35,15 +26,7 @@ _LONGEST_CHAIN = 24  # of views and sizes, which are followed by recursion. PyTo
 
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "_scaled_dot_product_flash_attention_for_cpu")
 
-
-@functools.lru_cache(maxsize=1024)
-def _kernel(source: str) -> Callable[..., Any]:
-    file = f"<tilewright graph {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
-    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    module: dict[str, Any] = {**vars(helpers), "__name__": "graph", "Annotated": Annotated}
-    exec(compile(source, file, "exec"), module)
-    kernel: Callable[..., Any] = module["fused"]
-    return kernel
+_kernel = functools.lru_cache(maxsize=1024)(kernel_of)
 
 
 def _producer(node: Node) -> Node:
@@ -186,13 +169,12 @@ class Partition:
         for node in self._open:
             translator.value(node)
         self._open = {}
-        translation = translator.finish("fused", results)
+        graph, sources = translator.finish(results)
         self._free -= set(results)
-        kernel = _kernel(translation.source)
-        self.kernels.append(kernel)
-        arguments = [*translation.tensors, *(self._symbols[symbol] for symbol in translation.symbols)]
+        self.kernels.append(_kernel(graph))
+        arguments = [self._copy(self._symbols.get(x, x)) for x in sources if x is not None]
         call = self._graph.call_function(
-            _launcher(kernel, bool(translation.tensors)), tuple(map(self._copy, arguments))
+            _launcher(self.kernels[-1], sources[0] is not None), tuple(arguments)
         )
         for number, node in enumerate(results):
             result = self._graph.call_function(operator.getitem, (call, number))

@@ -1,8 +1,8 @@
 """Where the rules are kept.
 
-A rule takes the writer and then every argument of its operator's schema, in order: a Value for a tensor, and
-a Size for an integer. It gives a Value, or else code whose type is the one that its result is computed in; or
-a sequence of those. It raises Unsupported for arguments that it does not cover.
+A rule takes the Context and then every argument of its operator's schema, in order: a Value for a tensor, and
+a Size for an integer. It gives a Value, or else a node of the type that its result is computed in; or a
+sequence of those. It raises Unsupported for arguments that it does not cover.
 """
 
 from collections.abc import Callable

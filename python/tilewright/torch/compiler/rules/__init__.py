@@ -1,6 +1,0 @@
-"""How each ATen operator is said in the language, with PyTorch's meaning where NumPy's differs."""
-
-from tilewright.torch.compiler.rules import indexing, ordering, pointwise, products, reductions, views
-from tilewright.torch.compiler.rules.table import FREE, RULES
-
-__all__ = ["FREE", "RULES", "indexing", "ordering", "pointwise", "products", "reductions", "views"]
