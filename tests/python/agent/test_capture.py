@@ -195,6 +195,10 @@ def products(x):
     return x.prod(1), x[:, :1].prod(-1, keepdim=True), (x > -1).prod(1), x.half().prod(1, dtype=torch.float16)
 
 
+def deviations(x):
+    return x.std(0, correction=0), x.std(1)
+
+
 def distances(x):
     return torch.cdist(x, x.flip(1) + 1), torch.cdist(x[None], x[None, :1] * 2, p=1)
 
@@ -226,6 +230,7 @@ def names_that_the_kernel_needs(x):
         rows_of_minus_infinity,
         attention,
         products,
+        deviations,
         distances,
         transposes,
         names_that_the_kernel_needs,
@@ -303,6 +308,30 @@ def test_a_convolution_is_a_sum_over_its_taps(capture, options):
 
     arguments = normal(2, 4, 7, 6), normal(6, 4 // options.get("groups", 1), 3, 2), normal(6)
     assert_same(capture(convolve, *arguments)[0], convolve, *arguments)
+
+
+@pytest.mark.parametrize("rank", [1, 3])
+def test_so_is_one_of_another_rank_or_with_a_filter_for_each_channel(capture, rank):
+    def convolve(x, weight):
+        function = getattr(F, f"conv{rank}d")
+        return function(x, weight, padding=1, groups=2), function(x[0, :1], weight)
+
+    weight = normal(2, 1, *[2] * rank)
+    kernel, _ = capture(convolve, normal(3, 2, *[4] * rank), weight, dynamic={"x": {0: "n", 2: "t"}})
+    assert_same(kernel, convolve, normal(1, 2, 7, *[4] * (rank - 1)), weight)
+
+
+def test_what_no_result_needs_is_left_out(capture):
+    def wasteful(x, at):
+        unused, total = x.index_put((at,), x[0].sin()), x[0] * 1
+        for t in range(len(x)):
+            unused, total = unused.cos(), total + x[t]
+        return total
+
+    arguments = normal(6, 4), torch.tensor([1])
+    kernel, source = capture(wasteful, *arguments, dynamic=ROWS)
+    assert not re.search(r"unused|tw\.sin|tw\.cos|torch_index", source)
+    assert_same(kernel, wasteful, *arguments)
 
 
 def test_pooling(capture):

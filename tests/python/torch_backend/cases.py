@@ -29,7 +29,7 @@ FUNCTIONAL = """
     batch_norm binary_cross_entropy binary_cross_entropy_with_logits celu cosine_similarity cross_entropy elu
     embedding gelu glu group_norm hardshrink hardsigmoid hardswish hardtanh huber_loss layer_norm leaky_relu
     linear logsigmoid mish mse_loss normalize prelu relu relu6 rms_norm scaled_dot_product_attention selu silu
-    smooth_l1_loss softplus softshrink softsign threshold
+    smooth_l1_loss softplus softshrink softsign threshold avg_pool1d avg_pool2d conv1d conv2d max_pool2d
 """
 WANTED = {*NAMES.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())}
 OPERATORS = {

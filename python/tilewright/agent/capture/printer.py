@@ -22,12 +22,9 @@ Block = list[ast.stmt]
 WIDTH = 110
 # What a kernel's source may refer to, besides its own variables.
 RESERVED = frozenset({"slice", "range", "reversed", "min", "max", "Annotated", *vars(helpers)})
-_OPERATORS: dict[str, Any] = {
-    **{"add": ast.Add, "sub": ast.Sub, "mul": ast.Mult, "truediv": ast.Div, "floordiv": ast.FloorDiv},
-    **{"mod": ast.Mod, "pow": ast.Pow, "matmul": ast.MatMult, "neg": ast.USub, "invert": ast.Invert},
-    **{"and_": ast.BitAnd, "or_": ast.BitOr, "xor": ast.BitXor},
-    **{"lt": ast.Lt, "le": ast.LtE, "gt": ast.Gt, "ge": ast.GtE, "eq": ast.Eq, "ne": ast.NotEq},
-}
+# The classes of `ast`, by the names in `operator` that they do not simply capitalise.
+_OPERATORS = {"mul": "Mult", "matmul": "MatMult", "truediv": "Div", "floordiv": "FloorDiv", "neg": "USub"}
+_OPERATORS |= {"and_": "BitAnd", "or_": "BitOr", "xor": "BitXor", "le": "LtE", "ge": "GtE", "ne": "NotEq"}
 
 
 def variants(stem: str) -> Iterator[str]:
@@ -104,7 +101,7 @@ class Printer:
         function: ast.expr = ast.Name(node.target)
         match node.kind, node.target:
             case Kind.OPERATOR, name:
-                operator = _OPERATORS[name]()
+                operator = getattr(ast, _OPERATORS.get(name, name.capitalize()))()
                 if isinstance(operator, ast.cmpop):
                     return ast.Compare(args[0], [operator], args[1:])
                 return ast.BinOp(args[0], operator, args[1]) if args[1:] else ast.UnaryOp(operator, args[0])

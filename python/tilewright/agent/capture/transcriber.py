@@ -23,10 +23,10 @@ from tilewright.torch.aten.translate import Translator
 _RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 _VIEWS = ("getitem", "reshape", "transpose", "swapaxes", "broadcast_to")
 _NOUNS = {
-    "total": "add sum",
+    "total": "add sum convolution",
     "difference": "sub rsub",
     "product": "mul matmul linear einsum mm bmm",
-    "quotient": "div",
+    "quotient": "div avg_pool2d",
     "power": "pow",
     "peak": "amax max",
     "part": "slice select split split_with_sizes unbind",

@@ -133,7 +133,7 @@ class Context:
         return Node(Kind.METHOD, "reshape", x, *self.sizes(shape) or [()])
 
     def operand(self, x: Any, dtype: torch.dtype | None = None) -> Any:
-        """A tensor or a number, ready for arithmetic whose result is a `dtype`, by default the operation's."""
+        """A tensor or a number, ready for arithmetic in `dtype`, which is by default the result's."""
         dtype = dtype or self.dtype
         if isinstance(x, Value):
             return x.to(dtype)

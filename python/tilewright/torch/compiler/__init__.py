@@ -17,10 +17,10 @@ from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch.fx import GraphModule
 
 from tilewright.torch.aten.decompositions import DECOMPOSITIONS
+from tilewright.torch.aten.tensors import fake
 from tilewright.torch.compiler.errors import checked, multiplies_into_narrower_type
 from tilewright.torch.compiler.layouts import addressed_by_strides, safe_offsets
 from tilewright.torch.compiler.partition import Partition
-from tilewright.torch.aten.tensors import fake
 from tilewright.torch.operators import is_ours
 
 # Where the graphs that run are counted, during a call of `coverage`.

@@ -1,6 +1,7 @@
 """Cuts an ATen graph into kernels, and leaves the rest to PyTorch."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from tilewright.torch.aten.evaluate import kernel_of
 from tilewright.torch.aten.rules import FREE
-from tilewright.torch.aten.tensors import example_of, fake, memory_order, size_of
+from tilewright.torch.aten.tensors import example_of, fake, memory_order, shape_of, size_of
 from tilewright.torch.aten.translate import Translator, why_not
 from tilewright.torch.compiler.errors import eager_error
 from tilewright.torch.compiler.layouts import dense_strides, has_gaps, is_dense, laid_out, stride_order
@@ -24,9 +25,16 @@ _ENOUGH_PRODUCTS, _ENOUGH_OPERATIONS, _MOST_OPERATIONS = 2, 64, 256
 _FAR = 100  # nodes. What is needed beyond that, such as a mask, has to cross some cut anyway.
 _LONGEST_CHAIN = 24  # of views and sizes, which are followed by recursion. PyTorch makes the next link.
 
-_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "_scaled_dot_product_flash_attention_for_cpu")
+_MOST_POOLED, _MOST_CONVOLVED = 49, 8  # taps of a window
+
+_POOLS = ("avg_pool2d", "max_pool2d_with_indices")
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "convolution", "_scaled_dot_product_flash_attention_for_cpu")
 
 _kernel = functools.lru_cache(maxsize=1024)(kernel_of)
+
+
+def _name(node: Node) -> str | None:
+    return getattr(node.target, "_opname", None)
 
 
 def _producer(node: Node) -> Node:
@@ -56,8 +64,35 @@ def _links_too_far(nodes: Iterable[Node]) -> set[Node]:
     return cuts
 
 
+def _taps(node: Node) -> int:
+    """Of its sliding window. Each becomes an operation of its own."""
+    args: Any = node.args
+    if _name(node) == "convolution":
+        return int(math.prod(shape_of(fake(args[1]))[2:]))
+    return int(args[1][0] * args[1][-1]) if _name(node) in _POOLS else 1
+
+
+def _why_slower(node: Node) -> str | None:
+    """Against PyTorch's blocked convolutions, ours win only as a plain product or a short 1-D filter."""
+    if _name(node) not in ("convolution", *_POOLS):
+        return None
+    args: Any = node.args
+    shape = shape_of(fake(args[0]))
+    if not all(isinstance(size, int) for size in shape[1:]):
+        return "a dynamic axis is planned as a long one, which an image's seldom are"
+    if _name(node) in _POOLS:
+        return "its window is large" if _taps(node) > _MOST_POOLED else None
+    stride, padding, groups = args[3], args[4], args[8]
+    is_product = _taps(node) == groups == 1 and not any(padding)
+    is_depthwise = groups == shape[1] == shape_of(fake(node))[1]
+    is_filter = is_depthwise and len(shape) == 3 and _taps(node) <= _MOST_CONVOLVED
+    is_fast = fake(node).is_floating_point() and max(stride) == 1 and (is_product or is_filter)
+    return None if is_fast else "PyTorch's kernel is faster"
+
+
 def _why_left(node: Node) -> str | None:
-    return why_not(node) or eager_error(node.target, map_arg(node.args, fake), map_arg(node.kwargs, fake))
+    args, kwargs = map_arg(node.args, fake), map_arg(node.kwargs, fake)
+    return why_not(node) or _why_slower(node) or eager_error(node.target, args, kwargs)
 
 
 def _seen_with_gaps(nodes: Sequence[Node], left: Collection[Node]) -> set[Node]:
@@ -116,9 +151,9 @@ class Partition:
         self._open.update(
             dict.fromkeys([node, *(user for user in node.users if user.target is operator.getitem)])
         )
-        products = sum(getattr(each.target, "_opname", None) in _PRODUCTS for each in self._open)
+        products = sum(_name(each) in _PRODUCTS for each in self._open)
         is_enough = products >= _ENOUGH_PRODUCTS or len(self._open) >= _ENOUGH_OPERATIONS
-        if len(self._open) >= _MOST_OPERATIONS or (is_enough and self._is_narrow_at(node)):
+        if sum(map(_taps, self._open)) >= _MOST_OPERATIONS or (is_enough and self._is_narrow_at(node)):
             self._close()
 
     def _is_narrow_at(self, node: Node) -> bool:
@@ -128,8 +163,7 @@ class Partition:
 
         if not isinstance(fake(node), torch.Tensor) or len(set(self._readers(node))) < 2:
             return False
-        is_sum = getattr(node.target, "_opname", None) == "add"
-        return (is_sum or len(self._open) >= _ENOUGH_OPERATIONS) and not any(
+        return (_name(node) == "add" or len(self._open) >= _ENOUGH_OPERATIONS) and not any(
             is_needed_soon(other) for other in self._open if other is not node
         )
 
@@ -144,10 +178,7 @@ class Partition:
     def _as_used(self, node: Node) -> Node:
         """ATen flattens batches around a product, and a kernel does better to store them as they were."""
         user = next(iter(node.users))
-        is_reshaped = len(node.users) == 1 and getattr(user.target, "_opname", None) in (
-            "view",
-            "_unsafe_view",
-        )
+        is_reshaped = len(node.users) == 1 and _name(user) in ("view", "_unsafe_view")
         return self._as_used(user) if is_reshaped and user in self._free and _is_row_major(node) else node
 
     def _copy(self, node: Node) -> Node:

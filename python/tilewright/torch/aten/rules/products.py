@@ -20,9 +20,8 @@ def contraction(cx: Context, total: Node, *operands: Value | None) -> Node:
 
 def _with_batch_axes(x: Value, kept: int) -> Value:
     """`x` before its leading axes were flattened into one, if they were."""
-    source = x.unflattened
-    is_flattened = source is not None and source.rank > x.rank and source.shape[-kept:] == x.shape[-kept:]
-    return source if source is not None and is_flattened else x
+    source = x if x.unflattened is None else x.unflattened
+    return source if source.rank > x.rank and source.shape[-kept:] == x.shape[-kept:] else x
 
 
 def _product(cx: Context, a: Value, b: Value) -> Value:

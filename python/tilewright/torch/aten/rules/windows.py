@@ -56,22 +56,24 @@ def _convolution(
     groups: int,
 ) -> Node:
     need(not transposed, "it is transposed")
-    batch, outputs, *area = cx.shape
-    rank, inputs, filters = len(area), weight.shape[1], named("filters", weight.rounded())
+    rank, (outputs, inputs, *window) = x.rank - 2, weight.shape
     need(x.shape[1] == inputs * groups and (bias is None or bias.shape == (outputs,)), "its channels differ")
-    space = "dhw"[-rank:]
+    is_depthwise = inputs == 1 and groups == outputs
+    filters, group, space = weight.rounded().node, "g" * (groups != 1 and not is_depthwise), "dhw"[-rank:]
+    if group:
+        shape = (x.shape[0], groups, inputs, *x.shape[2:])
+        x = named("grouped", x.moved(cx.reshape(x, shape), shape))
+        filters = cx.reshape(filters, (groups, outputs // groups, inputs, *window))
+    named("filters", filters)
 
     def term(tap: tuple[int, ...], items: Value) -> Node:
-        if inputs == 1 and groups == outputs:
+        if is_depthwise:
             return items * filters[:, 0, *tap, *[None] * rank]
-        if groups == 1:
-            return tw.einsum(f"oi,ni{space}->no{space}", filters[:, :, *tap], items)
-        factor = cx.reshape(filters[:, :, *tap], (groups, outputs // groups, inputs))
-        grouped = cx.reshape(items, (batch, groups, inputs, *area))
-        return cx.reshape(tw.einsum(f"goi,ngi{space}->ngo{space}", factor, grouped), cx.shape)
+        return tw.einsum(f"{group}oi,n{group}i{space}->n{group}o{space}", filters[..., *tap], items)
 
-    taps = _taps(cx, x, 0, rank, weight.shape[2:], stride, padding, dilation)
+    taps = _taps(cx, x, 0, rank, window, stride, padding, dilation)
     total = _combined("total", operator.add, (named("product", term(*each)) for each in taps))
+    total = cx.reshape(total, cx.shape) if group else total
     return contraction(cx, total if bias is None else total + spread(bias.node, rank), x, weight, bias)
 
 
