@@ -117,6 +117,16 @@ def test_a_workspace_of_version_1_resumes(stored, command, out):
     assert (out / "kernel.py").read_text() + "# mine\n" == (out / "mine.py").read_text()
 
 
+@pytest.mark.long
+def test_a_capture_of_version_1_resumes_with_the_kernel_that_it_stored(command, out):
+    """It was stopped after stage 2, and the user's file is gone."""
+    out.mkdir()
+    state = State.read(Path(shutil.copy(STORED / "captured.json", out / "state.json")))
+    assert command("--resume") == 0
+    assert "6 Verification (integrator): passed" in command.printed
+    assert (out / "kernel.py").read_text().startswith(state.given.transcript.kernel)
+
+
 @pytest.mark.parametrize(
     ("candidates", "records", "said"),
     [

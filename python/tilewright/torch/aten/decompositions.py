@@ -94,7 +94,7 @@ def _encoder_layer(
 
 def _max_pool1d(x: Tensor, window: Sequence[int], *options: Any) -> Tensor:
     """PyTorch's own would pin a dynamic length."""
-    stride, padding, dilation, ceil_mode = *options, *([], [0], [1], False)[len(options) :]
+    stride, padding, dilation, ceil_mode = options + ([], [0], [1], False)[len(options) :]
     sizes = [1, *window], [1, *(stride or window)], [0, *padding], [1, *dilation]
     return torch.max_pool2d(x.unsqueeze(-2), *sizes, ceil_mode).squeeze(-2)
 

@@ -189,9 +189,10 @@ def _floor_divide(cx: Context, a: object, b: Any) -> Node:
     return _dividing(operator.floordiv, cx, a, promoted(cx, b) if any(size != 1 for size in shape) else b)
 
 
-def truncated(dtype: torch.dtype, a: Node, b: Any) -> Node:
+def truncated(dtype: torch.dtype, a: Node, b: Node | int) -> Node:
     """The quotient of integers, rounded towards 0."""
-    return a // b + ((a % b != 0) & ((a ^ b) < 0)).astype(dtype)
+    is_too_low: Node = ((a % b != 0) & ((a ^ b) < 0)).astype(dtype)
+    return a // b + is_too_low
 
 
 @rule("div.Tensor_mode div.Scalar_mode")

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import torch
 
 from tilewright.torch.aten.context import NATURAL, Context, Value
-from tilewright.torch.aten.graph import Node, built_in, helper, named, tw
+from tilewright.torch.aten.graph import Kind, Node, built_in, helper, named, tw
 from tilewright.torch.aten.rules.pointwise import converted
 from tilewright.torch.aten.rules.table import rule
 from tilewright.torch.aten.rules.views import spread
@@ -56,7 +56,8 @@ def _sum(cx: Context, x: Value, dims: Dims = None, keep: bool = False, _dtype: o
 
 @rule("mean.dim")
 def _mean(cx: Context, x: Value, dims: Dims = None, keep: bool = False, _dtype: object = None) -> Node:
-    return _in_result_type(cx, x).mean(**_over(x, dims, keep))
+    mean: Node = _in_result_type(cx, x).mean(**_over(x, dims, keep))
+    return mean
 
 
 rule("sum")(lambda cx, x, _dtype: _sum(cx, x))
@@ -65,19 +66,19 @@ rule("mean")(lambda cx, x, _dtype: _mean(cx, x))
 
 def _extreme(method: str, cx: Context, x: Value, dims: Dims = None, keep: bool = False) -> Node:
     method = {"max": "any", "min": "all"}[method] if x.dtype == torch.bool else method
-    return getattr(x.to(x.dtype), method)(**_over(x, dims, keep))
+    return Node(Kind.METHOD, method, x.to(x.dtype), **_over(x, dims, keep))
 
 
 def _quantified(method: str, cx: Context, x: Value, dims: Dims = None, keep: bool = False) -> Node:
     need(dims != [], "it reduces no axis")
-    holds = getattr(x.rounded().to(torch.bool), method)(**_over(x, dims, keep))
+    holds = Node(Kind.METHOD, method, x.rounded().to(torch.bool), **_over(x, dims, keep))
     return holds if cx.dtype == torch.bool else holds.astype(cx.dtype)
 
 
 def _position(method: str, cx: Context, x: Value, dim: int | None, keep: bool) -> Value:
     items = x.rounded().to(torch.uint8 if x.dtype == torch.bool else x.dtype)
     axis = None if dim is None else x.axis(dim)
-    return positions(cx, getattr(items, f"arg{method}")(**_keywords(axis, keep)))
+    return positions(cx, Node(Kind.METHOD, f"arg{method}", items, **_keywords(axis, keep)))
 
 
 def _with_position(method: str, cx: Context, x: Value, dim: int, keep: bool) -> tuple[Node, Value]:
