@@ -577,6 +577,13 @@ def test_too_long_an_unrolled_loop_is_refused(capture):
         capture(counts, normal(100_000, 2))
 
 
+def test_so_are_too_many_taps(capture):
+    with pytest.raises(CaptureError, match="its window has more than 400 taps"):
+        capture(lambda x: F.avg_pool2d(x, 21), normal(1, 30, 30))
+    with pytest.raises(CaptureError, match="more than 5,000 statements"):
+        capture(lambda x: [F.max_pool2d(x, 20) for _ in "1234567"], normal(1, 30, 30))
+
+
 WEIGHT, LAYER = normal(4), torch.nn.Linear(4, 4)
 
 

@@ -137,10 +137,9 @@ def _write(
     if hidden := RESERVED & needed & {name, *example}:
         raise Refusal(f"the kernel needs the name {min(hidden)} for itself: rename that in the function")
     returns = f"tuple[{', '.join(['Tensor'] * len(results))}]" if is_tuple else "Tensor"
-    declarations = ", ".join(parameters.declarations(transcriber.shapes))
-    head = f"def {name}({declarations}) -> {returns if results else None}:"
+    declarations, dynamic = parameters.declarations(transcriber.shapes), transcriber.dimensions.values()
     doc = inspect.cleandoc(_own(function).__doc__ or "") if inspect.isroutine(_own(function)) else None
-    return module(head, list(transcriber.dimensions.values()), doc, body)
+    return module(name, list(declarations), returns if results else "None", list(dynamic), doc, body)
 
 
 def _check(source: str, name: str, parameters: Parameters) -> None:

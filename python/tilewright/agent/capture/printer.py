@@ -151,14 +151,20 @@ def _docstring(text: str) -> ast.stmt:
     return ast.Expr(ast.Constant("\n    ".join(lines + [""] * (len(lines) > 1))))
 
 
-def module(head: str, dynamic: Sequence[str], doc: str | None, body: Block) -> str:
-    """With the kernel whose `def` is `head`, and the helpers that it calls."""
+def module(
+    name: str, parameters: Sequence[str], returns: str, dynamic: Sequence[str], doc: str | None, body: Block
+) -> str:
+    """With the kernel, and the helpers that it calls."""
     decorator = f"@tw.jit(dynamic={' '.join(dynamic)!r})" if dynamic else "@tw.jit"
-    kernel: Any = ast.parse(f"{decorator}\n{head} pass").body[0]
+    start, end = f"def {name}({', '.join(parameters)}", f") -> {returns}:"
+    head = start + "," * (len(start + end) > WIDTH) + end  # with that comma, Ruff gives each its own line
+    kernel: Any = ast.parse("def _(): pass").body[0]
     kernel.body = [_docstring(doc), *body] if doc else body
     used = {node.id for node in ast.walk(kernel) if isinstance(node, ast.Name)}
-    functions = [f for name, f in inspect.getmembers(helpers, inspect.isfunction) if name in used]
-    code = "\n".join([*map(inspect.getsource, functions), _text(kernel)])
+    functions = [
+        inspect.getsource(f) for key, f in inspect.getmembers(helpers, inspect.isfunction) if key in used
+    ]
+    code = "\n".join([*functions, decorator, head, _text(kernel).partition("\n")[2]])
     needs_math = any(isinstance(node, ast.Name) and node.id == "math" for node in ast.walk(ast.parse(code)))
     imports = "from typing import Annotated\n\nimport tilewright as tw\nfrom tilewright import Tensor\n"
     command = [find_ruff_bin(), "format", "--isolated", "--no-cache", f"--line-length={WIDTH}", "-"]

@@ -20,6 +20,7 @@ from tilewright.torch.aten.rules.views import along, created
 from tilewright.torch.aten.tensors import Size, fake, need, shape_of
 from tilewright.torch.aten.translate import Translator
 
+_MOST_STATEMENTS = 5000  # one convolution takes three for each tap
 _RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 _VIEWS = ("getitem", "reshape", "transpose", "swapaxes", "broadcast_to")
 _NOUNS = {
@@ -89,7 +90,10 @@ class Transcriber(Translator):
         for node in self._trace.graph.nodes:
             if node.target is not operator.getitem or node.users or node in results:
                 self.value(node)
-        return Graph([self.value(node).rounded() for node in results], self.context.effects)
+        graph = Graph([self.value(node).rounded() for node in results], self.context.effects)
+        statements = sum(bool(node.name) for node in graph.nodes)
+        need(statements <= _MOST_STATEMENTS, f"it would take more than {_MOST_STATEMENTS:,} statements")
+        return graph
 
     def _check(self, conditions: Iterable[Size]) -> None:
         for condition in conditions:

@@ -14,7 +14,7 @@ from tilewright.torch.aten.graph import Node, named, tw
 from tilewright.torch.aten.rules.pointwise import truncated
 from tilewright.torch.aten.rules.products import contraction
 from tilewright.torch.aten.rules.table import rule
-from tilewright.torch.aten.rules.views import between, filled, padded, part, spread
+from tilewright.torch.aten.rules.views import between, filled, indexed, padded, part, reshaped, spread
 from tilewright.torch.aten.tensors import need
 
 _MOST_TAPS = 400
@@ -42,39 +42,37 @@ def _combined(name: str, function: Callable[..., Node], terms: Iterable[Node]) -
     return reduce(lambda a, b: named(name, function(a, b)), terms)
 
 
-@rule("convolution")
-def _convolution(
-    cx: Context,
-    x: Value,
-    weight: Value,
-    bias: Value | None,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    transposed: bool,
-    _output_padding: object,
-    groups: int,
-) -> Node:
-    need(not transposed, "it is transposed")
-    rank, (outputs, inputs, *window) = x.rank - 2, weight.shape
-    need(x.shape[1] == inputs * groups and (bias is None or bias.shape == (outputs,)), "its channels differ")
+@rule("conv1d conv2d conv3d")
+def _convolve(cx: Context, x: Value, weight: Value, bias: Value | None, *options: Any) -> Node:
+    *geometry, groups = options
+    outputs, inputs, *window = weight.shape
+    rank, filters = len(window), weight.rounded()
+    batch, (channels, *area) = x.shape[: -rank - 1], x.shape[-rank - 1 :]
+    need(channels == inputs * groups and (bias is None or bias.shape == (outputs,)), "its channels differ")
     is_depthwise = inputs == 1 and groups == outputs
-    filters, group, space = weight.rounded().node, "g" * (groups != 1 and not is_depthwise), "dhw"[-rank:]
-    if group:
-        shape = (x.shape[0], groups, inputs, *x.shape[2:])
-        x = named("grouped", x.moved(cx.reshape(x, shape), shape))
-        filters = cx.reshape(filters, (groups, outputs // groups, inputs, *window))
+    n, g, space = "n" * len(batch), "g" * (groups != 1 and not is_depthwise), "dhw"[-rank:]
+    if g:
+        x = named("grouped", reshaped(cx, x, (*batch, groups, inputs, *area)))
+        filters = reshaped(cx, filters, (groups, outputs // groups, inputs, *window))
     named("filters", filters)
 
     def term(tap: tuple[int, ...], items: Value) -> Node:
         if is_depthwise:
-            return items * filters[:, 0, *tap, *[None] * rank]
-        return tw.einsum(f"{group}oi,n{group}i{space}->n{group}o{space}", filters[..., *tap], items)
+            factors = indexed(filters, dict(enumerate((0, *tap), 1)), (outputs,))
+            return items * reshaped(cx, factors, (outputs, *[1] * rank))
+        return tw.einsum(f"{g}oi,{n}{g}i{space}->{n}{g}o{space}", filters[..., *tap], items)
 
-    taps = _taps(cx, x, 0, rank, window, stride, padding, dilation)
+    taps = _taps(cx, x, 0, rank, window, *geometry)
     total = _combined("total", operator.add, (named("product", term(*each)) for each in taps))
-    total = cx.reshape(total, cx.shape) if group else total
+    total = cx.reshape(total, cx.shape) if g else total
     return contraction(cx, total if bias is None else total + spread(bias.node, rank), x, weight, bias)
+
+
+@rule("convolution")
+def _convolution(cx: Context, *arguments: Any) -> Node:
+    *operands, transposed, _output_padding, groups = arguments
+    need(not transposed, "it is transposed")
+    return _convolve(cx, *operands, groups)
 
 
 @rule("max_pool2d_with_indices")
