@@ -19,7 +19,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Node
 
-from tilewright import CompileError
+from tilewright import CompileError, modules
 from tilewright.agent.capture.built_ins import BuiltIns, plain
 from tilewright.agent.capture.errors import Again, CaptureError, Refusal, call, is_users, place
 from tilewright.agent.capture.loops import Loops, Sites
@@ -145,11 +145,9 @@ def _write(
 def _check(source: str, name: str, parameters: Parameters) -> None:
     """The language has rules and limits of its own."""
     file = f"<kernel {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
-    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    scope: dict[str, Any] = {"__name__": "kernel"}
     try:
-        exec(compile(source, file, "exec"), scope)
+        kernel = getattr(modules.from_source(source, "kernel", file), name)
         with torch.no_grad():
-            scope[name]._trace(*parameters.example.args, **parameters.example.kwargs)
+            kernel._trace(*parameters.example.args, **parameters.example.kwargs)
     except (CompileError, TypeError, ValueError) as error:
         raise CaptureError(f"the language refuses what was captured: {error}") from None
