@@ -81,9 +81,8 @@ def first_call(layers: int, as_kernel: bool, dynamic: str) -> float:
 
 
 def main(rounds: int) -> None:
-    print(
-        f"| Tokens | One layer | {LAYERS} calls of a function | {LAYERS} calls of a kernel |\n|---|--:|--:|--:|"
-    )
+    print(f"| Tokens | One layer | {LAYERS} calls of a function | {LAYERS} calls of a kernel |")
+    print("|---|--:|--:|--:|")
     for name, dynamic in ("One", "s"), ("Dynamic", "s t"):
         forms = (1, False), (LAYERS, False), (LAYERS, True)
         one, *many = zip(

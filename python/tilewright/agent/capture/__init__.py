@@ -9,7 +9,6 @@ import ast
 import hashlib
 import inspect
 import keyword
-import linecache
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
