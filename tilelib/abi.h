@@ -55,9 +55,9 @@ struct Runtime {
   // Reports a failure of the kernel's, by its number, with the values for its message. The first one counts.
   void (*fail)(Runtime* self, index failure, const index* values, index count);
   // False if the call should end, because it has failed elsewhere or was interrupted. It is due when a loop
-  // has used up `turns`, which it renews.
+  // has used up `iterations`, which it renews.
   bool (*poll)(Runtime* self);
-  index turns;
+  index iterations;
 
   // For the entry point alone: the addresses of its pieces, as a closure, if they were compiled apart.
   const void* pieces;

@@ -120,9 +120,9 @@ bool add_layer(Runtime* runtime, Graph& graph, Frame* frame, Layer piece, Captur
   return piece(closure, runtime, graph, frame);
 }
 
-// For each turn of a loop that may be long.
+// For each iteration of a loop that may be long.
 TL_INLINE bool stopped(Runtime* runtime) {
-  return __builtin_expect(--runtime->turns < 0, false) && !runtime->poll(runtime);
+  return __builtin_expect(--runtime->iterations < 0, false) && !runtime->poll(runtime);
 }
 
 // True for the last of `count` tasks to arrive, which then sees what the others have stored.

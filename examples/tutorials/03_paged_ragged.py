@@ -34,7 +34,7 @@ def decode(
     lengths: Annotated[Tensor, "b"],
 ) -> Tensor:
     out = tw.empty(q.shape, q.dtype)
-    # `tw.parallel` promises that the turns are independent. Each is also split into tiles, so one long
+    # `tw.parallel` promises that the iterations are independent. Each is also split into tiles, so one long
     # request does not leave the other cores idle.
     for b in tw.parallel(q.shape[0]):
         length = lengths[b]  # a run-time scalar, which can bound a slice

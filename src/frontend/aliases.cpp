@@ -52,7 +52,7 @@ std::optional<std::string> Aliases::repeat_since(int time) const {
     return from.last_written > time && to.last_read > time;
   };
   for (const Link& link : links_) {
-    if (!link.copy->scope->open) continue;  // each turn makes its own
+    if (!link.copy->scope->open) continue;  // each iteration makes its own
     const bool escapes = link.copy->last_written > time && link.origin->is_passed;
     if (escapes || feeds(*link.copy, *link.origin) || feeds(*link.origin, *link.copy)) return link.variable;
   }

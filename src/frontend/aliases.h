@@ -22,7 +22,7 @@ class Aliases {
   std::optional<std::string> read(Storage& storage);
   // `source` is the storage of the value that is written, or null.
   std::optional<std::string> write(Storage& storage, const Storage* source);
-  // At the end of a loop: its next turn reads what this one wrote.
+  // At the end of a loop: its next iteration reads what this one wrote.
   [[nodiscard]] std::optional<std::string> repeat_since(int time) const;
 
  private:

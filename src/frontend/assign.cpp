@@ -42,7 +42,7 @@ void rebind(const Operation& op, const Handle& target, const std::vector<int>& o
 }
 
 // Turns a tensor from an outer region into a buffer, from its definition on. What the body of a loop has
-// already read of it then sees the writes of earlier turns.
+// already read of it then sees the writes of earlier iterations.
 void move_to_memory(ir::Function& function, const Storage& storage) {
   const ir::Value& buffer = storage.value;
   std::vector<ir::Op>& ops = storage.scope->ops;

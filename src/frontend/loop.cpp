@@ -5,6 +5,12 @@
 
 namespace tilewright {
 namespace frontend {
+namespace {
+
+// Tuning records hash the printed IR, which shows this name, so changing it would orphan them.
+constexpr const char* kCounterHint = "turn";
+
+}  // namespace
 
 LoopTracer::LoopTracer(std::shared_ptr<Graph> graph, const std::optional<Range>& range)
     : graph_(std::move(graph)), range_(range), location_(graph_->location()) {
@@ -53,9 +59,9 @@ void LoopTracer::begin(Variables& variables) {
   again_ = false;
   can_end_ = range_.has_value();
   if (range_) {
-    axes_ = {op.function().new_axis("turn", count_)};
-    // The length bounds it more simply than the count, which is the same wherever there is a turn.
-    if (!count_.constant()) axes_[0].var = op.function().new_symbol("turn", ir::kNonNegative, length_);
+    axes_ = {op.function().new_axis(kCounterHint, count_)};
+    // The length bounds it more simply than the count, which is the same wherever there is an iteration.
+    if (!count_.constant()) axes_[0].var = op.function().new_symbol(kCounterHint, ir::kNonNegative, length_);
     graph_->define(axes_[0].var);
   }
   variables.clear();
@@ -65,7 +71,7 @@ void LoopTracer::begin(Variables& variables) {
   }
 }
 
-// Binds the variables for the next turn, or for what follows the loop.
+// Binds the variables for the next iteration, or for what follows the loop.
 void LoopTracer::hand_over(const Variables& variables) {
   if (graph_->scope()->left) return;
   const Operation op = operation();
@@ -74,11 +80,11 @@ void LoopTracer::hand_over(const Variables& variables) {
   for (Slot& slot : slots_) {
     const std::string& name = slot.variable.name();
     const auto found = variables.find(name);
-    if (found == variables.end()) op.fail(name, " has a value before the loop, but not after every turn");
+    if (found == variables.end()) op.fail(name, " has a value before the loop, but not after every iteration");
     const Tensor& value = found->second;
     if (!same_value(value, slot.inside)) {
       if (range_ && range_->parallel) {
-        op.fail("its turns must be independent, but ", name, " is carried from one to the next; write to ",
+        op.fail("its iterations must be independent, but ", name, " is carried from one to the next; write to ",
                 "elements of a tensor, or use an ordinary loop");
       }
       again_ = slot.variable.admit(operation({value}), value) || !slot.carried || again_;
@@ -139,7 +145,7 @@ void LoopTracer::leave_if(const Tensor& condition, const Variables& variables) {
   if (!body_ || innermost == scopes.rend() || innermost->get() != &body_->scope()) {
     op.fail("it can only leave the innermost loop, from within its body");
   }
-  if (range_ && range_->parallel) op.fail("the turns of a parallel loop are independent, so none can end it");
+  if (range_ && range_->parallel) op.fail("the iterations of a parallel loop are independent, so none can end it");
   const Index taken = truth(op, condition);
   if (taken == 0) return;
   can_end_ = true;

@@ -21,7 +21,7 @@ class LoopTracer {
   struct Slot {
     Variable variable;
     Tensor before;
-    Tensor inside;  // at the start of a turn
+    Tensor inside;  // at the start of an iteration
     bool carried;
     bool rebound = false;
   };

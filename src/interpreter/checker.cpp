@@ -15,7 +15,7 @@ Checker::Checker(Memory& memory) : memory_(memory) {
 
 void Checker::allocated(const ir::Value& buffer) {
   written_[buffer].assign(memory_.value(ir::product(buffer->shape)), false);
-  // Each turn has one of its own.
+  // Each iteration has one of its own.
   for (ParallelLoop& loop : loops_) loop.shared.erase(buffer);
 }
 
@@ -45,18 +45,18 @@ void Checker::touch(const ir::Value& array, int64_t element, bool written) {
   for (ParallelLoop& loop : loops_) {
     const auto shadow = loop.shared.find(array);
     if (shadow == loop.shared.end()) continue;
-    Turns& first = shadow->second[element];
-    const int64_t turn = memory_.value(loop.turn);
+    Iterations& first = shadow->second[element];
+    const int64_t iteration = memory_.value(loop.iteration);
     const auto conflict = [&](int64_t other, std::string_view how) {
-      if (other < 0 || other == turn) return;
-      throw ValueError(text("the turns of a parallel loop must be independent, but ",
-                            describe(array, element), " is ", how, " in turn ", other, " and ",
-                            written ? "written" : "read", " in turn ", turn, suffix(op_->location)));
+      if (other < 0 || other == iteration) return;
+      throw ValueError(text("the iterations of a parallel loop must be independent, but ",
+                            describe(array, element), " is ", how, " in iteration ", other, " and ",
+                            written ? "written" : "read", " in iteration ", iteration, suffix(op_->location)));
     };
     conflict(first.writer, "written");
     if (written) conflict(first.reader, "read");
     int64_t& own = written ? first.writer : first.reader;
-    if (own < 0) own = turn;
+    if (own < 0) own = iteration;
   }
 }
 

@@ -7,7 +7,7 @@
 
 namespace tilewright::interpreter {
 
-// Watches a Memory. It throws ValueError when an element is read before it is written, or when one turn of a
+// Watches a Memory. It throws ValueError when an element is read before it is written, or when one iteration of a
 // parallel loop writes an element that another reads or writes.
 class Checker {
  public:
@@ -23,14 +23,14 @@ class Checker {
   void returned(const ir::Op& alloc);
 
  private:
-  // The first turns to touch an element, or -1. Turns ascend, so if any other has, the first has.
-  struct Turns {
+  // The first iterations to touch an element, or -1. Iterations ascend, so if any other has, the first has.
+  struct Iterations {
     int64_t reader = -1;
     int64_t writer = -1;
   };
   struct ParallelLoop {
-    Index turn;
-    std::map<ir::Value, std::unordered_map<int64_t, Turns>> shared;  // the outer buffers that it writes
+    Index iteration;
+    std::map<ir::Value, std::unordered_map<int64_t, Iterations>> shared;  // the outer buffers that it writes
   };
 
   void touch(const ir::Value& array, int64_t element, bool written);

@@ -90,8 +90,8 @@ class Interpreter {
     assign(body.parameters, op.inputs);
     if (watched) checker_->enter_parallel(op);
     Flow flow = Flow::Next;
-    for (int64_t turn = 0; turn < count && flow == Flow::Next; ++turn) {
-      if (!endless) memory_.set(op.axes[0].var, turn);
+    for (int64_t iteration = 0; iteration < count && flow == Flow::Next; ++iteration) {
+      if (!endless) memory_.set(op.axes[0].var, iteration);
       flow = run(body);
       if (flow == Flow::Next) assign(body.parameters, body.yields);
     }

@@ -142,7 +142,7 @@ struct Check {
 // Runs its region for each point of its one axis, in order, or without end if it has no axis. The region's
 // parameters start as the inputs, and then are what it last yielded; so are the results.
 struct Loop {
-  bool parallel = false;  // Tensor IR: the turns are independent
+  bool parallel = false;  // Tensor IR: the iterations are independent
   // Tile IR: it runs launches on one band of rows after another, at least once. They belong to the graph
   // around the loop, which runs before each band but the first. So a call with one band has no barrier there.
   bool banded = false;

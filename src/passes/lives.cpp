@@ -57,7 +57,7 @@ void Lives::visit(const Region& region) {
       for (const Value& array : inner.yields) use(array);
     }
     if (op.is<Loop>()) {
-      // What a turn reads from outside must last for the next.
+      // What an iteration reads from outside must last for the next.
       for (auto& [array, life] : of) {
         if (life.first <= entry && life.last > entry) life.last = step_;
       }

@@ -46,7 +46,7 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
     done("online_softmax");
   }
 
-  // A turn that only updates its state leaves less to keep in cache.
+  // An iteration that only updates its state leaves less to keep in cache.
   update_in_place(function);
   done("update_in_place");
 

@@ -10,7 +10,7 @@ namespace {
 
 using namespace ir;
 
-// How much of a turn's work the blocks may repeat.
+// How much of an iteration's work the blocks may repeat.
 constexpr double kMostRepeated = 0.15;
 constexpr size_t kLargestLoop = 256;  // operations
 constexpr int64_t kLongestStrand = 1 << 20;
@@ -34,7 +34,7 @@ class Splitter {
     return static_cast<double>(evaluate(index, std::vector<int64_t>(function_.next_id, 48)));
   }
 
-  // The bytes that a turn writes of each buffer that a later turn reads.
+  // The bytes that an iteration writes of each buffer that a later iteration reads.
   [[nodiscard]] std::map<Value, double, ValueLess> carried(const LoopFacts& facts) const {
     std::map<Value, double, ValueLess> bytes;
     for (const Op* op : facts.ops) {

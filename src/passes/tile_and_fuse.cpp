@@ -29,10 +29,10 @@ int64_t guess_cycles(const Region& region, const Target& target) {
                   .constant()
                   .value_or(kUnknown);
     if (launch != nullptr) continue;
-    const auto turns = op.is<If>() ? 1 : op.axes.empty() ? std::nullopt : op.axes[0].extent.constant();
+    const auto iterations = op.is<If>() ? 1 : op.axes.empty() ? std::nullopt : op.axes[0].extent.constant();
     for (const Region& inner : op.regions) {
       const int64_t each = guess_cycles(inner, target);
-      cycles += turns ? each * std::min(*turns, kMost) : each + kUnknown;
+      cycles += iterations ? each * std::min(*iterations, kMost) : each + kUnknown;
     }
     cycles = std::min(cycles, kMost);
   }
@@ -109,11 +109,11 @@ class Lowering {
 
   void lower_control(Op& op, const CostModel& model, bool serial) {
     if (auto* let = std::get_if<Let>(&op.kind)) let->value = lookups_from_memory(homes_)(let->value);
-    const bool becomes_task = !serial && op.is<Loop>() && has_small_turns(op, target_);
+    const bool becomes_task = !serial && op.is<Loop>() && has_small_iterations(op, target_);
     const bool is_parallel = op.is<Loop>() && op.as<Loop>()->parallel;
     if (becomes_task) note_buffers(op);
-    const int64_t turns = is_parallel ? op.axes[0].extent.constant().value_or(1) : 1;
-    for (Region& inner : op.regions) lower(inner, model.within(turns), serial || becomes_task);
+    const int64_t iterations = is_parallel ? op.axes[0].extent.constant().value_or(1) : 1;
+    for (Region& inner : op.regions) lower(inner, model.within(iterations), serial || becomes_task);
     if (is_parallel) {
       op.kind =
           Launch{.cycles = op.axes[0].extent * guess_cycles(op.regions[0], target_), .nests = !becomes_task};

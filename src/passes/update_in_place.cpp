@@ -9,7 +9,7 @@ namespace {
 
 using namespace ir;
 
-constexpr size_t kLongestTurn = 256;  // operations
+constexpr size_t kLongestIteration = 256;  // operations
 
 std::vector<Index> point_of(const Op& op) {
   std::vector<Index> point(op.axes.size());
@@ -86,9 +86,9 @@ bool store_early(std::vector<Op>& ops, size_t position) {
 void update_in_place(Function& function) {
   for_each_region(function.body, [](Region& region) {
     for (Op& op : region.ops) {
-      if (!op.is<Loop>() || op.regions[0].ops.size() > kLongestTurn) continue;
-      std::vector<Op>& turn = op.regions[0].ops;
-      for (size_t i = 0; i < turn.size();) i += store_early(turn, i) ? 0 : 1;
+      if (!op.is<Loop>() || op.regions[0].ops.size() > kLongestIteration) continue;
+      std::vector<Op>& iteration = op.regions[0].ops;
+      for (size_t i = 0; i < iteration.size();) i += store_early(iteration, i) ? 0 : 1;
     }
   });
 }

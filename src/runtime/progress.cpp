@@ -12,7 +12,7 @@ namespace {
 constexpr double kBatchCycles = 40000;
 constexpr double kMinBatchCycles = 4000;
 constexpr double kBatchesPerWorker = 16;
-// The turns of a loop may be very uneven, whatever the estimate says.
+// The iterations of a loop may be very uneven, whatever the estimate says.
 constexpr double kNestingBatchesPerWorker = 256;
 constexpr double kMaxBatches = 1 << 15;
 

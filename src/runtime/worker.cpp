@@ -10,8 +10,8 @@ namespace {
 
 // About 5 µs: with less to do, a worker costs more to start and to wait for than it saves.
 constexpr double kMinCyclesPerWorker = 16000;
-// A turn takes from a nanosecond to a millisecond or so, and a poll takes ten nanoseconds.
-constexpr tl::index kTurnsPerPoll = 256;
+// An iteration takes from a nanosecond to a millisecond or so, and a poll takes ten nanoseconds.
+constexpr tl::index kIterationsPerPoll = 256;
 
 // How many of `threads` are worth waking for a graph; 1 means that the caller should run it alone.
 int useful_workers(tl::index threads, std::span<const tl::Launch> launches) {
@@ -41,7 +41,7 @@ bool run_launches(tl::Runtime* self, const tl::Launch* first, tl::index count) {
 }
 
 bool poll_outcome(tl::Runtime* self) {
-  self->turns = kTurnsPerPoll;
+  self->iterations = kIterationsPerPoll;
   return static_cast<Worker*>(self)->goes_on();
 }
 
@@ -64,7 +64,7 @@ Worker::Worker(Outcome& outcome, Instruments instruments, tl::index threads, Tea
                   .run = run_launches,
                   .fail = report_failure,
                   .poll = poll_outcome,
-                  .turns = kTurnsPerPoll},
+                  .iterations = kIterationsPerPoll},
       outcome(outcome),
       instruments(instruments),
       team(team),

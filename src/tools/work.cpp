@@ -151,19 +151,19 @@ class Walker {
     const auto* branch = op.as<If>();
     const auto* launch = op.as<Launch>();
     const auto condition = branch != nullptr ? value(branch->condition) : 0;
-    const auto turns = count(extents(op));
-    if (!condition || !turns || (op.is<Loop>() && (op.axes.empty() || may_break(op.regions[0])))) {
+    const auto iterations = count(extents(op));
+    if (!condition || !iterations || (op.is<Loop>() && (op.axes.empty() || may_break(op.regions[0])))) {
       give_up(op, context.stage);
       return 0;
     }
     if (branch != nullptr) return region(op.regions[*condition > 0 ? 0 : 1], context);
-    if (*turns == 0) return 0;
+    if (*iterations == 0) return 0;
     if (launch == nullptr) return sample(op.axes, op.regions[0], context);
     context.stage = launch->stage;
     Work& work = result_.stages[context.stage];
-    work.tasks += context.times * *turns;
+    work.tasks += context.times * *iterations;
     work.scratch = std::max(work.scratch, value(launch->scratch).value_or(0));
-    return sample(op.axes, op.regions[0], context) * std::min<double>(*turns, get_num_threads());
+    return sample(op.axes, op.regions[0], context) * std::min<double>(*iterations, get_num_threads());
   }
 
   static bool may_break(const Region& body) {
@@ -179,7 +179,7 @@ class Walker {
     return all;
   }
 
-  // Evenly spaced turns stand for all but the last, which is often a tail and stands for itself.
+  // Evenly spaced iterations stand for all but the last, which is often a tail and stands for itself.
   double sample(std::span<const Axis> axes, const Region& body, const Context& context) {
     if (axes.empty()) return region(body, context);
     const int64_t last = *value(axes[0].extent) - 1;

@@ -48,13 +48,13 @@ class Indexer(Part):
                 q, batch.pack(k), norm.weight, norm.bias, norm.eps, positions, *rotary, self.layout
             )
         else:
-            q, k = (self._turn(y, positions, rotary) for y in (q, batch.pack(norm(k))))
+            q, k = (self._rotate(y, positions, rotary) for y in (q, batch.pack(norm(k))))
         # Ours keeps the sums in float32. Another's may take only the type of its weights.
         weigh, like = self.weights_proj, next(self.weights_proj.parameters(), x)
         wide = x.float() if isinstance(weigh, Linear) or like.itemsize == 1 else x.to(like.dtype)
         return q, k, batch.pack(weigh(wide)).float()
 
-    def _turn(self, x: Tensor, positions: Tensor, rotary: Rotary) -> Tensor:
+    def _rotate(self, x: Tensor, positions: Tensor, rotary: Rotary) -> Tensor:
         assert rotary.frequencies is not None
         head, tail = x.tensor_split([2 * len(rotary.frequencies)], dim=-1)
         turned = tw.ops.rope(head * rotary.gain, positions, rotary.frequencies, layout=self.layout)

@@ -19,7 +19,7 @@ def rope(
     *,
     layout: Layout,
 ) -> Tensor:
-    """Turn pair i of each token's channels by φ = position * frequencies[i].
+    """Rotate pair i of each token's channels by φ = position * frequencies[i].
 
         (a, b) → (a cos φ - b sin φ, a sin φ + b cos φ)
 
@@ -35,7 +35,7 @@ def rope(
         raise ValueError(f'the RoPE layout must be "interleaved" or "half", not {layout!r}')
     positions = tw.broadcast_to(positions, x.shape[:1])
 
-    # Whole turns go in float64: in float32, an angle at position 100,000 is off by 0.004.
+    # Whole rotations go in float64: in float32, an angle at position 100,000 is off by 0.004.
     turns = positions[:, None] * (frequencies.astype(tw.float64) / math.tau)
     angle = tw.expand_dims((turns - tw.round(turns)) * math.tau, tuple(range(1, x.ndim - 1)))
     cos, sin = tw.cos(angle.astype(working_type(x))), tw.sin(angle.astype(working_type(x)))
@@ -58,8 +58,8 @@ def rope_frequencies(
 ) -> Tensor:
     """The float64 frequencies [size / 2] that rotate `size` channels: theta^(-2i / size).
 
-    With a `factor`, YaRN divides by it the frequencies of the pairs that turn fewer than `beta_slow` times in
-    `original_length` tokens, keeps those that turn more than `beta_fast` times, and blends those between.
+    With a `factor`, YaRN divides by it the frequencies of the pairs that rotate fewer than `beta_slow` times in
+    `original_length` tokens, keeps those that rotate more than `beta_fast` times, and blends those between.
     """
     if size < 2 or size % 2:
         raise ValueError(f"size must be even and positive, not {size}")

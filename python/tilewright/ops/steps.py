@@ -18,7 +18,7 @@ from tilewright.ops._rotary import rope
 Positions = Annotated[Tensor, "t"]
 
 
-def _turn(x: Tensor, positions: Tensor, frequencies: Tensor | None, gain: float, layout: Layout) -> Tensor:
+def _rotate(x: Tensor, positions: Tensor, frequencies: Tensor | None, gain: float, layout: Layout) -> Tensor:
     """RoPE on all of x's channels, with cosines and sines that YaRN has multiplied by `gain`."""
     return x if frequencies is None else cast(Tensor, rope(x * gain, positions, frequencies, layout=layout))
 
@@ -40,7 +40,7 @@ def latent_rows(
 ) -> Tensor:
     """[rms_norm(c); rope(r)] for kv = [c; r]."""
     c, r = tw.split(kv, [len(norm)], axis=-1)
-    r = _turn(r, positions, frequencies, gain, "interleaved")
+    r = _rotate(r, positions, frequencies, gain, "interleaved")
     return tw.concatenate([rms_norm(c, norm, eps=eps), r.astype(kv.dtype)], axis=-1)
 
 
@@ -58,7 +58,7 @@ def queries(
     qn, qr = tw.split(q, [plain], axis=-1)
     if kv_b is not None:
         qn = tw.einsum("thn,hnc->thc", qn, _by_head(kv_b, kv_b_scale, q.shape[1], q.dtype)[:, :plain])
-    qr = _turn(qr, positions, frequencies, gain, "interleaved")
+    qr = _rotate(qr, positions, frequencies, gain, "interleaved")
     return tw.concatenate([qn.astype(q.dtype), qr.astype(q.dtype)], axis=-1)
 
 
@@ -86,14 +86,14 @@ def indexer_inputs(
     gain: float,
     layout: Layout,
 ) -> tuple[Tensor, Tensor]:
-    """rope(q) and rope(layer_norm(k)), where the first channels turn."""
+    """rope(q) and rope(layer_norm(k)), where the first channels rotate."""
 
-    def turn(x: Tensor) -> Tensor:
+    def rotate(x: Tensor) -> Tensor:
         head, tail = tw.split(x, [2 * len(frequencies)], axis=-1)
-        return tw.concatenate([_turn(head, positions, frequencies, gain, layout), tail], axis=-1)
+        return tw.concatenate([_rotate(head, positions, frequencies, gain, layout), tail], axis=-1)
 
     k = layer_norm(k.astype(working_type(k)), norm, norm_bias, eps=eps)
-    return turn(q).astype(q.dtype), turn(k).astype(q.dtype)
+    return rotate(q).astype(q.dtype), rotate(k).astype(q.dtype)
 
 
 @tw.jit(dynamic="t")

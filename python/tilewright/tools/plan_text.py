@@ -10,8 +10,8 @@ from tilewright.tools.lines import Line, placed
 
 _ROLES = {
     "tasks": "per task",
-    "loop": "per turn",
-    "shared": "per turn, or shared if tasks are few",
+    "loop": "per iteration",
+    "shared": "per iteration, or shared if tasks are few",
     "whole": "whole",
 }
 

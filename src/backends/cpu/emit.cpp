@@ -14,8 +14,8 @@ namespace {
 
 using namespace ir;
 
-// A loop of more turns looks out for an interrupt.
-constexpr int64_t kFewTurns = 8;
+// A loop of more iterations looks out for an interrupt.
+constexpr int64_t kFewIterations = 8;
 // An entry point with fewer is not cut into layers.
 constexpr size_t kManyLaunches = 32;
 constexpr size_t kFewestLayers = 4;
@@ -376,7 +376,7 @@ class Emitter {
     assign(body.parameters, op.inputs);
     const Names::Scope scope(out_.names);
     out_.block(op.axes.empty() ? "for (;;)" : out_.loop_head(op.axes[0]), [&] {
-      if (op.axes.empty() || !provably_at_most(op.axes[0].extent, kFewTurns))
+      if (op.axes.empty() || !provably_at_most(op.axes[0].extent, kFewIterations))
         out_.line("if (tl::stopped(runtime)) return false;");
       region(body);
       assign(body.parameters, body.yields);

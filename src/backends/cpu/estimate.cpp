@@ -62,7 +62,7 @@ class Estimator {
  private:
   struct Open {
     std::vector<Index> symbols;  // the loop's variable, and what is named after it
-    double turns;
+    double iterations;
   };
   struct Traffic {
     double distinct = 0;  // bytes that one task touches
@@ -86,16 +86,16 @@ class Estimator {
     return count;
   }
 
-  // Loops are priced by their first turn, in which every variable is 0.
+  // Loops are priced by their first iteration, in which every variable is 0.
   void region(const Region& body, double times) {
     for (size_t i = 0; i < body.ops.size(); ++i) {
       const Op& op = body.ops[i];
       if (const auto* let = op.as<Let>()) {
         bind(*let);
       } else if (op.is<Loop>()) {
-        const double turns = std::max(points(op), 1.0);  // as if no mask skipped anything
-        loops_.push_back({{op.axes[0].var}, turns});
-        region(op.regions[0], times * turns);
+        const double iterations = std::max(points(op), 1.0);  // as if no mask skipped anything
+        loops_.push_back({{op.axes[0].var}, iterations});
+        region(op.regions[0], times * iterations);
         loops_.pop_back();
       } else if (const auto* branch = op.as<If>()) {
         region(op.regions[value(branch->condition) > 0 ? 0 : 1], times);
@@ -142,7 +142,7 @@ class Estimator {
   double compute(const Op& op) {
     if (const Product* form = product_of(op)) {
       const Price price = form->price(op, sizes());
-      packed_traffic_ += price.reread_bytes * turns();
+      packed_traffic_ += price.reread_bytes * iterations();
       return price.cycles;
     }
     const double width = op.lane < 0 ? 1 : std::max(value(op.axes[op.lane].extent), 1.0);
@@ -169,9 +169,9 @@ class Estimator {
     return rows * (vectors * each + (op.chained ? 0 : 1)) + fold;
   }
 
-  [[nodiscard]] double turns() const {
+  [[nodiscard]] double iterations() const {
     double count = 1;
-    for (const Open& loop : loops_) count *= loop.turns;
+    for (const Open& loop : loops_) count *= loop.iterations;
     return count;
   }
 
@@ -218,12 +218,12 @@ class Estimator {
       const auto moves = [&](const Index& at) {
         return std::ranges::any_of(loop.symbols, [&](const Index& symbol) { return depends_on(at, symbol); });
       };
-      if (std::ranges::any_of(element.at, moves)) distinct *= loop.turns;
+      if (std::ranges::any_of(element.at, moves)) distinct *= loop.iterations;
     }
     Traffic& traffic = traffic_[element.value];
     traffic.distinct = std::max(traffic.distinct, distinct);
 
-    // A second access in the same turn finds a small block still in L2.
+    // A second access in the same iteration finds a small block still in L2.
     if (std::exchange(traffic.times, times) == times && 2 * once <= l2_) {
       phases_[phase_].memory += once * times / kL2Rate;
     } else {

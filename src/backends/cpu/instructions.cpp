@@ -43,14 +43,14 @@ class ChainEmitter : Nest {
     return axis;
   }
 
-  // In the innermost plain loop: fetches the rows that a gather will read a few turns from now.
+  // In the innermost plain loop: fetches the rows that a gather will read a few iterations from now.
   void prefetch_gathers(const Op& op) {
-    constexpr int kTurnsAhead = 6;
+    constexpr int kIterationsAhead = 6;
     const int loop = innermost_loop(op);
     if (loop < 0 || !has_points(op, op.lane) || !op.is<Map>()) return;
     const Axis& axis = op.axes[loop];
     Substitution ahead;
-    ahead.set(axis.var, min(axis.var + kTurnsAhead, axis.extent - 1));
+    ahead.set(axis.var, min(axis.var + kIterationsAhead, axis.extent - 1));
     for (const Element* element : op.elements()) {
       const bool is_row =
           stride_along(*element, op.axes[op.lane].var) == Index(1) && !stride_along(*element, axis.var);

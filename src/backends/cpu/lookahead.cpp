@@ -70,7 +70,7 @@ class Planner {
     }
     if (matmul != nullptr && !product_of(*matmul)->hides_memory()) leading.clear();
     for (const Op& source : leading) {
-      if (const std::optional<Op> next = next_turn(without_lets(source, 0))) add(matmul, *next);
+      if (const std::optional<Op> next = next_iteration(without_lets(source, 0))) add(matmul, *next);
     }
     lets_.resize(mark);
   }
@@ -80,7 +80,7 @@ class Planner {
     const auto is_written = [&](const Value& array) { return written_.contains(array); };
     if (matmul == nullptr || !is_plain_ || std::ranges::any_of(arrays_read(source), is_written)) return;
     if (std::ranges::any_of(source.axes, is_unit))
-      return;  // the last turn is known to have one row or column
+      return;  // the last iteration is known to have one row or column
     if (plan[matmul].size() < kMostSources) plan[matmul].push_back(std::move(source));
   }
 
@@ -99,7 +99,7 @@ class Planner {
   }
 
   // Along the innermost loop that moves it, or else for the next task, which this worker is likely to take.
-  [[nodiscard]] std::optional<Op> next_turn(const Op& source) const {
+  [[nodiscard]] std::optional<Op> next_iteration(const Op& source) const {
     for (size_t level = open_.size(); level-- > 0;) {
       const Axis& axis = *open_[level];
       if (bounds(axis.extent).high <= 1 || is_mask(axis) || !source.operands[0].depends_on(axis.var))
@@ -113,7 +113,7 @@ class Planner {
     return std::nullopt;
   }
 
-  // A loop of one turn or none.
+  // A loop of one iteration or none.
   [[nodiscard]] bool is_mask(const Axis& axis) const {
     return std::ranges::any_of(
         lets_, [&](const Let* let) { return let->symbol == axis.extent && bounds(let->value).high <= 1; });

@@ -1,5 +1,5 @@
 // A copy from memory into a tile has nothing to do while it waits, and a matmul leaves memory idle. So each
-// matmul of a task fetches what the copies after it will read, in this turn of their loop or the next.
+// matmul of a task fetches what the copies after it will read, in this iteration of their loop or the next.
 #pragma once
 
 #include <map>

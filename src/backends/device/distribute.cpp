@@ -177,8 +177,8 @@ class Distributor {
     const auto move = [&](Element element) {
       const auto wide = widened_.find(element.value);
       if (wide == widened_.end()) return element;
-      const std::vector<Index> turn = outer_.result_vars();
-      element.at.insert(element.at.begin(), turn.begin(), turn.end());
+      const std::vector<Index> iteration = outer_.result_vars();
+      element.at.insert(element.at.begin(), iteration.begin(), iteration.end());
       return Element{wide->second, element.at};
     };
     Substitution lookups;

@@ -91,16 +91,16 @@ class Estimator {
     return factor;
   }
 
-  // Loops are priced by their first turn, in which every variable is 0.
+  // Loops are priced by their first iteration, in which every variable is 0.
   void region(const Region& body, double times, bool pipelined) {
     for (const Op& op : body.ops) {
       if (const auto* let = op.as<Let>()) {
         bind(*let);
       } else if (op.is<Loop>()) {
-        const double turns = std::max(points(op), 1.0);
+        const double iterations = std::max(points(op), 1.0);
         const bool fetches_ahead = placement_.pipelines.contains(&op);
         if (fetches_ahead) phases_[phase_].alone += times * device_.load_cycles;
-        region(op.regions[0], times * turns, fetches_ahead);
+        region(op.regions[0], times * iterations, fetches_ahead);
       } else if (const auto* branch = op.as<If>()) {
         region(op.regions[value(branch->condition) > 0 ? 0 : 1], times, false);
       } else if (const auto* join = op.as<Join>()) {

@@ -221,7 +221,7 @@ void Placement::choose_pipelines(const Region& task) {
       if (!op.regions.empty() || op.is<Check>() || op.is<Break>()) return;
       if (is_fetch(op)) fetched += homes.at(op.results[0]).items() * item_size(op.results[0]->dtype);
     }
-    // A loop that the user wrote may read what its last turn stored.
+    // A loop that the user wrote may read what its last iteration stored.
     if (const Effects effects = effects_of(loop); intersect(effects.reads, effects.writes)) return;
     int64_t& shared = bytes[Memory::Shared];
     if (fetched == 0 || shared + fetched > device.bytes[Memory::Shared]) return;

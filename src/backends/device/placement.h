@@ -41,7 +41,7 @@ class Placement {
   std::map<ir::Value, Home> homes;
   ir::Values local;                        // those that are buffers
   std::vector<const ir::Op*> products;     // the Contracts
-  std::map<const ir::Op*, int> pipelines;  // loops that fetch ahead, and how many turns they have in hand
+  std::map<const ir::Op*, int> pipelines;  // loops that fetch ahead, and how many iterations they have in hand
   int threads = 1;
   ByMemory<int64_t> bytes;  // the most in use at once
 

@@ -5,7 +5,7 @@
 
 namespace tilewright::passes {
 
-// Whether every turn writes one box of `buffer`, and touches no other.
+// Whether every iteration writes one box of `buffer`, and touches no other.
 bool can_copy_locally(const ir::Op& loop, const LoopFacts& facts, const ir::Value& buffer);
 
 // An operation that copies those boxes of `buffers` in, runs `loop` on the copies, and copies them back.

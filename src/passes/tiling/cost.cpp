@@ -114,11 +114,11 @@ CostModel CostModel::with(Guesses guesses) const {
   return other;
 }
 
-CostModel CostModel::within(int64_t turns) const {
+CostModel CostModel::within(int64_t iterations) const {
   CostModel inner = *this;
-  // Many of the turns may have nothing to do, and one may have nearly all.
+  // Many of the iterations may have nothing to do, and one may have nearly all.
   inner.target_.cores =
-      std::max(2, static_cast<int>(std::ceil(target_.cores / std::sqrt(std::max<int64_t>(turns, 1)))));
+      std::max(2, static_cast<int>(std::ceil(target_.cores / std::sqrt(std::max<int64_t>(iterations, 1)))));
   return inner;
 }
 

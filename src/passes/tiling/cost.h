@@ -47,8 +47,8 @@ class CostModel {
   // halving that of a large one. Any plan without excess ranks before any with it.
   [[nodiscard]] double rank(const Cycles& cycles) const;
 
-  // The same model within a parallel loop of this many turns, which fill some of the cores.
-  [[nodiscard]] CostModel within(int64_t turns) const;
+  // The same model within a parallel loop of this many iterations, which fill some of the cores.
+  [[nodiscard]] CostModel within(int64_t iterations) const;
   // The same model, for large batches alone or for a few rows alone.
   [[nodiscard]] CostModel only_batches(bool large) const;
   // The same model for one call, in which these symbols have these values. Others are small if `few`.

@@ -93,10 +93,10 @@ Fold::Fold(TaskBuilder& task, const Op& stage, const Index& blocks)
 Index Fold::open(const std::string& name, std::optional<int> tasks_per_worker,
                  const std::optional<Index>& end) {
   const Index last = end ? min(blocks_, *end) : blocks_;
-  const auto turns = [&](const Index& count) {
-    return end ? task_.let("turns", max(count, 0), kNonNegative) : count;
+  const auto iterations = [&](const Index& count) {
+    return end ? task_.let("iterations", max(count, 0), kNonNegative) : count;
   };
-  if (!tasks_per_worker) return task_.open_loop(name + "_block", turns(last));
+  if (!tasks_per_worker) return task_.open_loop(name + "_block", iterations(last));
   tiles_ = 1;
   for (const Axis& axis : task_.grid()) {
     tile_ = tile_ * axis.extent + axis.var;
@@ -112,11 +112,11 @@ Index Fold::open(const std::string& name, std::optional<int> tasks_per_worker,
   share_ = task_.add_grid_axis("share", shares_);
   const auto limit = traits_of(task_.target).bounds_block_numbers ? std::optional(blocks_) : std::nullopt;
   const Index first = limit ? task_.let("first_block", share_ * each, kNonNegative, limit) : share_ * each;
-  const Index turn = task_.open_loop("turn", turns(min(each, last - first)));
-  return task_.let(name + "_block", first + turn, kNonNegative, limit);
+  const Index iteration = task_.open_loop("iteration", iterations(min(each, last - first)));
+  return task_.let(name + "_block", first + iteration, kNonNegative, limit);
 }
 
-// A loop of one turn or none, rather than a branch, so that the state is updated in place either way.
+// A loop of one iteration or none, rather than a branch, so that the state is updated in place either way.
 Index Fold::only_if(const Index& condition) {
   ++loops_;
   return task_.open_loop("unmasked", task_.let("in_view", min(condition, 1), {}));

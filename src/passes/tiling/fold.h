@@ -18,7 +18,7 @@ State select_once(TaskBuilder& task, const ir::Op& stage, Part part);
 
 class Fold {
  public:
-  // `blocks` is how many turns the loop takes.
+  // `blocks` is how many iterations the loop takes.
   Fold(TaskBuilder& task, const ir::Op& stage, const Index& blocks);
 
   // Opens the loop over all blocks or, given a number of tasks to aim at for each worker, over this task's
@@ -30,7 +30,7 @@ class Fold {
   // Takes in the block and closes the loop.
   State close(Part part);
 
-  // In place of that, for a block that updates the state itself: the state at the start of a turn, for the
+  // In place of that, for a block that updates the state itself: the state at the start of an iteration, for the
   // product `op` with this axis innermost; and the end of the loop.
   State carry(const ir::Op& op, int innermost);
   State close(State updated);

@@ -29,6 +29,6 @@ bool is_small(const Region& region, const Target& target) {
 
 }  // namespace
 
-bool has_small_turns(const Op& loop, const Target& target) { return is_small(loop.regions[0], target); }
+bool has_small_iterations(const Op& loop, const Target& target) { return is_small(loop.regions[0], target); }
 
 }  // namespace tilewright::passes

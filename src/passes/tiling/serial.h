@@ -1,5 +1,5 @@
-// Loops whose turns are too small to share among cores. Such a loop runs within one task, with no graph for
-// each turn.
+// Loops whose iterations are too small to share among cores. Such a loop runs within one task, with no graph for
+// each iteration.
 #pragma once
 
 #include "ir/function.h"
@@ -8,6 +8,6 @@
 namespace tilewright::passes {
 
 // Of a Loop in Tensor IR.
-bool has_small_turns(const ir::Op& loop, const Target& target);
+bool has_small_iterations(const ir::Op& loop, const Target& target);
 
 }  // namespace tilewright::passes

@@ -19,7 +19,7 @@ class Unschedulable : public std::exception {
 };
 
 // Assembles one launch. Each operation goes into the outermost open loop that defines all it uses, so
-// whatever does not change from one turn to the next is made once, before the loop.
+// whatever does not change from one iteration to the next is made once, before the loop.
 class TaskBuilder {
  public:
   TaskBuilder(ir::Function& function, const Target& target)
@@ -40,7 +40,7 @@ class TaskBuilder {
   // These give the new variable.
   Index add_grid_axis(const std::string& name, const Index& count);
   Index open_loop(const std::string& name, const Index& count);
-  // Carries a tile through the innermost `loops` open loops, and gives its value at the start of a turn.
+  // Carries a tile through the innermost `loops` open loops, and gives its value at the start of an iteration.
   ir::Value carry(ir::Value initial, int loops);
   std::vector<ir::Value> close_loop(std::vector<ir::Value> yields = {});
 

@@ -42,7 +42,7 @@ TEST(Control, ANumberTakesTheTypeThatTheBodyGivesIt) {
   EXPECT_THAT(b.run({v.at("total")}), Are({{3.5}}));
 }
 
-TEST(Control, ATurnSeesWhatEarlierTurnsWroteInPlace) {
+TEST(Control, AnIterationSeesWhatEarlierIterationsWroteInPlace) {
   Sketch b;
   const Tensor x = b.input({2}, {1, 2});
   Tensor local = x + 0;
@@ -158,7 +158,7 @@ class Checked : public testing::Test {
   void SetUp() override { setenv("TILEWRIGHT_CHECK", "1", 1); }
   void TearDown() override { unsetenv("TILEWRIGHT_CHECK"); }
 
-  // Turn i of 3 does `out[i * step] = out[i * step + ahead] + 1`.
+  // Iteration i of 3 does `out[i * step] = out[i * step + ahead] + 1`.
   static Numbers shift(int64_t step, int64_t ahead, bool written = true) {
     Builder b;
     b.set_locator([] { return SourceLocation{"model.py", 7}; });
@@ -175,9 +175,9 @@ class Checked : public testing::Test {
 TEST_F(Checked, FindsRacesAndUnwrittenReads) {
   EXPECT_EQ(shift(2, 1), (Numbers{1, 0, 1, 0, 1, 0}));
   EXPECT_REFUSED(ValueError, shift(0, 1),
-                 "out[1, 0] is written in turn 0 and written in turn 1 (model.py:7)");
-  EXPECT_REFUSED(ValueError, shift(0, 0), "out[1, 0] is written in turn 0 and read in turn 1");
-  EXPECT_REFUSED(ValueError, shift(1, 1), "out[1, 1] is read in turn 0 and written in turn 1");
+                 "out[1, 0] is written in iteration 0 and written in iteration 1 (model.py:7)");
+  EXPECT_REFUSED(ValueError, shift(0, 0), "out[1, 0] is written in iteration 0 and read in iteration 1");
+  EXPECT_REFUSED(ValueError, shift(1, 1), "out[1, 1] is read in iteration 0 and written in iteration 1");
   EXPECT_REFUSED(ValueError, shift(2, 1, false), "out[1, 1] is read before it is written (model.py:7)");
 }
 

@@ -65,7 +65,7 @@ TEST_F(Failures, OneInAnInnerGraphEndsTheLoopsOfOtherTasks) {
   std::atomic<int> ended = 0;
   auto nothing = [](tl::Runtime&, tl::index, char*) {};
   auto last_fails = [](tl::Runtime& runtime, tl::index task, char*) { return task < 9 || fail(runtime, 5); };
-  auto turn = [&](tl::Runtime& runtime, tl::index task, char*) {
+  auto iteration = [&](tl::Runtime& runtime, tl::index task, char*) {
     if (task == 0) {
       eventually([&] { return looping == 3; });
       return run(runtime, {launch_of({.count = 10, .cycles = kHeavy}, last_fails)});
@@ -75,7 +75,7 @@ TEST_F(Failures, OneInAnInnerGraphEndsTheLoopsOfOtherTasks) {
         eventually([&] { return !run(runtime, {launch_of({.count = task, .cycles = kHeavy}, nothing)}); });
     return false;
   };
-  const auto failure = call_graph({launch_of({.count = 4, .cycles = kHeavy, .nests = true}, turn)});
+  const auto failure = call_graph({launch_of({.count = 4, .cycles = kHeavy, .nests = true}, iteration)});
   ASSERT_TRUE(failure);
   EXPECT_EQ(failure->number, 5);
   EXPECT_EQ(ended, 3);

@@ -72,8 +72,8 @@ TEST_F(Nesting, ARaggedTreeGivesTheSequentialResultOnBoundedStacks) {
   EXPECT_FALSE(tree.stack_went_sideways);
 }
 
-TEST_F(Nesting, OneLongTurnOfALoopGetsEveryWorker) {
-  for (tl::index turns : {1, 2, 50}) {
+TEST_F(Nesting, OneLongIterationOfALoopGetsEveryWorker) {
+  for (tl::index iterations : {1, 2, 50}) {
     for (double guess : {1.0, kHeavy}) {
       std::atomic<int> arrived = 0;
       std::atomic<int> met = 0;
@@ -81,11 +81,11 @@ TEST_F(Nesting, OneLongTurnOfALoopGetsEveryWorker) {
         ++arrived;
         met += eventually([&] { return arrived == 4; });
       };
-      auto turn = [&](tl::Runtime& runtime, tl::index task, char*) {
-        return task + 1 < turns || run(runtime, {launch_of({.count = 4, .cycles = kHeavy}, meet)});
+      auto iteration = [&](tl::Runtime& runtime, tl::index task, char*) {
+        return task + 1 < iterations || run(runtime, {launch_of({.count = 4, .cycles = kHeavy}, meet)});
       };
-      call_graph({launch_of({.count = turns, .cycles = guess, .nests = true}, turn)});
-      EXPECT_EQ(met, 4) << turns << " turns, guessed at " << guess;
+      call_graph({launch_of({.count = iterations, .cycles = guess, .nests = true}, iteration)});
+      EXPECT_EQ(met, 4) << iterations << " iterations, guessed at " << guess;
     }
   }
 }
@@ -94,14 +94,14 @@ TEST_F(Nesting, AWorkerThatWaitsForItsGraphHelpsWithAnother) {
   // Three workers: one is held in the first graph, whose owner is then the only one left to join the
   // second's.
   set_num_threads(3);
-  std::atomic<int> turns = 0;
+  std::atomic<int> iterations = 0;
   std::atomic<bool> held = false;
   std::atomic<int> arrived = 0;
   std::atomic<int> met = 0;
   auto both_arrive = [&] { return eventually([&] { return arrived == 2; }); };
-  auto turn = [&](tl::Runtime& owner, tl::index task, char*) {
-    ++turns;
-    eventually([&] { return turns == 2 && (task == 0 || held); });
+  auto iteration = [&](tl::Runtime& owner, tl::index task, char*) {
+    ++iterations;
+    eventually([&] { return iterations == 2 && (task == 0 || held); });
     auto hold = [&](tl::Runtime& runtime, tl::index, char*) {
       if (&runtime == &owner) return eventually([&] { return held.load(); });
       held = true;
@@ -114,7 +114,7 @@ TEST_F(Nesting, AWorkerThatWaitsForItsGraphHelpsWithAnother) {
     const tl::Launch pair{.count = 2, .cycles = kHeavy};
     return run(owner, {task == 0 ? launch_of(pair, hold) : launch_of(pair, meet)});
   };
-  call_graph({launch_of({.count = 2, .cycles = kHeavy, .nests = true}, turn)});
+  call_graph({launch_of({.count = 2, .cycles = kHeavy, .nests = true}, iteration)});
   EXPECT_EQ(met, 2);
 }
 

@@ -212,23 +212,23 @@ def the_least_int32(run):
 
 @tw.jit(dynamic="t")
 def relay(state, rows: Annotated[Tensor, "t n"], spread: tw.Float):
-    for turn in range(rows.shape[0]):
-        state[...] = state[rows[turn]] * (1 / spread) * rows.shape[0] ** -0.5 + 1
+    for iteration in range(rows.shape[0]):
+        state[...] = state[rows[iteration]] * (1 / spread) * rows.shape[0] ** -0.5 + 1
 
 
 @case
 def loop_of_launches(run):
     state = random(64, 3000)
     rows = np.random.default_rng(0).integers(0, 64, (4, 64), np.int32)
-    turns = [wide(state)]
+    iterations = [wide(state)]
     for chosen in rows:
-        turns.append(turns[-1][chosen] / 3 + 1)
+        iterations.append(iterations[-1][chosen] / 3 + 1)
     again = state.copy()
     run(relay, state, rows, 1.5)
-    assert_close(state, turns[-1])
+    assert_close(state, iterations[-1])
     with pytest.raises(IndexError, match="64"):
         run(relay, again, changed(rows, (1, 9), 64), 1.5)
-    assert_close(again, turns[1])
+    assert_close(again, iterations[1])
 
 
 # Lowering for a device takes up to a minute a case. Only the long run does it for the others.

@@ -1,4 +1,4 @@
-"""Loops, branches and helpers. A block is generated once, and its reference is replayed for each turn."""
+"""Loops, branches and helpers. A block is generated once, and its reference is replayed for each iteration."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from .program import CALLS, ONE, Node, broadcasts, spell
 from .reference import require
 
 MAX_DEPTH = 2
-MAX_TURNS = 11
+MAX_ITERATIONS = 11
 
 
 def variable(p):
@@ -71,7 +71,7 @@ def replay(steps, call):
 
 
 def finish(p, x, step):
-    """Runs a block as the kernel will. So far it has only been generated, as if for one turn."""
+    """Runs a block as the kernel will. So far it has only been generated, as if for one iteration."""
     for call in range(CALLS):
         step(call)
     p.steps.append(step)
@@ -107,12 +107,12 @@ def rows(p):
     x = p.pick(rank=1)
     axis = p.rng.randrange(x.rank)
     require(max(x.shape[axis]) > 0)
-    return x, axis, f"min({p.size(x.shape[axis])}, {MAX_TURNS})", [min(n, MAX_TURNS) for n in x.shape[axis]]
+    return x, axis, f"min({p.size(x.shape[axis])}, {MAX_ITERATIONS})", [min(n, MAX_ITERATIONS) for n in x.shape[axis]]
 
 
-def enter_turn(p, i, x, axis):
+def enter_iteration(p, i, x, axis):
     def row(x, i):
-        edge = [(0, axis == other) for other in range(x.data.ndim)]  # a call may have no turns
+        edge = [(0, axis == other) for other in range(x.data.ndim)]  # a call may have no iterations
         return x.moved(lambda a: np.pad(a, np.array(edge, int)).take(i.data, axis))
 
     p.emit(f"tw.full((), {i}, tw.int32)", lambda i: i, i, writable=False)
@@ -137,7 +137,7 @@ def loop(p):
     with p.block(header[form]) as body:
         if form == "while":
             p.add(f"{i} += 1")
-        enter_turn(p, i, table, axis)
+        enter_iteration(p, i, table, axis)
         if p.chance(0.4):
             (source, holds), jump = condition(p), p.rng.choice(["break", "continue"])
             p.add(f"if {source}: {jump}")
@@ -145,8 +145,8 @@ def loop(p):
         rebind(p, x)
 
     def step(call):
-        for turn in range(counts[call])[:: -1 if form == "reversed" else 1]:
-            i.values[call] = ref.make(np.int32, turn)
+        for iteration in range(counts[call])[:: -1 if form == "reversed" else 1]:
+            i.values[call] = ref.make(np.int32, iteration)
             if replay(body, call) == "break":
                 break
 
@@ -160,19 +160,19 @@ def parallel(p):
     shape = tuple(dim if other == axis or p.chance(0.8) else ONE for other, dim in enumerate(table.shape))
     sizes = [[dim[call] for dim in shape] for call in range(CALLS)]
     out = p.emit(f"tw.zeros({p.sizes(shape)})", lambda size: ref.make(np.float32, np.zeros(size)), sizes)
-    p.nodes.remove(out)  # a turn must not read what the others write
+    p.nodes.remove(out)  # an iteration must not read what the others write
     i = counter(out)
     with p.block(f"for {i} in tw.parallel({count}):") as body:
-        enter_turn(p, i, table, axis)
+        enter_iteration(p, i, table, axis)
         y = work(p, shape[:axis] + shape[axis + 1 :])
         p.add(f"{out}[{':, ' * axis}{i}] = {y}", y)
     p.nodes.append(out)
 
     def step(call):
-        for turn in range(counts[call]):
-            i.values[call] = ref.make(np.int32, turn)
+        for iteration in range(counts[call]):
+            i.values[call] = ref.make(np.int32, iteration)
             replay(body, call)
             new, old, key = ref.astype(y.values[call], np.float32), out.values[call], (slice(None),) * axis
-            old.data[*key, turn], old.error[*key, turn] = new.data, new.error
+            old.data[*key, iteration], old.error[*key, iteration] = new.data, new.error
 
     finish(p, out, step)

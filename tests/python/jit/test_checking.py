@@ -40,7 +40,7 @@ def test_a_read_of_unwritten_scratch(jit):
         kernel(f32(1, 2, 4), 2)
 
 
-def test_what_loops_carry_and_turns_keep_to_themselves_is_no_fault(jit):
+def test_what_loops_carry_and_iterations_keep_to_themselves_is_no_fault(jit):
     def helper(row):
         for j in range(row.shape[0]):
             if row[j] > 1:

@@ -109,13 +109,13 @@ def collatz(n: tw.Int):
 
 
 @tw.jit
-def turns(x, counts):
+def iterations(x, counts):
     for i in tw.parallel(2):
         for _ in range(counts[i]):
             x[i] = 1 - x[i]
 
 
-# A narrow turn is one task, and a wide one launches graphs of its own.
+# A narrow iteration is one task, and a wide one launches graphs of its own.
 NARROW, WIDE = (2, 1 << 10), (2, 1 << 16)
 
 
@@ -124,7 +124,7 @@ def check_kernels(run):
     assert run(collatz, 27) == 111
     for shape in NARROW, WIDE:
         x = np.zeros(shape, np.float32)
-        run(turns, x, np.array([3, 2]))
+        run(iterations, x, np.array([3, 2]))
         assert_equal(x, np.broadcast_to([[1], [0]], shape))
 
 
@@ -135,12 +135,12 @@ def stop_kernels(mode, threads):
 
     tw.set_num_threads(threads)
     check_kernels(run)
-    calls = [(collatz, 0), (turns, np.zeros(WIDE, np.float32), np.array([ENDLESS, 0]))]
+    calls = [(collatz, 0), (iterations, np.zeros(WIDE, np.float32), np.array([ENDLESS, 0]))]
     if mode == "compiled":
         calls += [(sums, 1 << 24, 1 << 20), (sums, 1, ENDLESS)]  # many tasks, and a few long ones
-        # The caller takes the first turn. A short one keeps it busy until another thread has the second.
+        # The caller takes the first iteration. A short one keeps it busy until another thread has the second.
         calls += [
-            (turns, np.zeros(NARROW, np.float32), np.array(n)) for n in ([ENDLESS, 0], [1 << 19, ENDLESS])
+            (iterations, np.zeros(NARROW, np.float32), np.array(n)) for n in ([ENDLESS, 0], [1 << 19, ENDLESS])
         ]
     for call in calls:
         with interrupted(once_busy()):

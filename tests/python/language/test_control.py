@@ -238,7 +238,7 @@ def helpers_of_every_kind(x: Matrix, n: tw.Int):
 @program
 def long_constant_loops(x: Matrix, n: tw.Int):
     y, parts, width = None, [], 0
-    for i in range(11):  # only the first turn is special
+    for i in range(11):  # only the first iteration is special
         y = x[i] if y is None else y * 0.5 + x[i - 3]
     for i in range(10):  # needs a constant
         parts.append(x[i] * [1, 2][i % 2] * 2**-i)
@@ -282,9 +282,9 @@ def test_only_the_taken_side_of_a_constant_condition_is_traced(jit):
 
 
 def test_the_code_does_not_grow_with_the_trip_count():
-    def function(x, turns):
+    def function(x, iterations):
         y, count = tw.zeros(3), 0
-        for i in range(turns):
+        for i in range(iterations):
             y, count = y + x[i % 4], count + 1
         return y / count
 

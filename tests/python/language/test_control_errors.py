@@ -84,7 +84,7 @@ def draw(x, n):
     return x
 
 
-@mistake("'y' is None before a turn.*hold tensors or numbers")
+@mistake("'y' is None before an iteration.*hold tensors or numbers")
 def carry_none(x, n):
     y = None
     for i in range(n):

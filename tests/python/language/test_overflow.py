@@ -96,9 +96,9 @@ def test_data_and_carried_integers_wrap(jit):
 
 def test_comparisons_never_overflow(jit):
     @jit
-    def kernel(a: tw.Int, b: tw.Int, turns: tw.Int):
+    def kernel(a: tw.Int, b: tw.Int, iterations: tw.Int):
         carried = a
-        for _ in range(turns):
+        for _ in range(iterations):
             carried = carried + 1
         return a == b, a != b, carried + 1 > carried
 

@@ -1,4 +1,4 @@
-"""Loops whose state is larger than L1, which the compiler cuts into blocks wherever the turns do not mix."""
+"""Loops whose state is larger than L1, which the compiler cuts into blocks wherever the iterations do not mix."""
 
 from typing import Annotated
 
@@ -97,16 +97,16 @@ def in_place(step, state: Annotated[Tensor, "h k v"], xs: Annotated[Tensor, "t h
 @pytest.mark.parametrize("step", STEPS)
 def test_a_rebound_state(step):
     kernel = tw.jit(rebinding, dynamic="t")
-    for turns in (0, 1, 5):
-        state, xs = draw(HEADS, ROWS, COLUMNS), draw(turns, HEADS, ROWS)
+    for iterations in (0, 1, 5):
+        state, xs = draw(HEADS, ROWS, COLUMNS), draw(iterations, HEADS, ROWS)
         for actual, wanted in zip(kernel(step, state, xs), expected(step, state, xs), strict=True):
             assert_close(actual, wanted, tolerance=1e-5)
 
 
 @pytest.mark.parametrize("step", [delta_rule, mixes_columns, mixes_heads])
 def test_a_state_in_an_argument_with_a_run_time_number_of_heads(step):
-    for turns, heads in ((0, 2), (4, 1), (3, 5), (2, 0)):
-        memory, xs = draw(heads, ROWS, COLUMNS + 7), draw(turns, heads, ROWS)
+    for iterations, heads in ((0, 2), (4, 1), (3, 5), (2, 0)):
+        memory, xs = draw(heads, ROWS, COLUMNS + 7), draw(iterations, heads, ROWS)
         state, margin = memory[:, :, :COLUMNS], memory[:, :, COLUMNS:].copy()
         outputs, final = expected(step, state, xs)
         assert_close(in_place(step, state, xs), outputs, tolerance=1e-5)
@@ -114,7 +114,7 @@ def test_a_state_in_an_argument_with_a_run_time_number_of_heads(step):
         assert_equal(memory[:, :, COLUMNS:], margin)
 
 
-def test_branches_breaks_and_assertions_in_a_turn():
+def test_branches_breaks_and_assertions_in_an_iteration():
     @tw.jit(dynamic="t")
     def kernel(state, xs: Annotated[Tensor, "t h k"], orders: Annotated[Tensor, "t"]):
         for t in range(xs.shape[0]):

@@ -53,7 +53,7 @@ def rotation(config, positions):
     return np.exp(1j * positions[:, None] * speed), sharpen
 
 
-def turn(x, by, interleaved=True):
+def rotate(x, by, interleaved=True):
     """Rotates the first channels of x [T, heads, D], and leaves them in an order that q and k share."""
     n = by.shape[1]
     a, b = (x[..., 0 : 2 * n : 2], x[..., 1 : 2 * n : 2]) if interleaved else (x[..., :n], x[..., n : 2 * n])
@@ -63,9 +63,9 @@ def turn(x, by, interleaved=True):
 
 def chosen_keys(config, w, x, q_latent, by):
     interleaved = config.get("indexer_rope_interleave", False)
-    q = turn(w.apply(q_latent, "wq_b").reshape(len(x), config["index_n_heads"], -1), by, interleaved)
+    q = rotate(w.apply(q_latent, "wq_b").reshape(len(x), config["index_n_heads"], -1), by, interleaved)
     k = w.apply(x, "wk")
-    k = turn((rms(k - k.mean(-1, keepdims=True), w, "k_norm") + w["k_norm.bias"])[:, None], by, interleaved)
+    k = rotate((rms(k - k.mean(-1, keepdims=True), w, "k_norm") + w["k_norm.bias"])[:, None], by, interleaved)
     scores = np.einsum("th,ths->ts", w.apply(x, "weights_proj"), np.maximum(q @ k[:, 0].T, 0))
     visible = np.zeros(scores.shape, bool)
     for t, row in enumerate(scores):
@@ -82,7 +82,7 @@ def mla(config, w, x, positions, visible):
     row = w.apply(x, "kv_a_proj_with_mqa")
     kv = w.apply(rms(row[:, :rank], w, "kv_a_layernorm", eps), "kv_b_proj").reshape(len(x), heads, -1)
     z = np.einsum("thd,shd->hts", q[..., :plain], kv[..., :plain])
-    z += np.einsum("thd,sd->hts", turn(q[..., plain:], by), turn(row[:, None, rank:], by)[:, 0])
+    z += np.einsum("thd,sd->hts", rotate(q[..., plain:], by), rotate(row[:, None, rank:], by)[:, 0])
     if w.under("indexer"):
         visible = chosen_keys(config, w.under("indexer"), x, q_latent, by)
     p = softmax(np.where(visible, z * sharpen / np.sqrt(q.shape[-1]), -np.inf))

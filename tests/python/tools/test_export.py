@@ -327,8 +327,8 @@ def test_concurrent_callers_have_their_own_results_and_errors(library):
     def work(number):
         library.call(*lookup_call(spare=-number).values())
         together.wait()
-        for turn in range(5):
-            check_lookup(library, lookup_call(1000 * number + turn))
+        for iteration in range(5):
+            check_lookup(library, lookup_call(1000 * number + iteration))
         return library.error().split(" (")[0]
 
     with ThreadPoolExecutor(4) as pool:

@@ -131,7 +131,7 @@ def test_a_race_is_the_sources_fault_even_if_the_answer_is_right(error, size):
     verdict = racy.verify(lambda x: x.sum(keepdims=True) + error, random(size))
     assert not verdict
     assert "kernel's source is at fault" in str(verdict)
-    assert "turns of a parallel loop must be independent" in str(verdict)
+    assert "iterations of a parallel loop must be independent" in str(verdict)
 
 
 def test_a_check_for_races_that_takes_too_long_is_reported(monkeypatch):

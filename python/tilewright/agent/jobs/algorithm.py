@@ -93,7 +93,7 @@ def _check_informative(specification: Specification, reference: Reference, input
             return bool((np.abs(a - b) > allowed).any())
 
     call = named(specification, inputs())
-    others = [named(specification, inputs(seed=turn * SEED_PERIOD)) for turn in (1, 2, 3)]
+    others = [named(specification, inputs(seed=iteration * SEED_PERIOD)) for iteration in (1, 2, 3)]
     first, again = run(call), run(call)
     for name, x in first.items():
         if not np.array_equal(x, again[name]):

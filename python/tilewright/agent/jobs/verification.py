@@ -152,11 +152,11 @@ def _standard(subject: Subject) -> Standard:
 def _draws(subject: Subject, seed: int) -> Iterator[Draw]:
     specification, kernel = subject.state.spec, subject.example.kernel
     near, any_size = sizes.drawn(specification, seed, near=True), sizes.drawn(specification, seed)
-    for turn, dynamic in enumerate(islice(chain(islice(near, 1), cycle(any_size)), _MOST_DRAWS)):
+    for iteration, dynamic in enumerate(islice(chain(islice(near, 1), cycle(any_size)), _MOST_DRAWS)):
         if not subject.state.given:
-            yield _draw_declared(kernel, subject.inputs, dynamic, seed + turn)
+            yield _draw_declared(kernel, subject.inputs, dynamic, seed + iteration)
             continue
-        drawer = Drawer(subject.example, subject.inputs, seed + turn)
+        drawer = Drawer(subject.example, subject.inputs, seed + iteration)
         try:
             yield drawer.draw({name: dynamic[name] for name in drawer.sizes}, cautious=True)
         except Undrawable:

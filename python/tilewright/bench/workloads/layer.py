@@ -76,14 +76,14 @@ def _pytorch_decode(torch: ModuleType) -> Callable[..., object]:
         angle = (lengths - 1) * frequencies
         cos, sin = angle.cos().float(), angle.sin().float()
 
-        def turn(a: Any, b: Any) -> list[Any]:
+        def rotate(a: Any, b: Any) -> list[Any]:
             return [(a * cos - b * sin).to(x.dtype), (a * sin + b * cos).to(x.dtype)]
 
         def interleaved(y: Any) -> Any:
-            return torch.stack(turn(y[:, 0::2], y[:, 1::2]), -1).flatten(1)
+            return torch.stack(rotate(y[:, 0::2], y[:, 1::2]), -1).flatten(1)
 
         def half(y: Any) -> Any:
-            return torch.cat([*turn(*y[:, :_ROTATED].chunk(2, -1)), y[:, _ROTATED:]], -1)
+            return torch.cat([*rotate(*y[:, :_ROTATED].chunk(2, -1)), y[:, _ROTATED:]], -1)
 
         c, r = linear(x, kv_a).split([VALUE, _ROTATED], -1)
         slot = table[0, -1:] * PAGE + PAGE - 1

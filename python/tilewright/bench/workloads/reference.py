@@ -26,10 +26,10 @@ def rope(x: Array, positions: Array, frequencies: Array, layout: str) -> Array:
     """Each pair as a complex number."""
     pairs = np.arange(len(frequencies))
     real, imaginary = (2 * pairs, 2 * pairs + 1) if layout == "interleaved" else (pairs, pairs + len(pairs))
-    turn = np.exp(1j * np.outer(positions, wide(frequencies)))
+    rotation = np.exp(1j * np.outer(positions, wide(frequencies)))
     result = x.astype(np.float64)
     turned = (result[..., real] + 1j * result[..., imaginary]) * np.expand_dims(
-        turn, tuple(range(1, x.ndim - 1))
+        rotation, tuple(range(1, x.ndim - 1))
     )
     result[..., real], result[..., imaginary] = turned.real, turned.imag
     return result

@@ -26,7 +26,7 @@ class Range:
         return all(isinstance(bound, int | Counter) for bound in (self.start, self.stop, self.step))
 
     def count(self) -> Any:
-        """The number of turns, if that is positive."""
+        """The number of iterations, if that is positive."""
         return -((self.start - self.stop) // self.step)
 
     def __reversed__(self) -> "Range":
@@ -68,9 +68,9 @@ def backwards(function: Any, items: object) -> Any:
 
 
 def parallel(*bounds: int | Int | Tensor) -> Any:
-    """Like `range` in a `for` statement, with a promise that the turns are independent.
+    """Like `range` in a `for` statement, with a promise that the iterations are independent.
 
-    They may run in any order, and at once. A turn must not touch an element that another writes, rebind a
+    They may run in any order, and at once. An iteration must not touch an element that another writes, rebind a
     variable that is read outside it, `break` or `return`. TILEWRIGHT_CHECK=1 checks the writes.
     """
     start, stop, step = _bounds(bounds, "tw.parallel")

@@ -1,4 +1,4 @@
-"""A loop that the kernel keeps, and what it carries from turn to turn."""
+"""A loop that the kernel keeps, and what it carries from iteration to iteration."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -30,22 +30,22 @@ from tilewright.language.rewriting.statements import Site
 from tilewright.language.tensor import Counter, Int, integer_of
 from tilewright.language.tracing import here
 
-Turn: TypeAlias = Callable[[Any], object]
+Iteration: TypeAlias = Callable[[Any], object]
 Review: TypeAlias = Callable[[State, State], None]
 
 _FLAGS = {"break": [LEAVING], "continue": [], "return": [LEAVING, RETURNED, RESULT]}
 
 
 class _TraceAgain(Exception):
-    """A turn has shown that it must be traced on other assumptions."""
+    """An iteration has shown that it must be traced on other assumptions."""
 
 
 class RolledLoop:
-    """Over a range; or else a first turn, and more for as long as a test holds."""
+    """Over a range; or else a first iteration, and more for as long as a test holds."""
 
-    def __init__(self, frame: Frame, site: Site, span: Range | Callable[[], Truth], turn: Turn) -> None:
-        self._frame, self._site, self._span, self._turn = frame, site, span, turn
-        self.snapshot = frame.snapshot(site, turn, span)
+    def __init__(self, frame: Frame, site: Site, span: Range | Callable[[], Truth], iteration: Iteration) -> None:
+        self._frame, self._site, self._span, self._iteration = frame, site, span, iteration
+        self.snapshot = frame.snapshot(site, iteration, span)
         flags = {name: RUNNING[name] for jump in site.jumps for name in _FLAGS[jump]}
         self._parallel = isinstance(span, Range) and span.parallel
         self._counted = isinstance(span, Range) and span.is_constant and not span.parallel
@@ -58,7 +58,7 @@ class RolledLoop:
         self._endless = False
 
     def run(self, accept: Review = lambda start, end: None) -> None:
-        """`accept` sees the variables before and after a turn, and may raise to discard the loop."""
+        """`accept` sees the variables before and after an iteration, and may raise to discard the loop."""
         after = None
         while after is None:
             loop, ledger = self._open(), Ledger()
@@ -99,7 +99,7 @@ class RolledLoop:
             before[RESULT] = placeholder(before[RESULT])
         kept = [name for name, x in before.items() if not (self._parallel or isinstance(x, Lost))]
 
-        def end_of_turn() -> Values:
+        def end_of_iteration() -> Values:
             end = start | self._opened({name: frame[name] for name in before if frame[name] is not UNNEEDED})
             self._compare(start, end)
             accept(start, end)
@@ -113,14 +113,14 @@ class RolledLoop:
         while more:
             start = ledger.unpack(before, values, self._counters)
             self._bind(start | RUNNING)
-            self._turn(self._item(loop))
-            values = end_of_turn()
+            self._iteration(self._item(loop))
+            values = end_of_iteration()
             leave_if(frame[LEAVING])
             if not isinstance(self._span, Range) and frame[LEAVING] is not True:
                 frame.update(RUNNING)
                 condition = self._span()
                 self._endless = condition is True
-                values = end_of_turn()
+                values = end_of_iteration()
                 leave_if(negation(condition))
             here()
             more, values = loop.trace(values)
@@ -130,15 +130,15 @@ class RolledLoop:
         for name in self._site.needed_again:
             if isinstance(state[name], Lost) and not state[name].reason:
                 state[name] = Lost(
-                    f"'{name}' is first bound in a run-time loop, so it has no value in the next turn or "
+                    f"'{name}' is first bound in a run-time loop, so it has no value in the next iteration or "
                     "after the loop: bind it before the loop"
                 )
         self._frame.update(dict.fromkeys(self._site.rebound, UNNEEDED) | carried.closed(state))
 
     def _compare(self, start: State, end: State) -> None:
-        """Checks that the turn ends with variables of the kinds that it was assumed to start with."""
+        """Checks that the iteration ends with variables of the kinds that it was assumed to start with."""
         if self._parallel and self._frame[LEAVING] is not False:
-            raise CompileError("the turns of tw.parallel are independent, so none can break or return")
+            raise CompileError("the iterations of tw.parallel are independent, so none can break or return")
         if start.get(RESULT) is UNNEEDED and end[RESULT] is not UNNEEDED:
             self._before[RESULT] = end[RESULT]
             raise _TraceAgain
@@ -162,12 +162,12 @@ class RolledLoop:
     def _why_not_carried(self, name: str, old: object, new: object) -> str:
         if self._parallel:
             return (
-                f"the turns of tw.parallel are independent, so they cannot rebind '{name}', which another "
-                "turn or the code after the loop reads: use range, or write into a tensor"
+                f"the iterations of tw.parallel are independent, so they cannot rebind '{name}', which another "
+                "iteration or the code after the loop reads: use range, or write into a tensor"
             )
         if isinstance(new, Lost):
             return new.reason or f"a run-time loop deletes '{name}'"
         return (
-            f"{name if name == RESULT else repr(name)} is {describe(old)} before a turn of a run-time loop, "
+            f"{name if name == RESULT else repr(name)} is {describe(old)} before an iteration of a run-time loop, "
             f"and {describe(new)} after it: {RULE}"
         )

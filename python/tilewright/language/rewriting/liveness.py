@@ -22,7 +22,7 @@ class Needs(NamedTuple):
 class Liveness:
     def __init__(self, function: ast.FunctionDef) -> None:
         self.after: dict[ast.stmt, Needs] = {}
-        self.each_turn: dict[ast.stmt, Names] = {}  # of a loop: before a turn, or after its end
+        self.each_iteration: dict[ast.stmt, Names] = {}  # of a loop: before an iteration, or after its end
         inner = [node for node in within(function.body) if isinstance(node, Function)]
         # A closure may be called at any time.
         self._always = Names().union(*map(captured, inner))
@@ -65,7 +65,7 @@ class Liveness:
         head = self._block(loop.orelse, needs)
         targets = [loop.target] if isinstance(loop, ast.For) else []
         head |= read(*targets) if isinstance(loop, ast.For) else read(loop.test)
-        for _ in range(2):  # the second pass records, for the body, what the first found that a turn needs
+        for _ in range(2):  # the second pass records, for the body, what the first found that an iteration needs
             head |= self._block(loop.body, Needs(head, needs.normally, head)) - bound(targets)
-        self.each_turn[loop] = head | needs.normally | self._always
+        self.each_iteration[loop] = head | needs.normally | self._always
         return head | read(loop.iter) if isinstance(loop, ast.For) else head

@@ -31,7 +31,7 @@ class Site(NamedTuple):
 
     rebound: Names
     needed: Names  # of those: after it
-    needed_again: Names  # after a jump out of a branch; before a turn of a loop, or after the loop
+    needed_again: Names  # after a jump out of a branch; before an iteration of a loop, or after the loop
     jumps: Names  # "break", "continue" and "return", if they leave the block
 
 
@@ -106,7 +106,7 @@ class _Body(_Function):
             again |= after.on_break if ast.Break in kinds else Names()
             again |= after.on_continue if ast.Continue in kinds else Names()
         if isinstance(last, ast.For | ast.While) and leaving is last.body:
-            again = self._liveness.each_turn[last]
+            again = self._liveness.each_iteration[last]
             needed |= read(*last.orelse)
         fields = rebound, needed & rebound, again & rebound, Names(_JUMPS[kind] for kind in kinds)
         return call(RUNTIME, "Site", *map(constant, fields))
@@ -172,13 +172,13 @@ class _Body(_Function):
         if isinstance(node, ast.For):
             block = [*_at(node, ast.Assign([node.target], load(".item"))), *node.body]
             method, source = "for_", self._items(node.iter)
-            closures = [self._closure(".turn", block, ".item")]
+            closures = [self._closure(".iteration", block, ".item")]
         else:
             method, source = "while_", load(".test")
             test = self._closure(".test", [])
             test.body = [*self._declare(bound([head]) - self._globals), ast.Return(self.condition(head))]
-            closures = [self._closure(".turn", node.body, ".item"), test]
-        loop = call(RUNTIME, method, load(FRAME), site, source, load(".turn"))
+            closures = [self._closure(".iteration", node.body, ".item"), test]
+        loop = call(RUNTIME, method, load(FRAME), site, source, load(".iteration"))
         end = call(FRAME, "end_loop", otherwise, load(".else"))
         return _at(node, *closures, self._closure(".else", node.orelse), loop, end)
 

@@ -44,7 +44,7 @@ def thresholds_are_exact(example: Example) -> bool:
         return False
     exact = _EXACT - {"convert<float32>"} if "float64" in ir else _EXACT
     rounded: set[str] = set()
-    while True:  # a turn of a loop may read what the last one wrote
+    while True:  # an iteration of a loop may read what the last one wrote
         known = len(rounded)
         for line in ir.splitlines()[1:]:
             made, *read = re.findall(r"%\w+", line) or [""]
@@ -60,7 +60,7 @@ def thresholds_are_exact(example: Example) -> bool:
 def _computes_on_rounded(ir: str, narrow: DType) -> bool:
     """As opposed to rounding only what it stores, which nothing can amplify."""
     rounded: set[str] = set()
-    for line in ir.splitlines() * (2 if " loop " in ir else 1):  # a turn may read what the last one wrote
+    for line in ir.splitlines() * (2 if " loop " in ir else 1):  # an iteration may read what the last one wrote
         made, *read = re.findall(r"%\w+", line) or [""]
         if f"convert<{narrow}>" in line or rounded.intersection(read):
             if set(re.findall(r"(?:: |<)(\w+)[\[>]", line)) - {narrow.name}:

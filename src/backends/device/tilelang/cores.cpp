@@ -82,13 +82,13 @@ void CoreWriter::kernel(const std::string& count, const std::string& task,
   allocate_tiles();
   core_name_ = names_.fresh("core");
   const std::string side = names_.fresh("side");
-  const std::string turn = names_.fresh("wave");
+  const std::string iteration = names_.fresh("wave");
   const auto tasks = [&](Core core, const std::string& first, const std::string& step) {
     core_ = core;
-    block(text("for ", turn, " in T.serial(T.truncdiv(", count, " + ", step, " - 1 - ", first, ", ", step,
+    block(text("for ", iteration, " in T.serial(T.truncdiv(", count, " + ", step, " - 1 - ", first, ", ", step,
                "))"),
           [&] {
-            hold(task, text(first, " + ", step, " * ", turn), DType::Int32);
+            hold(task, text(first, " + ", step, " * ", iteration), DType::Int32);
             body();
           });
   };
@@ -367,7 +367,7 @@ void CoreWriter::receive(const Op& op) {
   out_.line("T.set_cross_flag(\"MTE2\", ", kSumsTaken, ")");
   const bool is_direct =
       std::ranges::any_of(placement_.products, [&](const Op* x) { return x->results[0] == sums; });
-  if (core_ == Core::Vector && !is_direct) {  // the loop may have had no turns
+  if (core_ == Core::Vector && !is_direct) {  // the loop may have had no iterations
     block(text("if ", variable(name(sums) + "_is_empty"), " == 1"),
           [&] { out_.line("T.tile.fill(", name(op.results[0]), ", 0.0)"); });
   }

@@ -184,7 +184,7 @@ class LauncherWriter {
     });
   }
 
-  // What a launch reports in one turn of a loop, or in one branch, stays unchecked after it.
+  // What a launch reports in one iteration of a loop, or in one branch, stays unchecked after it.
   void nested(const std::string& head, const Op& op, const Region& body) {
     const bool before = is_unchecked_ || (op.is<Loop>() && can_fail(op));
     is_unchecked_ = before;

@@ -135,7 +135,7 @@ void TaskWriter::loop(const Op& op) {
   copy_all(op.inputs, body.parameters);
   const Names::Scope scope(names_);
   std::string head =
-      text("for ", names_.fresh("turn"), " in T.serial(", std::numeric_limits<int32_t>::max(), ")");
+      text("for ", names_.fresh("iteration"), " in T.serial(", std::numeric_limits<int32_t>::max(), ")");
   if (!op.axes.empty()) {
     const Axis& axis = op.axes[0];
     const std::string count = number(axis.extent, module_.ranges.fits(axis.var));
@@ -296,7 +296,7 @@ Stage TaskWriter::write() {
   program.block(text("def _stage", number_, "()"), [&] {
     program.append(sizes);
     if (!sizes.source().empty()) program.line();
-    program.line("@T.prim_func");
+    program.line("Turns.prim_func");
     program.line("def program(");
     for (const std::string& parameter : parameters) program.line("    ", parameter, ",");
     for (const std::string& parameter : extra_parameters_) program.line("    ", parameter, ",");

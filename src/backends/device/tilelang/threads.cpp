@@ -70,7 +70,7 @@ class ThreadWriter : public TaskWriter {
     out_.line(tile, " = T.alloc_", kind, "(", shape_of(shape), ", ", type_name(dtype), ")");
   }
 
-  // The stages of a pipeline are at different turns, so each needs the formula.
+  // The stages of a pipeline are at different iterations, so each needs the formula.
   void hold(const std::string& name, const std::string& value, DType dtype) override {
     out_.line(name, " = ", is_pipelined_ ? value : text("T.alloc_var(", type_name(dtype), ", ", value, ")"));
   }
