@@ -11,7 +11,7 @@ from tilewright.tools.lines import Line, placed
 _ROLES = {
     "tasks": "per task",
     "loop": "per iteration",
-    "shared": "per iteration, or shared if tasks are few",
+    "split": "per iteration, or split if tasks are few",
     "whole": "whole",
 }
 

@@ -52,9 +52,9 @@ class Estimator {
     const double cores = target_.cores;
     const double task = phases_[0].cycles() + kTaskCycles;
     const double ending = phases_[1].cycles();
-    const double alone = tasks * task + tasks / shares_ * ending;
+    const double alone = tasks * task + tasks / splits_ * ending;
     const double together = kWakeCycles + task * (std::max(tasks / cores, 1.0) + 0.5) +
-                            ending * std::max(tasks / shares_ / cores, 1.0);
+                            ending * std::max(tasks / splits_ / cores, 1.0);
     // Scratch that is reserved but seldom touched still counts a little.
     return (kLaunchCycles + std::min(alone, together)) * (1 + reserved_ / (256 << 20));
   }
@@ -101,7 +101,7 @@ class Estimator {
         region(op.regions[value(branch->condition) > 0 ? 0 : 1], times);
       } else if (const auto* join = op.as<Join>()) {
         phases_[0].compute += kJoinCycles;
-        shares_ = value(join->count);
+        splits_ = value(join->count);
         phase_ = 1;
       } else if (op.is_primitive()) {
         primitive(body, i, times);
@@ -275,7 +275,7 @@ class Estimator {
   std::vector<Open> loops_;
   std::array<Time, 2> phases_;  // up to a Join, which every task runs, and after it
   int phase_ = 0;
-  double shares_ = 1;
+  double splits_ = 1;
   std::map<Value, Traffic, ValueLess> traffic_;
   std::array<double, 2> scratch_traffic_{};
   double packed_traffic_ = 0;

@@ -59,7 +59,7 @@ class Estimator {
       // Even on cores that would be idle, work is not quite free.
       return std::max(busy, waiting) + 0.2 * std::min(busy, waiting) + 0.05 * tasks / cores * time.busy();
     };
-    const double work = phase(phases_[0], tasks_) + phase(phases_[1], tasks_ / shares_);
+    const double work = phase(phases_[0], tasks_) + phase(phases_[1], tasks_ / splits_);
     const double memory = memory_cycles();
     return (launches * device_.launch_cycles + std::max(work, memory) + 0.2 * std::min(work, memory)) *
            penalty();
@@ -105,7 +105,7 @@ class Estimator {
         region(op.regions[value(branch->condition) > 0 ? 0 : 1], times, false);
       } else if (const auto* join = op.as<Join>()) {
         phases_[0].alone += 2 * device_.load_cycles;
-        shares_ = value(join->count);
+        splits_ = value(join->count);
         phase_ = 1;
       } else if (op.is_primitive()) {
         primitive(op, times, pipelined && placement_.is_fetch(op));
@@ -123,7 +123,7 @@ class Estimator {
       if (placement_.find(element->value) != nullptr) continue;
       const double bytes = bytes_moved(op, *element);
       own.traffic += bytes / device_.core_bandwidth;
-      moved_[element->value] += bytes * times * tasks_ / (phase_ == 0 ? 1 : shares_);
+      moved_[element->value] += bytes * times * tasks_ / (phase_ == 0 ? 1 : splits_);
     }
     const double starved =
         device_.has_threads ? std::max(device_.core_bandwidth / (kThreadBandwidth * placement_.threads), 1.0)
@@ -267,7 +267,7 @@ class Estimator {
   double tasks_ = 1;
   std::array<Time, 2> phases_;  // up to a Join, which every task runs, and after it
   int phase_ = 0;
-  double shares_ = 1;
+  double splits_ = 1;
   std::map<Value, double, ValueLess> moved_;  // by all the tasks
 };
 

@@ -164,7 +164,7 @@ std::map<Value, Life> Placement::share(const Region& task) {
 }
 
 void Placement::count(const Region& task, const std::map<Value, Life>& owned) {
-  // What merges the shares of a split takes the registers of the task's own share, which it has stored by
+  // What merges a split reduction takes the registers of the task's own partial result, which it has stored by
   // then.
   Values merged;
   walk(task, [&](const Op& op) {

@@ -102,16 +102,16 @@ Index Fold::open(const std::string& name, std::optional<int> tasks_per_worker,
     tile_ = tile_ * axis.extent + axis.var;
     tiles_ = tiles_ * axis.extent;
   }
-  // Where the shares fall changes a float sum, so there it may follow the machine but not the thread count.
+  // Where the splits fall changes a float sum, so there it may follow the machine but not the thread count.
   const bool exact = stage_.is<TopK>() || combiner(stage_) != Fn::Add || !is_float(carried_);
   const Index workers = exact ? task_.function.workers.value_or(1) : task_.target.cores;
   const Index wanted = max(floor_div(workers * *tasks_per_worker, max(tiles_, 1)), 1);
   const Index each =
-      task_.let_before_launch("blocks_per_share", max(ceil_div(blocks_, wanted), 1), {.low = 1});
-  shares_ = task_.let_before_launch("shares", max(ceil_div(blocks_, each), 1), {.low = 1});
-  share_ = task_.add_grid_axis("share", shares_);
+      task_.let_before_launch("blocks_per_split", max(ceil_div(blocks_, wanted), 1), {.low = 1});
+  splits_ = task_.let_before_launch("splits", max(ceil_div(blocks_, each), 1), {.low = 1});
+  split_ = task_.add_grid_axis("split", splits_);
   const auto limit = traits_of(task_.target).bounds_block_numbers ? std::optional(blocks_) : std::nullopt;
-  const Index first = limit ? task_.let("first_block", share_ * each, kNonNegative, limit) : share_ * each;
+  const Index first = limit ? task_.let("first_block", split_ * each, kNonNegative, limit) : split_ * each;
   const Index iteration = task_.open_loop("iteration", iterations(min(each, last - first)));
   return task_.let(name + "_block", first + iteration, kNonNegative, limit);
 }
@@ -180,8 +180,8 @@ State Fold::absorb(Part part, int loops) {
 
 // Each task leaves its state in workspace. The last to finish takes them all in, in order, and carries on
 // alone: no barrier, no second launch, and the same bits whichever task that is.
-State Fold::combine_shares(const State& own) {
-  const Index shared_tiles = tiles_ * min(shares_ - 1, 1);
+State Fold::combine_splits(const State& own) {
+  const Index split_tiles = tiles_ * min(splits_ - 1, 1);
   const auto allocate = [&](const std::string& name, DType dtype, Shape shape) {
     Value buffer = task_.function.new_buffer(name, dtype, std::move(shape));
     task_.before_launch({.kind = Alloc{}, .results = {buffer}});
@@ -190,31 +190,31 @@ State Fold::combine_shares(const State& own) {
   std::vector<Value> buffers;
   for (const Value& tile : own) {
     Shape shape = tile->capacity;
-    shape.insert(shape.begin(), shared_tiles * shares_);
-    const Value& buffer = buffers.emplace_back(allocate("shared_" + tile->name, tile->dtype, shape));
+    shape.insert(shape.begin(), split_tiles * splits_);
+    const Value& buffer = buffers.emplace_back(allocate("partial_" + tile->name, tile->dtype, shape));
     std::ranges::copy(tile->strides, buffer->strides.begin() + 1);
   }
-  const Value arrivals = buffers.emplace_back(allocate("arrivals", DType::Int32, {shared_tiles}));
-  const Axis counter = task_.function.new_axis("i", shared_tiles);
+  const Value arrivals = buffers.emplace_back(allocate("arrivals", DType::Int32, {split_tiles}));
+  const Axis counter = task_.function.new_axis("i", split_tiles);
   task_.before_launch({.kind = Store{{arrivals, {counter.var}}},
                        .axes = {counter},
                        .operands = {fill(from_integer(DType::Int32, 0))},
                        .lane = 0});
 
-  const auto slot = [&](size_t i, const Index& share, const Op& op) {
+  const auto slot = [&](size_t i, const Index& split, const Op& op) {
     Element element{buffers[i], op.result_vars()};
-    element.at.insert(element.at.begin(), tile_ * shares_ + share);
+    element.at.insert(element.at.begin(), tile_ * splits_ + split);
     return element;
   };
-  task_.open_if(shares_ - 1, buffers);
+  task_.open_if(splits_ - 1, buffers);
   for (size_t i = 0; i < own.size(); ++i) {
     Op store = nest_over(task_, stage_, *own[i], Map{});
     store.operands = {read({own[i], store.result_vars()})};
-    store.kind = Store{slot(i, share_, store)};
+    store.kind = Store{slot(i, split_, store)};
     task_.place(std::move(store));
   }
-  task_.place({.kind = Join{{arrivals, {tile_}}, shares_}});
-  const Index other = task_.open_loop("other", shares_);
+  task_.place({.kind = Join{{arrivals, {tile_}}, splits_}});
+  const Index other = task_.open_loop("other", splits_);
   Part part = stage_.is<TopK>() ? items_of(task_, stage_, own) : part_from(task_, stage_, own);
   size_t next = 0;
   for (Op& reader : part) {
@@ -248,7 +248,7 @@ State Fold::close(State updated) {
 State Fold::close(Part part) { return finish(absorb(std::move(part), loops_)); }
 
 State Fold::finish(State state) {
-  if (shares_ != 1) state = combine_shares(state);
+  if (splits_ != 1) state = combine_splits(state);
   const DType dtype = stage_.results[0]->dtype;
   if (carried_ == dtype) return state;
   Op map = nest_over(task_, stage_, *state[0], Map{});

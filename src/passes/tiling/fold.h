@@ -22,7 +22,7 @@ class Fold {
   Fold(TaskBuilder& task, const ir::Op& stage, const Index& blocks);
 
   // Opens the loop over all blocks or, given a number of tasks to aim at for each worker, over this task's
-  // share. Gives the block's number.
+  // split. Gives the block's number.
   // The loop ends early at block `end`, if there is one.
   Index open(const std::string& name, std::optional<int> tasks_per_worker, const std::optional<Index>& end);
   // Skips the block unless `condition` is positive. Gives a symbol that is 0: what uses it is skipped too.
@@ -39,15 +39,15 @@ class Fold {
   State absorb(Part part, int loops);
   State finish(State state);
   State merge_exponentials(Part part, const State& state);
-  State combine_shares(const State& own);
+  State combine_splits(const State& own);
 
   TaskBuilder& task_;
   const ir::Op& stage_;
   Index blocks_;
   DType carried_;
   int loops_ = 1;
-  Index shares_ = 1;  // how many tasks share the loop
-  Index share_;       // which of them this is
+  Index splits_ = 1;  // how many tasks the loop is split among
+  Index split_;       // which of them this is
   Index tiles_;       // how many such sets of tasks there are
   Index tile_;        // which of them this is
 };

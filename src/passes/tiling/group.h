@@ -45,7 +45,7 @@ struct Schedule {
   std::set<int> parallel;         // the first Store's axes whose blocks are tasks; others are loops in a task
   std::vector<int> order;         // the positions of its axes, the outermost first; none for their own order
   std::map<const ir::Op*, const Form*> forms;
-  const ir::Op* split = nullptr;  // a reduction that several tasks share when there are too few
+  const ir::Op* split = nullptr;  // a reduction that is split among tasks when there are too few
   int tasks_per_worker = 8;       // what the split aims at: more balance better, and each has a cost
 
   friend bool operator==(const Schedule&, const Schedule&) = default;

@@ -38,7 +38,7 @@ std::vector<TileNote> describe_tiles(const ScheduleSpace& space, const Schedule&
         const bool is_whole = axis->extent.constant() && offset(axis->extent) <= size;
         const char* role = is_whole                         ? "whole"
                            : schedule.parallel.contains(id) ? "tasks"
-                           : op == schedule.split           ? "shared"
+                           : op == schedule.split           ? "split"
                                                             : "loop";
         tiles.push_back({as_symbol(axis->var)->name, to_string(axis->extent),
                          is_whole ? offset(axis->extent) : size, role});

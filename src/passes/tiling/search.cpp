@@ -61,7 +61,7 @@ bool Search::try_forms(Choice& current) {
   return moved;
 }
 
-bool Search::try_sharing(Choice& current) {
+bool Search::try_splitting(Choice& current) {
   bool moved = false;
   for (int split = -1; split < length(space_.reductions); ++split) {
     if (split == current.split) continue;
@@ -91,7 +91,7 @@ void Search::descend(Choice current, bool keep_forms) {
       moved |= improve(current, other);
     }
     if (!keep_forms) moved |= try_forms(current);
-    moved |= try_sharing(current);
+    moved |= try_splitting(current);
     for (size_t k = current.sizes.size(); k-- > 0;) moved |= scan(current, current, k);
     if (score(current) > 4 * best_score_ && round > 0) return;
   }

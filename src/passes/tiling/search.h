@@ -36,7 +36,7 @@ class Search {
   bool improve(Choice& current, const Choice& candidate);
   bool scan(Choice& current, Choice from, size_t knob);
   bool try_forms(Choice& current);
-  bool try_sharing(Choice& current);
+  bool try_splitting(Choice& current);
 
   const ScheduleSpace& space_;
   const CostModel& model_;

@@ -117,7 +117,7 @@ class Tiler {
     }
     place_nest(task_, on_box(store, spans), "");
     while (loops-- > 0) task_.close_loop();
-    may_split_ = false;  // every share of a split would repeat this Store
+    may_split_ = false;  // every split of a reduction would repeat this Store
   }
 
   // `op` on a box of its iteration space, reading tiles and buffers. It lacks results.

@@ -36,7 +36,7 @@ TEST(Plan, TheIndexerSumsItsHeadsInTheMatmulsRegistersAndSplitsItsKeys) {
   for (const auto& [heads, size] : {std::pair(64, 128), std::pair(32, 64), std::pair(128, 256)}) {
     const ir::Function function = plan(indexer(heads, size, 2048));
     EXPECT_TRUE(is_fused(function));
-    EXPECT_THAT(ir::print(function).text, AllOf(HasSubstr("chained reduce add"), HasSubstr("join shares")));
+    EXPECT_THAT(ir::print(function).text, AllOf(HasSubstr("chained reduce add"), HasSubstr("join splits")));
   }
 }
 

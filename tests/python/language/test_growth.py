@@ -96,6 +96,6 @@ def test_gathered_values_of_any_width_may_be_absent():
 
 
 @pytest.mark.parametrize("function", [tw.gelu, lambda x: x + 1, tw.sum, tw.max])
-def test_a_long_vector_is_shared_among_tasks(target, function):
+def test_a_long_vector_is_split_among_tasks(target, function):
     bound = tw.jit(lambda x: function(x), dynamic="...")._prepare(untouched([10_000_000], np.float32))
     assert sum(stage.tasks for stage in bound.estimate(bound.plan()).stages) >= 4
