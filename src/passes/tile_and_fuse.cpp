@@ -90,7 +90,7 @@ class Lowering {
     });
     for (const Value& value : needed) {
       if (value->space == Space::Tensor)
-        homes_[value] = function.new_buffer(value->name, value->dtype, value->shape);
+        workspaces_[value] = function.new_buffer(value->name, value->dtype, value->shape);
     }
   }
 
@@ -103,12 +103,12 @@ class Lowering {
  private:
   void note_buffers(const Op& task) {
     walk(task.regions[0], [&](const Op& op) {
-      for (const Value& result : op.results) local_.insert(homes_.contains(result) ? homes_[result] : result);
+      for (const Value& result : op.results) local_.insert(workspaces_.contains(result) ? workspaces_[result] : result);
     });
   }
 
   void lower_control(Op& op, const CostModel& model, bool serial) {
-    if (auto* let = std::get_if<Let>(&op.kind)) let->value = lookups_from_memory(homes_)(let->value);
+    if (auto* let = std::get_if<Let>(&op.kind)) let->value = lookups_from_memory(workspaces_)(let->value);
     const bool becomes_task = !serial && op.is<Loop>() && has_small_iterations(op, target_);
     const bool is_parallel = op.is<Loop>() && op.as<Loop>()->parallel;
     if (becomes_task) note_buffers(op);
@@ -148,7 +148,7 @@ class Lowering {
 
   std::vector<Op> launch_groups(const std::vector<Op>& ops, const CostModel& model, bool serial) {
     const Group common{
-        .homes = &homes_, .serial = serial, .may_split = may_split_, .local = serial ? &local_ : nullptr};
+        .workspaces = &workspaces_, .serial = serial, .may_split = may_split_, .local = serial ? &local_ : nullptr};
     Fuser fuser(function_, ops, common, model, given_, planner_);
     std::vector<const Candidate*> groups(ops.size());  // by their times
     for (const Candidate* group : fuser.choose_groups(between_layers_)) groups[group->time()] = group;
@@ -181,7 +181,7 @@ class Lowering {
     step.versions =
         make_versions(step.group, chosen.plans, planner_.crossover(step.group, model, chosen.plans));
     for (const int root : chosen.roots) {
-      for (const Op& store : fuser.spills(root)) step.homes.push_back(store.as<Store>()->target.value);
+      for (const Op& store : fuser.spills(root)) step.workspaces.push_back(store.as<Store>()->target.value);
     }
     Prepared prepared;
     for (const int member : chosen.members())
@@ -203,7 +203,7 @@ class Lowering {
     }
     std::vector<Op> out;
     const auto allocate = [&](int step) {
-      for (const Value& home : steps[step].homes) out.push_back({.kind = Alloc{}, .results = {home}});
+      for (const Value& workspace : steps[step].workspaces) out.push_back({.kind = Alloc{}, .results = {workspace}});
     };
     const auto launch_into = [&](std::vector<Op>& ops, int step) {
       std::ranges::move(prepared[step].ops, std::back_inserter(ops));
@@ -278,7 +278,7 @@ class Lowering {
   bool may_split_ = backend_.traits.splits_reductions;
   std::map<std::string, int> occurrences_;  // of each signature
   Values local_;
-  std::map<Value, Value> homes_;  // the workspace that each tensor would take, if anything reads it
+  std::map<Value, Value> workspaces_;  // the workspace that each tensor would take, if anything reads it
 };
 
 }  // namespace

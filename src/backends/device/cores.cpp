@@ -13,9 +13,9 @@ using namespace ir;
 constexpr int64_t kDepthAtOnce = 128;
 
 void count_product(const Op& op, Placement& placement) {
-  const Home& sums = placement.homes.at(op.results[0]);
+  const Allocation& sums = placement.allocations.at(op.results[0]);
   const Value& left = op.elements()[0]->value;
-  const int64_t depth = placement.homes.at(left).items() / sums.shape[0];
+  const int64_t depth = placement.allocations.at(left).items() / sums.shape[0];
   const int64_t bytes = (depth > kDepthAtOnce ? 2 * kDepthAtOnce : depth) * item_size(left->dtype);
   placement.bytes[Memory::Left] = std::max(placement.bytes[Memory::Left], sums.shape[0] * bytes);
   placement.bytes[Memory::Right] = std::max(placement.bytes[Memory::Right], sums.shape[1] * bytes);
@@ -46,7 +46,7 @@ int64_t working_bytes(const Region& task, const Placement& placement) {
         [[fallthrough]];
       case Instruction::Spread: shared = std::max(shared, bytes); break;
       case Instruction::Order: {
-        const int64_t kept = 4 * placement.homes.at(op.results[0]).items();
+        const int64_t kept = 4 * placement.allocations.at(op.results[0]).items();
         own += op.is<Sort>() ? 3 * bytes : (bytes + kept) * 17 / 8 + kSmallThings;
         shared = std::max({shared, bytes, kept});
         break;
@@ -68,18 +68,18 @@ std::vector<int64_t> vector_shape(std::vector<int64_t> capacities) {
 }
 
 void choose_memories(const Region& task, Placement& placement) {
-  for (const Value& sums : sums_of(task)) placement.homes.at(sums).memory = Memory::Sums;
+  for (const Value& sums : sums_of(task)) placement.allocations.at(sums).memory = Memory::Sums;
   for (const Op* product : placement.products) {
     for (const Element* operand : product->elements())
-      placement.homes.at(operand->value).memory = Memory::Operands;
+      placement.allocations.at(operand->value).memory = Memory::Operands;
   }
-  for (auto& [array, home] : placement.homes) {
-    if (home.memory != Memory::Shared) {
-      for (int64_t& size : home.shape) size = round_up(size, placement.device.matrix_block);
-    } else if (array->space == Space::Buffer && home.shape.empty() && !is_storage(array->dtype)) {
-      home.memory = Memory::Registers;
+  for (auto& [array, allocation] : placement.allocations) {
+    if (allocation.memory != Memory::Shared) {
+      for (int64_t& size : allocation.shape) size = round_up(size, placement.device.matrix_block);
+    } else if (array->space == Space::Buffer && allocation.shape.empty() && !is_storage(array->dtype)) {
+      allocation.memory = Memory::Registers;
     } else {
-      home.shape = vector_shape(home.shape);
+      allocation.shape = vector_shape(allocation.shape);
     }
   }
 }
@@ -99,24 +99,24 @@ void reuse_memories(const Region& task, const std::map<Value, Life>& lives, Plac
   std::map<Value, Value> takes;
   std::vector<std::pair<Value, int>> pieces;  // and the last step at which each is in use
   for (const Value& array : placement.arrays) {
-    const Home& home = placement.homes.at(array);
-    if (home.owner != array || home.memory == Memory::Registers) continue;
+    const Allocation& allocation = placement.allocations.at(array);
+    if (allocation.owner != array || allocation.memory == Memory::Registers) continue;
     const auto life = lives.find(array);
     const Life own = life != lives.end() ? life->second : Life{0, std::numeric_limits<int>::max()};
     auto piece = std::ranges::find_if(pieces, [&](const auto& other) {
-      const Home& there = placement.homes.at(other.first);
-      return other.second < own.first + (in_place.contains(array) ? 1 : 0) && there.memory == home.memory &&
-             there.shape == home.shape && other.first->dtype == array->dtype;
+      const Allocation& there = placement.allocations.at(other.first);
+      return other.second < own.first + (in_place.contains(array) ? 1 : 0) && there.memory == allocation.memory &&
+             there.shape == allocation.shape && other.first->dtype == array->dtype;
     });
     if (piece == pieces.end()) {
       piece = pieces.emplace(piece, array, 0);
-      placement.bytes[home.memory] += home.items() * item_size(array->dtype);
+      placement.bytes[allocation.memory] += allocation.items() * item_size(array->dtype);
     }
     piece->second = own.last;
     takes[array] = piece->first;
   }
-  for (auto& [array, home] : placement.homes) {
-    if (takes.contains(home.owner)) home.owner = takes[home.owner];
+  for (auto& [array, allocation] : placement.allocations) {
+    if (takes.contains(allocation.owner)) allocation.owner = takes[allocation.owner];
   }
   placement.bytes[Memory::Shared] += working_bytes(task, placement);
 }

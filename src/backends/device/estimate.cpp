@@ -137,11 +137,11 @@ class Estimator {
   }
 
   [[nodiscard]] Time product(const Op& op) const {
-    const Home& sums = placement_.homes.at(op.results[0]);
+    const Allocation& sums = placement_.allocations.at(op.results[0]);
     const Element& left = *op.elements()[0];
     const auto rows = static_cast<double>(sums.shape[0]);
     const auto columns = static_cast<double>(sums.shape[1]);
-    const double depth = static_cast<double>(placement_.homes.at(left.value).items()) / rows;
+    const double depth = static_cast<double>(placement_.allocations.at(left.value).items()) / rows;
     const double bytes = depth * item_size(left.value->dtype);
     // Each 64 rows read the right operand anew, and fewer take a slower instruction.
     const double fed = bytes * (rows + columns * std::max(rows / 64, 1.0)) / kSharedBytes;
@@ -160,11 +160,11 @@ class Estimator {
     std::vector<Value> arrays = op.results;
     for (const Element* element : op.elements()) arrays.push_back(element->value);
     for (const Value& array : arrays) {
-      const Home* home = placement_.find(array);
-      if (home != nullptr && home->memory == Memory::Registers) continue;
-      each += nest.serial < 0 ? 0.5 : home != nullptr ? 0.3 : 8;
-      steps += home != nullptr ? 1 : 0;
-      if (home != nullptr && nest.serial < 0) each += 1;
+      const Allocation* allocation = placement_.find(array);
+      if (allocation != nullptr && allocation->memory == Memory::Registers) continue;
+      each += nest.serial < 0 ? 0.5 : allocation != nullptr ? 0.3 : 8;
+      steps += allocation != nullptr ? 1 : 0;
+      if (allocation != nullptr && nest.serial < 0) each += 1;
     }
     if (const auto* top = op.as<TopK>()) {
       count += static_cast<double>(top->k);
@@ -178,7 +178,7 @@ class Estimator {
       // Along the rows of a product the threads are neighbours. Otherwise they meet in shared memory.
       const bool is_local = nest.axes.size() == 2 && op.axes[nest.axes[1]].role == Role::Reduced &&
                             nest.sizes[0] * (placement_.products.empty() ? 32 : 2) >= placement_.threads;
-      const auto results = static_cast<double>(placement_.homes.at(op.results[0]).items());
+      const auto results = static_cast<double>(placement_.allocations.at(op.results[0]).items());
       each += 2 + (is_local ? 16 : 100) * results / count;
       steps += is_local ? 2 : 10;
     }
@@ -201,8 +201,8 @@ class Estimator {
       case Instruction::Clear:
       case Instruction::Fetch: return {};
       case Instruction::Product: {
-        const auto items = static_cast<double>(placement_.homes.at(op.elements()[0]->value).items());
-        const double cycles = items * static_cast<double>(placement_.homes.at(op.results[0]).shape[1]);
+        const auto items = static_cast<double>(placement_.allocations.at(op.elements()[0]->value).items());
+        const double cycles = items * static_cast<double>(placement_.allocations.at(op.results[0]).shape[1]);
         return {.products = cycles / device_.products, .alone = cycles / device_.products + 8 * step};
       }
       case Instruction::Send:

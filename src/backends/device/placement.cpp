@@ -34,7 +34,7 @@ int64_t working_bytes(const Op& op, const Placement& placement) {
 
 }  // namespace
 
-int64_t Home::items() const { return product_of(shape); }
+int64_t Allocation::items() const { return product_of(shape); }
 int64_t Nest::points() const { return product_of(sizes); }
 
 Placement::Placement(const Op& launch, const Device& device) : device(device) {
@@ -50,14 +50,14 @@ Placement::Placement(const Op& launch, const Device& device) : device(device) {
   });
   for (const Op* op : products) {
     for (const Element* operand : op->elements()) {
-      Home& home = homes.at(operand->value);
-      const int place = op->axes[axis_at(*op, operand->at[home.dimensions[0]])].role == Role::Reduced ? 0 : 1;
-      home.depth = home.dimensions[place];
+      Allocation& allocation = allocations.at(operand->value);
+      const int place = op->axes[axis_at(*op, operand->at[allocation.dimensions[0]])].role == Role::Reduced ? 0 : 1;
+      allocation.depth = allocation.dimensions[place];
       if (!device.has_threads) continue;
       // No thread keeps a part of the depth, so any multiple of a row of shared memory will do.
       constexpr int64_t kRow = 64;
-      const int64_t depth = offset(operand->value->capacity[home.depth]);
-      home.shape[place] = depth > kRow
+      const int64_t depth = offset(operand->value->capacity[allocation.depth]);
+      allocation.shape[place] = depth > kRow
                               ? round_up(depth, kRow)
                               : std::max<int64_t>(padded(depth), 32 / item_size(operand->value->dtype));
     }
@@ -81,16 +81,16 @@ int64_t Placement::padded(const Index& capacity) const {
 
 void Placement::add(const Value& array) {
   const Shape& capacity = array->space == Space::Tile ? array->capacity : array->shape;
-  Home home{.dimensions = wide_dimensions(*array), .owner = array};
+  Allocation allocation{.dimensions = wide_dimensions(*array), .owner = array};
   if (array->space == Space::Buffer) local.insert(array);
-  for (const int d : home.dimensions) home.shape.push_back(padded(capacity[d]));
+  for (const int d : allocation.dimensions) allocation.shape.push_back(padded(capacity[d]));
   arrays.push_back(array);
-  homes[array] = std::move(home);
+  allocations[array] = std::move(allocation);
 }
 
-const Home* Placement::find(const Value& array) const {
-  const auto found = homes.find(array);
-  return found == homes.end() ? nullptr : &found->second;
+const Allocation* Placement::find(const Value& array) const {
+  const auto found = allocations.find(array);
+  return found == allocations.end() ? nullptr : &found->second;
 }
 
 Nest Placement::nest(const Op& op) const {
@@ -109,14 +109,14 @@ Nest Placement::nest(const Op& op) const {
   if (!op.is<Contract>() && !op.is<TopK>() && !op.is<Sort>()) tiles.push_back(destination(op));
   for (const Element* element : op.elements()) tiles.push_back(*element);
   for (const Element& element : tiles) {
-    const Home* home = find(element.value);
-    if (home == nullptr) continue;
+    const Allocation* allocation = find(element.value);
+    if (allocation == nullptr) continue;
     std::vector<int> axes;
-    axes.reserve(home->dimensions.size());
-    for (const int d : home->dimensions) axes.push_back(axis_at(op, element.at[d]));
+    axes.reserve(allocation->dimensions.size());
+    for (const int d : allocation->dimensions) axes.push_back(axis_at(op, element.at[d]));
     if (!std::ranges::is_permutation(axes, nest.axes)) continue;
     nest.axes = axes;
-    if (!op.results.empty() && element.value == op.results[0]) nest.sizes = home->shape;
+    if (!op.results.empty() && element.value == op.results[0]) nest.sizes = allocation->shape;
     break;
   }
   for (size_t i = nest.sizes.size(); i < nest.axes.size(); ++i)
@@ -126,12 +126,12 @@ Nest Placement::nest(const Op& op) const {
 
 std::optional<std::vector<int>> Placement::loops_of(const Element& element, const Op& op,
                                                     const Nest& nest) const {
-  const Home& home = homes.at(element.value);
+  const Allocation& allocation = allocations.at(element.value);
   std::vector<int> loops;
-  for (size_t i = 0; i < home.dimensions.size(); ++i) {
-    const auto found = std::ranges::find(nest.axes, axis_at(op, element.at[home.dimensions[i]]));
+  for (size_t i = 0; i < allocation.dimensions.size(); ++i) {
+    const auto found = std::ranges::find(nest.axes, axis_at(op, element.at[allocation.dimensions[i]]));
     const int loop = static_cast<int>(found - nest.axes.begin());
-    if (found == nest.axes.end() || nest.sizes[loop] != home.shape[i] || (i > 0 && loop <= loops.back()))
+    if (found == nest.axes.end() || nest.sizes[loop] != allocation.shape[i] || (i > 0 && loop <= loops.back()))
       return std::nullopt;
     loops.push_back(loop);
   }
@@ -150,14 +150,14 @@ std::map<Value, Life> Placement::share(const Region& task) {
     }
   });
   for (const auto& [later, earlier] : pairs) {
-    if (homes.at(later).memory != homes.at(earlier).memory) continue;
-    const auto [kept, dropped] = std::minmax({homes.at(later).owner, homes.at(earlier).owner}, ValueLess());
-    for (auto& [array, home] : homes) home.owner = home.owner == dropped ? kept : home.owner;
+    if (allocations.at(later).memory != allocations.at(earlier).memory) continue;
+    const auto [kept, dropped] = std::minmax({allocations.at(later).owner, allocations.at(earlier).owner}, ValueLess());
+    for (auto& [array, allocation] : allocations) allocation.owner = allocation.owner == dropped ? kept : allocation.owner;
   }
 
   std::map<Value, Life> owned;
   for (const auto& [array, life] : lives.of) {
-    Life& whole = owned.try_emplace(homes.at(array).owner, life).first->second;
+    Life& whole = owned.try_emplace(allocations.at(array).owner, life).first->second;
     whole = {std::min(whole.first, life.first), std::max(whole.last, life.last)};
   }
   return owned;
@@ -178,16 +178,16 @@ void Placement::count(const Region& task, const std::map<Value, Life>& owned) {
   });
   bytes[Memory::Registers] = working;
   for (const auto& [owner, life] : owned) {
-    const Home& home = homes.at(owner);
-    if (home.memory != Memory::Registers) {
-      bytes[home.memory] += home.items() * item_size(owner->dtype);
+    const Allocation& allocation = allocations.at(owner);
+    if (allocation.memory != Memory::Registers) {
+      bytes[allocation.memory] += allocation.items() * item_size(owner->dtype);
       continue;
     }
     // An operation's results can take the registers of the operands that it is the last to read.
     if (merged.contains(owner)) continue;
     int64_t live = 0;
     for (const auto& [other, its] : owned) {
-      const Home& there = homes.at(other);
+      const Allocation& there = allocations.at(other);
       if (there.memory == Memory::Registers && !merged.contains(other) &&
           (other == owner || (its.first <= life.first && life.first < its.last)))
         live += std::max<int64_t>(there.items(), threads) * std::max(item_size(other->dtype), 2);
@@ -198,16 +198,16 @@ void Placement::count(const Region& task, const std::map<Value, Life>& owned) {
 
 bool Placement::is_fetch(const Op& op) const {
   const Element* source = op.is<Map>() ? op.operands[0].as_element() : nullptr;
-  return source != nullptr && find(source->value) == nullptr && homes.at(op.results[0]).depth >= 0 &&
-         homes.at(op.results[0]).memory != Memory::Registers;
+  return source != nullptr && find(source->value) == nullptr && allocations.at(op.results[0]).depth >= 0 &&
+         allocations.at(op.results[0]).memory != Memory::Registers;
 }
 
 Instruction Placement::instruction(const Op& op) const {
   if (op.is<Contract>()) return Instruction::Product;
   const Element* source = op.is<Map>() ? op.operands[0].as_element() : nullptr;
-  const Home* from = source != nullptr ? find(source->value) : nullptr;
+  const Allocation* from = source != nullptr ? find(source->value) : nullptr;
   if (from != nullptr && from->memory == Memory::Sums) return Instruction::Receive;
-  const Memory memory = op.is<Map>() ? homes.at(op.results[0]).memory : Memory::Shared;
+  const Memory memory = op.is<Map>() ? allocations.at(op.results[0]).memory : Memory::Shared;
   if (memory == Memory::Sums) return Instruction::Clear;
   if (memory == Memory::Operands) return from == nullptr ? Instruction::Fetch : Instruction::Send;
   return Accesses{op, local}.instruction();
@@ -219,7 +219,7 @@ void Placement::choose_pipelines(const Region& task) {
     int64_t fetched = 0;
     for (const Op& op : loop.regions[0].ops) {
       if (!op.regions.empty() || op.is<Check>() || op.is<Break>()) return;
-      if (is_fetch(op)) fetched += homes.at(op.results[0]).items() * item_size(op.results[0]->dtype);
+      if (is_fetch(op)) fetched += allocations.at(op.results[0]).items() * item_size(op.results[0]->dtype);
     }
     // A loop that the user wrote may read what its last iteration stored.
     if (const Effects effects = effects_of(loop); intersect(effects.reads, effects.writes)) return;

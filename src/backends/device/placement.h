@@ -12,7 +12,7 @@ using passes::Life;
 using passes::Lives;
 
 // Of a tile, or of a buffer that a task allocates. Past its valid extent it holds anything.
-struct Home {
+struct Allocation {
   Memory memory = Memory::Shared;
   std::vector<int> dimensions;  // those of the array that are not units, the outermost first
   std::vector<int64_t> shape;   // their capacities, padded
@@ -38,16 +38,16 @@ class Placement {
 
   const Device& device;
   std::vector<ir::Value> arrays;  // in order of definition
-  std::map<ir::Value, Home> homes;
+  std::map<ir::Value, Allocation> allocations;
   ir::Values local;                        // those that are buffers
   std::vector<const ir::Op*> products;     // the Contracts
   std::map<const ir::Op*, int> pipelines;  // loops that fetch ahead, and how many iterations they have in hand
   int threads = 1;
   ByMemory<int64_t> bytes;  // the most in use at once
 
-  [[nodiscard]] const Home* find(const ir::Value& array) const;  // null if it lies in global memory
+  [[nodiscard]] const Allocation* find(const ir::Value& array) const;  // null if it lies in global memory
   [[nodiscard]] Nest nest(const ir::Op& op) const;
-  // For each dimension of its home, the loop of `nest` that is its index. Nothing unless all are, in order.
+  // For each dimension of its allocation, the loop of `nest` that is its index. Nothing unless all are, in order.
   [[nodiscard]] std::optional<std::vector<int>> loops_of(const ir::Element& element, const ir::Op& op,
                                                          const Nest& nest) const;
   [[nodiscard]] int64_t padded(const Index& capacity) const;

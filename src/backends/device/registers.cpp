@@ -21,7 +21,7 @@ int count_threads(const Region& task, const Placement& placement) {
   int64_t threads = 128;
   int64_t most = 512;
   for (const Op* product : placement.products) {
-    const Home& sums = placement.homes.at(product->results[0]);
+    const Allocation& sums = placement.allocations.at(product->results[0]);
     if (sums.shape[0] >= 128 || sums.items() >= 128 * 128) threads = 256;
     most = std::min(most, kWarp * sums.items() / (kWarpRows * kWarpColumns));
   }
@@ -41,12 +41,12 @@ class Chooser {
  public:
   Chooser(const Region& task, Placement& placement) : task_(task), placement_(placement) {
     warps_own_rows_ = std::ranges::all_of(placement.products, [&](const Op* product) {
-      return home(product->results[0]).shape[0] * kWarp == kWarpRows * placement.threads;
+      return allocation(product->results[0]).shape[0] * kWarp == kWarpRows * placement.threads;
     });
   }
 
   void run() {
-    for (auto& [array, home] : placement_.homes) home.memory = Memory::Registers;
+    for (auto& [array, allocation] : placement_.allocations) allocation.memory = Memory::Registers;
     walk(task_, [&](const Op& op) { exclude_irregular(op); });
     do {
       changed_ = false;
@@ -65,15 +65,15 @@ class Chooser {
     std::vector<int> loops;
   };
 
-  Home& home(const Value& array) { return placement_.homes.at(array); }
+  Allocation& allocation(const Value& array) { return placement_.allocations.at(array); }
   // Every thread has its own copy of a single item.
   bool is_dealt(const Value& array) {
-    const Home* found = placement_.find(array);
+    const Allocation* found = placement_.find(array);
     return found != nullptr && found->memory == Memory::Registers && !found->shape.empty();
   }
   void exclude(const Value& array) {
     if (!is_dealt(array)) return;
-    home(array).memory = Memory::Shared;
+    allocation(array).memory = Memory::Shared;
     changed_ = true;
   }
 
@@ -89,12 +89,12 @@ class Chooser {
     });
     if (op.is<TopK>() || op.is<Sort>() || op.is<Scan>()) {
       for (const std::vector<Value>& arrays : {arrays_read(op), op.results}) {
-        for (const Value& array : arrays) home(array).memory = Memory::Shared;
+        for (const Value& array : arrays) allocation(array).memory = Memory::Shared;
       }
     } else if (op.is<Contract>()) {
       // The weights of an online softmax can stay where the scores were.
       const Value& left = op.elements()[0]->value;
-      if (!warps_own_rows_ || item_size(left->dtype) != 2 || home(left).depth != home(left).dimensions[1])
+      if (!warps_own_rows_ || item_size(left->dtype) != 2 || allocation(left).depth != allocation(left).dimensions[1])
         exclude(left);
       exclude(op.elements()[1]->value);
     } else if (op.is_primitive()) {
@@ -120,8 +120,8 @@ class Chooser {
   // What is updated in place must lie in one memory.
   void bind(const Value& a, const Value& b) {
     unite(a, b);
-    if (home(a).memory == home(b).memory) return;
-    home(a).memory = home(b).memory = Memory::Shared;
+    if (allocation(a).memory == allocation(b).memory) return;
+    allocation(a).memory = allocation(b).memory = Memory::Shared;
     changed_ = true;
   }
 
@@ -132,11 +132,11 @@ class Chooser {
         bind(op.regions[0].yields[i], op.regions[0].parameters[i]);
       }
       unite(op.inputs[i], op.results[i]);
-      if (home(op.inputs[i]).memory == Memory::Shared) exclude(op.results[i]);
+      if (allocation(op.inputs[i]).memory == Memory::Shared) exclude(op.results[i]);
     }
     for (size_t i = 0; op.is<If>() && i < op.results.size(); ++i) {
       for (const Region& region : op.regions) unite(region.yields[i], op.results[i]);
-      if (home(op.regions[1].yields[i]).memory == Memory::Shared) exclude(op.results[i]);
+      if (allocation(op.regions[1].yields[i]).memory == Memory::Shared) exclude(op.results[i]);
     }
     if (!op.is_primitive() || op.is<Contract>() || op.is<TopK>() || op.is<Sort>()) return;
     const Nest nest = placement_.nest(op);

@@ -52,9 +52,9 @@ void verify_product(const Op& op, const Placement& placement, const Target& targ
   std::vector<Value> tiles = op.results;
   for (const Element* operand : op.elements()) tiles.push_back(operand->value);
   for (const Value& tile : tiles) {
-    const Home* home = placement.find(tile);
+    const Allocation* allocation = placement.find(tile);
     const auto is_whole = [&](int64_t size) { return size % device.matrix_block == 0; };
-    if (home == nullptr || home->shape.size() != 2 || !std::ranges::all_of(home->shape, is_whole))
+    if (allocation == nullptr || allocation->shape.size() != 2 || !std::ranges::all_of(allocation->shape, is_whole))
       refuse(target, op, "multiplies only tiles that are made of ", device.matrix_block, "x",
              device.matrix_block, " blocks");
   }
@@ -71,10 +71,10 @@ void verify_launch(const Op& launch, const Target& target) {
     if (op.is<Contract>()) verify_product(op, placement, target);
     if (op.is_primitive() && !device.has_threads) verify_instruction(op, placement, target);
     for (const Value& tile : op.results) {
-      const Home& home = placement.homes.at(tile);
-      if (!home.shape.empty() && home.shape.back() * item_size(tile->dtype) % device.row_bytes != 0)
+      const Allocation& allocation = placement.allocations.at(tile);
+      if (!allocation.shape.empty() && allocation.shape.back() * item_size(tile->dtype) % device.row_bytes != 0)
         refuse(target, op, "needs rows of a multiple of ", device.row_bytes, " bytes");
-      if (op.is_primitive() && home.items() >= most) std::tie(largest, most) = std::pair(&op, home.items());
+      if (op.is_primitive() && allocation.items() >= most) std::tie(largest, most) = std::pair(&op, allocation.items());
     }
   });
   for (size_t m = 0; m < kMemoryCount; ++m) {

@@ -80,7 +80,7 @@ std::optional<RowUse> follow_rows(const Group& group, const Index& extent) {
       if (element.value->space == Space::Buffer) return note(use.dimensions, element.value, dimension);
       const bool is_tile = contains(operands, &element) && group.producer(element.value) != nullptr;
       is_tile ? note(tiles, element.value, dimension)
-              : note(use.dimensions, group.homes->at(element.value), dimension);
+              : note(use.dimensions, group.workspaces->at(element.value), dimension);
     });
   }
   return use;
@@ -118,7 +118,7 @@ class BandPlanner {
  private:
   struct Facts {
     Effects effects;               // on memory
-    Values homes;                  // of the tensors that it writes
+    Values workspaces;                  // of the tensors that it writes
     bool can_fail = false;         // or leave a loop
     bool writes_argument = false;  // which a failure does not take back
   };
@@ -128,8 +128,8 @@ class BandPlanner {
     const auto add = [&](const Op& op) {
       facts.can_fail = facts.can_fail || op.is<Check>() || op.is<Validate>() || op.is<Break>();
       for (const Value& array : arrays_read(op)) {
-        const auto home = step.group.homes->find(array);
-        facts.effects.reads.insert(home == step.group.homes->end() ? array : home->second);
+        const auto workspace = step.group.workspaces->find(array);
+        facts.effects.reads.insert(workspace == step.group.workspaces->end() ? array : workspace->second);
       }
       if (const auto* store = op.as<Store>()) facts.effects.writes.insert(store->target.value);
     };
@@ -140,7 +140,7 @@ class BandPlanner {
     for (const Op* op : step.group.members()) add(*op);
     for (const Value& buffer : step.op == nullptr ? facts.effects.writes : Values{}) {
       facts.writes_argument = facts.writes_argument || contains(function_.arguments, buffer);
-      if (contains(step.homes, buffer)) facts.homes.insert(buffer);
+      if (contains(step.workspaces, buffer)) facts.workspaces.insert(buffer);
     }
     return facts;
   }
@@ -152,7 +152,7 @@ class BandPlanner {
   static void merge(Facts& all, const Facts& more) {
     all.effects.reads.insert(more.effects.reads.begin(), more.effects.reads.end());
     all.effects.writes.insert(more.effects.writes.begin(), more.effects.writes.end());
-    all.homes.insert(more.homes.begin(), more.homes.end());
+    all.workspaces.insert(more.workspaces.begin(), more.workspaces.end());
     all.can_fail = all.can_fail || more.can_fail;
     all.writes_argument = all.writes_argument || more.writes_argument;
   }
@@ -171,7 +171,7 @@ class BandPlanner {
     Facts passed;
     const auto joins = [&](int step) {
       const Facts& facts = facts_[step];
-      if (steps_[step].op != nullptr || (step != last && !intersect(facts.homes, inside.effects.reads)))
+      if (steps_[step].op != nullptr || (step != last && !intersect(facts.workspaces, inside.effects.reads)))
         return false;
       if (conflict(facts.effects, passed.effects) || reorders_failure(facts, passed) ||
           reorders_failure(facts, inside) || reorders_failure(facts, facts) ||
@@ -206,9 +206,9 @@ class BandPlanner {
         merge(passed, facts_[step]);
       }
     }
-    for (const Value& home : inside.homes) {
-      if (dimensions.at(home) != kNoDimension && users[home] >= users_.at(home))
-        loop.band.buffers[home] = dimensions.at(home);
+    for (const Value& workspace : inside.workspaces) {
+      if (dimensions.at(workspace) != kNoDimension && users[workspace] >= users_.at(workspace))
+        loop.band.buffers[workspace] = dimensions.at(workspace);
     }
     return loop;
   }

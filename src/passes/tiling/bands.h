@@ -11,7 +11,7 @@ struct Step {
   const ir::Op* op = nullptr;  // what is no primitive; or else
   Group group;
   std::vector<Version> versions;
-  std::vector<ir::Value> homes;  // the workspace that the group fills
+  std::vector<ir::Value> workspaces;  // the workspace that the group fills
 };
 
 struct BandLoop {

@@ -20,10 +20,10 @@ constexpr double kToleranceForHuge = 3;
 constexpr double kNearMiss = 2.5;
 constexpr int kPatience = 8;
 
-std::vector<Op> spill(Function& function, const Op& stage, const std::map<Value, Value>& homes) {
+std::vector<Op> spill(Function& function, const Op& stage, const std::map<Value, Value>& workspaces) {
   std::vector<Op> stores;
   for (const Value& result : stage.results) {
-    if (!homes.contains(result)) continue;
+    if (!workspaces.contains(result)) continue;
     Op& store = stores.emplace_back(Op{.location = stage.location, .label = stage.label});
     if (stage.is<Map>()) {
       store.axes = stage.axes;
@@ -34,7 +34,7 @@ std::vector<Op> spill(Function& function, const Op& stage, const std::map<Value,
         store.axes.push_back(function.new_axis(as_symbol(vars[d])->name, result->shape[d]));
       store.operands = {read({result, store.result_vars()})};
     }
-    store.kind = Store{{homes.at(result), store.result_vars()}};
+    store.kind = Store{{workspaces.at(result), store.result_vars()}};
   }
   return stores;
 }
@@ -84,7 +84,7 @@ Fuser::Fuser(Function& function, const std::vector<Op>& ops, Group common, const
     for (const Value& result : op.results) {
       if (op.is_primitive()) makers[result] = position;
     }
-    spills_.push_back(op.is_primitive() ? spill(function, op, *common_.homes) : std::vector<Op>{});
+    spills_.push_back(op.is_primitive() ? spill(function, op, *common_.workspaces) : std::vector<Op>{});
     // A reader may need only some of the indices, but a bad one is an error wherever it stands.
     if (op.is<Validate>()) pinned_.insert(op.results[0]);
     if (!op.is_primitive()) pinned_.insert(effects_.back().reads.begin(), effects_.back().reads.end());

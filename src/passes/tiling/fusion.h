@@ -29,7 +29,7 @@ struct Candidate {
 // off there.
 class Fuser {
  public:
-  // `common` is an empty group, with what all the groups share. Its homes are the workspace that each tensor
+  // `common` is an empty group, with what all the groups share. Its workspaces are the workspace that each tensor
   // would take, if anything reads it.
   Fuser(ir::Function& function, const std::vector<ir::Op>& ops, Group common, const CostModel& model,
         const Given& given, Planner& planner);

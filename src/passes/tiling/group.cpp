@@ -17,10 +17,10 @@ const Op* Group::producer(const Value& value) const {
   return found == stages.end() ? nullptr : *found;
 }
 
-Substitution lookups_from_memory(const std::map<Value, Value>& homes) {
+Substitution lookups_from_memory(const std::map<Value, Value>& workspaces) {
   Substitution substitution;
-  substitution.on_lookup = [&homes](const Atom& atom) {
-    const Value& array = atom.array->space == Space::Buffer ? atom.array : homes.at(atom.array);
+  substitution.on_lookup = [&workspaces](const Atom& atom) {
+    const Value& array = atom.array->space == Space::Buffer ? atom.array : workspaces.at(atom.array);
     return lookup({array, atom.operands}, atom.bounds, atom.optional);
   };
   return substitution;

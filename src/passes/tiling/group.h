@@ -22,7 +22,7 @@ struct Group {
   std::vector<const ir::Op*> stores;
   std::vector<const ir::Op*> stages;
   // The buffer that holds each tensor which is read here but made elsewhere.
-  const std::map<ir::Value, ir::Value>* homes = nullptr;
+  const std::map<ir::Value, ir::Value>* workspaces = nullptr;
 
   // Whether it is part of a task, and so cannot have tasks of its own.
   bool serial = false;
@@ -36,7 +36,7 @@ struct Group {
 };
 
 // Makes lookups read the workspace that holds their tensors.
-ir::Substitution lookups_from_memory(const std::map<ir::Value, ir::Value>& homes);
+ir::Substitution lookups_from_memory(const std::map<ir::Value, ir::Value>& workspaces);
 
 // Any schedule that can be built gives the right answer; they differ only in speed. Axes are known by the
 // ids of their variables.

@@ -79,8 +79,8 @@ Content describe(const Function& function, const Group& group, const CostModel& 
   content.hash.add(length(group.stores)).add(group.serial).add(group.may_split);
   content.add(function.workers.value_or(0));
   for (const Value& array : std::vector(content.arrays)) {
-    const auto home = group.homes->find(array);
-    content.add(home == group.homes->end() ? array : home->second);
+    const auto workspace = group.workspaces->find(array);
+    content.add(workspace == group.workspaces->end() ? array : workspace->second);
   }
   for (const Value& array : content.arrays)
     content.add(group.local && group.local->contains(array) ? 1 : 0);
@@ -105,8 +105,8 @@ class Isolated {
     function.workers = copy(whole.workers.value_or(0));
 
     for (const Value& array : content.arrays) {
-      if (const auto home = original.homes->find(array); home != original.homes->end())
-        homes_[copy.define(array)] = copy.define(home->second);
+      if (const auto workspace = original.workspaces->find(array); workspace != original.workspaces->end())
+        workspaces_[copy.define(array)] = copy.define(workspace->second);
       if (original.local && original.local->contains(array)) local_.insert(copy.define(array));
     }
     for (const auto& [argument, axis, size] : whole.hints) {
@@ -116,7 +116,7 @@ class Isolated {
     for (auto* ops : {&group.stores, &group.stages}) {
       for (const Op*& op : *ops) op = &ops_.emplace_back(copy(*op));
     }
-    group.homes = &homes_;
+    group.workspaces = &workspaces_;
     group.local = original.local ? &local_ : nullptr;
     model_.emplace(model.renumbered(symbols, function.next_id));
   }
@@ -130,7 +130,7 @@ class Isolated {
 
  private:
   std::deque<Op> ops_;
-  std::map<Value, Value> homes_;
+  std::map<Value, Value> workspaces_;
   Values local_;
   std::optional<CostModel> model_;
 };

@@ -61,11 +61,11 @@ std::vector<Value> TaskBuilder::place(Op op, Depths uses) {
       if (depth(store->target.value) == 0) uses = (Depths{1} << scopes_.size()) - 1;
     }
   }
-  const size_t home = std::bit_width(uses) - 1;
-  scopes_[home].uses |= uses;
-  for (const Value& result : op.results) define(result->id, home);
-  if (const auto* named = op.as<Let>()) define(symbol_id(named->symbol), home);
-  return scopes_[home].region.ops.emplace_back(std::move(op)).results;
+  const size_t level = std::bit_width(uses) - 1;
+  scopes_[level].uses |= uses;
+  for (const Value& result : op.results) define(result->id, level);
+  if (const auto* named = op.as<Let>()) define(symbol_id(named->symbol), level);
+  return scopes_[level].region.ops.emplace_back(std::move(op)).results;
 }
 
 Index TaskBuilder::add_grid_axis(const std::string& name, const Index& count) {

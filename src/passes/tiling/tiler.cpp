@@ -125,7 +125,7 @@ class Tiler {
     Op local{.kind = op.kind, .location = op.location, .label = op.label};
     Substitution shift;
     shift.on_lookup = [this](const Atom& atom) {
-      const Value& array = atom.array->space == Space::Buffer ? atom.array : group_.homes->at(atom.array);
+      const Value& array = atom.array->space == Space::Buffer ? atom.array : group_.workspaces->at(atom.array);
       return lookup(in_band({array, atom.operands}), atom.bounds, atom.optional);
     };
     for (size_t a = 0; a < spans.size(); ++a) {
@@ -181,7 +181,7 @@ class Tiler {
   Element locate(const Element& element, const std::vector<Axis>* axes) {
     if (element.value->space == Space::Buffer) return element;
     const Op* stage = group_.producer(element.value);
-    if (stage == nullptr) return in_band({group_.homes->at(element.value), element.at});
+    if (stage == nullptr) return in_band({group_.workspaces->at(element.value), element.at});
     if (axes == nullptr) throw Unschedulable("a piece of a concatenation that may be empty reads it");
 
     Window window;

@@ -9,7 +9,7 @@
 namespace tilewright::tilelang {
 
 using namespace ir;
-using device::Home;
+using device::Allocation;
 using device::Instruction;
 
 namespace {
@@ -66,7 +66,7 @@ void CoreWriter::allocate_tiles() {
   }
   for (const Axis& axis : launch_.axes) name(axis.var);
   for (const Value& array : placement_.arrays) {
-    const Home& own = home(array);
+    const Allocation& own = allocation(array);
     if (own.owner != array) continue;
     const std::string dtype = quoted(stored_as(array->dtype));
     const char* kind = own.memory == Memory::Sums ? "L0C" : own.memory == Memory::Operands ? "L1" : "ub";
@@ -135,7 +135,7 @@ bool CoreWriter::concerns(const Op& op) {
   return holds(op, [&](const Op& each) {
     if (!each.is_primitive()) return each.is<Check>() || each.is<Break>();
     const Instruction kind = placement_.instruction(each);
-    const Home* target = each.is<Store>() ? placement_.find(destination(each).value) : nullptr;
+    const Allocation* target = each.is<Store>() ? placement_.find(destination(each).value) : nullptr;
     return kind == Instruction::Send || kind == Instruction::Receive ||
            (core_ == Core::Matrix && kind <= Instruction::Product) ||
            (target != nullptr && target->memory == Memory::Registers);
@@ -223,7 +223,7 @@ std::string CoreWriter::matrix(const Value& buffer, const std::optional<Index>& 
 
 // Of an element in the task's own memory.
 std::string CoreWriter::place(const Element& element) {
-  const Home& own = home(element.value);
+  const Allocation& own = allocation(element.value);
   if (own.memory == Memory::Registers) return name(element.value);
   const std::string at = join(own.dimensions, ", ", [&](int d) { return settled(index(element.at[d])); });
   return text(name(element.value), "[", at.empty() ? "0" : at, "]");
@@ -232,7 +232,7 @@ std::string CoreWriter::place(const Element& element) {
 std::string CoreWriter::item(const Element& element) {
   if (module_.floats.contains(element.value)) return name(element.value);
   std::string own;
-  if (const Home* local = placement_.find(element.value)) {
+  if (const Allocation* local = placement_.find(element.value)) {
     if (!is_still_ && local->memory != Memory::Registers) barrier();
     own = place(element);
   } else if (!contested_.contains(element.value)) {
@@ -296,13 +296,13 @@ void CoreWriter::unless_empty(const Op& op, const std::function<void()>& body) {
 }
 
 void CoreWriter::copy(const Value& from, const Value& to) {
-  expect(home(to).memory == Memory::Shared, "sums do not stay in their place");
+  expect(allocation(to).memory == Memory::Shared, "sums do not stay in their place");
   if (core_ == Core::Vector) out_.line("T.copy(", name(from), ", ", name(to), ")");
 }
 
 // Room in global memory for one such tile on each core.
 std::string CoreWriter::mailbox(const Op& op, const Value& tile) {
-  const std::vector<int64_t>& shape = home(tile).shape;
+  const std::vector<int64_t>& shape = allocation(tile).shape;
   std::string& own = own_names_[text(op.results[0]->id)];
   if (own.empty()) {
     const std::string size = text("(CORES * ", shape[0], ", ", shape[1], ")");
@@ -313,7 +313,7 @@ std::string CoreWriter::mailbox(const Op& op, const Value& tile) {
   const std::string first = text(shape[0], " * ", core_name_);
   if (core_ == Core::Idle) return "";
   // The side that writes it writes it whole, and the other reads what is valid.
-  const bool writes = (core_ == Core::Vector) == (home(tile).memory == Memory::Shared);
+  const bool writes = (core_ == Core::Vector) == (allocation(tile).memory == Memory::Shared);
   const std::vector<int> axes = device::wide_axes(op);
   const auto size = [&](int i) { return writes ? text(shape[i]) : index(op.axes[axes[i]].extent); };
   return text(own, "[", first, " : ", first, " + ", size(0), ", 0 : ", size(1), "]");
@@ -330,7 +330,7 @@ void CoreWriter::fetch(const Op& op) {
 void CoreWriter::multiply(const Op& op) {
   const Value& left = op.elements()[0]->value;
   const Value& right = op.elements()[1]->value;
-  const auto is_deep = [&](const Value& tile) { return home(tile).depth == home(tile).dimensions[1]; };
+  const auto is_deep = [&](const Value& tile) { return allocation(tile).depth == allocation(tile).dimensions[1]; };
   const std::string is_empty = op.inputs.empty() ? "" : variable(name(op.results[0]) + "_is_empty");
   if (core_ == Core::Matrix) {
     out_.line("T.gemm_v0(", name(left), ", ", name(right), ", ", name(op.results[0]),

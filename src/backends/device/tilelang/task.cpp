@@ -18,8 +18,8 @@ TaskWriter::TaskWriter(const Module& module, const Op& launch, int number, bool 
       may_skip_(may_skip) {}
 
 const std::string& TaskWriter::name(const Value& array) {
-  const device::Home* home = placement_.find(array);
-  return names_.of(home != nullptr ? home->owner : array);
+  const device::Allocation* allocation = placement_.find(array);
+  return names_.of(allocation != nullptr ? allocation->owner : array);
 }
 
 bool TaskWriter::is_int64(const Atom& atom) const {

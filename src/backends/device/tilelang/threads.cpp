@@ -7,7 +7,7 @@ namespace tilewright::tilelang {
 namespace {
 
 using namespace ir;
-using device::Home;
+using device::Allocation;
 using device::Nest;
 
 class ThreadWriter : public TaskWriter {
@@ -15,7 +15,7 @@ class ThreadWriter : public TaskWriter {
   using TaskWriter::TaskWriter;
 
  private:
-  [[nodiscard]] const Home& home(const Value& array) const { return placement_.homes.at(array); }
+  [[nodiscard]] const Allocation& allocation(const Value& array) const { return placement_.allocations.at(array); }
 
   // TileLang reads a dynamic size off the first tensor that has it.
   std::vector<std::string> tensors(Python& sizes) override {
@@ -44,13 +44,13 @@ class ThreadWriter : public TaskWriter {
   void kernel(const std::string& count, const std::string& task, const std::function<void()>& body) override {
     Values reduced;
     walk(launch_.regions[0], [&](const Op& op) {
-      if (op.is<Reduce>() && cooperates(op)) reduced.insert(home(op.results[0]).owner);
+      if (op.is<Reduce>() && cooperates(op)) reduced.insert(allocation(op.results[0]).owner);
       for (const Value& array : arrays_read(op)) touched_by_[array].insert(&op);
       if (op.is<Store>()) touched_by_[destination(op).value].insert(&op);
     });
     block(text("with T.Kernel(", count, ", threads=", placement_.threads, ") as ", task), [&] {
       for (const Value& array : placement_.arrays) {
-        const Home& own = home(array);
+        const Allocation& own = allocation(array);
         if (own.owner != array) continue;
         const char* kind = own.memory == Memory::Shared                    ? "shared"
                            : own.shape.empty() && !reduced.contains(array) ? "local"
@@ -95,13 +95,13 @@ class ThreadWriter : public TaskWriter {
   }
 
   void copy(const Value& from, const Value& to) override {
-    if (home(to).shape.empty()) return out_.line(name(to), "[0] = ", name(from), "[0]");
+    if (allocation(to).shape.empty()) return out_.line(name(to), "[0] = ", name(from), "[0]");
     out_.line("T.copy(", name(from), ", ", name(to), ")");
   }
 
   std::string item(const Element& element) override {
     if (module_.floats.contains(element.value)) return name(element.value);
-    const Home* own = placement_.find(element.value);
+    const Allocation* own = placement_.find(element.value);
     const std::string at = own != nullptr
                                ? join(own->dimensions, ", ", [&](int d) { return index(element.at[d]); })
                                : join(element.at, ", ", [&](const Index& x) { return index(x); });
@@ -120,7 +120,7 @@ class ThreadWriter : public TaskWriter {
   }
 
   Conditions read_conditions(const Element& element) override {
-    const Home* own = placement_.find(element.value);
+    const Allocation* own = placement_.find(element.value);
     Conditions all;
     if (!is_guarded_ && (own == nullptr || !placement_.loops_of(element, *op_, nest_)))
       all = valid([&](const Axis& axis) { return read(element).depends_on(axis.var); });
@@ -138,7 +138,7 @@ class ThreadWriter : public TaskWriter {
   }
 
   [[nodiscard]] bool is_private(const Value& array) const {
-    const Home* own = placement_.find(array);
+    const Allocation* own = placement_.find(array);
     return own != nullptr && own->memory == Memory::Registers;
   }
 
@@ -151,7 +151,7 @@ class ThreadWriter : public TaskWriter {
 
   // A product's operand is zero past its depth.
   void assign(const Op& op, Code code) {
-    const int depth = home(op.results[0]).depth;
+    const int depth = allocation(op.results[0]).depth;
     if (depth >= 0 && !is_zero_past(op, op.axes[depth]))
       code = only_where(valid([&](const Axis& axis) { return &axis == &op.axes[depth]; }), code,
                         from_integer(op.results[0]->dtype, 0));
@@ -180,7 +180,7 @@ class ThreadWriter : public TaskWriter {
       const Axis& axis = op.axes[nest_.axes[next]];
       const int64_t size = nest_.sizes[next++];
       const Index origin = at - axis.var;
-      const bool must_be_zero = nest_.axes[next - 1] == home(op.results[0]).depth && axis.extent != size;
+      const bool must_be_zero = nest_.axes[next - 1] == allocation(op.results[0]).depth && axis.extent != size;
       if (depends_on(origin, axis.var) ||
           (must_be_zero && !ends_with(origin, axis.extent, size, source.value->shape[d])))
         return std::nullopt;
@@ -208,7 +208,7 @@ class ThreadWriter : public TaskWriter {
     if (const auto slices = placement_.is_fetch(op) ? box(op, *operand.as_element()) : std::nullopt)
       return out_.line("T.copy(", name(operand.as_element()->value), "[", *slices, "], ", name(result), ")");
     if (const auto* constant = std::get_if<Scalar>(&operand.nodes.back().what);
-        constant && !nest_.axes.empty() && home(result).depth < 0)
+        constant && !nest_.axes.empty() && allocation(result).depth < 0)
       return out_.line("T.fill(", name(result), ", ", literal(*constant), ")");
     parallel([&] { assign(op, value(operand, op.relaxed)); }, is_private(result));
   }
@@ -308,7 +308,7 @@ class ThreadWriter : public TaskWriter {
     const bool meets_nan = is_float(result->dtype) && reduce.combine != Fn::Add && !op.relaxed;
     const Element* source = op.operands[0].as_element();
     const bool is_ready =
-        source != nullptr && is_private(source->value) && home(source->value).shape == nest_.sizes;
+        source != nullptr && is_private(source->value) && allocation(source->value).shape == nest_.sizes;
     std::string items = is_ready ? name(source->value) : "";
     const std::string at = "[" + join(nest_.axes, ", ", [&](int a) { return name(op.axes[a].var); }) + "]";
     if (!is_ready || meets_nan || !valid(is_reduced).empty()) {
@@ -348,12 +348,12 @@ class ThreadWriter : public TaskWriter {
     const Value& result = op.results[0];
     std::string sums = name(result);
     if (!is_private(result))
-      allocate(sums = names_.fresh("sums"), "fragment", home(result).shape, result->dtype);
+      allocate(sums = names_.fresh("sums"), "fragment", allocation(result).shape, result->dtype);
     if (!op.inputs.empty() && name(op.inputs[0]) != sums)
       out_.line("T.copy(", name(op.inputs[0]), ", ", sums, ")");
     const Value& left = op.elements()[0]->value;
     const Value& right = op.elements()[1]->value;
-    const auto is_deep = [&](const Value& tile) { return home(tile).depth == home(tile).dimensions[1]; };
+    const auto is_deep = [&](const Value& tile) { return allocation(tile).depth == allocation(tile).dimensions[1]; };
     out_.line("T.gemm(", name(left), ", ", name(right), ", ", sums, is_deep(left) ? "" : ", transpose_A=True",
               is_deep(right) ? ", transpose_B=True" : "", ", policy=T.GemmWarpPolicy.FullRow",
               op.inputs.empty() ? ", clear_accum=True" : "", ")");

@@ -208,7 +208,7 @@ class VectorWriter : public CoreWriter {
         const std::string present = scratch(part + "_present", {size}, "float32");
         return text("(", count, ", ", present, ", ", spares(size), ")");
       };
-      const std::string old = space("old", home(op_->results[0]).items());
+      const std::string old = space("old", allocation(op_->results[0]).items());
       return out_.line("_keep_largest(", results, ", ", top->k, ", ", row, ", ", numbers, ", ", old, ", ",
                        space("new", nest_.points()), ")");
     }
@@ -220,7 +220,7 @@ class VectorWriter : public CoreWriter {
   // ---- Loops of the scalar unit, in the order of the axes.
   void scalar() {
     const auto is_tile = [&](const Value& array) {
-      return placement_.find(array) != nullptr && home(array).memory != Memory::Registers;
+      return placement_.find(array) != nullptr && allocation(array).memory != Memory::Registers;
     };
     const bool writes_tile = is_tile(destination_array());
     if (writes_tile || std::ranges::any_of(arrays_read(*op_), is_tile)) barrier();
