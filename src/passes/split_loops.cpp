@@ -13,7 +13,7 @@ using namespace ir;
 // How much of an iteration's work the blocks may repeat.
 constexpr double kMostRepeated = 0.15;
 constexpr size_t kLargestLoop = 256;  // operations
-constexpr int64_t kLongestStrand = 1 << 20;
+constexpr int64_t kLongestAxis = 1 << 20;
 
 class Splitter {
  public:
@@ -46,15 +46,15 @@ class Splitter {
     return bytes;
   }
 
-  // The most blocks that repeat little: operations without the strand, and reads that do not follow it.
-  [[nodiscard]] double most_blocks(const LoopFacts& facts, const Strand& strand) const {
+  // The most blocks that repeat little: operations without the independent axis, and reads that do not follow it.
+  [[nodiscard]] double most_blocks(const LoopFacts& facts, const IndependentAxis& independent) const {
     constexpr double kBytesPerCycle = 8;
     double divided = 0;
     double repeated = 1;
     for (const Op* op : facts.ops) {
-      const auto axis = strand.axes.find(op);
-      (axis == strand.axes.end() ? repeated : divided) += nominal(rough_cycles(*op, target_));
-      if (axis == strand.axes.end()) continue;
+      const auto axis = independent.axes.find(op);
+      (axis == independent.axes.end() ? repeated : divided) += nominal(rough_cycles(*op, target_));
+      if (axis == independent.axes.end()) continue;
       for (const Element* element : op->elements()) {
         const Expr item = read(*element);
         double bytes = item.depends_on(op->axes[axis->second].var) ? 0 : item_size(item.dtype());
@@ -91,7 +91,7 @@ class Splitter {
     return chosen;
   }
 
-  // Makes `loop` a parallel loop around its blocks, if a strand is worth it.
+  // Makes `loop` a parallel loop around its blocks, if an independent axis is worth it.
   void split(Op& loop) {
     const LoopFacts facts(loop);
     const auto bytes = carried(facts);
@@ -105,15 +105,15 @@ class Splitter {
 
     const Value largest = std::ranges::max_element(bytes, {}, [](const auto& e) { return e.second; })->first;
     for (int d = 0; d < largest->rank(); ++d) {
-      const std::optional<Strand> strand = find_strand(facts, largest, d);
-      if (!strand) continue;
+      const std::optional<IndependentAxis> independent = find_independent_axis(facts, largest, d);
+      if (!independent) continue;
       const bool is_strip = largest->strides[d] == 1;
-      const double most = most_blocks(facts, *strand);
+      const double most = most_blocks(facts, *independent);
       const int64_t unit = is_strip ? target_.vector_bytes / 2 : 1;
       std::optional<int64_t> size;
-      if (provably_at_most(strand->size, kLongestStrand) && strand->size.constant()) {
-        size = block_size(offset(strand->size), unit, wanted, most);
-      } else if (!is_strip && most >= nominal(strand->size) && std::ranges::none_of(facts.ops, can_fail)) {
+      if (provably_at_most(independent->size, kLongestAxis) && independent->size.constant()) {
+        size = block_size(offset(independent->size), unit, wanted, most);
+      } else if (!is_strip && most >= nominal(independent->size) && std::ranges::none_of(facts.ops, can_fail)) {
         size = 1;
       }
       std::vector<Value> copied;
@@ -123,11 +123,11 @@ class Splitter {
       }
       if (!size || (is_strip && !contains(copied, largest))) continue;
 
-      if (strand->size.constant()) size = tuned_size(offset(strand->size), unit, *size);
-      const Axis block = function_.new_axis("block", floor_div(strand->size, *size));
-      cut_strand(function_, loop, facts, *strand, block.var * *size, *size);
+      if (independent->size.constant()) size = tuned_size(offset(independent->size), unit, *size);
+      const Axis block = function_.new_axis("block", floor_div(independent->size, *size));
+      cut_independent_axis(function_, loop, facts, *independent, block.var * *size, *size);
       // On an accelerator the copy lies in registers, so the last split makes one in any case.
-      const bool is_last = total * static_cast<double>(*size) <= nominal(strand->size) * room;
+      const bool is_last = total * static_cast<double>(*size) <= nominal(independent->size) * room;
       const bool is_copied = is_strip || (is_last && !copied.empty());
       Op outer{.kind = Loop{true},
                .axes = {block},

@@ -1,7 +1,7 @@
 #include "backends/device/distribute.h"
 
 #include "ir/access.h"
-#include "passes/loops/strand.h"
+#include "passes/loops/independent_axis.h"
 #include "support/support.h"
 
 namespace tilewright::device {

@@ -3,7 +3,7 @@
 #include "backends/device/instructions.h"
 #include "backends/device/vector_functions.h"
 #include "ir/access.h"
-#include "passes/loops/strand.h"
+#include "passes/loops/independent_axis.h"
 #include "passes/tiling/layout.h"
 #include "support/support.h"
 

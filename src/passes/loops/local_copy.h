@@ -1,7 +1,7 @@
 // A strip of columns falls into few sets of a cache, so a loop that keeps updating one works on a dense copy.
 #pragma once
 
-#include "passes/loops/strand.h"
+#include "passes/loops/independent_axis.h"
 
 namespace tilewright::passes {
 

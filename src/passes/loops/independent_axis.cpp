@@ -1,4 +1,4 @@
-#include "passes/loops/strand.h"
+#include "passes/loops/independent_axis.h"
 
 #include "support/support.h"
 
@@ -8,53 +8,53 @@ using namespace ir;
 
 namespace {
 
-// Follows a strand from arrays to the operations that touch them, and from those to their other arrays.
+// Follows an independent axis from arrays to the operations that touch them, and from those to their other arrays.
 class Tracer {
  public:
   Tracer(const LoopFacts& loop, const Value& buffer, int dimension)
-      : loop_(loop), strand_{.size = buffer->shape[dimension], .dimensions = {{buffer, dimension}}} {}
+      : loop_(loop), independent_{.size = buffer->shape[dimension], .dimensions = {{buffer, dimension}}} {}
 
-  std::optional<Strand> run() && {
-    for (size_t known = 0; known != strand_.dimensions.size() + strand_.axes.size();) {
-      known = strand_.dimensions.size() + strand_.axes.size();
+  std::optional<IndependentAxis> run() && {
+    for (size_t known = 0; known != independent_.dimensions.size() + independent_.axes.size();) {
+      known = independent_.dimensions.size() + independent_.axes.size();
       for (const Op* op : loop_.ops) {
         if (!std::ranges::all_of(accesses(*op), [&](const Element& element) { return follow(*op, element); }))
           return std::nullopt;
       }
     }
-    const auto is_divided = [&](const Value& array) { return strand_.dimensions.contains(array); };
-    for (const auto& [op, axis] : strand_.axes) {
+    const auto is_divided = [&](const Value& array) { return independent_.dimensions.contains(array); };
+    for (const auto& [op, axis] : independent_.axes) {
       if (!std::ranges::all_of(op->results, is_divided)) return std::nullopt;
       if (op->is<Store>() && !is_divided(op->as<Store>()->target.value)) return std::nullopt;
     }
     for (const Value& buffer : loop_.effects.writes) {
       if (!loop_.defined.contains(buffer) && !is_divided(buffer)) return std::nullopt;
     }
-    return std::move(strand_);
+    return std::move(independent_);
   }
 
  private:
-  // False if the access mixes points of the strand.
+  // False if the access mixes points of the independent axis.
   bool follow(const Op& op, const Element& element) {
     const Value& array = element.value;
     if (!loop_.defined.contains(array) && !loop_.effects.writes.contains(array)) return true;
-    if (const auto dimension = strand_.dimensions.find(array); dimension != strand_.dimensions.end()) {
+    if (const auto dimension = independent_.dimensions.find(array); dimension != independent_.dimensions.end()) {
       const auto axis = std::ranges::find(op.axes, element.at[dimension->second], &Axis::var);
       const int position = static_cast<int>(axis - op.axes.begin());
       return op.is_primitive() && axis != op.axes.end() && axis->role == Role::Free &&
-             axis->extent == strand_.size && !(op.is<Concat>() && op.as<Concat>()->axis == position) &&
-             strand_.axes.try_emplace(&op, position).first->second == position;
+             axis->extent == independent_.size && !(op.is<Concat>() && op.as<Concat>()->axis == position) &&
+             independent_.axes.try_emplace(&op, position).first->second == position;
     }
-    const auto axis = strand_.axes.find(&op);
-    for (int d = 0; axis != strand_.axes.end() && d < array->rank(); ++d) {
-      if (element.at[d] == op.axes[axis->second].var && array->shape[d] == strand_.size)
-        strand_.dimensions.try_emplace(array, d);
+    const auto axis = independent_.axes.find(&op);
+    for (int d = 0; axis != independent_.axes.end() && d < array->rank(); ++d) {
+      if (element.at[d] == op.axes[axis->second].var && array->shape[d] == independent_.size)
+        independent_.dimensions.try_emplace(array, d);
     }
     return true;
   }
 
   const LoopFacts& loop_;
-  Strand strand_;
+  IndependentAxis independent_;
 };
 
 }  // namespace
@@ -103,14 +103,14 @@ void move_accesses(Op& op, Substitution substitution, const std::function<Elemen
   }
 }
 
-std::optional<Strand> find_strand(const LoopFacts& loop, const Value& buffer, int dimension) {
+std::optional<IndependentAxis> find_independent_axis(const LoopFacts& loop, const Value& buffer, int dimension) {
   return Tracer(loop, buffer, dimension).run();
 }
 
-void cut_strand(Function& function, Op& loop, const LoopFacts& facts, const Strand& strand,
+void cut_independent_axis(Function& function, Op& loop, const LoopFacts& facts, const IndependentAxis& independent,
                 const Index& origin, int64_t count) {
   std::map<Value, Value> blocks;
-  for (const auto& [array, dimension] : strand.dimensions) {
+  for (const auto& [array, dimension] : independent.dimensions) {
     if (!facts.defined.contains(array)) continue;
     Shape shape = array->shape;
     shape[dimension] = count;
@@ -119,15 +119,15 @@ void cut_strand(Function& function, Op& loop, const LoopFacts& facts, const Stra
   }
   const auto into_block = [&](Element element) -> Element {
     if (!blocks.contains(element.value)) return element;
-    Index& at = element.at[strand.dimensions.at(element.value)];
+    Index& at = element.at[independent.dimensions.at(element.value)];
     at = at - origin;
     return {blocks.at(element.value), element.at};
   };
   for_each_region(loop.regions[0], [&](Region& region) {
     for (Op& op : region.ops) {
       for (Value& result : op.results) result = blocks.contains(result) ? blocks.at(result) : result;
-      if (!strand.axes.contains(&op)) continue;
-      Axis& axis = op.axes[strand.axes.at(&op)];
+      if (!independent.axes.contains(&op)) continue;
+      Axis& axis = op.axes[independent.axes.at(&op)];
       const Axis part = function.new_axis(as_symbol(axis.var)->name, count);
       Substitution shift;
       shift.set(axis.var, count == 1 ? origin : origin + part.var);

@@ -24,17 +24,17 @@ std::vector<ir::Element> accesses(const ir::Op& op);
 void move_accesses(ir::Op& op, ir::Substitution substitution,
                    const std::function<ir::Element(ir::Element)>& move);
 
-struct Strand {
+struct IndependentAxis {
   Index size;
   std::map<ir::Value, int, ir::ValueLess> dimensions;  // of the arrays that change in the loop and have it
   std::map<const ir::Op*, int> axes;                   // an operation without it is repeated for each block
 };
 
-// The strand along one dimension of a buffer that the loop writes, if there is one.
-std::optional<Strand> find_strand(const LoopFacts& loop, const ir::Value& buffer, int dimension);
+// The independent axis along one dimension of a buffer that the loop writes, if there is one.
+std::optional<IndependentAxis> find_independent_axis(const LoopFacts& loop, const ir::Value& buffer, int dimension);
 
-// Makes `loop`, in which the strand was found, handle only `count` points of it from `origin` on.
-void cut_strand(ir::Function& function, ir::Op& loop, const LoopFacts& facts, const Strand& strand,
+// Makes `loop`, in which the independent axis was found, handle only `count` points of it from `origin` on.
+void cut_independent_axis(ir::Function& function, ir::Op& loop, const LoopFacts& facts, const IndependentAxis& independent,
                 const Index& origin, int64_t count);
 
 }  // namespace tilewright::passes
