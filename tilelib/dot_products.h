@@ -58,7 +58,7 @@ TL_OUTLINE void dot_tile(Accumulator<T>* out, const S* const* addresses, const T
     }
   }
   TL_UNROLL for (int s = 0; s < kDotRows * Columns; s += N) {
-    store(out + s, Sums{fold_square<Sum, 1>(sums + s).raw * Reader::kFactor}, Full<N>{});
+    store(out + s, Sums{reduce_square<Sum, 1>(sums + s).raw * Reader::kFactor}, Full<N>{});
   }
 }
 
@@ -97,7 +97,7 @@ TL_INLINE i32 correction(const T* column, index depth) {
     const auto items = target::load_bytes(column + k, min(target::kVectorBytes, depth - k));
     excess = target::dot<T>(excess, broadcast<Groups<T>>(kByteSigns), items);
   }
-  return i32(-u32(fold<Sum>(Vec<i32, kLanes<T>>{excess}).raw[0]));
+  return i32(-u32(reduce_lanes<Sum>(Vec<i32, kLanes<T>>{excess}).raw[0]));
 }
 
 }  // namespace detail

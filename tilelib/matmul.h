@@ -146,7 +146,7 @@ TL_INLINE void matmul_reduce(U* out, index m, Extent n, Depth depth, RowAt&& row
           advance(live * tile.kVectors * lanes.count, fetchers...);
         };
         multiply_chunk<Rows, Vectors>(first, last, end, n, depth, streamed, step, packed, finish);
-        fold_rows<Op>(out + first, partial, last - first);
+        reduce_vectors<Op>(out + first, partial, last - first);
       });
 }
 

@@ -59,40 +59,40 @@ TL_INLINE Vec<T, N> alone(Product<T, N> v) {
 
 // Combines lanes that lie `Distance` apart, and leaves a's results and b's in alternate blocks.
 template <class Op, int Distance, class T, int N>
-TL_INLINE Vec<T, N> fold_pair(Vec<T, N> a, Vec<T, N> b) {
+TL_INLINE Vec<T, N> reduce_pair(Vec<T, N> a, Vec<T, N> b) {
   return Op::combine(Vec<T, N>{shuffle<upper_row<N, Distance>>(a.raw, b.raw)},
                      Vec<T, N>{shuffle<lower_row<N, Distance>>(a.raw, b.raw)});
 }
 
-// Folds rows[0], rows[Distance], rows[2 Distance]... of N into one vector. At a distance of 1, its lane i is
+// Reduces rows[0], rows[Distance], rows[2 Distance]... of N into one vector. At a distance of 1, its lane i is
 // the reduction of rows[i], for three instructions a row.
 template <class Op, int Distance, class T, int N>
-TL_INLINE Vec<T, N> fold_square(const Vec<T, N>* rows) {
+TL_INLINE Vec<T, N> reduce_square(const Vec<T, N>* rows) {
   if constexpr (Distance == N) {
     return *rows;
   } else {
-    return fold_pair<Op, Distance>(fold_square<Op, 2 * Distance>(rows),
-                                   fold_square<Op, 2 * Distance>(rows + Distance));
+    return reduce_pair<Op, Distance>(reduce_square<Op, 2 * Distance>(rows),
+                                   reduce_square<Op, 2 * Distance>(rows + Distance));
   }
 }
 
-// The reduction of one vector, in the order of `fold_square` and so with the same bits.
+// The reduction of one vector, in the order of `reduce_square` and so with the same bits.
 template <class Op, int Distance = 1, class T, int N>
-TL_INLINE Vec<T, N> fold(Vec<T, N> v) {
+TL_INLINE Vec<T, N> reduce_lanes(Vec<T, N> v) {
   if constexpr (Distance < N) {
-    v = fold<Op, 2 * Distance>(v);
-    v = fold_pair<Op, Distance>(v, v);
+    v = reduce_lanes<Op, 2 * Distance>(v);
+    v = reduce_pair<Op, Distance>(v, v);
   }
   return v;
 }
 
 template <class Op, class T, int N>
-TL_OUTLINE void fold_rows(T* out, const Vec<T, N>* rows, index count) {
+TL_OUTLINE void reduce_vectors(T* out, const Vec<T, N>* rows, index count) {
   index i = 0;
   // The rows need not have started from the identity, and a sum of -0 must still be +0.
   const auto start = identity<Op, T, N>();
-  for (; i + N <= count; i += N) store(out + i, Op::combine(fold_square<Op, 1>(rows + i), start), Full<N>{});
-  for (; i < count; ++i) out[i] = Op::combine(fold<Op>(rows[i]), start).raw[0];
+  for (; i + N <= count; i += N) store(out + i, Op::combine(reduce_square<Op, 1>(rows + i), start), Full<N>{});
+  for (; i < count; ++i) out[i] = Op::combine(reduce_lanes<Op>(rows[i]), start).raw[0];
 }
 
 // A pairwise sum of vectors that arrive one by one. Level l holds the sum of 2^l of them, if that bit of the
@@ -198,7 +198,7 @@ TL_INLINE void reduce_rows(T* out, index rows, index repeats, Extent n, Fn&& fn)
     TL_ROLLED for (index i = 0; i < count; ++i) {
       partial[i] = detail::reduce_to_vector<Op, T, N, Unroll>(first + i, repeats, n, fn);
     }
-    detail::fold_rows<Op>(out + first, partial, count);
+    detail::reduce_vectors<Op>(out + first, partial, count);
   }
 }
 

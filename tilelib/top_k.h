@@ -18,7 +18,7 @@ template <class K>
 TL_OUTLINE K key_of_rank(const K* keys, index rank) {
   constexpr int N = kLanes<K>;
   const auto v = target::load(keys, Full<N>{});
-  return fold<Max>(Vec<K, N>{count_smaller(v, keys, N) <= K(rank) ? v : lowest<K>}).raw[0];
+  return reduce_lanes<Max>(Vec<K, N>{count_smaller(v, keys, N) <= K(rank) ? v : lowest<K>}).raw[0];
 }
 
 // A key a little beyond the k-th, on the side of the middle, so that the k-th falls in the smaller part.
@@ -127,7 +127,7 @@ TL_OUTLINE Key<T> write_keys(Key<T>* keys, const T* values, index n) {
     store(keys + i, v, Full<N>{});
     accumulate<Max>(last, v, lanes);
   });
-  return fold<Max>(last).raw[0];
+  return reduce_lanes<Max>(last).raw[0];
 }
 
 inline constexpr index kSample = 256;

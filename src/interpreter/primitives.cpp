@@ -19,7 +19,7 @@ Scalar apply(Fn fn, Scalar a, Scalar b) {
   return evaluate(fn, std::array{convert(a, dtype), convert(b, dtype)}, dtype);
 }
 
-Scalar fold(Fn fn, Scalar total, const Scalars& items) {
+Scalar reduce_items(Fn fn, Scalar total, const Scalars& items) {
   for (const Scalar item : items) total = apply(fn, total, item);
   return total;
 }
@@ -127,7 +127,7 @@ class Primitives {
     }
   }
 
-  // `step` folds one line's items into the total.
+  // `step` combines one line's items into the total.
   void reduce(const Op& op, Fn combine, const std::function<Scalar(Scalar, const Line&)>& step) {
     const Element out = result(op);
     const std::vector<Axis> reduced = axes_with(op, Role::Reduced);
@@ -141,7 +141,7 @@ class Primitives {
 
   void execute(const Op& op, const Reduce& kind) {
     reduce(op, kind.combine, [&](Scalar total, const Line& line) {
-      return fold(kind.combine, total, memory_.evaluate(op.operands[0], line));
+      return reduce_items(kind.combine, total, memory_.evaluate(op.operands[0], line));
     });
   }
 
@@ -165,11 +165,11 @@ class Primitives {
     };
     memory_.for_each_point(Axes(free).first(leading), [&] {
       Scalars weights = memory_.evaluate(op.operands[0], line);
-      const Scalar maximum = fold(Fn::Maximum, lowest(DType::Float32), weights);
+      const Scalar maximum = reduce_items(Fn::Maximum, lowest(DType::Float32), weights);
       const double shift = std::isinf(to_double(maximum)) ? 0 : to_double(maximum);
       for (Scalar& x : weights) x = from_double(DType::Float32, std::exp(to_double(x) - shift));
       put(1, maximum);
-      put(2, fold(Fn::Add, zero, weights));
+      put(2, reduce_items(Fn::Add, zero, weights));
       for (Scalar& x : weights) x = convert(x, op.operands[1].dtype());
       memory_.for_each_point(Axes(free).subspan(leading), [&] {
         put(0, add_products(zero, weights, memory_.evaluate(op.operands[1], line)));

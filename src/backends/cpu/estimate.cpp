@@ -165,8 +165,8 @@ class Estimator {
     if (op.is<Reduce>() || op.is<Scan>())
       each += lane.role == Role::Ordered ? 6 : lane.role == Role::Free ? 1 : 0.5;
     // Horizontal steps are cheap for many rows at once.
-    const double fold = lane.role == Role::Reduced ? 12 + 2 * rows : 0;
-    return rows * (vectors * each + (op.chained ? 0 : 1)) + fold;
+    const double across_lanes = lane.role == Role::Reduced ? 12 + 2 * rows : 0;
+    return rows * (vectors * each + (op.chained ? 0 : 1)) + across_lanes;
   }
 
   [[nodiscard]] double iterations() const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/tiling/fold.h"
+#include "passes/tiling/reduction_loop.h"
 #include "passes/tiling/form.h"
 
 namespace tilewright::passes {

@@ -7,7 +7,7 @@
 #include "passes/backend.h"
 #include "passes/positions.h"
 #include "passes/tiling/exp_contract.h"
-#include "passes/tiling/fold.h"
+#include "passes/tiling/reduction_loop.h"
 #include "passes/tiling/form.h"
 #include "passes/tiling/layout.h"
 #include "passes/tiling/mask.h"
@@ -280,9 +280,9 @@ class Tiler {
     return count && !depends_on(*count, number) ? count : std::nullopt;
   }
 
-  State accumulate(Fold& fold, const Op& stage, const Window& spans, const Form& form) {
+  State accumulate(ReductionLoop& reduction, const Op& stage, const Window& spans, const Form& form) {
     Op op = on_box(form.prepare(stage, group_), spans);
-    const State before = fold.carry(op, form.innermost_of_sums(op));
+    const State before = reduction.carry(op, form.innermost_of_sums(op));
     return multiply(stage, std::move(op), form, before);
   }
 
@@ -310,9 +310,9 @@ class Tiler {
 
     // One loop walks the blocks of all the reduced axes, so that any of them can feed a split.
     const bool split = schedule_.split == &stage && std::exchange(may_split_, false);
-    Fold fold(task_, stage, blocks);
+    ReductionLoop reduction(task_, stage, blocks);
     const std::optional<Index> end = blocks_in_view(stage, spans, cuts);
-    Index rest = fold.open(name_of(stage.axes[cuts[0].axis]),
+    Index rest = reduction.open(name_of(stage.axes[cuts[0].axis]),
                            split ? std::optional(schedule_.tasks_per_worker) : std::nullopt, end);
     for (auto cut = cuts.rbegin(); cut != cuts.rend(); ++cut) {
       cut->number = cut + 1 == cuts.rend() ? rest : floor_mod(rest, cut->count);
@@ -320,7 +320,7 @@ class Tiler {
       spans[cut->axis] = {cut->number * cut->size, cut->size, cut->size};
     }
     const Index in_view = end ? 1 : may_contribute(group_, stage, spans);
-    const Index inside = provably_at_most(1, in_view) ? 0 : fold.only_if(in_view);
+    const Index inside = provably_at_most(1, in_view) ? 0 : reduction.only_if(in_view);
     for (const Cut& cut : cuts) {
       const Axis& axis = stage.axes[cut.axis];
       const Interval range{0, cut.count.constant() ? offset(cut.count) - 1 : Interval{}.high};
@@ -329,7 +329,7 @@ class Tiler {
     }
     const bool in_place = form != nullptr && form->accumulates(stage, task_.target);
     State state =
-        in_place ? fold.close(accumulate(fold, stage, spans, *form)) : fold.close(part(stage, spans));
+        in_place ? reduction.close(accumulate(reduction, stage, spans, *form)) : reduction.close(part(stage, spans));
     if (split && task_.depth(state[0]) > 0)
       throw Unschedulable("a split reduction stands in a loop, but its tasks can join only once");
     return state;

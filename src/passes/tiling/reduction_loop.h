@@ -16,10 +16,10 @@ Part part_from(TaskBuilder& task, const ir::Op& stage, const State& block);
 // The result of a TopK that has only the one block.
 State select_once(TaskBuilder& task, const ir::Op& stage, Part part);
 
-class Fold {
+class ReductionLoop {
  public:
   // `blocks` is how many iterations the loop takes.
-  Fold(TaskBuilder& task, const ir::Op& stage, const Index& blocks);
+  ReductionLoop(TaskBuilder& task, const ir::Op& stage, const Index& blocks);
 
   // Opens the loop over all blocks or, given a number of tasks to aim at for each worker, over this task's
   // split. Gives the block's number.

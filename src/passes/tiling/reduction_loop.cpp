@@ -1,4 +1,4 @@
-#include "passes/tiling/fold.h"
+#include "passes/tiling/reduction_loop.h"
 
 #include "ir/access.h"
 #include "passes/backend.h"
@@ -79,7 +79,7 @@ State select_once(TaskBuilder& task, const Op& stage, Part part) {
   return task.place(std::move(part[0]));
 }
 
-Fold::Fold(TaskBuilder& task, const Op& stage, const Index& blocks)
+ReductionLoop::ReductionLoop(TaskBuilder& task, const Op& stage, const Index& blocks)
     : task_(task), stage_(stage), blocks_(blocks), carried_(stage.results[0]->dtype) {
   // Blocks are summed pairwise inside; with float64 between them, a sum's error does not grow with its
   // length.
@@ -90,7 +90,7 @@ Fold::Fold(TaskBuilder& task, const Op& stage, const Index& blocks)
   }
 }
 
-Index Fold::open(const std::string& name, std::optional<int> tasks_per_worker,
+Index ReductionLoop::open(const std::string& name, std::optional<int> tasks_per_worker,
                  const std::optional<Index>& end) {
   const Index last = end ? min(blocks_, *end) : blocks_;
   const auto iterations = [&](const Index& count) {
@@ -117,13 +117,13 @@ Index Fold::open(const std::string& name, std::optional<int> tasks_per_worker,
 }
 
 // A loop of one iteration or none, rather than a branch, so that the state is updated in place either way.
-Index Fold::only_if(const Index& condition) {
+Index ReductionLoop::only_if(const Index& condition) {
   ++loops_;
   return task_.open_loop("unmasked", task_.let("in_view", min(condition, 1), {}));
 }
 
 // Both sides' sums are brought to the scale of the greater of their maxima.
-State Fold::merge_exponentials(Part part, const State& state) {
+State ReductionLoop::merge_exponentials(Part part, const State& state) {
   const auto place = [&](Op map, const std::function<int(ExprBuilder&, const Op&)>& formula) {
     ExprBuilder builder;
     map.operands = {builder.finish(formula(builder, map))};
@@ -155,7 +155,7 @@ State Fold::merge_exponentials(Part part, const State& state) {
   return next;
 }
 
-State Fold::absorb(Part part, int loops) {
+State ReductionLoop::absorb(Part part, int loops) {
   const bool shortlists = traits_of(task_.target).keeps_shortlists && make_shortlist(part[0]);
   State state;
   for (const Value& initial : start(task_, stage_, part, carried_))
@@ -180,7 +180,7 @@ State Fold::absorb(Part part, int loops) {
 
 // Each task leaves its state in workspace. The last to finish takes them all in, in order, and carries on
 // alone: no barrier, no second launch, and the same bits whichever task that is.
-State Fold::combine_splits(const State& own) {
+State ReductionLoop::combine_splits(const State& own) {
   const Index split_tiles = tiles_ * min(splits_ - 1, 1);
   const auto allocate = [&](const std::string& name, DType dtype, Shape shape) {
     Value buffer = task_.function.new_buffer(name, dtype, std::move(shape));
@@ -226,7 +226,7 @@ State Fold::combine_splits(const State& own) {
   return task_.close_if(absorb(std::move(part), 1), own);
 }
 
-State Fold::carry(const Op& op, int innermost) {
+State ReductionLoop::carry(const Op& op, int innermost) {
   Part like;
   for (const Value& result : stage_.results) {
     std::vector<int> axes = free_axes(op);
@@ -240,14 +240,14 @@ State Fold::carry(const Op& op, int innermost) {
   return state;
 }
 
-State Fold::close(State updated) {
+State ReductionLoop::close(State updated) {
   for (int loop = 0; loop < loops_; ++loop) updated = task_.close_loop(updated);
   return finish(std::move(updated));
 }
 
-State Fold::close(Part part) { return finish(absorb(std::move(part), loops_)); }
+State ReductionLoop::close(Part part) { return finish(absorb(std::move(part), loops_)); }
 
-State Fold::finish(State state) {
+State ReductionLoop::finish(State state) {
   if (splits_ != 1) state = combine_splits(state);
   const DType dtype = stage_.results[0]->dtype;
   if (carried_ == dtype) return state;
