@@ -7,7 +7,7 @@ namespace tilewright::ir {
 bool has_calls(const Function& function);
 
 // Replaces each Call by a copy of what it calls, and drops the definitions. This is what a call means, so
-// stages fuse across it as they do within one function.
+// operations fuse across it as they do within one function.
 void expand_calls(Function& function);
 
 }  // namespace tilewright::ir

@@ -15,12 +15,12 @@ constexpr int kShortestLayer = 4;
 
 constexpr uint64_t kMultiplier = 0x9E3779B97F4A7C15;
 
-// Equal for stages that do the same on arrays of the same shapes. Only speed depends on it.
-uint64_t likeness(const Op& stage) {
-  uint64_t hash = stage.kind.index();
+// Equal for operations that do the same on arrays of the same shapes. Only speed depends on it.
+uint64_t likeness(const Op& operation) {
+  uint64_t hash = operation.kind.index();
   const auto add = [&](uint64_t word) { hash = (hash ^ (hash >> 29) ^ word) * kMultiplier + 1; };
-  for (const Axis& axis : stage.axes) add(axis.extent.constant().value_or(-1));
-  for (const Expr& operand : stage.operands) {
+  for (const Axis& axis : operation.axes) add(axis.extent.constant().value_or(-1));
+  for (const Expr& operand : operation.operands) {
     for (const Node& node : operand.nodes) {
       add(node.what.index() << 8 | static_cast<uint64_t>(node.dtype));
       if (const auto* apply = std::get_if<Apply>(&node.what)) add(static_cast<uint64_t>(apply->fn));
@@ -36,27 +36,27 @@ double nominal_bytes(const Array& tensor) {
   return bytes;
 }
 
-// A cut is known by how many stages come before it.
+// A cut is known by how many operations come before it.
 class Cutter {
  public:
   explicit Cutter(Region& region) : region_(region) {
     for (Op& op : region.ops) {
       for (const Value& array : effects_of(op).reads) {
-        if (const auto life = lives_.find(array); life != lives_.end()) life->second.last = length(stages_);
+        if (const auto life = lives_.find(array); life != lives_.end()) life->second.last = length(operations_);
       }
       if (!op.is_primitive()) continue;
       const uint64_t kind = likeness(op);
       prefixes_.push_back(prefixes_.back() * kMultiplier + kind);
       powers_.push_back(powers_.back() * kMultiplier);
       products_.push_back(products_.back() + (op.is<Contract>() || op.is<ExpContract>() ? 1 : 0));
-      stages_.push_back(&op);
-      alike_[kind].push_back(length(stages_));
-      for (const Value& result : op.results) lives_[result] = {length(stages_), 0};
+      operations_.push_back(&op);
+      alike_[kind].push_back(length(operations_));
+      for (const Value& result : op.results) lives_[result] = {length(operations_), 0};
     }
   }
 
   void run(Function& function, const Values& unchanged, Values& kept) {
-    if (length(stages_) < kLongRegion) return;
+    if (length(operations_) < kLongRegion) return;
     const std::set<int> cuts = choose();
     if (cuts.empty()) return;
     for (const auto& [tensor, life] : lives_) {
@@ -75,12 +75,12 @@ class Cutter {
 
   struct Cutting {
     std::set<int> cuts;
-    int covered = 0;  // the stages in repeated parts
+    int covered = 0;  // the operations in repeated parts
   };
 
   [[nodiscard]] uint64_t likeness_of(int begin, int end) const { return prefixes_[end] - prefixes_[begin] * powers_[end - begin]; }
 
-  // After each of some equal stages that ends a part which is long enough.
+  // After each of some equal operations that ends a part which is long enough.
   [[nodiscard]] Cutting after(const std::vector<int>& ends) const {
     Cutting cutting;
     std::map<uint64_t, int> copies;
@@ -96,7 +96,7 @@ class Cutter {
 
   // Of those that leave little unrepeated, the cutting that the fewest bytes cross.
   [[nodiscard]] std::set<int> choose() const {
-    std::vector<double> crossing(stages_.size() + 2);
+    std::vector<double> crossing(operations_.size() + 2);
     for (const auto& [tensor, life] : lives_) {
       if (life.last < life.first) continue;
       crossing[life.first] += nominal_bytes(*tensor);
@@ -107,7 +107,7 @@ class Cutter {
     std::vector<Cutting> cuttings;
     int most = 0;
     for (const auto& [kind, ends] : alike_) most = std::max(most, cuttings.emplace_back(after(ends)).covered);
-    if (3 * most < length(stages_)) return {};
+    if (3 * most < length(operations_)) return {};
     const auto cost = [&](const Cutting& cutting) {
       double bytes = 2 * cutting.covered > most ? 0 : std::numeric_limits<double>::infinity();
       for (const int cut : cutting.cuts) bytes += crossing[cut] / length(cutting.cuts);
@@ -116,14 +116,14 @@ class Cutter {
     return std::ranges::min_element(cuttings, {}, cost)->cuts;
   }
 
-  // The arguments that `stage` reads where a later stage like it reads a tensor that is kept.
-  void find_inputs(const Op& stage, int cut, const Values& unchanged, const Values& kept, Values& inputs) const {
+  // The arguments that `operation` reads where a later operation like it reads a tensor that is kept.
+  void find_inputs(const Op& operation, int cut, const Values& unchanged, const Values& kept, Values& inputs) const {
     constexpr size_t kMostCompared = 8;
-    const std::vector<const Element*> own = stage.elements();
-    const std::vector<int>& ends = alike_.at(likeness(stage));
+    const std::vector<const Element*> own = operation.elements();
+    const std::vector<int>& ends = alike_.at(likeness(operation));
     const std::span later(std::ranges::upper_bound(ends, cut), ends.end());
     for (const int end : later.first(std::min(later.size(), kMostCompared))) {
-      const std::vector<const Element*> theirs = stages_[end - 1]->elements();
+      const std::vector<const Element*> theirs = operations_[end - 1]->elements();
       for (size_t i = 0; i < std::min(own.size(), theirs.size()); ++i) {
         const Value& array = own[i]->value;
         if (unchanged.contains(array) && kept.contains(theirs[i]->value) && array->shape == theirs[i]->value->shape &&
@@ -135,17 +135,17 @@ class Cutter {
 
   void copy_inputs(Function& function, const Values& unchanged, Values& kept, int first_cut) {
     Values inputs;
-    for (const Op* stage : std::span(stages_).first(first_cut)) find_inputs(*stage, first_cut, unchanged, kept, inputs);
+    for (const Op* operation : std::span(operations_).first(first_cut)) find_inputs(*operation, first_cut, unchanged, kept, inputs);
     std::vector<Op> copies;
     for (const Value& input : inputs) {
       const Value tensor = function.new_tensor(input->name, input->dtype, input->shape);
       kept.insert(tensor);
-      Op& copy = copies.emplace_back(Op{.kind = Map{}, .results = {tensor}, .location = stages_[0]->location});
+      Op& copy = copies.emplace_back(Op{.kind = Map{}, .results = {tensor}, .location = operations_[0]->location});
       for (const Index& size : input->shape) copy.axes.push_back(function.new_axis("i", size));
       copy.operands = {read({input, copy.result_vars()})};
-      for (Op* stage : stages_) {
-        if (!contains(arrays_read(*stage), input)) continue;
-        for (Expr& operand : stage->operands) {
+      for (Op* operation : operations_) {
+        if (!contains(arrays_read(*operation), input)) continue;
+        for (Expr& operand : operation->operands) {
           ExprBuilder builder;
           operand = builder.finish(builder.splice(operand, {}, [&](const Element& element) {
             const bool moves = element.value == input && guards(element).empty();
@@ -158,10 +158,10 @@ class Cutter {
   }
 
   Region& region_;
-  std::vector<Op*> stages_;
-  std::map<uint64_t, std::vector<int>> alike_;  // the cut after each stage, by its likeness
+  std::vector<Op*> operations_;
+  std::map<uint64_t, std::vector<int>> alike_;  // the cut after each operation, by its likeness
   std::map<Value, Life, ValueLess> lives_;
-  // For each cut: a hash of the stages before it, the power that shifts a hash by that many, and the products.
+  // For each cut: a hash of the operations before it, the power that shifts a hash by that many, and the products.
   std::vector<uint64_t> prefixes_{0};
   std::vector<uint64_t> powers_{1};
   std::vector<int> products_{0};

@@ -14,9 +14,9 @@ using namespace ir;
 constexpr size_t kMostNodes = 400;
 constexpr int kMostAtoms = 200;
 
-// A stage's operand needs a tensor at these indices.
+// An operation's operand needs a tensor at these indices.
 struct Demand {
-  int stage;
+  int operation;
   int operand;
   std::vector<Index> at;
   friend bool operator==(const Demand&, const Demand&) = default;
@@ -60,7 +60,7 @@ class Inliner {
     flatten(function.body, -1);
   }
 
-  // Backwards, so that when a Map is reached it is known which stages will evaluate it, and where.
+  // Backwards, so that when a Map is reached it is known which operations will evaluate it, and where.
   void run() {
     std::set<const Op*> dropped;
     for (int i = length(places_) - 1; i >= 0; --i) {
@@ -74,7 +74,7 @@ class Inliner {
         dropped.insert(&op);
         pass_demands_on(op);
       } else {
-        make_stage(i);
+        keep_operation(i);
       }
     }
     for (const Place& place : places_) {
@@ -121,7 +121,7 @@ class Inliner {
     if (!contains(all, wanted)) all.push_back(std::move(wanted));
   }
 
-  void make_stage(int position) {
+  void keep_operation(int position) {
     const Op& op = *places_[position].op;
     if (const auto* store = op.as<Store>()) next_store_[store->target.value] = position;
     for (int i = 0; i < length(op.operands); ++i) {
@@ -133,30 +133,30 @@ class Inliner {
   void pass_demands_on(const Op& map) {
     inlined_[map.results[0]] = &map;
     for (const Demand& wanted : demands_[map.results[0]]) {
-      places_[wanted.stage].size += map.operands[0].nodes.size();
-      places_[wanted.stage].op->absorb(map);
+      places_[wanted.operation].size += map.operands[0].nodes.size();
+      places_[wanted.operation].op->absorb(map);
       const Substitution at = bind_axes(map, wanted.at);
       for (const Element* element : map.elements())
-        demand(element->value, {wanted.stage, wanted.operand, at(element->at)});
+        demand(element->value, {wanted.operation, wanted.operand, at(element->at)});
     }
   }
 
-  // The stage, or the outermost loop or branch around it that is not around the Map.
-  [[nodiscard]] int as_seen_from(int map, int stage) const {
-    while (places_[stage].parent > map) stage = places_[stage].parent;
-    return stage;
+  // The operation, or the outermost loop or branch around it that is not around the Map.
+  [[nodiscard]] int as_seen_from(int map, int operation) const {
+    while (places_[operation].parent > map) operation = places_[operation].parent;
+    return operation;
   }
 
-  // Whether the stage would evaluate the same point of `map` several times.
+  // Whether the operation would evaluate the same point of `map` several times.
   [[nodiscard]] bool repeats(const Op& map, const Demand& wanted) const {
-    const Op& stage = *places_[wanted.stage].op;
+    const Op& operation = *places_[wanted.operation].op;
 
     Index points = 1;
-    for (const Axis& axis : stage.axes) {
+    for (const Axis& axis : operation.axes) {
       const auto uses_axis = [&](const Index& index) { return depends_on(index, axis.var); };
-      const bool is_cut = stage.is<Concat>() && &axis == &stage.axes[stage.as<Concat>()->axis];
+      const bool is_cut = operation.is<Concat>() && &axis == &operation.axes[operation.as<Concat>()->axis];
       const Index extent =
-          is_cut ? stage.as<Concat>()->cuts[wanted.operand + 1] - stage.as<Concat>()->cuts[wanted.operand]
+          is_cut ? operation.as<Concat>()->cuts[wanted.operand + 1] - operation.as<Concat>()->cuts[wanted.operand]
                  : axis.extent;
       if (extent != 1 && std::ranges::none_of(wanted.at, uses_axis)) return true;
       points = points * extent;
@@ -165,20 +165,20 @@ class Inliner {
     return points != size && provably_at_most(size, points);
   }
 
-  // Whether the buffers that the Map reads still hold the same when the stage runs. A Store may read the very
+  // Whether the buffers that the Map reads still hold the same when the operation runs. A Store may read the very
   // element that it is about to replace, unless another of its points may replace that one first.
   [[nodiscard]] bool can_wait(int position, const Demand& wanted) const {
     const Op& map = *places_[position].op;
-    const int until = places_[as_seen_from(position, wanted.stage)].end;
+    const int until = places_[as_seen_from(position, wanted.operation)].end;
     const auto is_stored = [&](const Value& array) {
       return next_store_.contains(array) && next_store_.at(array) < until;
     };
     if (std::ranges::none_of(arrays_read(map), is_stored)) return true;
-    const auto* store = places_[wanted.stage].op->as<Store>();
-    if (store == nullptr || has_lookup(store->target) || as_seen_from(position, wanted.stage) != wanted.stage)
+    const auto* store = places_[wanted.operation].op->as<Store>();
+    if (store == nullptr || has_lookup(store->target) || as_seen_from(position, wanted.operation) != wanted.operation)
       return false;
     return std::ranges::all_of(map.elements(), [&](const Element* element) {
-      return !is_stored(element->value) || (next_store_.at(element->value) == wanted.stage &&
+      return !is_stored(element->value) || (next_store_.at(element->value) == wanted.operation &&
                                             bind_axes(map, wanted.at)(element->at) == store->target.at);
     });
   }
@@ -188,11 +188,11 @@ class Inliner {
     if (looked_up_.contains(map.results[0])) return false;
     const std::vector<Demand>& all = demands_[map.results[0]];
     const bool once =
-        all.size() == 1 && as_seen_from(position, all[0].stage) == all[0].stage && !repeats(map, all[0]);
+        all.size() == 1 && as_seen_from(position, all[0].operation) == all[0].operation && !repeats(map, all[0]);
     const bool has_no_place = !stores_float64_ && map.axes.empty() && map.results[0]->dtype == DType::Float64;
     return (once || has_no_place || is_free(map.operands[0])) &&
            std::ranges::all_of(all, [&](const Demand& wanted) {
-             return places_[wanted.stage].size < kMostNodes && count_atoms(wanted.at) < kMostAtoms &&
+             return places_[wanted.operation].size < kMostNodes && count_atoms(wanted.at) < kMostAtoms &&
                     can_wait(position, wanted);
            });
   }

@@ -15,14 +15,14 @@ constexpr int64_t kWidestRow = 4096;
 // An expression in the axes of one contraction, which can be followed back into the Maps that it reads.
 class Terms {
  public:
-  explicit Terms(std::span<const Op> stages) : stages_(stages) {}
+  explicit Terms(std::span<const Op> operations) : operations_(operations) {}
 
   ExprBuilder builder;
 
   [[nodiscard]] const Op* producer(const Value& value) const {
     const auto found =
-        std::ranges::find_if(stages_, [&](const Op& op) { return contains(op.results, value); });
-    return found == stages_.end() ? nullptr : &*found;
+        std::ranges::find_if(operations_, [&](const Op& op) { return contains(op.results, value); });
+    return found == operations_.end() ? nullptr : &*found;
   }
 
   [[nodiscard]] std::optional<Element> as_element(int node) const {
@@ -30,18 +30,18 @@ class Terms {
     return expr.as_element() != nullptr ? std::optional(*expr.as_element()) : std::nullopt;
   }
 
-  // What a stage computes for `at` of its result; a Reduce, at `along` of its one reduced axis.
-  int operand_of(const Op& stage, const std::vector<Index>& at, const Index& along = 0) {
+  // What an operation computes for `at` of its result; a Reduce, at `along` of its one reduced axis.
+  int operand_of(const Op& operation, const std::vector<Index>& at, const Index& along = 0) {
     Substitution bind;
     auto next = at.begin();
-    for (const Axis& axis : stage.axes) bind.set(axis.var, axis.role == Role::Reduced ? along : *next++);
-    return builder.splice(stage.operands[0], bind);
+    for (const Axis& axis : operation.axes) bind.set(axis.var, axis.role == Role::Reduced ? along : *next++);
+    return builder.splice(operation.operands[0], bind);
   }
 
   int open(int node) {
     const std::optional<Element> element = as_element(node);
-    const Op* stage = element ? producer(element->value) : nullptr;
-    return stage != nullptr && stage->is<Map>() ? open(operand_of(*stage, element->at)) : node;
+    const Op* operation = element ? producer(element->value) : nullptr;
+    return operation != nullptr && operation->is<Map>() ? open(operand_of(*operation, element->at)) : node;
   }
 
   // The operands of `node`, once opened, if it applies `fn`.
@@ -61,7 +61,7 @@ class Terms {
   }
 
  private:
-  std::span<const Op> stages_;
+  std::span<const Op> operations_;
 };
 
 struct Factor {
@@ -69,13 +69,13 @@ struct Factor {
   int node;
 };
 
-// Tries one operand of one contraction. `stages` are the operations since the last that could change a
+// Tries one operand of one contraction. `operations` are the operations since the last that could change a
 // buffer.
 class Rewrite {
  public:
-  Rewrite(std::span<const Op> stages, const Op& contract, int side)
-      : stages_(stages),
-        terms_(stages),
+  Rewrite(std::span<const Op> operations, const Op& contract, int side)
+      : operations_(operations),
+        terms_(operations),
         contract_(contract),
         other_(contract.operands[1 - side]),
         weights_(terms_.builder.splice(contract.operands[side])),
@@ -98,19 +98,19 @@ class Rewrite {
                        [](const Axis& axis) { return axis.extent.constant().has_value(); });
   }
 
-  // What takes the place of `stages` and the contraction. Nothing if an operand needs the maximum itself.
+  // What takes the place of `operations` and the contraction. Nothing if an operand needs the maximum itself.
   std::optional<std::vector<Op>> apply(Function& function) {
     Op fused = fuse(function);
     Values late;  // what now comes from the fused operation, and all that follows from that
     std::vector<Op> before;
     std::vector<Op> after;
-    for (const Op& stage : stages_) {
-      const int statistic = &stage == maximum_ ? 1 : is_total(stage) ? 2 : 0;
-      std::optional<Op> view = statistic > 0 ? as_view(stage, fused, statistic) : std::nullopt;
-      const bool moves = view || intersect(effects_of(stage).reads, late);
-      if (moves && !stage.is_primitive()) return std::nullopt;
-      if (moves) late.insert(stage.results.begin(), stage.results.end());
-      (moves ? after : before).push_back(view.value_or(stage));
+    for (const Op& operation : operations_) {
+      const int statistic = &operation == maximum_ ? 1 : is_total(operation) ? 2 : 0;
+      std::optional<Op> view = statistic > 0 ? as_view(operation, fused, statistic) : std::nullopt;
+      const bool moves = view || intersect(effects_of(operation).reads, late);
+      if (moves && !operation.is_primitive()) return std::nullopt;
+      if (moves) late.insert(operation.results.begin(), operation.results.end());
+      (moves ? after : before).push_back(view.value_or(operation));
     }
     if (intersect(effects_of(fused).reads, late)) return std::nullopt;
     after.push_back(scale(fused));
@@ -146,10 +146,10 @@ class Rewrite {
     return false;
   }
 
-  [[nodiscard]] bool reduces_along(const Op& stage, Fn combine) const {
-    return stage.is<Reduce>() && stage.as<Reduce>()->combine == combine &&
-           std::ranges::count(stage.axes, Role::Reduced, &Axis::role) == 1 &&
-           stage.axes[stage.find(Role::Reduced)].extent == along_.extent;
+  [[nodiscard]] bool reduces_along(const Op& operation, Fn combine) const {
+    return operation.is<Reduce>() && operation.as<Reduce>()->combine == combine &&
+           std::ranges::count(operation.axes, Role::Reduced, &Axis::role) == 1 &&
+           operation.axes[operation.find(Role::Reduced)].extent == along_.extent;
   }
 
   bool find_maximum() {
@@ -170,9 +170,9 @@ class Rewrite {
     return terms_.operand_of(*maximum_, row_, along_.var) == scores_;
   }
 
-  bool is_total(const Op& stage) {
-    return reduces_along(stage, Fn::Add) && stage.results[0]->shape == maximum_->results[0]->shape &&
-           terms_.open(terms_.operand_of(stage, row_, along_.var)) == exponential_;
+  bool is_total(const Op& operation) {
+    return reduces_along(operation, Fn::Add) && operation.results[0]->shape == maximum_->results[0]->shape &&
+           terms_.open(terms_.operand_of(operation, row_, along_.var)) == exponential_;
   }
 
   bool order_axes() {
@@ -226,9 +226,9 @@ class Rewrite {
   }
 
   // A Map in place of the maximum or the total, if its rows are the fused operation's one for one.
-  [[nodiscard]] std::optional<Op> as_view(const Op& stage, const Op& fused, int statistic) const {
-    Op view{.kind = Map{}, .results = stage.results, .location = stage.location, .label = stage.label};
-    std::ranges::copy_if(stage.axes, std::back_inserter(view.axes),
+  [[nodiscard]] std::optional<Op> as_view(const Op& operation, const Op& fused, int statistic) const {
+    Op view{.kind = Map{}, .results = operation.results, .location = operation.location, .label = operation.label};
+    std::ranges::copy_if(operation.axes, std::back_inserter(view.axes),
                          [](const Axis& a) { return a.role == Role::Free; });
     Element element{fused.results[statistic], {}};
     for (const Axis& axis : std::span(axes_).first(leading_)) {
@@ -256,7 +256,7 @@ class Rewrite {
     return map;
   }
 
-  std::span<const Op> stages_;
+  std::span<const Op> operations_;
   Terms terms_;
   const Op& contract_;
   const Expr& other_;

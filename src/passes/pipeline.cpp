@@ -4,7 +4,7 @@
 #include "ir/verify.h"
 #include "passes/backend.h"
 #include "passes/inline_maps.h"
-#include "passes/limit_stages.h"
+#include "passes/limit_operations.h"
 #include "passes/online_softmax.h"
 #include "passes/simplify.h"
 #include "passes/split_loops.h"
@@ -25,7 +25,7 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
     check_interrupt();
   };
 
-  // Stages fuse across calls. The copies cost little, since equal groups are searched and compiled once.
+  // Operations fuse across calls. The copies cost little, since equal groups are searched and compiled once.
   if (ir::has_calls(function)) {
     ir::expand_calls(function);
     done("expand_calls");
@@ -38,9 +38,9 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   // Leaves few operations, each worth a tile of its own, which keeps the search below small.
   inline_maps(function, backend.traits.stores_float64);
   done("inline_maps");
-  limit_stages(function);
+  limit_operations(function);
 
-  // Shared terms are stages by now, which makes them easy to compare. What it leaves needs inlining again.
+  // Shared terms are operations by now, which makes them easy to compare. What it leaves needs inlining again.
   if (online_softmax(function, backend.traits.has_dynamic_tiles)) {
     inline_maps(function, backend.traits.stores_float64);
     done("online_softmax");

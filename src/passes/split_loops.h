@@ -8,7 +8,7 @@ namespace tilewright::passes {
 
 // Tiles a sequential loop along the axes on which its iterations do not mix, such as the heads of a recurrence.
 // Each block of such an axis runs the whole loop by itself, so blocks run in parallel with no barrier between
-// iterations, and what a block carries stays in the first-level cache. Runs on stages.
+// iterations, and what a block carries stays in the first-level cache. Runs on operations.
 void split_loops(ir::Function& function, const Target& target, const Options& options);
 
 }  // namespace tilewright::passes

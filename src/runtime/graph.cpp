@@ -16,28 +16,28 @@ std::span<const tl::Dependency> dependencies(const tl::Launch& launch) {
 }  // namespace
 
 size_t Graph::bytes(std::span<const tl::Launch> launches, int workers) {
-  size_t total = launches.size() * sizeof(Stage);
+  size_t total = launches.size() * sizeof(State);
   for (const tl::Launch& launch : launches) total += Progress::bytes(launch, workers);
   return total;
 }
 
 Graph::Graph(std::span<const tl::Launch> launches, int workers, char* memory)
-    : launches_(launches), workers_(workers), stages_(reinterpret_cast<Stage*>(memory)) {
-  memory += launches.size() * sizeof(Stage);
+    : launches_(launches), workers_(workers), states_(reinterpret_cast<State*>(memory)) {
+  memory += launches.size() * sizeof(State);
   for (size_t i = 0; i < launches.size(); ++i) {
-    new (stages_ + i) Stage{.progress = Progress(launches[i], workers, memory)};
+    new (states_ + i) State{.progress = Progress(launches[i], workers, memory)};
     memory += Progress::bytes(launches[i], workers);
   }
 }
 
 bool Graph::complete(tl::index launch) {
-  Stage& stage = stages_[launch];
-  if (stage.complete) return true;
-  if (!stage.progress.finished()) return false;
+  State& state = states_[launch];
+  if (state.complete) return true;
+  if (!state.progress.finished()) return false;
   for (const tl::Dependency& dependency : dependencies(launches_[launch])) {
     if (!complete(dependency.launch)) return false;
   }
-  stage.complete = true;
+  state.complete = true;
   return true;
 }
 
@@ -59,7 +59,7 @@ bool Graph::has_whole_inputs(tl::index launch) {
 bool Graph::has_inputs(const Batch& batch) const {
   const tl::Range own = tasks(batch);
   for (const tl::Dependency& dependency : dependencies(launch(batch))) {
-    const Progress& producer = stages_[dependency.launch].progress;
+    const Progress& producer = states_[dependency.launch].progress;
     if (!dependency.tasks || producer.finished()) continue;
     // Backwards, because the last task's inputs are the likeliest to be missing.
     for (tl::index task = own.last; task-- > own.first;) {
@@ -70,7 +70,7 @@ bool Graph::has_inputs(const Batch& batch) const {
 }
 
 std::optional<Batch> Graph::find_in(tl::index launch, int seat, bool steal) {
-  const Progress& progress = stages_[launch].progress;
+  const Progress& progress = states_[launch].progress;
   if (!has_whole_inputs(launch) || progress.finished()) return std::nullopt;
   const std::span lanes = progress.lanes();
   const tl::index count = std::ssize(lanes);
@@ -103,7 +103,7 @@ std::optional<Batch> Graph::find(int seat, bool may_nest) {
 
 std::optional<Batch> Graph::claim(int& seat, bool may_nest) {
   while (const auto batch = find(seat, may_nest)) {
-    const std::span lanes = stages_[batch->launch].progress.lanes();
+    const std::span lanes = states_[batch->launch].progress.lanes();
     tl::index expected = batch->number;
     if (!lanes[batch->lane].next.compare_exchange_strong(expected, expected + 1)) continue;
     const tl::index count = std::ssize(lanes);

@@ -32,13 +32,13 @@ class Graph {
   std::optional<Batch> claim(int& seat, bool may_nest);
 
   const tl::Launch& launch(const Batch& batch) const { return launches_[batch.launch]; }
-  tl::Range tasks(const Batch& batch) const { return stages_[batch.launch].progress.tasks(batch.number); }
+  tl::Range tasks(const Batch& batch) const { return states_[batch.launch].progress.tasks(batch.number); }
 
-  void finish(const Batch& batch) { stages_[batch.launch].progress.finish(batch.number); }
+  void finish(const Batch& batch) { states_[batch.launch].progress.finish(batch.number); }
   bool finished() { return first_incomplete() == std::ssize(launches_); }
 
  private:
-  struct Stage {
+  struct State {
     Progress progress;
     std::atomic<bool> complete = false;
   };
@@ -52,7 +52,7 @@ class Graph {
 
   std::span<const tl::Launch> launches_;
   int workers_;
-  Stage* stages_;
+  State* states_;
   std::atomic<tl::index> known_complete_ = 0;  // every launch before this one is
 };
 

@@ -88,9 +88,9 @@ class MatrixUnit : public Form {
   [[nodiscard]] bool stages_operands() const override { return true; }
 
   // An online softmax rescales the sums between blocks, which only threads can do where they lie.
-  [[nodiscard]] bool accumulates(const Op& stage, const Target& target) const override {
-    return stage.is<Contract>() ||
-           (device_of(target).has_threads && stage.results[0]->rank() > stage.results[1]->rank());
+  [[nodiscard]] bool accumulates(const Op& producer, const Target& target) const override {
+    return producer.is<Contract>() ||
+           (device_of(target).has_threads && producer.results[0]->rank() > producer.results[1]->rank());
   }
 
   [[nodiscard]] int innermost_of_sums(const Op& op) const override { return axes_of(op).column; }

@@ -34,18 +34,18 @@ void note(std::map<Value, int>& dimensions, const Value& array, int dimension) {
   if (known != dimension) known = kNoDimension;
 }
 
-// Stages are found from their readers, so those that read a stage must come before it.
+// Producers are found from their readers, so those that read a producer must come before it.
 std::vector<const Op*> readers_first(const Group& group) {
-  std::vector<const Op*> stages = group.stages;
-  std::ranges::sort(stages, std::greater());  // they lie in one list, in the order of the program
-  stages.insert(stages.begin(), group.stores.begin(), group.stores.end());
-  return stages;
+  std::vector<const Op*> members = group.producers;
+  std::ranges::sort(members, std::greater());  // they lie in one list, in the order of the program
+  members.insert(members.begin(), group.stores.begin(), group.stores.end());
+  return members;
 }
 
-// The axis of a stage behind this dimension of its results, if tiles cut it.
-const Axis* axis_of(const Op& stage, int dimension) {
-  if (dimension == kNoDimension || dimension >= stage.results.back()->rank()) return nullptr;
-  const auto axis = std::ranges::find(stage.axes, stage.result_vars()[dimension], &Axis::var);
+// The axis of a producer behind this dimension of its results, if tiles cut it.
+const Axis* axis_of(const Op& producer, int dimension) {
+  if (dimension == kNoDimension || dimension >= producer.results.back()->rank()) return nullptr;
+  const auto axis = std::ranges::find(producer.axes, producer.result_vars()[dimension], &Axis::var);
   return axis->role == Role::Free ? &*axis : nullptr;
 }
 

@@ -22,8 +22,8 @@ class Form {
   [[nodiscard]] virtual DType operand_type(DType operand, const Target& target) const = 0;
   // Whether a tile has only `depth_axis` of the reduced axes, and takes the others one point at a time.
   [[nodiscard]] virtual bool has_one_depth() const { return true; }
-  // A stage as this form wants to see it, which may be with the stages that make its operands inlined.
-  [[nodiscard]] virtual ir::Op prepare(const ir::Op& stage, const Group& /*group*/) const { return stage; }
+  // A producer as this form wants to see it, which may be with the producers that make its operands inlined.
+  [[nodiscard]] virtual ir::Op prepare(const ir::Op& producer, const Group& /*group*/) const { return producer; }
   // Places a Contract over one tile, after whatever brings its operands into the layouts that it wants. The
   // sum starts from `onto`, unless that is null. Throws Unschedulable if the form does not suit the tile.
   virtual ir::Value place(TaskBuilder& task, ir::Op op, const std::string& result,
@@ -31,8 +31,8 @@ class Form {
 
   // Whether it copies its operands to a unit of its own, and can round them on the way.
   [[nodiscard]] virtual bool stages_operands() const { return false; }
-  // Whether each block of `stage` adds to the sums where they lie. Only then is `place` given `onto`.
-  [[nodiscard]] virtual bool accumulates(const ir::Op& /*stage*/, const Target& /*target*/) const {
+  // Whether each block of `producer` adds to the sums where they lie. Only then is `place` given `onto`.
+  [[nodiscard]] virtual bool accumulates(const ir::Op& /*producer*/, const Target& /*target*/) const {
     return false;
   }
   // If so, the axis of a tile that must be innermost in those sums. May throw Unschedulable.

@@ -12,24 +12,24 @@ using namespace ir;
 namespace {
 
 // Bounds the search, and the size of a generated function.
-constexpr size_t kMostStages = 24;
+constexpr size_t kLargestGroup = 24;
 // How much slower fusing may seem and still be chosen, if the alternative is workspace that grows with, say,
 // queries times keys.
 constexpr double kToleranceForHuge = 3;
-// How much slower it may seem and still be followed, and for how many stages.
+// How much slower it may seem and still be followed, and for how many producers.
 constexpr double kNearMiss = 2.5;
 constexpr int kPatience = 8;
 
-std::vector<Op> spill(Function& function, const Op& stage, const std::map<Value, Value>& workspaces) {
+std::vector<Op> spill(Function& function, const Op& producer, const std::map<Value, Value>& workspaces) {
   std::vector<Op> stores;
-  for (const Value& result : stage.results) {
+  for (const Value& result : producer.results) {
     if (!workspaces.contains(result)) continue;
-    Op& store = stores.emplace_back(Op{.location = stage.location, .label = stage.label});
-    if (stage.is<Map>()) {
-      store.axes = stage.axes;
-      store.operands = stage.operands;
+    Op& store = stores.emplace_back(Op{.location = producer.location, .label = producer.label});
+    if (producer.is<Map>()) {
+      store.axes = producer.axes;
+      store.operands = producer.operands;
     } else {
-      const std::vector<Index> vars = stage.result_vars();
+      const std::vector<Index> vars = producer.result_vars();
       for (int d = 0; d < result->rank(); ++d)
         store.axes.push_back(function.new_axis(as_symbol(vars[d])->name, result->shape[d]));
       store.operands = {read({result, store.result_vars()})};
@@ -39,13 +39,13 @@ std::vector<Op> spill(Function& function, const Op& stage, const std::map<Value,
   return stores;
 }
 
-// Fusing such a stage changes which forms of a product suit, and not fusing it widens a copy of the weights.
-bool dequantises(const Op& stage) { return stage.is<Map>() && scaled_element(stage.operands[0]); }
+// Fusing such a producer changes which forms of a product suit, and not fusing it widens a copy of the weights.
+bool dequantises(const Op& producer) { return producer.is<Map>() && scaled_element(producer.operands[0]); }
 
-// Whether `stage` makes the scores of an online softmax, which exists so that they need not be kept.
-bool makes_scores(const Op& stage, const Op& reader) {
+// Whether `producer` makes the scores of an online softmax, which exists so that they need not be kept.
+bool makes_scores(const Op& producer, const Op& reader) {
   return reader.is<ExpContract>() &&
-         product(stage.results[0]->shape) ==
+         product(producer.results[0]->shape) ==
              product(reader.results[1]->shape) * reader.axes[reader.find(Role::Reduced)].extent;
 }
 
@@ -96,9 +96,9 @@ Group Fuser::group(const Candidate& candidate) const {
   for (const int root : candidate.roots) {
     if (ops_[root].is<Store>()) result.stores.push_back(&ops_[root]);
     for (const Op& store : spills_[root]) result.stores.push_back(&store);
-    if (!ops_[root].is<Store>() && !ops_[root].is<Map>()) result.stages.push_back(&ops_[root]);
+    if (!ops_[root].is<Store>() && !ops_[root].is<Map>()) result.producers.push_back(&ops_[root]);
   }
-  for (const int stage : candidate.fused) result.stages.push_back(&ops_[stage]);
+  for (const int producer : candidate.fused) result.producers.push_back(&ops_[producer]);
   return result;
 }
 
@@ -123,7 +123,7 @@ bool Fuser::keeps_order(const Candidate& candidate) const {
   return true;
 }
 
-// `readers` as one group, with the stage of `alone` in it. Its plan is impossible if that cannot be.
+// `readers` as one group, with the producer of `alone` in it. Its plan is impossible if that cannot be.
 const Candidate* Fuser::combine(const Groups& readers, const Candidate& alone) {
   Candidate result{.fused = alone.roots, .first_input = alone.first_input};
   Plans start{alone.plans.many, alone.plans.few.value_or(alone.plans.many)};
@@ -141,14 +141,14 @@ const Candidate* Fuser::combine(const Groups& readers, const Candidate& alone) {
   const auto known =
       std::ranges::find_if(planned_, [&](const Candidate* other) { return other->same_as(result); });
   if (known != planned_.end()) return *known;
-  if (result.members().size() > kMostStages) {
+  if (result.members().size() > kLargestGroup) {
     result.plans.obstacle = "its reader's group is as large as a group may be";
   } else if (!keeps_order(result)) {
     result.plans.obstacle = "a write or a branch comes between it and its reader";
   } else {
-    const Op& stage = ops_[alone.time()];
+    const Op& producer = ops_[alone.time()];
     const bool afresh =
-        stage.is<Contract>() || stage.is<ExpContract>() || dequantises(stage) || readers.size() > 1;
+        producer.is<Contract>() || producer.is<ExpContract>() || dequantises(producer) || readers.size() > 1;
     result.plans = planner_.search(group(result), model_, &start, afresh);
   }
   return planned_.emplace_back(&candidates_.emplace_back(std::move(result)));
@@ -173,25 +173,25 @@ double Fuser::ratio(const Groups& a, const Groups& b) const {
   return model_.rank(first) / model_.rank(second);
 }
 
-bool Fuser::prefers(const Groups& fused, const Groups& apart, const Op& stage) const {
+bool Fuser::prefers(const Groups& fused, const Groups& apart, const Op& producer) const {
   if (!std::ranges::all_of(fused, [](const Candidate* group) { return group->plans.is_possible(); }))
     return false;
-  const Array& result = *stage.results[0];
+  const Array& result = *producer.results[0];
   const Traits& traits = traits_of(model_.target());
   if (traits.avoids_large_workspace && given_.is_outgrown_by(result) &&
       own_cost(fused, apart).excess <= own_cost(apart, fused).excess)
     return true;
   bool is_scores = false;
   for (const Candidate* group : fused) {
-    for (const int member : group->members()) is_scores = is_scores || makes_scores(stage, ops_[member]);
+    for (const int member : group->members()) is_scores = is_scores || makes_scores(producer, ops_[member]);
   }
   const bool is_huge =
-      is_scores || dequantises(stage) || (traits.avoids_large_workspace && model_.outgrows_arguments(result));
+      is_scores || dequantises(producer) || (traits.avoids_large_workspace && model_.outgrows_arguments(result));
   return ratio(fused, apart) <= (is_huge ? kToleranceForHuge : traits.fusion_tolerance);
 }
 
 Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
-  const Op& stage = ops_[alone.time()];
+  const Op& producer = ops_[alone.time()];
   const Values made = written(alone.time());
   const auto reads_nothing = [&](const Candidate* group) {
     return std::ranges::none_of(group->members(), [&](int m) { return intersect(made, effects_[m].reads); });
@@ -206,20 +206,20 @@ Fuser::Options Fuser::place(Groups groups, const Candidate& alone) {
   };
   Groups apart = readers;
   apart.push_back(&alone);
-  if (stage.is<Store>()) return {with(apart)};
-  if (stage.is<Validate>()) return {with(apart), {}, "indices are checked before anything uses them"};
+  if (producer.is<Store>()) return {with(apart)};
+  if (producer.is<Validate>()) return {with(apart), {}, "indices are checked before anything uses them"};
   if (intersect(made, pinned_) || readers.empty())
     return {with(apart), {}, "a loop, a branch, a size or an assertion reads it"};
-  if (readers.size() > kMostStages) return {with(apart), {}, "it has too many readers"};
+  if (readers.size() > kLargestGroup) return {with(apart), {}, "it has too many readers"};
 
-  // Either every reader computes the stage for itself, or the readers become one group that does it once.
+  // Either every reader computes the producer for itself, or the readers become one group that does it once.
   Groups fused;
   for (const Candidate* reader : readers) fused.push_back(combine({reader}, alone));
   if (readers.size() > 1) {
     const Groups merged{combine(readers, alone)};
     if (merged[0]->plans.is_possible() && !(ratio(fused, merged) < 1)) fused = merged;
   }
-  if (prefers(fused, apart, stage)) return {with(fused), {}, "it costs as much either way"};
+  if (prefers(fused, apart, producer)) return {with(fused), {}, "it costs as much either way"};
   const double slower = ratio(fused, apart);
   const auto blocked =
       std::ranges::find_if(fused, [](const Candidate* group) { return !group->plans.is_possible(); });

@@ -1,4 +1,4 @@
-// Which stages of a region run together.
+// Which producers of a region run together.
 #pragma once
 
 #include <deque>
@@ -9,10 +9,10 @@ namespace tilewright::passes {
 
 // A group in the making. Operations are known by their positions in the region.
 struct Candidate {
-  std::vector<int> roots;  // Stores, and stages that are written to workspace; ascending
+  std::vector<int> roots;  // Stores, and producers that are written to workspace; ascending
   std::vector<int> fused;
   Plans plans;
-  int first_input = 0;  // no stage before this one makes anything that it reads
+  int first_input = 0;  // no producer before this one makes anything that it reads
 
   // The whole group runs where its last root stood.
   [[nodiscard]] int time() const { return roots.back(); }
@@ -22,10 +22,10 @@ struct Candidate {
   }
 };
 
-// Greedy, from the last stage to the first: when a stage is reached, all its readers are in groups, and it
+// Greedy, from the last producer to the first: when a producer is reached, all its readers are in groups, and it
 // joins them if that makes work and memory grow more slowly or, failing a difference there, if the cost
 // model likes it better than a trip through memory. That choice supposes that the
-// stage's own operands are in memory, so one near miss at a time is followed further back, in case it pays
+// producer's own operands are in memory, so one near miss at a time is followed further back, in case it pays
 // off there.
 class Fuser {
  public:
@@ -37,11 +37,11 @@ class Fuser {
   // They live as long as this does. No group has both sides of a tensor in `between_layers`.
   std::vector<const Candidate*> choose_groups(const ir::Values& between_layers);
   [[nodiscard]] Group group(const Candidate& candidate) const;
-  // The Stores that put a stage's results in workspace.
-  [[nodiscard]] const std::vector<ir::Op>& spills(int stage) const { return spills_[stage]; }
+  // The Stores that put a producer's results in workspace.
+  [[nodiscard]] const std::vector<ir::Op>& spills(int producer) const { return spills_[producer]; }
 
   // Why a root was left out of the groups that read it.
-  [[nodiscard]] const std::string& why_apart(int stage) const { return why_apart_[stage]; }
+  [[nodiscard]] const std::string& why_apart(int producer) const { return why_apart_[producer]; }
 
  private:
   using Groups = std::vector<const Candidate*>;
@@ -57,7 +57,7 @@ class Fuser {
   Options place(Groups groups, const Candidate& alone);
   static Cycles own_cost(const Groups& own, const Groups& other);
   [[nodiscard]] double ratio(const Groups& a, const Groups& b) const;
-  [[nodiscard]] bool prefers(const Groups& fused, const Groups& apart, const ir::Op& stage) const;
+  [[nodiscard]] bool prefers(const Groups& fused, const Groups& apart, const ir::Op& producer) const;
 
   const std::vector<ir::Op>& ops_;
   Group common_;
@@ -70,7 +70,7 @@ class Fuser {
   std::vector<std::vector<ir::Op>> spills_;
   ir::Values pinned_;  // what must be in memory: checked indices, and what no group of this region reads
   std::deque<Candidate> candidates_;
-  Groups planned_;  // those tried for the stage in hand
+  Groups planned_;  // those tried for the producer in hand
 };
 
 }  // namespace tilewright::passes

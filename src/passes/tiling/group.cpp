@@ -8,13 +8,13 @@ using namespace ir;
 
 std::vector<const Op*> Group::members() const {
   std::vector<const Op*> all = stores;
-  all.insert(all.end(), stages.begin(), stages.end());
+  all.insert(all.end(), producers.begin(), producers.end());
   return all;
 }
 
 const Op* Group::producer(const Value& value) const {
-  const auto found = std::ranges::find_if(stages, [&](const Op* op) { return contains(op->results, value); });
-  return found == stages.end() ? nullptr : *found;
+  const auto found = std::ranges::find_if(producers, [&](const Op* op) { return contains(op->results, value); });
+  return found == producers.end() ? nullptr : *found;
 }
 
 Substitution lookups_from_memory(const std::map<Value, Value>& workspaces) {
@@ -38,7 +38,7 @@ AxisClasses::AxisClasses(const Group& group) : group_(group) {
       }
     }
   };
-  for (const auto* ops : {&group.stores, &group.stages}) {
+  for (const auto* ops : {&group.stores, &group.producers}) {
     for (const Op* reader : *ops) {
       for (const Element* element : reader->elements()) {
         if (const Op* producer = group.producer(element->value)) link(*reader, *element, *producer);

@@ -17,10 +17,10 @@ struct Band {
   std::map<ir::Value, int> buffers;   // the workspace that holds only these rows, and along which dimension
 };
 
-// Stores that run as one launch, with the stages that their tasks compute tile by tile on the way.
+// Stores that run as one launch, with the producers that their tasks compute tile by tile on the way.
 struct Group {
   std::vector<const ir::Op*> stores;
-  std::vector<const ir::Op*> stages;
+  std::vector<const ir::Op*> producers;
   // The buffer that holds each tensor which is read here but made elsewhere.
   const std::map<ir::Value, ir::Value>* workspaces = nullptr;
 
@@ -30,8 +30,8 @@ struct Group {
   const ir::Values* local = nullptr;  // if it is serial: the buffers that lie in the task
   const Band* band = nullptr;         // if it does only those rows
 
-  [[nodiscard]] std::vector<const ir::Op*> members() const;  // the Stores, and then the stages
-  // The stage of this group that makes `value`, or null.
+  [[nodiscard]] std::vector<const ir::Op*> members() const;  // the Stores, and then the producers
+  // The producer of this group that makes `value`, or null.
   [[nodiscard]] const ir::Op* producer(const ir::Value& value) const;
 };
 
@@ -52,7 +52,7 @@ struct Schedule {
 };
 
 // The axes of a group that walk together, because one indexes the tensor that the other runs over. They
-// share a block size, which is what lets a tile be made once and read by several stages.
+// share a block size, which is what lets a tile be made once and read by several producers.
 class AxisClasses {
  public:
   explicit AxisClasses(const Group& group);

@@ -9,7 +9,7 @@ namespace tilewright::passes {
 // Powers of growth. Each entry is for one direction: a set of sizes that grow together while the others stay.
 using Degrees = std::array<int, 15>;
 
-// What the stages of a group cost as they are written, which is the least that any schedule can do.
+// What the producers of a group cost as they are written, which is the least that any schedule can do.
 class WorkLimit {
  public:
   explicit WorkLimit(const Group& group);

@@ -135,12 +135,12 @@ std::vector<Value> place_nest(TaskBuilder& task, Op op, const std::string& name)
   return task.place(std::move(op));
 }
 
-Op nest_over(TaskBuilder& task, const Op& stage, const Array& tile, Kind kind) {
+Op nest_over(TaskBuilder& task, const Op& producer, const Array& tile, Kind kind) {
   Op op{.kind = std::move(kind),
         .lane = innermost_dimension(tile),
-        .location = stage.location,
-        .label = stage.label};
-  const std::vector<Index> vars = stage.result_vars();
+        .location = producer.location,
+        .label = producer.label};
+  const std::vector<Index> vars = producer.result_vars();
   for (int d = 0; d < tile.rank(); ++d) {
     op.axes.push_back(
         task.local_axis(as_symbol(vars[d])->name, {0, tile.shape[d], tile.capacity[d]}, Role::Free));

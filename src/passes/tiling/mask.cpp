@@ -8,7 +8,7 @@ namespace {
 
 using namespace ir;
 
-// A node of a stage's operand, with that stage's axes bound to indices of the reduction.
+// A node of a producer's operand, with that producer's axes bound to indices of the reduction.
 struct Cursor {
   const Expr* expr;
   int node;
@@ -22,10 +22,10 @@ struct Cursor {
 // All its answers are indices that are positive for "maybe".
 class MaskAnalysis {
  public:
-  MaskAnalysis(const Group& group, const Op& stage, const Window& spans) : group_(group) {
+  MaskAnalysis(const Group& group, const Op& producer, const Window& spans) : group_(group) {
     for (size_t a = 0; a < spans.size(); ++a) {
-      ranges_.push_back({stage.axes[a].var, spans[a].origin, spans[a].origin + spans[a].extent - 1});
-      if (spans[a].extent == 1) fixed_.set(stage.axes[a].var, spans[a].origin);
+      ranges_.push_back({producer.axes[a].var, spans[a].origin, spans[a].origin + spans[a].extent - 1});
+      if (spans[a].extent == 1) fixed_.set(producer.axes[a].var, spans[a].origin);
     }
   }
 
@@ -37,11 +37,11 @@ class MaskAnalysis {
   // Looks through the Maps of the group.
   Cursor open(Cursor cursor) {
     const auto* element = std::get_if<Element>(&cursor.get().what);
-    const Op* stage = element != nullptr && !has_lookup(*element) ? group_.producer(element->value) : nullptr;
-    if (stage == nullptr || !stage->is<Map>()) return cursor;
+    const Op* producer = element != nullptr && !has_lookup(*element) ? group_.producer(element->value) : nullptr;
+    if (producer == nullptr || !producer->is<Map>()) return cursor;
     Substitution at;
-    for (size_t a = 0; a < stage->axes.size(); ++a) at.set(stage->axes[a].var, cursor.at(element->at[a]));
-    return open({stage->operands.data(), length(stage->operands[0].nodes) - 1, at});
+    for (size_t a = 0; a < producer->axes.size(); ++a) at.set(producer->axes[a].var, cursor.at(element->at[a]));
+    return open({producer->operands.data(), length(producer->operands[0].nodes) - 1, at});
   }
 
   // Whether the value may be other than `nothing` somewhere in the tile.
@@ -117,13 +117,13 @@ class MaskAnalysis {
 
 }  // namespace
 
-Index may_contribute(const Group& group, const Op& stage, const Window& spans) {
-  MaskAnalysis analysis(group, stage, spans);
-  const Expr& items = stage.operands[0];
-  if (stage.is<TopK>()) return analysis.may_differ(stage.operands[1], from_integer(DType::Int32, -1));
-  if (stage.is<ExpContract>()) return analysis.may_differ(items, lowest(DType::Float32));
-  if (stage.is<Reduce>())
-    return analysis.may_differ(items, identity(stage.as<Reduce>()->combine, items.dtype()));
+Index may_contribute(const Group& group, const Op& producer, const Window& spans) {
+  MaskAnalysis analysis(group, producer, spans);
+  const Expr& items = producer.operands[0];
+  if (producer.is<TopK>()) return analysis.may_differ(producer.operands[1], from_integer(DType::Int32, -1));
+  if (producer.is<ExpContract>()) return analysis.may_differ(items, lowest(DType::Float32));
+  if (producer.is<Reduce>())
+    return analysis.may_differ(items, identity(producer.as<Reduce>()->combine, items.dtype()));
   return 1;
 }
 

@@ -6,8 +6,8 @@
 
 namespace tilewright::passes {
 
-// An index that is positive unless the part of `stage` within `spans` certainly adds nothing to its result.
-Index may_contribute(const Group& group, const ir::Op& stage, const Window& spans);
+// An index that is positive unless the part of `producer` within `spans` certainly adds nothing to its result.
+Index may_contribute(const Group& group, const ir::Op& producer, const Window& spans);
 
 // If such an index is positive for just the first so many values of `number`, how many.
 std::optional<Index> count_in_view(const Index& in_view, const Index& number);

@@ -29,7 +29,7 @@ bool is_mixed(const Op& product) {
 std::vector<TileNote> describe_tiles(const ScheduleSpace& space, const Schedule& schedule) {
   std::vector<TileNote> tiles;
   std::set<size_t> described;
-  for (const auto* ops : {&space.group.stores, &space.group.stages}) {
+  for (const auto* ops : {&space.group.stores, &space.group.producers}) {
     for (const Op* op : *ops) {
       for (const Axis* axis : looped_axes(*op)) {
         if (is_unit(*axis) || !described.insert(space.knob_of(*axis)).second) continue;

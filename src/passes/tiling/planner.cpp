@@ -113,7 +113,7 @@ class Isolated {
       if (contains(content.arrays, argument))
         function.hints.push_back({copy.define(argument), axis, size});
     }
-    for (auto* ops : {&group.stores, &group.stages}) {
+    for (auto* ops : {&group.stores, &group.producers}) {
       for (const Op*& op : *ops) op = &ops_.emplace_back(copy(*op));
     }
     group.workspaces = &workspaces_;

@@ -10,24 +10,24 @@ namespace {
 
 using namespace ir;
 
-Fn combiner(const Op& stage) { return stage.is<Reduce>() ? stage.as<Reduce>()->combine : Fn::Add; }
+Fn combiner(const Op& producer) { return producer.is<Reduce>() ? producer.as<Reduce>()->combine : Fn::Add; }
 
 // Gives `part` its results, and returns tiles like them that hold the state before any block.
-State start(TaskBuilder& task, const Op& stage, Part& part, DType dtype) {
-  std::vector<Scalar> values{identity(combiner(stage), dtype)};
-  if (stage.is<TopK>()) values = {lowest(dtype), from_integer(DType::Int32, -1)};
-  if (stage.is<ExpContract>()) values = {values[0], lowest(dtype), values[0]};
+State start(TaskBuilder& task, const Op& producer, Part& part, DType dtype) {
+  std::vector<Scalar> values{identity(combiner(producer), dtype)};
+  if (producer.is<TopK>()) values = {lowest(dtype), from_integer(DType::Int32, -1)};
+  if (producer.is<ExpContract>()) values = {values[0], lowest(dtype), values[0]};
   State initial;
   for (size_t i = 0; i < values.size(); ++i) {
-    const std::string& hint = stage.results[i]->name;
+    const std::string& hint = producer.results[i]->name;
     const std::string name = !hint.empty()       ? hint
-                             : !stage.is<TopK>() ? "total"
+                             : !producer.is<TopK>() ? "total"
                              : i == 0            ? "top_values"
                                                  : "top_indices";
     Op& maker = part[std::min(i, part.size() - 1)];
     const Value& result =
         maker.results.emplace_back(new_tile(task, maker, name, values[i].dtype, maker.lane));
-    Op map = nest_over(task, stage, *result, Map{});
+    Op map = nest_over(task, producer, *result, Map{});
     map.operands = {fill(values[i])};
     map.results = {new_tile(task, map, name, values[i].dtype, -1)};
     map.results[0]->strides = result->strides;
@@ -47,10 +47,10 @@ bool make_shortlist(Op& op) {
   return true;
 }
 
-// The stage's TopK over the items in two tiles.
-Part items_of(TaskBuilder& task, const Op& stage, const State& tiles) {
-  Op op = nest_over(task, stage, *tiles[0], stage.kind);
-  op.lane = stage.find(Role::Ordered);
+// The producer's TopK over the items in two tiles.
+Part items_of(TaskBuilder& task, const Op& producer, const State& tiles) {
+  Op op = nest_over(task, producer, *tiles[0], producer.kind);
+  op.lane = producer.find(Role::Ordered);
   op.axes[op.lane].role = Role::Ordered;
   for (const Value& tile : tiles) op.operands.push_back(read({tile, op.result_vars()}));
   return {std::move(op)};
@@ -65,26 +65,26 @@ int read_at(ExprBuilder& builder, const Value& tile, const Op& op) {
 
 }  // namespace
 
-Part part_from(TaskBuilder& task, const Op& stage, const State& block) {
+Part part_from(TaskBuilder& task, const Op& producer, const State& block) {
   Part part;
   for (const Value& tile : block) {
-    Op& map = part.emplace_back(nest_over(task, stage, *tile, Map{}));
+    Op& map = part.emplace_back(nest_over(task, producer, *tile, Map{}));
     map.operands = {read({tile, map.result_vars()})};
   }
   return part;
 }
 
-State select_once(TaskBuilder& task, const Op& stage, Part part) {
-  part[0].inputs = start(task, stage, part, stage.results[0]->dtype);
+State select_once(TaskBuilder& task, const Op& producer, Part part) {
+  part[0].inputs = start(task, producer, part, producer.results[0]->dtype);
   return task.place(std::move(part[0]));
 }
 
-ReductionLoop::ReductionLoop(TaskBuilder& task, const Op& stage, const Index& blocks)
-    : task_(task), stage_(stage), blocks_(blocks), carried_(stage.results[0]->dtype) {
+ReductionLoop::ReductionLoop(TaskBuilder& task, const Op& producer, const Index& blocks)
+    : task_(task), producer_(producer), blocks_(blocks), carried_(producer.results[0]->dtype) {
   // Blocks are summed pairwise inside; with float64 between them, a sum's error does not grow with its
   // length.
   constexpr int kFewBlocks = 8;
-  if (stage.is<Reduce>() && combiner(stage) == Fn::Add && carried_ == DType::Float32 &&
+  if (producer.is<Reduce>() && combiner(producer) == Fn::Add && carried_ == DType::Float32 &&
       !provably_at_most(blocks, kFewBlocks) && traits_of(task.target).sums_blocks_in_float64) {
     carried_ = DType::Float64;
   }
@@ -103,7 +103,7 @@ Index ReductionLoop::open(const std::string& name, std::optional<int> tasks_per_
     tiles_ = tiles_ * axis.extent;
   }
   // Where the splits fall changes a float sum, so there it may follow the machine but not the thread count.
-  const bool exact = stage_.is<TopK>() || combiner(stage_) != Fn::Add || !is_float(carried_);
+  const bool exact = producer_.is<TopK>() || combiner(producer_) != Fn::Add || !is_float(carried_);
   const Index workers = exact ? task_.function.workers.value_or(1) : task_.target.cores;
   const Index wanted = max(floor_div(workers * *tasks_per_worker, max(tiles_, 1)), 1);
   const Index each =
@@ -158,24 +158,24 @@ State ReductionLoop::merge_exponentials(Part part, const State& state) {
 State ReductionLoop::absorb(Part part, int loops) {
   const bool shortlists = traits_of(task_.target).keeps_shortlists && make_shortlist(part[0]);
   State state;
-  for (const Value& initial : start(task_, stage_, part, carried_))
+  for (const Value& initial : start(task_, producer_, part, carried_))
     state.push_back(task_.carry(initial, loops));
-  if (stage_.is<ExpContract>()) {
+  if (producer_.is<ExpContract>()) {
     state = merge_exponentials(std::move(part), state);
   } else {
     Op& op = part[0];
-    if (stage_.is<TopK>()) {
+    if (producer_.is<TopK>()) {
       op.inputs = state;
     } else {
       ExprBuilder builder;
       const int more = builder.convert(builder.splice(op.operands[0]), carried_);
       op.operands[0] =
-          builder.finish(builder.apply(combiner(stage_), {read_at(builder, state[0], op), more}));
+          builder.finish(builder.apply(combiner(producer_), {read_at(builder, state[0], op), more}));
     }
     state = task_.place(std::move(op));
   }
   while (loops-- > 0) state = task_.close_loop(state);
-  return shortlists ? select_once(task_, stage_, items_of(task_, stage_, state)) : state;
+  return shortlists ? select_once(task_, producer_, items_of(task_, producer_, state)) : state;
 }
 
 // Each task leaves its state in workspace. The last to finish takes them all in, in order, and carries on
@@ -208,14 +208,14 @@ State ReductionLoop::combine_splits(const State& own) {
   };
   task_.open_if(splits_ - 1, buffers);
   for (size_t i = 0; i < own.size(); ++i) {
-    Op store = nest_over(task_, stage_, *own[i], Map{});
+    Op store = nest_over(task_, producer_, *own[i], Map{});
     store.operands = {read({own[i], store.result_vars()})};
     store.kind = Store{slot(i, split_, store)};
     task_.place(std::move(store));
   }
   task_.place({.kind = Join{{arrivals, {tile_}}, splits_}});
   const Index other = task_.open_loop("other", splits_);
-  Part part = stage_.is<TopK>() ? items_of(task_, stage_, own) : part_from(task_, stage_, own);
+  Part part = producer_.is<TopK>() ? items_of(task_, producer_, own) : part_from(task_, producer_, own);
   size_t next = 0;
   for (Op& reader : part) {
     for (Expr& operand : reader.operands) {
@@ -228,14 +228,14 @@ State ReductionLoop::combine_splits(const State& own) {
 
 State ReductionLoop::carry(const Op& op, int innermost) {
   Part like;
-  for (const Value& result : stage_.results) {
+  for (const Value& result : producer_.results) {
     std::vector<int> axes = free_axes(op);
     axes.resize(result->rank());
     Op& map = like.emplace_back(map_over(task_, op, fill(from_integer(carried_, 0)), axes));
     if (like.size() == 1) map.lane = static_cast<int>(std::ranges::find(axes, innermost) - axes.begin());
   }
   State state;
-  for (const Value& initial : start(task_, stage_, like, carried_))
+  for (const Value& initial : start(task_, producer_, like, carried_))
     state.push_back(task_.carry(initial, loops_));
   return state;
 }
@@ -249,12 +249,12 @@ State ReductionLoop::close(Part part) { return finish(absorb(std::move(part), lo
 
 State ReductionLoop::finish(State state) {
   if (splits_ != 1) state = combine_splits(state);
-  const DType dtype = stage_.results[0]->dtype;
+  const DType dtype = producer_.results[0]->dtype;
   if (carried_ == dtype) return state;
-  Op map = nest_over(task_, stage_, *state[0], Map{});
+  Op map = nest_over(task_, producer_, *state[0], Map{});
   ExprBuilder builder;
   map.operands = {builder.finish(builder.convert(builder.element({state[0], map.result_vars()}), dtype))};
-  return place_nest(task_, std::move(map), stage_.results[0]->name);
+  return place_nest(task_, std::move(map), producer_.results[0]->name);
 }
 
 }  // namespace tilewright::passes

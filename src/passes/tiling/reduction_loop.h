@@ -12,14 +12,14 @@ using State = std::vector<ir::Value>;
 // that reads each of its own results.
 using Part = std::vector<ir::Op>;
 
-Part part_from(TaskBuilder& task, const ir::Op& stage, const State& block);
+Part part_from(TaskBuilder& task, const ir::Op& producer, const State& block);
 // The result of a TopK that has only the one block.
-State select_once(TaskBuilder& task, const ir::Op& stage, Part part);
+State select_once(TaskBuilder& task, const ir::Op& producer, Part part);
 
 class ReductionLoop {
  public:
   // `blocks` is how many iterations the loop takes.
-  ReductionLoop(TaskBuilder& task, const ir::Op& stage, const Index& blocks);
+  ReductionLoop(TaskBuilder& task, const ir::Op& producer, const Index& blocks);
 
   // Opens the loop over all blocks or, given a number of tasks to aim at for each worker, over this task's
   // split. Gives the block's number.
@@ -42,7 +42,7 @@ class ReductionLoop {
   State combine_splits(const State& own);
 
   TaskBuilder& task_;
-  const ir::Op& stage_;
+  const ir::Op& producer_;
   Index blocks_;
   DType carried_;
   int loops_ = 1;

@@ -47,7 +47,7 @@ int Knob::nearest(int64_t size) const {
 ScheduleSpace::ScheduleSpace(const Function& function, const Group& group, const Target& target, bool hinted)
     : group(group), work_limit(group), function_(function), target_(target), classes_(group) {
   std::map<int, std::vector<const Axis*>> members;
-  for (const auto* ops : {&group.stores, &group.stages}) {
+  for (const auto* ops : {&group.stores, &group.producers}) {
     for (const Op* op : *ops) {
       const std::vector<const Axis*> looped = looped_axes(*op);
       for (const Axis* axis : looped) members[classes_.of(*axis)].push_back(axis);
@@ -71,7 +71,7 @@ ScheduleSpace::ScheduleSpace(const Function& function, const Group& group, const
 
 std::optional<int64_t> ScheduleSpace::hint_for(int axis_class) const {
   for (const TileHint& hint : function_.hints) {
-    for (const auto* ops : {&group.stores, &group.stages}) {
+    for (const auto* ops : {&group.stores, &group.producers}) {
       for (const Op* op : *ops) {
         std::vector<const Element*> elements = op->elements();
         if (op->is<Store>()) elements.push_back(&op->as<Store>()->target);

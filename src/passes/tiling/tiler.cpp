@@ -18,9 +18,9 @@ namespace {
 
 using namespace ir;
 
-// A window of a stage's results, in scratch.
+// A window of a producer's results, in scratch.
 struct Tile {
-  const Op* stage;
+  const Op* producer;
   Window window;
   std::vector<Value> values;
 };
@@ -180,57 +180,57 @@ class Tiler {
   // Where a tile with these axes finds an element: in memory, or in a tile that this makes if need be.
   Element locate(const Element& element, const std::vector<Axis>* axes) {
     if (element.value->space == Space::Buffer) return element;
-    const Op* stage = group_.producer(element.value);
-    if (stage == nullptr) return in_band({group_.workspaces->at(element.value), element.at});
+    const Op* producer = group_.producer(element.value);
+    if (producer == nullptr) return in_band({group_.workspaces->at(element.value), element.at});
     if (axes == nullptr) throw Unschedulable("a piece of a concatenation that may be empty reads it");
 
     Window window;
-    const Shape& shape = stage->results[0]->shape;
-    for (const Axis& axis : stage->axes) {
+    const Shape& shape = producer->results[0]->shape;
+    for (const Axis& axis : producer->axes) {
       if (axis.role == Role::Reduced) continue;
       const size_t d = window.size();
       // All the results share a window, so it is whole along the axes that some of them lack.
-      const bool is_cut = axis.role == Role::Free && d < stage->results.back()->shape.size();
+      const bool is_cut = axis.role == Role::Free && d < producer->results.back()->shape.size();
       const auto span = is_cut ? span_of(element.at[d], shape[d], *axes) : whole(shape[d]);
       if (!span) throw Unschedulable("its reader's tiles do not each need one window of it");
       window.push_back(*span);
     }
-    const Tile tile = find_or_make(*stage, window);
-    Element local{tile.values[std::ranges::find(stage->results, element.value) - stage->results.begin()],
+    const Tile tile = find_or_make(*producer, window);
+    Element local{tile.values[std::ranges::find(producer->results, element.value) - producer->results.begin()],
                   element.at};
     for (size_t d = 0; d < local.at.size(); ++d) local.at[d] = local.at[d] - tile.window[d].origin;
     return local;
   }
 
-  Tile find_or_make(const Op& stage, const Window& window) {
+  Tile find_or_make(const Op& producer, const Window& window) {
     for (const Tile& tile : tiles_) {
-      if (tile.stage != &stage || task_.depth(tile.values[0]) < 0) continue;
+      if (tile.producer != &producer || task_.depth(tile.values[0]) < 0) continue;
       bool covers = true;
       for (size_t d = 0; d < window.size() && covers; ++d) {
-        covers = tile.window[d] == window[d] || tile.window[d] == whole(stage.results[0]->shape[d]);
+        covers = tile.window[d] == window[d] || tile.window[d] == whole(producer.results[0]->shape[d]);
       }
       if (covers) return tile;
     }
-    // Stages that each need the one before at several windows would otherwise take exponential time.
-    if (++made_ > 4 * group_.stages.size() + 8)
+    // Producers that each need the one before at several windows would otherwise take exponential time.
+    if (++made_ > 4 * group_.producers.size() + 8)
       throw Unschedulable("a tile of its reader needs too many different windows");
-    std::vector<Value> values = make(stage, window);
-    return tiles_.emplace_back(Tile{&stage, window, std::move(values)});
+    std::vector<Value> values = make(producer, window);
+    return tiles_.emplace_back(Tile{&producer, window, std::move(values)});
   }
 
-  std::vector<Value> make(const Op& stage, const Window& window) {
+  std::vector<Value> make(const Op& producer, const Window& window) {
     Window spans;
     auto next = window.begin();
-    for (const Axis& axis : stage.axes) {
+    for (const Axis& axis : producer.axes) {
       spans.push_back(axis.role == Role::Free ? *next : whole(axis.extent));
       if (axis.role != Role::Reduced) ++next;
     }
-    if (!looped_axes(stage).empty()) return make_reduction(stage, spans);
-    Op op = on_box(stage, spans);
+    if (!looped_axes(producer).empty()) return make_reduction(producer, spans);
+    Op op = on_box(producer, spans);
     if (op.is<Scan>() && backend().traits.scans_rows) make_rows_contiguous(op);
-    if (!op.is<Sort>()) return place_nest(task_, std::move(op), stage.results[0]->name);
+    if (!op.is<Sort>()) return place_nest(task_, std::move(op), producer.results[0]->name);
     make_rows_contiguous(op);
-    for (const Value& result : stage.results) {
+    for (const Value& result : producer.results) {
       op.results.push_back(
           new_tile(task_, op, result->name.empty() ? "sorted" : result->name, result->dtype, op.lane));
     }
@@ -243,21 +243,21 @@ class Tiler {
   }
 
   // The results of a Reduce, a Contract or an ExpContract over one block of its reduced axes.
-  State reduce_block(const Op& stage, const Window& spans) {
-    if (stage.is<Reduce>()) return place_nest(task_, on_box(stage, spans), stage.results[0]->name);
-    const Form& form = *schedule_.forms.at(&stage);
-    return multiply(stage, on_box(form.prepare(stage, group_), spans), form, {});
+  State reduce_block(const Op& producer, const Window& spans) {
+    if (producer.is<Reduce>()) return place_nest(task_, on_box(producer, spans), producer.results[0]->name);
+    const Form& form = *schedule_.forms.at(&producer);
+    return multiply(producer, on_box(form.prepare(producer, group_), spans), form, {});
   }
 
   // A tile of a Contract or an ExpContract. It takes in the results `before`, if there are any.
-  State multiply(const Op& stage, Op op, const Form& form, const State& before) {
-    if (stage.is<ExpContract>()) return place_exp_contract(task_, op, stage.results[1]->rank(), form, before);
-    return {form.place(task_, std::move(op), stage.results[0]->name, before.empty() ? nullptr : before[0])};
+  State multiply(const Op& producer, Op op, const Form& form, const State& before) {
+    if (producer.is<ExpContract>()) return place_exp_contract(task_, op, producer.results[1]->rank(), form, before);
+    return {form.place(task_, std::move(op), producer.results[0]->name, before.empty() ? nullptr : before[0])};
   }
 
-  Part part(const Op& stage, const Window& spans) {
-    if (!stage.is<TopK>()) return part_from(task_, stage, reduce_block(stage, spans));
-    Part items{on_box(stage, spans)};
+  Part part(const Op& producer, const Window& spans) {
+    if (!producer.is<TopK>()) return part_from(task_, producer, reduce_block(producer, spans));
+    Part items{on_box(producer, spans)};
     make_rows_contiguous(items[0]);
     return items;
   }
@@ -272,64 +272,64 @@ class Tiler {
 
   // The block at which a mask ends the loop, for a machine that fetches ahead only if no iteration is
   // skipped.
-  std::optional<Index> blocks_in_view(const Op& stage, Window spans, const std::vector<Cut>& cuts) {
+  std::optional<Index> blocks_in_view(const Op& producer, Window spans, const std::vector<Cut>& cuts) {
     if (!backend().traits.shortens_masked_loops || cuts.size() > 1) return std::nullopt;
     const Index number = task_.function.new_symbol("number", kNonNegative);
     spans[cuts[0].axis] = {number * cuts[0].size, cuts[0].size, cuts[0].size};
-    const std::optional<Index> count = count_in_view(may_contribute(group_, stage, spans), number);
+    const std::optional<Index> count = count_in_view(may_contribute(group_, producer, spans), number);
     return count && !depends_on(*count, number) ? count : std::nullopt;
   }
 
-  State accumulate(ReductionLoop& reduction, const Op& stage, const Window& spans, const Form& form) {
-    Op op = on_box(form.prepare(stage, group_), spans);
+  State accumulate(ReductionLoop& reduction, const Op& producer, const Window& spans, const Form& form) {
+    Op op = on_box(form.prepare(producer, group_), spans);
     const State before = reduction.carry(op, form.innermost_of_sums(op));
-    return multiply(stage, std::move(op), form, before);
+    return multiply(producer, std::move(op), form, before);
   }
 
   // Of the reduced axes, where a tile can have only one. The last is likeliest to be contiguous.
-  static const Axis& tiled_axis(const Op& stage) {
+  static const Axis& tiled_axis(const Op& producer) {
     constexpr int64_t kShort = 32;
-    const Axis* last = looped_axes(stage).back();
-    return stage.is<Reduce>() && bounds(last->extent).high >= kShort ? *last : depth_axis(stage);
+    const Axis* last = looped_axes(producer).back();
+    return producer.is<Reduce>() && bounds(last->extent).high >= kShort ? *last : depth_axis(producer);
   }
 
-  std::vector<Value> make_reduction(const Op& stage, Window spans) {
-    const Form* form = schedule_.forms.contains(&stage) ? schedule_.forms.at(&stage) : nullptr;
+  std::vector<Value> make_reduction(const Op& producer, Window spans) {
+    const Form* form = schedule_.forms.contains(&producer) ? schedule_.forms.at(&producer) : nullptr;
     const bool has_one_depth = (form != nullptr && form->has_one_depth()) ||
-                               (backend().traits.has_one_reduced_axis && !stage.is<TopK>());
+                               (backend().traits.has_one_reduced_axis && !producer.is<TopK>());
     std::vector<Cut> cuts;
     Index blocks = 1;
-    for (const Axis* axis : looped_axes(stage)) {
-      const int64_t size = has_one_depth && axis != &tiled_axis(stage) ? 1 : block(*axis);
+    for (const Axis* axis : looped_axes(producer)) {
+      const int64_t size = has_one_depth && axis != &tiled_axis(producer) ? 1 : block(*axis);
       if (is_whole(*axis, size)) continue;
-      cuts.push_back({static_cast<size_t>(axis - stage.axes.data()), size, ceil_div(axis->extent, size), 0});
+      cuts.push_back({static_cast<size_t>(axis - producer.axes.data()), size, ceil_div(axis->extent, size), 0});
       blocks = blocks * cuts.back().count;
     }
     if (cuts.empty())
-      return stage.is<TopK>() ? select_once(task_, stage, part(stage, spans)) : reduce_block(stage, spans);
+      return producer.is<TopK>() ? select_once(task_, producer, part(producer, spans)) : reduce_block(producer, spans);
 
     // One loop walks the blocks of all the reduced axes, so that any of them can feed a split.
-    const bool split = schedule_.split == &stage && std::exchange(may_split_, false);
-    ReductionLoop reduction(task_, stage, blocks);
-    const std::optional<Index> end = blocks_in_view(stage, spans, cuts);
-    Index rest = reduction.open(name_of(stage.axes[cuts[0].axis]),
+    const bool split = schedule_.split == &producer && std::exchange(may_split_, false);
+    ReductionLoop reduction(task_, producer, blocks);
+    const std::optional<Index> end = blocks_in_view(producer, spans, cuts);
+    Index rest = reduction.open(name_of(producer.axes[cuts[0].axis]),
                            split ? std::optional(schedule_.tasks_per_worker) : std::nullopt, end);
     for (auto cut = cuts.rbegin(); cut != cuts.rend(); ++cut) {
       cut->number = cut + 1 == cuts.rend() ? rest : floor_mod(rest, cut->count);
       rest = floor_div(rest, cut->count);
       spans[cut->axis] = {cut->number * cut->size, cut->size, cut->size};
     }
-    const Index in_view = end ? 1 : may_contribute(group_, stage, spans);
+    const Index in_view = end ? 1 : may_contribute(group_, producer, spans);
     const Index inside = provably_at_most(1, in_view) ? 0 : reduction.only_if(in_view);
     for (const Cut& cut : cuts) {
-      const Axis& axis = stage.axes[cut.axis];
+      const Axis& axis = producer.axes[cut.axis];
       const Interval range{0, cut.count.constant() ? offset(cut.count) - 1 : Interval{}.high};
       spans[cut.axis] =
           task_.block(axis, cut.size, task_.let(name_of(axis) + "_block", cut.number + inside, range));
     }
-    const bool in_place = form != nullptr && form->accumulates(stage, task_.target);
+    const bool in_place = form != nullptr && form->accumulates(producer, task_.target);
     State state =
-        in_place ? reduction.close(accumulate(reduction, stage, spans, *form)) : reduction.close(part(stage, spans));
+        in_place ? reduction.close(accumulate(reduction, producer, spans, *form)) : reduction.close(part(producer, spans));
     if (split && task_.depth(state[0]) > 0)
       throw Unschedulable("a split reduction stands in a loop, but its tasks can join only once");
     return state;

@@ -57,7 +57,7 @@ std::vector<Choice> steps(const ScheduleSpace& space, const Choice& present) {
 }  // namespace
 
 std::string signature(const Group& group) {
-  std::vector<const Op*> ops = group.stages;
+  std::vector<const Op*> ops = group.producers;
   ops.insert(ops.end(), group.stores.begin(), group.stores.end());
   return join(ops, " ", [](const Op* op) {
     const auto extent = [](const Axis& axis) { return axis.extent.constant() ? text(axis.extent) : "?"; };

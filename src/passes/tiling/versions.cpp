@@ -12,7 +12,7 @@ namespace {
 std::optional<Index> row_count(const Group& group) {
   const std::optional<Index> batch = batch_size(*group.stores[0]);
   const auto multiplies = [](const Op* op) { return op->is<Contract>() || op->is<ExpContract>(); };
-  return batch && as_symbol(*batch) != nullptr && std::ranges::any_of(group.stages, multiplies)
+  return batch && as_symbol(*batch) != nullptr && std::ranges::any_of(group.producers, multiplies)
              ? batch
              : std::nullopt;
 }

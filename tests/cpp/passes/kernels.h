@@ -55,7 +55,7 @@ inline Definition add_and_normalise(int64_t width) {
   };
 }
 
-// Groups of a product are scaled and swapped: a reshape and a concatenation between stages.
+// Groups of a product are scaled and swapped: a reshape and a concatenation between operations.
 inline Definition regrouped(int64_t width) {
   return [=](Builder& b) {
     const Tensor x = b.argument("x", DType::Float32, {"t", "s"});

@@ -63,7 +63,7 @@ def test_operations():
         tw.jit(chain)(x, 10**12)
 
 
-def test_stages():
+def test_operations_left_after_inlining():
     @tw.jit
     def power(x):
         for _ in [None] * 1001:

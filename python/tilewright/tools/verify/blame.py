@@ -19,7 +19,7 @@ def blame(example: Example, call: Call, run: Run, is_right: Callable[[Outcome], 
 
         return runs.execute(example, call, run, action)
 
-    def stages() -> Iterator[tuple[str | None, Outcome]]:
+    def after_each_pass() -> Iterator[tuple[str | None, Outcome]]:
         for after in (None, *(name for name, _ in example.prepared.passes()[1:])):
             with forks.time_limit(promises.PATIENCE):
                 outcome = interpret(after)
@@ -28,7 +28,7 @@ def blame(example: Example, call: Call, run: Run, is_right: Callable[[Outcome], 
     try:
         if broken := promises.broken(example, call):
             return f"The kernel's source is at fault: {broken}"
-        for after, outcome in forks.stream(stages):
+        for after, outcome in forks.stream(after_each_pass):
             if is_right(outcome):
                 continue
             if after is None:

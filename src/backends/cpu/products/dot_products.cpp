@@ -56,9 +56,9 @@ class DotProducts : public Product {
     return dot_type(operand, target);
   }
 
-  // Inlines the stages that scale narrow operands, so that `place` can move the scales.
-  [[nodiscard]] Op prepare(const Op& stage, const Group& group) const override {
-    Op op = stage;
+  // Inlines the producers that scale narrow operands, so that `place` can move the scales.
+  [[nodiscard]] Op prepare(const Op& producer, const Group& group) const override {
+    Op op = producer;
     for (Expr& operand : op.operands) {
       const Element* element = operand.as_element();
       const Op* maker = element != nullptr ? group.producer(element->value) : nullptr;

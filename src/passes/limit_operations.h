@@ -5,6 +5,6 @@
 namespace tilewright::passes {
 
 // Throws CompileError for a function that would take many minutes to plan and compile.
-void limit_stages(const ir::Function& function);
+void limit_operations(const ir::Function& function);
 
 }  // namespace tilewright::passes
