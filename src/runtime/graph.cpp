@@ -72,13 +72,13 @@ bool Graph::has_inputs(const Batch& batch) const {
 std::optional<Batch> Graph::find_in(tl::index launch, int seat, bool steal) {
   const Progress& progress = states_[launch].progress;
   if (!has_whole_inputs(launch) || progress.finished()) return std::nullopt;
-  const std::span lanes = progress.lanes();
-  const tl::index count = std::ssize(lanes);
+  const std::span queues = progress.queues();
+  const tl::index count = std::ssize(queues);
   const tl::index own = seat * count / workers_;
   for (tl::index step = steal ? 1 : 0; step < (steal ? count : 1); ++step) {
-    const tl::index lane = (own + step) % count;
-    const Batch batch{.launch = launch, .lane = lane, .number = lanes[lane].next};
-    if (batch.number < lanes[lane].end && has_inputs(batch)) return batch;
+    const tl::index queue = (own + step) % count;
+    const Batch batch{.launch = launch, .queue = queue, .number = queues[queue].next};
+    if (batch.number < queues[queue].end && has_inputs(batch)) return batch;
   }
   return std::nullopt;
 }
@@ -103,12 +103,12 @@ std::optional<Batch> Graph::find(int seat, bool may_nest) {
 
 std::optional<Batch> Graph::claim(int& seat, bool may_nest) {
   while (const auto batch = find(seat, may_nest)) {
-    const std::span lanes = states_[batch->launch].progress.lanes();
+    const std::span queues = states_[batch->launch].progress.queues();
     tl::index expected = batch->number;
-    if (!lanes[batch->lane].next.compare_exchange_strong(expected, expected + 1)) continue;
-    const tl::index count = std::ssize(lanes);
-    if (seat * count / workers_ != batch->lane)
-      seat = static_cast<int>((batch->lane * workers_ + count - 1) / count);
+    if (!queues[batch->queue].next.compare_exchange_strong(expected, expected + 1)) continue;
+    const tl::index count = std::ssize(queues);
+    if (seat * count / workers_ != batch->queue)
+      seat = static_cast<int>((batch->queue * workers_ + count - 1) / count);
     return batch;
   }
   return std::nullopt;

@@ -13,12 +13,12 @@ namespace tilewright::runtime {
 
 struct Batch {
   tl::index launch;
-  tl::index lane;
+  tl::index queue;
   tl::index number;
 };
 
 // Safe from any number of workers at once, without locks. Nothing is pushed to a queue when a task finishes:
-// a worker asks whether the batch at the front of a lane has all that it needs. The earliest unfinished
+// a worker asks whether the batch at the front of a queue has all that it needs. The earliest unfinished
 // launch always has, so any one worker can finish the graph.
 class Graph {
  public:
@@ -26,9 +26,9 @@ class Graph {
   static size_t bytes(std::span<const tl::Launch> launches, int workers);
   Graph(std::span<const tl::Launch> launches, int workers, char* memory);
 
-  // The best batch that may start now. `seat`, below `workers`, says which lanes are the worker's own.
+  // The best batch that may start now. `seat`, below `workers`, says which queues are the worker's own.
   std::optional<Batch> find(int seat, bool may_nest);
-  // Takes that batch. If it was in another's lane the seat moves there, to carry on with the tasks after it.
+  // Takes that batch. If it was in another's queue the seat moves there, to carry on with the tasks after it.
   std::optional<Batch> claim(int& seat, bool may_nest);
 
   const tl::Launch& launch(const Batch& batch) const { return launches_[batch.launch]; }

@@ -24,7 +24,7 @@ tl::index divide_up(tl::index a, tl::index b) { return a / b + (a % b != 0 ? 1 :
 struct Division {
   tl::index batch_size = 1;
   tl::index batches = 0;
-  tl::index lanes = 0;
+  tl::index queues = 0;
   tl::index words = 0;
 };
 
@@ -39,7 +39,7 @@ Division divide(const tl::Launch& launch, int workers) {
   const tl::index batches = divide_up(launch.count, size);
   return {.batch_size = size,
           .batches = batches,
-          .lanes = std::min<tl::index>(batches, workers),
+          .queues = std::min<tl::index>(batches, workers),
           .words = divide_up(batches, kWordBits)};
 }
 
@@ -47,19 +47,19 @@ Division divide(const tl::Launch& launch, int workers) {
 
 size_t Progress::bytes(const tl::Launch& launch, int workers) {
   const Division division = divide(launch, workers);
-  return division.lanes * sizeof(Lane) +
+  return division.queues * sizeof(Queue) +
          divide_up(division.words, kAlignment / sizeof(uint64_t)) * kAlignment;
 }
 
 Progress::Progress(const tl::Launch& launch, int workers, char* memory) : count_(launch.count) {
-  const auto [batch_size, batches, lanes, words] = divide(launch, workers);
+  const auto [batch_size, batches, queues, words] = divide(launch, workers);
   batch_size_ = batch_size;
   unfinished_.store(batches, std::memory_order_relaxed);
-  lanes_ = std::span(reinterpret_cast<Lane*>(memory), lanes);
-  for (tl::index i = 0; i < lanes; ++i) {
-    new (&lanes_[i]) Lane{.next = i * batches / lanes, .end = (i + 1) * batches / lanes};
+  queues_ = std::span(reinterpret_cast<Queue*>(memory), queues);
+  for (tl::index i = 0; i < queues; ++i) {
+    new (&queues_[i]) Queue{.next = i * batches / queues, .end = (i + 1) * batches / queues};
   }
-  finished_batches_ = reinterpret_cast<std::atomic<uint64_t>*>(memory + lanes_.size_bytes());
+  finished_batches_ = reinterpret_cast<std::atomic<uint64_t>*>(memory + queues_.size_bytes());
   std::uninitialized_value_construct_n(finished_batches_, words);
 }
 

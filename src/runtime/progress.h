@@ -12,11 +12,11 @@
 namespace tilewright::runtime {
 
 // Tasks go out in batches, so that tiny ones cost no atomic operation each. The batches are divided into
-// lanes, at most one for each worker, and each lane is taken from its front: consecutive tasks suit the
+// queues, at most one for each worker, and each queue is taken from its front: consecutive tasks suit the
 // prefetchers, and give a worker the same data from one launch to the next.
 class Progress {
  public:
-  struct alignas(kAlignment) Lane {
+  struct alignas(kAlignment) Queue {
     std::atomic<tl::index> next;
     tl::index end;
   };
@@ -25,7 +25,7 @@ class Progress {
   static size_t bytes(const tl::Launch& launch, int workers);
   Progress(const tl::Launch& launch, int workers, char* memory);
 
-  std::span<Lane> lanes() const { return lanes_; }
+  std::span<Queue> queues() const { return queues_; }
   tl::Range tasks(tl::index batch) const;
 
   // Whoever sees that tasks have finished also sees what they stored.
@@ -36,7 +36,7 @@ class Progress {
  private:
   tl::index count_;
   tl::index batch_size_;
-  std::span<Lane> lanes_;
+  std::span<Queue> queues_;
   std::atomic<uint64_t>* finished_batches_;  // a bit for each
   alignas(kAlignment) std::atomic<tl::index> unfinished_;
 };
