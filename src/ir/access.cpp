@@ -13,7 +13,7 @@ std::optional<Index> stride_along(const Element& element, const Index& var) {
   Index stride;
   for (size_t d = 0; d < element.at.size(); ++d) {
     const std::optional<Index> step = slope(element.at[d], var);
-    if (!step) return slope(address(element), var);  // quotients and remainders may yet cancel
+    if (!step) return slope(address(element), var);  // divisions may cancel in the whole address
     if (*step != 0) stride = stride + *step * element.value->strides[d];
   }
   return stride;
@@ -21,7 +21,7 @@ std::optional<Index> stride_along(const Element& element, const Index& var) {
 
 std::optional<Index> stride_in_vector(const Element& element, const Index& var, int lanes) {
   if (auto stride = stride_along(element, var)) return stride;
-  // These two never enter a function, so they take ids that no function gives out.
+  // These two symbols are temporary, so they use ids that no function allocates.
   const Index vector = make_symbol(-2, "vector", kNonNegative);
   const Index lane = make_symbol(-3, "lane", {0, lanes - 1});
   Substitution split;

@@ -13,13 +13,14 @@ inline bool is_unit(const Axis& axis) { return axis.extent == 1; }
 
 // The distance in elements between neighbours along `var`, if that is the same everywhere.
 std::optional<Index> stride_along(const Element& element, const Index& var);
-// The same within each aligned run of `lanes` points, which a reshape often keeps when it breaks the former.
+// Like stride_along, but only within each aligned run of `lanes` points. After a reshape this is often
+// constant when the overall stride is not.
 std::optional<Index> stride_in_vector(const Element& element, const Index& var, int lanes);
 
-// The optional lookups that an index or an element waits on before it touches memory, inner ones first.
+// The optional lookups that must not be -1 for an index or an element to touch memory, inner ones first.
 std::vector<Index> guards(const Index& index);
 std::vector<Index> guards(const Element& element);
-// Whether `axis` of a Store moves its target through a lookup, so that its points must keep their order.
+// Whether `axis` of a Store indexes its target through a lookup. If so, its points must run in order.
 bool scatters_along(const Op& op, const Axis& axis);
 
 // What an ExpContract subtracts: `peak`, or 0 where that is infinite.

@@ -33,7 +33,8 @@ class Expander {
     const Call& call = *op.as<Call>();
     const Region& body = definition.regions[0];
     Copier copy(function_);
-    // Named, not substituted, so that every copy is the same code.
+    // Each integer is bound by a Let instead of being substituted, so that all copies of the body are the
+    // same code.
     for (size_t i = 0; i < call.integers.size(); ++i) {
       const Index symbol = copy.define(definition.as<Define>()->integers[i]);
       out.push_back({.kind = Let{symbol, call.integers[i]}, .location = op.location});

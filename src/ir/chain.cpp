@@ -8,7 +8,7 @@
 namespace tilewright::ir {
 namespace {
 
-// The axis of the head behind each dimension of a member's result.
+// For each dimension of a member's result, the corresponding axis of the chain's head.
 Alignment result_alignment(std::span<const Op> chain, size_t member) {
   if (member > 0) return align(chain.first(member), chain[member]).value_or(Alignment{});
   Alignment own;

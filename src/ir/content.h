@@ -7,8 +7,8 @@
 
 namespace tilewright::ir {
 
-// A hash of primitives that is the same wherever they stand and whatever their parts are called. Symbols and
-// arrays count by what they are and by when they first appear.
+// A hash of primitives that ignores their position and their names. Symbols and arrays are identified by
+// their properties and their order of first appearance.
 class Content {
  public:
   explicit Content(std::span<const Op* const> primitives);
@@ -22,7 +22,7 @@ class Content {
 
   Hash hash;
   std::map<int, Index> symbols;  // by id
-  std::vector<Value> arrays;     // as they appeared
+  std::vector<Value> arrays;     // in order of first appearance
 
  private:
   bool is_new(int id);

@@ -14,12 +14,12 @@ class Copier {
   Copier(const Copier&) = delete;
   Copier& operator=(const Copier&) = delete;
 
-  // These give the twin, and make one if there is none yet.
+  // These return the copy, creating it if there is none yet.
   Index define(const Index& symbol);
   Value define(const Value& array);
 
   void bind(const Index& symbol, Index value);
-  // `array` at the point `vars` is `element`.
+  // Replaces `array[vars]` by `element`.
   void bind(const Value& array, std::vector<Index> vars, Element element);
   void bind(const Value& array, Value twin);
 
@@ -34,7 +34,7 @@ class Copier {
     Element element;
   };
 
-  // Of an element whose indices have been copied.
+  // Redirects an element, whose indices are already copied, to its new array.
   [[nodiscard]] Element moved(const Element& element) const;
 
   Function& function_;

@@ -18,7 +18,7 @@ struct Effects {
 Effects effects_of(const Op& op);
 bool intersect(const Values& a, const Values& b);
 
-// Whether the program may go on anywhere but at the next operation, or do so more than once.
+// Whether `op` affects control flow: it may skip the next operation, or repeat.
 inline bool is_control(const Op& op) { return op.is<Loop>() || op.is<If>() || op.is<Break>(); }
 
 inline bool is_banded(const Op& op) { return op.is<Loop>() && op.as<Loop>()->banded; }

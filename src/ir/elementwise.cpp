@@ -35,7 +35,7 @@ I integer_power(I base, I exponent) {
   return result;
 }
 
-// The meaning on types outside a function's domain.
+// What a function means for types outside its domain.
 [[noreturn]] int none() { throw InternalError("a function was evaluated on a type that it does not take"); }
 
 constexpr std::array kTable{

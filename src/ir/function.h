@@ -132,7 +132,7 @@ struct Let {
   Index value;
 };
 
-// Ends the call with a failure unless `at_most_zero` is.
+// Ends the call with a failure unless `at_most_zero` <= 0.
 struct Check {
   Index at_most_zero;
   int failure;
@@ -143,8 +143,8 @@ struct Check {
 // parameters start as the inputs, and then are what it last yielded; so are the results.
 struct Loop {
   bool parallel = false;  // Tensor IR: the iterations are independent
-  // Tile IR: it runs launches on one band of rows after another, at least once. They belong to the graph
-  // around the loop, which runs before each band but the first. So a call with one band has no barrier there.
+  // Tile IR: a loop over bands of rows, with at least one iteration. Its launches join the enclosing graph,
+  // which is run before each band but the first. So a call with one band has no barrier here.
   bool banded = false;
 };
 
@@ -181,8 +181,8 @@ struct Launch {
 // between them may touch what they write, or write what they touch.
 struct Run {};
 
-// Counts this task in at `counter`, an int32 that starts at 0. All but the last of `count` tasks end here;
-// the last goes on and sees what the others stored.
+// Atomically increments `counter`, an int32 that starts at 0. All but the last of `count` tasks end here; the
+// last continues, and sees what the others stored.
 struct Join {
   Element counter;
   Index count;
@@ -190,15 +190,15 @@ struct Join {
 
 // ---- Calls. Tensor IR only; see calls.h.
 
-// A function within the function, which `symbol` stands for. Its region has buffers as parameters, yields
-// tensors, and may use the symbols that are defined before it.
+// A nested function, named by `symbol`. Its region has buffers as parameters, yields tensors, and may use the
+// symbols that are defined before it.
 struct Define {
   Index symbol;
   std::vector<Index> integers;  // more parameters
 };
 
-// Runs such a function. Each argument is a view of an array, over as many of the axes as its parameter has,
-// in order. One that the function writes is a buffer, and no other argument views that.
+// Calls a Define. Each argument is a view of an array, indexed by as many of this operation's axes as its
+// parameter has, in order. An argument that the callee writes is a buffer, which no other argument views.
 struct Call {
   Index callee;
   std::vector<Element> arguments;
@@ -234,12 +234,12 @@ struct Op {
   // Tile IR: part of an online softmax. A maximum may pass over NaN, and an exponential needs only a small
   // absolute error.
   bool relaxed = false;
-  // For explanations alone.
+  // Used only by `explain`.
   std::vector<Origin> inlined;  // Tensor IR: the operations that have been moved into this one
   int group = -1;               // Tile IR: the fused group that it, and all within it, came from
 
   [[nodiscard]] Origin origin() const;
-  // Notes that `earlier`, and all that was moved into that, is now part of this.
+  // Records that `earlier`, and all that was inlined into it, is now inlined here.
   void absorb(const Op& earlier);
 
   template <class K>
@@ -263,7 +263,7 @@ struct Op {
 // A fact about sizes that the body relies on, and that each call checks before anything runs.
 struct Requirement {
   Index at_most_zero;
-  std::vector<std::variant<std::string, Index>> message;  // said with the indices' values filled in
+  std::vector<std::variant<std::string, Index>> message;  // reported with the indices' values filled in
   Location location;
   bool is_overflow = false;  // it guards the user's integer arithmetic
 };
@@ -276,7 +276,7 @@ struct Failure {
   bool is_overflow = false;  // as a Requirement's
 };
 
-// A wish for the tile size along one axis of an argument.
+// A hint for the tile size along one axis of an argument.
 struct TileHint {
   Value argument;
   int axis;
@@ -315,7 +315,7 @@ Expr contraction_term(const Op& contract);  // the product that it sums
 // A primitive with the indices of its operands and its target substituted.
 Op substitute(Op op, const Substitution& substitution);
 
-// Visits the operations of a region and of the regions within, each before its own.
+// Visits the operations of a region and of its nested regions, in pre-order.
 void walk(const Region& region, const std::function<void(const Op&)>& visit);
 // The arrays that an operation itself reads, lookups included, and the indices that it itself uses.
 std::vector<Value> arrays_read(const Op& op);

@@ -203,7 +203,7 @@ void Substitution::set(const Index& symbol, Index value) {
   values_.emplace_back(id, std::move(value));
 }
 
-// These two give nothing where nothing changes, so that the untouched parts stay shared.
+// These two return nothing if nothing changes, so that untouched subexpressions stay shared.
 std::optional<Index> Substitution::apply(const Atom& atom) const {
   for (const auto& [id, value] : values_) {
     if (id == atom.id) return value;

@@ -90,7 +90,7 @@ const Atom* nested(const Index& x, Atom::Kind kind) {
   return all[0].atom->operands[1].constant().value_or(0) > 0 ? all[0].atom.get() : nullptr;
 }
 
-// Rules that negate or multiply constants keep away from the ends of int64.
+// Rules that negate or multiply constants skip those near the limits of int64, which would overflow.
 bool is_moderate(const Index& x) {
   constexpr int64_t kLimit = int64_t{1} << 31;
   return x.constant() && ir::offset(x) > -kLimit && ir::offset(x) < kLimit;

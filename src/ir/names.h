@@ -17,8 +17,8 @@ class Names {
 
   // Ignores the hints, so that texts which differ only in those are the same.
   bool anonymous = false;
-  // If set, tells which symbols and arrays are defined outside the text. Their names last, and `outer` has
-  // their ids in the order in which they were first named.
+  // If set, tells which symbols and arrays are defined outside the text. No Scope frees their names, and
+  // `outer` lists their ids in the order in which they were first named.
   std::function<bool(int id)> is_outer;
   std::vector<int> outer;
 

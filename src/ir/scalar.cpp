@@ -30,7 +30,7 @@ class SmallFloat {
       return sign | (has_infinity_ ? top_ | uint64_t{1} << (mantissa_bits_ - 1) : top_ + 1);
     if (std::isinf(value)) return sign | top_;
     const int exponent = value == 0 ? 1 - bias_ : std::max(std::ilogb(value), 1 - bias_);
-    // The significand's leading one, if there is one, adds itself to the exponent field.
+    // The significand's leading one, if there is one, carries into the exponent field.
     const auto significand =
         static_cast<uint64_t>(std::nearbyint(std::ldexp(std::abs(value), mantissa_bits_ - exponent)));
     return sign |

@@ -3,7 +3,8 @@
 namespace tilewright {
 
 void identify(const Target& target, Hash& hash) {
-  // Taken apart so that a new field does not compile until it is hashed. The name decides the back end.
+  // The structured binding stops compiling when a field is added, until that is hashed too. The name
+  // determines the back end.
   const auto& [name, architecture, flags, vector_bytes, vector_registers, dot_bfloat16, dot_int16, dot_int8,
                l1_bytes, l2_bytes, cores, backend] = target;
   hash.add(name).add(vector_bytes).add(vector_registers).add(dot_bfloat16).add(dot_int16).add(dot_int8);

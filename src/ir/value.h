@@ -13,7 +13,7 @@ namespace tilewright::ir {
 using Shape = std::vector<Index>;
 
 enum class Space : uint8_t {
-  Tensor,  // Tensor IR: defined once, by one operation, and nowhere in particular
+  Tensor,  // Tensor IR: defined once, by one operation, with no storage assigned
   Tile,    // Tile IR: defined once, in a worker's scratch
   Buffer,  // both: memory, which Store changes; an argument, a result or workspace
 };
@@ -29,7 +29,7 @@ struct Array {
   // Tiles only.
   Shape capacity;  // a bound on the shape: constants, except along an axis that is sorted or scanned
   int panel = 0;   // if not 0, the last two axes are packed for a matmul that is this many vectors wide
-  std::optional<Index> packed_bytes;  // what it then takes
+  std::optional<Index> packed_bytes;  // its size when packed
   std::optional<Index> offset;        // bytes into the scratch; none if it never leaves the registers
 
   [[nodiscard]] int rank() const { return static_cast<int>(shape.size()); }
@@ -42,7 +42,7 @@ struct ValueLess {
   bool operator()(const Value& a, const Value& b) const { return a->id < b->id; }
 };
 
-// value[at...]. Whoever builds one sees to it that the indices are within the shape.
+// value[at...]. The code that builds one must keep the indices within the shape.
 struct Element {
   Value value;
   std::vector<Index> at;

@@ -4,7 +4,7 @@
 
 namespace tilewright::ir {
 
-// Throws InternalError, naming `producer`, unless the function keeps the rules of function.h.
+// Throws InternalError, naming `producer`, if the function breaks a rule of function.h.
 void verify(const Function& function, std::string_view producer);
 
 }  // namespace tilewright::ir

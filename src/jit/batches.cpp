@@ -5,7 +5,7 @@
 namespace tilewright::jit {
 
 std::vector<Batch> make_batches(Batch pieces, int workers) {
-  constexpr double kLeastEffort = 0.25;  // that is worth another compiler
+  constexpr double kLeastEffort = 0.25;  // the least that is worth another compiler process
   constexpr int kMostCompilers = 16;     // each takes some hundreds of megabytes
   std::ranges::stable_sort(pieces, std::greater(), [](const KeyedPiece& each) { return each.piece->effort; });
   double total = 0;

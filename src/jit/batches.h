@@ -14,7 +14,8 @@ struct KeyedPiece {
 };
 using Batch = std::vector<KeyedPiece>;
 
-// In batches of about equal effort, for up to `workers` compilers. Pieces that are not optimised come on top.
+// Divides the pieces into batches of about equal effort, for up to `workers` compilers. Unoptimised pieces
+// are batched separately.
 std::vector<Batch> make_batches(Batch pieces, int workers);
 
 // It exports each piece's address as `exported_name(key)`.

@@ -21,13 +21,13 @@ namespace fs = std::filesystem;
 constexpr uintmax_t kMaxCacheBytes = uintmax_t{256} << 20;
 constexpr std::string_view kPrebuilt = "-";
 
-// Every file ends with this, which the loader ignores. The loader itself would crash on a damaged library,
-// and the name is in it so that a sound file under the wrong name fails too.
+// Every file ends with this checksum, which the loader ignores. The loader itself would crash on a damaged
+// library. It covers the name, so that an intact file under the wrong name fails too.
 std::string checksum(const fs::path& file, std::string_view contents) {
   return Hash().add(file.filename().string()).add(contents).hex();
 }
 
-// Nothing unless it is sound. This counts as a use.
+// The contents, if the checksum matches. Marks the file as recently used.
 std::optional<std::string> read_entry(const fs::path& file) {
   const std::string bytes = read_file(file);
   if (bytes.size() <= Hash::kDigits) return std::nullopt;
@@ -38,7 +38,7 @@ std::optional<std::string> read_entry(const fs::path& file) {
   return contents;
 }
 
-// Racing builders write files that do the same, and a reader sees all of one or none.
+// Racing builders write equivalent files, and the rename lets a reader see a whole file or none.
 void publish(const fs::path& file, const std::string& contents, const BuildDirectory& build) {
   const fs::path staged = build.path() / "entry";
   write_file(staged, contents + checksum(file, contents));
@@ -63,7 +63,7 @@ class Linker {
   // Throws CompileError if it cannot.
   void load(const std::string& library) { linked_.libraries.try_emplace(library, path(library)); }
 
-  // Whether it is sound, and loaded.
+  // Loads the library, and returns false if it is missing or damaged.
   bool has(const std::string& library) {
     if (library == kPrebuilt || linked_.libraries.contains(library)) return true;
     if (!read_entry(path(library))) return false;
@@ -107,7 +107,7 @@ std::vector<Place> parse_places(const std::string& lines) {
   return places;
 }
 
-// Finds each piece, and compiles those that are nowhere yet.
+// Finds each piece, and compiles those that are neither prebuilt nor cached.
 std::vector<Place> provide(std::span<const cpu::Piece> pieces, const Toolchain& toolchain,
                            const Target& target, Linker& linker, Log& index, const BuildDirectory& build) {
   Hash common;

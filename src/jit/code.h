@@ -23,7 +23,7 @@ class Code {
 
   // Compiles at the first use, once. A failure is thrown, and the next use tries again.
   [[nodiscard]] runtime::Callable entry() const;
-  // What it was compiled for, or else would be now.
+  // The target that it was compiled for or, before that, the current one.
   [[nodiscard]] Target target() const;
   [[nodiscard]] std::string source(const Target& target) const;
   [[nodiscard]] std::string source() const { return source(target()); }

@@ -4,8 +4,8 @@
 
 namespace tilewright::jit {
 
-// The name of a traced kernel in tuning records. Those outlast releases, so it must not change unless what
-// there is to tune does.
+// The key of a traced kernel in tuning records. Records outlast releases, so it must change only if the work
+// to be tuned does.
 std::string fingerprint(ir::Function function);
 
 }  // namespace tilewright::jit

@@ -27,13 +27,13 @@ constexpr const char* kFlags[] = {
     "-fno-exceptions",      "-fno-rtti",
 };
 constexpr const char* kSharedLibrary[] = {"-fPIC", "-shared", "-fvisibility=hidden", "-pipe"};
-// Leaving out the C++ library, which the linker would read for nothing, is most of the time of a link.
+// Not linking the C++ library, which is never used, saves most of the link time.
 constexpr const char* kLibraries[] = {"-nostdlib", "-lm", "-lc", "-lgcc"};
 
 constexpr const char* kInstallAdvice =
     "install GCC 12+ or Clang 16+ (for example `apt install g++`), or set CXX to the path of one";
 
-// Tells a compiler that cannot do the job from a source that is wrong.
+// A test source that distinguishes a broken compiler from a fault in generated code.
 constexpr std::string_view kSoundSource = R"(
 #if defined(__clang__) ? __clang_major__ < 16 : __GNUC__ < 12
 #error this compiler is too old

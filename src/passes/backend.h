@@ -25,28 +25,28 @@ struct Traits {
   bool stores_float64;
   bool has_dynamic_tiles;     // whose capacity is known only at run time
   bool nests_launches;        // a task can launch others
-  bool splits_reductions;     // which takes atomic counters
+  bool splits_reductions;     // this needs atomic counters
   bool has_one_reduced_axis;  // in a tile
-  bool scans_rows;            // and never columns, so a scan takes its operand as a sort does
+  bool scans_rows;            // it cannot scan columns, so a scan takes its operand as a sort does
 
   // ---- What is fast there.
   bool sums_blocks_in_float64;
   bool transposes_gathers;     // a strided read is transposed into a tile first
-  bool keeps_shortlists;       // a top-k of short blocks selects only now and then
+  bool keeps_shortlists;       // a top-k of short blocks gathers candidates, and selects only occasionally
   bool relaxes_softmax;        // see Op::relaxed
   bool shortens_masked_loops;  // a mask ends a loop early, in place of skipping iterations
   bool bounds_block_numbers;   // so that they can be counted in 32 bits
-  bool copies_loop_state;      // into the task, even if it is dense where it lies
+  bool copies_loop_state;      // a task copies a loop's state even if that is already dense
 
   // ---- Thresholds.
   int64_t most_items_on_host;   // of a Store that is not worth a launch
   int64_t most_serial_cycles;   // of an iteration of a loop that runs as one task
   int64_t most_serial_items;    // of each buffer in it
-  double fusion_tolerance;      // how much slower fusing may seem, and still be chosen
+  double fusion_tolerance;      // the estimated slowdown up to which fusing is still chosen
   bool avoids_large_workspace;  // even at some cost in time
 
   // ---- The search.
-  int search_stride;   // how many block sizes its first steps pass over
+  int search_stride;   // how many block sizes its first steps skip
   bool takes_hints;    // from `tiles=`
   bool spreads_tasks;  // see Search::spread
 };
@@ -77,7 +77,7 @@ class Backend {
 
   // Throws CompileError for Tensor IR that no schedule could express.
   virtual void check(const ir::Function& /*function*/, const Target& /*target*/) const {}
-  // Where a sort or a top-k finds an operand as a row along its lane axis. May throw Unschedulable.
+  // Returns an operand of a sort or a top-k as a row along its lane axis. May throw Unschedulable.
   virtual ir::Element row(TaskBuilder& task, const ir::Op& reader, const ir::Expr& operand) const = 0;
   // The last step in tiling a group. May throw Unschedulable.
   virtual void finish_task(ir::Function& function, ir::Op& launch, const Group& group,
@@ -87,7 +87,8 @@ class Backend {
   // The last step for a region that runs within one task.
   virtual void finish_serial(ir::Function& /*function*/, std::vector<ir::Op>& /*ops*/,
                              const Target& /*target*/) const {}
-  // Unless it nests launches: a launch that does, as launches that do not. Nothing if it cannot.
+  // For a back end without nested launches: rewrites a nested launch as flat ones, or returns nothing if it
+  // cannot.
   virtual std::optional<std::vector<ir::Op>> flatten(ir::Function& /*function*/,
                                                      const ir::Op& /*launch*/) const {
     return std::nullopt;

@@ -15,7 +15,7 @@ constexpr int kShortestLayer = 4;
 
 constexpr uint64_t kMultiplier = 0x9E3779B97F4A7C15;
 
-// Equal for operations that do the same on arrays of the same shapes. Only speed depends on it.
+// A hash that is equal for operations of the same kind on the same shapes. A collision affects only speed.
 uint64_t likeness(const Op& operation) {
   uint64_t hash = operation.kind.index();
   const auto add = [&](uint64_t word) { hash = (hash ^ (hash >> 29) ^ word) * kMultiplier + 1; };
@@ -29,14 +29,14 @@ uint64_t likeness(const Op& operation) {
   return hash;
 }
 
-// Run-time sizes count as dozens.
+// A run-time size is assumed to be a few dozen.
 double nominal_bytes(const Array& tensor) {
   double bytes = item_size(tensor.dtype);
   for (const Index& size : tensor.shape) bytes *= static_cast<double>(size.constant().value_or(48));
   return bytes;
 }
 
-// A cut is known by how many operations come before it.
+// A cut is identified by the number of operations before it.
 class Cutter {
  public:
   explicit Cutter(Region& region) : region_(region) {
@@ -67,7 +67,7 @@ class Cutter {
   }
 
  private:
-  // The cuts at which a tensor is needed later.
+  // The range of cuts across which a tensor is live.
   struct Life {
     int first;
     int last;
@@ -80,7 +80,7 @@ class Cutter {
 
   [[nodiscard]] uint64_t likeness_of(int begin, int end) const { return prefixes_[end] - prefixes_[begin] * powers_[end - begin]; }
 
-  // After each of some equal operations that ends a part which is long enough.
+  // Cuts at each of `ends` that closes a part which is long enough and has a product.
   [[nodiscard]] Cutting after(const std::vector<int>& ends) const {
     Cutting cutting;
     std::map<uint64_t, int> copies;
@@ -94,7 +94,7 @@ class Cutter {
     return cutting;
   }
 
-  // Of those that leave little unrepeated, the cutting that the fewest bytes cross.
+  // Among the cuttings that cover the most repeated code, the one with the fewest bytes live across a cut.
   [[nodiscard]] std::set<int> choose() const {
     std::vector<double> crossing(operations_.size() + 2);
     for (const auto& [tensor, life] : lives_) {
@@ -116,7 +116,8 @@ class Cutter {
     return std::ranges::min_element(cuttings, {}, cost)->cuts;
   }
 
-  // The arguments that `operation` reads where a later operation like it reads a tensor that is kept.
+  // Finds the arguments that `operation` reads where a similar operation in a later layer reads a kept
+  // tensor.
   void find_inputs(const Op& operation, int cut, const Values& unchanged, const Values& kept, Values& inputs) const {
     constexpr size_t kMostCompared = 8;
     const std::vector<const Element*> own = operation.elements();
@@ -161,7 +162,8 @@ class Cutter {
   std::vector<Op*> operations_;
   std::map<uint64_t, std::vector<int>> alike_;  // the cut after each operation, by its likeness
   std::map<Value, Life, ValueLess> lives_;
-  // For each cut: a hash of the operations before it, the power that shifts a hash by that many, and the products.
+  // For each cut: the rolling hash of the operations before it, the multiplier raised to their number, and
+  // how many of them are products.
   std::vector<uint64_t> prefixes_{0};
   std::vector<uint64_t> powers_{1};
   std::vector<int> products_{0};

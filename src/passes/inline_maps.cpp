@@ -51,7 +51,7 @@ struct Place {
   Op* op;
   int parent;       // the operation whose region holds it, or -1
   int end = 0;      // one past the last operation inside it
-  size_t size = 0;  // the nodes moved into it
+  size_t size = 0;  // the number of nodes inlined into it
 };
 
 class Inliner {
@@ -141,7 +141,7 @@ class Inliner {
     }
   }
 
-  // The operation, or the outermost loop or branch around it that is not around the Map.
+  // Returns `operation`, or the outermost loop or branch around it that is not around the Map.
   [[nodiscard]] int as_seen_from(int map, int operation) const {
     while (places_[operation].parent > map) operation = places_[operation].parent;
     return operation;
@@ -220,7 +220,7 @@ class Inliner {
   std::set<int> symbols_;  // those in use
   std::set<Value> looked_up_;
   std::map<Value, std::vector<Demand>> demands_;
-  std::map<Value, int> next_store_;  // for each buffer, the first Store after the operation in hand
+  std::map<Value, int> next_store_;  // for each buffer, the first Store after the current operation
   std::map<Value, const Op*> inlined_;
 };
 

@@ -9,8 +9,8 @@ using namespace ir;
 
 namespace {
 
-// Whether `carried` may be overwritten while `op` runs: it is read point by point, or is what the operation
-// starts from.
+// Whether `carried` may be overwritten while `op` runs: it is read point by point, or is the operation's
+// initial value.
 bool updates_in_place(const Op& op, const Value& carried) {
   if (op.is_primitive() && !contains(arrays_read(op), carried)) return true;
   if (op.is<TopK>() || op.is<Contract>()) return contains(op.inputs, carried);
@@ -57,7 +57,7 @@ void Lives::visit(const Region& region) {
       for (const Value& array : inner.yields) use(array);
     }
     if (op.is<Loop>()) {
-      // What an iteration reads from outside must last for the next.
+      // An outer value that a loop reads must stay live for the next iteration.
       for (auto& [array, life] : of) {
         if (life.first <= entry && life.last > entry) life.last = step_;
       }
@@ -91,7 +91,7 @@ std::vector<std::pair<Value, Value>> Lives::carried_in_place(const Region& task)
       const auto maker = std::ranges::find_if(
           body.ops, [&](const Op& inner) { return contains(inner.results, body.yields[i]); });
       if (maker == body.ops.end() || !is_last_reader(body, *maker, parameter)) continue;
-      if (maker->is<Loop>()) {  // which carries it on in turn
+      if (maker->is<Loop>()) {  // an inner loop that carries it too
         const auto position = std::ranges::find(maker->results, body.yields[i]) - maker->results.begin();
         if (maker->inputs[position] == parameter && std::ranges::count(maker->inputs, parameter) == 1)
           pairs.emplace_back(body.yields[i], parameter);

@@ -1,4 +1,4 @@
-// When the arrays of a task are in use, and which of them can be one piece of memory.
+// The live ranges of a task's arrays, and which arrays can use the same memory.
 #pragma once
 
 #include "ir/function.h"
@@ -20,8 +20,8 @@ class Lives {
   std::vector<ir::Value> arrays;
   std::map<ir::Value, Life> of;
 
-  // The pairs of a loop's inputs, parameters, yields and results that need no copy from one to the other.
-  // Each is the later, and then the earlier.
+  // The pairs among a loop's inputs, parameters, yields and results that need no copy from one to the other,
+  // each as (later, earlier).
   [[nodiscard]] std::vector<std::pair<ir::Value, ir::Value>> carried_in_place(const ir::Region& task) const;
 
  private:

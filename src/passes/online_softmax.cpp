@@ -9,7 +9,8 @@ namespace {
 
 using namespace ir;
 
-// A tile of the result spans all the axes that only the other operand has. Static ones can be too wide.
+// A result tile covers the whole of each axis that only the other operand has, so static ones must not be too
+// wide.
 constexpr int64_t kWidestRow = 4096;
 
 // An expression in the axes of one contraction, which can be followed back into the Maps that it reads.
@@ -30,7 +31,8 @@ class Terms {
     return expr.as_element() != nullptr ? std::optional(*expr.as_element()) : std::nullopt;
   }
 
-  // What an operation computes for `at` of its result; a Reduce, at `along` of its one reduced axis.
+  // The operand of `operation` at the point `at` of its result and, for a Reduce, at `along` on its one
+  // reduced axis.
   int operand_of(const Op& operation, const std::vector<Index>& at, const Index& along = 0) {
     Substitution bind;
     auto next = at.begin();
@@ -69,8 +71,7 @@ struct Factor {
   int node;
 };
 
-// Tries one operand of one contraction. `operations` are the operations since the last that could change a
-// buffer.
+// Tries one operand of one contraction. `operations` are those since the last that could change a buffer.
 class Rewrite {
  public:
   Rewrite(std::span<const Op> operations, const Op& contract, int side)
@@ -101,7 +102,7 @@ class Rewrite {
   // What takes the place of `operations` and the contraction. Nothing if an operand needs the maximum itself.
   std::optional<std::vector<Op>> apply(Function& function) {
     Op fused = fuse(function);
-    Values late;  // what now comes from the fused operation, and all that follows from that
+    Values late;  // the fused operation's results, and all that depends on them
     std::vector<Op> before;
     std::vector<Op> after;
     for (const Op& operation : operations_) {
@@ -217,7 +218,8 @@ class Rewrite {
     return substitute(std::move(op), rename);
   }
 
-  // A sum of the fused operation's. Unless the program guards it, an infinite maximum makes it NaN.
+  // Reads a sum from the fused operation. Unless the program guards against it, an infinite maximum makes the
+  // sum NaN.
   int read_sum(ExprBuilder& builder, const Op& fused, const Element& sum) const {
     if (is_guarded_) return builder.element(sum);
     const int peak =
@@ -225,7 +227,7 @@ class Rewrite {
     return builder.apply(Fn::Add, {builder.element(sum), builder.apply(Fn::Sub, {peak, peak})});
   }
 
-  // A Map in place of the maximum or the total, if its rows are the fused operation's one for one.
+  // A Map that replaces the maximum or the total, if its rows match the fused operation's one to one.
   [[nodiscard]] std::optional<Op> as_view(const Op& operation, const Op& fused, int statistic) const {
     Op view{.kind = Map{}, .results = operation.results, .location = operation.location, .label = operation.label};
     std::ranges::copy_if(operation.axes, std::back_inserter(view.axes),
@@ -263,7 +265,7 @@ class Rewrite {
   int weights_;
   Axis along_;
 
-  std::vector<Factor> outer_;  // the same all along the axis
+  std::vector<Factor> outer_;  // constant along the reduced axis
   std::vector<Factor> inner_;
   int exponential_ = -1;
   int exponent_ = -1;
@@ -275,7 +277,8 @@ class Rewrite {
   size_t leading_ = 0;
 };
 
-// `op` as a contraction. A long sum of exponentials that nothing else reads is one too, with ones.
+// `op` as a contraction. A long sum of exponentials that nothing else reads counts as a contraction with
+// ones.
 std::optional<Op> as_contraction(const Op& op) {
   constexpr int64_t kShortSum = 4096;
   if (op.is<Contract>()) return op;

@@ -1,4 +1,4 @@
-// How the tools steer the passes, and hear what they decided.
+// How the tools steer the passes, and learn what they decided.
 #pragma once
 
 #include <set>
@@ -46,7 +46,7 @@ struct Options {
   std::function<void(std::string_view pass, const ir::Function&)> observer;
   std::vector<GroupNote>* notes = nullptr;
   Exploration* exploration = nullptr;
-  Memo* searches = nullptr;  // those of earlier compilations, by this build of Tilewright
+  Memo* searches = nullptr;  // results of earlier compilations by this build of Tilewright
 };
 
 }  // namespace tilewright::passes

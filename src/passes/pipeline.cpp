@@ -40,19 +40,20 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   done("inline_maps");
   limit_operations(function);
 
-  // Shared terms are operations by now, which makes them easy to compare. What it leaves needs inlining again.
+  // After inlining, shared terms are separate operations, which are easy to compare. Its output needs
+  // inlining again.
   if (online_softmax(function, backend.traits.has_dynamic_tiles)) {
     inline_maps(function, backend.traits.stores_float64);
     done("online_softmax");
   }
 
-  // An iteration that only updates its state leaves less to keep in cache.
+  // Updating a loop's state in place leaves less to keep in cache.
   update_in_place(function);
   done("update_in_place");
 
   backend.check(function, target);
 
-  // Its blocks are what the next pass tiles.
+  // Before tiling, which then works on the blocks that this makes.
   split_loops(function, target, options);
   done("split_loops");
 

@@ -19,7 +19,7 @@ std::optional<Index> as_position(const Node& node) {
   return of_sizes ? index : std::nullopt;
 }
 
-// The margin, with what is the same all over the tile clamped to where it stops mattering.
+// The margin, with its tile-invariant part clamped to the range in which it affects the comparison.
 std::optional<Index> small_margin(const Index& margin, std::span<const Axis> axes) {
   constexpr int64_t kReach = 1 << 28;
   Index local;
@@ -56,7 +56,7 @@ Expr with_narrow_comparisons(Expr expr, std::span<const Axis> axes) {
     const std::optional<Index> wide = position_margin(expr, expr.nodes[n]);
     const std::optional<Index> margin = wide ? small_margin(*wide, axes) : std::nullopt;
     if (!margin) continue;
-    // Its two new operands go in just before it.
+    // The comparison's two new operands are inserted just before it.
     for (Node& later : std::span(expr.nodes).subspan(n + 1)) {
       auto* apply = std::get_if<Apply>(&later.what);
       for (int i = 0; apply != nullptr && i < 3; ++i) apply->operands[i] += apply->operands[i] >= n ? 2 : 0;

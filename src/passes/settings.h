@@ -19,7 +19,7 @@ struct Setting {
   int tasks_per_worker = 0;
 };
 
-// By a key that spells out the operations and extents of what each is for.
+// The key spells out the operations and extents of the group or recurrence.
 using Settings = std::map<std::string, Setting>;
 
 std::string print(const Settings& settings);

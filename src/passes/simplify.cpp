@@ -43,7 +43,7 @@ class Simplifier {
   }
 
  private:
-  // With no points to visit, each result is what the operation starts from.
+  // With an empty iteration space, each result is the operation's initial value.
   void replace_empty(const Op& op) {
     for (const Value& result : op.results) {
       Scalar value = from_integer(result->dtype, 0);
@@ -102,8 +102,8 @@ class Simplifier {
       positions_.emplace(op.results[0], op);
   }
 
-  // where(index >= 0, buffer[index], 0) is what the read gives by itself, and so is only a view, which a
-  // matmul can stream. Not so for a tensor, whose own formula may yet take the place of the read.
+  // where(index >= 0, buffer[index], 0) equals the guarded read alone, which is a view that a matmul can
+  // stream. This does not hold for a tensor, whose formula may later be inlined in place of the read.
   static void drop_zero_fill(Op& op) {
     const std::vector<Node>& nodes = op.operands[0].nodes;
     const auto* choice = std::get_if<Apply>(&nodes.back().what);
@@ -183,7 +183,7 @@ class Simplifier {
   }
 
   Function& function_;
-  std::vector<Op>* out_ = nullptr;  // the region in hand
+  std::vector<Op>* out_ = nullptr;  // the current region
   std::map<Value, Value> replacements_;
   std::map<Value, Op> positions_;                                 // the Maps that give only a position
   std::map<std::vector<Value>, std::vector<size_t>> candidates_;  // by what they read

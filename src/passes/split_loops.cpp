@@ -20,7 +20,7 @@ class Splitter {
   Splitter(Function& function, const Target& target, const Options& options)
       : function_(function), target_(target), options_(options) {}
 
-  // Outermost first, so that what is split there is split for all the loops within.
+  // Outermost first, so that splitting a loop also splits all the loops within it.
   void run(Region& region) {
     for (Op& op : region.ops) {
       if (op.is<Loop>() && !op.as<Loop>()->parallel && !op.axes.empty()) split(op);
@@ -29,7 +29,7 @@ class Splitter {
   }
 
  private:
-  // Run-time sizes count as dozens.
+  // A run-time size is assumed to be a few dozen.
   [[nodiscard]] double nominal(const Index& index) const {
     return static_cast<double>(evaluate(index, std::vector<int64_t>(function_.next_id, 48)));
   }
@@ -46,7 +46,8 @@ class Splitter {
     return bytes;
   }
 
-  // The most blocks that repeat little: operations without the independent axis, and reads that do not follow it.
+  // The most blocks for which little work is repeated. Each block repeats the operations and reads that lack
+  // the independent axis.
   [[nodiscard]] double most_blocks(const LoopFacts& facts, const IndependentAxis& independent) const {
     constexpr double kBytesPerCycle = 8;
     double divided = 0;
@@ -91,7 +92,7 @@ class Splitter {
     return chosen;
   }
 
-  // Makes `loop` a parallel loop around its blocks, if an independent axis is worth it.
+  // Wraps `loop` in a parallel loop over blocks of an independent axis, if that pays.
   void split(Op& loop) {
     const LoopFacts facts(loop);
     const auto bytes = carried(facts);
@@ -141,7 +142,7 @@ class Splitter {
     }
   }
 
-  // With no blocks at all, it would not.
+  // If there were no blocks, such a check would never run.
   static bool can_fail(const Op* op) { return op->is<Check>() || op->is<Validate>(); }
 
   Function& function_;

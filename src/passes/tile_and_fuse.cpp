@@ -17,7 +17,7 @@ namespace {
 
 using namespace ir;
 
-// A guess at the work in a region of Tile IR, without the symbols that it defines.
+// An estimate of the work in a region of Tile IR, free of the symbols that the region defines.
 int64_t guess_cycles(const Region& region, const Target& target) {
   constexpr int64_t kUnknown = 100000;
   constexpr int64_t kScalar = 10;
@@ -45,7 +45,7 @@ bool has_tiles(const Region& region) {
   return found;
 }
 
-// Whether a launch is a few Stores of a few items, which the code around it can as well do itself.
+// Whether a launch only stores a few items, so that the calling code can do that without tasks.
 bool is_trivial(const Op& launch, const Target& target) {
   const int64_t most = traits_of(target).most_items_on_host;
   return launch.axes.empty() && std::ranges::all_of(launch.regions[0].ops, [&](const Op& op) {
@@ -141,7 +141,7 @@ class Lowering {
 
   // What is known of a step before it is tiled.
   struct Prepared {
-    std::vector<Op> ops;  // the Tile IR of what is no group
+    std::vector<Op> ops;  // the Tile IR of a step that is not a group
     Index cycles;
     std::vector<int> notes;  // for each version
   };
@@ -150,7 +150,7 @@ class Lowering {
     const Group common{
         .workspaces = &workspaces_, .serial = serial, .may_split = may_split_, .local = serial ? &local_ : nullptr};
     Fuser fuser(function_, ops, common, model, given_, planner_);
-    std::vector<const Candidate*> groups(ops.size());  // by their times
+    std::vector<const Candidate*> groups(ops.size());  // indexed by the position at which each runs
     for (const Candidate* group : fuser.choose_groups(between_layers_)) groups[group->time()] = group;
 
     std::vector<Step> steps;
@@ -234,7 +234,7 @@ class Lowering {
     return out;
   }
 
-  // Lets the options change the schedule, and see it. Gives the number of its note.
+  // Lets the options override and observe the schedule. Returns the number of its note.
   int steer(const std::string& key, const Group& group, Version& version, const CostModel& model) {
     if (options_.settings.empty() && !options_.exploration && !options_.notes) return -1;
     const ScheduleSpace space(function_, group, target_, true);

@@ -37,7 +37,7 @@ bool looks_up(const Op& op, const Value& array) {
   return found;
 }
 
-// Tries to do the Store at `position` where its tensor is made. Gives whether that removed it.
+// Tries to move the Store at `position` to where its tensor is computed. Returns whether it did.
 bool store_early(std::vector<Op>& ops, size_t position) {
   const Value tensor = copied_tensor(ops[position]);
   const auto store = ops.begin() + static_cast<ptrdiff_t>(position);
@@ -48,7 +48,7 @@ bool store_early(std::vector<Op>& ops, size_t position) {
   const auto reads = [](const Value& array) {
     return [array](const Op& op) { return effects_of(op).reads.contains(array); };
   };
-  if (std::none_of(ops.begin(), map + 1, reads(buffer))) return false;  // it is no update
+  if (std::none_of(ops.begin(), map + 1, reads(buffer))) return false;  // not an update
 
   const Element target{buffer, point_of(*map)};
   const auto is_in_place = [&](const Element* element) {

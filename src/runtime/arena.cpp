@@ -10,7 +10,8 @@ namespace {
 // Two huge pages. Scratch is sized to fill the second-level cache, which scattered small pages do unevenly.
 constexpr size_t kKeptBytes = size_t{4} << 20;
 
-// Of all threads. Blocks that each fit in memory would otherwise end the process when they were filled.
+// The total over all threads. Without it, blocks that each fit in memory could together end the process when
+// filled.
 std::atomic<size_t> spilled_bytes = 0;
 
 }  // namespace
@@ -19,7 +20,7 @@ std::atomic<size_t> spilled_bytes = 0;
 struct alignas(kAlignment) Arena::Spill {
   Spill* next;
   size_t bytes;
-  size_t used;  // the arena's, when this was taken
+  size_t used;  // the arena's usage when this was allocated
 
   char* block() { return reinterpret_cast<char*>(this + 1); }
 };

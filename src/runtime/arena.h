@@ -1,4 +1,4 @@
-// Memory that is taken and given back in stack order: workspace, scratch and the scheduler's books.
+// Memory that is allocated and freed in stack order: workspace, scratch and the scheduler's state.
 #pragma once
 
 #include <cstddef>
@@ -8,13 +8,13 @@
 
 namespace tilewright::runtime {
 
-// Takes from one block that it keeps between calls, with no lock, and what does not fit there from the shared
-// pool. Only its own thread may take or give back.
+// Allocates without a lock from one block that it keeps between calls, and from the shared pool when that is
+// full. Only its own thread may allocate or free.
 class Arena {
   struct Spill;
 
  public:
-  // Gives back, when it ends, all that was taken during its life.
+  // Its destructor frees all that was allocated during its life.
   class Scope {
    public:
     explicit Scope(Arena& arena) : arena_(arena), used_(arena.used_), spills_(arena.spills_) {}

@@ -45,7 +45,7 @@ tl::index Graph::first_incomplete() {
   const tl::index known = known_complete_;
   tl::index first = known;
   while (first < std::ssize(launches_) && complete(first)) ++first;
-  // A slower worker may put back a lower number, which is still true.
+  // A slower worker may store a lower number, which is still a valid bound.
   if (first != known) known_complete_ = first;
   return first;
 }

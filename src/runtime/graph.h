@@ -17,9 +17,9 @@ struct Batch {
   tl::index number;
 };
 
-// Safe from any number of workers at once, without locks. Nothing is pushed to a queue when a task finishes:
-// a worker asks whether the batch at the front of a queue has all that it needs. The earliest unfinished
-// launch always has, so any one worker can finish the graph.
+// Safe from any number of workers at once, without locks. The queues are filled in advance, so finishing a
+// task pushes nothing: a worker checks whether the batch at the front of a queue has its inputs. Those of the
+// earliest unfinished launch always do, so any one worker can finish the graph.
 class Graph {
  public:
   // What the constructor needs at `memory`, which is aligned to kAlignment.
@@ -28,7 +28,8 @@ class Graph {
 
   // The best batch that may start now. `seat`, below `workers`, says which queues are the worker's own.
   std::optional<Batch> find(int seat, bool may_nest);
-  // Takes that batch. If it was in another's queue the seat moves there, to carry on with the tasks after it.
+  // Takes that batch. If it was stolen from another worker's queue, the seat moves there, to continue with
+  // the tasks after it.
   std::optional<Batch> claim(int& seat, bool may_nest);
 
   const tl::Launch& launch(const Batch& batch) const { return launches_[batch.launch]; }
@@ -53,7 +54,7 @@ class Graph {
   std::span<const tl::Launch> launches_;
   int workers_;
   State* states_;
-  std::atomic<tl::index> known_complete_ = 0;  // every launch before this one is
+  std::atomic<tl::index> known_complete_ = 0;  // all launches before this one are complete
 };
 
 }  // namespace tilewright::runtime

@@ -10,7 +10,7 @@ namespace {
 
 std::atomic<bool> busy = false;
 
-// The caller that held the threads does not exist in a forked child.
+// A forked child resets this, because the caller that held the threads does not exist there.
 [[gnu::constructor]] void free_threads_after_fork() {
   pthread_atfork(nullptr, nullptr, [] { busy = false; });
 }

@@ -68,7 +68,7 @@ bool run_on_openmp(const Job& job) {
   const Parallel start = parallel;
   if (!start || forked) return false;
   if (max_threads.load()() == 1) return false;
-  // libgomp ends and starts threads whenever the size of the team changes, so that does not follow the job.
+  // libgomp ends and starts threads whenever the team size changes, so the size does not vary with the job.
   const int team = get_num_threads();
   auto body = [](void* context) {
     const Job& shared = *static_cast<const Job*>(context);

@@ -23,7 +23,7 @@ class Outcome {
   // On the calling thread alone.
   void stop_if_interrupted();
 
-  // The kernel's own failure; any other cause is thrown. For when no worker is left.
+  // Returns the kernel's own failure, and throws any other cause. Call it after all workers have finished.
   Failure cause() const;
 
  private:

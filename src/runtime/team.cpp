@@ -84,7 +84,7 @@ Team::Shared*& Team::link_to(const Shared* shared) {
 }
 
 void Team::see_through(Worker& owner, Shared& shared) {
-  // Inside a task, taking on another's nesting task could deepen the stack without bound.
+  // Inside a task, running another graph's nesting task could deepen the stack without bound.
   const bool may_nest = &shared == &outermost_;
   auto has_work = [&] {
     return is_over(shared) || (!outcome_.stopped() && shared.graph.find(0, true)) || can_help(may_nest);
@@ -145,8 +145,8 @@ void Team::run_batch(Worker& worker, Shared& shared, const Batch& batch) {
   if (worker.run_tasks(shared.graph.launch(batch), shared.graph.tasks(batch))) shared.graph.finish(batch);
 }
 
-// Tells the idle of any tasks that are ready. A worker first takes its own next batch, so that a chain of
-// single tasks stays on one core and disturbs nobody.
+// Wakes idle workers if tasks are ready. A worker first takes its own next batch, so that a chain of single
+// tasks stays on one core and wakes nobody.
 void Team::offer(Shared& shared) {
   if (!idlers_.any() || !shared.graph.find(0, true)) return;
   idlers_.rouse(shared.owner);

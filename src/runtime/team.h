@@ -12,8 +12,9 @@ namespace tilewright::runtime {
 
 struct Batch;
 
-// A shared graph has an owner, the worker that called `run`, which sees it through. Others visit it while it
-// has tasks ready, and rouse the owner when they leave; so the end of a graph depends on nobody's coming.
+// A shared graph has an owner: the worker that called `run`, which stays until it ends. Other workers visit
+// it while it has tasks ready, and wake the owner when they leave. So a graph finishes even if no other
+// worker comes.
 class Team {
  public:
   // Runs a graph with the worker's team, or with a new one of `workers` if it has none. True if it succeeded.

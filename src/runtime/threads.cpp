@@ -15,7 +15,7 @@
 namespace tilewright {
 namespace {
 
-// What the process's surroundings say. All zero until they have been read.
+// The limits that the environment sets. All zero until they have been read.
 struct alignas(8) Surroundings {
   int own_count;
   int most_followed;

@@ -41,7 +41,7 @@ struct TracedGraph {
 
 class Trace {
  public:
-  // A graph counts as one task more.
+  // Each graph uses the room of one extra task.
   explicit Trace(int64_t most_tasks) : room_(most_tasks) {}
 
   // As Worker::run_graph, from any worker.

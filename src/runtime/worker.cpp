@@ -21,9 +21,9 @@ int useful_workers(tl::index threads, std::span<const tl::Launch> launches) {
   for (const tl::Launch& launch : launches) {
     if (launch.count <= 0) continue;
     nests |= launch.nests;
-    // A lone nesting task is no reason to share: its own graphs will call for workers if they need them.
+    // A single nesting task needs no extra workers: its own graphs will ask for them if they need any.
     if (launch.nests && launch.count == 1) continue;
-    // The guess for a loop's body tends to be low, so it counts for more.
+    // The estimate for a loop's body tends to be low, so it is weighted more.
     cycles += launch.nests ? 4 * launch.cycles : launch.cycles;
     tasks += static_cast<double>(launch.count);
   }

@@ -44,7 +44,7 @@ class Cpu : public Backend {
 
   [[nodiscard]] std::span<const Form* const> forms() const override { return forms_; }
 
-  // Powers of two and three halves of them, which suit both vectors and register tiles; and then the whole.
+  // Powers of two and 1.5 times those, which suit both vectors and register tiles; and then the whole axis.
   [[nodiscard]] std::vector<int64_t> block_sizes(int64_t longest) const override {
     const int64_t largest = std::min<int64_t>(longest, 1 << 16);
     std::vector<int64_t> sizes;

@@ -13,15 +13,15 @@ namespace {
 using namespace ir;
 using passes::SymbolRange;
 
-// A graph lies on the stack.
+// A graph is allocated on the stack, which limits its size.
 constexpr size_t kLargestGraph = 512;
-// A launch waits for single tasks of only this many launches before it.
+// Dependencies on individual tasks reach only this many launches back.
 constexpr int kRecent = 16;
 
 // The least and greatest index along one dimension.
 using Reach = std::pair<Index, Index>;
 
-// How far the tasks of a launch reach into a buffer, as a function of the launch's first `kept` axes.
+// The range of a buffer that a launch's tasks access, as a function of the launch's first `kept` axes.
 class ReachFinder {
  public:
   ReachFinder(const Op& launch, size_t kept, Value buffer, int dimension, bool writes_only)
@@ -83,8 +83,8 @@ struct Pending {
   std::bitset<kLargestGraph> ancestors;  // all that have finished once it has
 };
 
-// The tasks of `earlier` that a task of `later` meets in `buffer`, if they are fewer than all. It takes a
-// dimension along which the earlier launch's first axis advances in even steps.
+// The tasks of `earlier` whose accesses to `buffer` overlap those of a task of `later`, if not all do. This
+// needs a dimension along which the earlier launch's first axis advances in even steps.
 std::optional<std::pair<Index, Index>> tasks_met(const Pending& earlier, const Pending& later,
                                                  const Value& buffer) {
   const Op& first = *earlier.launch;

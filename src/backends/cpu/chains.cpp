@@ -33,8 +33,8 @@ bool suits_matmul(const Op& matmul, const Op& reduce, const Alignment& alignment
   return item_size(reduce.results[0]->dtype) == item_size(matmul.results[0]->dtype);
 }
 
-// The tiler makes an operation's other operands after the first, which parts a matmul from its reader. No
-// Store of a task changes what its matmuls read, so they can move.
+// The tiler computes an operation's other operands after the first, which separates a matmul from its reader.
+// No Store of a task changes what its matmuls read, so a matmul can move next to its reader.
 void sink_matmuls(std::vector<Op>& ops) {
   for (auto op = ops.end(); op != ops.begin();) {
     if (!(--op)->is<Contract>()) continue;

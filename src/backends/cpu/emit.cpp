@@ -14,9 +14,9 @@ namespace {
 
 using namespace ir;
 
-// A loop of more iterations looks out for an interrupt.
+// A loop with more iterations than this polls for interrupts.
 constexpr int64_t kFewIterations = 8;
-// An entry point with fewer is not cut into layers.
+// An entry point with fewer launches is not cut into layers.
 constexpr size_t kManyLaunches = 32;
 constexpr size_t kFewestLayers = 4;
 
@@ -34,7 +34,7 @@ class Emitter {
  public:
   Emitter(Context& context, Source& out) : context_(context), function_(context.function), out_(out) {}
 
-  // It only sets up launches. What may take time is in pieces.
+  // The entry point only sets up launches. All heavy work is in pieces.
   void entry() {
     is_entry_ = true;
     parameters();
@@ -164,8 +164,8 @@ class Emitter {
 
   static std::span<const Op> launches_among(const Op& op) { return is_banded(op) ? op.regions[0].ops : std::span(&op, 1); }
 
-  // A long list of launches is cut before each use of one piece. Equal layers are then one piece too, which
-  // keeps the entry point short.
+  // Cuts a long list of launches into layers, before each use of one repeated piece. Equal layers then become
+  // one piece too, which keeps the entry point short.
   std::set<const Op*> find_layers(const Region& body) {
     std::map<int, std::set<const Op*>> uses;
     size_t launches = 0;
@@ -199,7 +199,7 @@ class Emitter {
         allocate(op, locals.frame);
       } else if (op.is<Launch>() || is_banded(op)) {
         if (!std::exchange(locals.has_graph, true)) declare_graph(locals.region);
-        // What comes before the next Run does not touch its memory, so the launch can be added later.
+        // Nothing before the next Run touches this launch's memory, so adding it can be deferred.
         locals.layers.empty() ? add(op, locals) : locals.layer.push_back(&op);
       } else if (op.is<Run>()) {
         out_.line("if (!graph.run(runtime)) return false;");
@@ -400,7 +400,7 @@ class Emitter {
   Source& out_;
   bool is_entry_ = false;
   bool is_layer_ = false;
-  std::map<Index, std::string, IndexLess> formulas_;  // that have names
+  std::map<Index, std::string, IndexLess> formulas_;  // those already bound to variables
   Task task_;
 };
 

@@ -61,7 +61,7 @@ class Estimator {
 
  private:
   struct Open {
-    std::vector<Index> symbols;  // the loop's variable, and what is named after it
+    std::vector<Index> symbols;  // the loop's variable, and the symbols derived from it
     double iterations;
   };
   struct Traffic {
@@ -208,7 +208,7 @@ class Estimator {
       if (d != unit) add(d);
     }
     const double once = runs * (std::max(run, 64.0) + kRunBytes);
-    // Runs that lie a large power of two apart share few sets of L2, and push out those fetched ahead.
+    // Runs that lie a large power of two apart map to few sets of L2, and evict prefetched lines.
     constexpr int64_t kPage = 4096;
     if (const auto step = static_cast<double>(std::gcd(static_cast<int64_t>(std::min(pitch, 1e15)), kPage));
         pitch > 0 && step > run)
@@ -232,7 +232,7 @@ class Estimator {
     }
   }
 
-  // The share of a working set that does not stay in L2.
+  // The fraction of a working set that does not stay in L2.
   [[nodiscard]] double misses(double bytes) const {
     return bytes <= l2_ ? 0 : std::min(1.0, (bytes - l2_) / l2_);
   }

@@ -9,10 +9,10 @@ namespace {
 
 using namespace ir;
 
-// Arithmetic, in cycles a vector, up to which a loop body is worth several copies.
+// The most arithmetic, in cycles per vector, for which a loop body is unrolled.
 constexpr double kLightBody = 4;
 
-// Whether merely working out the element's address reads memory that an absent index must not.
+// Whether computing the element's address reads memory, which must be skipped if an index is absent.
 bool looks_up_under_guard(const Element& element) {
   bool found = false;
   for (const Index& index : element.at) {
@@ -77,7 +77,8 @@ class ChainEmitter : Nest {
         vector_lambda(text("tl::for_vectors<", lanes_, ">(", out_.extent(size(op, op.lane)), ", "), op, "",
                       body);
       };
-      // Only within a loop of its own, which scopes the names, and where the lanes are sure to have a point.
+      // Hoist only within a loop of its own, which scopes the names, and only if the lane axis is never
+      // empty.
       if (innermost_loop(op) < 0 || !has_points(op, op.lane) || !provably_at_most(1, size(op, op.lane)))
         return vectors();
       out_.hoist(op.is<Store>() && ops_.size() == 1 ? std::span(&op, 1) : ops_, op.axes[op.lane].var,
@@ -169,7 +170,7 @@ class ChainEmitter : Nest {
       };
       if (has_points(op, axis) || size == 1) {
         emit();
-      } else {  // an axis of one point gets no loop, but that point may be another piece's
+      } else {  // an axis of one point has no loop, but that point may belong to another operand
         out_.block(text("if (", out_.index(size), " > 0)"), emit);
       }
     }

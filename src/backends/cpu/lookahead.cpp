@@ -76,7 +76,7 @@ class Planner {
   }
 
   void add(const Op* matmul, Op source) {
-    // Its indices must exist already.
+    // Its indices must not be written by this task, or they may not exist yet.
     const auto is_written = [&](const Value& array) { return written_.contains(array); };
     if (matmul == nullptr || !is_plain_ || std::ranges::any_of(arrays_read(source), is_written)) return;
     if (std::ranges::any_of(source.axes, is_unit))
@@ -98,7 +98,8 @@ class Planner {
     return source;
   }
 
-  // Along the innermost loop that moves it, or else for the next task, which this worker is likely to take.
+  // The source one step ahead: in the next iteration of the innermost loop that it depends on, or else in the
+  // next task, which this worker is likely to take.
   [[nodiscard]] std::optional<Op> next_iteration(const Op& source) const {
     for (size_t level = open_.size(); level-- > 0;) {
       const Axis& axis = *open_[level];

@@ -8,8 +8,8 @@ namespace {
 constexpr std::string_view kEntryParameters =
     "(tl::Runtime* runtime, void* const* data, const tl::index* integers) {";
 
-// An entry point has no hot loop, so the optimiser gains it nanoseconds a line, and its own time is not
-// linear.
+// A longer entry point is compiled without optimisation: it has no hot loop, and the optimiser's time grows
+// faster than its length.
 constexpr size_t kLongestOptimised = 200;
 
 }  // namespace

@@ -20,11 +20,11 @@ struct Piece {
 
 class Module {
  public:
-  // Its position, which is that of the first piece with this content. `make` is called only if there is none.
+  // Returns the position of the piece with this content. `make` is called only if there is none yet.
   int add(const std::string& content, const std::function<Piece()>& make);
   // A function of tilelib, as a piece. Its content is `instance`.
   int add_routine(const std::string& instance);
-  // Unlike any other piece's, and any variable's.
+  // A name that no other piece or variable has.
   std::string new_name(const std::string& hint) { return names_.fresh("run_" + hint); }
 
   std::string title;

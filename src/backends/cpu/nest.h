@@ -29,7 +29,7 @@ class Nest {
   std::string rows(const ir::Element& element, const ir::Op& op, int across, int along);
   // A lambda for one vector along the lane axis.
   void vector_block(const std::string& head, const ir::Op& op, const Body& body, std::string_view tail);
-  // Ends a tilelib call with one.
+  // Ends a tilelib call with such a lambda.
   void vector_lambda(const std::string& call, const ir::Op& op, const std::string& before, const Body& body);
   // Declares what a product fetches for later operations as it goes. `emit` takes the arguments that pass
   // those on.

@@ -18,7 +18,7 @@ void for_each_definition(const Op& op, const Visit& visit) {
   }
 }
 
-// Of its own operations: the launches within it are other pieces.
+// Estimated seconds to compile `op`, without the launches within it, which are other pieces.
 double effort(const Op& op) {
   double seconds = op.form != nullptr ? 0.15 : op.is_primitive() ? 0.03 : 0;
   for (const Region& region : op.regions) {
@@ -39,7 +39,7 @@ Signature signature_of(const Outline& what) {
   return {"tl::Task", "bool", "tl::Runtime* runtime, tl::index task, char* scratch"};
 }
 
-// What it writes last.
+// A hint for the piece's name: its kind, or else the last buffer that it writes.
 std::string purpose(const Outline& what) {
   if (what.kind == Outline::Kind::Wait) return "after";
   if (what.kind == Outline::Kind::Layer) return "layer";

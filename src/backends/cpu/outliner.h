@@ -9,7 +9,7 @@ struct Outline {
   enum class Kind : uint8_t { Task, Wait, Layer };  // a tl::Task, tl::Tasks or tl::Layer
 
   Kind kind;
-  std::vector<const ir::Op*> ops;  // what they and all within them define is the piece's own
+  std::vector<const ir::Op*> ops;  // what these and their nested operations define is local to the piece
   std::function<void(Source&)> body;
 };
 
@@ -29,7 +29,7 @@ class Outliner {
  public:
   Outliner(const ir::Function& function, Module& module);
 
-  // `place` tells this outline from others, for when it is asked for again.
+  // Results are cached by `place`, which identifies the outline.
   const Closure& outline(const void* place, const Outline& what);
 
  private:

@@ -100,8 +100,8 @@ class ScratchPlanner {
   std::map<Value, Value> shared_with_;
 };
 
-// A buffer takes over one that is large enough and has been idle for a few launches. Sooner, and the two
-// launches that use them could not overlap.
+// A buffer reuses the memory of one that is large enough and has been idle for a few launches. Reusing it
+// sooner would keep the two launches from overlapping.
 void plan_workspace(const Function& function, Region& region) {
   constexpr int kIdleLaunches = 2;
   struct Use {

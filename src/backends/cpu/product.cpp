@@ -23,7 +23,7 @@ Index work_bytes(const Op& op) {
   return (items + 64) * (int64_t{3} * (item_size(op.results[0]->dtype) + 4));
 }
 
-// A square must fit in the registers.
+// Transposing is slower if a square of vectors does not fit in the registers.
 double transpose_cycles(const Target& target) { return target.vector_registers >= 32 ? 3 : 6; }
 
 int64_t longest(const Axis& axis) { return capacity(axis).constant().value_or(passes::kLongAxis); }

@@ -59,7 +59,7 @@ void reduce_while_storing(Function& function, std::vector<Op>& ops, const Target
   TaskBuilder task(function, target);
   for (auto store = ops.begin(); store != ops.end(); ++store) {
     if (!store->is<Store>() || (store + 1 != ops.end() && store[1].chained)) continue;
-    // It can wait for the next operation that cares.
+    // The Store can be delayed until the next operation that conflicts with it.
     const Effects own = effects_of(*store);
     const auto reader = std::find_if(store + 1, ops.end(), [&](const Op& op) {
       const Effects other = effects_of(op);

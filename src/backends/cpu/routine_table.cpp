@@ -1,4 +1,4 @@
-// Compiled once for each of some targets, with that target's flags.
+// Compiled once for each prebuilt target, with that target's flags.
 #include "backends/cpu/routine_table.h"
 
 #include "tilelib/tilelib.h"

@@ -1,4 +1,4 @@
-// Includes nothing, since code for wider instruction sets than the library's own includes it.
+// Includes no header, because it is also compiled for wider instruction sets than the rest of the library.
 #pragma once
 
 namespace tilewright::cpu {

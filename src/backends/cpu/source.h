@@ -1,4 +1,4 @@
-// The statements of a generated function, and how the IR's small things are spelled in it.
+// The statements of a generated function, and how indices, elements and names are spelled in it.
 #pragma once
 
 #include "backends/cpu/module.h"
@@ -29,14 +29,14 @@ class Source {
   std::string pointer(const ir::Element& element);
   std::string item(const ir::Element& element);
 
-  // Reads the lookups and elements of `ops` that stand still along `var` now, and spells them by name while
-  // `body` runs. The C++ compiler cannot move them out of a loop that stores.
+  // Hoists the lookups and elements of `ops` that do not depend on `var` into variables, which `body` then
+  // uses. The C++ compiler cannot move them out of a loop that stores.
   void hoist(std::span<const ir::Op> ops, const Index& var, const std::function<void()>& body);
 
   // A piece takes these from its closure: a number that differs from one use of the same code to another,
   // such as that of a failure; another piece; and a large function of tilelib, which is compiled only once.
   std::string number(int64_t value, std::string_view hint);
-  std::string stage(int64_t number);  // of a launch; all of a piece count from its first
+  std::string stage(int64_t number);  // a launch's number, relative to the first launch of the piece
   std::string piece(int position);
   std::string routine(const std::string& instance) { return piece(module_.add_routine(instance)); }
   struct Import {

@@ -12,7 +12,7 @@ using namespace ir;
 // Shorter runs leave lines half written, and end before the processor's own prefetcher has caught on.
 constexpr int64_t kShortestRun = 1024;
 
-// The bytes of `element` that lie side by side along the lanes, in a buffer; or 0.
+// The contiguous bytes of `element` along the lanes, if it is in a buffer; or else 0.
 int64_t run_bytes(const Op& op, const Element& element) {
   if (element.value->space != Space::Buffer || op.lane < 0 || has_lookup(element) ||
       stride_along(element, op.axes[op.lane].var) != Index(1))
@@ -63,8 +63,8 @@ void fetch_in_later_pass(const Op& launch, Traffic& traffic) {
   }
 }
 
-// A task that makes several passes over a block that it updates fetches the next task's block meanwhile, an
-// equal part in each pass, so that memory is never idle.
+// A task that updates a block in several passes prefetches the next task's block, an equal part in each pass,
+// so that memory is never idle.
 void fetch_in_update(const Op& launch, const Values& written, Traffic& traffic) {
   constexpr int64_t kSmallestBlock = 8192;
   struct Pass {
@@ -157,7 +157,7 @@ Traffic plan_traffic(const Op& launch, const Values& unread) {
   Values inputs;
   std::ranges::set_difference(effects.reads, effects.writes, std::inserter(inputs, inputs.end()),
                               ValueLess{});
-  bool multiplies = false;  // then its matmuls do the fetching
+  bool multiplies = false;  // if so, its matmuls do the prefetching
   walk(launch.regions[0],
        [&](const Op& op) { multiplies |= op.is<Contract>() && product_of(op)->hides_memory(); });
   if (!multiplies) fetch_short_runs(launch.regions[0], std::nullopt, inputs, traffic);

@@ -1,5 +1,5 @@
-// Keeps memory busy in tasks that make several passes over a tile or read scattered rows, and spares the
-// caches results that would only flush them. None of it changes a value.
+// Prefetches for tasks that make several passes over a tile or read scattered rows, and non-temporal stores
+// for results that would only flush the caches. Neither changes a value.
 #pragma once
 
 #include "ir/effects.h"

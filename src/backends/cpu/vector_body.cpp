@@ -8,10 +8,10 @@ using namespace ir;
 
 namespace {
 
-// It never enters a function, so it takes an id that no function gives out.
+// This symbol is temporary, so it uses an id that no function allocates.
 Index lane_symbol() { return make_symbol(-2, "lane", kNonNegative); }
 
-// If `node` takes a one-byte number to bfloat16, which is exact and needs no rounding: that number; else -1.
+// If `node` converts a one-byte number to bfloat16, which is exact: the node of that number. Otherwise -1.
 int widened_byte(const Expr& expr, const Node& node) {
   const auto source = [&](const Node& converted) {
     const auto* apply = std::get_if<Apply>(&converted.what);
@@ -23,7 +23,7 @@ int widened_byte(const Expr& expr, const Node& node) {
                                                                                                       : -1;
 }
 
-// The products of floats that only one addition reads, which then takes their factors and rounds once.
+// The float products that only one addition reads. Each becomes a fused multiply-add.
 std::vector<bool> fused_products(const Expr& expr, const std::vector<int>& uses, VectorBody::Use use) {
   const auto applies = [&](int node, Fn fn) {
     const auto* apply = std::get_if<Apply>(&expr.nodes[node].what);
@@ -85,7 +85,7 @@ std::string VectorBody::load(const Element& element) {
 void VectorBody::store(const Element& target, const std::string& vector) {
   const std::optional<Index> step = stride(target);
   const std::vector<Index> needed = guards(target);
-  // A target stands still along an axis of one point, or where a lookup repeats.
+  // The target does not move along an axis of one point, or where a lookup repeats.
   if (!step || vary(needed) || (*step == 0 && var_)) {
     const Element each{target.value, at_lane()(target.at)};
     return out_.line(needed.empty() ? "tl::store_each(" : "tl::store_present(", vector, ", lanes, ",

@@ -12,7 +12,7 @@ class VectorBody {
   VectorBody(Source& out, std::optional<Index> var, int lanes)
       : out_(out), var_(std::move(var)), lanes_(lanes) {}
 
-  // What becomes of a value. Only those that accumulate may add a product without rounding it.
+  // How a value is used. Only an accumulation may add a product without rounding it.
   enum class Use : uint8_t { Plain, Summed, Update };
 
   // An expression for the vector, after the statements that it needs. If it is Summed, a product may come
@@ -28,7 +28,7 @@ class VectorBody {
   std::string positions(const Index& index, DType dtype);
   std::string bind(const std::string& hint, const std::string& vector);
   [[nodiscard]] std::optional<Index> stride(const ir::Element& element) const;
-  // The lane axis moved on by a lambda's argument, `lane`.
+  // Shifts the lane axis by `lane`, the argument of a per-lane lambda.
   [[nodiscard]] ir::Substitution at_lane() const;
   std::string lane_lambda(const std::string& result);
   [[nodiscard]] bool vary(const std::vector<Index>& indices) const;

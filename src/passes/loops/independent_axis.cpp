@@ -8,7 +8,7 @@ using namespace ir;
 
 namespace {
 
-// Follows an independent axis from arrays to the operations that touch them, and from those to their other arrays.
+// Propagates an axis from arrays to the operations that access them, and from those to their other arrays.
 class Tracer {
  public:
   Tracer(const LoopFacts& loop, const Value& buffer, int dimension)

@@ -14,7 +14,7 @@ struct Box {
   friend bool operator==(const Box&, const Box&) = default;
 };
 
-// What the points of `op` cover of an array, if that is a box of constant size that the loop does not move.
+// The box of an array that `op` accesses, if it has a constant size and is the same in every iteration.
 std::optional<Box> box_of(const Op& op, const Element& element, const LoopFacts& facts) {
   Box box;
   std::vector<Axis> unused = op.axes;
@@ -55,7 +55,8 @@ Op copy(Function& function, const Value& buffer, const Box& box, const Value& lo
 bool can_copy_locally(const Op& loop, const LoopFacts& facts, const Value& buffer) {
   const std::optional<Box> box = written_box(loop, facts, buffer);
   return box && std::ranges::all_of(facts.ops, [&](const Op* op) {
-           // The first could come before the write, and the second could be what makes the box safe to read.
+           // A Break could come before the write, and an invariant Check could be what makes the box safe to
+           // read.
            if (op->is<Break>() || (op->is<Check>() && facts.is_invariant(op->as<Check>()->at_most_zero)))
              return false;
            return std::ranges::all_of(accesses(*op), [&](const Element& element) {

@@ -1,4 +1,4 @@
-// A strip of columns falls into few sets of a cache, so a loop that keeps updating one works on a dense copy.
+// A strip of columns maps to few cache sets, so a loop that keeps updating one works on a dense copy.
 #pragma once
 
 #include "passes/loops/independent_axis.h"

@@ -8,15 +8,15 @@ namespace {
 
 using namespace ir;
 
-// A band's workspace is about this large, unless so few rows would be slower by more than this.
+// A band's workspace aims at kBandBytes, unless so few rows would be more than kTolerance slower.
 constexpr double kBandBytes = 32 << 20;
 constexpr double kTolerance = 1.02;
-constexpr double kMostSlower = 1.25;  // if no number of rows is within that
+constexpr double kMostSlower = 1.25;  // the limit if no number of rows meets kTolerance
 constexpr std::array<int64_t, 13> kBandRows{96,   128,  192,  256,  384,  512, 768,
                                             1024, 1536, 2048, 3072, 4096, 6144};
-// Less for each row is not worth a loop.
+// Workspace with fewer bytes in a row is not worth banding.
 constexpr double kLeastRowBytes = 1024;
-// Buffers are not reused within a band, so a long one would have few rows.
+// Buffers are not reused within a band, so a band of many groups would have few rows.
 constexpr size_t kMostMembers = 24;
 constexpr int kFarthestMember = 256;  // in steps
 
@@ -25,7 +25,7 @@ constexpr int kNoDimension = -1;
 // How a group follows the rows of its Stores.
 struct RowUse {
   std::map<const Op*, int> axes;  // of each Store
-  // For each buffer, the dimension along which it is touched only at the row in hand, or kNoDimension.
+  // For each buffer, the dimension along which only the current row is accessed, or kNoDimension.
   std::map<Value, int> dimensions;
 };
 
@@ -34,7 +34,7 @@ void note(std::map<Value, int>& dimensions, const Value& array, int dimension) {
   if (known != dimension) known = kNoDimension;
 }
 
-// Producers are found from their readers, so those that read a producer must come before it.
+// Row axes propagate from readers to producers, so readers must come first.
 std::vector<const Op*> readers_first(const Group& group) {
   std::vector<const Op*> members = group.producers;
   std::ranges::sort(members, std::greater());  // they lie in one list, in the order of the program
@@ -42,7 +42,7 @@ std::vector<const Op*> readers_first(const Group& group) {
   return members;
 }
 
-// The axis of a producer behind this dimension of its results, if tiles cut it.
+// The axis of a producer that corresponds to this dimension of its results, if it can be tiled.
 const Axis* axis_of(const Op& producer, int dimension) {
   if (dimension == kNoDimension || dimension >= producer.results.back()->rank()) return nullptr;
   const auto axis = std::ranges::find(producer.axes, producer.result_vars()[dimension], &Axis::var);
@@ -56,7 +56,7 @@ std::optional<RowUse> follow_rows(const Group& group, const Index& extent) {
   if (leading == first.axes.end()) return std::nullopt;
   const AxisClasses classes(group);
   RowUse use;
-  std::map<Value, int> tiles;  // as `dimensions`, for what the group makes itself
+  std::map<Value, int> tiles;  // like `dimensions`, for tensors made within the group
   for (const Op* op : readers_first(group)) {
     const Axis* rows = nullptr;
     if (const auto* store = op->as<Store>()) {
@@ -118,9 +118,9 @@ class BandPlanner {
  private:
   struct Facts {
     Effects effects;               // on memory
-    Values workspaces;                  // of the tensors that it writes
+    Values workspaces;                  // the buffers of the tensors that it writes
     bool can_fail = false;         // or leave a loop
-    bool writes_argument = false;  // which a failure does not take back
+    bool writes_argument = false;  // such a write stays visible after a failure
   };
 
   [[nodiscard]] Facts study(const Step& step) const {
@@ -162,7 +162,7 @@ class BandPlanner {
     return (a.can_fail && b.writes_argument) || (a.writes_argument && b.can_fail);
   }
 
-  // The groups that feed `last` row by row, and can wait until it runs.
+  // Collects the groups that feed `last` row by row, and can be delayed until it runs.
   [[nodiscard]] BandLoop gather(int last, const Index& extent) const {
     BandLoop loop{.extent = extent};
     std::map<Value, int> dimensions;
@@ -196,7 +196,7 @@ class BandPlanner {
     };
     for (int step = last; step >= std::max(last - kFarthestMember, 0) && loop.steps.size() < kMostMembers;
          --step) {
-      if (taken_[step]) continue;  // it has moved past all of these
+      if (taken_[step]) continue;  // it has already moved into a later loop
       if (joins(step)) {
         loop.steps.insert(loop.steps.begin(), step);
         merge(inside, facts_[step]);
@@ -255,7 +255,8 @@ class BandPlanner {
       const double slower = price(loop, &band, false).value_or(kImpossible) * all_rows / static_cast<double>(band.rows) / whole;
       if (slower < least) std::tie(least, best) = std::pair(slower, band.rows);
     }
-    // With a static size, it is known that the whole is not much larger than the bands that were passed over.
+    // With a static size that is not much above the largest band, banding saves too little to accept a
+    // slowdown.
     if (best == 0 || (loop.extent.constant() && least > kTolerance && all_rows < 2.0 * kBandRows.back())) return false;
     band.count = band.rows = best;
     if (!loop.extent.constant() || offset(loop.extent) % best != 0) band.count = function_.new_symbol("rows", {0, best});

@@ -6,16 +6,16 @@
 
 namespace tilewright::passes {
 
-// A region, once its groups are chosen, is a list of these.
+// After fusion, a region is a list of steps: each is a group or a non-primitive operation.
 struct Step {
-  const ir::Op* op = nullptr;  // what is no primitive; or else
+  const ir::Op* op = nullptr;  // null for a group
   Group group;
   std::vector<Version> versions;
   std::vector<ir::Value> workspaces;  // the workspace that the group fills
 };
 
 struct BandLoop {
-  std::vector<int> steps;  // ascending; they all run where the last stood
+  std::vector<int> steps;  // ascending; they all run at the position of the last
   Index extent;            // the rows of all bands
   Band band;
 };

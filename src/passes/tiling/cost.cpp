@@ -14,8 +14,8 @@ using namespace ir;
 
 namespace {
 
-// A batch or a token count is often 1. A width is the last axis of a matrix; any other run-time size is taken
-// for a length. The figures are multiples of the usual block sizes.
+// A batch or a token count is often 1. A width is the last axis of a matrix; any other run-time size is
+// treated as a length. The figures are multiples of the usual block sizes.
 struct Sizes {
   int64_t batch;
   int64_t length;
@@ -44,7 +44,7 @@ double bytes_of(const Array& array, std::span<const int64_t> values) {
   return count;
 }
 
-// Arrays with many run-time axes do not have them all long.
+// When an array has many run-time axes, assume that they are not all long.
 int64_t longest_axis(const Function& function) {
   int64_t most = 0;
   walk(function.body, [&](const Op& op) {
@@ -146,7 +146,7 @@ CostModel CostModel::renumbered(const std::map<int, int>& ids, int next_id) cons
   Guesses guesses{.is_static = guesses_->is_static};
   for (std::vector<int64_t>& values : guesses.values) values.resize(next_id);
   for (const auto& [id, twin] : ids) {
-    if (id >= length(guesses_->values[0])) continue;  // an axis that was made since
+    if (id >= length(guesses_->values[0])) continue;  // an axis created after the guesses
     for (size_t i = 0; i < guesses.values.size(); ++i) guesses.values[i][twin] = guesses_->values[i][id];
     if (guesses_->batches.contains(id)) guesses.batches.insert(twin);
   }
@@ -183,7 +183,7 @@ bool CostModel::outgrows_arguments(const Array& tensor) const {
 }
 
 Cycles CostModel::price(std::span<const Op> ops, int next_id) const {
-  // Code takes time to compile, which a gain of a microsecond does not repay.
+  // Charge for code size: more code takes longer to compile, which a gain of a microsecond does not repay.
   constexpr double kCyclesPerInstruction = 400;
   double code = 4 * kCyclesPerInstruction;
   walk(ops.back().regions[0], [&](const Op& op) { code += op.is_primitive() ? kCyclesPerInstruction : 0; });
@@ -202,7 +202,7 @@ Cycles CostModel::price(std::span<const Op> ops, int next_id) const {
 }
 
 double CostModel::rank(const Cycles& cycles) const {
-  // With run-time sizes, what is over in a few microseconds should not decide for what takes long.
+  // With run-time sizes, cases that take a few microseconds should not outweigh those that take long.
   const double floor = guesses_->is_static ? 1 : 30000;
   double sum = 0;
   double weights = 0;

@@ -12,8 +12,8 @@ namespace tilewright::passes {
 // A rough count of the cycles that a Tensor IR operation takes on one core, for any sizes.
 Index rough_cycles(const ir::Op& op, const Target& target);
 
-// The run-time size that a Store seems to have as its batch or its token count: its first, unless that is the
-// length of its rows.
+// The run-time size that is probably a Store's batch or token count: its first, unless that is the length of
+// its rows.
 std::optional<Index> batch_size(const ir::Op& store);
 
 inline constexpr size_t kSingleRowCase = 1;
@@ -38,7 +38,7 @@ class CostModel {
 
   [[nodiscard]] const Target& target() const { return target_; }
 
-  // The value that it supposes for a size in a large call.
+  // The value that it assumes for a size in a large call.
   [[nodiscard]] int64_t typical(const Index& size) const { return ir::evaluate(size, guesses_->values[0]); }
 
   // Ids in `ops` are below `next_id`.
@@ -55,7 +55,7 @@ class CostModel {
   [[nodiscard]] CostModel at(const std::map<int, int64_t>& known, bool few) const;
   // The same model for a function with only these symbols, each under a new id below `next_id`.
   [[nodiscard]] CostModel renumbered(const std::map<int, int>& ids, int next_id) const;
-  // Adds all that the price of operations depends on, if they have only these symbols.
+  // Hashes all that the price depends on, for operations that use only these symbols.
   void identify(Hash& hash, const std::map<int, Index>& symbols) const;
   // The cycles when `symbol` has this value, and other sizes are long.
   [[nodiscard]] double price_at(std::span<const ir::Op> ops, int next_id, const Index& symbol,
@@ -65,13 +65,13 @@ class CostModel {
   [[nodiscard]] bool outgrows_arguments(const ir::Array& tensor) const;
 
  private:
-  // What it takes a function's symbols for.
+  // The values that it assumes for a function's symbols.
   struct Guesses {
     std::array<std::vector<int64_t>, 3> values;  // in each case, by id
     std::set<int> batches;                       // those that seem to be token counts
     std::set<int> widths;
     double given_bytes = 0;  // of the arguments and results, in the first case
-    bool is_static = false;  // all cases are one
+    bool is_static = false;  // all cases are the same
   };
 
   [[nodiscard]] CostModel with(Guesses guesses) const;

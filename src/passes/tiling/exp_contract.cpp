@@ -58,7 +58,7 @@ State place_exp_contract(TaskBuilder& task, const Op& op, int leading, const For
     scale.lane = innermost_dimension(*before[0]);
     kept = place_nest(task, std::move(scale), "weighted")[0];
   }
-  if (relaxed) {  // the sum has met any NaN that the maximum passed over
+  if (relaxed) {  // a NaN that the maximum ignored is still in the sum
     const int is_nan = b.apply(Fn::NotEqual, {row(total), row(total)});
     peak = place(b.apply(Fn::Where, {is_nan, row(total), row(peak)}), rows, "peak");
   }

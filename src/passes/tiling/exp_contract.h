@@ -5,8 +5,8 @@
 
 namespace tilewright::passes {
 
-// Places an ExpContract over one tile as simpler operations, and gives its three results. The last two have
-// the first `leading` axes. They take in the results `before`, of the earlier blocks, if there are any.
+// Lowers an ExpContract over one tile to simpler operations, and returns its three results. The last two have
+// the first `leading` axes. They are merged with `before`, the results of earlier blocks, if there are any.
 State place_exp_contract(TaskBuilder& task, const ir::Op& op, int leading, const Form& form,
                          const State& before);
 

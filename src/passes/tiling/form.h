@@ -22,7 +22,7 @@ class Form {
   [[nodiscard]] virtual DType operand_type(DType operand, const Target& target) const = 0;
   // Whether a tile has only `depth_axis` of the reduced axes, and takes the others one point at a time.
   [[nodiscard]] virtual bool has_one_depth() const { return true; }
-  // A producer as this form wants to see it, which may be with the producers that make its operands inlined.
+  // The producer as this form wants to see it, possibly with the producers of its operands inlined.
   [[nodiscard]] virtual ir::Op prepare(const ir::Op& producer, const Group& /*group*/) const { return producer; }
   // Places a Contract over one tile, after whatever brings its operands into the layouts that it wants. The
   // sum starts from `onto`, unless that is null. Throws Unschedulable if the form does not suit the tile.
@@ -31,7 +31,7 @@ class Form {
 
   // Whether it copies its operands to a unit of its own, and can round them on the way.
   [[nodiscard]] virtual bool stages_operands() const { return false; }
-  // Whether each block of `producer` adds to the sums where they lie. Only then is `place` given `onto`.
+  // Whether each block of `producer` accumulates into the sums in place. Only then is `place` given `onto`.
   [[nodiscard]] virtual bool accumulates(const ir::Op& /*producer*/, const Target& /*target*/) const {
     return false;
   }
@@ -53,7 +53,7 @@ class PlainForm : public Form {
 // The longest reduced axis, which the inner loop of a product runs along.
 const ir::Axis& depth_axis(const ir::Op& contract);
 
-// What a run-time axis counts as, where the length of an axis decides a layout.
+// The length assumed for a run-time axis when choosing a layout.
 inline constexpr int64_t kLongAxis = 8192;
 
 // The narrowest type that holds `operand` exactly and that the target has dot products for.

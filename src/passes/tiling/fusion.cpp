@@ -13,10 +13,10 @@ namespace {
 
 // Bounds the search, and the size of a generated function.
 constexpr size_t kLargestGroup = 24;
-// How much slower fusing may seem and still be chosen, if the alternative is workspace that grows with, say,
-// queries times keys.
+// The estimated slowdown up to which fusing is still chosen, if the alternative is workspace that grows with,
+// say, queries times keys.
 constexpr double kToleranceForHuge = 3;
-// How much slower it may seem and still be followed, and for how many producers.
+// A fusion that is estimated to be at most this much slower is explored for this many more producers.
 constexpr double kNearMiss = 2.5;
 constexpr int kPatience = 8;
 
@@ -42,7 +42,7 @@ std::vector<Op> spill(Function& function, const Op& producer, const std::map<Val
 // Fusing such a producer changes which forms of a product suit, and not fusing it widens a copy of the weights.
 bool dequantises(const Op& producer) { return producer.is<Map>() && scaled_element(producer.operands[0]); }
 
-// Whether `producer` makes the scores of an online softmax, which exists so that they need not be kept.
+// Whether `producer` computes the scores of an online softmax, whose purpose is to avoid storing them.
 bool makes_scores(const Op& producer, const Op& reader) {
   return reader.is<ExpContract>() &&
          product(producer.results[0]->shape) ==
@@ -85,7 +85,7 @@ Fuser::Fuser(Function& function, const std::vector<Op>& ops, Group common, const
       if (op.is_primitive()) makers[result] = position;
     }
     spills_.push_back(op.is_primitive() ? spill(function, op, *common_.workspaces) : std::vector<Op>{});
-    // A reader may need only some of the indices, but a bad one is an error wherever it stands.
+    // A reader may need only some of the indices, but all must be checked.
     if (op.is<Validate>()) pinned_.insert(op.results[0]);
     if (!op.is_primitive()) pinned_.insert(effects_.back().reads.begin(), effects_.back().reads.end());
   }
@@ -108,8 +108,8 @@ Values Fuser::written(int position) const {
   return all;
 }
 
-// Whether running everything at the group's time keeps the meaning: nothing that a member reads is
-// overwritten by then, and nothing before then needs what a root writes or could cut it off.
+// Whether all members can run at the group's position: nothing that a member reads is overwritten by then,
+// and no earlier operation needs what a root writes or could stop it from running.
 bool Fuser::keeps_order(const Candidate& candidate) const {
   for (const int member : candidate.members()) {
     const Values writes = contains(candidate.roots, member) ? written(member) : Values{};
@@ -123,7 +123,8 @@ bool Fuser::keeps_order(const Candidate& candidate) const {
   return true;
 }
 
-// `readers` as one group, with the producer of `alone` in it. Its plan is impossible if that cannot be.
+// Merges `readers` into one group, and fuses the producer in `alone` into it. The plan is impossible if that
+// is not legal.
 const Candidate* Fuser::combine(const Groups& readers, const Candidate& alone) {
   Candidate result{.fused = alone.roots, .first_input = alone.first_input};
   Plans start{alone.plans.many, alone.plans.few.value_or(alone.plans.many)};
@@ -154,7 +155,7 @@ const Candidate* Fuser::combine(const Groups& readers, const Candidate& alone) {
   return planned_.emplace_back(&candidates_.emplace_back(std::move(result)));
 }
 
-// Of the groups in `own` that `other` lacks.
+// The cycles of the groups in `own` that are not in `other`.
 Cycles Fuser::own_cost(const Groups& own, const Groups& other) {
   Cycles total;
   for (const Candidate* group : own) {
@@ -163,7 +164,8 @@ Cycles Fuser::own_cost(const Groups& own, const Groups& other) {
   return total;
 }
 
-// How many times slower `a` is than `b`, in the groups that they do not share. Excess that both have cancels.
+// How many times slower `a` is than `b`, over the groups in which they differ. Excess growth that both have
+// cancels.
 double Fuser::ratio(const Groups& a, const Groups& b) const {
   Cycles first = own_cost(a, b);
   Cycles second = own_cost(b, a);

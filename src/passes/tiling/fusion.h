@@ -1,4 +1,4 @@
-// Which producers of a region run together.
+// Decides which operations of a region are fused into groups.
 #pragma once
 
 #include <deque>
@@ -7,14 +7,14 @@
 
 namespace tilewright::passes {
 
-// A group in the making. Operations are known by their positions in the region.
+// A group under construction. Operations are identified by their positions in the region.
 struct Candidate {
   std::vector<int> roots;  // Stores, and producers that are written to workspace; ascending
   std::vector<int> fused;
   Plans plans;
   int first_input = 0;  // no producer before this one makes anything that it reads
 
-  // The whole group runs where its last root stood.
+  // The whole group runs at the position of its last root.
   [[nodiscard]] int time() const { return roots.back(); }
   [[nodiscard]] std::vector<int> members() const;
   [[nodiscard]] bool same_as(const Candidate& other) const {
@@ -22,19 +22,18 @@ struct Candidate {
   }
 };
 
-// Greedy, from the last producer to the first: when a producer is reached, all its readers are in groups, and it
-// joins them if that makes work and memory grow more slowly or, failing a difference there, if the cost
-// model likes it better than a trip through memory. That choice supposes that the
-// producer's own operands are in memory, so one near miss at a time is followed further back, in case it pays
-// off there.
+// Greedy, from the last operation to the first, so when a producer is reached all its readers are in groups.
+// It is fused into them if work and memory then grow more slowly with the sizes or, on a tie, if the cost
+// model prefers that to storing it. The choice assumes that the producer's own operands are in memory, so one
+// narrowly rejected fusion at a time is explored further back, in case it pays off there.
 class Fuser {
  public:
-  // `common` is an empty group, with what all the groups share. Its workspaces are the workspace that each tensor
-  // would take, if anything reads it.
+  // `common` is an empty group with the fields that all groups have in common, such as the workspace buffer
+  // that each tensor would be stored in.
   Fuser(ir::Function& function, const std::vector<ir::Op>& ops, Group common, const CostModel& model,
         const Given& given, Planner& planner);
 
-  // They live as long as this does. No group has both sides of a tensor in `between_layers`.
+  // The groups live as long as this object. A tensor in `between_layers` is never fused into its readers.
   std::vector<const Candidate*> choose_groups(const ir::Values& between_layers);
   [[nodiscard]] Group group(const Candidate& candidate) const;
   // The Stores that put a producer's results in workspace.
@@ -70,7 +69,7 @@ class Fuser {
   std::vector<std::vector<ir::Op>> spills_;
   ir::Values pinned_;  // what must be in memory: checked indices, and what no group of this region reads
   std::deque<Candidate> candidates_;
-  Groups planned_;  // those tried for the producer in hand
+  Groups planned_;  // those tried for the current producer
 };
 
 }  // namespace tilewright::passes

@@ -1,4 +1,4 @@
-// What is tiled together, and the choices that say how.
+// Fused groups, and the schedules that say how to tile them.
 #pragma once
 
 #include <map>
@@ -26,9 +26,9 @@ struct Group {
 
   // Whether it is part of a task, and so cannot have tasks of its own.
   bool serial = false;
-  bool may_split = true;              // a reduction among several tasks
+  bool may_split = true;              // whether a reduction may be split among tasks
   const ir::Values* local = nullptr;  // if it is serial: the buffers that lie in the task
-  const Band* band = nullptr;         // if it does only those rows
+  const Band* band = nullptr;         // set if it computes only one band of rows
 
   [[nodiscard]] std::vector<const ir::Op*> members() const;  // the Stores, and then the producers
   // The producer of this group that makes `value`, or null.
@@ -46,13 +46,13 @@ struct Schedule {
   std::vector<int> order;         // the positions of its axes, the outermost first; none for their own order
   std::map<const ir::Op*, const Form*> forms;
   const ir::Op* split = nullptr;  // a reduction that is split among tasks when there are too few
-  int tasks_per_worker = 8;       // what the split aims at: more balance better, and each has a cost
+  int tasks_per_worker = 8;       // the aim of a split: more tasks balance better, but each has a cost
 
   friend bool operator==(const Schedule&, const Schedule&) = default;
 };
 
-// The axes of a group that walk together, because one indexes the tensor that the other runs over. They
-// share a block size, which is what lets a tile be made once and read by several producers.
+// Classes of a group's axes that correspond, because one indexes the tensor that the other runs over. A class
+// has one block size, so a tile can be computed once and used by several readers.
 class AxisClasses {
  public:
   explicit AxisClasses(const Group& group);

@@ -56,7 +56,8 @@ struct Growth {
   }
 };
 
-// Every set of up to four sizes is a direction. Of more, each alone is one, and so are all together.
+// With up to four sizes, every subset is a direction. With more, the directions are each size alone and all
+// together.
 std::map<int, Degrees> directions(const std::set<int>& sizes) {
   constexpr size_t kCount = Degrees{}.size();
   const bool every_set = sizes.size() <= std::bit_width(kCount);

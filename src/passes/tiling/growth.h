@@ -9,12 +9,12 @@ namespace tilewright::passes {
 // Powers of growth. Each entry is for one direction: a set of sizes that grow together while the others stay.
 using Degrees = std::array<int, 15>;
 
-// What the producers of a group cost as they are written, which is the least that any schedule can do.
+// How the work of a group's operations grows as they are written, which is a lower bound for any schedule.
 class WorkLimit {
  public:
   explicit WorkLimit(const Group& group);
 
-  // By how many degrees, over all directions, this Tile IR outgrows that, because it repeats work.
+  // By how many degrees, over all directions, this Tile IR exceeds that bound because it repeats work.
   [[nodiscard]] int excess(std::span<const ir::Op> ops) const;
 
  private:

@@ -59,7 +59,7 @@ void transpose_gathers(TaskBuilder& task, Op& op) {
     return worth_transposing(op, *element, op.lane, lanes);
   };
   if (std::ranges::none_of(op.elements(), transposes)) return;
-  // A plain copy is the transposition itself.
+  // A plain copy needs no extra tile, because it is itself emitted as a transposition.
   if (op.operands[0].as_element() != nullptr && (op.is<Map>() || transposed_axis(op))) return;
   ExprBuilder builder;
   op.operands[0] = builder.finish(builder.splice(op.operands[0], {}, [&](const Element& element) {

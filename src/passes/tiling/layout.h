@@ -9,7 +9,8 @@ namespace tilewright::passes {
 // The cycles to load or store one vector of `element` along `var`.
 double access_cost(const ir::Element& element, const Index& var, int lanes);
 
-// A dense tile for the results of `op`, with axis `innermost` contiguous (-1: the last that is no unit).
+// A dense tile for the results of `op`, with axis `innermost` contiguous (-1: the last with more than one
+// point).
 ir::Value new_tile(TaskBuilder& task, const ir::Op& op, const std::string& name, DType dtype, int innermost);
 // The innermost dimension of a tile, or -1 if it has none.
 int innermost_dimension(const ir::Array& tile);
@@ -26,12 +27,12 @@ ir::Op nest_over(TaskBuilder& task, const ir::Op& producer, const ir::Array& til
 // A Map of `expr` over those axes of `reader` that are in `order`, with variables of its own.
 ir::Op map_over(TaskBuilder& task, const ir::Op& reader, const ir::Expr& expr, const std::vector<int>& order);
 bool is_contiguous(const ir::Element& element, const ir::Axis& along);
-// Whether `reader` can take `element` as a row along this axis, where it lies.
+// Whether `reader` can read `element` in place as a row along this axis.
 bool is_row_of(const ir::Op& reader, const ir::Element& element, int axis);
-// Where `reader` finds `expr`, contiguous along `axis`: in place if it lies so, or else in a new tile.
-// Only a matmul takes rows that may be absent.
+// Returns `expr` as an element that is contiguous along `axis`: in place if it already is, or else copied to
+// a new tile. Only a matmul accepts rows that may be absent.
 ir::Element contiguous(TaskBuilder& task, const ir::Op& reader, const ir::Expr& expr, int axis);
-// The axes of `reader` that `expr` depends on, less `last`, and then `last`.
+// The axes of `reader` that `expr` depends on, reordered to end with `last`.
 std::vector<int> axes_ending_with(const ir::Op& reader, const ir::Expr& expr, const std::vector<int>& last);
 std::vector<int> all_axes(const ir::Op& op);
 std::vector<int> free_axes(const ir::Op& op);

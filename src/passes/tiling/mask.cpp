@@ -97,7 +97,7 @@ class MaskAnalysis {
       if (element->value->space != Space::Buffer || has_lookup(*element) || node.dtype == DType::Int64)
         return std::nullopt;
       return lookup({element->value, cursor.at(element->at)},
-                    {});  // a length; `greatest` checks that it stands still
+                    {});  // a length; `greatest` checks that it is constant over the tile
     }
     const Fn fn = cursor.apply()->fn;
     if (node.dtype != DType::Int64) return std::nullopt;
@@ -130,7 +130,8 @@ Index may_contribute(const Group& group, const Op& producer, const Window& spans
 std::optional<Index> count_in_view(const Index& in_view, const Index& number) {
   if (const auto step = slope(in_view, number); step && step->constant().value_or(0) < 0)
     return ceil_div(in_view - number * *step, -*step);
-  // A clamp decides nothing if its other side is positive for a minimum, and never so for a maximum.
+  // A clamp does not affect the sign if its other operand is always positive (minimum) or never positive
+  // (maximum).
   const std::span<const Term> parts = terms(in_view);
   if (parts.size() != 1 || parts[0].factor != 1) return std::nullopt;
   const Atom& clamp = *parts[0].atom;

@@ -9,7 +9,7 @@ namespace tilewright::passes {
 // An index that is positive unless the part of `producer` within `spans` certainly adds nothing to its result.
 Index may_contribute(const Group& group, const ir::Op& producer, const Window& spans);
 
-// If such an index is positive for just the first so many values of `number`, how many.
+// If such an index is positive exactly for the first n values of `number`, returns n.
 std::optional<Index> count_in_view(const Index& in_view, const Index& number);
 
 }  // namespace tilewright::passes

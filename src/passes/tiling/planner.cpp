@@ -13,7 +13,7 @@ namespace {
 
 using namespace ir;
 
-// ---- Schedules as text, in which the parts of a group are known by their positions.
+// ---- Schedules as text, which identifies the parts of a group by their positions.
 
 void put(std::string& out, int64_t number) { out += std::to_string(number) + ' '; }
 

@@ -12,7 +12,7 @@ using namespace ir;
 
 Fn combiner(const Op& producer) { return producer.is<Reduce>() ? producer.as<Reduce>()->combine : Fn::Add; }
 
-// Gives `part` its results, and returns tiles like them that hold the state before any block.
+// Creates the results of `part`, and returns matching tiles that hold the initial state.
 State start(TaskBuilder& task, const Op& producer, Part& part, DType dtype) {
   std::vector<Scalar> values{identity(combiner(producer), dtype)};
   if (producer.is<TopK>()) values = {lowest(dtype), from_integer(DType::Int32, -1)};
@@ -56,7 +56,7 @@ Part items_of(TaskBuilder& task, const Op& producer, const State& tiles) {
   return {std::move(op)};
 }
 
-// A tile that has the leading axes of `op`, at the point in hand.
+// Reads a tile that has the leading axes of `op`, at the current point.
 int read_at(ExprBuilder& builder, const Value& tile, const Op& op) {
   std::vector<Index> at = op.result_vars();
   at.resize(tile->rank());
@@ -102,7 +102,8 @@ Index ReductionLoop::open(const std::string& name, std::optional<int> tasks_per_
     tile_ = tile_ * axis.extent + axis.var;
     tiles_ = tiles_ * axis.extent;
   }
-  // Where the splits fall changes a float sum, so there it may follow the machine but not the thread count.
+  // The boundaries of the splits change a float sum, so for one they may depend on the machine but not on the
+  // thread count.
   const bool exact = producer_.is<TopK>() || combiner(producer_) != Fn::Add || !is_float(carried_);
   const Index workers = exact ? task_.function.workers.value_or(1) : task_.target.cores;
   const Index wanted = max(floor_div(workers * *tasks_per_worker, max(tiles_, 1)), 1);
@@ -122,7 +123,7 @@ Index ReductionLoop::only_if(const Index& condition) {
   return task_.open_loop("unmasked", task_.let("in_view", min(condition, 1), {}));
 }
 
-// Both sides' sums are brought to the scale of the greater of their maxima.
+// Rescales the sums of the state and of the block to the greater of their maxima, and adds them.
 State ReductionLoop::merge_exponentials(Part part, const State& state) {
   const auto place = [&](Op map, const std::function<int(ExprBuilder&, const Op&)>& formula) {
     ExprBuilder builder;
@@ -178,8 +179,8 @@ State ReductionLoop::absorb(Part part, int loops) {
   return shortlists ? select_once(task_, producer_, items_of(task_, producer_, state)) : state;
 }
 
-// Each task leaves its state in workspace. The last to finish takes them all in, in order, and carries on
-// alone: no barrier, no second launch, and the same bits whichever task that is.
+// Each task stores its partial result in workspace. The last to finish combines them in order, and continues
+// alone. This needs no barrier or second launch, and gives the same bits whichever task is last.
 State ReductionLoop::combine_splits(const State& own) {
   const Index split_tiles = tiles_ * min(splits_ - 1, 1);
   const auto allocate = [&](const std::string& name, DType dtype, Shape shape) {

@@ -1,4 +1,4 @@
-// Long reductions: a loop over blocks that carries a partial result, and its split over several tasks.
+// Long reductions: a loop over blocks that carries a partial result, and can be split among several tasks.
 #pragma once
 
 #include "passes/tiling/task_builder.h"
@@ -8,8 +8,8 @@ namespace tilewright::passes {
 // A tile for each result of a Reduce, a Contract, an ExpContract or a TopK.
 using State = std::vector<ir::Value>;
 
-// What one block has to add, as operations that lack inputs and results: a TopK of its items, or else a Map
-// that reads each of its own results.
+// One block's contribution, as operations that lack inputs and results: a TopK of the block's items, or else
+// a Map for each of the block's results that reads it.
 using Part = std::vector<ir::Op>;
 
 Part part_from(TaskBuilder& task, const ir::Op& producer, const State& block);
@@ -22,16 +22,15 @@ class ReductionLoop {
   ReductionLoop(TaskBuilder& task, const ir::Op& producer, const Index& blocks);
 
   // Opens the loop over all blocks or, given a number of tasks to aim at for each worker, over this task's
-  // split. Gives the block's number.
-  // The loop ends early at block `end`, if there is one.
+  // split. Returns the block's number. The loop ends early at block `end`, if there is one.
   Index open(const std::string& name, std::optional<int> tasks_per_worker, const std::optional<Index>& end);
   // Skips the block unless `condition` is positive. Gives a symbol that is 0: what uses it is skipped too.
   Index only_if(const Index& condition);
-  // Takes in the block and closes the loop.
+  // Accumulates the block and closes the loop.
   State close(Part part);
 
-  // In place of that, for a block that updates the state itself: the state at the start of an iteration, for the
-  // product `op` with this axis innermost; and the end of the loop.
+  // An alternative for a block that updates the state itself. `carry` returns the state at the start of an
+  // iteration, laid out for the product `op` with this axis innermost, and `close` ends the loop.
   State carry(const ir::Op& op, int innermost);
   State close(State updated);
 
@@ -48,7 +47,7 @@ class ReductionLoop {
   int loops_ = 1;
   Index splits_ = 1;  // how many tasks the loop is split among
   Index split_;       // which of them this is
-  Index tiles_;       // how many such sets of tasks there are
+  Index tiles_;       // how many output tiles there are, each with its own splits
   Index tile_;        // which of them this is
 };
 

@@ -29,14 +29,15 @@ Plan Search::plan() const {
   return {.obstacle = commonest == obstacles_.end() ? "" : commonest->first};
 }
 
-// Moves to `candidate` if it is better by more than the model can be trusted for.
+// Moves to `candidate` if it is better by more than the model's margin of error.
 bool Search::improve(Choice& current, const Choice& candidate) {
   if (!(score(candidate) < 0.999 * score(current))) return false;
   current = candidate;
   return true;
 }
 
-// Strides across a knob's sizes from `from`, and takes the best. Costs along one knob have several dips.
+// Samples a knob's sizes, starting from `from`, and takes the best. The cost along one knob has several local
+// minima.
 bool Search::scan(Choice& current, Choice from, size_t knob) {
   const int stride = space_.backend().traits.search_stride;
   bool moved = improve(current, from);
@@ -54,7 +55,8 @@ bool Search::try_forms(Choice& current) {
     for (int form = 0; form < length(space_.backend().forms()); ++form) {
       Choice other = current;
       other.forms[c] = form;
-      // With one contraction each form has its own descent, unless this one is stuck.
+      // With one contraction, each form gets its own descent, so change it here only if the current one is
+      // impossible.
       if (current.forms.size() > 1 || score(current) == kImpossible) moved |= improve(current, other);
     }
   }
@@ -67,7 +69,7 @@ bool Search::try_splitting(Choice& current) {
     if (split == current.split) continue;
     Choice other = current;
     other.split = split;
-    // A split needs blocks to share out.
+    // A split pays only with enough blocks, so try other block sizes with it.
     const bool may_pay = split >= 0 && score(other) <= 1.1 * score(current);
     moved |= may_pay ? scan(current, other, space_.knob_of(*looped_axes(*space_.reductions[split])[0]))
                      : improve(current, other);
@@ -107,7 +109,7 @@ void Search::refine() {
     moved = false;
     for (size_t k = 0; k < knobs; ++k) {
       for (const int by : {2, -2, 1, -1}) moved |= improve(current, space_.turned(current, k, by));
-      // One block size for another.
+      // Raise one block size while lowering another.
       for (size_t other = 0; other < knobs && knobs <= kMostTraded; ++other) {
         if (other != k) moved |= improve(current, space_.turned(space_.turned(current, k, 2), other, -2));
       }
@@ -115,8 +117,8 @@ void Search::refine() {
   }
 }
 
-// The typical sizes may all be too small to share among cores. If the best plan is then one task at any size,
-// this takes in its place one whose tasks multiply with a run-time size, provided that costs little.
+// The typical sizes may all be too small to use several cores. If the best plan is then one task at any size,
+// this replaces it by one whose task count grows with a run-time size, provided that costs little.
 void Search::spread() {
   constexpr double kTolerance = 1.15;
   const Choice serial = best_;
@@ -142,7 +144,7 @@ void Search::spread() {
   scores_.clear();
   for (const Choice& candidate : candidates) score(candidate);
   if (!(best_score_ <= allowed)) best_ = serial;
-  // The difference is too small to decide what is fused.
+  // Report the earlier cost, so that this small difference does not change what is fused.
   std::tie(best_cycles_, best_score_) = std::pair(cycles, model_.rank(cycles));
 }
 
@@ -168,7 +170,7 @@ Plan search_schedule(const ir::Function& function, const Group& group, const Cos
   Plan plan = search_in(hinted, model, starts, afresh);
   if (plan.is_possible() || !hinted.has_hints()) return plan;
   return search_in(ScheduleSpace(function, group, target, false), model, starts,
-                   afresh);  // a hint is only a wish
+                   afresh);  // the hints gave no possible schedule
 }
 
 }  // namespace tilewright::passes

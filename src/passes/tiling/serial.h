@@ -1,5 +1,5 @@
-// Loops whose iterations are too small to share among cores. Such a loop runs within one task, with no graph for
-// each iteration.
+// Loops whose iterations are too small to spread over cores. Such a loop runs within one task, with no graph
+// for each iteration.
 #pragma once
 
 #include "ir/function.h"

@@ -49,7 +49,7 @@ class ScheduleSpace {
   };
   [[nodiscard]] Trial build(const Schedule& schedule) const;
 
-  // `choice` with a knob some sizes further up or down, as far as they go.
+  // `choice` with one knob moved by `by` sizes, clamped to its range.
   [[nodiscard]] Choice turned(Choice choice, size_t knob, int by) const;
   [[nodiscard]] size_t knob_of(const ir::Axis& axis) const;
   [[nodiscard]] bool has_hints() const;

@@ -57,7 +57,8 @@ std::vector<Value> TaskBuilder::place(Op op, Depths uses) {
     for (const Value& value : arrays_read(op)) use(value->id);
     if (const auto* store = op.as<Store>()) {
       use(store->target.value->id);
-      // Its own loops may have no iterations, even if it uses nothing that they define.
+      // It must not be hoisted out of its own loops, which may have no iterations, even if it uses nothing
+      // that they define.
       if (depth(store->target.value) == 0) uses = (Depths{1} << scopes_.size()) - 1;
     }
   }

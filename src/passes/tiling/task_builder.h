@@ -63,7 +63,7 @@ class TaskBuilder {
   using Depths = uint64_t;  // a bit for each open scope
 
   struct Scope {
-    ir::Op op;  // the loop or branch, less its region
+    ir::Op op;  // the loop or branch, without its region
     ir::Region region;
     Depths uses = 0;
     std::vector<int> defined;

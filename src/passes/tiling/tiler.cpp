@@ -155,7 +155,7 @@ class Tiler {
       if (size == 0) continue;
       kept.push_back(end);
       if (!size.constant()) {
-        // This piece may be empty, and a window never is: it can only read memory.
+        // This piece may be empty, but a window must not be, so it can read only from memory.
         shift.set(op.axes[axis].var, origin + along.var);
         local.operands.push_back(localise(op.operands[i], shift, nullptr));
         continue;
@@ -177,7 +177,8 @@ class Tiler {
     return axes != nullptr ? with_narrow_comparisons(std::move(local), *axes) : local;
   }
 
-  // Where a tile with these axes finds an element: in memory, or in a tile that this makes if need be.
+  // Resolves an element for a tile with these axes: to memory, or to a producer's tile, which is computed if
+  // need be.
   Element locate(const Element& element, const std::vector<Axis>* axes) {
     if (element.value->space == Space::Buffer) return element;
     const Op* producer = group_.producer(element.value);
@@ -211,7 +212,8 @@ class Tiler {
       }
       if (covers) return tile;
     }
-    // Producers that each need the one before at several windows would otherwise take exponential time.
+    // A chain of producers that each read the previous one at several windows would otherwise take
+    // exponential time.
     if (++made_ > 4 * group_.producers.size() + 8)
       throw Unschedulable("a tile of its reader needs too many different windows");
     std::vector<Value> values = make(producer, window);
@@ -249,7 +251,7 @@ class Tiler {
     return multiply(producer, on_box(form.prepare(producer, group_), spans), form, {});
   }
 
-  // A tile of a Contract or an ExpContract. It takes in the results `before`, if there are any.
+  // A tile of a Contract or an ExpContract, accumulated onto the results `before` if there are any.
   State multiply(const Op& producer, Op op, const Form& form, const State& before) {
     if (producer.is<ExpContract>()) return place_exp_contract(task_, op, producer.results[1]->rank(), form, before);
     return {form.place(task_, std::move(op), producer.results[0]->name, before.empty() ? nullptr : before[0])};
@@ -286,7 +288,7 @@ class Tiler {
     return multiply(producer, std::move(op), form, before);
   }
 
-  // Of the reduced axes, where a tile can have only one. The last is likeliest to be contiguous.
+  // The reduced axis to tile, where a tile can have only one. The last is likeliest to be contiguous.
   static const Axis& tiled_axis(const Op& producer) {
     constexpr int64_t kShort = 32;
     const Axis* last = looped_axes(producer).back();
@@ -308,7 +310,7 @@ class Tiler {
     if (cuts.empty())
       return producer.is<TopK>() ? select_once(task_, producer, part(producer, spans)) : reduce_block(producer, spans);
 
-    // One loop walks the blocks of all the reduced axes, so that any of them can feed a split.
+    // One loop covers the blocks of all the reduced axes, so that a split can divide any of them.
     const bool split = schedule_.split == &producer && std::exchange(may_split_, false);
     ReductionLoop reduction(task_, producer, blocks);
     const std::optional<Index> end = blocks_in_view(producer, spans, cuts);

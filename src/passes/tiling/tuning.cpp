@@ -11,7 +11,7 @@ namespace {
 
 using namespace ir;
 
-// The model has not been seen to be more wrong than this.
+// The model has not been seen to err by more than this factor, so slower choices are not worth timing.
 constexpr double kHopeless = 2;
 
 std::vector<Choice> local_optima(const ScheduleSpace& space, const CostModel& model, const Choice& present) {
@@ -73,7 +73,7 @@ std::optional<Schedule> tuned_schedule(const ScheduleSpace& space, const Setting
 
 std::vector<Proposal> propose(const ScheduleSpace& space, const CostModel& model, const Schedule& present) {
   const Choice here = space.adopt(present);
-  // Many choices differ in what has no effect.
+  // Many choices give the same Tile IR.
   std::set<std::string> seen;
   const auto price_if_new = [&](const Choice& choice) {
     const auto trial = space.build(space.schedule(choice));

@@ -1,5 +1,5 @@
 // A matmul with a few rows wants the weights streamed past them, and one with many wants the weights packed.
-// So a group with a run-time row count is planned for each end.
+// So a group with a run-time row count is planned twice: for few rows and for many.
 #pragma once
 
 #include "passes/tiling/search.h"
@@ -19,8 +19,8 @@ struct Plans {
 Plans search_plans(const ir::Function& function, const Group& group, const CostModel& model,
                    const Plans* start, bool afresh);
 
-// Up to how many rows the schedule for a few should run. It is one of these if either schedule loses little
-// at the other's end.
+// The largest row count at which the schedule for few rows runs. It is kNeverFew or kAlwaysFew if one
+// schedule is nearly as good at both extremes.
 using Crossover = int64_t;
 inline constexpr Crossover kNeverFew = -1;
 inline constexpr Crossover kAlwaysFew = std::numeric_limits<int64_t>::max();
@@ -33,7 +33,7 @@ struct Version {
   Index chosen = 1;
   bool is_few = false;
   std::string condition;   // the same, in words
-  ir::Substitution known;  // what is then so of the sizes
+  ir::Substitution known;  // what is known of the sizes when it is chosen
 };
 
 std::vector<Version> make_versions(const Group& group, const Plans& plans, Crossover most_few);

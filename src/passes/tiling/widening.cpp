@@ -32,7 +32,7 @@ std::optional<Element> widened_element(const Expr& expr) { return widened_at(exp
 std::optional<Scaled> scaled_element(const Expr& expr) {
   int node = length(expr.nodes) - 1;
   for (const Apply* conversion; (conversion = applying(expr, node, Fn::Convert)) != nullptr;) {
-    // A rounding to eight bits is not one that may move.
+    // Rounding to an integer or to eight bits loses too much to be dropped.
     if (!is_float(expr.nodes[node].dtype) || item_size(expr.nodes[node].dtype) == 1) return std::nullopt;
     node = conversion->operands[0];
   }

@@ -47,7 +47,8 @@ std::optional<Span> span_of(const Index& at, const Index& size, std::span<const 
   if (!span) span = interval_span(at, size, axes);
   if (span && !span->capacity.constant()) span.reset();
   if (!size.constant()) return span;
-  // Nearly all becomes all, so that x[0::2] and x[1::2] share one tile.
+  // A window that covers nearly the whole axis is widened to all of it, so that x[0::2] and x[1::2] share one
+  // tile.
   const int64_t nearly_all = offset(size) - offset(size) / 4;
   return !span || offset(span->capacity) >= nearly_all ? whole(size) : span;
 }

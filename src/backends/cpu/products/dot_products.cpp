@@ -16,7 +16,7 @@ using namespace ir;
 using namespace passes;
 
 constexpr int64_t kDeepestBlock = 32768;
-constexpr int64_t kShortRow = 256;  // longer ones keep memory busy by themselves
+constexpr int64_t kShortRow = 256;  // the hardware prefetcher handles longer rows
 
 // What rows of this type are multiplied as, when they are widened in registers.
 std::optional<DType> widened_type(DType rows, DType operands, const Target& target) {
@@ -70,7 +70,7 @@ class DotProducts : public Product {
     return op;
   }
 
-  // The operand with more rows is streamed, from where it lies.
+  // The operand with more rows is streamed, without a copy.
   Value place(TaskBuilder& task, Op op, const std::string& result, const Value& /*onto*/) const override {
     const auto own = [&](int side) {
       return own_axis(op, op.operands[side], op.operands[1 - side], 1, kLongAxis);

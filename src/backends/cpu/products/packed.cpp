@@ -16,7 +16,7 @@ using namespace ir;
 using namespace passes;
 
 constexpr int64_t kDeepestBlock = 8192;
-// Arithmetic, in cycles a vector, up to which an epilogue is worth a copy for each register of a tile.
+// The most arithmetic, in cycles per vector, for which an epilogue is unrolled over the registers of a tile.
 constexpr double kLightEpilogue = 12;
 
 // How many operands one accumulator lane takes in a step.
@@ -45,7 +45,7 @@ RegisterTile register_tile(const Op& op, int row_axis, int lanes, const Target& 
       std::min<int64_t>(accumulators / vectors, target.vector_registers >= 32 && vectors == 1 ? 12 : 8);
   const int64_t rows = longest(op.axes[row_axis]);
   int64_t best = ceil_div(rows, ceil_div(rows, most_rows));
-  // A few rows fewer are as fast, if they waste less at the end.
+  // A tile with slightly fewer rows is as fast, so take one if it wastes less on the remainder.
   for (int64_t fewer = best - 1; fewer * vectors * 3 >= int64_t{2} * accumulators && rows < 8 * best;
        --fewer) {
     if (round_up(rows, fewer) < round_up(rows, best)) best = fewer;
