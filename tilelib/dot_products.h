@@ -37,7 +37,8 @@ TL_OUTLINE void dot_tile(Accumulator<T>* out, const S* const* addresses, const T
     if (ahead != nullptr) {
       TL_UNROLL for (int r = 0; r < kDotRows; ++r) prefetch(advanced(opaque(ahead)[r], skip));
     }
-    TL_ROLLED for (int iteration = 0; iteration < kSteps / kUnroll; ++iteration, k = opaque(k + kUnroll * kStep)) {
+    TL_ROLLED for (int iteration = 0; iteration < kSteps / kUnroll;
+                   ++iteration, k = opaque(k + kUnroll * kStep)) {
       TL_UNROLL for (int part = 0; part < kUnroll * Reader::kParts; ++part) {
         Groups<T> b[Columns];
         TL_UNROLL for (int c = 0; c < Columns; ++c) {

@@ -61,7 +61,8 @@ class Graph {
 
   template <bool Nests = false, class... Captures>
   void launch(index stage, index count, index scratch_bytes, index cycles, Task task, Captures... captures) {
-    *next_.launch++ = {task, close(captures...), count, scratch_bytes, static_cast<double>(cycles), Nests, next_.dependency, 0, stage};
+    *next_.launch++ = {task,  close(captures...), count, scratch_bytes, static_cast<double>(cycles),
+                       Nests, next_.dependency,   0,     stage};
   }
 
   // The last launch waits for the one that came `distance` before it: for all of that, or for the tasks that

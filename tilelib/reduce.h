@@ -64,15 +64,15 @@ TL_INLINE Vec<T, N> reduce_pair(Vec<T, N> a, Vec<T, N> b) {
                      Vec<T, N>{shuffle<lower_row<N, Distance>>(a.raw, b.raw)});
 }
 
-// Reduces rows[0], rows[Distance], rows[2 Distance]... of N into one vector. At a distance of 1, its lane i is
-// the reduction of rows[i], for three instructions a row.
+// Reduces rows[0], rows[Distance], rows[2 Distance]... of N into one vector. At a distance of 1, its lane i
+// is the reduction of rows[i], for three instructions a row.
 template <class Op, int Distance, class T, int N>
 TL_INLINE Vec<T, N> reduce_square(const Vec<T, N>* rows) {
   if constexpr (Distance == N) {
     return *rows;
   } else {
     return reduce_pair<Op, Distance>(reduce_square<Op, 2 * Distance>(rows),
-                                   reduce_square<Op, 2 * Distance>(rows + Distance));
+                                     reduce_square<Op, 2 * Distance>(rows + Distance));
   }
 }
 
@@ -91,7 +91,8 @@ TL_OUTLINE void reduce_vectors(T* out, const Vec<T, N>* rows, index count) {
   index i = 0;
   // The rows need not have started from the identity, and a sum of -0 must still be +0.
   const auto start = identity<Op, T, N>();
-  for (; i + N <= count; i += N) store(out + i, Op::combine(reduce_square<Op, 1>(rows + i), start), Full<N>{});
+  for (; i + N <= count; i += N)
+    store(out + i, Op::combine(reduce_square<Op, 1>(rows + i), start), Full<N>{});
   for (; i < count; ++i) out[i] = Op::combine(reduce_lanes<Op>(rows[i]), start).raw[0];
 }
 

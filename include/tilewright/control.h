@@ -32,7 +32,8 @@ struct Range {
   Index start = 0;
   Index stop = 0;
   int64_t step = 1;
-  bool parallel = false;  // a promise that the iterations are independent: they rebind nothing, and never leave
+  bool parallel =
+      false;  // a promise that the iterations are independent: they rebind nothing, and never leave
 };
 
 class Loop {
@@ -43,10 +44,10 @@ class Loop {
   Loop& operator=(const Loop&) = delete;
   ~Loop();
 
-  // Call it before the body and after it. True: `variables` now holds the values at the start of an iteration, so
-  // trace the body. False: it holds those after the loop, less any names that the body added. The body is
-  // asked for again, and its last trace discarded, when it shows that a tensor is rebound or a number needs
-  // another type. Otherwise a variable keeps its type and shape.
+  // Call it before the body and after it. True: `variables` now holds the values at the start of an
+  // iteration, so trace the body. False: it holds those after the loop, less any names that the body added.
+  // The body is asked for again, and its last trace discarded, when it shows that a tensor is rebound or a
+  // number needs another type. Otherwise a variable keeps its type and shape.
   [[nodiscard]] bool trace(Variables& variables);
   // The loop's variable in the present trace.
   [[nodiscard]] Index index() const;

@@ -154,7 +154,7 @@ class Tile:
     axis: str
     extent: str
     size: int
-    role: str  # "tasks", "loop", "whole", or "split": a reduction that is split among tasks when there are too few
+    role: str  # "tasks", "loop", "whole", or "split": a reduction that is split when tasks are few
 
 class Group:
     """Operations that are fused, under one schedule."""

@@ -80,11 +80,13 @@ void LoopTracer::hand_over(const Variables& variables) {
   for (Slot& slot : slots_) {
     const std::string& name = slot.variable.name();
     const auto found = variables.find(name);
-    if (found == variables.end()) op.fail(name, " has a value before the loop, but not after every iteration");
+    if (found == variables.end())
+      op.fail(name, " has a value before the loop, but not after every iteration");
     const Tensor& value = found->second;
     if (!same_value(value, slot.inside)) {
       if (range_ && range_->parallel) {
-        op.fail("its iterations must be independent, but ", name, " is carried from one to the next; write to ",
+        op.fail("its iterations must be independent, but ", name,
+                " is carried from one to the next; write to ",
                 "elements of a tensor, or use an ordinary loop");
       }
       again_ = slot.variable.admit(operation({value}), value) || !slot.carried || again_;
@@ -145,7 +147,8 @@ void LoopTracer::leave_if(const Tensor& condition, const Variables& variables) {
   if (!body_ || innermost == scopes.rend() || innermost->get() != &body_->scope()) {
     op.fail("it can only leave the innermost loop, from within its body");
   }
-  if (range_ && range_->parallel) op.fail("the iterations of a parallel loop are independent, so none can end it");
+  if (range_ && range_->parallel)
+    op.fail("the iterations of a parallel loop are independent, so none can end it");
   const Index taken = truth(op, condition);
   if (taken == 0) return;
   can_end_ = true;

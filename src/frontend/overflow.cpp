@@ -170,8 +170,8 @@ Index guard_overflow(const Operation& op, Fn fn, const Index& a, const Index& b,
   if (has_full_range(graph, result, false))
     return only_shifts_data(graph, result) ? result : op.let("wrapped", result, {});
 
-  // One test at the call serves every iteration of the loops. But a branch may be there to keep an argument small,
-  // and a loop may end before the product of one grows large.
+  // One test at the call serves every iteration of the loops. But a branch may be there to keep an argument
+  // small, and a loop may end before the product of one grows large.
   const auto is_branch = [&](const auto& scope) { return scope != graph.scopes()[0] && !scope->is_loop; };
   const bool has_argument = has_full_range(graph, a, true) || has_full_range(graph, b, true);
   const std::array ends{extreme(graph, a, false), extreme(graph, a, true), extreme(graph, b, false),

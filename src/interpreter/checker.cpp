@@ -51,7 +51,8 @@ void Checker::touch(const ir::Value& array, int64_t element, bool written) {
       if (other < 0 || other == iteration) return;
       throw ValueError(text("the iterations of a parallel loop must be independent, but ",
                             describe(array, element), " is ", how, " in iteration ", other, " and ",
-                            written ? "written" : "read", " in iteration ", iteration, suffix(op_->location)));
+                            written ? "written" : "read", " in iteration ", iteration,
+                            suffix(op_->location)));
     };
     conflict(first.writer, "written");
     if (written) conflict(first.reader, "read");

@@ -7,8 +7,8 @@
 
 namespace tilewright::interpreter {
 
-// Watches a Memory. It throws ValueError when an element is read before it is written, or when one iteration of a
-// parallel loop writes an element that another reads or writes.
+// Watches a Memory. It throws ValueError when an element is read before it is written, or when one iteration
+// of a parallel loop writes an element that another reads or writes.
 class Checker {
  public:
   explicit Checker(Memory& memory);

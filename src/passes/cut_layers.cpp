@@ -1,8 +1,8 @@
 #include "passes/cut_layers.h"
 
-#include "support/support.h"
 #include <numeric>
 #include "ir/access.h"
+#include "support/support.h"
 
 namespace tilewright::passes {
 namespace {
@@ -42,7 +42,8 @@ class Cutter {
   explicit Cutter(Region& region) : region_(region) {
     for (Op& op : region.ops) {
       for (const Value& array : effects_of(op).reads) {
-        if (const auto life = lives_.find(array); life != lives_.end()) life->second.last = length(operations_);
+        if (const auto life = lives_.find(array); life != lives_.end())
+          life->second.last = length(operations_);
       }
       if (!op.is_primitive()) continue;
       const uint64_t kind = likeness(op);
@@ -78,7 +79,9 @@ class Cutter {
     int covered = 0;  // the operations in repeated parts
   };
 
-  [[nodiscard]] uint64_t likeness_of(int begin, int end) const { return prefixes_[end] - prefixes_[begin] * powers_[end - begin]; }
+  [[nodiscard]] uint64_t likeness_of(int begin, int end) const {
+    return prefixes_[end] - prefixes_[begin] * powers_[end - begin];
+  }
 
   // Cuts at each of `ends` that closes a part which is long enough and has a product.
   [[nodiscard]] Cutting after(const std::vector<int>& ends) const {
@@ -118,7 +121,8 @@ class Cutter {
 
   // Finds the arguments that `operation` reads where a similar operation in a later layer reads a kept
   // tensor.
-  void find_inputs(const Op& operation, int cut, const Values& unchanged, const Values& kept, Values& inputs) const {
+  void find_inputs(const Op& operation, int cut, const Values& unchanged, const Values& kept,
+                   Values& inputs) const {
     constexpr size_t kMostCompared = 8;
     const std::vector<const Element*> own = operation.elements();
     const std::vector<int>& ends = alike_.at(likeness(operation));
@@ -127,8 +131,8 @@ class Cutter {
       const std::vector<const Element*> theirs = operations_[end - 1]->elements();
       for (size_t i = 0; i < std::min(own.size(), theirs.size()); ++i) {
         const Value& array = own[i]->value;
-        if (unchanged.contains(array) && kept.contains(theirs[i]->value) && array->shape == theirs[i]->value->shape &&
-            guards(*own[i]).empty())
+        if (unchanged.contains(array) && kept.contains(theirs[i]->value) &&
+            array->shape == theirs[i]->value->shape && guards(*own[i]).empty())
           inputs.insert(array);
       }
     }
@@ -136,12 +140,14 @@ class Cutter {
 
   void copy_inputs(Function& function, const Values& unchanged, Values& kept, int first_cut) {
     Values inputs;
-    for (const Op* operation : std::span(operations_).first(first_cut)) find_inputs(*operation, first_cut, unchanged, kept, inputs);
+    for (const Op* operation : std::span(operations_).first(first_cut))
+      find_inputs(*operation, first_cut, unchanged, kept, inputs);
     std::vector<Op> copies;
     for (const Value& input : inputs) {
       const Value tensor = function.new_tensor(input->name, input->dtype, input->shape);
       kept.insert(tensor);
-      Op& copy = copies.emplace_back(Op{.kind = Map{}, .results = {tensor}, .location = operations_[0]->location});
+      Op& copy =
+          copies.emplace_back(Op{.kind = Map{}, .results = {tensor}, .location = operations_[0]->location});
       for (const Index& size : input->shape) copy.axes.push_back(function.new_axis("i", size));
       copy.operands = {read({input, copy.result_vars()})};
       for (Op* operation : operations_) {

@@ -155,9 +155,9 @@ class Inliner {
     for (const Axis& axis : operation.axes) {
       const auto uses_axis = [&](const Index& index) { return depends_on(index, axis.var); };
       const bool is_cut = operation.is<Concat>() && &axis == &operation.axes[operation.as<Concat>()->axis];
-      const Index extent =
-          is_cut ? operation.as<Concat>()->cuts[wanted.operand + 1] - operation.as<Concat>()->cuts[wanted.operand]
-                 : axis.extent;
+      const Index extent = is_cut ? operation.as<Concat>()->cuts[wanted.operand + 1] -
+                                        operation.as<Concat>()->cuts[wanted.operand]
+                                  : axis.extent;
       if (extent != 1 && std::ranges::none_of(wanted.at, uses_axis)) return true;
       points = points * extent;
     }
@@ -165,8 +165,8 @@ class Inliner {
     return points != size && provably_at_most(size, points);
   }
 
-  // Whether the buffers that the Map reads still hold the same when the operation runs. A Store may read the very
-  // element that it is about to replace, unless another of its points may replace that one first.
+  // Whether the buffers that the Map reads still hold the same when the operation runs. A Store may read the
+  // very element that it is about to replace, unless another of its points may replace that one first.
   [[nodiscard]] bool can_wait(int position, const Demand& wanted) const {
     const Op& map = *places_[position].op;
     const int until = places_[as_seen_from(position, wanted.operation)].end;
@@ -175,7 +175,8 @@ class Inliner {
     };
     if (std::ranges::none_of(arrays_read(map), is_stored)) return true;
     const auto* store = places_[wanted.operation].op->as<Store>();
-    if (store == nullptr || has_lookup(store->target) || as_seen_from(position, wanted.operation) != wanted.operation)
+    if (store == nullptr || has_lookup(store->target) ||
+        as_seen_from(position, wanted.operation) != wanted.operation)
       return false;
     return std::ranges::all_of(map.elements(), [&](const Element* element) {
       return !is_stored(element->value) || (next_store_.at(element->value) == wanted.operation &&
@@ -187,8 +188,8 @@ class Inliner {
     const Op& map = *places_[position].op;
     if (looked_up_.contains(map.results[0])) return false;
     const std::vector<Demand>& all = demands_[map.results[0]];
-    const bool once =
-        all.size() == 1 && as_seen_from(position, all[0].operation) == all[0].operation && !repeats(map, all[0]);
+    const bool once = all.size() == 1 && as_seen_from(position, all[0].operation) == all[0].operation &&
+                      !repeats(map, all[0]);
     const bool has_no_place = !stores_float64_ && map.axes.empty() && map.results[0]->dtype == DType::Float64;
     return (once || has_no_place || is_free(map.operands[0])) &&
            std::ranges::all_of(all, [&](const Demand& wanted) {

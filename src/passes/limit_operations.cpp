@@ -16,7 +16,8 @@ void limit_operations(const ir::Function& function) {
     if (++operations <= kMost && distinct.size() <= kMostDistinct) return;
     throw CompileError(text("a kernel may have at most ",
                             operations > kMost ? text(kMost) : text(kMostDistinct, " different"),
-                            " products, reductions, writes and other operations that cannot be inlined; work on whole tensors, loop "
+                            " products, reductions, writes and other operations that cannot be inlined; work "
+                            "on whole tensors, loop "
                             "over a range, or split the kernel (",
                             op.location.file, ":", op.location.line, ")"));
   });

@@ -229,7 +229,10 @@ class Rewrite {
 
   // A Map that replaces the maximum or the total, if its rows match the fused operation's one to one.
   [[nodiscard]] std::optional<Op> as_view(const Op& operation, const Op& fused, int statistic) const {
-    Op view{.kind = Map{}, .results = operation.results, .location = operation.location, .label = operation.label};
+    Op view{.kind = Map{},
+            .results = operation.results,
+            .location = operation.location,
+            .label = operation.label};
     std::ranges::copy_if(operation.axes, std::back_inserter(view.axes),
                          [](const Axis& a) { return a.role == Role::Free; });
     Element element{fused.results[statistic], {}};

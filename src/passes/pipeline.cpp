@@ -3,6 +3,7 @@
 #include "ir/calls.h"
 #include "ir/verify.h"
 #include "passes/backend.h"
+#include "passes/cut_layers.h"
 #include "passes/inline_maps.h"
 #include "passes/limit_operations.h"
 #include "passes/online_softmax.h"
@@ -12,7 +13,6 @@
 #include "passes/update_in_place.h"
 #include "support/float_mode.h"
 #include "support/interrupt.h"
-#include "passes/cut_layers.h"
 
 namespace tilewright::passes {
 

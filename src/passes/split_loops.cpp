@@ -114,7 +114,8 @@ class Splitter {
       std::optional<int64_t> size;
       if (provably_at_most(independent->size, kLongestAxis) && independent->size.constant()) {
         size = block_size(offset(independent->size), unit, wanted, most);
-      } else if (!is_strip && most >= nominal(independent->size) && std::ranges::none_of(facts.ops, can_fail)) {
+      } else if (!is_strip && most >= nominal(independent->size) &&
+                 std::ranges::none_of(facts.ops, can_fail)) {
         size = 1;
       }
       std::vector<Value> copied;

@@ -81,7 +81,8 @@ class Lowering {
         target_(target),
         backend_(*target.backend),
         options_(options),
-        between_layers_(between_layers), given_(function),
+        between_layers_(between_layers),
+        given_(function),
         planner_(function, options.searches) {
     Values needed;
     walk(function.body, [&](const Op& op) {
@@ -103,7 +104,8 @@ class Lowering {
  private:
   void note_buffers(const Op& task) {
     walk(task.regions[0], [&](const Op& op) {
-      for (const Value& result : op.results) local_.insert(workspaces_.contains(result) ? workspaces_[result] : result);
+      for (const Value& result : op.results)
+        local_.insert(workspaces_.contains(result) ? workspaces_[result] : result);
     });
   }
 
@@ -147,8 +149,10 @@ class Lowering {
   };
 
   std::vector<Op> launch_groups(const std::vector<Op>& ops, const CostModel& model, bool serial) {
-    const Group common{
-        .workspaces = &workspaces_, .serial = serial, .may_split = may_split_, .local = serial ? &local_ : nullptr};
+    const Group common{.workspaces = &workspaces_,
+                       .serial = serial,
+                       .may_split = may_split_,
+                       .local = serial ? &local_ : nullptr};
     Fuser fuser(function_, ops, common, model, given_, planner_);
     std::vector<const Candidate*> groups(ops.size());  // indexed by the position at which each runs
     for (const Candidate* group : fuser.choose_groups(between_layers_)) groups[group->time()] = group;
@@ -203,7 +207,8 @@ class Lowering {
     }
     std::vector<Op> out;
     const auto allocate = [&](int step) {
-      for (const Value& workspace : steps[step].workspaces) out.push_back({.kind = Alloc{}, .results = {workspace}});
+      for (const Value& workspace : steps[step].workspaces)
+        out.push_back({.kind = Alloc{}, .results = {workspace}});
     };
     const auto launch_into = [&](std::vector<Op>& ops, int step) {
       std::ranges::move(prepared[step].ops, std::back_inserter(ops));
@@ -283,9 +288,11 @@ class Lowering {
 
 }  // namespace
 
-void tile_and_fuse(Function& function, const Target& target, const Options& options, const Values& between_layers) {
+void tile_and_fuse(Function& function, const Target& target, const Options& options,
+                   const Values& between_layers) {
   function.workers = function.new_symbol("workers", {.low = 1});
-  Lowering(function, target, options, between_layers).lower(function.body, CostModel(function, target), false);
+  Lowering(function, target, options, between_layers)
+      .lower(function.body, CostModel(function, target), false);
 }
 
 }  // namespace tilewright::passes

@@ -58,8 +58,8 @@ def rope_frequencies(
 ) -> Tensor:
     """The float64 frequencies [size / 2] that rotate `size` channels: theta^(-2i / size).
 
-    With a `factor`, YaRN divides by it the frequencies of the pairs that rotate fewer than `beta_slow` times in
-    `original_length` tokens, keeps those that rotate more than `beta_fast` times, and blends those between.
+    With a `factor`, YaRN divides by it the frequencies of the pairs that rotate fewer than `beta_slow` times
+    in `original_length` tokens, keeps those that rotate more than `beta_fast` times, and blends the rest.
     """
     if size < 2 or size % 2:
         raise ValueError(f"size must be even and positive, not {size}")

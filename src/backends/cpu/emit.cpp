@@ -100,15 +100,16 @@ class Emitter {
 
   void declare(const Let& let) {
     const std::string value = may_wrap(let) ? wrapping(let.value) : once(let.value);
-    out_.line("const tl::index ", out_.index(let.symbol), " = ",
-              value, ";");
+    out_.line("const tl::index ", out_.index(let.symbol), " = ", value, ";");
   }
 
   // The entry point is not optimised if it is long, so it works out each formula only once.
   std::string once(const Index& value) {
-    if (!is_entry_ || value.constant() || as_symbol(value) != nullptr || has_lookup(value)) return out_.index(value);
+    if (!is_entry_ || value.constant() || as_symbol(value) != nullptr || has_lookup(value))
+      return out_.index(value);
     const auto [known, is_new] = formulas_.try_emplace(value);
-    if (is_new) out_.line("const tl::index ", known->second = out_.names.fresh("n"), " = ", out_.index(value), ";");
+    if (is_new)
+      out_.line("const tl::index ", known->second = out_.names.fresh("n"), " = ", out_.index(value), ";");
     return known->second;
   }
 
@@ -162,7 +163,9 @@ class Emitter {
     std::vector<const Op*> layer;  // launches that are yet to be written
   };
 
-  static std::span<const Op> launches_among(const Op& op) { return is_banded(op) ? op.regions[0].ops : std::span(&op, 1); }
+  static std::span<const Op> launches_among(const Op& op) {
+    return is_banded(op) ? op.regions[0].ops : std::span(&op, 1);
+  }
 
   // Cuts a long list of launches into layers, before each use of one repeated piece. Equal layers then become
   // one piece too, which keeps the entry point short.
@@ -180,7 +183,8 @@ class Emitter {
     if (launches < kManyLaunches || uses.empty()) return {};
     std::map<size_t, int> votes;  // for a number of layers, how many pieces are used that often
     for (const auto& use : uses) ++votes[use.second.size()];
-    const size_t count = std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
+    const size_t count =
+        std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
     return std::ranges::find(uses, count, [](const auto& use) { return use.second.size(); })->second;
   }
 
@@ -217,17 +221,18 @@ class Emitter {
     const std::vector<const Op*> ops = std::exchange(locals.layer, {});
     if (ops.empty()) return;
     const int before = locals.pending;
-    const Closure& layer = context_.outliner.outline(&ops[0]->axes, {Outline::Kind::Layer, ops, [&](Source& out) {
-      Emitter emitter(context_, out);
-      emitter.is_layer_ = true;
-      Locals own{.region = locals.region, .has_graph = true, .pending = before};
-      for (const Op* op : ops) {
-        out.origin = {op, 1};
-        emitter.add(*op, own);
-      }
-      out.line("return true;");
-      locals.pending = own.pending;
-    }});
+    const Closure& layer = context_.outliner.outline(
+        &ops[0]->axes, {Outline::Kind::Layer, ops, [&](Source& out) {
+                          Emitter emitter(context_, out);
+                          emitter.is_layer_ = true;
+                          Locals own{.region = locals.region, .has_graph = true, .pending = before};
+                          for (const Op* op : ops) {
+                            out.origin = {op, 1};
+                            emitter.add(*op, own);
+                          }
+                          out.line("return true;");
+                          locals.pending = own.pending;
+                        }});
     const bool has_bands = std::ranges::any_of(ops, [](const Op* op) { return is_banded(*op); });
     const std::string frame = has_bands ? "&" + declare_band_frame() : "nullptr";
     out_.line("if (!tl::add_layer(runtime, graph, ", frame, ", ", layer.arguments(out_), ")) return false;");
@@ -243,7 +248,8 @@ class Emitter {
   // A launch, or a loop of them over bands.
   void add(const Op& op, Locals& locals) {
     if (op.is<Launch>()) return launch(op, locals.pending++);
-    const std::string outer_frame = std::exchange(locals.frame, is_layer_ ? "(*layer_frame)" : declare_band_frame());
+    const std::string outer_frame =
+        std::exchange(locals.frame, is_layer_ ? "(*layer_frame)" : declare_band_frame());
     const auto outer_formulas = formulas_;
     out_.block(out_.loop_head(op.axes[0]), [&] {
       out_.block(text("if (", out_.index(op.axes[0].var), " > 0)"), [&] {
@@ -353,7 +359,8 @@ class Emitter {
     const Launch& kind = *op.as<Launch>();
     Index count = 1;
     for (const Axis& axis : op.axes) count = count * axis.extent;
-    const std::string sizes = join(std::array{count, kind.scratch, kind.cycles}, ", ", [&](const Index& x) { return once(x); });
+    const std::string sizes =
+        join(std::array{count, kind.scratch, kind.cycles}, ", ", [&](const Index& x) { return once(x); });
     out_.line("graph.launch", kind.nests ? "<true>" : "", "(", out_.stage(kind.stage), ", ", sizes, ", ",
               outline(op, &Emitter::task).arguments(out_), ");");
     for (const Wait& wait : kind.waits) {

@@ -61,7 +61,9 @@ ir::Listing as_one_file(const Module& module) {
 std::vector<Piece> as_pieces(Module module) {
   const size_t lines = module.entry.lines.size();
   Piece entry{
-      .name = "entry", .effort = 0.001 * static_cast<double>(lines), .optimised = lines <= kLongestOptimised && std::ranges::all_of(module.pieces, &Piece::optimised)};
+      .name = "entry",
+      .effort = 0.001 * static_cast<double>(lines),
+      .optimised = lines <= kLongestOptimised && std::ranges::all_of(module.pieces, &Piece::optimised)};
   append(entry.definition, text("static bool entry", kEntryParameters));
   for (int position = 1; const Piece& piece : module.pieces) {
     append(entry.definition, text("  const auto ", piece.name, " = tl::take<", piece.type,

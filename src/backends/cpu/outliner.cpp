@@ -35,7 +35,8 @@ struct Signature {
 
 Signature signature_of(const Outline& what) {
   if (what.kind == Outline::Kind::Wait) return {"tl::Tasks", "tl::Range", "tl::index task"};
-  if (what.kind == Outline::Kind::Layer) return {"tl::Layer", "bool", "tl::Runtime* runtime, tl::Graph& graph, tl::Frame* layer_frame"};
+  if (what.kind == Outline::Kind::Layer)
+    return {"tl::Layer", "bool", "tl::Runtime* runtime, tl::Graph& graph, tl::Frame* layer_frame"};
   return {"tl::Task", "bool", "tl::Runtime* runtime, tl::index task, char* scratch"};
 }
 
@@ -44,7 +45,7 @@ std::string purpose(const Outline& what) {
   if (what.kind == Outline::Kind::Wait) return "after";
   if (what.kind == Outline::Kind::Layer) return "layer";
   const Op& first = *what.ops[0];
-if (first.is<Loop>() || (first.is<Launch>() && first.as<Launch>()->nests)) return "loop";
+  if (first.is<Loop>() || (first.is<Launch>() && first.as<Launch>()->nests)) return "loop";
   if (first.is<If>()) return "branch";
   std::string name;
   const auto note = [&](const Op& op) {
@@ -62,7 +63,9 @@ std::string Closure::arguments(Source& caller) const {
   for (const Element& pointer : pointers) all += ", " + caller.pointer(pointer);
   for (const Index& symbol : symbols) all += ", " + caller.index(symbol);
   for (const Source::Import& each : imports)
-    all += ", " + (each.piece >= 0 ? caller.piece(each.piece) : each.hint == "stage" ? caller.stage(each.number) : caller.number(each.number, each.hint));
+    all += ", " + (each.piece >= 0        ? caller.piece(each.piece)
+                   : each.hint == "stage" ? caller.stage(each.number)
+                                          : caller.number(each.number, each.hint));
   return all;
 }
 
@@ -77,8 +80,9 @@ Outliner::Outliner(const Function& function, Module& module) : module_(module) {
 
 Source Outliner::write(const Outline& what, bool anonymous) {
   std::set<int> own;
-  for (const Op* op : what.ops) for_each_definition(*op, Match{[&](const Index& symbol) { own.insert(symbol_id(symbol)); },
-                                     [&](const Value& array) { own.insert(array->id); }});
+  for (const Op* op : what.ops)
+    for_each_definition(*op, Match{[&](const Index& symbol) { own.insert(symbol_id(symbol)); },
+                                   [&](const Value& array) { own.insert(array->id); }});
   Source source(module_);
   source.names.anonymous = anonymous;
   source.names.is_outer = [this, own = std::move(own)](int id) {
@@ -94,7 +98,8 @@ Listing Outliner::define(const std::string& name, const Outline& what, Source so
   if (!source.names.anonymous && what.kind == Outline::Kind::Task && !what.ops[0]->label.empty())
     append(listing, comment(what.ops[0]->label));
   const Signature signature = signature_of(what);
-  append(listing, text("static ", signature.result, " ", name, "(const void* closure, ", signature.parameters, ") {"));
+  append(listing,
+         text("static ", signature.result, " ", name, "(const void* closure, ", signature.parameters, ") {"));
   int position = 0;
   const auto take = [&](const std::string& variable, const std::string& type) {
     append(listing, text("  const auto ", variable, " = tl::take<", type, ">(closure, ", position++, ");"));
@@ -139,7 +144,7 @@ const Closure& Outliner::outline(const void* place, const Outline& what) {
                  .type = signature_of(what).type,
                  .definition = define(name, what, write(what, false)),
                  .effort = what.kind == Outline::Kind::Task ? effort(*what.ops[0]) : 0,
- .optimised = what.kind != Outline::Kind::Layer};
+                 .optimised = what.kind != Outline::Kind::Layer};
   });
   return closures_[place] = std::move(closure);
 }

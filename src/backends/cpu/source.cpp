@@ -11,7 +11,9 @@ using namespace ir;
 
 // Pieces have the names that start with run_ and do not end with an underscore.
 Source::Source(Module& module)
-    : names([](const std::string& name) { return is_reserved(name) || name == "graph" || name == "layer_frame" || name.starts_with("run_"); }),
+    : names([](const std::string& name) {
+        return is_reserved(name) || name == "graph" || name == "layer_frame" || name.starts_with("run_");
+      }),
       module_(module) {}
 
 std::string Source::number(int64_t value, std::string_view hint) {

@@ -105,8 +105,9 @@ void reuse_memories(const Region& task, const std::map<Value, Life>& lives, Plac
     const Life own = life != lives.end() ? life->second : Life{0, std::numeric_limits<int>::max()};
     auto piece = std::ranges::find_if(pieces, [&](const auto& other) {
       const Allocation& there = placement.allocations.at(other.first);
-      return other.second < own.first + (in_place.contains(array) ? 1 : 0) && there.memory == allocation.memory &&
-             there.shape == allocation.shape && other.first->dtype == array->dtype;
+      return other.second < own.first + (in_place.contains(array) ? 1 : 0) &&
+             there.memory == allocation.memory && there.shape == allocation.shape &&
+             other.first->dtype == array->dtype;
     });
     if (piece == pieces.end()) {
       piece = pieces.emplace(piece, array, 0);

@@ -51,15 +51,16 @@ Placement::Placement(const Op& launch, const Device& device) : device(device) {
   for (const Op* op : products) {
     for (const Element* operand : op->elements()) {
       Allocation& allocation = allocations.at(operand->value);
-      const int place = op->axes[axis_at(*op, operand->at[allocation.dimensions[0]])].role == Role::Reduced ? 0 : 1;
+      const int place =
+          op->axes[axis_at(*op, operand->at[allocation.dimensions[0]])].role == Role::Reduced ? 0 : 1;
       allocation.depth = allocation.dimensions[place];
       if (!device.has_threads) continue;
       // No thread keeps a part of the depth, so any multiple of a row of shared memory will do.
       constexpr int64_t kRow = 64;
       const int64_t depth = offset(operand->value->capacity[allocation.depth]);
       allocation.shape[place] = depth > kRow
-                              ? round_up(depth, kRow)
-                              : std::max<int64_t>(padded(depth), 32 / item_size(operand->value->dtype));
+                                    ? round_up(depth, kRow)
+                                    : std::max<int64_t>(padded(depth), 32 / item_size(operand->value->dtype));
     }
   }
   if (device.has_threads) {
@@ -131,7 +132,8 @@ std::optional<std::vector<int>> Placement::loops_of(const Element& element, cons
   for (size_t i = 0; i < allocation.dimensions.size(); ++i) {
     const auto found = std::ranges::find(nest.axes, axis_at(op, element.at[allocation.dimensions[i]]));
     const int loop = static_cast<int>(found - nest.axes.begin());
-    if (found == nest.axes.end() || nest.sizes[loop] != allocation.shape[i] || (i > 0 && loop <= loops.back()))
+    if (found == nest.axes.end() || nest.sizes[loop] != allocation.shape[i] ||
+        (i > 0 && loop <= loops.back()))
       return std::nullopt;
     loops.push_back(loop);
   }
@@ -151,8 +153,10 @@ std::map<Value, Life> Placement::share(const Region& task) {
   });
   for (const auto& [later, earlier] : pairs) {
     if (allocations.at(later).memory != allocations.at(earlier).memory) continue;
-    const auto [kept, dropped] = std::minmax({allocations.at(later).owner, allocations.at(earlier).owner}, ValueLess());
-    for (auto& [array, allocation] : allocations) allocation.owner = allocation.owner == dropped ? kept : allocation.owner;
+    const auto [kept, dropped] =
+        std::minmax({allocations.at(later).owner, allocations.at(earlier).owner}, ValueLess());
+    for (auto& [array, allocation] : allocations)
+      allocation.owner = allocation.owner == dropped ? kept : allocation.owner;
   }
 
   std::map<Value, Life> owned;
@@ -164,8 +168,8 @@ std::map<Value, Life> Placement::share(const Region& task) {
 }
 
 void Placement::count(const Region& task, const std::map<Value, Life>& owned) {
-  // What merges a split reduction takes the registers of the task's own partial result, which it has stored by
-  // then.
+  // What merges a split reduction takes the registers of the task's own partial result, which it has stored
+  // by then.
   Values merged;
   walk(task, [&](const Op& op) {
     if (!op.is<If>() || op.results.empty()) return;

@@ -39,15 +39,17 @@ class Placement {
   const Device& device;
   std::vector<ir::Value> arrays;  // in order of definition
   std::map<ir::Value, Allocation> allocations;
-  ir::Values local;                        // those that are buffers
-  std::vector<const ir::Op*> products;     // the Contracts
-  std::map<const ir::Op*, int> pipelines;  // loops that fetch ahead, and how many iterations they have in hand
+  ir::Values local;                     // those that are buffers
+  std::vector<const ir::Op*> products;  // the Contracts
+  std::map<const ir::Op*, int>
+      pipelines;  // loops that fetch ahead, and how many iterations they have in hand
   int threads = 1;
   ByMemory<int64_t> bytes;  // the most in use at once
 
   [[nodiscard]] const Allocation* find(const ir::Value& array) const;  // null if it lies in global memory
   [[nodiscard]] Nest nest(const ir::Op& op) const;
-  // For each dimension of its allocation, the loop of `nest` that is its index. Nothing unless all are, in order.
+  // For each dimension of its allocation, the loop of `nest` that is its index. Nothing unless all are, in
+  // order.
   [[nodiscard]] std::optional<std::vector<int>> loops_of(const ir::Element& element, const ir::Op& op,
                                                          const Nest& nest) const;
   [[nodiscard]] int64_t padded(const Index& capacity) const;

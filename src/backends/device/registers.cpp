@@ -94,7 +94,8 @@ class Chooser {
     } else if (op.is<Contract>()) {
       // The weights of an online softmax can stay where the scores were.
       const Value& left = op.elements()[0]->value;
-      if (!warps_own_rows_ || item_size(left->dtype) != 2 || allocation(left).depth != allocation(left).dimensions[1])
+      if (!warps_own_rows_ || item_size(left->dtype) != 2 ||
+          allocation(left).depth != allocation(left).dimensions[1])
         exclude(left);
       exclude(op.elements()[1]->value);
     } else if (op.is_primitive()) {

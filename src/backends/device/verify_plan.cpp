@@ -54,7 +54,8 @@ void verify_product(const Op& op, const Placement& placement, const Target& targ
   for (const Value& tile : tiles) {
     const Allocation* allocation = placement.find(tile);
     const auto is_whole = [&](int64_t size) { return size % device.matrix_block == 0; };
-    if (allocation == nullptr || allocation->shape.size() != 2 || !std::ranges::all_of(allocation->shape, is_whole))
+    if (allocation == nullptr || allocation->shape.size() != 2 ||
+        !std::ranges::all_of(allocation->shape, is_whole))
       refuse(target, op, "multiplies only tiles that are made of ", device.matrix_block, "x",
              device.matrix_block, " blocks");
   }
@@ -72,9 +73,11 @@ void verify_launch(const Op& launch, const Target& target) {
     if (op.is_primitive() && !device.has_threads) verify_instruction(op, placement, target);
     for (const Value& tile : op.results) {
       const Allocation& allocation = placement.allocations.at(tile);
-      if (!allocation.shape.empty() && allocation.shape.back() * item_size(tile->dtype) % device.row_bytes != 0)
+      if (!allocation.shape.empty() &&
+          allocation.shape.back() * item_size(tile->dtype) % device.row_bytes != 0)
         refuse(target, op, "needs rows of a multiple of ", device.row_bytes, " bytes");
-      if (op.is_primitive() && allocation.items() >= most) std::tie(largest, most) = std::pair(&op, allocation.items());
+      if (op.is_primitive() && allocation.items() >= most)
+        std::tie(largest, most) = std::pair(&op, allocation.items());
     }
   });
   for (size_t m = 0; m < kMemoryCount; ++m) {

@@ -38,7 +38,8 @@ class Tracer {
   bool follow(const Op& op, const Element& element) {
     const Value& array = element.value;
     if (!loop_.defined.contains(array) && !loop_.effects.writes.contains(array)) return true;
-    if (const auto dimension = independent_.dimensions.find(array); dimension != independent_.dimensions.end()) {
+    if (const auto dimension = independent_.dimensions.find(array);
+        dimension != independent_.dimensions.end()) {
       const auto axis = std::ranges::find(op.axes, element.at[dimension->second], &Axis::var);
       const int position = static_cast<int>(axis - op.axes.begin());
       return op.is_primitive() && axis != op.axes.end() && axis->role == Role::Free &&
@@ -103,12 +104,13 @@ void move_accesses(Op& op, Substitution substitution, const std::function<Elemen
   }
 }
 
-std::optional<IndependentAxis> find_independent_axis(const LoopFacts& loop, const Value& buffer, int dimension) {
+std::optional<IndependentAxis> find_independent_axis(const LoopFacts& loop, const Value& buffer,
+                                                     int dimension) {
   return Tracer(loop, buffer, dimension).run();
 }
 
-void cut_independent_axis(Function& function, Op& loop, const LoopFacts& facts, const IndependentAxis& independent,
-                const Index& origin, int64_t count) {
+void cut_independent_axis(Function& function, Op& loop, const LoopFacts& facts,
+                          const IndependentAxis& independent, const Index& origin, int64_t count) {
   std::map<Value, Value> blocks;
   for (const auto& [array, dimension] : independent.dimensions) {
     if (!facts.defined.contains(array)) continue;

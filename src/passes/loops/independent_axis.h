@@ -32,10 +32,11 @@ struct IndependentAxis {
 };
 
 // The independent axis along one dimension of a buffer that the loop writes, if there is one.
-std::optional<IndependentAxis> find_independent_axis(const LoopFacts& loop, const ir::Value& buffer, int dimension);
+std::optional<IndependentAxis> find_independent_axis(const LoopFacts& loop, const ir::Value& buffer,
+                                                     int dimension);
 
 // Restricts `loop` to `count` points of its independent axis, starting at `origin`.
-void cut_independent_axis(ir::Function& function, ir::Op& loop, const LoopFacts& facts, const IndependentAxis& independent,
-                const Index& origin, int64_t count);
+void cut_independent_axis(ir::Function& function, ir::Op& loop, const LoopFacts& facts,
+                          const IndependentAxis& independent, const Index& origin, int64_t count);
 
 }  // namespace tilewright::passes

@@ -118,7 +118,7 @@ class BandPlanner {
  private:
   struct Facts {
     Effects effects;               // on memory
-    Values workspaces;                  // the buffers of the tensors that it writes
+    Values workspaces;             // the buffers of the tensors that it writes
     bool can_fail = false;         // or leave a loop
     bool writes_argument = false;  // such a write stays visible after a failure
   };
@@ -249,17 +249,21 @@ class BandPlanner {
     double least = kMostSlower;
     int64_t best = 0;
     for (size_t i = 0; i < kBandRows.size() && least > kTolerance; ++i) {
-      if (i + 1 < kBandRows.size() && static_cast<double>(kBandRows[i + 1]) * row_bytes <= kBandBytes) continue;
+      if (i + 1 < kBandRows.size() && static_cast<double>(kBandRows[i + 1]) * row_bytes <= kBandBytes)
+        continue;
       band.count = band.rows = kBandRows[i];
       if (provably_at_most(loop.extent, 2 * band.rows - 1)) break;
-      const double slower = price(loop, &band, false).value_or(kImpossible) * all_rows / static_cast<double>(band.rows) / whole;
+      const double slower =
+          price(loop, &band, false).value_or(kImpossible) * all_rows / static_cast<double>(band.rows) / whole;
       if (slower < least) std::tie(least, best) = std::pair(slower, band.rows);
     }
     // With a static size that is not much above the largest band, banding saves too little to accept a
     // slowdown.
-    if (best == 0 || (loop.extent.constant() && least > kTolerance && all_rows < 2.0 * kBandRows.back())) return false;
+    if (best == 0 || (loop.extent.constant() && least > kTolerance && all_rows < 2.0 * kBandRows.back()))
+      return false;
     band.count = band.rows = best;
-    if (!loop.extent.constant() || offset(loop.extent) % best != 0) band.count = function_.new_symbol("rows", {0, best});
+    if (!loop.extent.constant() || offset(loop.extent) % best != 0)
+      band.count = function_.new_symbol("rows", {0, best});
     return price(loop, &band, true).has_value();
   }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "passes/tiling/reduction_loop.h"
 #include "passes/tiling/form.h"
+#include "passes/tiling/reduction_loop.h"
 
 namespace tilewright::passes {
 

@@ -23,7 +23,9 @@ class Form {
   // Whether a tile has only `depth_axis` of the reduced axes, and takes the others one point at a time.
   [[nodiscard]] virtual bool has_one_depth() const { return true; }
   // The producer as this form wants to see it, possibly with the producers of its operands inlined.
-  [[nodiscard]] virtual ir::Op prepare(const ir::Op& producer, const Group& /*group*/) const { return producer; }
+  [[nodiscard]] virtual ir::Op prepare(const ir::Op& producer, const Group& /*group*/) const {
+    return producer;
+  }
   // Places a Contract over one tile, after whatever brings its operands into the layouts that it wants. The
   // sum starts from `onto`, unless that is null. Throws Unschedulable if the form does not suit the tile.
   virtual ir::Value place(TaskBuilder& task, ir::Op op, const std::string& result,

@@ -39,7 +39,8 @@ std::vector<Op> spill(Function& function, const Op& producer, const std::map<Val
   return stores;
 }
 
-// Fusing such a producer changes which forms of a product suit, and not fusing it widens a copy of the weights.
+// Fusing such a producer changes which forms of a product suit, and not fusing it widens a copy of the
+// weights.
 bool dequantises(const Op& producer) { return producer.is<Map>() && scaled_element(producer.operands[0]); }
 
 // Whether `producer` computes the scores of an online softmax, whose purpose is to avoid storing them.
@@ -187,8 +188,8 @@ bool Fuser::prefers(const Groups& fused, const Groups& apart, const Op& producer
   for (const Candidate* group : fused) {
     for (const int member : group->members()) is_scores = is_scores || makes_scores(producer, ops_[member]);
   }
-  const bool is_huge =
-      is_scores || dequantises(producer) || (traits.avoids_large_workspace && model_.outgrows_arguments(result));
+  const bool is_huge = is_scores || dequantises(producer) ||
+                       (traits.avoids_large_workspace && model_.outgrows_arguments(result));
   return ratio(fused, apart) <= (is_huge ? kToleranceForHuge : traits.fusion_tolerance);
 }
 

@@ -13,7 +13,8 @@ std::vector<const Op*> Group::members() const {
 }
 
 const Op* Group::producer(const Value& value) const {
-  const auto found = std::ranges::find_if(producers, [&](const Op* op) { return contains(op->results, value); });
+  const auto found =
+      std::ranges::find_if(producers, [&](const Op* op) { return contains(op->results, value); });
   return found == producers.end() ? nullptr : *found;
 }
 

@@ -22,7 +22,8 @@ int best_lane(const ir::Op& op, const Target& target, std::vector<int> candidate
 // would have to gather is transposed first.
 std::vector<ir::Value> place_nest(TaskBuilder& task, ir::Op op, const std::string& name);
 
-// An operation over the points of a tile of `producer`, in the tile's own order. It lacks operands and results.
+// An operation over the points of a tile of `producer`, in the tile's own order. It lacks operands and
+// results.
 ir::Op nest_over(TaskBuilder& task, const ir::Op& producer, const ir::Array& tile, ir::Kind kind);
 // A Map of `expr` over those axes of `reader` that are in `order`, with variables of its own.
 ir::Op map_over(TaskBuilder& task, const ir::Op& reader, const ir::Expr& expr, const std::vector<int>& order);

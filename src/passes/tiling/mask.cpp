@@ -37,10 +37,12 @@ class MaskAnalysis {
   // Looks through the Maps of the group.
   Cursor open(Cursor cursor) {
     const auto* element = std::get_if<Element>(&cursor.get().what);
-    const Op* producer = element != nullptr && !has_lookup(*element) ? group_.producer(element->value) : nullptr;
+    const Op* producer =
+        element != nullptr && !has_lookup(*element) ? group_.producer(element->value) : nullptr;
     if (producer == nullptr || !producer->is<Map>()) return cursor;
     Substitution at;
-    for (size_t a = 0; a < producer->axes.size(); ++a) at.set(producer->axes[a].var, cursor.at(element->at[a]));
+    for (size_t a = 0; a < producer->axes.size(); ++a)
+      at.set(producer->axes[a].var, cursor.at(element->at[a]));
     return open({producer->operands.data(), length(producer->operands[0].nodes) - 1, at});
   }
 

@@ -6,7 +6,8 @@
 
 namespace tilewright::passes {
 
-// An index that is positive unless the part of `producer` within `spans` certainly adds nothing to its result.
+// An index that is positive unless the part of `producer` within `spans` certainly adds nothing to its
+// result.
 Index may_contribute(const Group& group, const ir::Op& producer, const Window& spans);
 
 // If such an index is positive exactly for the first n values of `number`, returns n.

@@ -82,8 +82,7 @@ Content describe(const Function& function, const Group& group, const CostModel& 
     const auto workspace = group.workspaces->find(array);
     content.add(workspace == group.workspaces->end() ? array : workspace->second);
   }
-  for (const Value& array : content.arrays)
-    content.add(group.local && group.local->contains(array) ? 1 : 0);
+  for (const Value& array : content.arrays) content.add(group.local && group.local->contains(array) ? 1 : 0);
   for (const TileHint& hint : function.hints) {
     if (!contains(content.arrays, hint.argument)) continue;
     content.add(hint.argument);
@@ -110,8 +109,7 @@ class Isolated {
       if (original.local && original.local->contains(array)) local_.insert(copy.define(array));
     }
     for (const auto& [argument, axis, size] : whole.hints) {
-      if (contains(content.arrays, argument))
-        function.hints.push_back({copy.define(argument), axis, size});
+      if (contains(content.arrays, argument)) function.hints.push_back({copy.define(argument), axis, size});
     }
     for (auto* ops : {&group.stores, &group.producers}) {
       for (const Op*& op : *ops) op = &ops_.emplace_back(copy(*op));

@@ -20,10 +20,10 @@ State start(TaskBuilder& task, const Op& producer, Part& part, DType dtype) {
   State initial;
   for (size_t i = 0; i < values.size(); ++i) {
     const std::string& hint = producer.results[i]->name;
-    const std::string name = !hint.empty()       ? hint
+    const std::string name = !hint.empty()          ? hint
                              : !producer.is<TopK>() ? "total"
-                             : i == 0            ? "top_values"
-                                                 : "top_indices";
+                             : i == 0               ? "top_values"
+                                                    : "top_indices";
     Op& maker = part[std::min(i, part.size() - 1)];
     const Value& result =
         maker.results.emplace_back(new_tile(task, maker, name, values[i].dtype, maker.lane));
@@ -91,7 +91,7 @@ ReductionLoop::ReductionLoop(TaskBuilder& task, const Op& producer, const Index&
 }
 
 Index ReductionLoop::open(const std::string& name, std::optional<int> tasks_per_worker,
-                 const std::optional<Index>& end) {
+                          const std::optional<Index>& end) {
   const Index last = end ? min(blocks_, *end) : blocks_;
   const auto iterations = [&](const Index& count) {
     return end ? task_.let("iterations", max(count, 0), kNonNegative) : count;

@@ -7,10 +7,10 @@
 #include "passes/backend.h"
 #include "passes/positions.h"
 #include "passes/tiling/exp_contract.h"
-#include "passes/tiling/reduction_loop.h"
 #include "passes/tiling/form.h"
 #include "passes/tiling/layout.h"
 #include "passes/tiling/mask.h"
+#include "passes/tiling/reduction_loop.h"
 #include "support/support.h"
 
 namespace tilewright::passes {
@@ -125,7 +125,8 @@ class Tiler {
     Op local{.kind = op.kind, .location = op.location, .label = op.label};
     Substitution shift;
     shift.on_lookup = [this](const Atom& atom) {
-      const Value& array = atom.array->space == Space::Buffer ? atom.array : group_.workspaces->at(atom.array);
+      const Value& array =
+          atom.array->space == Space::Buffer ? atom.array : group_.workspaces->at(atom.array);
       return lookup(in_band({array, atom.operands}), atom.bounds, atom.optional);
     };
     for (size_t a = 0; a < spans.size(); ++a) {
@@ -197,8 +198,9 @@ class Tiler {
       window.push_back(*span);
     }
     const Tile tile = find_or_make(*producer, window);
-    Element local{tile.values[std::ranges::find(producer->results, element.value) - producer->results.begin()],
-                  element.at};
+    Element local{
+        tile.values[std::ranges::find(producer->results, element.value) - producer->results.begin()],
+        element.at};
     for (size_t d = 0; d < local.at.size(); ++d) local.at[d] = local.at[d] - tile.window[d].origin;
     return local;
   }
@@ -253,8 +255,10 @@ class Tiler {
 
   // A tile of a Contract or an ExpContract, accumulated onto the results `before` if there are any.
   State multiply(const Op& producer, Op op, const Form& form, const State& before) {
-    if (producer.is<ExpContract>()) return place_exp_contract(task_, op, producer.results[1]->rank(), form, before);
-    return {form.place(task_, std::move(op), producer.results[0]->name, before.empty() ? nullptr : before[0])};
+    if (producer.is<ExpContract>())
+      return place_exp_contract(task_, op, producer.results[1]->rank(), form, before);
+    return {
+        form.place(task_, std::move(op), producer.results[0]->name, before.empty() ? nullptr : before[0])};
   }
 
   Part part(const Op& producer, const Window& spans) {
@@ -304,18 +308,20 @@ class Tiler {
     for (const Axis* axis : looped_axes(producer)) {
       const int64_t size = has_one_depth && axis != &tiled_axis(producer) ? 1 : block(*axis);
       if (is_whole(*axis, size)) continue;
-      cuts.push_back({static_cast<size_t>(axis - producer.axes.data()), size, ceil_div(axis->extent, size), 0});
+      cuts.push_back(
+          {static_cast<size_t>(axis - producer.axes.data()), size, ceil_div(axis->extent, size), 0});
       blocks = blocks * cuts.back().count;
     }
     if (cuts.empty())
-      return producer.is<TopK>() ? select_once(task_, producer, part(producer, spans)) : reduce_block(producer, spans);
+      return producer.is<TopK>() ? select_once(task_, producer, part(producer, spans))
+                                 : reduce_block(producer, spans);
 
     // One loop covers the blocks of all the reduced axes, so that a split can divide any of them.
     const bool split = schedule_.split == &producer && std::exchange(may_split_, false);
     ReductionLoop reduction(task_, producer, blocks);
     const std::optional<Index> end = blocks_in_view(producer, spans, cuts);
     Index rest = reduction.open(name_of(producer.axes[cuts[0].axis]),
-                           split ? std::optional(schedule_.tasks_per_worker) : std::nullopt, end);
+                                split ? std::optional(schedule_.tasks_per_worker) : std::nullopt, end);
     for (auto cut = cuts.rbegin(); cut != cuts.rend(); ++cut) {
       cut->number = cut + 1 == cuts.rend() ? rest : floor_mod(rest, cut->count);
       rest = floor_div(rest, cut->count);
@@ -330,8 +336,8 @@ class Tiler {
           task_.block(axis, cut.size, task_.let(name_of(axis) + "_block", cut.number + inside, range));
     }
     const bool in_place = form != nullptr && form->accumulates(producer, task_.target);
-    State state =
-        in_place ? reduction.close(accumulate(reduction, producer, spans, *form)) : reduction.close(part(producer, spans));
+    State state = in_place ? reduction.close(accumulate(reduction, producer, spans, *form))
+                           : reduction.close(part(producer, spans));
     if (split && task_.depth(state[0]) > 0)
       throw Unschedulable("a split reduction stands in a loop, but its tasks can join only once");
     return state;

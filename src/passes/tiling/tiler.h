@@ -12,9 +12,9 @@ struct Tiling {
 
 // The Tile IR of one group under one schedule. `function` only numbers the new symbols and tiles.
 //
-// It works by demand. A tile of a Store needs a window of each tensor that it reads; that window of a producer
-// needs windows of its own operands, and so on back to memory. Nothing here knows more of an operation than
-// its axes and how its operands are indexed by them.
+// It works by demand. A tile of a Store needs a window of each tensor that it reads; that window of a
+// producer needs windows of its own operands, and so on back to memory. Nothing here knows more of an
+// operation than its axes and how its operands are indexed by them.
 Tiling tile_group(ir::Function& function, const Group& group, const AxisClasses& classes,
                   const Schedule& schedule, const Target& target);
 

@@ -1,4 +1,4 @@
-"""Loops, branches and helpers. A block is generated once, and its reference is replayed for each iteration."""
+"""Loops, branches and helpers. A block is generated once, and its reference is replayed per iteration."""
 
 import numpy as np
 
@@ -107,7 +107,12 @@ def rows(p):
     x = p.pick(rank=1)
     axis = p.rng.randrange(x.rank)
     require(max(x.shape[axis]) > 0)
-    return x, axis, f"min({p.size(x.shape[axis])}, {MAX_ITERATIONS})", [min(n, MAX_ITERATIONS) for n in x.shape[axis]]
+    return (
+        x,
+        axis,
+        f"min({p.size(x.shape[axis])}, {MAX_ITERATIONS})",
+        [min(n, MAX_ITERATIONS) for n in x.shape[axis]],
+    )
 
 
 def enter_iteration(p, i, x, axis):

@@ -140,7 +140,8 @@ def stop_kernels(mode, threads):
         calls += [(sums, 1 << 24, 1 << 20), (sums, 1, ENDLESS)]  # many tasks, and a few long ones
         # The caller takes the first iteration. A short one keeps it busy until another thread has the second.
         calls += [
-            (iterations, np.zeros(NARROW, np.float32), np.array(n)) for n in ([ENDLESS, 0], [1 << 19, ENDLESS])
+            (iterations, np.zeros(NARROW, np.float32), np.array(n))
+            for n in ([ENDLESS, 0], [1 << 19, ENDLESS])
         ]
     for call in calls:
         with interrupted(once_busy()):

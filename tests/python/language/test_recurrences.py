@@ -1,4 +1,4 @@
-"""Loops whose state is larger than L1, which the compiler cuts into blocks wherever the iterations do not mix."""
+"""Loops whose state is larger than L1, which the compiler cuts into blocks along independent axes."""
 
 from typing import Annotated
 

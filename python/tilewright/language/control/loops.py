@@ -10,7 +10,7 @@ from tilewright.language.control.branches import Truth, assert_, truth
 from tilewright.language.control.frames import JUMPED, LEAVING, RETURNED, RUNNING, Block, Frame
 from tilewright.language.control.ranges import Range
 from tilewright.language.control.regions import check_iterator
-from tilewright.language.control.rolled import RolledLoop, Iteration
+from tilewright.language.control.rolled import Iteration, RolledLoop
 from tilewright.language.control.variables import Lost, State, is_number
 from tilewright.language.rewriting.statements import Site
 from tilewright.language.tensor import Tensor
@@ -90,7 +90,7 @@ def _constant_loop(frame: Frame, site: Site, iterations: range, iteration: Itera
         return
     if _roll(frame, site, iterations, iteration, peeled=False) is None:
         return
-    # The first iteration is often the only odd one. And iterations that make no operation cost the kernel nothing.
+    # The first iteration is often the only odd one. And those that make no operation cost the kernel nothing.
     operations = trace.operations
     while iterations and trace.operations == operations and frame[LEAVING] is not True:
         _unroll(frame, site, iterations[:1], iteration)

@@ -70,8 +70,8 @@ def backwards(function: Any, items: object) -> Any:
 def parallel(*bounds: int | Int | Tensor) -> Any:
     """Like `range` in a `for` statement, with a promise that the iterations are independent.
 
-    They may run in any order, and at once. An iteration must not touch an element that another writes, rebind a
-    variable that is read outside it, `break` or `return`. TILEWRIGHT_CHECK=1 checks the writes.
+    They may run in any order, and at once. An iteration must not touch an element that another writes, rebind
+    a variable that is read outside it, `break` or `return`. TILEWRIGHT_CHECK=1 checks the writes.
     """
     start, stop, step = _bounds(bounds, "tw.parallel")
     return Range(start, stop, step, parallel=True)

@@ -43,7 +43,9 @@ class _TraceAgain(Exception):
 class RolledLoop:
     """Over a range; or else a first iteration, and more for as long as a test holds."""
 
-    def __init__(self, frame: Frame, site: Site, span: Range | Callable[[], Truth], iteration: Iteration) -> None:
+    def __init__(
+        self, frame: Frame, site: Site, span: Range | Callable[[], Truth], iteration: Iteration
+    ) -> None:
         self._frame, self._site, self._span, self._iteration = frame, site, span, iteration
         self.snapshot = frame.snapshot(site, iteration, span)
         flags = {name: RUNNING[name] for jump in site.jumps for name in _FLAGS[jump]}
@@ -130,8 +132,8 @@ class RolledLoop:
         for name in self._site.needed_again:
             if isinstance(state[name], Lost) and not state[name].reason:
                 state[name] = Lost(
-                    f"'{name}' is first bound in a run-time loop, so it has no value in the next iteration or "
-                    "after the loop: bind it before the loop"
+                    f"'{name}' is first bound in a run-time loop, so it has no value in the next iteration "
+                    "or after the loop: bind it before the loop"
                 )
         self._frame.update(dict.fromkeys(self._site.rebound, UNNEEDED) | carried.closed(state))
 
@@ -162,12 +164,12 @@ class RolledLoop:
     def _why_not_carried(self, name: str, old: object, new: object) -> str:
         if self._parallel:
             return (
-                f"the iterations of tw.parallel are independent, so they cannot rebind '{name}', which another "
-                "iteration or the code after the loop reads: use range, or write into a tensor"
+                f"the iterations of tw.parallel are independent, so they cannot rebind '{name}', which "
+                "another iteration or the code after the loop reads: use range, or write into a tensor"
             )
         if isinstance(new, Lost):
             return new.reason or f"a run-time loop deletes '{name}'"
         return (
-            f"{name if name == RESULT else repr(name)} is {describe(old)} before an iteration of a run-time loop, "
-            f"and {describe(new)} after it: {RULE}"
+            f"{name if name == RESULT else repr(name)} is {describe(old)} before an iteration of a run-time "
+            f"loop, and {describe(new)} after it: {RULE}"
         )

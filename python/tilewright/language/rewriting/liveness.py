@@ -65,7 +65,9 @@ class Liveness:
         head = self._block(loop.orelse, needs)
         targets = [loop.target] if isinstance(loop, ast.For) else []
         head |= read(*targets) if isinstance(loop, ast.For) else read(loop.test)
-        for _ in range(2):  # the second pass records, for the body, what the first found that an iteration needs
+        for _ in range(
+            2
+        ):  # the second pass records, for the body, what the first found that an iteration needs
             head |= self._block(loop.body, Needs(head, needs.normally, head)) - bound(targets)
         self.each_iteration[loop] = head | needs.normally | self._always
         return head | read(loop.iter) if isinstance(loop, ast.For) else head

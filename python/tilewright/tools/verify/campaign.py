@@ -169,6 +169,6 @@ class Campaign:
 
 
 def _worth(record: Record, call: Call) -> tuple[int, int, bool, int]:
-    """Of a case to the interpreter. It should give every loop two iterations, be quick, and be surely valid."""
+    """Of a case to the interpreter. It should run every loop twice, be quick, and be surely valid."""
     several = sum(size > 1 for size in record.sizes.values())
     return several, -max(call.elements, _FEW_ELEMENTS), not record.guessed, call.elements

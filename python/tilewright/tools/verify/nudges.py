@@ -60,7 +60,9 @@ def thresholds_are_exact(example: Example) -> bool:
 def _computes_on_rounded(ir: str, narrow: DType) -> bool:
     """As opposed to rounding only what it stores, which nothing can amplify."""
     rounded: set[str] = set()
-    for line in ir.splitlines() * (2 if " loop " in ir else 1):  # an iteration may read what the last one wrote
+    for line in ir.splitlines() * (
+        2 if " loop " in ir else 1
+    ):  # an iteration may read what the last one wrote
         made, *read = re.findall(r"%\w+", line) or [""]
         if f"convert<{narrow}>" in line or rounded.intersection(read):
             if set(re.findall(r"(?:: |<)(\w+)[\[>]", line)) - {narrow.name}:

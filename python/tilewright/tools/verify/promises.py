@@ -1,4 +1,4 @@
-"""What only the checking interpreter minds: overlapping iterations of `tw.parallel`, and reads of `tw.empty`."""
+"""What only the checking interpreter finds: overlapping `tw.parallel` iterations, and reads of `tw.empty`."""
 
 import os
 

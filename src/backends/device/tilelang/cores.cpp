@@ -85,8 +85,8 @@ void CoreWriter::kernel(const std::string& count, const std::string& task,
   const std::string iteration = names_.fresh("wave");
   const auto tasks = [&](Core core, const std::string& first, const std::string& step) {
     core_ = core;
-    block(text("for ", iteration, " in T.serial(T.truncdiv(", count, " + ", step, " - 1 - ", first, ", ", step,
-               "))"),
+    block(text("for ", iteration, " in T.serial(T.truncdiv(", count, " + ", step, " - 1 - ", first, ", ",
+               step, "))"),
           [&] {
             hold(task, text(first, " + ", step, " * ", iteration), DType::Int32);
             body();
@@ -330,7 +330,9 @@ void CoreWriter::fetch(const Op& op) {
 void CoreWriter::multiply(const Op& op) {
   const Value& left = op.elements()[0]->value;
   const Value& right = op.elements()[1]->value;
-  const auto is_deep = [&](const Value& tile) { return allocation(tile).depth == allocation(tile).dimensions[1]; };
+  const auto is_deep = [&](const Value& tile) {
+    return allocation(tile).depth == allocation(tile).dimensions[1];
+  };
   const std::string is_empty = op.inputs.empty() ? "" : variable(name(op.results[0]) + "_is_empty");
   if (core_ == Core::Matrix) {
     out_.line("T.gemm_v0(", name(left), ", ", name(right), ", ", name(op.results[0]),

@@ -14,7 +14,9 @@ class CoreWriter : public TaskWriter {
   // Any of a vector core's own instructions.
   virtual void instruction(const ir::Op& op, device::Instruction kind) = 0;
 
-  [[nodiscard]] const device::Allocation& allocation(const ir::Value& array) const { return placement_.allocations.at(array); }
+  [[nodiscard]] const device::Allocation& allocation(const ir::Value& array) const {
+    return placement_.allocations.at(array);
+  }
   // A buffer of the emitter's own. There is one for each hint, shape and type.
   std::string scratch(const std::string& hint, const std::vector<int64_t>& shape, std::string_view dtype);
   // `code` as it may stand anywhere. TileLang writes a choice that reads memory as statements, even in the

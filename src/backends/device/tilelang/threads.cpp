@@ -15,7 +15,9 @@ class ThreadWriter : public TaskWriter {
   using TaskWriter::TaskWriter;
 
  private:
-  [[nodiscard]] const Allocation& allocation(const Value& array) const { return placement_.allocations.at(array); }
+  [[nodiscard]] const Allocation& allocation(const Value& array) const {
+    return placement_.allocations.at(array);
+  }
 
   // TileLang reads a dynamic size off the first tensor that has it.
   std::vector<std::string> tensors(Python& sizes) override {
@@ -180,7 +182,8 @@ class ThreadWriter : public TaskWriter {
       const Axis& axis = op.axes[nest_.axes[next]];
       const int64_t size = nest_.sizes[next++];
       const Index origin = at - axis.var;
-      const bool must_be_zero = nest_.axes[next - 1] == allocation(op.results[0]).depth && axis.extent != size;
+      const bool must_be_zero =
+          nest_.axes[next - 1] == allocation(op.results[0]).depth && axis.extent != size;
       if (depends_on(origin, axis.var) ||
           (must_be_zero && !ends_with(origin, axis.extent, size, source.value->shape[d])))
         return std::nullopt;
@@ -353,7 +356,9 @@ class ThreadWriter : public TaskWriter {
       out_.line("T.copy(", name(op.inputs[0]), ", ", sums, ")");
     const Value& left = op.elements()[0]->value;
     const Value& right = op.elements()[1]->value;
-    const auto is_deep = [&](const Value& tile) { return allocation(tile).depth == allocation(tile).dimensions[1]; };
+    const auto is_deep = [&](const Value& tile) {
+      return allocation(tile).depth == allocation(tile).dimensions[1];
+    };
     out_.line("T.gemm(", name(left), ", ", name(right), ", ", sums, is_deep(left) ? "" : ", transpose_A=True",
               is_deep(right) ? ", transpose_B=True" : "", ", policy=T.GemmWarpPolicy.FullRow",
               op.inputs.empty() ? ", clear_accum=True" : "", ")");
