@@ -21,9 +21,11 @@ constexpr double kHeavy = 1e9;
 template <class Body>
 std::optional<Failure> call_with(Body body) {
   void* data[] = {&body};
-  return call([](tl::Runtime* runtime, void* const* data,
-                 const tl::index*) { return (*static_cast<Body*>(data[0]))(*runtime); },
-              data, nullptr);
+  return call(
+      +[](tl::Runtime* runtime, void* const* data, const tl::index*) {
+        return (*static_cast<Body*>(data[0]))(*runtime);
+      },
+      data, nullptr);
 }
 
 // Completes a launch with `body(runtime, task, scratch)`, which succeeds if it returns nothing.
