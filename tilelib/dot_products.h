@@ -37,7 +37,8 @@ TL_OUTLINE void dot_tile(Accumulator<T>* out, const S* const* addresses, const T
     if (ahead != nullptr) {
       TL_UNROLL for (int r = 0; r < kDotRows; ++r) prefetch(advanced(opaque(ahead)[r], skip));
     }
-    TL_ROLLED for (int turn = 0; turn < kSteps / kUnroll; ++turn, k = opaque(k + kUnroll * kStep)) {
+    TL_ROLLED for (int iteration = 0; iteration < kSteps / kUnroll;
+                   ++iteration, k = opaque(k + kUnroll * kStep)) {
       TL_UNROLL for (int part = 0; part < kUnroll * Reader::kParts; ++part) {
         Groups<T> b[Columns];
         TL_UNROLL for (int c = 0; c < Columns; ++c) {
@@ -58,7 +59,7 @@ TL_OUTLINE void dot_tile(Accumulator<T>* out, const S* const* addresses, const T
     }
   }
   TL_UNROLL for (int s = 0; s < kDotRows * Columns; s += N) {
-    store(out + s, Sums{fold_square<Sum, 1>(sums + s).raw * Reader::kFactor}, Full<N>{});
+    store(out + s, Sums{reduce_square<Sum, 1>(sums + s).raw * Reader::kFactor}, Full<N>{});
   }
 }
 
@@ -97,7 +98,7 @@ TL_INLINE i32 correction(const T* column, index depth) {
     const auto items = target::load_bytes(column + k, min(target::kVectorBytes, depth - k));
     excess = target::dot<T>(excess, broadcast<Groups<T>>(kByteSigns), items);
   }
-  return i32(-u32(fold<Sum>(Vec<i32, kLanes<T>>{excess}).raw[0]));
+  return i32(-u32(reduce_lanes<Sum>(Vec<i32, kLanes<T>>{excess}).raw[0]));
 }
 
 }  // namespace detail

@@ -61,7 +61,8 @@ class Graph {
 
   template <bool Nests = false, class... Captures>
   void launch(index stage, index count, index scratch_bytes, index cycles, Task task, Captures... captures) {
-    *next_.launch++ = {task, close(captures...), count, scratch_bytes, static_cast<double>(cycles), Nests, next_.dependency, 0, stage};
+    *next_.launch++ = {task,  close(captures...), count, scratch_bytes, static_cast<double>(cycles),
+                       Nests, next_.dependency,   0,     stage};
   }
 
   // The last launch waits for the one that came `distance` before it: for all of that, or for the tasks that
@@ -120,9 +121,9 @@ bool add_layer(Runtime* runtime, Graph& graph, Frame* frame, Layer piece, Captur
   return piece(closure, runtime, graph, frame);
 }
 
-// For each turn of a loop that may be long.
+// For each iteration of a loop that may be long.
 TL_INLINE bool stopped(Runtime* runtime) {
-  return __builtin_expect(--runtime->turns < 0, false) && !runtime->poll(runtime);
+  return __builtin_expect(--runtime->iterations < 0, false) && !runtime->poll(runtime);
 }
 
 // True for the last of `count` tasks to arrive, which then sees what the others have stored.

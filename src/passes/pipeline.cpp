@@ -3,8 +3,9 @@
 #include "ir/calls.h"
 #include "ir/verify.h"
 #include "passes/backend.h"
+#include "passes/cut_layers.h"
 #include "passes/inline_maps.h"
-#include "passes/limit_stages.h"
+#include "passes/limit_operations.h"
 #include "passes/online_softmax.h"
 #include "passes/simplify.h"
 #include "passes/split_loops.h"
@@ -12,7 +13,6 @@
 #include "passes/update_in_place.h"
 #include "support/float_mode.h"
 #include "support/interrupt.h"
-#include "passes/cut_layers.h"
 
 namespace tilewright::passes {
 
@@ -25,7 +25,7 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
     check_interrupt();
   };
 
-  // Stages fuse across calls. The copies cost little, since equal groups are searched and compiled once.
+  // Operations fuse across calls. The copies cost little, since equal groups are searched and compiled once.
   if (ir::has_calls(function)) {
     ir::expand_calls(function);
     done("expand_calls");
@@ -38,21 +38,22 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   // Leaves few operations, each worth a tile of its own, which keeps the search below small.
   inline_maps(function, backend.traits.stores_float64);
   done("inline_maps");
-  limit_stages(function);
+  limit_operations(function);
 
-  // Shared terms are stages by now, which makes them easy to compare. What it leaves needs inlining again.
+  // After inlining, shared terms are separate operations, which are easy to compare. Its output needs
+  // inlining again.
   if (online_softmax(function, backend.traits.has_dynamic_tiles)) {
     inline_maps(function, backend.traits.stores_float64);
     done("online_softmax");
   }
 
-  // A turn that only updates its state leaves less to keep in cache.
+  // Updating a loop's state in place leaves less to keep in cache.
   update_in_place(function);
   done("update_in_place");
 
   backend.check(function, target);
 
-  // Its blocks are what the next pass tiles.
+  // Before tiling, which then works on the blocks that this makes.
   split_loops(function, target, options);
   done("split_loops");
 

@@ -10,17 +10,17 @@ namespace {
 
 using namespace ir;
 
-// How much of a turn's work the blocks may repeat.
+// How much of an iteration's work the blocks may repeat.
 constexpr double kMostRepeated = 0.15;
 constexpr size_t kLargestLoop = 256;  // operations
-constexpr int64_t kLongestStrand = 1 << 20;
+constexpr int64_t kLongestAxis = 1 << 20;
 
 class Splitter {
  public:
   Splitter(Function& function, const Target& target, const Options& options)
       : function_(function), target_(target), options_(options) {}
 
-  // Outermost first, so that what is split there is split for all the loops within.
+  // Outermost first, so that splitting a loop also splits all the loops within it.
   void run(Region& region) {
     for (Op& op : region.ops) {
       if (op.is<Loop>() && !op.as<Loop>()->parallel && !op.axes.empty()) split(op);
@@ -29,12 +29,12 @@ class Splitter {
   }
 
  private:
-  // Run-time sizes count as dozens.
+  // A run-time size is assumed to be a few dozen.
   [[nodiscard]] double nominal(const Index& index) const {
     return static_cast<double>(evaluate(index, std::vector<int64_t>(function_.next_id, 48)));
   }
 
-  // The bytes that a turn writes of each buffer that a later turn reads.
+  // The bytes that an iteration writes of each buffer that a later iteration reads.
   [[nodiscard]] std::map<Value, double, ValueLess> carried(const LoopFacts& facts) const {
     std::map<Value, double, ValueLess> bytes;
     for (const Op* op : facts.ops) {
@@ -46,15 +46,16 @@ class Splitter {
     return bytes;
   }
 
-  // The most blocks that repeat little: operations without the strand, and reads that do not follow it.
-  [[nodiscard]] double most_blocks(const LoopFacts& facts, const Strand& strand) const {
+  // The most blocks for which little work is repeated. Each block repeats the operations and reads that lack
+  // the independent axis.
+  [[nodiscard]] double most_blocks(const LoopFacts& facts, const IndependentAxis& independent) const {
     constexpr double kBytesPerCycle = 8;
     double divided = 0;
     double repeated = 1;
     for (const Op* op : facts.ops) {
-      const auto axis = strand.axes.find(op);
-      (axis == strand.axes.end() ? repeated : divided) += nominal(rough_cycles(*op, target_));
-      if (axis == strand.axes.end()) continue;
+      const auto axis = independent.axes.find(op);
+      (axis == independent.axes.end() ? repeated : divided) += nominal(rough_cycles(*op, target_));
+      if (axis == independent.axes.end()) continue;
       for (const Element* element : op->elements()) {
         const Expr item = read(*element);
         double bytes = item.depends_on(op->axes[axis->second].var) ? 0 : item_size(item.dtype());
@@ -91,7 +92,7 @@ class Splitter {
     return chosen;
   }
 
-  // Makes `loop` a parallel loop around its blocks, if a strand is worth it.
+  // Wraps `loop` in a parallel loop over blocks of an independent axis, if that pays.
   void split(Op& loop) {
     const LoopFacts facts(loop);
     const auto bytes = carried(facts);
@@ -105,15 +106,16 @@ class Splitter {
 
     const Value largest = std::ranges::max_element(bytes, {}, [](const auto& e) { return e.second; })->first;
     for (int d = 0; d < largest->rank(); ++d) {
-      const std::optional<Strand> strand = find_strand(facts, largest, d);
-      if (!strand) continue;
+      const std::optional<IndependentAxis> independent = find_independent_axis(facts, largest, d);
+      if (!independent) continue;
       const bool is_strip = largest->strides[d] == 1;
-      const double most = most_blocks(facts, *strand);
+      const double most = most_blocks(facts, *independent);
       const int64_t unit = is_strip ? target_.vector_bytes / 2 : 1;
       std::optional<int64_t> size;
-      if (provably_at_most(strand->size, kLongestStrand) && strand->size.constant()) {
-        size = block_size(offset(strand->size), unit, wanted, most);
-      } else if (!is_strip && most >= nominal(strand->size) && std::ranges::none_of(facts.ops, can_fail)) {
+      if (provably_at_most(independent->size, kLongestAxis) && independent->size.constant()) {
+        size = block_size(offset(independent->size), unit, wanted, most);
+      } else if (!is_strip && most >= nominal(independent->size) &&
+                 std::ranges::none_of(facts.ops, can_fail)) {
         size = 1;
       }
       std::vector<Value> copied;
@@ -123,11 +125,11 @@ class Splitter {
       }
       if (!size || (is_strip && !contains(copied, largest))) continue;
 
-      if (strand->size.constant()) size = tuned_size(offset(strand->size), unit, *size);
-      const Axis block = function_.new_axis("block", floor_div(strand->size, *size));
-      cut_strand(function_, loop, facts, *strand, block.var * *size, *size);
+      if (independent->size.constant()) size = tuned_size(offset(independent->size), unit, *size);
+      const Axis block = function_.new_axis("block", floor_div(independent->size, *size));
+      cut_independent_axis(function_, loop, facts, *independent, block.var * *size, *size);
       // On an accelerator the copy lies in registers, so the last split makes one in any case.
-      const bool is_last = total * static_cast<double>(*size) <= nominal(strand->size) * room;
+      const bool is_last = total * static_cast<double>(*size) <= nominal(independent->size) * room;
       const bool is_copied = is_strip || (is_last && !copied.empty());
       Op outer{.kind = Loop{true},
                .axes = {block},
@@ -141,7 +143,7 @@ class Splitter {
     }
   }
 
-  // With no blocks at all, it would not.
+  // If there were no blocks, such a check would never run.
   static bool can_fail(const Op* op) { return op->is<Check>() || op->is<Validate>(); }
 
   Function& function_;

@@ -17,7 +17,7 @@ namespace {
 
 using namespace ir;
 
-// A guess at the work in a region of Tile IR, without the symbols that it defines.
+// An estimate of the work in a region of Tile IR, free of the symbols that the region defines.
 int64_t guess_cycles(const Region& region, const Target& target) {
   constexpr int64_t kUnknown = 100000;
   constexpr int64_t kScalar = 10;
@@ -29,10 +29,10 @@ int64_t guess_cycles(const Region& region, const Target& target) {
                   .constant()
                   .value_or(kUnknown);
     if (launch != nullptr) continue;
-    const auto turns = op.is<If>() ? 1 : op.axes.empty() ? std::nullopt : op.axes[0].extent.constant();
+    const auto iterations = op.is<If>() ? 1 : op.axes.empty() ? std::nullopt : op.axes[0].extent.constant();
     for (const Region& inner : op.regions) {
       const int64_t each = guess_cycles(inner, target);
-      cycles += turns ? each * std::min(*turns, kMost) : each + kUnknown;
+      cycles += iterations ? each * std::min(*iterations, kMost) : each + kUnknown;
     }
     cycles = std::min(cycles, kMost);
   }
@@ -45,7 +45,7 @@ bool has_tiles(const Region& region) {
   return found;
 }
 
-// Whether a launch is a few Stores of a few items, which the code around it can as well do itself.
+// Whether a launch only stores a few items, so that the calling code can do that without tasks.
 bool is_trivial(const Op& launch, const Target& target) {
   const int64_t most = traits_of(target).most_items_on_host;
   return launch.axes.empty() && std::ranges::all_of(launch.regions[0].ops, [&](const Op& op) {
@@ -81,7 +81,8 @@ class Lowering {
         target_(target),
         backend_(*target.backend),
         options_(options),
-        between_layers_(between_layers), given_(function),
+        between_layers_(between_layers),
+        given_(function),
         planner_(function, options.searches) {
     Values needed;
     walk(function.body, [&](const Op& op) {
@@ -90,7 +91,7 @@ class Lowering {
     });
     for (const Value& value : needed) {
       if (value->space == Space::Tensor)
-        homes_[value] = function.new_buffer(value->name, value->dtype, value->shape);
+        workspaces_[value] = function.new_buffer(value->name, value->dtype, value->shape);
     }
   }
 
@@ -103,17 +104,18 @@ class Lowering {
  private:
   void note_buffers(const Op& task) {
     walk(task.regions[0], [&](const Op& op) {
-      for (const Value& result : op.results) local_.insert(homes_.contains(result) ? homes_[result] : result);
+      for (const Value& result : op.results)
+        local_.insert(workspaces_.contains(result) ? workspaces_[result] : result);
     });
   }
 
   void lower_control(Op& op, const CostModel& model, bool serial) {
-    if (auto* let = std::get_if<Let>(&op.kind)) let->value = lookups_from_memory(homes_)(let->value);
-    const bool becomes_task = !serial && op.is<Loop>() && has_small_turns(op, target_);
+    if (auto* let = std::get_if<Let>(&op.kind)) let->value = lookups_from_memory(workspaces_)(let->value);
+    const bool becomes_task = !serial && op.is<Loop>() && has_small_iterations(op, target_);
     const bool is_parallel = op.is<Loop>() && op.as<Loop>()->parallel;
     if (becomes_task) note_buffers(op);
-    const int64_t turns = is_parallel ? op.axes[0].extent.constant().value_or(1) : 1;
-    for (Region& inner : op.regions) lower(inner, model.within(turns), serial || becomes_task);
+    const int64_t iterations = is_parallel ? op.axes[0].extent.constant().value_or(1) : 1;
+    for (Region& inner : op.regions) lower(inner, model.within(iterations), serial || becomes_task);
     if (is_parallel) {
       op.kind =
           Launch{.cycles = op.axes[0].extent * guess_cycles(op.regions[0], target_), .nests = !becomes_task};
@@ -141,16 +143,18 @@ class Lowering {
 
   // What is known of a step before it is tiled.
   struct Prepared {
-    std::vector<Op> ops;  // the Tile IR of what is no group
+    std::vector<Op> ops;  // the Tile IR of a step that is not a group
     Index cycles;
     std::vector<int> notes;  // for each version
   };
 
   std::vector<Op> launch_groups(const std::vector<Op>& ops, const CostModel& model, bool serial) {
-    const Group common{
-        .homes = &homes_, .serial = serial, .may_split = may_split_, .local = serial ? &local_ : nullptr};
+    const Group common{.workspaces = &workspaces_,
+                       .serial = serial,
+                       .may_split = may_split_,
+                       .local = serial ? &local_ : nullptr};
     Fuser fuser(function_, ops, common, model, given_, planner_);
-    std::vector<const Candidate*> groups(ops.size());  // by their times
+    std::vector<const Candidate*> groups(ops.size());  // indexed by the position at which each runs
     for (const Candidate* group : fuser.choose_groups(between_layers_)) groups[group->time()] = group;
 
     std::vector<Step> steps;
@@ -181,7 +185,7 @@ class Lowering {
     step.versions =
         make_versions(step.group, chosen.plans, planner_.crossover(step.group, model, chosen.plans));
     for (const int root : chosen.roots) {
-      for (const Op& store : fuser.spills(root)) step.homes.push_back(store.as<Store>()->target.value);
+      for (const Op& store : fuser.spills(root)) step.workspaces.push_back(store.as<Store>()->target.value);
     }
     Prepared prepared;
     for (const int member : chosen.members())
@@ -203,7 +207,8 @@ class Lowering {
     }
     std::vector<Op> out;
     const auto allocate = [&](int step) {
-      for (const Value& home : steps[step].homes) out.push_back({.kind = Alloc{}, .results = {home}});
+      for (const Value& workspace : steps[step].workspaces)
+        out.push_back({.kind = Alloc{}, .results = {workspace}});
     };
     const auto launch_into = [&](std::vector<Op>& ops, int step) {
       std::ranges::move(prepared[step].ops, std::back_inserter(ops));
@@ -234,7 +239,7 @@ class Lowering {
     return out;
   }
 
-  // Lets the options change the schedule, and see it. Gives the number of its note.
+  // Lets the options override and observe the schedule. Returns the number of its note.
   int steer(const std::string& key, const Group& group, Version& version, const CostModel& model) {
     if (options_.settings.empty() && !options_.exploration && !options_.notes) return -1;
     const ScheduleSpace space(function_, group, target_, true);
@@ -278,14 +283,16 @@ class Lowering {
   bool may_split_ = backend_.traits.splits_reductions;
   std::map<std::string, int> occurrences_;  // of each signature
   Values local_;
-  std::map<Value, Value> homes_;  // the workspace that each tensor would take, if anything reads it
+  std::map<Value, Value> workspaces_;  // the workspace that each tensor would take, if anything reads it
 };
 
 }  // namespace
 
-void tile_and_fuse(Function& function, const Target& target, const Options& options, const Values& between_layers) {
+void tile_and_fuse(Function& function, const Target& target, const Options& options,
+                   const Values& between_layers) {
   function.workers = function.new_symbol("workers", {.low = 1});
-  Lowering(function, target, options, between_layers).lower(function.body, CostModel(function, target), false);
+  Lowering(function, target, options, between_layers)
+      .lower(function.body, CostModel(function, target), false);
 }
 
 }  // namespace tilewright::passes

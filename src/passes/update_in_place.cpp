@@ -9,7 +9,7 @@ namespace {
 
 using namespace ir;
 
-constexpr size_t kLongestTurn = 256;  // operations
+constexpr size_t kLongestIteration = 256;  // operations
 
 std::vector<Index> point_of(const Op& op) {
   std::vector<Index> point(op.axes.size());
@@ -37,7 +37,7 @@ bool looks_up(const Op& op, const Value& array) {
   return found;
 }
 
-// Tries to do the Store at `position` where its tensor is made. Gives whether that removed it.
+// Tries to move the Store at `position` to where its tensor is computed. Returns whether it did.
 bool store_early(std::vector<Op>& ops, size_t position) {
   const Value tensor = copied_tensor(ops[position]);
   const auto store = ops.begin() + static_cast<ptrdiff_t>(position);
@@ -48,7 +48,7 @@ bool store_early(std::vector<Op>& ops, size_t position) {
   const auto reads = [](const Value& array) {
     return [array](const Op& op) { return effects_of(op).reads.contains(array); };
   };
-  if (std::none_of(ops.begin(), map + 1, reads(buffer))) return false;  // it is no update
+  if (std::none_of(ops.begin(), map + 1, reads(buffer))) return false;  // not an update
 
   const Element target{buffer, point_of(*map)};
   const auto is_in_place = [&](const Element* element) {
@@ -86,9 +86,9 @@ bool store_early(std::vector<Op>& ops, size_t position) {
 void update_in_place(Function& function) {
   for_each_region(function.body, [](Region& region) {
     for (Op& op : region.ops) {
-      if (!op.is<Loop>() || op.regions[0].ops.size() > kLongestTurn) continue;
-      std::vector<Op>& turn = op.regions[0].ops;
-      for (size_t i = 0; i < turn.size();) i += store_early(turn, i) ? 0 : 1;
+      if (!op.is<Loop>() || op.regions[0].ops.size() > kLongestIteration) continue;
+      std::vector<Op>& iteration = op.regions[0].ops;
+      for (size_t i = 0; i < iteration.size();) i += store_early(iteration, i) ? 0 : 1;
     }
   });
 }

@@ -14,9 +14,9 @@ namespace {
 
 using namespace ir;
 
-// A loop of more turns looks out for an interrupt.
-constexpr int64_t kFewTurns = 8;
-// An entry point with fewer is not cut into layers.
+// A loop with more iterations than this polls for interrupts.
+constexpr int64_t kFewIterations = 8;
+// An entry point with fewer launches is not cut into layers.
 constexpr size_t kManyLaunches = 32;
 constexpr size_t kFewestLayers = 4;
 
@@ -34,7 +34,7 @@ class Emitter {
  public:
   Emitter(Context& context, Source& out) : context_(context), function_(context.function), out_(out) {}
 
-  // It only sets up launches. What may take time is in pieces.
+  // The entry point only sets up launches. All heavy work is in pieces.
   void entry() {
     is_entry_ = true;
     parameters();
@@ -100,15 +100,16 @@ class Emitter {
 
   void declare(const Let& let) {
     const std::string value = may_wrap(let) ? wrapping(let.value) : once(let.value);
-    out_.line("const tl::index ", out_.index(let.symbol), " = ",
-              value, ";");
+    out_.line("const tl::index ", out_.index(let.symbol), " = ", value, ";");
   }
 
   // The entry point is not optimised if it is long, so it works out each formula only once.
   std::string once(const Index& value) {
-    if (!is_entry_ || value.constant() || as_symbol(value) != nullptr || has_lookup(value)) return out_.index(value);
+    if (!is_entry_ || value.constant() || as_symbol(value) != nullptr || has_lookup(value))
+      return out_.index(value);
     const auto [known, is_new] = formulas_.try_emplace(value);
-    if (is_new) out_.line("const tl::index ", known->second = out_.names.fresh("n"), " = ", out_.index(value), ";");
+    if (is_new)
+      out_.line("const tl::index ", known->second = out_.names.fresh("n"), " = ", out_.index(value), ";");
     return known->second;
   }
 
@@ -162,10 +163,12 @@ class Emitter {
     std::vector<const Op*> layer;  // launches that are yet to be written
   };
 
-  static std::span<const Op> launches_among(const Op& op) { return is_banded(op) ? op.regions[0].ops : std::span(&op, 1); }
+  static std::span<const Op> launches_among(const Op& op) {
+    return is_banded(op) ? op.regions[0].ops : std::span(&op, 1);
+  }
 
-  // A long list of launches is cut before each use of one piece. Equal layers are then one piece too, which
-  // keeps the entry point short.
+  // Cuts a long list of launches into layers, before each use of one repeated piece. Equal layers then become
+  // one piece too, which keeps the entry point short.
   std::set<const Op*> find_layers(const Region& body) {
     std::map<int, std::set<const Op*>> uses;
     size_t launches = 0;
@@ -180,7 +183,8 @@ class Emitter {
     if (launches < kManyLaunches || uses.empty()) return {};
     std::map<size_t, int> votes;  // for a number of layers, how many pieces are used that often
     for (const auto& use : uses) ++votes[use.second.size()];
-    const size_t count = std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
+    const size_t count =
+        std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
     return std::ranges::find(uses, count, [](const auto& use) { return use.second.size(); })->second;
   }
 
@@ -199,7 +203,7 @@ class Emitter {
         allocate(op, locals.frame);
       } else if (op.is<Launch>() || is_banded(op)) {
         if (!std::exchange(locals.has_graph, true)) declare_graph(locals.region);
-        // What comes before the next Run does not touch its memory, so the launch can be added later.
+        // Nothing before the next Run touches this launch's memory, so adding it can be deferred.
         locals.layers.empty() ? add(op, locals) : locals.layer.push_back(&op);
       } else if (op.is<Run>()) {
         out_.line("if (!graph.run(runtime)) return false;");
@@ -217,17 +221,18 @@ class Emitter {
     const std::vector<const Op*> ops = std::exchange(locals.layer, {});
     if (ops.empty()) return;
     const int before = locals.pending;
-    const Closure& layer = context_.outliner.outline(&ops[0]->axes, {Outline::Kind::Layer, ops, [&](Source& out) {
-      Emitter emitter(context_, out);
-      emitter.is_layer_ = true;
-      Locals own{.region = locals.region, .has_graph = true, .pending = before};
-      for (const Op* op : ops) {
-        out.origin = {op, 1};
-        emitter.add(*op, own);
-      }
-      out.line("return true;");
-      locals.pending = own.pending;
-    }});
+    const Closure& layer = context_.outliner.outline(
+        &ops[0]->axes, {Outline::Kind::Layer, ops, [&](Source& out) {
+                          Emitter emitter(context_, out);
+                          emitter.is_layer_ = true;
+                          Locals own{.region = locals.region, .has_graph = true, .pending = before};
+                          for (const Op* op : ops) {
+                            out.origin = {op, 1};
+                            emitter.add(*op, own);
+                          }
+                          out.line("return true;");
+                          locals.pending = own.pending;
+                        }});
     const bool has_bands = std::ranges::any_of(ops, [](const Op* op) { return is_banded(*op); });
     const std::string frame = has_bands ? "&" + declare_band_frame() : "nullptr";
     out_.line("if (!tl::add_layer(runtime, graph, ", frame, ", ", layer.arguments(out_), ")) return false;");
@@ -243,7 +248,8 @@ class Emitter {
   // A launch, or a loop of them over bands.
   void add(const Op& op, Locals& locals) {
     if (op.is<Launch>()) return launch(op, locals.pending++);
-    const std::string outer_frame = std::exchange(locals.frame, is_layer_ ? "(*layer_frame)" : declare_band_frame());
+    const std::string outer_frame =
+        std::exchange(locals.frame, is_layer_ ? "(*layer_frame)" : declare_band_frame());
     const auto outer_formulas = formulas_;
     out_.block(out_.loop_head(op.axes[0]), [&] {
       out_.block(text("if (", out_.index(op.axes[0].var), " > 0)"), [&] {
@@ -353,7 +359,8 @@ class Emitter {
     const Launch& kind = *op.as<Launch>();
     Index count = 1;
     for (const Axis& axis : op.axes) count = count * axis.extent;
-    const std::string sizes = join(std::array{count, kind.scratch, kind.cycles}, ", ", [&](const Index& x) { return once(x); });
+    const std::string sizes =
+        join(std::array{count, kind.scratch, kind.cycles}, ", ", [&](const Index& x) { return once(x); });
     out_.line("graph.launch", kind.nests ? "<true>" : "", "(", out_.stage(kind.stage), ", ", sizes, ", ",
               outline(op, &Emitter::task).arguments(out_), ");");
     for (const Wait& wait : kind.waits) {
@@ -376,7 +383,7 @@ class Emitter {
     assign(body.parameters, op.inputs);
     const Names::Scope scope(out_.names);
     out_.block(op.axes.empty() ? "for (;;)" : out_.loop_head(op.axes[0]), [&] {
-      if (op.axes.empty() || !provably_at_most(op.axes[0].extent, kFewTurns))
+      if (op.axes.empty() || !provably_at_most(op.axes[0].extent, kFewIterations))
         out_.line("if (tl::stopped(runtime)) return false;");
       region(body);
       assign(body.parameters, body.yields);
@@ -400,7 +407,7 @@ class Emitter {
   Source& out_;
   bool is_entry_ = false;
   bool is_layer_ = false;
-  std::map<Index, std::string, IndexLess> formulas_;  // that have names
+  std::map<Index, std::string, IndexLess> formulas_;  // those already bound to variables
   Task task_;
 };
 

@@ -52,17 +52,17 @@ class Estimator {
     const double cores = target_.cores;
     const double task = phases_[0].cycles() + kTaskCycles;
     const double ending = phases_[1].cycles();
-    const double alone = tasks * task + tasks / shares_ * ending;
+    const double alone = tasks * task + tasks / splits_ * ending;
     const double together = kWakeCycles + task * (std::max(tasks / cores, 1.0) + 0.5) +
-                            ending * std::max(tasks / shares_ / cores, 1.0);
+                            ending * std::max(tasks / splits_ / cores, 1.0);
     // Scratch that is reserved but seldom touched still counts a little.
     return (kLaunchCycles + std::min(alone, together)) * (1 + reserved_ / (256 << 20));
   }
 
  private:
   struct Open {
-    std::vector<Index> symbols;  // the loop's variable, and what is named after it
-    double turns;
+    std::vector<Index> symbols;  // the loop's variable, and the symbols derived from it
+    double iterations;
   };
   struct Traffic {
     double distinct = 0;  // bytes that one task touches
@@ -86,22 +86,22 @@ class Estimator {
     return count;
   }
 
-  // Loops are priced by their first turn, in which every variable is 0.
+  // Loops are priced by their first iteration, in which every variable is 0.
   void region(const Region& body, double times) {
     for (size_t i = 0; i < body.ops.size(); ++i) {
       const Op& op = body.ops[i];
       if (const auto* let = op.as<Let>()) {
         bind(*let);
       } else if (op.is<Loop>()) {
-        const double turns = std::max(points(op), 1.0);  // as if no mask skipped anything
-        loops_.push_back({{op.axes[0].var}, turns});
-        region(op.regions[0], times * turns);
+        const double iterations = std::max(points(op), 1.0);  // as if no mask skipped anything
+        loops_.push_back({{op.axes[0].var}, iterations});
+        region(op.regions[0], times * iterations);
         loops_.pop_back();
       } else if (const auto* branch = op.as<If>()) {
         region(op.regions[value(branch->condition) > 0 ? 0 : 1], times);
       } else if (const auto* join = op.as<Join>()) {
         phases_[0].compute += kJoinCycles;
-        shares_ = value(join->count);
+        splits_ = value(join->count);
         phase_ = 1;
       } else if (op.is_primitive()) {
         primitive(body, i, times);
@@ -142,7 +142,7 @@ class Estimator {
   double compute(const Op& op) {
     if (const Product* form = product_of(op)) {
       const Price price = form->price(op, sizes());
-      packed_traffic_ += price.reread_bytes * turns();
+      packed_traffic_ += price.reread_bytes * iterations();
       return price.cycles;
     }
     const double width = op.lane < 0 ? 1 : std::max(value(op.axes[op.lane].extent), 1.0);
@@ -165,13 +165,13 @@ class Estimator {
     if (op.is<Reduce>() || op.is<Scan>())
       each += lane.role == Role::Ordered ? 6 : lane.role == Role::Free ? 1 : 0.5;
     // Horizontal steps are cheap for many rows at once.
-    const double fold = lane.role == Role::Reduced ? 12 + 2 * rows : 0;
-    return rows * (vectors * each + (op.chained ? 0 : 1)) + fold;
+    const double across_lanes = lane.role == Role::Reduced ? 12 + 2 * rows : 0;
+    return rows * (vectors * each + (op.chained ? 0 : 1)) + across_lanes;
   }
 
-  [[nodiscard]] double turns() const {
+  [[nodiscard]] double iterations() const {
     double count = 1;
-    for (const Open& loop : loops_) count *= loop.turns;
+    for (const Open& loop : loops_) count *= loop.iterations;
     return count;
   }
 
@@ -208,7 +208,7 @@ class Estimator {
       if (d != unit) add(d);
     }
     const double once = runs * (std::max(run, 64.0) + kRunBytes);
-    // Runs that lie a large power of two apart share few sets of L2, and push out those fetched ahead.
+    // Runs that lie a large power of two apart map to few sets of L2, and evict prefetched lines.
     constexpr int64_t kPage = 4096;
     if (const auto step = static_cast<double>(std::gcd(static_cast<int64_t>(std::min(pitch, 1e15)), kPage));
         pitch > 0 && step > run)
@@ -218,12 +218,12 @@ class Estimator {
       const auto moves = [&](const Index& at) {
         return std::ranges::any_of(loop.symbols, [&](const Index& symbol) { return depends_on(at, symbol); });
       };
-      if (std::ranges::any_of(element.at, moves)) distinct *= loop.turns;
+      if (std::ranges::any_of(element.at, moves)) distinct *= loop.iterations;
     }
     Traffic& traffic = traffic_[element.value];
     traffic.distinct = std::max(traffic.distinct, distinct);
 
-    // A second access in the same turn finds a small block still in L2.
+    // A second access in the same iteration finds a small block still in L2.
     if (std::exchange(traffic.times, times) == times && 2 * once <= l2_) {
       phases_[phase_].memory += once * times / kL2Rate;
     } else {
@@ -232,7 +232,7 @@ class Estimator {
     }
   }
 
-  // The share of a working set that does not stay in L2.
+  // The fraction of a working set that does not stay in L2.
   [[nodiscard]] double misses(double bytes) const {
     return bytes <= l2_ ? 0 : std::min(1.0, (bytes - l2_) / l2_);
   }
@@ -275,7 +275,7 @@ class Estimator {
   std::vector<Open> loops_;
   std::array<Time, 2> phases_;  // up to a Join, which every task runs, and after it
   int phase_ = 0;
-  double shares_ = 1;
+  double splits_ = 1;
   std::map<Value, Traffic, ValueLess> traffic_;
   std::array<double, 2> scratch_traffic_{};
   double packed_traffic_ = 0;

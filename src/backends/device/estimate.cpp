@@ -59,7 +59,7 @@ class Estimator {
       // Even on cores that would be idle, work is not quite free.
       return std::max(busy, waiting) + 0.2 * std::min(busy, waiting) + 0.05 * tasks / cores * time.busy();
     };
-    const double work = phase(phases_[0], tasks_) + phase(phases_[1], tasks_ / shares_);
+    const double work = phase(phases_[0], tasks_) + phase(phases_[1], tasks_ / splits_);
     const double memory = memory_cycles();
     return (launches * device_.launch_cycles + std::max(work, memory) + 0.2 * std::min(work, memory)) *
            penalty();
@@ -91,21 +91,21 @@ class Estimator {
     return factor;
   }
 
-  // Loops are priced by their first turn, in which every variable is 0.
+  // Loops are priced by their first iteration, in which every variable is 0.
   void region(const Region& body, double times, bool pipelined) {
     for (const Op& op : body.ops) {
       if (const auto* let = op.as<Let>()) {
         bind(*let);
       } else if (op.is<Loop>()) {
-        const double turns = std::max(points(op), 1.0);
+        const double iterations = std::max(points(op), 1.0);
         const bool fetches_ahead = placement_.pipelines.contains(&op);
         if (fetches_ahead) phases_[phase_].alone += times * device_.load_cycles;
-        region(op.regions[0], times * turns, fetches_ahead);
+        region(op.regions[0], times * iterations, fetches_ahead);
       } else if (const auto* branch = op.as<If>()) {
         region(op.regions[value(branch->condition) > 0 ? 0 : 1], times, false);
       } else if (const auto* join = op.as<Join>()) {
         phases_[0].alone += 2 * device_.load_cycles;
-        shares_ = value(join->count);
+        splits_ = value(join->count);
         phase_ = 1;
       } else if (op.is_primitive()) {
         primitive(op, times, pipelined && placement_.is_fetch(op));
@@ -123,7 +123,7 @@ class Estimator {
       if (placement_.find(element->value) != nullptr) continue;
       const double bytes = bytes_moved(op, *element);
       own.traffic += bytes / device_.core_bandwidth;
-      moved_[element->value] += bytes * times * tasks_ / (phase_ == 0 ? 1 : shares_);
+      moved_[element->value] += bytes * times * tasks_ / (phase_ == 0 ? 1 : splits_);
     }
     const double starved =
         device_.has_threads ? std::max(device_.core_bandwidth / (kThreadBandwidth * placement_.threads), 1.0)
@@ -137,11 +137,11 @@ class Estimator {
   }
 
   [[nodiscard]] Time product(const Op& op) const {
-    const Home& sums = placement_.homes.at(op.results[0]);
+    const Allocation& sums = placement_.allocations.at(op.results[0]);
     const Element& left = *op.elements()[0];
     const auto rows = static_cast<double>(sums.shape[0]);
     const auto columns = static_cast<double>(sums.shape[1]);
-    const double depth = static_cast<double>(placement_.homes.at(left.value).items()) / rows;
+    const double depth = static_cast<double>(placement_.allocations.at(left.value).items()) / rows;
     const double bytes = depth * item_size(left.value->dtype);
     // Each 64 rows read the right operand anew, and fewer take a slower instruction.
     const double fed = bytes * (rows + columns * std::max(rows / 64, 1.0)) / kSharedBytes;
@@ -160,11 +160,11 @@ class Estimator {
     std::vector<Value> arrays = op.results;
     for (const Element* element : op.elements()) arrays.push_back(element->value);
     for (const Value& array : arrays) {
-      const Home* home = placement_.find(array);
-      if (home != nullptr && home->memory == Memory::Registers) continue;
-      each += nest.serial < 0 ? 0.5 : home != nullptr ? 0.3 : 8;
-      steps += home != nullptr ? 1 : 0;
-      if (home != nullptr && nest.serial < 0) each += 1;
+      const Allocation* allocation = placement_.find(array);
+      if (allocation != nullptr && allocation->memory == Memory::Registers) continue;
+      each += nest.serial < 0 ? 0.5 : allocation != nullptr ? 0.3 : 8;
+      steps += allocation != nullptr ? 1 : 0;
+      if (allocation != nullptr && nest.serial < 0) each += 1;
     }
     if (const auto* top = op.as<TopK>()) {
       count += static_cast<double>(top->k);
@@ -178,7 +178,7 @@ class Estimator {
       // Along the rows of a product the threads are neighbours. Otherwise they meet in shared memory.
       const bool is_local = nest.axes.size() == 2 && op.axes[nest.axes[1]].role == Role::Reduced &&
                             nest.sizes[0] * (placement_.products.empty() ? 32 : 2) >= placement_.threads;
-      const auto results = static_cast<double>(placement_.homes.at(op.results[0]).items());
+      const auto results = static_cast<double>(placement_.allocations.at(op.results[0]).items());
       each += 2 + (is_local ? 16 : 100) * results / count;
       steps += is_local ? 2 : 10;
     }
@@ -201,8 +201,8 @@ class Estimator {
       case Instruction::Clear:
       case Instruction::Fetch: return {};
       case Instruction::Product: {
-        const auto items = static_cast<double>(placement_.homes.at(op.elements()[0]->value).items());
-        const double cycles = items * static_cast<double>(placement_.homes.at(op.results[0]).shape[1]);
+        const auto items = static_cast<double>(placement_.allocations.at(op.elements()[0]->value).items());
+        const double cycles = items * static_cast<double>(placement_.allocations.at(op.results[0]).shape[1]);
         return {.products = cycles / device_.products, .alone = cycles / device_.products + 8 * step};
       }
       case Instruction::Send:
@@ -267,7 +267,7 @@ class Estimator {
   double tasks_ = 1;
   std::array<Time, 2> phases_;  // up to a Join, which every task runs, and after it
   int phase_ = 0;
-  double shares_ = 1;
+  double splits_ = 1;
   std::map<Value, double, ValueLess> moved_;  // by all the tasks
 };
 

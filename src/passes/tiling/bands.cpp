@@ -8,15 +8,15 @@ namespace {
 
 using namespace ir;
 
-// A band's workspace is about this large, unless so few rows would be slower by more than this.
+// A band's workspace aims at kBandBytes, unless so few rows would be more than kTolerance slower.
 constexpr double kBandBytes = 32 << 20;
 constexpr double kTolerance = 1.02;
-constexpr double kMostSlower = 1.25;  // if no number of rows is within that
+constexpr double kMostSlower = 1.25;  // the limit if no number of rows meets kTolerance
 constexpr std::array<int64_t, 13> kBandRows{96,   128,  192,  256,  384,  512, 768,
                                             1024, 1536, 2048, 3072, 4096, 6144};
-// Less for each row is not worth a loop.
+// Workspace with fewer bytes in a row is not worth banding.
 constexpr double kLeastRowBytes = 1024;
-// Buffers are not reused within a band, so a long one would have few rows.
+// Buffers are not reused within a band, so a band of many groups would have few rows.
 constexpr size_t kMostMembers = 24;
 constexpr int kFarthestMember = 256;  // in steps
 
@@ -25,7 +25,7 @@ constexpr int kNoDimension = -1;
 // How a group follows the rows of its Stores.
 struct RowUse {
   std::map<const Op*, int> axes;  // of each Store
-  // For each buffer, the dimension along which it is touched only at the row in hand, or kNoDimension.
+  // For each buffer, the dimension along which only the current row is accessed, or kNoDimension.
   std::map<Value, int> dimensions;
 };
 
@@ -34,18 +34,18 @@ void note(std::map<Value, int>& dimensions, const Value& array, int dimension) {
   if (known != dimension) known = kNoDimension;
 }
 
-// Stages are found from their readers, so those that read a stage must come before it.
+// Row axes propagate from readers to producers, so readers must come first.
 std::vector<const Op*> readers_first(const Group& group) {
-  std::vector<const Op*> stages = group.stages;
-  std::ranges::sort(stages, std::greater());  // they lie in one list, in the order of the program
-  stages.insert(stages.begin(), group.stores.begin(), group.stores.end());
-  return stages;
+  std::vector<const Op*> members = group.producers;
+  std::ranges::sort(members, std::greater());  // they lie in one list, in the order of the program
+  members.insert(members.begin(), group.stores.begin(), group.stores.end());
+  return members;
 }
 
-// The axis of a stage behind this dimension of its results, if tiles cut it.
-const Axis* axis_of(const Op& stage, int dimension) {
-  if (dimension == kNoDimension || dimension >= stage.results.back()->rank()) return nullptr;
-  const auto axis = std::ranges::find(stage.axes, stage.result_vars()[dimension], &Axis::var);
+// The axis of a producer that corresponds to this dimension of its results, if it can be tiled.
+const Axis* axis_of(const Op& producer, int dimension) {
+  if (dimension == kNoDimension || dimension >= producer.results.back()->rank()) return nullptr;
+  const auto axis = std::ranges::find(producer.axes, producer.result_vars()[dimension], &Axis::var);
   return axis->role == Role::Free ? &*axis : nullptr;
 }
 
@@ -56,7 +56,7 @@ std::optional<RowUse> follow_rows(const Group& group, const Index& extent) {
   if (leading == first.axes.end()) return std::nullopt;
   const AxisClasses classes(group);
   RowUse use;
-  std::map<Value, int> tiles;  // as `dimensions`, for what the group makes itself
+  std::map<Value, int> tiles;  // like `dimensions`, for tensors made within the group
   for (const Op* op : readers_first(group)) {
     const Axis* rows = nullptr;
     if (const auto* store = op->as<Store>()) {
@@ -80,7 +80,7 @@ std::optional<RowUse> follow_rows(const Group& group, const Index& extent) {
       if (element.value->space == Space::Buffer) return note(use.dimensions, element.value, dimension);
       const bool is_tile = contains(operands, &element) && group.producer(element.value) != nullptr;
       is_tile ? note(tiles, element.value, dimension)
-              : note(use.dimensions, group.homes->at(element.value), dimension);
+              : note(use.dimensions, group.workspaces->at(element.value), dimension);
     });
   }
   return use;
@@ -118,9 +118,9 @@ class BandPlanner {
  private:
   struct Facts {
     Effects effects;               // on memory
-    Values homes;                  // of the tensors that it writes
+    Values workspaces;             // the buffers of the tensors that it writes
     bool can_fail = false;         // or leave a loop
-    bool writes_argument = false;  // which a failure does not take back
+    bool writes_argument = false;  // such a write stays visible after a failure
   };
 
   [[nodiscard]] Facts study(const Step& step) const {
@@ -128,8 +128,8 @@ class BandPlanner {
     const auto add = [&](const Op& op) {
       facts.can_fail = facts.can_fail || op.is<Check>() || op.is<Validate>() || op.is<Break>();
       for (const Value& array : arrays_read(op)) {
-        const auto home = step.group.homes->find(array);
-        facts.effects.reads.insert(home == step.group.homes->end() ? array : home->second);
+        const auto workspace = step.group.workspaces->find(array);
+        facts.effects.reads.insert(workspace == step.group.workspaces->end() ? array : workspace->second);
       }
       if (const auto* store = op.as<Store>()) facts.effects.writes.insert(store->target.value);
     };
@@ -140,7 +140,7 @@ class BandPlanner {
     for (const Op* op : step.group.members()) add(*op);
     for (const Value& buffer : step.op == nullptr ? facts.effects.writes : Values{}) {
       facts.writes_argument = facts.writes_argument || contains(function_.arguments, buffer);
-      if (contains(step.homes, buffer)) facts.homes.insert(buffer);
+      if (contains(step.workspaces, buffer)) facts.workspaces.insert(buffer);
     }
     return facts;
   }
@@ -152,7 +152,7 @@ class BandPlanner {
   static void merge(Facts& all, const Facts& more) {
     all.effects.reads.insert(more.effects.reads.begin(), more.effects.reads.end());
     all.effects.writes.insert(more.effects.writes.begin(), more.effects.writes.end());
-    all.homes.insert(more.homes.begin(), more.homes.end());
+    all.workspaces.insert(more.workspaces.begin(), more.workspaces.end());
     all.can_fail = all.can_fail || more.can_fail;
     all.writes_argument = all.writes_argument || more.writes_argument;
   }
@@ -162,7 +162,7 @@ class BandPlanner {
     return (a.can_fail && b.writes_argument) || (a.writes_argument && b.can_fail);
   }
 
-  // The groups that feed `last` row by row, and can wait until it runs.
+  // Collects the groups that feed `last` row by row, and can be delayed until it runs.
   [[nodiscard]] BandLoop gather(int last, const Index& extent) const {
     BandLoop loop{.extent = extent};
     std::map<Value, int> dimensions;
@@ -171,7 +171,7 @@ class BandPlanner {
     Facts passed;
     const auto joins = [&](int step) {
       const Facts& facts = facts_[step];
-      if (steps_[step].op != nullptr || (step != last && !intersect(facts.homes, inside.effects.reads)))
+      if (steps_[step].op != nullptr || (step != last && !intersect(facts.workspaces, inside.effects.reads)))
         return false;
       if (conflict(facts.effects, passed.effects) || reorders_failure(facts, passed) ||
           reorders_failure(facts, inside) || reorders_failure(facts, facts) ||
@@ -196,7 +196,7 @@ class BandPlanner {
     };
     for (int step = last; step >= std::max(last - kFarthestMember, 0) && loop.steps.size() < kMostMembers;
          --step) {
-      if (taken_[step]) continue;  // it has moved past all of these
+      if (taken_[step]) continue;  // it has already moved into a later loop
       if (joins(step)) {
         loop.steps.insert(loop.steps.begin(), step);
         merge(inside, facts_[step]);
@@ -206,9 +206,9 @@ class BandPlanner {
         merge(passed, facts_[step]);
       }
     }
-    for (const Value& home : inside.homes) {
-      if (dimensions.at(home) != kNoDimension && users[home] >= users_.at(home))
-        loop.band.buffers[home] = dimensions.at(home);
+    for (const Value& workspace : inside.workspaces) {
+      if (dimensions.at(workspace) != kNoDimension && users[workspace] >= users_.at(workspace))
+        loop.band.buffers[workspace] = dimensions.at(workspace);
     }
     return loop;
   }
@@ -249,16 +249,21 @@ class BandPlanner {
     double least = kMostSlower;
     int64_t best = 0;
     for (size_t i = 0; i < kBandRows.size() && least > kTolerance; ++i) {
-      if (i + 1 < kBandRows.size() && static_cast<double>(kBandRows[i + 1]) * row_bytes <= kBandBytes) continue;
+      if (i + 1 < kBandRows.size() && static_cast<double>(kBandRows[i + 1]) * row_bytes <= kBandBytes)
+        continue;
       band.count = band.rows = kBandRows[i];
       if (provably_at_most(loop.extent, 2 * band.rows - 1)) break;
-      const double slower = price(loop, &band, false).value_or(kImpossible) * all_rows / static_cast<double>(band.rows) / whole;
+      const double slower =
+          price(loop, &band, false).value_or(kImpossible) * all_rows / static_cast<double>(band.rows) / whole;
       if (slower < least) std::tie(least, best) = std::pair(slower, band.rows);
     }
-    // With a static size, it is known that the whole is not much larger than the bands that were passed over.
-    if (best == 0 || (loop.extent.constant() && least > kTolerance && all_rows < 2.0 * kBandRows.back())) return false;
+    // With a static size that is not much above the largest band, banding saves too little to accept a
+    // slowdown.
+    if (best == 0 || (loop.extent.constant() && least > kTolerance && all_rows < 2.0 * kBandRows.back()))
+      return false;
     band.count = band.rows = best;
-    if (!loop.extent.constant() || offset(loop.extent) % best != 0) band.count = function_.new_symbol("rows", {0, best});
+    if (!loop.extent.constant() || offset(loop.extent) % best != 0)
+      band.count = function_.new_symbol("rows", {0, best});
     return price(loop, &band, true).has_value();
   }
 

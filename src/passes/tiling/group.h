@@ -1,4 +1,4 @@
-// What is tiled together, and the choices that say how.
+// Fused groups, and the schedules that say how to tile them.
 #pragma once
 
 #include <map>
@@ -17,26 +17,26 @@ struct Band {
   std::map<ir::Value, int> buffers;   // the workspace that holds only these rows, and along which dimension
 };
 
-// Stores that run as one launch, with the stages that their tasks compute tile by tile on the way.
+// Stores that run as one launch, with the producers that their tasks compute tile by tile on the way.
 struct Group {
   std::vector<const ir::Op*> stores;
-  std::vector<const ir::Op*> stages;
+  std::vector<const ir::Op*> producers;
   // The buffer that holds each tensor which is read here but made elsewhere.
-  const std::map<ir::Value, ir::Value>* homes = nullptr;
+  const std::map<ir::Value, ir::Value>* workspaces = nullptr;
 
   // Whether it is part of a task, and so cannot have tasks of its own.
   bool serial = false;
-  bool may_split = true;              // a reduction among several tasks
+  bool may_split = true;              // whether a reduction may be split among tasks
   const ir::Values* local = nullptr;  // if it is serial: the buffers that lie in the task
-  const Band* band = nullptr;         // if it does only those rows
+  const Band* band = nullptr;         // set if it computes only one band of rows
 
-  [[nodiscard]] std::vector<const ir::Op*> members() const;  // the Stores, and then the stages
-  // The stage of this group that makes `value`, or null.
+  [[nodiscard]] std::vector<const ir::Op*> members() const;  // the Stores, and then the producers
+  // The producer of this group that makes `value`, or null.
   [[nodiscard]] const ir::Op* producer(const ir::Value& value) const;
 };
 
 // Makes lookups read the workspace that holds their tensors.
-ir::Substitution lookups_from_memory(const std::map<ir::Value, ir::Value>& homes);
+ir::Substitution lookups_from_memory(const std::map<ir::Value, ir::Value>& workspaces);
 
 // Any schedule that can be built gives the right answer; they differ only in speed. Axes are known by the
 // ids of their variables.
@@ -45,14 +45,14 @@ struct Schedule {
   std::set<int> parallel;         // the first Store's axes whose blocks are tasks; others are loops in a task
   std::vector<int> order;         // the positions of its axes, the outermost first; none for their own order
   std::map<const ir::Op*, const Form*> forms;
-  const ir::Op* split = nullptr;  // a reduction that several tasks share when there are too few
-  int tasks_per_worker = 8;       // what the split aims at: more balance better, and each has a cost
+  const ir::Op* split = nullptr;  // a reduction that is split among tasks when there are too few
+  int tasks_per_worker = 8;       // the aim of a split: more tasks balance better, but each has a cost
 
   friend bool operator==(const Schedule&, const Schedule&) = default;
 };
 
-// The axes of a group that walk together, because one indexes the tensor that the other runs over. They
-// share a block size, which is what lets a tile be made once and read by several stages.
+// Classes of a group's axes that correspond, because one indexes the tensor that the other runs over. A class
+// has one block size, so a tile can be computed once and used by several readers.
 class AxisClasses {
  public:
   explicit AxisClasses(const Group& group);

@@ -59,7 +59,7 @@ void transpose_gathers(TaskBuilder& task, Op& op) {
     return worth_transposing(op, *element, op.lane, lanes);
   };
   if (std::ranges::none_of(op.elements(), transposes)) return;
-  // A plain copy is the transposition itself.
+  // A plain copy needs no extra tile, because it is itself emitted as a transposition.
   if (op.operands[0].as_element() != nullptr && (op.is<Map>() || transposed_axis(op))) return;
   ExprBuilder builder;
   op.operands[0] = builder.finish(builder.splice(op.operands[0], {}, [&](const Element& element) {
@@ -135,12 +135,12 @@ std::vector<Value> place_nest(TaskBuilder& task, Op op, const std::string& name)
   return task.place(std::move(op));
 }
 
-Op nest_over(TaskBuilder& task, const Op& stage, const Array& tile, Kind kind) {
+Op nest_over(TaskBuilder& task, const Op& producer, const Array& tile, Kind kind) {
   Op op{.kind = std::move(kind),
         .lane = innermost_dimension(tile),
-        .location = stage.location,
-        .label = stage.label};
-  const std::vector<Index> vars = stage.result_vars();
+        .location = producer.location,
+        .label = producer.label};
+  const std::vector<Index> vars = producer.result_vars();
   for (int d = 0; d < tile.rank(); ++d) {
     op.axes.push_back(
         task.local_axis(as_symbol(vars[d])->name, {0, tile.shape[d], tile.capacity[d]}, Role::Free));

@@ -29,7 +29,7 @@ bool is_mixed(const Op& product) {
 std::vector<TileNote> describe_tiles(const ScheduleSpace& space, const Schedule& schedule) {
   std::vector<TileNote> tiles;
   std::set<size_t> described;
-  for (const auto* ops : {&space.group.stores, &space.group.stages}) {
+  for (const auto* ops : {&space.group.stores, &space.group.producers}) {
     for (const Op* op : *ops) {
       for (const Axis* axis : looped_axes(*op)) {
         if (is_unit(*axis) || !described.insert(space.knob_of(*axis)).second) continue;
@@ -38,7 +38,7 @@ std::vector<TileNote> describe_tiles(const ScheduleSpace& space, const Schedule&
         const bool is_whole = axis->extent.constant() && offset(axis->extent) <= size;
         const char* role = is_whole                         ? "whole"
                            : schedule.parallel.contains(id) ? "tasks"
-                           : op == schedule.split           ? "shared"
+                           : op == schedule.split           ? "split"
                                                             : "loop";
         tiles.push_back({as_symbol(axis->var)->name, to_string(axis->extent),
                          is_whole ? offset(axis->extent) : size, role});

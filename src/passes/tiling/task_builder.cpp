@@ -57,15 +57,16 @@ std::vector<Value> TaskBuilder::place(Op op, Depths uses) {
     for (const Value& value : arrays_read(op)) use(value->id);
     if (const auto* store = op.as<Store>()) {
       use(store->target.value->id);
-      // Its own loops may have no turns, even if it uses nothing that they define.
+      // It must not be hoisted out of its own loops, which may have no iterations, even if it uses nothing
+      // that they define.
       if (depth(store->target.value) == 0) uses = (Depths{1} << scopes_.size()) - 1;
     }
   }
-  const size_t home = std::bit_width(uses) - 1;
-  scopes_[home].uses |= uses;
-  for (const Value& result : op.results) define(result->id, home);
-  if (const auto* named = op.as<Let>()) define(symbol_id(named->symbol), home);
-  return scopes_[home].region.ops.emplace_back(std::move(op)).results;
+  const size_t level = std::bit_width(uses) - 1;
+  scopes_[level].uses |= uses;
+  for (const Value& result : op.results) define(result->id, level);
+  if (const auto* named = op.as<Let>()) define(symbol_id(named->symbol), level);
+  return scopes_[level].region.ops.emplace_back(std::move(op)).results;
 }
 
 Index TaskBuilder::add_grid_axis(const std::string& name, const Index& count) {

@@ -18,8 +18,8 @@ TaskWriter::TaskWriter(const Module& module, const Op& launch, int number, bool 
       may_skip_(may_skip) {}
 
 const std::string& TaskWriter::name(const Value& array) {
-  const device::Home* home = placement_.find(array);
-  return names_.of(home != nullptr ? home->owner : array);
+  const device::Allocation* allocation = placement_.find(array);
+  return names_.of(allocation != nullptr ? allocation->owner : array);
 }
 
 bool TaskWriter::is_int64(const Atom& atom) const {
@@ -135,7 +135,7 @@ void TaskWriter::loop(const Op& op) {
   copy_all(op.inputs, body.parameters);
   const Names::Scope scope(names_);
   std::string head =
-      text("for ", names_.fresh("turn"), " in T.serial(", std::numeric_limits<int32_t>::max(), ")");
+      text("for ", names_.fresh("iteration"), " in T.serial(", std::numeric_limits<int32_t>::max(), ")");
   if (!op.axes.empty()) {
     const Axis& axis = op.axes[0];
     const std::string count = number(axis.extent, module_.ranges.fits(axis.var));
@@ -296,7 +296,7 @@ Stage TaskWriter::write() {
   program.block(text("def _stage", number_, "()"), [&] {
     program.append(sizes);
     if (!sizes.source().empty()) program.line();
-    program.line("@T.prim_func");
+    program.line("Turns.prim_func");
     program.line("def program(");
     for (const std::string& parameter : parameters) program.line("    ", parameter, ",");
     for (const std::string& parameter : extra_parameters_) program.line("    ", parameter, ",");

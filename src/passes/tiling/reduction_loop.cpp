@@ -1,4 +1,4 @@
-#include "passes/tiling/fold.h"
+#include "passes/tiling/reduction_loop.h"
 
 #include "ir/access.h"
 #include "passes/backend.h"
@@ -10,24 +10,24 @@ namespace {
 
 using namespace ir;
 
-Fn combiner(const Op& stage) { return stage.is<Reduce>() ? stage.as<Reduce>()->combine : Fn::Add; }
+Fn combiner(const Op& producer) { return producer.is<Reduce>() ? producer.as<Reduce>()->combine : Fn::Add; }
 
-// Gives `part` its results, and returns tiles like them that hold the state before any block.
-State start(TaskBuilder& task, const Op& stage, Part& part, DType dtype) {
-  std::vector<Scalar> values{identity(combiner(stage), dtype)};
-  if (stage.is<TopK>()) values = {lowest(dtype), from_integer(DType::Int32, -1)};
-  if (stage.is<ExpContract>()) values = {values[0], lowest(dtype), values[0]};
+// Creates the results of `part`, and returns matching tiles that hold the initial state.
+State start(TaskBuilder& task, const Op& producer, Part& part, DType dtype) {
+  std::vector<Scalar> values{identity(combiner(producer), dtype)};
+  if (producer.is<TopK>()) values = {lowest(dtype), from_integer(DType::Int32, -1)};
+  if (producer.is<ExpContract>()) values = {values[0], lowest(dtype), values[0]};
   State initial;
   for (size_t i = 0; i < values.size(); ++i) {
-    const std::string& hint = stage.results[i]->name;
-    const std::string name = !hint.empty()       ? hint
-                             : !stage.is<TopK>() ? "total"
-                             : i == 0            ? "top_values"
-                                                 : "top_indices";
+    const std::string& hint = producer.results[i]->name;
+    const std::string name = !hint.empty()          ? hint
+                             : !producer.is<TopK>() ? "total"
+                             : i == 0               ? "top_values"
+                                                    : "top_indices";
     Op& maker = part[std::min(i, part.size() - 1)];
     const Value& result =
         maker.results.emplace_back(new_tile(task, maker, name, values[i].dtype, maker.lane));
-    Op map = nest_over(task, stage, *result, Map{});
+    Op map = nest_over(task, producer, *result, Map{});
     map.operands = {fill(values[i])};
     map.results = {new_tile(task, map, name, values[i].dtype, -1)};
     map.results[0]->strides = result->strides;
@@ -47,16 +47,16 @@ bool make_shortlist(Op& op) {
   return true;
 }
 
-// The stage's TopK over the items in two tiles.
-Part items_of(TaskBuilder& task, const Op& stage, const State& tiles) {
-  Op op = nest_over(task, stage, *tiles[0], stage.kind);
-  op.lane = stage.find(Role::Ordered);
+// The producer's TopK over the items in two tiles.
+Part items_of(TaskBuilder& task, const Op& producer, const State& tiles) {
+  Op op = nest_over(task, producer, *tiles[0], producer.kind);
+  op.lane = producer.find(Role::Ordered);
   op.axes[op.lane].role = Role::Ordered;
   for (const Value& tile : tiles) op.operands.push_back(read({tile, op.result_vars()}));
   return {std::move(op)};
 }
 
-// A tile that has the leading axes of `op`, at the point in hand.
+// Reads a tile that has the leading axes of `op`, at the current point.
 int read_at(ExprBuilder& builder, const Value& tile, const Op& op) {
   std::vector<Index> at = op.result_vars();
   at.resize(tile->rank());
@@ -65,65 +65,66 @@ int read_at(ExprBuilder& builder, const Value& tile, const Op& op) {
 
 }  // namespace
 
-Part part_from(TaskBuilder& task, const Op& stage, const State& block) {
+Part part_from(TaskBuilder& task, const Op& producer, const State& block) {
   Part part;
   for (const Value& tile : block) {
-    Op& map = part.emplace_back(nest_over(task, stage, *tile, Map{}));
+    Op& map = part.emplace_back(nest_over(task, producer, *tile, Map{}));
     map.operands = {read({tile, map.result_vars()})};
   }
   return part;
 }
 
-State select_once(TaskBuilder& task, const Op& stage, Part part) {
-  part[0].inputs = start(task, stage, part, stage.results[0]->dtype);
+State select_once(TaskBuilder& task, const Op& producer, Part part) {
+  part[0].inputs = start(task, producer, part, producer.results[0]->dtype);
   return task.place(std::move(part[0]));
 }
 
-Fold::Fold(TaskBuilder& task, const Op& stage, const Index& blocks)
-    : task_(task), stage_(stage), blocks_(blocks), carried_(stage.results[0]->dtype) {
+ReductionLoop::ReductionLoop(TaskBuilder& task, const Op& producer, const Index& blocks)
+    : task_(task), producer_(producer), blocks_(blocks), carried_(producer.results[0]->dtype) {
   // Blocks are summed pairwise inside; with float64 between them, a sum's error does not grow with its
   // length.
   constexpr int kFewBlocks = 8;
-  if (stage.is<Reduce>() && combiner(stage) == Fn::Add && carried_ == DType::Float32 &&
+  if (producer.is<Reduce>() && combiner(producer) == Fn::Add && carried_ == DType::Float32 &&
       !provably_at_most(blocks, kFewBlocks) && traits_of(task.target).sums_blocks_in_float64) {
     carried_ = DType::Float64;
   }
 }
 
-Index Fold::open(const std::string& name, std::optional<int> tasks_per_worker,
-                 const std::optional<Index>& end) {
+Index ReductionLoop::open(const std::string& name, std::optional<int> tasks_per_worker,
+                          const std::optional<Index>& end) {
   const Index last = end ? min(blocks_, *end) : blocks_;
-  const auto turns = [&](const Index& count) {
-    return end ? task_.let("turns", max(count, 0), kNonNegative) : count;
+  const auto iterations = [&](const Index& count) {
+    return end ? task_.let("iterations", max(count, 0), kNonNegative) : count;
   };
-  if (!tasks_per_worker) return task_.open_loop(name + "_block", turns(last));
+  if (!tasks_per_worker) return task_.open_loop(name + "_block", iterations(last));
   tiles_ = 1;
   for (const Axis& axis : task_.grid()) {
     tile_ = tile_ * axis.extent + axis.var;
     tiles_ = tiles_ * axis.extent;
   }
-  // Where the shares fall changes a float sum, so there it may follow the machine but not the thread count.
-  const bool exact = stage_.is<TopK>() || combiner(stage_) != Fn::Add || !is_float(carried_);
+  // The boundaries of the splits change a float sum, so for one they may depend on the machine but not on the
+  // thread count.
+  const bool exact = producer_.is<TopK>() || combiner(producer_) != Fn::Add || !is_float(carried_);
   const Index workers = exact ? task_.function.workers.value_or(1) : task_.target.cores;
   const Index wanted = max(floor_div(workers * *tasks_per_worker, max(tiles_, 1)), 1);
   const Index each =
-      task_.let_before_launch("blocks_per_share", max(ceil_div(blocks_, wanted), 1), {.low = 1});
-  shares_ = task_.let_before_launch("shares", max(ceil_div(blocks_, each), 1), {.low = 1});
-  share_ = task_.add_grid_axis("share", shares_);
+      task_.let_before_launch("blocks_per_split", max(ceil_div(blocks_, wanted), 1), {.low = 1});
+  splits_ = task_.let_before_launch("splits", max(ceil_div(blocks_, each), 1), {.low = 1});
+  split_ = task_.add_grid_axis("split", splits_);
   const auto limit = traits_of(task_.target).bounds_block_numbers ? std::optional(blocks_) : std::nullopt;
-  const Index first = limit ? task_.let("first_block", share_ * each, kNonNegative, limit) : share_ * each;
-  const Index turn = task_.open_loop("turn", turns(min(each, last - first)));
-  return task_.let(name + "_block", first + turn, kNonNegative, limit);
+  const Index first = limit ? task_.let("first_block", split_ * each, kNonNegative, limit) : split_ * each;
+  const Index iteration = task_.open_loop("iteration", iterations(min(each, last - first)));
+  return task_.let(name + "_block", first + iteration, kNonNegative, limit);
 }
 
-// A loop of one turn or none, rather than a branch, so that the state is updated in place either way.
-Index Fold::only_if(const Index& condition) {
+// A loop of one iteration or none, rather than a branch, so that the state is updated in place either way.
+Index ReductionLoop::only_if(const Index& condition) {
   ++loops_;
   return task_.open_loop("unmasked", task_.let("in_view", min(condition, 1), {}));
 }
 
-// Both sides' sums are brought to the scale of the greater of their maxima.
-State Fold::merge_exponentials(Part part, const State& state) {
+// Rescales the sums of the state and of the block to the greater of their maxima, and adds them.
+State ReductionLoop::merge_exponentials(Part part, const State& state) {
   const auto place = [&](Op map, const std::function<int(ExprBuilder&, const Op&)>& formula) {
     ExprBuilder builder;
     map.operands = {builder.finish(formula(builder, map))};
@@ -155,33 +156,33 @@ State Fold::merge_exponentials(Part part, const State& state) {
   return next;
 }
 
-State Fold::absorb(Part part, int loops) {
+State ReductionLoop::absorb(Part part, int loops) {
   const bool shortlists = traits_of(task_.target).keeps_shortlists && make_shortlist(part[0]);
   State state;
-  for (const Value& initial : start(task_, stage_, part, carried_))
+  for (const Value& initial : start(task_, producer_, part, carried_))
     state.push_back(task_.carry(initial, loops));
-  if (stage_.is<ExpContract>()) {
+  if (producer_.is<ExpContract>()) {
     state = merge_exponentials(std::move(part), state);
   } else {
     Op& op = part[0];
-    if (stage_.is<TopK>()) {
+    if (producer_.is<TopK>()) {
       op.inputs = state;
     } else {
       ExprBuilder builder;
       const int more = builder.convert(builder.splice(op.operands[0]), carried_);
       op.operands[0] =
-          builder.finish(builder.apply(combiner(stage_), {read_at(builder, state[0], op), more}));
+          builder.finish(builder.apply(combiner(producer_), {read_at(builder, state[0], op), more}));
     }
     state = task_.place(std::move(op));
   }
   while (loops-- > 0) state = task_.close_loop(state);
-  return shortlists ? select_once(task_, stage_, items_of(task_, stage_, state)) : state;
+  return shortlists ? select_once(task_, producer_, items_of(task_, producer_, state)) : state;
 }
 
-// Each task leaves its state in workspace. The last to finish takes them all in, in order, and carries on
-// alone: no barrier, no second launch, and the same bits whichever task that is.
-State Fold::combine_shares(const State& own) {
-  const Index shared_tiles = tiles_ * min(shares_ - 1, 1);
+// Each task stores its partial result in workspace. The last to finish combines them in order, and continues
+// alone. This needs no barrier or second launch, and gives the same bits whichever task is last.
+State ReductionLoop::combine_splits(const State& own) {
+  const Index split_tiles = tiles_ * min(splits_ - 1, 1);
   const auto allocate = [&](const std::string& name, DType dtype, Shape shape) {
     Value buffer = task_.function.new_buffer(name, dtype, std::move(shape));
     task_.before_launch({.kind = Alloc{}, .results = {buffer}});
@@ -190,32 +191,32 @@ State Fold::combine_shares(const State& own) {
   std::vector<Value> buffers;
   for (const Value& tile : own) {
     Shape shape = tile->capacity;
-    shape.insert(shape.begin(), shared_tiles * shares_);
-    const Value& buffer = buffers.emplace_back(allocate("shared_" + tile->name, tile->dtype, shape));
+    shape.insert(shape.begin(), split_tiles * splits_);
+    const Value& buffer = buffers.emplace_back(allocate("partial_" + tile->name, tile->dtype, shape));
     std::ranges::copy(tile->strides, buffer->strides.begin() + 1);
   }
-  const Value arrivals = buffers.emplace_back(allocate("arrivals", DType::Int32, {shared_tiles}));
-  const Axis counter = task_.function.new_axis("i", shared_tiles);
+  const Value arrivals = buffers.emplace_back(allocate("arrivals", DType::Int32, {split_tiles}));
+  const Axis counter = task_.function.new_axis("i", split_tiles);
   task_.before_launch({.kind = Store{{arrivals, {counter.var}}},
                        .axes = {counter},
                        .operands = {fill(from_integer(DType::Int32, 0))},
                        .lane = 0});
 
-  const auto slot = [&](size_t i, const Index& share, const Op& op) {
+  const auto slot = [&](size_t i, const Index& split, const Op& op) {
     Element element{buffers[i], op.result_vars()};
-    element.at.insert(element.at.begin(), tile_ * shares_ + share);
+    element.at.insert(element.at.begin(), tile_ * splits_ + split);
     return element;
   };
-  task_.open_if(shares_ - 1, buffers);
+  task_.open_if(splits_ - 1, buffers);
   for (size_t i = 0; i < own.size(); ++i) {
-    Op store = nest_over(task_, stage_, *own[i], Map{});
+    Op store = nest_over(task_, producer_, *own[i], Map{});
     store.operands = {read({own[i], store.result_vars()})};
-    store.kind = Store{slot(i, share_, store)};
+    store.kind = Store{slot(i, split_, store)};
     task_.place(std::move(store));
   }
-  task_.place({.kind = Join{{arrivals, {tile_}}, shares_}});
-  const Index other = task_.open_loop("other", shares_);
-  Part part = stage_.is<TopK>() ? items_of(task_, stage_, own) : part_from(task_, stage_, own);
+  task_.place({.kind = Join{{arrivals, {tile_}}, splits_}});
+  const Index other = task_.open_loop("other", splits_);
+  Part part = producer_.is<TopK>() ? items_of(task_, producer_, own) : part_from(task_, producer_, own);
   size_t next = 0;
   for (Op& reader : part) {
     for (Expr& operand : reader.operands) {
@@ -226,35 +227,35 @@ State Fold::combine_shares(const State& own) {
   return task_.close_if(absorb(std::move(part), 1), own);
 }
 
-State Fold::carry(const Op& op, int innermost) {
+State ReductionLoop::carry(const Op& op, int innermost) {
   Part like;
-  for (const Value& result : stage_.results) {
+  for (const Value& result : producer_.results) {
     std::vector<int> axes = free_axes(op);
     axes.resize(result->rank());
     Op& map = like.emplace_back(map_over(task_, op, fill(from_integer(carried_, 0)), axes));
     if (like.size() == 1) map.lane = static_cast<int>(std::ranges::find(axes, innermost) - axes.begin());
   }
   State state;
-  for (const Value& initial : start(task_, stage_, like, carried_))
+  for (const Value& initial : start(task_, producer_, like, carried_))
     state.push_back(task_.carry(initial, loops_));
   return state;
 }
 
-State Fold::close(State updated) {
+State ReductionLoop::close(State updated) {
   for (int loop = 0; loop < loops_; ++loop) updated = task_.close_loop(updated);
   return finish(std::move(updated));
 }
 
-State Fold::close(Part part) { return finish(absorb(std::move(part), loops_)); }
+State ReductionLoop::close(Part part) { return finish(absorb(std::move(part), loops_)); }
 
-State Fold::finish(State state) {
-  if (shares_ != 1) state = combine_shares(state);
-  const DType dtype = stage_.results[0]->dtype;
+State ReductionLoop::finish(State state) {
+  if (splits_ != 1) state = combine_splits(state);
+  const DType dtype = producer_.results[0]->dtype;
   if (carried_ == dtype) return state;
-  Op map = nest_over(task_, stage_, *state[0], Map{});
+  Op map = nest_over(task_, producer_, *state[0], Map{});
   ExprBuilder builder;
   map.operands = {builder.finish(builder.convert(builder.element({state[0], map.result_vars()}), dtype))};
-  return place_nest(task_, std::move(map), stage_.results[0]->name);
+  return place_nest(task_, std::move(map), producer_.results[0]->name);
 }
 
 }  // namespace tilewright::passes
