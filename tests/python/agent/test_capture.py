@@ -554,10 +554,10 @@ def writes_what_it_carries(x):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (counts, "seen changes from turn to turn"),
-        (looks_two_back, "a changes from turn to turn"),
+        (counts, "seen changes from iteration to iteration"),
+        (looks_two_back, "a changes from iteration to iteration"),
         (reads_its_list, "the list out is not just"),
-        (has_an_odd_turn, "the turn with t = 6 is unlike the others"),
+        (has_an_odd_turn, "the iteration with t = 6 is unlike the others"),
         (has_an_iterator, "factors could change"),
         (appends_one_tensor_again, "an item of out is written in place"),
         (ends_early, "it may end early"),

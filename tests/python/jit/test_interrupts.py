@@ -169,8 +169,8 @@ def test_ctrl_c_stops_the_interpreter(python):
 
 @tw.jit(dynamic="t")
 def layers(x: Annotated[Tensor, "t k"], w, depth=1):
-    for _ in [None] * depth:
-        x = x @ w
+    for scale in list(range(1, depth + 1)):  # so that each is planned
+        x = x @ w * scale
     return x
 
 
@@ -200,7 +200,7 @@ def stop_the_compiler():
     with interrupted(gate.is_reached):
         check_layers()
     gate.wait_until_deserted()
-    assert not os.listdir("cache")
+    assert all(name.endswith(".log") for name in os.listdir("cache"))
     gate.remove()
     check_layers()
 

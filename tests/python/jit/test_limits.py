@@ -66,11 +66,11 @@ def test_operations():
 def test_operations_left_after_inlining():
     @tw.jit
     def power(x):
-        for _ in [None] * 1001:
-            x = x @ x
+        for shift in list(range(1001)):
+            x = x @ (x + shift)
         return x
 
-    with pytest.raises(tw.CompileError, match=r"at most 1000 products.*test_limits\.py"):
+    with pytest.raises(tw.CompileError, match=r"at most 1000 different products.*test_limits\.py"):
         power(np.eye(4))
 
 

@@ -94,8 +94,8 @@ def _trace(
             ):
                 return trace, call(function, arguments)
         except Exception as error:
-            if trace.turn:
-                trace.turn.give_up(f"a turn fails on a symbol with {type(error).__name__}")
+            if trace.iteration:
+                trace.iteration.give_up(f"an iteration fails on a symbol with {type(error).__name__}")
             frames = [entry for entry in traceback.walk_tb(error.__traceback__) if is_users(entry[0])]
             where = place(*frames[-1]) if frames else ""
             raise CaptureError(

@@ -1,9 +1,9 @@
 """Keeps `for i in range(...)` a loop.
 
-The body runs twice, with a symbol for `i`. If the second turn does what the first did, and leaves the
-function's variables as the first left them, apart from the values that each made, then so would every turn.
-What the second read from the first is carried. If they differ, the capture starts again with the first turn
-set apart, and after that with the loop unrolled.
+The body runs twice, with a symbol for `i`. If the second iteration does what the first did, and leaves the
+function's variables as the first left them, apart from the values that each made, then so would every
+iteration. What the second read from the first is carried. If they differ, the capture starts again with the
+first iteration set apart, and after that with the loop unrolled.
 """
 
 import ast
@@ -26,11 +26,11 @@ from torch.utils._pytree import tree_flatten_with_path, tree_leaves
 
 from tilewright.agent.capture.errors import Again, Refusal, place
 from tilewright.agent.capture.symbols import Asker, Variable
-from tilewright.agent.capture.trace import Statement, Trace, Turn
+from tilewright.agent.capture.trace import Iteration, Statement, Trace
 from tilewright.torch.aten.tensors import Size, fake, shape_of, size_of
 
-_FEWEST_TURNS = 3
-_MOST_CHECKED = 256  # turns at each end of a loop. The kernel checks them all.
+_FEWEST_ITERATIONS = 3
+_MOST_CHECKED = 256  # iterations at each end of a loop. The kernel checks them all.
 _JOINS = ("stack", "cat", "concat", "concatenate")
 
 
@@ -99,7 +99,7 @@ def _appended(tree: ast.AST) -> Iterator[str]:
 def _obstacle(
     function: ast.FunctionDef, loop: ast.For, lists: set[str], local: Collection[str]
 ) -> str | None:
-    """What could make a later turn differ, without showing in the function's variables."""
+    """What could make a later iteration differ, without showing in the function's variables."""
     for node in ast.walk(loop):
         if isinstance(node, ast.Break | ast.Return | ast.Yield | ast.YieldFrom):
             return "it may end early"
@@ -165,29 +165,29 @@ class _Loop:
 
     def __iter__(self) -> Iterator[Any]:
         site = self._site
-        if site.form is Form.UNROLLED or len(self._example()) < _FEWEST_TURNS:
+        if site.form is Form.UNROLLED or len(self._example()) < _FEWEST_ITERATIONS:
             yield from self._unrolled()
             return
         if site.form is Form.PEELED:
             torch._check(self._count() >= 1)
             yield self._start
             self._start += self._step
-        trace, outer = self.trace, self.trace.turn
-        states, bodies, variables, turns = [self._state()], [], [], []
+        trace, outer = self.trace, self.trace.iteration
+        states, bodies, variables, iterations = [self._state()], [], [], []
         middle = (len(self._example()) - 1) // 2
         for value in self._example()[middle : middle + 2]:
             begun = len(trace.graph.nodes)
-            turns.append(Turn(site.give_up))
+            iterations.append(Iteration(site.give_up))
             variables.append(self._variable(value))
-            trace.turn = turns[-1]
+            trace.iteration = iterations[-1]
             yield variables[-1]
             states.append(self._state())
-            trace.turn = outer
+            trace.iteration = outer
             bodies.append(list(trace.graph.nodes)[begun:])
             self._symbols.variables[size_of(variables[-1])].is_gone = True
-        self._roll(states, bodies, variables, turns[-1])
-        for turn in turns:
-            turn.is_over = True
+        self._roll(states, bodies, variables, iterations[-1])
+        for iteration in iterations:
+            iteration.is_over = True
 
     def _example(self) -> range:
         start, stop = (int(self._symbols.at_example(size_of(x))) for x in (self._start, self._stop))
@@ -199,7 +199,7 @@ class _Loop:
 
     def _unrolled(self) -> Iterator[int]:
         site = self._site
-        reason = site.reason or f"it has fewer than {_FEWEST_TURNS} turns in the example"
+        reason = site.reason or f"it has fewer than {_FEWEST_ITERATIONS} iterations in the example"
         bounds = sympy.Tuple(size_of(self._start), size_of(self._stop))
         if bounds.free_symbols and all(self._symbols.variables[s].is_size for s in bounds.free_symbols):
             raise Refusal(
@@ -236,16 +236,18 @@ class _Loop:
                 state.leaves[name, *path] = leaf
         return state
 
-    def _roll(self, states: list[_State], bodies: list[list[Node]], variables: list[Any], turn: Turn) -> None:
+    def _roll(
+        self, states: list[_State], bodies: list[list[Node]], variables: list[Any], iteration: Iteration
+    ) -> None:
         trace, graph, give_up = self.trace, self.trace.graph, self._site.give_up
         first, second = bodies
         if [node.target for node in first] != [node.target for node in second]:
-            give_up("its turns do different things")
+            give_up("its iterations do different things")
         pairs = _Pairs(first, second, variables)
         names = self._find_carries(states, pairs)
         collected = list(self._appended(states))
         if not (pairs.bodies_match() and all(pairs.match(a, b) for _, a, b in collected)):
-            give_up("its turns do different things")
+            give_up("its iterations do different things")
         if any(trace.base(node) in trace.writes[states[1].writes :] for node in names):
             give_up("a variable is both rebound and written in place", Form.UNROLLED)
 
@@ -255,10 +257,10 @@ class _Loop:
             }
             head = trace.add(Statement.FOR, (variables[1], self._start, self._stop, self._step))
         head.meta["conditions"] = self._conditions(variables)
-        outer, trace.turn = trace.turn, turn
+        outer, trace.iteration = trace.iteration, iteration
         advances = [trace.add(Statement.ADVANCE, (carries[node], pairs.later[node])) for node in names]
         end = trace.add(Statement.END)
-        trace.turn = outer
+        trace.iteration = outer
         for node, carry in carries.items():
             later = pairs.later[node]
             trace.names[carry], trace.after_loop[later] = names[node], carry
@@ -277,41 +279,43 @@ class _Loop:
             if trace.base(item) not in second and trace.base(item) in trace.writes:
                 give_up(f"an item of {name} is written in place", Form.UNROLLED)
             items = states[-1].lists[name][0]
-            turns = _Collected(
-                self._loops, name, item, position, self._count(), head, [*advances, end][0], turn
+            iterations = _Collected(
+                self._loops, name, item, position, self._count(), head, [*advances, end][0], iteration
             )
-            items[-2:] = [turns]
+            items[-2:] = [iterations]
 
     def _find_carries(self, states: list[_State], pairs: "_Pairs") -> dict[Node, str]:
-        """The values of the first turn that variables take into the next, with those variables' names."""
+        """The values of the first iteration that variables take into the next, with their names."""
         before, middle, after = (state.leaves for state in states)
         names = {}
         for path in [*after, *(middle.keys() - after.keys())]:
             initial, a, b = before.get(path), middle.get(path), after.get(path)
             if path not in middle or path not in after or not pairs.match(a, b, carried=False):
-                self._site.give_up(f"{path[0]} changes from turn to turn in a way that cannot be followed")
+                self._site.give_up(
+                    f"{path[0]} changes from iteration to iteration in a way that cannot be followed"
+                )
             if not (isinstance(a, Node) and a in pairs.later and isinstance(initial, Node)):
                 continue
             is_alike = (fake(initial).dtype, shape_of(fake(initial))) == (fake(a).dtype, shape_of(fake(a)))
             if is_alike and not (self.trace.is_gone(initial) or self.trace.is_gone(a)):
                 if pairs.initial.setdefault(a, initial) is not initial:
-                    self._site.give_up("its turns do different things")
+                    self._site.give_up("its iterations do different things")
                 names[a] = path[0]
         return names
 
     def _appended(self, states: list[_State]) -> Iterator[tuple[str, Node, Node]]:
-        """For each list that outlasts the turns, what each of them added."""
+        """For each list that outlasts the iterations, what each of them added."""
         for name, (items, length) in states[-1].lists.items():
             before, middle = (state.lists.get(name, (None, 0)) for state in states[:2])
             if middle[0] is not items:
                 continue
             is_one_each = before[0] is items and (before[1] + 2, middle[1] + 1) == (length, length)
             if not (is_one_each and all(isinstance(item, torch.Tensor) for item in items[-2:])):
-                self._site.give_up(f"a turn does not append just one tensor to {name}")
+                self._site.give_up(f"an iteration does not append just one tensor to {name}")
             yield name, self.trace.node(items[-2]), self.trace.node(items[-1])
 
     def _conditions(self, variables: list[Any]) -> list[Size]:
-        """What was assumed about the loop's variable, which must hold in every turn of the example."""
+        """What was assumed about the loop's variable, which must hold in every iteration of the example."""
         first, second = map(size_of, variables)
         own = [condition for condition in self._symbols.conditions if condition.has(first, second)]
         for condition in own:
@@ -321,16 +325,18 @@ class _Loop:
         for value in {*values[:_MOST_CHECKED], *values[-_MOST_CHECKED:]}:
             for condition in conditions:
                 if not self._symbols.at_example(condition.xreplace({second: sympy.Integer(value)})):
-                    self._site.give_up(f"the turn with {self._site.variable} = {value} is unlike the others")
+                    self._site.give_up(
+                        f"the iteration with {self._site.variable} = {value} is unlike the others"
+                    )
         return conditions
 
 
 class _Pairs:
-    """How the values of the first turn correspond to those of the second."""
+    """How the values of the first iteration correspond to those of the second."""
 
     def __init__(self, first: list[Node], second: list[Node], variables: list[Any]) -> None:
         self.later = dict(zip(first, second, strict=True))
-        self.initial: dict[Node, Node] = {}  # for the carried values of the first turn
+        self.initial: dict[Node, Node] = {}  # for the carried values of the first iteration
         inner = [(a.args[0], b.args[0]) for a, b in self.later.items() if a.target is Statement.FOR]
         self._symbols = {size_of(a): size_of(b) for a, b in (variables, *inner)}
 
@@ -367,7 +373,7 @@ class _Collected:
     count: Any
     head: Node
     end: Node
-    turn: Turn
+    iteration: Iteration
 
     def __post_init__(self) -> None:
         self._writes = len(self.loops.trace.writes)
@@ -391,9 +397,9 @@ class _Collected:
     def _stacked(self, axis: int) -> torch.Tensor:
         trace, like = self.loops.trace, fake(self.item)
         if {trace.base(self.item), trace.after_loop.get(self.item)} & set(trace.writes[self._writes :]):
-            self.turn.give_up(f"an item of {self.name} is written in place")
+            self.iteration.give_up(f"an item of {self.name} is written in place")
         if trace.is_gone(self.head):
-            self.turn.give_up(f"{self.name} is read after an outer loop")
+            self.iteration.give_up(f"{self.name} is read after an outer loop")
         with trace.symbols.asked_by(Asker.USER):
             torch._check(self.count >= 0)
         with _disable_current_modes(), self.loops.mode, trace.symbols.asked_by(Asker.SHAPE_RULE):
@@ -402,6 +408,6 @@ class _Collected:
             buffer = trace.add(Statement.EMPTY, value=result)
         with trace.graph.inserting_before(self.end):
             trace.add(Statement.COLLECT, (buffer, axis, self.position, self.item))
-        trace.turn_of[buffer], trace.names[buffer] = trace.turn_of[self.head], self.name
+        trace.iteration_of[buffer], trace.names[buffer] = trace.iteration_of[self.head], self.name
         trace.bind(result, buffer)
         return result

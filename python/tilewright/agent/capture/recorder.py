@@ -231,7 +231,7 @@ class Recorder(TorchDispatchMode):
         if _layout(target) == _layout(value):  # as at the end of `x[i] += y`
             return
         is_shared = node.op == "placeholder" or node in trace.base_of or node in trace.base_of.values()
-        if is_shared or trace.turn_of[node] is not trace.turn:
+        if is_shared or trace.iteration_of[node] is not trace.iteration:
             self._prepare_write(target)
             trace.add(Statement.STORE, (node, trace.node(value)))
             return

@@ -38,7 +38,7 @@ class Variable:
     greatest: Size | None = None
     is_size: bool = False
     is_parameter: bool = False
-    is_gone: bool = False  # as a loop's variable is, after its turn
+    is_gone: bool = False  # as a loop's variable is, after its iteration
 
 
 def _without_quotients(condition: Size) -> Size:
@@ -106,7 +106,7 @@ class Symbols(ShapeEnv):
     def check_present(self, expression: Size) -> None:
         for symbol in getattr(expression, "free_symbols", ()):
             if self.variables[symbol].is_gone:
-                self.variables[symbol].pin("something after its turn")
+                self.variables[symbol].pin("something after its iteration")
 
     def evaluate_expr(self, orig_expr: Any, hint: Any = None, *_: Any, **__: Any) -> Any:
         answer = self.at_example(orig_expr) if hint is None else sympy.sympify(hint)

@@ -30,7 +30,7 @@ class Statement(enum.StrEnum):
 
 
 @dataclass(eq=False)
-class Turn:
+class Iteration:
     """One pass through a loop's body, which stands for many."""
 
     give_up: Callable[[str], NoReturn]
@@ -41,9 +41,9 @@ class Trace:
     def __init__(self, symbols: Symbols) -> None:
         self.graph = Graph()
         self.symbols = symbols
-        self.turn: Turn | None = None
-        self.turn_of: dict[Node, Turn | None] = {}
-        self.after_loop: dict[Node, Node] = {}  # the carry that has a value of the last turn
+        self.iteration: Iteration | None = None
+        self.iteration_of: dict[Node, Iteration | None] = {}
+        self.after_loop: dict[Node, Node] = {}  # the carry that has a value of the last iteration
         self.base_of: dict[Node, Node] = {}  # for views
         self.writes: list[Node] = []  # to bases
         self.names: dict[Node, str] = {}
@@ -59,12 +59,12 @@ class Trace:
         kind = "call_method" if isinstance(target, Statement) else "call_function"
         node = self.graph.create_node(kind, target, name="node")
         node.args, node.kwargs = args, kwargs or {}  # with symbols as they are, which create_node warns of
-        node.meta["val"], self.turn_of[node] = value, self.turn
+        node.meta["val"], self.iteration_of[node] = value, self.iteration
         return node
 
     def add_parameter(self, name: str, tensor: torch.Tensor) -> None:
         node = self.graph.placeholder(name)
-        node.meta["val"], self.turn_of[node] = tensor, None
+        node.meta["val"], self.iteration_of[node] = tensor, None
         self.bind(tensor, node)
 
     def bind(self, tensor: torch.Tensor, node: Node) -> None:
@@ -77,8 +77,8 @@ class Trace:
         return node
 
     def is_gone(self, node: Node) -> bool:
-        turn = self.turn_of[node]
-        return bool(turn and turn.is_over)
+        iteration = self.iteration_of[node]
+        return bool(iteration and iteration.is_over)
 
     def node(self, tensor: torch.Tensor) -> Node:
         if (node := self.find(tensor)) is None:
@@ -86,8 +86,8 @@ class Trace:
                 f"{self.symbols.operation} reads a tensor that is not an argument, such as a global or a "
                 f"module's weight: make it a parameter of the function{here()}"
             )
-        if (turn := self.turn_of[node]) and turn.is_over:
-            turn.give_up("a tensor that was first made in it is read after it")
+        if (iteration := self.iteration_of[node]) and iteration.is_over:
+            iteration.give_up("a tensor that was first made in it is read after it")
         return node
 
     def base(self, node: Node) -> Node:
