@@ -40,8 +40,10 @@ def decode(x: Tensor, p: Layer, frequencies: Tensor) -> Tensor:
     tokens, length = x.shape[0], p.keys.shape[0]
     at = tw.arange(tokens) + (length - tokens)
     h = tw.ops.rms_norm(x, p.attention_norm)
-    q = tw.ops.rope((h @ p.q.T).reshape(tokens, WIDTH // HEAD, HEAD), at, frequencies).astype(x.dtype)
-    p.keys[at] = tw.ops.rope((h @ p.k.T).reshape(tokens, GROUPS, HEAD), at, frequencies)
+    q = tw.ops.rope((h @ p.q.T).reshape(tokens, WIDTH // HEAD, HEAD), at, frequencies, layout="half").astype(
+        x.dtype
+    )
+    p.keys[at] = tw.ops.rope((h @ p.k.T).reshape(tokens, GROUPS, HEAD), at, frequencies, layout="half")
     p.values[at] = (h @ p.v.T).reshape(tokens, GROUPS, HEAD)
     heard = tw.ops.attention(q, p.keys, p.values, scale=HEAD**-0.5)
     x = (x + heard.reshape(tokens, WIDTH) @ p.o.T).astype(x.dtype)
