@@ -67,12 +67,15 @@ class Graph {
 
   // The last launch waits for the one that came `distance` before it: for all of that, or for the tasks that
   // `tasks` names.
-  template <class... Captures>
-  void after(index distance, Tasks tasks = nullptr, Captures... captures) {
+  TL_OPTIMISED void after(index distance, Tasks tasks = nullptr, const index* closure = nullptr) {
     const index position = next_.launch - start_.launch - 1 - distance;
     if (position < 0) return;  // it has run already
-    *next_.dependency++ = {position, tasks, close(captures...)};
+    *next_.dependency++ = {position, tasks, closure};
     ++next_.launch[-1].dependency_count;
+  }
+  template <class... Captures>
+  TL_INLINE void after(index distance, Tasks tasks, index first, Captures... others) {
+    after(distance, tasks, close(first, others...));
   }
 
   bool run(Runtime* runtime) {

@@ -60,6 +60,13 @@ TL_INLINE Vec<T, Lanes::width> splat(T value, Lanes) {
   return detail::from_stored<T>(detail::broadcast<typename Vec<T, Lanes::width>::Raw>(detail::widen(value)));
 }
 
+// Out of line, since a kernel may have many long fills, and a loop for each would be slow to compile.
+template <int N, class T>
+TL_OUTLINE void fill(T* p, index count, T value) {
+  for_vectors<N>(count,
+                 [&](index j, auto lanes) TL_INLINE_LAMBDA { store(p + j, splat(value, lanes), lanes); });
+}
+
 // first + lane * step, wrapping.
 template <class Lanes>
 TL_INLINE Vec<i64, Lanes::width> iota(index first, index step, Lanes) {

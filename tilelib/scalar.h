@@ -7,6 +7,12 @@
 #define TL_INLINE_LAMBDA __attribute__((always_inline))
 // For code that is large or rare, so that a kernel compiles it once however often it is used.
 #define TL_OUTLINE [[gnu::noinline, maybe_unused]] static
+// For a small function that is often called from a piece that is compiled without optimisation.
+#if defined(__OPTIMIZE__) || defined(__clang__)
+#define TL_OPTIMISED
+#else
+#define TL_OPTIMISED [[gnu::optimize("O1")]]
+#endif
 #ifdef __SANITIZE_ADDRESS__
 #define TL_UNROLL  // Instrumenting every copy is slow, and checks nothing more.
 #else

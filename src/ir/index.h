@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include <map>
 #include "tilewright/index.h"
 
 namespace tilewright {
@@ -102,7 +103,10 @@ int64_t evaluate(const Index& index, std::span<const int64_t> values,
 
 // The expression as Python, as C++ over tilelib, or as either TileLang. `name` spells symbols and lookups.
 enum class Syntax : uint8_t { Python, Cpp, TileLang, TileLangAscend };
-std::string format(const Index& index, Syntax syntax, const std::function<std::string(const Atom&)>& name);
+// Parts that variables already hold, with the names of those.
+using Formulas = std::map<Index, std::string, IndexLess>;
+std::string format(const Index& index, Syntax syntax, const std::function<std::string(const Atom&)>& name,
+                   const Formulas& known = {});
 
 Index product(std::span<const Index> factors);
 

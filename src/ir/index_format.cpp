@@ -8,8 +8,8 @@ namespace {
 
 class Formatter {
  public:
-  Formatter(Syntax syntax, const std::function<std::string(const Atom&)>& name)
-      : syntax_(syntax), name_(name) {}
+  Formatter(Syntax syntax, const std::function<std::string(const Atom&)>& name, const Formulas& known)
+      : syntax_(syntax), name_(name), known_(known) {}
 
   [[nodiscard]] std::string sum(const Index& index) const {
     std::vector<Term> all(terms(index).begin(), terms(index).end());
@@ -22,7 +22,7 @@ class Formatter {
       out += out.empty() ? (negate ? "-" : "") : (negate ? " - " : " + ");
       out += body.empty() ? number(size) : size == 1 ? body : number(size) + " * " + body;
     };
-    for (const Term& term : all) append(term.factor, atom(*term.atom, term.factor != 1));
+    for (const Term& term : all) append(term.factor, atom(term, term.factor != 1));
     if (!constant_first && offset(index) != 0) append(offset(index), "");
     return out;
   }
@@ -35,13 +35,17 @@ class Formatter {
 
   [[nodiscard]] std::string operand(const Index& index) const {
     if (offset(index) == 0 && terms(index).size() == 1 && terms(index)[0].factor == 1) {
-      const Atom& only = *terms(index)[0].atom;
-      if (only.kind != Atom::Kind::Product) return atom(only, true);
+      const Term& only = terms(index)[0];
+      if (only.atom->kind != Atom::Kind::Product) return atom(only, true);
     }
     return index.constant() ? sum(index) : "(" + sum(index) + ")";
   }
 
-  [[nodiscard]] std::string atom(const Atom& a, bool in_product) const {
+  [[nodiscard]] std::string atom(const Term& term, bool in_product) const {
+    if (!known_.empty()) {
+      if (const auto held = known_.find(from_term({term.atom, 1})); held != known_.end()) return held->second;
+    }
+    const Atom& a = *term.atom;
     const auto call = [&](const char* function) {
       const char* prefix = syntax_ == Syntax::Cpp                            ? "tl::"
                            : syntax_ == Syntax::Python || function[0] == '_' ? ""
@@ -76,12 +80,14 @@ class Formatter {
 
   Syntax syntax_;
   const std::function<std::string(const Atom&)>& name_;
+  const Formulas& known_;
 };
 
 }  // namespace
 
-std::string format(const Index& index, Syntax syntax, const std::function<std::string(const Atom&)>& name) {
-  return Formatter(syntax, name).sum(index);
+std::string format(const Index& index, Syntax syntax, const std::function<std::string(const Atom&)>& name,
+                   const Formulas& known) {
+  return Formatter(syntax, name, known).sum(index);
 }
 
 }  // namespace tilewright::ir

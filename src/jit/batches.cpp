@@ -9,8 +9,14 @@ std::vector<Batch> make_batches(Batch pieces, int workers) {
   constexpr int kMostCompilers = 16;     // each takes some hundreds of megabytes
   std::ranges::stable_sort(pieces, std::greater(), [](const KeyedPiece& each) { return each.piece->effort; });
   double total = 0;
-  for (const KeyedPiece& each : pieces) total += each.piece->optimised ? each.piece->effort : 0;
-  const int count = std::clamp(static_cast<int>(total / kLeastEffort), 1, std::min(workers, kMostCompilers));
+  double heaviest = 0;
+  for (const KeyedPiece& each : pieces) {
+    if (!each.piece->optimised) continue;
+    total += each.piece->effort;
+    heaviest = std::max(heaviest, each.piece->effort);
+  }
+  const int count =
+      std::min({1 + static_cast<int>((total - heaviest) / kLeastEffort), workers, kMostCompilers});
   std::vector<Batch> batches(count + 1);
   std::vector<double> efforts(count);
   for (KeyedPiece& each : pieces) {

@@ -7,6 +7,7 @@ namespace tilewright {
 namespace {
 
 std::atomic<bool (*)()> hook = nullptr;
+thread_local const std::atomic<bool>* helper_flag = nullptr;
 
 std::chrono::nanoseconds coarse_time() {
   timespec now{};
@@ -30,7 +31,12 @@ bool InterruptTimer::interrupted() {
 
 void check_interrupt() {
   thread_local InterruptTimer timer;
-  if (timer.interrupted()) throw Interrupted();
+  if (helper_flag != nullptr ? helper_flag->load(std::memory_order_relaxed) : timer.interrupted())
+    throw Interrupted();
 }
+
+InterruptedBy::InterruptedBy(const std::atomic<bool>& flag) { helper_flag = &flag; }
+
+InterruptedBy::~InterruptedBy() { helper_flag = nullptr; }
 
 }  // namespace tilewright

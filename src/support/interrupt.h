@@ -1,6 +1,7 @@
 // Ctrl-C. Long work asks now and then whether the application wants it to end.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <exception>
 
@@ -26,5 +27,15 @@ class InterruptTimer {
 
 // For work that can throw: throws Interrupted. Takes a few nanoseconds.
 void check_interrupt();
+
+// While it lasts, check_interrupt on this thread looks at `flag` and not at the hook. It is for a thread that
+// helps the one that started the work.
+class InterruptedBy {
+ public:
+  explicit InterruptedBy(const std::atomic<bool>& flag);
+  InterruptedBy(const InterruptedBy&) = delete;
+  InterruptedBy& operator=(const InterruptedBy&) = delete;
+  ~InterruptedBy();
+};
 
 }  // namespace tilewright

@@ -139,7 +139,9 @@ class Tracer:
         if not isinstance(argument, Tensor):
             parameter.check_constant(argument)
             node = parameter.containers and trees.Node.of(argument)
-            for inner, item in parameter.within(node) if node else ():
+            # Unwatched, since copying our own annotations reads nothing that a call need check.
+            for inner, item in _core.unwatched(list, parameter.within(node)) if node else ():
+
                 self._check_inlined(inner, item, sizes)
             return
         names = parameter.axis_names(argument.shape)

@@ -103,14 +103,9 @@ class Emitter {
     out_.line("const tl::index ", out_.index(let.symbol), " = ", value, ";");
   }
 
-  // The entry point is not optimised if it is long, so it works out each formula only once.
+  // Layers and a long entry point are not optimised, so they work out each formula only once.
   std::string once(const Index& value) {
-    if (!is_entry_ || value.constant() || as_symbol(value) != nullptr || has_lookup(value))
-      return out_.index(value);
-    const auto [known, is_new] = formulas_.try_emplace(value);
-    if (is_new)
-      out_.line("const tl::index ", known->second = out_.names.fresh("n"), " = ", out_.index(value), ";");
-    return known->second;
+    return is_entry_ || is_layer_ ? out_.once(value) : out_.index(value);
   }
 
   // The front end leaves a symbol without bounds where integers wrap, and signed C++ would be undefined.
@@ -250,7 +245,7 @@ class Emitter {
     if (op.is<Launch>()) return launch(op, locals.pending++);
     const std::string outer_frame =
         std::exchange(locals.frame, is_layer_ ? "(*layer_frame)" : declare_band_frame());
-    const auto outer_formulas = formulas_;
+
     out_.block(out_.loop_head(op.axes[0]), [&] {
       out_.block(text("if (", out_.index(op.axes[0].var), " > 0)"), [&] {
         out_.line("if (!graph.run(runtime)) return false;");
@@ -258,7 +253,7 @@ class Emitter {
       });
       statements(op.regions[0], locals);
     });
-    formulas_ = outer_formulas;
+
     locals.frame = outer_frame;
   }
 
@@ -407,7 +402,7 @@ class Emitter {
   Source& out_;
   bool is_entry_ = false;
   bool is_layer_ = false;
-  std::map<Index, std::string, IndexLess> formulas_;  // those already bound to variables
+
   Task task_;
 };
 

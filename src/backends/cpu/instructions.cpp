@@ -11,6 +11,8 @@ using namespace ir;
 
 // The most arithmetic, in cycles per vector, for which a loop body is unrolled.
 constexpr double kLightBody = 4;
+// The most items for which a fill is not worth a call.
+constexpr int kShortFill = 512;
 
 // Whether computing the element's address reads memory, which must be skipped if an index is absent.
 bool looks_up_under_guard(const Element& element) {
@@ -32,6 +34,7 @@ class ChainEmitter : Nest {
     if (head.is<TopK>() || head.is<Sort>()) return select(head, task_.work);
     if (const std::optional<int> along = transposed_axis(chain_[0])) return transpose(head, *along);
     if (ops_.back().is<Reduce>()) return reduce(ops_.back());
+    if (is_long_fill(head)) return fill(head);
     plain(head, [&](VectorBody& body) { statements(body); });
     if (const auto* check = head.as<Validate>()) validate(head, *check);
   }
@@ -41,6 +44,22 @@ class ChainEmitter : Nest {
     int axis = length(op.axes) - 1;
     while (axis >= 0 && (axis == op.lane || !has_points(op, axis))) --axis;
     return axis;
+  }
+
+  [[nodiscard]] bool is_long_fill(const Op& op) const {
+    const bool writes = op.is<Store>() || (op.is<Map>() && op.results[0]->offset);
+    return ops_.size() == 1 && writes && std::holds_alternative<Scalar>(op.operands[0].nodes.back().what) &&
+           has_points(op, op.lane) && !provably_at_most(size(op, op.lane), kShortFill) &&
+           !has_lookup(destination(op)) && stride_along(destination(op), op.axes[op.lane].var) == Index(1) &&
+           !task_.far.contains(chain_.data());
+  }
+
+  void fill(const Op& op) {
+    loops(op, {op.lane}, [&] {
+      out_.line("tl::fill<", lanes_, ">(", start(destination(op), op, {op.lane}), ", ",
+                out_.index(size(op, op.lane)), ", ",
+                literal(std::get<Scalar>(op.operands[0].nodes.back().what)), ");");
+    });
   }
 
   // In the innermost plain loop: fetches the rows that a gather will read a few iterations from now.

@@ -46,7 +46,9 @@ void Source::block(const std::string& head, const std::function<void()>& body, s
   ++depth_;
   {
     const Names::Scope scope(names);
+    Formulas outer = formulas;
     body();
+    formulas = std::move(outer);
   }
   --depth_;
   line("}", tail);
@@ -60,11 +62,37 @@ std::string comment(std::string_view content) {
 }
 
 std::string Source::index(const Index& x) {
-  return format(x, Syntax::Cpp, [&](const Atom& atom) {
-    if (!atom.array) return names.of(atom);
-    const auto known = hoisted_.find(lookup(looked_up(atom), {}));
-    return known != hoisted_.end() ? known->second : text("tl::at(", item(looked_up(atom)), ")");
-  });
+  return format(
+      x, Syntax::Cpp,
+      [&](const Atom& atom) {
+        if (!atom.array) return names.of(atom);
+        const auto known = hoisted_.find(lookup(looked_up(atom), {}));
+        return known != hoisted_.end() ? known->second : text("tl::at(", item(looked_up(atom)), ")");
+      },
+      formulas);
+}
+
+std::string Source::once(const Index& x) {
+  if (x.constant() || as_symbol(x) != nullptr || has_lookup(x)) return index(x);
+  if (const auto known = formulas.find(x); known != formulas.end()) return known->second;
+  bind_parts(x);
+  if (const auto known = formulas.find(x); known != formulas.end()) return known->second;
+  return bind(x);
+}
+
+const std::string& Source::bind(const Index& x) {
+  std::string name = names.fresh("n");
+  line("const tl::index ", name, " = ", index(x), ";");
+  return formulas[x] = std::move(name);
+}
+
+void Source::bind_parts(const Index& x) {
+  for (const Term& term : terms(x)) {
+    const Index part = from_term({term.atom, 1});
+    if (term.atom->kind == Atom::Kind::Symbol || formulas.contains(part)) continue;
+    for (const Index& operand : term.atom->operands) bind_parts(operand);
+    if (term.atom->kind != Atom::Kind::Product) bind(part);
+  }
 }
 
 void Source::hoist(std::span<const Op> ops, const Index& var, const std::function<void()>& body) {

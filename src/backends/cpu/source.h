@@ -21,6 +21,8 @@ class Source {
   void block(const std::string& head, const std::function<void()>& body, std::string_view tail = "");
 
   std::string index(const Index& x);
+  // The same, after declaring variables for `x` and its parts, so that no formula is worked out twice.
+  std::string once(const Index& x);
   // A length that tilelib can specialise on, if it is a constant.
   std::string extent(const Index& x);
   std::string loop_head(const ir::Axis& axis);
@@ -49,12 +51,15 @@ class Source {
   ir::Listing take() && { return std::move(listing_); }
 
   ir::Names names;
+  ir::Formulas formulas;  // those that `once` has declared, and that are still in scope
   std::vector<Import> imports;
   ir::FixedIndices fixed;          // in a piece, the pointer to an outer buffer has these added already
   std::span<const ir::Op> origin;  // of the lines that are written from now on
 
  private:
   void write(const std::string& content);
+  const std::string& bind(const Index& x);
+  void bind_parts(const Index& x);
   std::string offset(const ir::Element& element);
 
   Module& module_;

@@ -1,5 +1,6 @@
 #include "passes/tiling/versions.h"
 
+#include "passes/tiling/side_by_side.h"
 #include "passes/tiling/tiler.h"
 #include "support/support.h"
 
@@ -46,9 +47,11 @@ Plans search_plans(const Function& function, const Group& group, const CostModel
     Plan only = search(model, false);
     return {.many = std::move(only.schedule), .cycles = only.cycles, .obstacle = std::string(only.obstacle)};
   }
-  Plan many = search(model.only_batches(true), false);
+  Plan many;
+  Plan few;
+  side_by_side([&] { many = search(model.only_batches(true), false); },
+               [&] { few = search(model.only_batches(false), true); });
   if (!many.is_possible()) return {.obstacle = std::string(many.obstacle)};
-  Plan few = search(model.only_batches(false), true);
   if (!few.is_possible()) return {.obstacle = std::string(few.obstacle)};
   many.cycles.cases[kSingleRowCase] = few.cycles.cases[kSingleRowCase];
   many.cycles.excess = std::max(many.cycles.excess, few.cycles.excess);
