@@ -23,7 +23,7 @@ void Content::add(const Index& index) {
     add(static_cast<int64_t>(atom->kind));
     if (atom->kind == Atom::Kind::Symbol) {
       if (!is_new(atom->id)) continue;
-      symbols[atom->id] = from_term({atom, 1});
+      symbols_[atom->id] = from_term({atom, 1});
       add(atom->limit ? 1 : 0);
       if (atom->limit) add(*atom->limit);
     } else if (atom->kind == Atom::Kind::Lookup) {
@@ -47,7 +47,13 @@ void Content::add(const Value& array) {
   arrays.push_back(array);
   hash.add(static_cast<int64_t>(array->space)).add(static_cast<int64_t>(array->dtype));
   add(array->shape);
-  add(array->strides);
+  add(length(array->strides));
+  for (const Index& stride : array->strides) {
+    const Atom* symbol = as_symbol(stride);
+    const bool is_only_stride = symbol != nullptr && !numbers_.contains(symbol->id);
+    add(stride);
+    if (is_only_stride) strides_.push_back(std::move(symbols_.extract(symbol->id).mapped()));
+  }
 }
 
 void Content::add(const Element& element) {
@@ -99,9 +105,17 @@ void Content::add(const Op& op) {
              op.kind);
 }
 
+std::vector<Index> Content::symbols() const {
+  std::vector<Index> all;
+  all.reserve(symbols_.size() + strides_.size());
+  for (const auto& entry : symbols_) all.push_back(entry.second);
+  all.insert(all.end(), strides_.begin(), strides_.end());
+  return all;
+}
+
 Hash Content::with_order() const {
   Hash ordered = hash;
-  for (const auto& entry : symbols) ordered.add(numbers_.at(entry.first));
+  for (const auto& entry : symbols_) ordered.add(numbers_.at(entry.first));
   return ordered;
 }
 

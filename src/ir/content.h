@@ -17,12 +17,15 @@ class Content {
   void add(const Index& index);
   void add(const Value& array);
 
-  // With the order of the symbols, which decides the order of terms and breaks ties in a search.
+  // In the order of their ids, which decides the order of terms and breaks ties in a search. Those that are
+  // only strides take no part in that, and come last.
+  [[nodiscard]] std::vector<Index> symbols() const;
+  // The hash, with that order.
   [[nodiscard]] Hash with_order() const;
 
   Hash hash;
-  std::map<int, Index> symbols;  // by id
-  std::vector<Value> arrays;     // in order of first appearance
+
+  std::vector<Value> arrays;  // in order of first appearance
 
  private:
   bool is_new(int id);
@@ -32,6 +35,8 @@ class Content {
   void add(const Op& op);
 
   FixedIndices fixed_;
+  std::map<int, Index> symbols_;  // by id
+  std::vector<Index> strides_;
   std::map<int, int> numbers_;  // by id
 };
 

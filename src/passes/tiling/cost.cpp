@@ -153,11 +153,12 @@ CostModel CostModel::renumbered(const std::map<int, int>& ids, int next_id) cons
   return with(std::move(guesses));
 }
 
-void CostModel::identify(Hash& hash, const std::map<int, Index>& symbols) const {
+void CostModel::identify(Hash& hash, std::span<const Index> symbols) const {
   tilewright::identify(target_, hash);
   hash.add(guesses_->is_static);
   for (const double weight : weights_) hash.add(std::bit_cast<int64_t>(weight));
-  for (const auto& [id, symbol] : symbols) {
+  for (const Index& symbol : symbols) {
+    const int id = symbol_id(symbol);
     for (const std::vector<int64_t>& values : guesses_->values)
       hash.add(id < length(values) ? values[id] : 0);
     hash.add(guesses_->batches.contains(id));

@@ -56,7 +56,7 @@ class CostModel {
   // The same model for a function with only these symbols, each under a new id below `next_id`.
   [[nodiscard]] CostModel renumbered(const std::map<int, int>& ids, int next_id) const;
   // Hashes all that the price depends on, for operations that use only these symbols.
-  void identify(Hash& hash, const std::map<int, Index>& symbols) const;
+  void identify(Hash& hash, std::span<const Index> symbols) const;
   // The cycles when `symbol` has this value, and other sizes are long.
   [[nodiscard]] double price_at(std::span<const ir::Op> ops, int next_id, const Index& symbol,
                                 int64_t value) const;

@@ -88,7 +88,7 @@ Content describe(const Function& function, const Group& group, const CostModel& 
     content.add(hint.argument);
     content.hash.add(hint.axis).add(hint.size);
   }
-  model.identify(content.hash, content.symbols);
+  model.identify(content.hash, content.symbols());
   return content;
 }
 
@@ -99,7 +99,7 @@ class Isolated {
       : group(original) {
     Copier copy(function);
     std::map<int, int> symbols;
-    for (const auto& [id, symbol] : content.symbols) symbols[id] = symbol_id(copy.define(symbol));
+    for (const Index& symbol : content.symbols()) symbols[symbol_id(symbol)] = symbol_id(copy.define(symbol));
     for (const Value& array : content.arrays) copy.define(array);
     function.workers = copy(whole.workers.value_or(0));
 
