@@ -141,7 +141,6 @@ class Tracer:
             node = parameter.containers and trees.Node.of(argument)
             # Unwatched, since copying our own annotations reads nothing that a call need check.
             for inner, item in _core.unwatched(list, parameter.within(node)) if node else ():
-
                 self._check_inlined(inner, item, sizes)
             return
         names = parameter.axis_names(argument.shape)
