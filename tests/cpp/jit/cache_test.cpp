@@ -91,18 +91,18 @@ TEST_F(Cache, BuildsEachRecipeOnceIntoAPrivateDirectory) {
 }
 
 TEST_F(Cache, TheKeyCoversTheTargetAndTheCompiler) {
-  target.flags.emplace_back("-DN=1");
-  EXPECT_EQ(evaluate("N"), 1);
-  target.flags.back() = "-DN=2";
-  EXPECT_EQ(evaluate("N"), 2);
+  target.flags.emplace_back("-DFIRST=1");
+  EXPECT_EQ(evaluate("FIRST"), 1);
+  target.flags.back() = "-DFIRST=2";
+  EXPECT_EQ(evaluate("FIRST"), 2);
   target.l2_bytes *= 2;
-  EXPECT_EQ(evaluate("N"), 2);
+  EXPECT_EQ(evaluate("FIRST"), 2);
   EXPECT_EQ(builds, 3);
 
-  const ScopedVariable wrapped("CXX", ("env " + script("cxx", "exec c++ -DM=3 \"$@\"").string()).c_str());
-  EXPECT_EQ(evaluate("M"), 3);
-  script("cxx", "exec c++ -DM=44 \"$@\"");
-  EXPECT_EQ(evaluate("M"), 44);
+  const ScopedVariable wrapped("CXX", ("env " + script("cxx", "exec c++ -DSECOND=3 \"$@\"").string()).c_str());
+  EXPECT_EQ(evaluate("SECOND"), 3);
+  script("cxx", "exec c++ -DSECOND=44 \"$@\"");
+  EXPECT_EQ(evaluate("SECOND"), 44);
 }
 
 TEST_F(Cache, AWarmHitStartsNoCompiler) {
