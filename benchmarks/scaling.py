@@ -141,7 +141,7 @@ def seconds_of(run: Callable[[], object]) -> float:
 
 def attending(block: Any, seen: int, tokens: int) -> Callable[[], Tensor]:
     """A call of its attention on the last `tokens` of `seen`."""
-    sequences = Sequences([block], 1, torch.bfloat16)
+    sequences = Sequences([block.self_attn], 1, torch.bfloat16)
     sequences.extend([seen - tokens], torch.arange(seen - tokens))
     batch = sequences.extend([tokens], torch.arange(seen - tokens, seen))
     for cache in sequences.caches[0]:

@@ -82,6 +82,9 @@ def look(probe: Callable[..., object], arguments: tuple[object, ...], /) -> Any:
     """What a guard would find: `probe(*arguments)`, or ABSENT if that raises."""
 
 def same(a: object, b: object, /) -> bool: ...
+def refer_to(holders: list[Any], referents: list[Any], /) -> bool:
+    """Whether `gc.get_referents(*holders)` would give these very objects."""
+
 def held_only_by(owners: list[object], /) -> set[int]:
     """The addresses of the objects that would be freed with these."""
 
@@ -274,6 +277,9 @@ def cache_usage() -> tuple[int, int]:
     """How many kernels it holds, and their bytes."""
 
 def clear_cache() -> None: ...
+def load_or_trace(recipe: str, trace: Callable[[], bytes], /) -> bytes:
+    """What the cache has under `recipe`, or else what `trace` gives, which the cache then keeps."""
+
 def cache_sizes() -> tuple[int, int]:
     """The bytes of L1 and L2 that plans are made for."""
 

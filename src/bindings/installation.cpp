@@ -5,6 +5,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "backends/cpu/targets.h"
+#include "bindings/gil.h"
+#include "jit/cache.h"
 #include "jit/cache_directory.h"
 #include "jit/toolchain.h"
 
@@ -19,6 +21,13 @@ void bind_installation(nb::module_& m) {
   m.def("cache_usage", [] {
     const auto [kernels, bytes] = jit::cache_usage(jit::cache_location());
     return std::pair(kernels, bytes);
+  });
+  m.def("load_or_trace", [](const std::string& recipe, const nb::callable& trace) {
+    const std::string kept = jit::load_or_trace(recipe, [&] {
+      const auto traced = nb::cast<nb::bytes>(call_python(trace));
+      return std::string(traced.c_str(), traced.size());
+    });
+    return nb::bytes(kept.data(), kept.size());
   });
   m.def("clear_cache", [] { jit::trim_cache(jit::cache_location(), 0); });
 }

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/unordered_set.h>
 
+#include <span>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -83,8 +84,26 @@ std::unordered_set<uintptr_t> held_only_by(const nb::list& owners) {
   return addresses;
 }
 
+// Whether `gc.get_referents(*holders)` would give these very objects. It reads no object but the holders.
+bool refer_to(const nb::list& holders, const nb::list& referents) {
+  std::span<PyObject*> expected(PySequence_Fast_ITEMS(referents.ptr()), referents.size());
+  const visitproc differs = [](PyObject* referent, void* context) {
+    auto& rest = *static_cast<std::span<PyObject*>*>(context);
+    if (rest.empty() || rest.front() != referent) return 1;
+    rest = rest.subspan(1);
+    return 0;
+  };
+  for (PyObject* holder : std::span(PySequence_Fast_ITEMS(holders.ptr()), holders.size())) {
+    if (PyObject_IS_GC(holder) && Py_TYPE(holder)->tp_traverse(holder, differs, &expected) != 0) return false;
+  }
+  return expected.empty();
+}
+
 }  // namespace
 
-void bind_ownership(nb::module_& m) { m.def("held_only_by", held_only_by); }
+void bind_ownership(nb::module_& m) {
+  m.def("held_only_by", held_only_by);
+  m.def("refer_to", refer_to);
+}
 
 }  // namespace tilewright::bindings

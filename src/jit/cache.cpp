@@ -46,6 +46,11 @@ void publish(const fs::path& file, const std::string& contents, const BuildDirec
   fs::rename(staged, file);
 }
 
+CompileError cannot_write(const fs::path& cache, const std::system_error& error) {
+  return CompileError("cannot write the kernel cache " + cache.string() + ": " + error.code().message() +
+                      "; set TILEWRIGHT_CACHE_DIR to a writable directory with free space");
+}
+
 // Where a piece is: under its key in a library, or under its content in kPrebuilt.
 struct Place {
   std::string library;
@@ -169,8 +174,7 @@ Executable load_or_build(std::string_view recipe, const Target& target,
     if (std::optional<Executable> built = linker.link(places)) return std::move(*built);
     throw InternalError("a kernel that has just been built cannot be linked");
   } catch (const std::system_error& error) {
-    throw CompileError("cannot write the kernel cache " + cache.string() + ": " + error.code().message() +
-                       "; set TILEWRIGHT_CACHE_DIR to a writable directory with free space");
+    throw cannot_write(cache, error);
   }
 }
 
@@ -178,6 +182,20 @@ Executable load_or_build(const std::string& source, const Target& target) {
   return load_or_build(source, target, [&](Memo& /*searches*/) {
     return std::vector{cpu::Piece{.name = "tilewright_kernel", .content = source, .definition = {source}}};
   });
+}
+
+std::string load_or_trace(std::string_view recipe, const std::function<std::string()>& trace) {
+  const fs::path cache = cache_location();
+  const fs::path entry = cache / (Hash().add(source_digest()).add(recipe).hex() + kTraceSuffix);
+  try {
+    open_cache(cache);
+    if (std::optional<std::string> kept = read_entry(entry)) return std::move(*kept);
+    std::string traced = trace();
+    publish(entry, traced, BuildDirectory(cache));
+    return traced;
+  } catch (const std::system_error& error) {
+    throw cannot_write(cache, error);
+  }
 }
 
 }  // namespace tilewright::jit

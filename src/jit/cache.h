@@ -34,4 +34,8 @@ Executable load_or_build(std::string_view recipe, const Target& target,
 // The same for a source that was written by hand, and defines `tilewright_kernel`.
 Executable load_or_build(const std::string& source, const Target& target);
 
+// The trace that was kept under `recipe`, or else what `trace` returns, which is then kept. Throws
+// CompileError if the cache is unusable.
+std::string load_or_trace(std::string_view recipe, const std::function<std::string()>& trace);
+
 }  // namespace tilewright::jit

@@ -31,7 +31,8 @@ fs::path path_from(const char* variable) {
 bool is_entry(const std::string& name) {
   if (name.find_first_not_of("0123456789abcdef") != Hash::kDigits) return false;
   const std::string suffix = name.substr(Hash::kDigits);
-  return suffix == kKernelSuffix || suffix == kLibrarySuffix || suffix == kLogSuffix;
+  return suffix == kKernelSuffix || suffix == kLibrarySuffix || suffix == kLogSuffix ||
+         suffix == kTraceSuffix;
 }
 
 void create_private(const fs::path& directory) {

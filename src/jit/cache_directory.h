@@ -10,6 +10,7 @@ namespace tilewright::jit {
 inline constexpr const char* kKernelSuffix = ".kernel";  // where the pieces of a kernel are
 inline constexpr const char* kLibrarySuffix = ".so";     // some pieces
 inline constexpr const char* kLogSuffix = ".log";        // where each piece is, or what each search found
+inline constexpr const char* kTraceSuffix = ".trace";    // what tracing a model gave
 
 // TILEWRIGHT_CACHE_DIR, or else tilewright under XDG_CACHE_HOME or ~/.cache, as an absolute path.
 std::filesystem::path cache_location();

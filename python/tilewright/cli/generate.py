@@ -39,7 +39,7 @@ def run_generate(name: str, prompt: str, *, tokens: int, chat: bool, temperature
         model = load(name)
     except (SafetensorError, StrictDataclassError, RuntimeError) as error:
         raise CommandError(f"cannot load {name}: {error}") from error
-    if int(inputs.max()) >= model.config.vocab_size:
+    if int(inputs.max()) >= model.config.get_text_config().vocab_size:
         raise CommandError(f"the tokenizer gives id {inputs.max()}, which the model's vocabulary lacks")
 
     def generate(ids: torch.Tensor, **options: Any) -> None:

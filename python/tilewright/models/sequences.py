@@ -4,15 +4,27 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tilewright.models.batch import Batch
-from tilewright.models.block import Block
 
 PAGE = 64
 _DRAFTS = 16  # each width of a table of slots is compiled, so it is rounded up to a multiple of this
+
+
+class Mixer(Protocol):
+    """The part of a layer that mixes tokens, and so has a cache."""
+
+    @property
+    def recurrent(self) -> bool:
+        """Whether it keeps a state for each request, and not a row for each token."""
+
+    def empty_caches(self, page: int, dtype: torch.dtype) -> list[Tensor]: ...
 
 
 class Pool:
@@ -83,8 +95,8 @@ class Sequences:
     Copies of a request, as beam search makes, share pages and slots until they write to them.
     """
 
-    def __init__(self, blocks: Iterable[Block], requests: int, dtype: torch.dtype) -> None:
-        layers = [block.self_attn for block in blocks]
+    def __init__(self, layers: Sequence[Mixer], requests: int, dtype: torch.dtype) -> None:
+
         self.caches = [layer.empty_caches(PAGE, dtype) for layer in layers]
         pairs = list(zip(layers, self.caches, strict=True))
         self._pages = Pool([caches for layer, caches in pairs if not layer.recurrent])
@@ -93,30 +105,37 @@ class Sequences:
         self.spread = False  # whether each request is on only one rank
         self.requests = [Request(slots={0: self._slots.zeros()}) for _ in range(requests)]
 
-    def suits(self, blocks: Iterable[Block], dtype: torch.dtype) -> bool:
+    def suits(self, mixers: Iterable[Mixer], dtype: torch.dtype) -> bool:
         def layout(layers: Iterable[list[Tensor]]) -> list[object]:
             return [[(cache.shape[1:], cache.dtype) for cache in caches] for caches in layers]
 
-        return layout(self.caches) == layout(block.self_attn.empty_caches(PAGE, dtype) for block in blocks)
+        return layout(self.caches) == layout(mixer.empty_caches(PAGE, dtype) for mixer in mixers)
 
     def extend(self, counts: Sequence[int], positions: Tensor, *, drafts: bool = False) -> Batch:
         """Makes room for each request's new tokens. Recurrent layers can be cut back only over drafts."""
         slots, rows = [], []
         for request, count in zip(self.requests, counts, strict=True):
-            rows.append(torch.arange(request.length, request.length + count))
+            rows.append(np.arange(request.length, request.length + count))
             slots.append(self._extend_slots(request, count, drafts))
             self._extend_pages(request, count)
             request.length += count
         table = _table([request.pages for request in self.requests])
-        row, owner = torch.cat(rows), torch.repeat_interleave(torch.tensor(counts))
+        row, owner = np.concatenate(rows), np.arange(len(counts)).repeat(counts)
         return Batch(
             positions,
-            cu_seqlens=torch.tensor([0, *accumulate(counts)]),
-            seqlens=torch.tensor([request.length for request in self.requests]),
-            block_table=table,
-            places=(table[owner, row // PAGE], row % PAGE),
-            slots=_table(slots, _DRAFTS) if drafts else torch.tensor([slot for [slot] in slots]),
+            cu_seqlens=torch.from_numpy(np.array([0, *accumulate(counts)])),
+            seqlens=torch.from_numpy(np.array([request.length for request in self.requests])),
+            block_table=torch.from_numpy(table),
+            places=(torch.from_numpy(table[owner, row // PAGE]), torch.from_numpy(row % PAGE)),
+            slots=torch.from_numpy(_table(slots, _DRAFTS) if drafts else np.array(slots).reshape(-1)),
         )
+
+    def places(self) -> tuple[Tensor, Tensor]:
+        """The page and the row of every token, request by request."""
+        lengths = [request.length for request in self.requests]
+        row, owner = np.concatenate(list(map(np.arange, lengths))), np.arange(len(lengths)).repeat(lengths)
+        table = _table([request.pages for request in self.requests])
+        return torch.from_numpy(table[owner, row // PAGE]), torch.from_numpy(row % PAGE)
 
     def select(self, indices: Iterable[int]) -> None:
         """Keeps these requests, in this order. An index may repeat."""
@@ -168,6 +187,6 @@ class Sequences:
         self._slots.keep(slot for request in self.requests for slot in request.slots.values())
 
 
-def _table(rows: list[list[int]], multiple: int = 1) -> Tensor:
+def _table(rows: list[list[int]], multiple: int = 1) -> NDArray[np.int64]:
     width = -(-max(1, *map(len, rows)) // multiple) * multiple
-    return torch.tensor([row + [-1] * (width - len(row)) for row in rows])
+    return np.array([row + [-1] * (width - len(row)) for row in rows])

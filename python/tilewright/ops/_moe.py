@@ -54,15 +54,20 @@ def swiglu(gate: Tensor, up: Tensor, limit: tw.Float | None) -> Tensor:
     return gate * up
 
 
+def group_by_expert(expert_ids: Tensor, experts: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The checked ids as a vector, its positions grouped by expert, and where each expert's start."""
+    ids = expert_ids.reshape(-1)
+    check_items(ids, (ids < -1) | (ids >= experts), "expert_ids", f"there are {experts} experts")
+    choices = tw.argsort(ids)
+    return ids, choices, tw.searchsorted(ids[choices], tw.arange(experts + 1))
+
+
 def mix(
     x: Tensor, w: tuple[Weights, ...], expert_ids: Tensor, expert_weights: Tensor, limit: tw.Float | None
 ) -> Tensor:
     gate, up, down = w
-    experts, k, ids = len(down.values), expert_ids.shape[1], expert_ids.reshape(-1)
-    check_items(ids, (ids < -1) | (ids >= experts), "expert_ids", f"there are {experts} experts")
-
-    choices = tw.argsort(ids)  # grouped by expert
-    starts = tw.searchsorted(ids[choices], tw.arange(experts + 1))
+    experts, k = len(down.values), expert_ids.shape[1]
+    ids, choices, starts = group_by_expert(expert_ids, experts)
     tokens = activations_for(gate, x)
     outputs = tw.empty((ids.shape[0], x.shape[1]), working_type(x))
     for e in tw.parallel(experts):

@@ -9,7 +9,7 @@ import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._decay import kda_gate
 from tilewright.ops._linear import describe_weights
-from tilewright.ops._moe import mix, swiglu
+from tilewright.ops._moe import group_by_expert, mix, swiglu
 from tilewright.ops._norms import layer_norm, rms_norm
 from tilewright.ops._precision import working_type
 from tilewright.ops._rotary import Layout as Layout
@@ -130,3 +130,19 @@ def kda_gates(
     lower_bound: float | None,
 ) -> tuple[Tensor, Tensor]:
     return kda_gate(f, a_log.reshape(-1), dt_bias, lower_bound=lower_bound), tw.sigmoid(b)
+
+
+@tw.jit(dynamic="t")
+def expert_linear(
+    x: Annotated[Tensor, "t rows d"], w: Annotated[Tensor, "experts n d"], ids: Annotated[Tensor, "t k"]
+) -> Tensor:
+    """out[t, j] = w[ids[t, j]] x[t, j], not narrowed. x has a row for each id, or one for each token."""
+    assert (ids >= 0).all(), "an expert's id is negative"
+    flat, choices, starts = group_by_expert(ids, len(w))
+    rows, repeats = x.reshape(-1, x.shape[2]), ids.shape[1] // x.shape[1]
+    out = tw.empty((flat.shape[0], w.shape[1]), working_type(x))
+    for e in tw.parallel(len(w)):
+        mine = choices[starts[e] : starts[e + 1]]
+        if mine.shape[0] > 0:
+            out[mine] = rows[mine // repeats] @ w[e].T
+    return out.reshape(*ids.shape, w.shape[1])

@@ -14,16 +14,16 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 def accelerate(model: Model) -> Model:
-    """Puts Tilewright's layers in a transformers model, on the same weights, and returns that model.
+    """Makes a transformers model run on Tilewright's kernels, with the same weights, and returns that model.
 
-    It takes DeepSeek-V3.2, GLM's DSA model, Kimi-Linear and Ling-3.0, on the CPU and for inference only. Any
-    other architecture, or a setting that is not implemented, is a ValueError, and the model is unchanged.
-    Hooks, adapters and other changes to the model, before or afterwards, take effect or are a ValueError too.
+    It is for the CPU, and for inference. DeepSeek-V3.2, GLM's DSA model, Kimi-Linear and Ling-3.0 get layers
+    of ours. Any other model is traced from its own code, and `coverage` tells what stays with PyTorch. Hooks,
+    adapters and other changes to the model, before or afterwards, take effect or are a ValueError.
     """
     _need_transformers("accelerate")
-    from tilewright.integrations.transformers._accelerate import replace_layers
+    from tilewright.integrations.transformers._accelerate import accelerate_in_place
 
-    replace_layers(model)
+    accelerate_in_place(model)
     return model
 
 

@@ -9,11 +9,14 @@ from types import MethodType
 from typing import Any
 
 from torch import nn
+from transformers import PreTrainedModel
 from transformers.activations import SiLUActivation
 from transformers.utils import output_capturing
 
 from tilewright.integrations.transformers import _forward
 from tilewright.integrations.transformers._changes import find_changes
+from tilewright.integrations.transformers.inference import generation_positions
+from tilewright.integrations.transformers.traced import use_traces
 from tilewright.models.block import Block
 from tilewright.models.delta import DeltaAttention, ForgetGate
 from tilewright.models.feed_forward import MLP, Experts, MoE, Router
@@ -24,6 +27,7 @@ from tilewright.models.rotary import Follower, rotary_of
 from tilewright.models.settings import (
     ARCHITECTURES,
     LATENT_EPS,
+    LING_AS_PUBLISHED,
     check_quantization,
     check_settings,
     latent_eps,
@@ -46,9 +50,25 @@ _OURS: dict[str, type] = {
 }
 
 
-def replace_layers(model: Any) -> None:
+def accelerate_in_place(model: Any) -> None:
     if hasattr(model, "get_base_model"):  # PEFT's wrapper
         model = model.get_base_model()
+    if not isinstance(model, PreTrainedModel):
+        raise ValueError(f"accelerate takes one of transformers' models, not a {type(model).__name__}")
+    for name, weight in model.named_parameters():
+        if weight.device.type != "cpu":
+            raise ValueError(f"{name} is on {weight.device}, but Tilewright's layers run on the CPU")
+    native = {kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("transformers.")}
+    if native & set(ARCHITECTURES.values()):
+        _replace_layers(model)
+    elif type(model).__name__ in (*ARCHITECTURES.values(), LING_AS_PUBLISHED):
+        advice = ", but not as remote code: load it without trust_remote_code"
+        raise unknown_architecture(type(model).__name__, advice)
+    else:
+        use_traces(model)
+
+
+def _replace_layers(model: Any) -> None:
     _check(model)
     decoder = model.model
     _remove_idle_changes(decoder)
@@ -73,7 +93,7 @@ def replace_layers(model: Any) -> None:
         decoder._ranks, decoder._rotary = Alone(), Follower()
         # Partial functions, unlike bound ones, follow their model through pickle.
         decoder.forward = partial(_forward.forward, decoder)
-        model._prepare_position_ids_for_generation = partial(_forward.generation_positions, model)
+        model._prepare_position_ids_for_generation = partial(generation_positions, model)
         model._get_candidate_generator = partial(_forward.candidate_generator, model)
     _forward.follow_rotary(decoder, decoder.layers)
 
@@ -83,17 +103,9 @@ def is_accelerated(decoder: Any) -> bool:
 
 
 def _check(model: Any) -> None:
-    native = [kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("transformers.")]
-    if not set(native) & set(ARCHITECTURES.values()):
-        remote = type(model).__module__.startswith("transformers_modules")
-        advice = ", but not as remote code: load it without trust_remote_code" if remote else ""
-        raise unknown_architecture(type(model).__name__, advice)
     check_settings(model.config.model_type, model.config.to_dict())
     if quantization := getattr(model.config, "quantization_config", None):
         check_quantization(quantization)
-    for name, weight in model.named_parameters():
-        if weight.device.type != "cpu":
-            raise ValueError(f"{name} is on {weight.device}, but Tilewright's layers run on the CPU")
 
 
 def _check_attention(decoder: Any) -> None:

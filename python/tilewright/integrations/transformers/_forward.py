@@ -1,9 +1,10 @@
 """transformers' calling convention, with its padded batches, on layers that take packed ones."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from functools import partial
 from itertools import chain, islice
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,53 +13,26 @@ from transformers.modeling_outputs import MoeModelOutputWithPast
 from transformers.utils.output_capturing import resolve_hidden_states_indices, selected_hidden_states
 
 from tilewright.integrations.transformers._changes import find_changes
+from tilewright.integrations.transformers._handover import copy_caches
+from tilewright.integrations.transformers.inference import NO_GRADIENTS, inferred, untraced
 from tilewright.integrations.transformers.paged_cache import PagedLayers, cached_columns
 from tilewright.models.batch import Padding
 from tilewright.models.block import Block, hidden_states_in
 from tilewright.models.latent import LatentAttention
 from tilewright.models.modules import Linear
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-_NO_GRADIENTS = "an accelerated model is for inference only, and has no gradients"
 _REFUSED = ("output_attentions", "output_router_logits", "cu_seq_lens_q", "cu_seq_lens_k", "seq_idx")
 
 
-def _untraced(function: Function) -> Function:
-    """The work is in kernels already, so `torch.compile` would find only graph breaks."""
-    return cast(Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
-
-
-class _Inferred(torch.autograd.Function):
-    """Stands in the graph for work that was done outside it, so that `backward` fails and says why.
-
-    The call itself cannot fail, since transformers marks every weight as needing a gradient.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, result: Tensor, *sources: Tensor) -> Tensor:
-        return result.detach()
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> NoReturn:
-        raise RuntimeError(_NO_GRADIENTS)
-
-
-def _inferred(result: Tensor, sources: Iterable[Tensor]) -> Tensor:
-    if not torch.is_grad_enabled():
-        return result
-    return cast(Tensor, _Inferred.apply(result, *sources))
-
-
 class Head(Linear):
-    @_untraced
+    @untraced
     def forward(self, x: Tensor) -> Tensor:
         with torch.no_grad():
             logits = super().forward(x)
-        return _inferred(logits, [x, self.weight])
+        return inferred(logits, [x, self.weight])
 
 
-@_untraced
+@untraced
 def forward(
     decoder: Any,
     input_ids: Tensor | None = None,
@@ -82,7 +56,7 @@ def forward(
     if (input_ids is None) == (inputs_embeds is None):
         raise ValueError("give exactly one of input_ids and inputs_embeds")
     if inputs_embeds is not None and inputs_embeds.requires_grad and torch.is_grad_enabled():
-        raise ValueError(f"inputs_embeds requires grad, but {_NO_GRADIENTS}: use torch.no_grad()")
+        raise ValueError(f"inputs_embeds requires grad, but {NO_GRADIENTS}: use torch.no_grad()")
     blocks = list(islice(decoder.layers, decoder.config.num_hidden_layers))  # an early exit lowers that
     changed = find_changes(decoder, blocks, decoder._replaced)
     check_first(blocks)
@@ -102,12 +76,13 @@ def forward(
             "position_ids that jump, with no attention_mask and no cache, mark packed sequences, which an "
             "accelerated model does not take: give each sequence a row"
         )
-    past = PagedLayers.inside(cache, blocks, cached, x.dtype)
+    mixers = [block.self_attn for block in blocks]
+    past = PagedLayers.inside(cache, mixers, cached, x.dtype, partial(copy_caches, blocks))
 
     depth, wanted = len(blocks), _wanted_states(decoder, len(blocks), option("output_hidden_states"))
     with torch.no_grad():
         states = _run(decoder, blocks, x, real, positions, past, wanted, changed)
-    states = {i: _inferred(state, chain([x], decoder.parameters())) for i, state in states.items()}
+    states = {i: inferred(state, chain([x], decoder.parameters())) for i, state in states.items()}
     reported: Any = tuple(states[i] if i in wanted else None for i in range(depth + 1)) if wanted else None
     output = MoeModelOutputWithPast(
         last_hidden_state=states[depth], cache=cache if returned else None, hidden_states=reported
@@ -129,12 +104,6 @@ def follow_rotary(decoder: Any, blocks: Iterable[Block]) -> None:
         attention = block.self_attn
         if isinstance(attention, LatentAttention) and attention.rotary is not rotary:
             attention.rotary = rotary
-
-
-def generation_positions(model: Any, inputs: Tensor, arguments: dict[str, Any]) -> Tensor:
-    """`generate` counts on from the last column, so padding there must have the last token's position."""
-    positions: Tensor = type(model)._prepare_position_ids_for_generation(model, inputs, arguments)
-    return positions.cummax(dim=-1).values
 
 
 def candidate_generator(model: Any, generation_config: Any, **arguments: Any) -> Any:

@@ -12,7 +12,7 @@ from transformers.core_model_loading import WeightConverter, WeightRenaming, ren
 from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
-from tilewright.integrations.transformers._accelerate import replace_layers
+from tilewright.integrations.transformers._accelerate import accelerate_in_place
 from tilewright.models.settings import ARCHITECTURES, FP8_BLOCK, check_quantization
 
 
@@ -66,7 +66,7 @@ class Quantizer(FineGrainedFP8HfQuantizer):
     def _process_model_after_weight_loading(self, model: Any, **kwargs: Any) -> Any:
         if not self.ours:
             return super()._process_model_after_weight_loading(model, **kwargs)  # type: ignore[no-untyped-call]
-        replace_layers(model)
+        accelerate_in_place(model)
         return model
 
 

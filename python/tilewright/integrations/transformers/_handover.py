@@ -11,12 +11,8 @@ from tilewright.models.latent import LatentAttention
 from tilewright.models.sequences import Sequences
 
 
-def requests_in(layer: Any) -> int:
-    return len(layer.conv_states[0] if hasattr(layer, "conv_states") else layer.keys)
-
-
 @torch.no_grad()
-def copy_caches(layers: list[Any], real: Tensor, blocks: Iterable[Block], sequences: Sequences) -> None:
+def copy_caches(blocks: Iterable[Block], layers: list[Any], real: Tensor, sequences: Sequences) -> None:
     """Fills new sequences from those layers, whose columns are tokens where `real` is true."""
     counts = real.sum(dim=1)
     batch = sequences.extend(counts.tolist(), real.nonzero()[:, 1])

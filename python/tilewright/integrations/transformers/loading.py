@@ -5,8 +5,9 @@ from typing import Any
 import transformers
 from torch import nn
 from torch.nn.modules.module import register_module_module_registration_hook
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from tilewright.integrations.transformers._accelerate import replace_layers
+from tilewright.integrations.transformers._accelerate import accelerate_in_place
 from tilewright.models.group import Group
 from tilewright.models.parallel import expert_bounds, keep_experts
 from tilewright.models.settings import ARCHITECTURES, check_settings, unknown_architecture
@@ -20,10 +21,14 @@ def read_config(name: str, **options: Any) -> Any:
     settings, _ = transformers.PreTrainedConfig.get_config_dict(name, **options)
     if not settings:
         raise ValueError(f"{name} has no config.json")
-    if settings.get("model_type") not in ARCHITECTURES:
-        raise unknown_architecture((settings.get("architectures") or [settings.get("model_type")])[0])
-    check_settings(settings["model_type"], settings)
-    return transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
+    kind = settings.get("model_type")
+    if kind in ARCHITECTURES:
+        check_settings(kind, settings)
+    elif kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        raise ValueError(
+            f"{name} has the model_type {kind!r}, for which transformers has no causal language model"
+        )
+    return transformers.CONFIG_MAPPING[kind].from_dict(settings)
 
 
 def load(name: str, **options: Any) -> Any:
@@ -36,7 +41,7 @@ def load(name: str, **options: Any) -> Any:
     if misfits := report["mismatched_keys"]:
         key, found, wanted = min(misfits)
         raise ValueError(f"{key} is {list(found)} in {name}, but the model needs {list(wanted)}")
-    replace_layers(model)
+    accelerate_in_place(model)
     return model
 
 
@@ -45,7 +50,10 @@ def load_share(name: str, group: Group, **options: Any) -> Any:
 
     So the other ranks' experts lose their room in the model, and their tensors get a name that has no place.
     """
-    bounds = expert_bounds(read_config(name, **options).num_local_experts, group.size)
+    config = read_config(name, **options)
+    if config.model_type not in ARCHITECTURES:
+        raise unknown_architecture((config.architectures or [config.model_type])[0], " on many ranks")
+    bounds = expert_bounds(config.num_local_experts, group.size)
     own = range(*bounds[group.rank : group.rank + 2])
 
     def shrink(parent: nn.Module, attribute: str, decoder: Any) -> None:

@@ -1,16 +1,17 @@
 """Our sequences inside one of transformers' caches, which counts padded columns."""
 
-from collections.abc import Collection, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 from torch import Tensor
 from transformers import Cache, DynamicCache
 from transformers.cache_utils import CacheLayerMixin
 
-from tilewright.integrations.transformers._handover import copy_caches, requests_in
-from tilewright.models.block import Block
-from tilewright.models.sequences import Sequences
+from tilewright.models.sequences import Mixer, Sequences
+
+# Fills new sequences from transformers' own layers, whose columns are tokens where the mask is true.
+Copy: TypeAlias = Callable[[list[Any], Tensor, Sequences], None]
 
 # Activations take about 1 MB a token at DeepSeek's widths, so a long prompt goes through in pieces.
 TOKENS_AT_ONCE = 4096  # on each rank
@@ -26,6 +27,7 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
     sequences: Sequences | None
     real: Tensor  # [B, columns]: false for padding
     unfinished: bool
+    traced: Sequence[Any] = ()  # if a traced model fills it, the layers of transformers' that it stands for
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -33,24 +35,30 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
         self.reset()
 
     @staticmethod
-    def inside(cache: Cache, blocks: Collection[Block], real: Tensor, dtype: torch.dtype) -> "PagedLayers":
+    def inside(
+        cache: Cache, mixers: Sequence[Mixer], real: Tensor, dtype: torch.dtype, copy: Copy
+    ) -> "PagedLayers":
         """Takes over the cache, unless that is done. `real` says which of its columns are not padding."""
         layers: list[Any] = cache.layers
         ours = layers[0] if layers and isinstance(layers[0], PagedLayers) else PagedLayers()
         if any(getattr(layer, "record_past", False) for layer in layers):
             ours.activate_past_recording(cache.get_recurrent_states_to_keep())
-        if ours.unfinished:
-            raise ValueError("the last call with this cache failed part of the way through: start a new one")
+        ours.check_finished()
+
         if ours.sequences is None:
-            ours.sequences, ours.real = Sequences(blocks, len(real), dtype), real
+            ours.sequences, ours.real = Sequences(mixers, len(real), dtype), real
             if real.numel():
-                copy_caches(layers, real, blocks, ours.sequences)
-        elif not ours.sequences.suits(blocks, dtype):
+                copy(layers, real, ours.sequences)
+        elif not ours.sequences.suits(mixers, dtype):
             raise ValueError("the cache was filled by a model with other layers or another dtype")
         elif not torch.equal(real, ours.real):
             raise ValueError("attention_mask differs, for cached tokens, from the one that they came with")
         layers[:] = [ours]
         return ours
+
+    def check_finished(self) -> None:
+        if self.unfinished:
+            raise ValueError("the last call with this cache failed part of the way through: start a new one")
 
     def pieces(self, real: Tensor, ranks: int, whole: bool) -> Iterator[tuple[slice, bool]]:
         """Runs of the new columns, and whether each is of drafts. They count as cached once they are done.
@@ -110,6 +118,10 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
     lazy_initialization = update
 
 
+def _requests_in(layer: Any) -> int:
+    return len(layer.conv_states[0] if hasattr(layer, "conv_states") else layer.keys)
+
+
 def cached_columns(cache: Cache, requests: int) -> Tensor:
     """Which of them are not padding, as far as the cache knows."""
     if not isinstance(cache, DynamicCache) or cache.offloading:
@@ -120,7 +132,7 @@ def cached_columns(cache: Cache, requests: int) -> Tensor:
     if isinstance(first, PagedLayers) and first.sequences is not None:
         real, held = first.real, len(first.real)
     else:
-        held = requests_in(first) if real.numel() else requests
+        held = _requests_in(first) if real.numel() else requests
     if held != requests:
         raise ValueError(f"the cache holds a batch of {held}, but the input is one of {requests}")
     return real

@@ -6,6 +6,8 @@ import operator
 from typing import Annotated, Any
 
 import tilewright as tw
+import tilewright.ops.steps
+from tilewright import ops
 from tilewright.language.control.hooks import assert_, callee, truth
 from tilewright.language.tracing import give_name
 from tilewright.torch.aten import helpers
@@ -20,6 +22,8 @@ def _call(node: Node, args: Any, kwargs: Any) -> Any:
             return getattr(args[0], method)(*args[1:], **kwargs)
         case Kind.ATTRIBUTE, attribute:
             return getattr(args[0], attribute)
+        case Kind.LIBRARY, path:
+            return operator.attrgetter(path)(ops)(*args, **kwargs)
         case Kind.KEYWORD, "assert":
             return assert_(truth(args[0]), lambda: [args[1]])
     return callee(getattr(_MODULES[node.kind], node.target))(*args, **kwargs)

@@ -18,6 +18,7 @@ class Kind(enum.Enum):
     PARAMETER = enum.auto()  # "Int", or "Tensor" with the words of its shape as arguments
     OPERATOR = enum.auto()  # in Python's module `operator`
     FUNCTION = enum.auto()  # in `tilewright`
+    LIBRARY = enum.auto()  # in `tilewright.ops`, maybe as a dotted path
     HELPER = enum.auto()  # in helpers.py
     BUILT_IN = enum.auto()
     METHOD = enum.auto()  # of the first argument
@@ -111,13 +112,15 @@ class Graph:
     """The nodes that the results and effects need, in the order of their making. It is compared by value."""
 
     def __init__(self, results: Sequence[Operand], effects: Iterable[Node]) -> None:
-        self.results = tuple(result.node for result in results)
-        needed, pending = set[Node](), [*self.results, *effects]
+        returned = tuple(result.node for result in results)
+        needed, pending = set[Node](), [*returned, *effects]
         while pending:
             if (node := pending.pop()) not in needed:
                 needed.add(node)
                 map_nodes(pending.append, (node.args, node.kwargs, node.writes))
+        # They come first, so that pickle meets each node after its arguments, and does not recurse.
         self.nodes = sorted(needed, key=lambda node: node.number)
+        self.results = returned
         parameters = [node for node in self.nodes if node.kind is Kind.PARAMETER]
         self.parameters = sorted(parameters, key=lambda node: node.target != "Tensor")
 

@@ -85,7 +85,7 @@ def backend(
     return run if offsets else compiled
 
 
-def _is_free(operator: object) -> bool:
+def is_free(operator: object) -> bool:
     return getattr(operator, "is_view", False) or operator is torch.ops.aten.lift_fresh_copy.default
 
 
@@ -95,6 +95,7 @@ class Coverage:
 
     compiled: int = 0
     others: Counter[str] = field(default_factory=Counter)  # by ATen's name
+    reasons: list[str] = field(default_factory=list)  # why an accelerated model's call was not one kernel
 
     @property
     def share(self) -> float:
@@ -104,7 +105,20 @@ class Coverage:
     def __str__(self) -> str:
         total = self.compiled + self.others.total()
         lines = [f"{self.compiled} of {total} operations are compiled ({self.share:.1%})"]
+        lines += [f"It is not one kernel, because {reason}" for reason in self.reasons]
         return "\n".join(lines + [f"  {count:4} x {name}" for name, count in self.others.most_common()])
+
+    def count(self, operator: object) -> None:
+        """One that ran outside a graph's kernels."""
+        if is_ours(operator):
+            self.compiled += 1
+        elif not is_free(operator):
+            self.others[str(operator)] += 1
+
+
+def current_coverage() -> Coverage | None:
+    """Where to count operations, during a call of `coverage`."""
+    return _tally.get()
 
 
 def _coverage_of(partition: Partition) -> Coverage:
@@ -113,7 +127,7 @@ def _coverage_of(partition: Partition) -> Coverage:
         target: Any = node.target
         if any(map(is_ours, (target, *node.args[:1]))):  # one that writes comes wrapped
             result.compiled += 1
-        elif isinstance(fake(node), torch.Tensor | tuple | list) and not _is_free(target):
+        elif isinstance(fake(node), torch.Tensor | tuple | list) and not is_free(target):
             result.others[str(target)] += 1
     return result
 

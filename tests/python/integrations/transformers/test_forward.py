@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
+from transformers import AutoModelForCausalLM
 
 from integrations.transformers.cases import Case, assert_logits, tokens
 from models.published import CONFIGS, YARN
@@ -166,11 +166,9 @@ def test_bad_arguments(cases, options, message):
         cases("deepseek").ours(**{"input_ids": tokens(2, 5)} | options)
 
 
-def test_an_unknown_architecture_names_the_known_ones():
-    known = "DeepseekV32ForCausalLM, GlmMoeDsaForCausalLM, KimiLinearForCausalLM and BailingMoeV3ForCausalLM"
-    for model in (GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=12)), torch.nn.Linear(2, 2)):
-        with pytest.raises(ValueError, match=f"unknown architecture {type(model).__name__}: .*{known}"):
-            accelerate(model)
+def test_only_transformers_models_are_taken():
+    with pytest.raises(ValueError, match="one of transformers' models, not a Linear"):
+        accelerate(torch.nn.Linear(2, 2))
 
 
 def test_a_refused_model_is_unchanged(cases):

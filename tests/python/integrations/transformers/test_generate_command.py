@@ -102,8 +102,8 @@ def test_failures_name_their_cause(cases, directory):
     (directory / "model-00002-of-00003.safetensors").write_bytes(b"cut short")
     with pytest.raises(CommandError, match=r"cannot load .*ling"):
         generate(directory)
-    (directory / "config.json").write_text(json.dumps({"model_type": "gpt2", "architectures": ["GPT2Model"]}))
-    with pytest.raises(ValueError, match="unknown architecture GPT2Model: Tilewright knows Deepseek"):
+    (directory / "config.json").write_text(json.dumps({"model_type": "vit"}))
+    with pytest.raises(ValueError, match="'vit', for which transformers has no causal language model"):
         generate(directory)
     (directory / "config.json").unlink()
     with pytest.raises((ValueError, OSError), match=r"config\.json"):

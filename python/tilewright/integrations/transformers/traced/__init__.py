@@ -1,0 +1,36 @@
+"""Any of transformers' models, traced from its own code.
+
+forward.py    takes the place of the model's forward, and picks one of the next three for each call
+decoder.py    a causal model's step on packed tokens, over a paged cache
+encoder.py    a call with no cache, on padded tokens
+eager.py      the model's own code, with our linear layers
+steps.py      finds the step for a call, in memory, in the cache or by a trace
+state.py      all that a trace can read of the model, to notice changes and to key the cache
+twin.py       a copy of the model to trace
+plug_ins.py   our functions for transformers' interfaces, and a cache for them
+positions.py  finds which positions a model uses when it is given none
+pages.py      moves keys and values between transformers' cache and ours
+"""
+
+from functools import partial
+from typing import Any
+
+from tilewright.integrations.transformers.inference import generation_positions
+from tilewright.integrations.transformers.traced.decoder import is_decoder
+from tilewright.integrations.transformers.traced.eager import replace_linear_layers
+from tilewright.integrations.transformers.traced.forward import Forward
+
+
+def use_traces(model: Any) -> None:
+    parts = [model, model.get_encoder()] if model.config.is_encoder_decoder else [model]
+    for part in parts:
+        if not isinstance(vars(part).get("forward"), Forward | None):
+            raise ValueError(
+                f"{type(part).__name__} has a forward of its own, which Tilewright cannot run: "
+                "use a forward hook, or replace the forward after accelerate"
+            )
+    replace_linear_layers(model)
+    for part in parts:
+        part.forward = vars(part).get("forward") or Forward(part, is_part=part is not model)
+    if is_decoder(model) and model.can_generate():
+        model._prepare_position_ids_for_generation = partial(generation_positions, model)

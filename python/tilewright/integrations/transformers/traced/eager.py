@@ -1,0 +1,59 @@
+"""A call that is not one kernel: the model's own code, with our kernels in its linear layers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tilewright.models.modules import linear
+from tilewright.torch.compiler import Coverage, current_coverage
+
+_FLOATS = (torch.bfloat16, torch.float16, torch.float32)
+
+
+class Linear(nn.Linear):
+    """It leaves to PyTorch whatever is not a plain product for inference, mistakes included."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.weight, self.bias
+        tensors = (x, weight) if bias is None else (x, weight, bias)
+        is_plain = (
+            not torch.compiler.is_compiling()
+            and all(type(each) in (Tensor, nn.Parameter) for each in tensors)
+            and all(
+                each.is_cpu and each.dtype == x.dtype and each.layout == torch.strided for each in tensors
+            )
+            and not (x.is_nested or torch.is_autocast_enabled("cpu"))
+            and not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
+            and x.dtype in _FLOATS
+            and x.numel() > 0
+            and x.shape[-1:] == weight.shape[1:]
+        )
+        return linear(x, weight, bias) if is_plain else nn.Linear.forward(self, x)
+
+
+def replace_linear_layers(model: nn.Module) -> None:
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = Linear
+
+
+class _Counting(TorchDispatchMode):
+    def __init__(self, coverage: Coverage) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.coverage = coverage
+
+    def __torch_dispatch__(self, operator: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.coverage.count(operator)
+        return operator(*args, **kwargs or {})
+
+
+def run_eagerly(call: Callable[[], Any], reason: str) -> Any:
+    if (coverage := current_coverage()) is None or torch._C._len_torch_dispatch_stack():
+        return call()
+    if reason not in coverage.reasons:
+        coverage.reasons.append(reason)
+    with _Counting(coverage):
+        return call()

@@ -1,0 +1,172 @@
+"""Our functions for transformers' interfaces of masks, attention and experts. They run only in a trace.
+
+There a batch has one token in each row, and the cache says which request each is from.
+"""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch import SymInt, Tensor, nn
+from torch.utils._python_dispatch import _disable_current_modes
+from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache
+from transformers.activations import SiLUActivation
+from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWindowLayer
+from transformers.integrations import moe
+
+from tilewright.models.traced import plug_ins
+from tilewright.torch.aten.tensors import Unsupported, need
+
+NAME = "tilewright"
+PLAIN_LAYERS = (DynamicLayer, DynamicSlidingWindowLayer, DummyLayer)
+
+# They reach the attention function, and mean nothing to it. The mask has the window.
+_IGNORED = ("position_ids", "token_type_ids", "use_cache", "sliding_window", "return_dict", "logits_to_keep")
+
+current_cache: ContextVar["TracedCache"] = ContextVar("cache")
+
+
+@dataclass(frozen=True)
+class CachedLayer:
+    """What one of transformers' layers keeps for each token."""
+
+    index: int
+    keys: tuple[int, ...]
+    values: tuple[int, ...]
+    dtypes: tuple[torch.dtype, torch.dtype]
+    recurrent = False
+
+    @property
+    def names(self) -> tuple[str, str]:
+        return f"keys{self.index}_", f"values{self.index}_"
+
+    def empty_caches(self, page: int, dtype: torch.dtype) -> list[Tensor]:
+        shapes = zip((self.keys, self.values), self.dtypes, strict=True)
+        return [torch.empty(0, page, *shape, dtype=own, device="cpu") for shape, own in shapes]
+
+
+class TracedCache(DynamicCache):
+    """Its length is unknown, and what it returns is good only for our attention."""
+
+    def __init__(self, config: Any, past: SymInt, paging: Mapping[str, Tensor]) -> None:
+        super().__init__(config=config)
+        for layer in self.layers:
+            need(type(layer) in PLAIN_LAYERS, f"its cache has a {type(layer).__name__}")
+        self.past, self.paging = past, paging
+        self.cached: dict[int, CachedLayer] = {}
+        self._pools: dict[int, tuple[Tensor, Tensor]] = {}  # by the id of what was returned, which it holds
+
+    def get_seq_length(self, layer_idx: int = 0) -> Any:
+        return self.past
+
+    def get_mask_sizes(self, query_length: int, layer_idx: int) -> tuple[Any, int]:
+        return self.past + query_length, 0
+
+    def update(
+        self, keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any
+    ) -> tuple[Tensor, Tensor]:
+        need(layer_idx not in self.cached, "it writes to a layer of its cache twice")
+        for x in (keys, values):
+            need(x.ndim == 4 and x.shape[2] == 1, "its cache is not [batch, heads, tokens, size]")
+        sizes = [(int(x.shape[1]), int(x.shape[3])) for x in (keys, values)]
+        layer = self.cached[layer_idx] = CachedLayer(
+            layer_idx, sizes[0], sizes[1], (keys.dtype, values.dtype)
+        )
+        return self._store(keys, layer.names[0]), self._store(values, layer.names[1])
+
+    def _store(self, x: Tensor, name: str) -> Tensor:
+        whole = x.new_empty(*x.shape[:2], self.past + 1, x.shape[3])
+        self._pools[id(whole)] = (
+            whole,
+            plug_ins.store(x[:, :, 0], self.paging["page"], self.paging["row"], name),
+        )
+        return whole
+
+    def pool(self, returned: Tensor) -> Tensor:
+        need(id(returned) in self._pools, "its attention takes other keys and values than its cache has")
+        return self._pools[id(returned)][1]
+
+
+class Visibility(NamedTuple):
+    """In place of a mask."""
+
+    is_causal: bool
+    window: int | None
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"the model reads its mask's {name}")
+
+
+def _mask(mask_function: Callable[..., Tensor], local_size: int | None = None, **options: Any) -> Visibility:
+    """Tells transformers' masks apart by what they give."""
+    if options.get("use_vmap"):  # which marks a mask of the model's own
+        return Visibility(False, None)
+    with _disable_current_modes():
+        around = torch.tensor([0, 1, 2, 3, 2**20]) * (local_size or 2)
+        key = (around[:, None] + torch.arange(3)).flatten()
+        query, zero = key[:, None], torch.tensor(0)
+        expected = (key <= query) & (key > query - (local_size or 2**40))
+        try:
+            return Visibility(torch.equal(mask_function(zero, zero, query, key), expected), local_size)
+        except Exception:  # it reads a tensor of the call
+            return Visibility(False, None)
+
+
+def _attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: object = None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    if not (isinstance(attention_mask, Visibility) and attention_mask.is_causal):
+        raise Unsupported("its mask is neither causal nor a sliding window")
+    need(not options.pop("dropout", 0), "it has dropout: call eval()")
+    need(query.shape[2] == 1, "it has several queries for a token")
+    cache = current_cache.get()
+    options.pop("is_causal", None)  # the mask decides
+    scale, cap = (options.pop(name, None) for name in ("scaling", "softcap"))
+    sinks = options.pop("s_aux", None)
+    for name, option in options.items():
+        need(
+            name in _IGNORED or option is None or option is False or option is cache,
+            f"its attention takes {name}",
+        )
+    batch = [cache.paging[name] for name in ("cu_seqlens", "seqlens", "block_table")]
+    pools = cache.pool(key), cache.pool(value)
+    out = plug_ins.attention(query[:, :, 0], *pools, *batch, scale, attention_mask.window, cap or None, sinks)
+    return out[:, None], None
+
+
+def _experts(experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+    need(not experts._is_expert_parallel, "its experts are on many ranks")
+
+    x, ids, weights = hidden_states, top_k_index, top_k_weights
+
+    def matrices(name: str) -> Tensor:
+        stored: Tensor = getattr(experts, name)
+        return stored.mT if experts.is_transposed else stored
+
+    def project(x: Tensor, name: str) -> Tensor:
+        y: Tensor = plug_ins.expert_linear(x, matrices(name), ids)
+        return y + getattr(experts, f"{name}_bias")[ids] if experts.has_bias else y
+
+    is_usual = experts.has_gate and getattr(experts._apply_gate, "__func__", None) is moe._default_apply_gate
+    has_extras = experts.has_bias or experts.has_post_expert_norm
+    if is_usual and not has_extras and type(experts.act_fn) in (SiLUActivation, nn.SiLU):
+        mixed: Tensor = plug_ins.moe(x, matrices("gate_up_proj"), matrices("down_proj"), ids, weights)
+        return mixed
+    up = project(x[:, None], "gate_up_proj" if experts.has_gate else "up_proj").flatten(0, 1)
+    inner = experts._apply_gate(up) if experts.has_gate else experts.act_fn(up)
+    out = project(inner.unflatten(0, ids.shape), "down_proj")
+    if experts.has_post_expert_norm:
+        out = experts._apply_post_expert_norm(out.flatten(0, 1), ids.flatten()).unflatten(0, ids.shape)
+    return (out * weights[..., None]).sum(1).to(x.dtype)
+
+
+AttentionMaskInterface.register(NAME, _mask)
+AttentionInterface.register(NAME, _attention)
+moe.ExpertsInterface.register(NAME, _experts)

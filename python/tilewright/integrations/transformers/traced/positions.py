@@ -1,0 +1,68 @@
+"""Which positions a model uses when it is given none. Most count columns, and some count tokens."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Literal, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from transformers import DynamicCache
+
+Counting: TypeAlias = Literal["columns", "tokens"]
+
+_MASK = [0, 0, 1, 1, 0, 1]
+
+
+def positions_of(counting: Counting, real: Tensor) -> Tensor:
+    """For [batch, columns], in which padding is false."""
+    if counting == "columns":
+        return torch.arange(real.shape[1]).expand(real.shape)
+    return real.cumsum(dim=1) - 1
+
+
+class _Enough(Exception):
+    pass
+
+
+class _Stopping(DynamicCache):
+    def update(self, *_: Any, **__: Any) -> Any:
+        raise _Enough
+
+
+class _Recording(TorchDispatchMode):
+    """Notes the integers that floats are made from, at the tokens. They do not depend on the weights."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.seen: set[tuple[int, ...]] = set()
+
+    def __torch_dispatch__(self, operator: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operator(*args, **kwargs or {})
+        if isinstance(result, Tensor) and result.is_floating_point():
+            for x in tree_leaves(args):
+                if (
+                    isinstance(x, Tensor)
+                    and x.dtype in (torch.int32, torch.int64)
+                    and x.numel() == len(_MASK)
+                ):
+                    self.seen.add(
+                        tuple(n for n, real in zip(x.flatten().tolist(), _MASK, strict=True) if real)
+                    )
+        return result
+
+
+def find_counting(run: Callable[..., object], config: Any) -> Counting | None:
+    """`run` is a forward that takes a cache first. It runs only as far as its first attention."""
+    mask = torch.tensor([_MASK])
+
+    def integers(**positions: Tensor) -> object:
+        with torch.no_grad(), _Recording() as recording, suppress(_Enough):
+            run(_Stopping(config=config), input_ids=mask * 0 + 2, attention_mask=mask, **positions)
+        return recording.seen
+
+    choices: tuple[Counting, ...] = "columns", "tokens"
+    default = integers()
+    same = [each for each in choices if integers(position_ids=positions_of(each, mask).clamp(0)) == default]
+    return same[0] if len(same) == 1 else None
