@@ -1,5 +1,6 @@
 # make demo    set up .venv and run the Lightning Indexer and sparse attention over 128K keys
-# make build   rebuild the extension in .venv after a change to the C++
+# make build   rebuild the extension in .venv after a change to the C++; for many small changes,
+#   first run `.venv/bin/cmake -B build/release -DTILEWRIGHT_UNITY=OFF`
 # make test    the C++ and Python tests
 # make test-long   the long sweeps, which CI does not run; it needs all that CI does
 # make test-sanitized   the C++ tests under ASan and UBSan
@@ -121,9 +122,10 @@ lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch .venv/.extra-chart 
 	$(PY) .ci/check_includes.py
 	"$(BIN)/mypy"
 	@"$(BIN)/clang-format" --dry-run --Werror $(CXX_FILES)
-	$(CMAKE) -B build/lint -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+	$(CMAKE) -B build/lint -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON  \
 		-DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_PYTHON=ON -DPython_EXECUTABLE=$(PY)
-	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) "$(BIN)/clang-tidy" --quiet -p build/lint
+	@printf '%s\n' build/lint/CMakeFiles/*/Unity/*.cxx $(shell find tests examples/cpp -name '*.cpp') src/backends/cpu/routine_table.cpp \
+		| xargs -n 1 -P $(JOBS) "$(BIN)/clang-tidy" --quiet --config-file=.clang-tidy -p build/lint
 
 format: .venv/.extra-lint
 	cd tests/python && $(PY) -m language_tables

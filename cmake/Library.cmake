@@ -42,6 +42,7 @@ endif()
 foreach(target IN LISTS prebuilt)
   add_library(routines_${target} OBJECT ${routines})
   tilewright_configure(routines_${target})
+  set_target_properties(routines_${target} PROPERTIES UNITY_BUILD OFF)
   target_compile_options(routines_${target} PRIVATE -fno-math-errno -fno-strict-aliasing -fno-tree-vectorize
                          ${TILEWRIGHT_FLAGS_${target}})
   target_compile_definitions(routines_${target} PRIVATE tl=tl_prebuilt_${target} TW_TABLE=${target}_routines)

@@ -20,7 +20,7 @@ struct Executable {
   std::vector<void*> pieces;                 // the entry point, and then the others
 
   [[nodiscard]] runtime::Callable callable() const {
-    return {reinterpret_cast<tl::Entry>(pieces[0]), pieces.data()};
+    return {reinterpret_cast<tl::Entry>(pieces[0]), static_cast<const void*>(pieces.data())};
   }
 };
 

@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kMostBytes = size_t{4} << 20;
 
 // A line is the key, the value and then this.
-std::string checksum(std::string_view key, std::string_view value) {
+std::string line_checksum(std::string_view key, std::string_view value) {
   return Hash().add(key).add(value).hex();
 }
 
@@ -40,12 +40,12 @@ std::optional<std::string> Log::find(const std::string& key) const {
   const auto line = lines_.find(key);
   if (line == lines_.end()) return std::nullopt;
   const std::string_view value = line->second.substr(0, line->second.size() - Hash::kDigits);
-  return line->second.ends_with(checksum(key, value)) ? std::optional<std::string>(value) : std::nullopt;
+  return line->second.ends_with(line_checksum(key, value)) ? std::optional<std::string>(value) : std::nullopt;
 }
 
 // The line break comes first, so that a line that was cut short spoils no other.
 void Log::add(const std::string& key, const std::string& value) {
-  added_ += '\n' + key + value + checksum(key, value);
+  added_ += '\n' + key + value + line_checksum(key, value);
 }
 
 }  // namespace tilewright::jit

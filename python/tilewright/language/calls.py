@@ -3,7 +3,7 @@
 Both mean the same. Whatever would tell them apart, such as a change to a Python object, keeps calls in place.
 """
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -39,12 +39,12 @@ class _Earlier:
     """The calls so far with one kind of arguments."""
 
     leaves: list[object]  # of the first, whose constants are known by their addresses
-    integers: dict[str, Hashable]
+    integers: dict[str, object]
     is_worthwhile: bool
     definitions: list[_Definition] = field(default_factory=list)
 
 
-def _kind(leaf: Any) -> Hashable:
+def _kind(leaf: Any) -> object:
     if isinstance(leaf, Traced):
         return type(leaf), _core.argument_kind(leaf._value)
     return (type(leaf), repr(leaf)) if type(leaf) in _PLAIN else id(leaf)

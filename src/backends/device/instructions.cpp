@@ -75,7 +75,7 @@ class Matcher {
 
 }  // namespace
 
-std::vector<int> wide_dimensions(const Array& array) {
+std::vector<int> wide_dimensions(const ir::Array& array) {
   const Shape& capacity = array.space == Space::Tile ? array.capacity : array.shape;
   std::vector<int> dimensions;
   for (int d = 0; d < array.rank(); ++d) {
@@ -169,7 +169,7 @@ bool Accesses::is_global(const Value& array) const {
 }
 
 bool Accesses::is_whole(const Element& element, const std::vector<int>& axes) const {
-  const Array& array = *element.value;
+  const ir::Array& array = *element.value;
   if (is_global(element.value) || has_lookup(element)) return false;
   if (array.space == Space::Buffer && axes.empty()) return false;  // a variable of the scalar unit
   return std::ranges::equal(wide_dimensions(array), axes, [&](int d, int a) {

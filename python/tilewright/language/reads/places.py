@@ -77,7 +77,8 @@ class Places:
     def recording(self) -> Iterator[list[Reading]]:
         """After the block, the list has each place that it came to, with what that holds by then."""
         readings: list[Reading] = []
-        self._recordings.append(places := {})
+        self._recordings.append({})
+        places = self._recordings[-1]
         try:
             yield readings
         finally:

@@ -15,7 +15,7 @@ namespace {
 using namespace ir;
 using namespace passes;
 
-constexpr int64_t kDeepestBlock = 32768;
+constexpr int64_t kDeepestDot = 32768;
 constexpr int64_t kShortRow = 256;  // the hardware prefetcher handles longer rows
 
 // What rows of this type are multiplied as, when they are widened in registers.
@@ -26,7 +26,7 @@ std::optional<DType> widened_type(DType rows, DType operands, const Target& targ
   return is_float(operands) ? DType::Float32 : DType::Int16;
 }
 
-class Emitter : Nest {
+class DotEmitter : Nest {
  public:
   using Nest::Nest;
 
@@ -80,7 +80,7 @@ class DotProducts : public Product {
     const RegisterTile tile{own(side), own(1 - side), tl::shapes::kDotRows, 1};
     op.lane = static_cast<int>(&depth_axis(op) - op.axes.data());
     if (tile.row_axis < 0 || count(op.lane) == 1) throw Unschedulable("dot products need rows and a depth");
-    if (count(op.lane) > kDeepestBlock) throw Unschedulable("a block is too deep for dot products");
+    if (count(op.lane) > kDeepestDot) throw Unschedulable("a block is too deep for dot products");
 
     std::optional<Element> rows = widened_element(op.operands[side]);
     Expr columns = op.operands[1 - side];
@@ -134,7 +134,7 @@ class DotProducts : public Product {
   }
 
   void emit(Source& out, std::span<const Op> chain, const Task& task, const Target& target) const override {
-    Emitter(out, chain, task, target).run();
+    DotEmitter(out, chain, task, target).run();
   }
 };
 

@@ -15,7 +15,7 @@ namespace {
 using namespace ir;
 using namespace passes;
 
-constexpr int64_t kDeepestBlock = 8192;
+constexpr int64_t kDeepestPacked = 8192;
 // The most arithmetic, in cycles per vector, for which an epilogue is unrolled over the registers of a tile.
 constexpr double kLightEpilogue = 12;
 
@@ -133,7 +133,7 @@ Price price_matmul(const Op& op, const Sizes& sizes) {
 
 // ---- Code.
 
-class Emitter : Nest {
+class PackedEmitter : Nest {
  public:
   using Nest::Nest;
 
@@ -209,7 +209,7 @@ class Packed : public Product {
     const int row_axis = own_axis(op, streamed, packed, 1, kLongAxis);
     op.lane = own_axis(op, packed, streamed, lanes, int64_t{4} * lanes);
     if (row_axis < 0 || op.lane < 0) throw Unschedulable("a packed product needs both rows and columns");
-    if (longest(op.axes[depth]) > kDeepestBlock) throw Unschedulable("a block is too deep to pack");
+    if (longest(op.axes[depth]) > kDeepestPacked) throw Unschedulable("a block is too deep to pack");
     op.form = this;
     const RegisterTile tile = register_tile(op, row_axis, lanes, task.target);
     const Element columns = pack(task, op, packed, depth, tile.vectors);
@@ -241,7 +241,7 @@ class Packed : public Product {
   }
 
   void emit(Source& out, std::span<const Op> chain, const Task& task, const Target& target) const override {
-    Emitter(out, chain, task, target).run();
+    PackedEmitter(out, chain, task, target).run();
   }
 
  private:

@@ -42,13 +42,13 @@ std::vector<std::string> CoreWriter::tensors(Python& sizes) {
           text(module_.target.name, " has no ", buffer->dtype, ", the type of ", buffer->name));
     const auto size = [&](const char* suffix) {
       const std::string own = names_.fresh(matrices_[i] + suffix);
-      sizes.line(own, " = T.symbolic(", quoted(own), ")");
+      sizes.line(own, " = T.symbolic(", string_literal(own), ")");
       return own;
     };
     const std::string rows = width ? size("_rows") : "1";
     const std::string columns = width && width->constant() ? text(*width) : size(width ? "_width" : "_items");
     parameters.push_back(text(matrices_[i], ": T.Tensor((", rows, ", ", columns, "), ",
-                              quoted(stored_as(buffer->dtype)), ")"));
+                              string_literal(stored_as(buffer->dtype)), ")"));
   }
   return parameters;
 }
@@ -68,7 +68,7 @@ void CoreWriter::allocate_tiles() {
   for (const Value& array : placement_.arrays) {
     const Allocation& own = allocation(array);
     if (own.owner != array) continue;
-    const std::string dtype = quoted(stored_as(array->dtype));
+    const std::string dtype = string_literal(stored_as(array->dtype));
     const char* kind = own.memory == Memory::Sums ? "L0C" : own.memory == Memory::Operands ? "L1" : "ub";
     declare(name(array), own.memory == Memory::Registers
                              ? text("var(", dtype, ")")
@@ -115,7 +115,7 @@ void CoreWriter::declare(const std::string& name, const std::string& allocation)
 
 std::string CoreWriter::scratch(const std::string& hint, const std::vector<int64_t>& shape,
                                 std::string_view dtype) {
-  const std::string allocation = text("ub(", shape_of(shape), ", ", quoted(dtype), ")");
+  const std::string allocation = text("ub(", shape_of(shape), ", ", string_literal(dtype), ")");
   std::string& own = own_names_[hint + allocation];
   if (own.empty()) declare(own = names_.lasting(hint), allocation);
   return own;

@@ -75,7 +75,7 @@ std::string emit(const ir::Function& function, const runtime::Signature& signatu
   return text("\"\"\"", launcher.name, " for ", target.name,
               ", written by Tilewright. The launcher is at the end.\"\"\"\n\n",
               "import functools\n\nimport tilelang\nimport tilelang.language as T\nimport torch\n\n",
-              "__all__ = [", quoted(launcher.name), "]\n\n", settings(target), "\n\n",
+              "__all__ = [", string_literal(launcher.name), "]\n\n", settings(target), "\n\n",
               device_of(target).has_threads ? helpers({"launcher", "arithmetic", "cuda"}, own)
                                             : helpers({"launcher", "ascend"}, own),
               own);

@@ -46,7 +46,7 @@ class LauncherWriter {
         continue;
       }
       parameters.push_back(names_.of(*array++));
-      if (parameter.kind == ParameterKind::Tensor) tensors.push_back(quoted(parameters.back()));
+      if (parameter.kind == ParameterKind::Tensor) tensors.push_back(string_literal(parameters.back()));
       if (parameter.written) written.push_back(tensors.back());
     }
     check_arguments(parameters);
@@ -94,8 +94,8 @@ class LauncherWriter {
       const std::string& name = parameters[p];
       const ParameterKind kind = signature_.parameters[p].kind;
       if (kind != ParameterKind::Tensor) {
-        out_.line(name, " = ", kind == ParameterKind::Integer ? "_integer(" : "_real(", quoted(name), ", ",
-                  name, ")");
+        out_.line(name, " = ", kind == ParameterKind::Integer ? "_integer(" : "_real(", string_literal(name),
+                  ", ", name, ")");
         array += kind == ParameterKind::Float ? 1 : 0;
         continue;
       }
@@ -105,7 +105,8 @@ class LauncherWriter {
         if (size != nullptr && known.insert(size->id).second)
           out_.line(names_.of(*size), " = _size(", name, ", ", d, ")");
       }
-      out_.line("_expect(", quoted(name), ", ", name, ", torch.", tensor->dtype, ", ", shape(tensor), ")");
+      out_.line("_expect(", string_literal(name), ", ", name, ", torch.", tensor->dtype, ", ", shape(tensor),
+                ")");
     }
     for (const Requirement& requirement : function_.requirements) {
       Check check{requirement.at_most_zero, length(failures_), {}};
@@ -170,7 +171,7 @@ class LauncherWriter {
     for (const Index& symbol : stage.integers) {
       const bool is_safe = has_threads || module_.ranges.fits(symbol);
       arguments.push_back(is_safe ? index(symbol)
-                                  : text("_int32(", quoted(index(symbol)), ", ", index(symbol), ")"));
+                                  : text("_int32(", string_literal(index(symbol)), ", ", index(symbol), ")"));
     }
     for (const Value& x : stage.floats) arguments.push_back(names_.of(x));
     std::ranges::copy(stage.extras, std::back_inserter(arguments));
@@ -236,7 +237,7 @@ class LauncherWriter {
       const std::string message =
           join(failure.message, "", [&](const auto& part) { return std::visit(show, part); });
       out.line("    ", number, ": (", failure.is_index_error ? "IndexError" : "ValueError", ", ",
-               quoted(message + braces_doubled(suffix(failure.location))), "),");
+               string_literal(message + braces_doubled(suffix(failure.location))), "),");
     }
     out.line("}\n\n");
   }

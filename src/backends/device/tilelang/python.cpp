@@ -22,7 +22,7 @@ bool is_reserved(const std::string& name) {
          kWords.find(" " + name + " ") != std::string_view::npos;
 }
 
-std::string quoted(std::string_view content) {
+std::string string_literal(std::string_view content) {
   std::string out = "\"";
   for (const char c : content) {
     if (c == '"' || c == '\\') out += '\\';

@@ -13,7 +13,7 @@ bool is_reserved_in_python(const std::string& name);
 bool is_reserved(const std::string& name);
 
 // A string literal, in ASCII if the text is not UTF-8.
-std::string quoted(std::string_view content);
+std::string string_literal(std::string_view content);
 std::string tuple(const std::vector<std::string>& items);
 std::string shape_of(const std::vector<int64_t>& sizes);  // a tuple, of at least one
 

@@ -57,7 +57,7 @@ Code converted(const Code& value, DType from, DType to) {
 
 std::string positive(const Index& index, const Spell& spell) { return truth(index, spell).text; }
 
-std::string type_name(DType dtype) { return quoted(name(dtype)); }
+std::string type_name(DType dtype) { return string_literal(name(dtype)); }
 
 std::string literal(Scalar value, bool typed) {
   const DType dtype = value.dtype;

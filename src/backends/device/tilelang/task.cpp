@@ -296,7 +296,7 @@ Stage TaskWriter::write() {
   program.block(text("def _stage", number_, "()"), [&] {
     program.append(sizes);
     if (!sizes.source().empty()) program.line();
-    program.line("Turns.prim_func");
+    program.line("@T.prim_func");
     program.line("def program(");
     for (const std::string& parameter : parameters) program.line("    ", parameter, ",");
     for (const std::string& parameter : extra_parameters_) program.line("    ", parameter, ",");

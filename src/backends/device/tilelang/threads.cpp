@@ -32,7 +32,7 @@ class ThreadWriter : public TaskWriter {
                         : is_named       ? name(known)
                                          : names_.fresh(name(buffer) + "_size"));
         if (!known.constant() && declared.insert(shape.back()).second)
-          sizes.line(shape.back(), " = T.dynamic(", quoted(shape.back()), ")");
+          sizes.line(shape.back(), " = T.dynamic(", string_literal(shape.back()), ")");
         if (is_named) free_.erase(symbol_id(known));
       }
       if (shape.empty()) shape = {"1"};

@@ -235,7 +235,6 @@ class _Walk:
             held = gc.get_referents(*function.__closure__ or ())
             self._each((inner for inner in held if isinstance(inner, FunctionType)), path)
 
-
     def _globals(self, scope: dict[str, Any], names: tuple[str, ...], depth: int = 0) -> None:
         """A name may also be an attribute of a module, as in `torch.nn.functional.linear`."""
         for name in names:
