@@ -272,6 +272,9 @@ class Code:
 def compiler() -> list[str]:
     """The command. Raises CompileError if there is none."""
 
+def memory_limit() -> int:
+    """The bytes that the machine, or the container, has."""
+
 def cache_location() -> str: ...
 def cache_usage() -> tuple[int, int]:
     """How many kernels it holds, and their bytes."""

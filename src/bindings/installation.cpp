@@ -9,6 +9,7 @@
 #include "jit/cache.h"
 #include "jit/cache_directory.h"
 #include "jit/toolchain.h"
+#include "runtime/memory.h"
 
 namespace tilewright::bindings {
 
@@ -18,6 +19,7 @@ void bind_installation(nb::module_& m) {
   m.def("cache_sizes", [] { return std::pair(cpu::host_target().l1_bytes, cpu::host_target().l2_bytes); });
   m.def("compiler", [] { return jit::Toolchain(Target{}).command(); });
   m.def("cache_location", [] { return checked(PyUnicode_DecodeFSDefault(jit::cache_location().c_str())); });
+  m.def("memory_limit", runtime::memory_limit);
   m.def("cache_usage", [] {
     const auto [kernels, bytes] = jit::cache_usage(jit::cache_location());
     return std::pair(kernels, bytes);

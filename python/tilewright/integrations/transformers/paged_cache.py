@@ -49,7 +49,7 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
             ours.sequences, ours.real = Sequences(mixers, len(real), dtype), real
             if real.numel():
                 copy(layers, real, ours.sequences)
-        elif not ours.sequences.suits(mixers, dtype):
+        elif mixers is not ours.traced and not ours.sequences.suits(mixers, dtype):
             raise ValueError("the cache was filled by a model with other layers or another dtype")
         elif not torch.equal(real, ours.real):
             raise ValueError("attention_mask differs, for cached tokens, from the one that they came with")

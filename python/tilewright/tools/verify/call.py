@@ -51,7 +51,11 @@ class Call:
         return replace(self, values={**self.values, **values})
 
     def pass_to(self, function: Callable[..., _T]) -> _T:
-        items = list((self.nesting.nest(self.values) if self.nesting else self.values).items())
+        given = self.nesting.nest(self.values) if self.nesting else {}
+        added = {
+            name: x for name, x in self.values.items() if name not in self.leaves
+        }  # in place of defaults
+        items = list((given | added).items())
         return function(*(value for _, value in items[: self.positional]), **dict(items[self.positional :]))
 
 

@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import weakref
+from pathlib import Path
 
 import peft
 import pytest
@@ -291,6 +292,23 @@ def test_it_is_copied_pickled_saved_and_freed(tmp_path):
     del ours
     gc.collect()
     assert weight() is None
+
+
+def test_weights_leave_their_file_unless_something_else_has_them(tmp_path):
+    def is_mapped():
+        return str(tmp_path) in Path("/proc/self/maps").read_text()
+
+    stock = small_model("llama", tie_word_embeddings=True)
+    stock.save_pretrained(tmp_path)
+    ours = accelerate(AutoModelForCausalLM.from_pretrained(tmp_path))
+    assert not is_mapped() and all(weight.data_ptr() % 64 == 0 for weight in ours.parameters())
+    same(ours(IDS).logits, stock(IDS).logits)
+
+    viewed = AutoModelForCausalLM.from_pretrained(tmp_path)
+    view = viewed.state_dict()["model.norm.weight"]
+    accelerate(viewed)
+    view *= 2
+    same(viewed(IDS).logits, 2 * stock(IDS).logits)
 
 
 @pytest.mark.parametrize("model_type", ["bert", "distilbert", "roberta", "llama"])

@@ -1,0 +1,122 @@
+"""Published models through `model.generate`, in bfloat16, against the machine's limits and llama.cpp.
+
+python benchmarks/models.py [NAME...] [--llama-bench PROGRAM --gguf FILE...]
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+from typing import Any
+
+import torch
+import transformers
+
+import tilewright as tw
+from tilewright.tools import machine
+from tilewright.tools.timing import time_calls
+from tilewright.torch import accelerate
+
+MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
+CASES = {"Prompt of 512": (1, 512, 1), "Generation": (1, 1, 32), "Batch of 8": (8, 1, 16)}  # rows, old, new
+
+
+def load(name: str) -> Any:
+    models: Any = transformers.AutoModelForCausalLM
+    return models.from_pretrained(name, dtype=torch.bfloat16)
+
+
+def generate(model: Any, rows: int, old: int, new: int) -> None:
+    ids = torch.randint(5, model.config.vocab_size, (rows, old))
+    options = {"min_new_tokens": new, "max_new_tokens": new, "do_sample": False, "pad_token_id": 0}
+    model.generate(ids, attention_mask=torch.ones_like(ids), **options)
+
+
+def work(model: Any, rows: int, old: int, new: int) -> dict[machine.Resource, float]:
+    """Of the products with weights alone. Experts are taken to be chosen evenly."""
+    head, tokens, operations, read = model.get_output_embeddings().weight, rows * old, 0.0, 0.0
+    for weight in model.base_model.parameters():
+        if weight.ndim > 1 and weight is not model.get_input_embeddings().weight:
+            share = model.config.num_experts_per_tok / len(weight) if weight.ndim == 3 else 1
+            operations += 2 * tokens * share * weight.numel()
+            read += (1 - (1 - share) ** tokens) * weight.nbytes
+    return {"bfloat16": new * (operations + 2 * rows * head.numel()), "memory": new * (read + head.nbytes)}
+
+
+def peer_seconds(program: str, gguf: str, old: int, new: int) -> float:
+    prompt, generated = (old, 0) if new == 1 else (0, new)
+    options = f"-t {tw.get_num_threads()} -p {prompt} -n {generated} -r 1 -rtr 1 -mmp 0 -o json".split()
+    report = subprocess.run([program, "-m", gguf, *options], capture_output=True, check=True).stdout
+    return float(json.loads(report)[0]["avg_ns"]) / 1e9
+
+
+def timed(run: Callable[[], object]) -> Callable[[], float]:
+    return lambda: time_calls(run)[0]
+
+
+def first_replies(name: str) -> list[float]:
+    """From an empty cache, and then from the warm one."""
+    with tempfile.TemporaryDirectory() as cache:
+        command, environment = [sys.executable, __file__, name, "--once"], {"TILEWRIGHT_CACHE_DIR": cache}
+        return [float(subprocess.check_output(command, env=os.environ | environment)) for _ in range(2)]
+
+
+def report(name: str, rounds: int, peer: Callable[[int, int], float] | None) -> None:
+    ours, stock = accelerate(load(name)), load(name)
+    limits = {resource: machine.limit(resource) for resource in work(ours, 1, 1, 1)}
+    generate(ours, 1, 1, 2)
+    for case, (rows, old, new) in CASES.items():
+        contenders = {str(resource): timed(limit.run) for resource, limit in limits.items()}
+        contenders["ours"] = timed(partial(generate, ours, rows, old, new))
+        contenders["transformers"] = timed(partial(generate, stock, rows, old, new))
+        if peer and rows == 1:
+            contenders["llama.cpp"] = partial(peer, old, new)
+        times = [{who: run() for who, run in contenders.items()} for _ in range(rounds)]
+        shares = {
+            resource: median(amount / limits[resource].work * each[resource] / each["ours"] for each in times)
+            for resource, amount in work(ours, rows, old, new).items()
+        }
+        tightest = max(shares, key=shares.__getitem__)
+        ratios = [
+            f"{median(each[who] / each['ours'] for each in times):.2f}x" if who in contenders else ""
+            for who in ("transformers", "llama.cpp")
+        ]
+        rate = rows * max(old, new) / median(each["ours"] for each in times)
+        cells = name.partition("/")[2], case, f"{rate:,.0f}", f"{shares[tightest]:.0%} {tightest}", *ratios
+        print("|", " | ".join(cells), "|", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=MODELS)
+    parser.add_argument("--llama-bench", help="ik_llama.cpp's")
+    parser.add_argument("--gguf", nargs="*", default=[], help="for each model, a file of its shape")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--once", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if len(options.gguf) != (len(options.names) if options.llama_bench else 0):
+        parser.error("--llama-bench goes with one --gguf file for each model")
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    if options.once:
+        model = accelerate(load(options.names[0]))
+        start = time.perf_counter()
+        generate(model, 1, 8, 1)
+        return print(time.perf_counter() - start)
+    print("| Model | Case | Tokens a second | Of limit | Against transformers | Against llama.cpp |")
+    print("|---|---|--:|--:|--:|--:|")
+    for number, name in enumerate(options.names):
+        peer = partial(peer_seconds, options.llama_bench, options.gguf[number]) if options.gguf else None
+        report(name, options.rounds, peer)
+    for name in options.names:
+        cold, warm = first_replies(name)
+        print(f"\nThe first token of {name}: {cold:.1f} s from an empty cache, {warm:.1f} s from a warm one.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Reads weights that are mapped from a checkpoint's files into memory that is faster to stream."""
+
+import mmap
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from tilewright import _core
+
+_ALIGNMENT = 64  # a file's tensors lie at any multiple of 8, so that each vector spans two cache lines
+
+
+def make_resident(model: nn.Module) -> None:
+    """The same parameters get aligned storage on huge pages, and the files are unmapped.
+
+    A weight stays if anything else has a view of it. All do if they would take over half of the memory.
+    """
+    weights = list(_only_in_files([*model.parameters(), *model.buffers()]))
+    sizes = [-(-weight.nbytes // _ALIGNMENT) * _ALIGNMENT for weight in weights]
+    if not 0 < sum(sizes) <= _core.memory_limit() // 2:
+        return
+    memory, offset = mmap.mmap(-1, sum(sizes), flags=mmap.MAP_PRIVATE), 0
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    for weight, size in zip(weights, sizes, strict=True):
+        with torch.inference_mode(weight.is_inference()):
+            room = torch.frombuffer(memory, dtype=weight.dtype, count=weight.numel(), offset=offset)
+            weight.data = room.view(weight.shape).copy_(weight.detach())
+        offset += size
+
+
+def _only_in_files(tensors: Iterable[Tensor]) -> Iterable[Tensor]:
+    files, by_storage = list(_private_file_mappings()), defaultdict(list)
+    for x in tensors:
+        is_plain = type(x) in (Tensor, nn.Parameter) and x.layout == torch.strided and x.is_cpu and x.numel()
+        if is_plain and x.is_contiguous() and any(x.data_ptr() in addresses for addresses in files):
+            by_storage[x.untyped_storage()].append(x)
+    for storage, own in by_storage.items():
+        is_apart = len({x.data_ptr() for x in own}) == len(own)
+        if is_apart and torch._C._storage_Use_Count(storage._cdata) == len(own) + 1:  # and `storage` itself
+            yield from own
+
+
+def _private_file_mappings() -> Iterable[range]:
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        addresses, permissions, _, _, inode, *_ = line.split()
+        if permissions.endswith(b"p") and inode != b"0":
+            yield range(*(int(address, 16) for address in addresses.split(b"-")))
