@@ -56,8 +56,8 @@ def peer_seconds(program: str, gguf: str, old: int, new: int) -> float:
     return float(json.loads(report)[0]["avg_ns"]) / 1e9
 
 
-def timed(run: Callable[[], object]) -> Callable[[], float]:
-    return lambda: time_calls(run)[0]
+def timed(run: Callable[[], object], tries: int = 1) -> Callable[[], float]:
+    return lambda: median(time_calls(run)[0] for _ in range(tries))
 
 
 def first_replies(name: str) -> list[float]:
@@ -72,7 +72,7 @@ def report(name: str, rounds: int, peer: Callable[[int, int], float] | None) -> 
     limits = {resource: machine.limit(resource) for resource in work(ours, 1, 1, 1)}
     generate(ours, 1, 1, 2)
     for case, (rows, old, new) in CASES.items():
-        contenders = {str(resource): timed(limit.run) for resource, limit in limits.items()}
+        contenders = {str(resource): timed(limit.run, 9) for resource, limit in limits.items()}
         contenders["ours"] = timed(partial(generate, ours, rows, old, new))
         contenders["transformers"] = timed(partial(generate, stock, rows, old, new))
         if peer and rows == 1:
