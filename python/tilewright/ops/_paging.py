@@ -20,6 +20,12 @@ class Batch(NamedTuple):
     block_table: Tensor
     request: Tensor  # which one each token belongs to
 
+    def between(self, first: int | tw.Int, last: int | tw.Int) -> "Batch":
+        """Only these tokens, with the sequences as they are once those have joined them."""
+        starts = tw.clip(self.cu_seqlens_q.astype(tw.int64), first, last)
+        lengths = self.seqlens_k - self.cu_seqlens_q[1:] + starts[1:]
+        return Batch(starts - first, lengths, self.block_table, self.request[first:last])
+
 
 class Cache(NamedTuple):
     """Rows, their scales if they are quantised, and the names of those two arguments."""
@@ -35,6 +41,10 @@ class Cache(NamedTuple):
         check_scaled(rows, scale, name, scale_name)
         if scale is not None:
             check_same(scale.shape, rows.shape[:-1], f"{scale_name} must have an item for each row of {name}")
+
+    def first(self, count: tw.Int) -> "Cache":
+        """The start of one sequence."""
+        return self._replace(rows=self.rows[:count], scale=None if self.scale is None else self.scale[:count])
 
     def encode(self, x: Tensor) -> tuple[Tensor, Option]:
         return (x.astype(self.rows.dtype), None) if self.scale is None else quantize(x, self.rows.dtype)

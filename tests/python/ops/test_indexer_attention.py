@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tilewright as tw
 from ops.batches import Requests, changed, dequantized, is_quantized
 from support import assert_close, assert_equal, bfloat16, float8, random, wide
 from tilewright import ops
@@ -151,6 +152,32 @@ def test_one_sequence_needs_no_pages(run):
     assert_equal(indices, paged_indices)
     assert_close(out, paged_out)
     assert_close(plain["kv_cache"], paged["kv_cache"][requests.slots(0)])
+
+
+@pytest.mark.parametrize("paged", [True, False])
+def test_a_prompt_in_pieces_gives_what_it_does_whole(monkeypatch, paged):
+    requests = Requests(*MIXED) if paged else Requests([11], [40])
+
+    def results(kernel):
+        call = layer_call(requests)
+        if not paged:
+            call |= dict.fromkeys(requests.arguments)
+            call |= {name: call[name][requests.slots(0)] for name in ("kv_cache", "k_cache")}
+        return *kernel.interpret(**call), call["kv_cache"], call["k_cache"]
+
+    whole = results(ops.indexer_attention)
+    monkeypatch.setattr("tilewright.ops._layer._TOKENS_AT_ONCE", 3)
+    in_pieces = results(tw.jit(ops.indexer_attention.__wrapped__, dynamic="t n b b1 width"))
+    for found, expected in zip(in_pieces, whole, strict=True):
+        assert_equal(found, expected)
+
+
+def test_the_workspace_stops_growing_with_the_prompt():
+    def workspace(tokens):
+        prepared = ops.indexer_attention._prepare(**layer_call(Requests([tokens], [tokens])))
+        return prepared.estimate(prepared.plan()).workspace
+
+    assert workspace(8000) < 1.1 * workspace(2000)
 
 
 def test_pytorch_caches_with_gaps_between_pages_are_written_in_place(run):

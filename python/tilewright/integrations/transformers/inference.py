@@ -40,4 +40,7 @@ def inferred(result: Tensor, sources: Iterable[Tensor]) -> Tensor:
 def generation_positions(model: Any, inputs: Tensor, arguments: dict[str, Any]) -> Tensor:
     """`generate` counts on from the last column, so padding there must have the last token's position."""
     positions: Tensor = type(model)._prepare_position_ids_for_generation(model, inputs, arguments)
-    return positions.cummax(dim=-1).values
+    mask = arguments.get("attention_mask")
+    if mask is None or mask.shape != positions.shape:  # as for images, whose positions have more axes
+        return positions
+    return torch.where(mask.bool(), positions, positions.cummax(dim=-1).values)

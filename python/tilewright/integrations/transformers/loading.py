@@ -21,7 +21,7 @@ def read_config(name: str, **options: Any) -> Any:
     settings, _ = transformers.PreTrainedConfig.get_config_dict(name, **options)
     if not settings:
         raise ValueError(f"{name} has no config.json")
-    kind = settings.get("model_type")
+    kind = settings.get("model_type", "")
     if kind in ARCHITECTURES:
         check_settings(kind, settings)
     elif kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:

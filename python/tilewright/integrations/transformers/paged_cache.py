@@ -31,8 +31,13 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        del self.keys, self.values
         self.record_past, self.recurrent_states_to_keep = False, 0
         self.reset()
+
+    def __getattr__(self, name: str) -> Any:
+        why = ": it is all of an accelerated model's layers, in pages" if name in ("keys", "values") else ""
+        raise AttributeError(f"this layer of the cache has no {name}{why}")
 
     @staticmethod
     def inside(

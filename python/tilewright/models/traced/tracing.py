@@ -55,7 +55,7 @@ class Tracing:
     def unknown(self) -> SymInt:
         """A count that nothing may depend on."""
         count = self._sizes.create_unbacked_symint()
-        torch._check(count >= 0)  # type: ignore[no-untyped-call]
+        torch._check(count >= 0)
         return count
 
     def empty(self, *shape: int | SymInt, dtype: torch.dtype = torch.int64) -> Tensor:
@@ -81,7 +81,7 @@ class Tracing:
 
     def program(self, module: fx.GraphModule, facts: Facts) -> Program[Facts]:
         computed = {node for node in module.graph.nodes if node.op == "call_function"}
-        translator, constants = Translator(computed), {}
+        translator, constants = Translator(computed), dict[str, Tensor]()
         for node in module.graph.nodes:
             if node.op == "output" or _is_number(node):
                 continue

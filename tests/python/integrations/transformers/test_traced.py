@@ -16,6 +16,7 @@ from transformers.models.llama import modeling_llama
 from integrations.transformers import zoo
 from integrations.transformers.zoo import assert_same_logits, logits_of, prompts, small_model
 from tilewright.integrations.transformers import paged_cache
+from tilewright.integrations.transformers.inference import generation_positions
 from tilewright.models.traced.tracing import Tracing
 from tilewright.torch import accelerate, coverage
 
@@ -183,7 +184,13 @@ CHANGES = {
     "a forward": in_mlp("forward", lambda x: -x),
     "a class": in_mlp("__class__", Doubled),
 }
-LEFT_TO_PYTORCH = {"a hook": "model.model.layers.0 has a hook", "a forward": "<lambda>", "a class": "Doubled"}
+CHANGES["causality"] = lambda model: setattr(model.model.layers[0].self_attn, "is_causal", False)
+LEFT_TO_PYTORCH = {
+    "causality": "not causal",
+    "a hook": "model.model.layers.0 has a hook",
+    "a forward": "<lambda>",
+    "a class": "Doubled",
+}
 
 
 @pytest.mark.parametrize("change", CHANGES)
@@ -202,6 +209,9 @@ def test_a_change_after_a_call_takes_effect(change):
     [
         (modeling_llama, "rotate_half", lambda x: x),
         (modeling_llama.LlamaMLP, "forward", lambda _, x: x),
+        (torch.nn.functional, "silu", torch.tanh),
+        (torch.nn.functional, "scaled_dot_product_attention", lambda q, *_, **__: q),
+        (torch.nn.Linear, "forward", lambda self, x: 2 * x @ self.weight.T),
         (modeling_llama.LlamaRMSNorm, "forward", torch.nn.Identity.forward),
     ],
 )
@@ -323,6 +333,48 @@ def test_a_base_model_is_one_kernel(model_type):
         real = batch["attention_mask"].bool()
         same(ours(**batch).last_hidden_state[real], stock(**batch).last_hidden_state[real])
         assert not reasons(ours, **batch)
+
+
+def small_bert():
+    config = transformers.BertConfig(**zoo.small_settings(transformers.BertConfig) | {"is_decoder": False})
+    stock = zoo.randomised(AutoModel.from_config(config))
+    return accelerate(copy.deepcopy(stock)), stock
+
+
+def test_a_call_that_is_too_long_spoils_no_other():
+    ours, _ = small_bert()
+    with pytest.raises((RuntimeError, IndexError)):
+        ours(torch.ones(1, 65, dtype=torch.int64))
+    assert not reasons(ours)
+
+
+def test_hidden_states_that_the_config_asks_for():
+    ours, stock = small_bert()
+    for model in (ours, stock):
+        model(IDS, output_hidden_states=True)
+        model.config.output_hidden_states = True
+    assert_same_logits(ours(IDS).hidden_states, stock(IDS).hidden_states)
+
+
+def test_positions_are_changed_only_at_padding():
+    given = torch.tensor([[0, 5, 2, 0]])
+
+    class Model:
+        def _prepare_position_ids_for_generation(self, inputs, arguments):
+            return inputs
+
+    mask = {"attention_mask": torch.tensor([[1, 1, 1, 0]])}
+    assert generation_positions(Model(), given, mask).tolist() == [[0, 5, 2, 5]]
+    assert torch.equal(generation_positions(Model(), given.expand(3, 1, 4), mask)[1], given)
+
+
+def test_other_tools_still_work_or_say_why_not():
+    ours, stock = pair()
+    with pytest.raises(AttributeError, match="has no keys"):
+        list(ours(IDS).cache)
+    assert type(ours.lm_head) is torch.nn.Linear
+    exported = torch.export.export(ours, (IDS,), {"use_cache": False}).module()
+    same(exported(IDS, use_cache=False).logits, stock(IDS).logits)
 
 
 def test_an_encoder_and_a_decoder():

@@ -5,6 +5,7 @@ as well be any tokens of any requests: only attention has to know, and that is o
 """
 
 import inspect
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +23,7 @@ from tilewright.integrations.transformers.traced import plug_ins
 from tilewright.integrations.transformers.traced.pages import copy_to_pages
 from tilewright.integrations.transformers.traced.plug_ins import CachedLayer, TracedCache
 from tilewright.integrations.transformers.traced.positions import Counting, find_counting, positions_of
-from tilewright.integrations.transformers.traced.steps import Steps
+from tilewright.integrations.transformers.traced.steps import Sizes, Steps
 from tilewright.integrations.transformers.traced.twin import by_name, make_twin, unchanged
 from tilewright.models.traced.program import Program, Step
 from tilewright.models.traced.tracing import Tracing, check_rows_apart, failures
@@ -51,10 +52,12 @@ def _cache_parameter(model: Any) -> str:
     return "cache" if "cache" in inspect.signature(type(model).forward).parameters else "past_key_values"
 
 
-def _trace(model: Any, weights: Sequence[Tensor], examples: dict[str, Tensor], tokens: int) -> Program[Facts]:
+def _trace(
+    model: Any, weights: Sequence[Tensor], examples: dict[str, Tensor], sizes: Sizes
+) -> Program[Facts]:
     need("position_ids" in inspect.signature(type(model).forward).parameters, "it takes no position_ids")
     tracing, cache_parameter = Tracing(), _cache_parameter(model)
-    count, requests = tracing.size("tokens", tokens), tracing.size("requests", 2)
+    count, requests = tracing.size("tokens", sizes["tokens"]), tracing.size("requests", 2)
     given = {name: tracing.empty(count, 1, *x.shape[2:], dtype=x.dtype) for name, x in examples.items()}
     paging = {
         "cu_seqlens": tracing.empty(tracing.size("offsets", 3)),
@@ -103,6 +106,7 @@ def _trace(model: Any, weights: Sequence[Tensor], examples: dict[str, Tensor], t
     need(cache.cached and cache_fields, "it does not use transformers' cache")
     layers, fields = list(cache.cached.values()), [name for name in output if name not in cache_fields]
     program = tracing.program(graph, Facts(layers, None, type(output), fields, cache_fields[0]))
+    need(not re.search("requests|offsets|width|kept", program.guard), "it branches on the rows of its head")
     used = {node.name for node in program.graph.parameters}
     need(all(used.issuperset(layer.names) for layer in layers), "it caches what its attention does not read")
     program.facts.counting = _counting(model, weights) if "position_ids" in used else "columns"
@@ -147,11 +151,8 @@ class DecoderCall:
             need(bool((positions.diff() == 1).all()), "its position_ids mark packed sequences")
 
         kind = "decoder", *((name, x.dtype, x.shape[2:]) for name, x in sorted(given.items()))
-        tokens = shape[0] * shape[1]
-        trace = partial(_trace, model, self._weights, given, tokens)
-        self._step: Step[Facts] = steps.find(
-            kind, trace, tokens=tokens, requests=2, offsets=3, width=2, kept=2
-        )
+        trace = partial(_trace, model, self._weights, given)
+        self._step: Step[Facts] = steps.find(kind, trace, tokens=shape[0] * shape[1])
         if positions is _NO_POSITIONS:
             if (counting := self._step.facts.counting) is None:
                 raise Unsupported("the call has no position_ids, and the model's own are unusual")
@@ -164,7 +165,8 @@ class DecoderCall:
         if mask is None:
             self._real = torch.ones(shape, dtype=torch.bool)
         elif type(mask) is Tensor and mask.is_cpu and mask.shape == (shape[0], past + shape[1]):
-            self._cached, self._real = mask.bool().split([past, shape[1]], dim=1)
+            real = mask.bool()
+            self._cached, self._real = real[:, :past], real[:, past:]
         else:
             raise Unsupported("its attention_mask is not [batch, cached and new tokens]")
 
@@ -225,7 +227,7 @@ def _shape_of(given: dict[str, Any]) -> tuple[int, int]:
         is_usual = type(x) is Tensor and x.is_cpu and x.ndim == _FOR_EACH_TOKEN[name] and x.numel() > 0
         need(is_usual, f"its {name} are not a plain tensor of [batch, tokens]")
         need(not (x.requires_grad and torch.is_grad_enabled()), f"its {name} need a gradient")
-    requests, columns = given.get("input_ids", given.get("inputs_embeds")).shape[:2]
+    requests, columns = given["input_ids" if "input_ids" in given else "inputs_embeds"].shape[:2]
     for name, x in given.items():
         need(
             x.shape[:2] in ((requests, columns), (1, columns)),
@@ -238,5 +240,5 @@ def _kept_columns(keep: object, columns: int) -> NDArray[np.intp]:
     if isinstance(keep, int):
         return np.arange(columns)[-keep:]
     if isinstance(keep, Tensor) and keep.ndim == 1 and keep.dtype in (torch.int32, torch.int64):
-        return np.arange(columns)[keep.numpy()]
+        return np.arange(columns).take(keep.tolist())
     raise Unsupported("its logits_to_keep is neither a count nor a list of columns")

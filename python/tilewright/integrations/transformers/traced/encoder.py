@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tilewright.integrations.transformers.inference import inferred
 from tilewright.integrations.transformers.traced import plug_ins
-from tilewright.integrations.transformers.traced.steps import Steps
+from tilewright.integrations.transformers.traced.steps import Sizes, Steps
 from tilewright.integrations.transformers.traced.twin import by_name, make_twin, unchanged
 from tilewright.models.traced.program import Program, Step
 from tilewright.models.traced.tracing import Tracing, check_no_squeeze
@@ -23,10 +23,10 @@ def _trace(
     weights: Sequence[Tensor],
     examples: dict[str, Tensor],
     options: dict[str, Any],
-    shape: torch.Size,
+    examples_of_sizes: Sizes,
 ) -> Program[Output]:
     tracing = Tracing()
-    sizes = tracing.size("rows", shape[0]), tracing.size("columns", shape[1])
+    sizes = [tracing.size(name, example) for name, example in examples_of_sizes.items()]
     given = {name: tracing.empty(*sizes, *x.shape[2:], dtype=x.dtype) for name, x in examples.items()}
     fakes = [tracing.like(weight) for weight in weights]
     twin = make_twin(model, dict(zip(map(id, weights), fakes, strict=True)), experts=plug_ins.NAME)
@@ -35,7 +35,7 @@ def _trace(
     def run() -> list[Tensor]:
         nonlocal output
         output = twin.forward(**given, **options, return_dict=True)
-        results = []
+        results: list[Tensor] = []
         for name, field in output.items():
             items = field if type(field) is tuple else (field,)
             need(all(isinstance(x, Tensor) for x in items), f"it returns {name}")
@@ -60,7 +60,7 @@ class EncoderCall:
             is_recorded = name.startswith("output_") and option is not False  # by hooks
             need(isinstance(option, bool) and not is_recorded, f"the call has {name}")
         need("input_ids" in given or "inputs_embeds" in given, "the call has no tokens")
-        shape = given.get("input_ids", given.get("inputs_embeds")).shape[:2]  # type: ignore[union-attr]
+        shape = given["input_ids" if "input_ids" in given else "inputs_embeds"].shape[:2]
         for name, x in given.items():
             is_usual = (
                 type(x) is Tensor and x.is_cpu and x.ndim >= 2 and x.shape[:2] == shape and x.numel() > 0
@@ -69,7 +69,7 @@ class EncoderCall:
             need(not (x.requires_grad and torch.is_grad_enabled()), f"its {name} need a gradient")
         need(shape[1] > 1, "the call has only one column")
         kind = "encoder", *options.items(), *((name, x.dtype, x.shape[2:]) for name, x in given.items())
-        trace = partial(_trace, model, self._weights, given, options, shape)
+        trace = partial(_trace, model, self._weights, given, options)
         self._step: Step[Output] = steps.find(kind, trace, rows=shape[0], columns=shape[1])
 
     def run(self) -> Any:

@@ -30,6 +30,11 @@ class Forward:
     def __reduce__(self) -> tuple[Any, ...]:
         return Forward, (self._model, self._is_encoder)
 
+    @property
+    def __code__(self) -> Any:
+        """`torch.export` reads it."""
+        return type(self._model).forward.__code__
+
     @cached_property
     def __signature__(self) -> inspect.Signature:
         return inspect.signature(type(self._model).forward.__get__(self._model))
@@ -71,7 +76,7 @@ class Forward:
         need(self._is_encoder or not self._model.config.is_encoder_decoder, "it has an encoder and a decoder")
         need(not torch.is_autocast_enabled("cpu"), "autocast is on")
         is_transformed = torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active()
-        need(not is_transformed and not torch.jit.is_tracing(), "a mode or a transform of PyTorch's is on")
+        need(not is_transformed and not torch._C._is_tracing(), "a mode or a transform of PyTorch's is on")
         steps = self._current_steps()
         if steps.state.obstacle:
             raise Unsupported(steps.state.obstacle)

@@ -65,16 +65,15 @@ class TracedCache(DynamicCache):
         return self.past + query_length, 0
 
     def update(
-        self, keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any
+        self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
     ) -> tuple[Tensor, Tensor]:
         need(layer_idx not in self.cached, "it writes to a layer of its cache twice")
-        for x in (keys, values):
+        for x in (key_states, value_states):
             need(x.ndim == 4 and x.shape[2] == 1, "its cache is not [batch, heads, tokens, size]")
-        sizes = [(int(x.shape[1]), int(x.shape[3])) for x in (keys, values)]
-        layer = self.cached[layer_idx] = CachedLayer(
-            layer_idx, sizes[0], sizes[1], (keys.dtype, values.dtype)
-        )
-        return self._store(keys, layer.names[0]), self._store(values, layer.names[1])
+        keys, values = ((int(x.shape[1]), int(x.shape[3])) for x in (key_states, value_states))
+        layer = CachedLayer(layer_idx, keys, values, (key_states.dtype, value_states.dtype))
+        self.cached[layer_idx] = layer
+        return self._store(key_states, layer.names[0]), self._store(value_states, layer.names[1])
 
     def _store(self, x: Tensor, name: str) -> Tensor:
         whole = x.new_empty(*x.shape[:2], self.past + 1, x.shape[3])
@@ -127,7 +126,10 @@ def _attention(
     need(not options.pop("dropout", 0), "it has dropout: call eval()")
     need(query.shape[2] == 1, "it has several queries for a token")
     cache = current_cache.get()
-    options.pop("is_causal", None)  # the mask decides
+    is_causal = options.pop("is_causal", None)
+    need(
+        getattr(module, "is_causal", True) if is_causal is None else is_causal, "its attention is not causal"
+    )
     scale, cap = (options.pop(name, None) for name in ("scaling", "softcap"))
     sinks = options.pop("s_aux", None)
     for name, option in options.items():

@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
+from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.utils import output_capturing
 
@@ -37,6 +38,19 @@ _LIBRARIES = (
 )
 _PLAIN = (type(None), int, float, str, bytes, slice, range, enum.Enum, np.generic, torch.dtype, torch.device)
 _CALLED = ("forward", "__call__", "_call_impl")  # in a library's class, what a call of a module runs
+
+# The parts of libraries that do a model's arithmetic. A patch to a function that they call must be noticed.
+_LAYERS = (
+    *(
+        f"torch.nn.modules.{name}"
+        for name in ("activation", "conv", "dropout", "linear", "normalization", "sparse")
+    ),
+    *(
+        f"transformers.{name}"
+        for name in ("activations", "masking_utils", "modeling_rope_utils", "pytorch_utils")
+    ),
+    *("transformers.integrations.sdpa_attention", "transformers.integrations.moe", "peft.tuners"),
+)
 
 HOOKS = frozenset(name for name in vars(nn.Module()) if "hook" in name)
 _UNREAD = HOOKS | {"name_or_path", "_name_or_path", "generation_config", "_output_capturing_hooks_installed"}
@@ -218,7 +232,7 @@ class _Walk:
             self._each(kind.__bases__, path)
 
     def _function(self, function: FunctionType, path: str) -> None:
-        module = function.__globals__.get("__name__")  # `__module__` is copied by functools.wraps
+        module = function.__globals__.get("__name__", "")  # `__module__` is copied by functools.wraps
         self.words += module, function.__qualname__
         if not self._is_known(module):
             return self._refuse(
@@ -231,19 +245,26 @@ class _Walk:
             for code in _codes(function.__code__):
                 self.words += code.co_code, code.co_names, _constants(code)
                 self._globals(function.__globals__, code.co_names)
-        else:  # it may be a library's wrapper of modelling code
-            held = gc.get_referents(*function.__closure__ or ())
-            self._each((inner for inner in held if isinstance(inner, FunctionType)), path)
+            return
+        held = gc.get_referents(*function.__closure__ or ())  # it may be a wrapper of modelling code
+        self._each((inner for inner in held if isinstance(inner, FunctionType)), path)
+        for code in _codes(function.__code__) if module.startswith(_LAYERS) else ():
+            self._globals(function.__globals__, code.co_names, only_functions=True)
 
-    def _globals(self, scope: dict[str, Any], names: tuple[str, ...], depth: int = 0) -> None:
+    def _globals(
+        self, scope: dict[str, Any], names: tuple[str, ...], only_functions: bool = False, depth: int = 0
+    ) -> None:
         """A name may also be an attribute of a module, as in `torch.nn.functional.linear`."""
         for name in names:
             if name not in scope or name.startswith("__"):
                 continue
-            self.items[id(scope), name], value = scope, scope[name]
-            self._visit(value, f"{scope['__name__']}.{name}")
+            value = scope[name]
+            if not only_functions or (callable(value) and not isinstance(value, type)):
+                self.items[id(scope), name] = scope
+                self._visit(value, f"{scope['__name__']}.{name}")
             if isinstance(value, ModuleType) and depth < 3:
-                self._globals(vars(value), tuple(other for other in names if other != name), depth + 1)
+                others = tuple(other for other in names if other != name)
+                self._globals(vars(value), others, only_functions, depth + 1)
 
     def _object(self, value: Any, path: str) -> None:
         module = (
@@ -264,8 +285,14 @@ class _Walk:
                 self._attributes(value, path)
 
     def _implementations(self, config: PreTrainedConfig, path: str) -> None:
-        for option, functions in (("attn", ALL_ATTENTION_FUNCTIONS), ("experts", ALL_EXPERTS_FUNCTIONS)):
+        interfaces = ALL_ATTENTION_FUNCTIONS, ALL_MASK_ATTENTION_FUNCTIONS, ALL_EXPERTS_FUNCTIONS
+        for option, functions in zip(("attn", "attn", "experts"), interfaces, strict=True):
             self.holders += functions._global_mapping, functions._local_mapping
-            chosen = vars(config).get(f"_{option}_implementation_internal")
-            if chosen in functions and _package(functions[chosen].__module__) != "transformers":
-                self._refuse(f"{path} has {option}_implementation={chosen!r}")
+            if (chosen := vars(config).get(f"_{option}_implementation_internal")) in functions:
+                function = functions[chosen]
+                if _package(getattr(function, "__globals__", {}).get("__name__")) not in (
+                    "transformers",
+                    "tilewright",
+                ):
+                    self._refuse(f"{path} has {option}_implementation={chosen!r}, which is another's")
+                self._visit(function, path)

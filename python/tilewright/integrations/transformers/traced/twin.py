@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import PreTrainedConfig
 
-from tilewright.integrations.transformers.traced.eager import Linear
+from tilewright.integrations.transformers.traced.eager import restore_linear_layer
 from tilewright.integrations.transformers.traced.state import AROUND, HOOKS, State
 from tilewright.torch.aten.tensors import Unsupported, need
 
@@ -32,8 +32,8 @@ def make_twin(model: Any, weights: Mapping[int, Tensor], **implementations: str)
     for name in AROUND:
         vars(twin).pop(name, None)
     for module in twin.modules():
-        if type(module) is Linear:
-            module.__class__ = nn.Linear  # type: ignore[assignment]
+        restore_linear_layer(module)
+        vars(module).pop("_output_capturing_hooks_installed", None)
     for config in memo.values():
         if isinstance(config, PreTrainedConfig):
             for option, chosen in implementations.items():
