@@ -65,7 +65,7 @@ std::vector<MemberNote> describe_members(const Candidate& group, const std::vect
   return members;
 }
 
-Index share_of_band(const Index& cycles, const BandLoop& loop) {
+Index cycles_of_band(const Index& cycles, const BandLoop& loop) {
   if (as_symbol(loop.extent) != nullptr) {
     Substitution fewer;
     fewer.set(loop.extent, loop.band.count);
@@ -228,7 +228,7 @@ class Lowering {
           allocate(member);
           steps[member].group.band = &loop->band;
           Index& cycles = prepared[member].cycles;
-          cycles = share_of_band(cycles, *loop);
+          cycles = cycles_of_band(cycles, *loop);
           launch_into(bands.regions[0].ops, member);
           for (const int note : options_.notes ? prepared[member].notes : std::vector<int>{})
             (*options_.notes)[note].band = loop->band.rows;

@@ -100,41 +100,77 @@ class ScratchPlanner {
   std::map<Value, Value> shared_with_;
 };
 
+// When a buffer is in use, counted in launches. Those in a loop over bands count one by one.
+struct Use {
+  int first = 0;  // how many came before its first use, if one loop over bands has it to itself
+  int last = 0;   // how many there were up to its last
+  bool only_tasks = true;
+};
+
+int count_launches(const Op& op) {
+  if (!is_banded(op)) return op.regions.empty() ? 0 : 1;
+  return static_cast<int>(
+      std::ranges::count_if(op.regions[0].ops, [](const Op& inner) { return inner.is<Launch>(); }));
+}
+
+Values touched(const Op& op) {
+  Effects effects = effects_of(op);
+  effects.reads.merge(effects.writes);
+  return std::move(effects.reads);
+}
+
+std::map<Value, Use> find_uses(const Region& region) {
+  std::map<Value, int> users;
+  for (const Op& op : region.ops) {
+    for (const Value& buffer : touched(op)) ++users[buffer];
+  }
+  std::map<Value, Use> uses;
+  int launches = 0;
+  for (const Op& op : region.ops) {
+    int position = launches;
+    launches += count_launches(op);
+    // Such a buffer carries nothing from one band to the next. Any other is in use for the whole loop.
+    const auto is_private = [&](const Value& buffer) { return is_banded(op) && users[buffer] == 1; };
+    for (const Value& buffer : touched(op)) {
+      if (!is_private(buffer))
+        uses[buffer] = {.last = launches, .only_tasks = uses[buffer].only_tasks && !op.regions.empty()};
+    }
+    for (const Op& inner : is_banded(op) ? std::span(op.regions[0].ops) : std::span<const Op>()) {
+      for (const Value& buffer : touched(inner)) {
+        if (!is_private(buffer)) continue;
+        Use& use = uses.try_emplace(buffer, Use{.first = position}).first->second;
+        use.last = position + 1;
+        use.only_tasks = use.only_tasks && inner.is<Launch>();
+      }
+      position += inner.is<Launch>() ? 1 : 0;
+    }
+  }
+  return uses;
+}
+
 // A buffer reuses the memory of one that is large enough and has been idle for a few launches. Reusing it
 // sooner would keep the two launches from overlapping.
 void plan_workspace(const Function& function, Region& region) {
   constexpr int kIdleLaunches = 2;
-  struct Use {
-    int last = 0;  // how many launches there were up to then
-    bool only_tasks = true;
-  };
-  std::map<Value, Use> uses;
-  int launches = 0;
-  for (const Op& op : region.ops) {
-    launches += op.regions.empty() ? 0 : 1;
-    const Effects effects = effects_of(op);
-    for (const Values* values : {&effects.reads, &effects.writes}) {
-      for (const Value& value : *values)
-        uses[value] = {launches, uses[value].only_tasks && !op.regions.empty()};
-    }
-  }
+  std::map<Value, Use> uses = find_uses(region);
   const auto bytes = [](const Value& buffer) { return product(buffer->shape) * item_size(buffer->dtype); };
   std::vector<std::pair<Value, Use>> blocks;
-  launches = 0;
+  int launches = 0;
   for (Op& op : region.ops) {
-    launches += op.regions.empty() ? 0 : 1;
+    launches += count_launches(op);
     if (!op.is<Alloc>() || contains(function.results, op.results[0]) || !uses[op.results[0]].only_tasks)
       continue;
     const Value& buffer = op.results[0];
+    const int first = std::max(launches, uses[buffer].first);
     const auto idle = std::ranges::find_if(blocks, [&](const auto& block) {
-      return block.second.last + kIdleLaunches <= launches &&
+      return block.second.last + kIdleLaunches <= first &&
              provably_at_most(bytes(buffer), bytes(block.first));
     });
     if (idle == blocks.end()) {
       blocks.emplace_back(buffer, uses[buffer]);
     } else {
       op.kind = Alloc{idle->first};
-      idle->second.last = std::max(uses[buffer].last, launches);
+      idle->second.last = std::max(uses[buffer].last, first);
     }
   }
 }

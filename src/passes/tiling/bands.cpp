@@ -16,7 +16,7 @@ constexpr std::array<int64_t, 13> kBandRows{96,   128,  192,  256,  384,  512, 7
                                             1024, 1536, 2048, 3072, 4096, 6144};
 // Workspace with fewer bytes in a row is not worth banding.
 constexpr double kLeastRowBytes = 1024;
-// Buffers are not reused within a band, so a band of many groups would have few rows.
+// A band's rows are chosen as if no buffer were reused, so a band of many groups would have few.
 constexpr size_t kMostMembers = 24;
 constexpr int kFarthestMember = 256;  // in steps
 

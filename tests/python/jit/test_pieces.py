@@ -103,3 +103,26 @@ def test_workspace_holds_a_band_of_the_tokens(dynamic):
         rows = np.arange(tokens)[::-50]
         expected = np.tanh(x[rows].astype(np.float64) @ up.T) @ down.T + 2 * x[::-1][rows] + rows[:, None] % 7
         assert_close(kernel(x, up, down, cache)[rows], expected)
+
+
+def test_workspace_does_not_grow_with_the_layers():
+    @tw.jit(dynamic="t")
+    def model(x: Annotated[Tensor, "t d"], layers):
+        for up, down in layers:
+            x = x + tw.tanh(x * tw.rsqrt((x * x).mean(axis=-1, keepdims=True)) @ up) @ down
+        return x
+
+    def layers(count):
+        return [(normal(128, 512) / 9 + i / 99, normal(512, 128) / 19) for i in range(count)]
+
+    def workspace(count):
+        prepared = model._prepare(normal(2048, 128), layers(count))
+        return prepared.estimate(prepared.plan()).workspace
+
+    assert workspace(24) < 1.5 * workspace(6)
+    x, weights = normal(13_001, 128), layers(6)
+    assert "rows at a time" in model.explain(x, weights)
+    expected = x[::-100].astype(np.float64)
+    for up, down in weights:
+        expected += np.tanh(expected / np.sqrt((expected**2).mean(axis=-1, keepdims=True)) @ up) @ down
+    assert_close(model(x, weights)[::-100], expected)
