@@ -5,6 +5,8 @@ from types import FunctionType
 
 _LIBRARIES = sys.stdlib_module_names | {"tilewright", "numpy", "ml_dtypes", "torch"}
 
+_KERNELS = ("tilewright.ops.", "tilewright.models.program.", "tilewright.bench.workloads.")
+
 
 def in_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
@@ -13,4 +15,4 @@ def in_library(module: object) -> bool:
 def is_kernel_code(function: FunctionType) -> bool:
     """Whether the function may be written in the language: it is the user's, or one of our operators."""
     module = f"{function.__globals__.get('__name__')}."
-    return module.startswith(("tilewright.ops.", "tilewright.bench.workloads.")) or not in_library(module)
+    return module.startswith(_KERNELS) or not in_library(module)

@@ -26,6 +26,16 @@ class Padding(NamedTuple):
     add_up: Callable[[Tensor], None]  # fills in other ranks' tokens
 
 
+class Run(NamedTuple):
+    """Requests that a recurrent layer takes together. Its runs go one after another."""
+
+    first: int
+    stop: int
+    is_stepped: bool  # in the pool, which suits single tokens and drafts; otherwise on a copy of each state
+    source: int = -1  # a slot, whose state is then copied
+    target: int = -1
+
+
 @dataclass
 class Batch:
     """The new tokens of B requests, packed without padding. Each request's are the last of its sequence.
@@ -41,9 +51,10 @@ class Batch:
     block_table: Tensor
     places: tuple[Tensor, Tensor]
 
-    # For pools of states, as `tw.ops.kda_step` takes them. A new request's slot holds zeros.
+    # For pools of states: [B, S] as `tw.ops.kda_step` takes them, and a `Run` in each row of the other. A new
+    # request's slot holds zeros.
     slots: Tensor | None = None
-    accepted: Tensor | None = None
+    runs: Tensor | None = None
 
     # The keys that the latest indexer chose, [T, topk], for layers that have no indexer of their own.
     selection: Tensor | None = None
@@ -63,7 +74,3 @@ class Batch:
             x = unpack(x, self.padding.new)
             self.padding.add_up(x)
         return x
-
-    @property
-    def tokens_per_request(self) -> float:
-        return len(self.positions) / max(len(self.seqlens), 1)

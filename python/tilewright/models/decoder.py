@@ -1,22 +1,17 @@
 """A whole model on packed tokens, over caches that an engine owns."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import accumulate, pairwise
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from tilewright.models.batch import Batch
 from tilewright.models.block import Block
-from tilewright.models.delta import DeltaAttention
-from tilewright.models.latent import LatentAttention
 from tilewright.models.layers import Layers
 from tilewright.models.modules import Part
-from tilewright.models.step import WAYS, Memory, Step
-
-Runs = list[tuple[slice, Batch]]
+from tilewright.models.program.gather import layer_of, norm_of
+from tilewright.models.program.step import step
+from tilewright.models.step import Memory, Step
 
 
 class Decoder(nn.Module):
@@ -38,64 +33,36 @@ class Decoder(nn.Module):
 
     def forward(self, x: Tensor, memories: Sequence[Memory]) -> Tensor:
         """From embeddings to normalised hidden states. A new request's recurrent states must be zeros."""
-        for block, memory in zip(self.blocks[: self.depth], memories, strict=True):
-            x = _run(block, x, memory)
-        return cast(Tensor, self.model.norm(x))
+        return _run(self.blocks[: self.depth], x, memories, self.model.norm)
 
     def draft(self, next_ids: Tensor, hidden: Tensor, memory: Memory) -> Tensor:
         """From each token's hidden state and the token after it, a state that predicts the one after that."""
         block: Any = self.blocks[self.depth]
         both = torch.cat([block.enorm(self.model.embed_tokens(next_ids)), block.hnorm(hidden)], dim=1)
-        return cast(Tensor, block.final_layernorm(_run(block, block.eh_proj(both), memory)))
+        return _run([block], block.eh_proj(both), [memory], block.final_layernorm)
 
     def warm_up(self, caches: Sequence[list[Tensor]], drafts: int = 0) -> None:
         """Compiles the kernels, so that no request waits for that. It spoils the caches' first items."""
-        for count, drafted in {(count, 0) for count in WAYS} | {(drafts + 1, drafts)}:
-            step, ids = Step([count], [count], [drafted]), torch.zeros(count, dtype=torch.int64)
-            memories = []
-            for block, own in zip(self.blocks, caches, strict=True):
-                for cache in own:
-                    cache[: drafts + 1] = 0
-                if block.self_attn.recurrent:
-                    memories.append(Memory(own, step.in_slots(torch.arange(drafts + 1)[None])))
-                else:
-                    memories.append(Memory(own, step.in_pages(ids[None], own[0].shape[1])))
-            hidden = self(self.model.embed_tokens(ids), memories[: self.depth])
-            self.lm_head((self.draft(ids, hidden, memories[-1]) if drafts else hidden)[-1:])
+        one, ids, memories = Step([1], [1]), torch.zeros(1, dtype=torch.int64), []
+        for block, own in zip(self.blocks, caches, strict=True):
+            for cache in own:
+                cache[0] = 0
+            if block.self_attn.recurrent:
+                memories.append(Memory(own, one.in_slots(torch.arange(drafts + 1)[None])))
+            else:
+                memories.append(Memory(own, one.in_pages(ids[None], own[0].shape[1])))
+        hidden = self(self.model.embed_tokens(ids), memories[: self.depth])
+        self.lm_head(self.draft(ids, hidden, memories[-1]) if drafts else hidden)
 
 
-def _run(block: Block, x: Tensor, memory: Memory) -> Tensor:
-    bounds = accumulate((len(batch.positions) for batch in memory.batches), initial=0)
-    runs = [(slice(*span), batch) for span, batch in zip(pairwise(bounds), memory.batches, strict=True)]
-    layer, normed = block.self_attn, block.input_layernorm(x)
-    if isinstance(layer, LatentAttention):
-        x = x + _attend(layer, normed, runs, memory.caches)
-    else:
-        x = x + _recur(layer, normed, runs, memory)
-    return cast(Tensor, x + block.mlp(block.post_attention_layernorm(x)))
-
-
-def _attend(layer: LatentAttention, x: Tensor, runs: Runs, caches: list[Tensor]) -> Tensor:
-    """All rows are stored first, since a request may share a prefix that another computes in this step."""
-    batches = [batch for _, batch in runs]
-    pages, rows = (_join([batch.places[axis] for batch in batches]) for axis in (0, 1))
-    whole = replace(batches[0], positions=_join([batch.positions for batch in batches]), places=(pages, rows))
-    projected = layer.store(x, whole, caches)
-    return layer.output(
-        x, _join([layer.attend(projected.queries(run), batch, caches) for run, batch in runs])
-    )
-
-
-def _recur(layer: DeltaAttention, x: Tensor, runs: Runs, memory: Memory) -> Tensor:
-    parts = []
-    for number, (run, batch) in enumerate(runs):
-        parts.append(layer(x[run], batch, memory.caches))
-        if number in memory.snapshots:
-            source, target = memory.snapshots[number]
-            for cache in memory.caches:
-                cache[target] = cache[source]
-    return _join(parts)
-
-
-def _join(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
+def _run(blocks: Sequence[Block], x: Tensor, memories: Sequence[Memory], norm: nn.Module) -> Tensor:
+    """One call, unless the engine has laid different layers' caches over each other, as vLLM does for a
+    hybrid model. A kernel takes no such arguments, so each layer is then a call."""
+    starts = [memory.caches[0].data_ptr() for memory in memories]
+    at_once = len(blocks) if len(set(starts)) == len(starts) else 1
+    positions, layers = memories[0].batch.positions, list(map(layer_of, blocks))
+    own = [block.self_attn.memory(*memory) for block, memory in zip(blocks, memories, strict=True)]
+    for first in range(0, len(blocks), at_once):
+        part, is_last = slice(first, first + at_once), first + at_once == len(blocks)
+        x = step(x, positions, layers[part], own[part], norm=norm_of(norm) if is_last else None)
+    return cast(Tensor, x)

@@ -1,6 +1,6 @@
 """Kimi Delta Attention over pools of states, as in Kimi-Linear and Ling."""
 
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -8,16 +8,21 @@ from torch import Tensor, nn
 import tilewright as tw
 from tilewright.models.batch import Batch
 from tilewright.models.modules import GatedRMSNorm, Linear, Part, is_plain
+from tilewright.models.program.memory import States
+from tilewright.models.program.mixers import recur
 from tilewright.ops import steps
 
-TOKENS_WORTH_PREFILLING = 8  # for each request, since the prefill operators copy its state in and out
+
+def projections(owner: nn.Module, name: str) -> list[Any]:
+    """Ling's gates have one matrix each, and Kimi-Linear's two of low rank."""
+    whole = f"{name}_proj"
+    parts = [whole] if hasattr(owner, whole) else [f"{name}_a_proj", f"{name}_b_proj"]
+    return [getattr(owner, part) for part in parts]
 
 
 def _project(owner: nn.Module, name: str, x: Tensor) -> Tensor:
-    """Ling's gates have one matrix each, and Kimi-Linear's two of low rank."""
-    whole = f"{name}_proj"
-    for part in [whole] if hasattr(owner, whole) else [f"{name}_a_proj", f"{name}_b_proj"]:
-        x = getattr(owner, part)(x)
+    for projection in projections(owner, name):
+        x = projection(x)
     return x
 
 
@@ -61,12 +66,13 @@ class DeltaAttention(Part):
         states = torch.empty(0, self.num_heads, self.head_dim, self.head_dim, dtype=wide)
         return [torch.empty(0, width - 1, channels, dtype=dtype), states]
 
+    def memory(self, caches: list[Any], batch: Any) -> States:
+        return States(caches[0], caches[1], batch.cu_seqlens, batch.slots, batch.runs)
+
     def forward(self, hidden_states: Tensor, batch: Batch, caches: list[Tensor]) -> Tensor:
-        x, (rows, states), by_head = hidden_states, caches, (self.num_heads, self.head_dim)
-        projected = (batch.pack(proj(x)) for proj in (self.q_proj, self.k_proj, self.v_proj))
-        parts = zip(projected, self.conv1d.weight.chunk(3), rows.chunk(3, dim=-1), strict=True)
-        q, k, v = (_convolve(y, taps, own, batch).view(len(y), *by_head) for y, taps, own in parts)
-        o = batch.unpack(_recur((q, k, v, *self._gates(x, batch)), states, batch))
+        x = hidden_states
+        qkv = torch.cat([batch.pack(proj(x)) for proj in (self.q_proj, self.k_proj, self.v_proj)], dim=1)
+        o = batch.unpack(recur(qkv, *self._gates(x, batch), self.conv1d.weight, self.memory(caches, batch)))
         o = self.o_norm(o, _project(self, "g", x).view_as(o))
         return cast(Tensor, self.o_proj(o.flatten(-2)))
 
@@ -77,27 +83,3 @@ class DeltaAttention(Part):
             return batch.pack(forget(x)).float(), b.float().sigmoid()
         f = batch.pack(_project(forget, "f", x)).view(len(b), self.num_heads, self.head_dim)
         return cast(tuple[Tensor, Tensor], steps.kda_gates(f, b, forget.A_log, forget.dt_bias, forget.bound))
-
-
-def _prefills(batch: Batch) -> bool:
-    """Only the step operators can keep a state for each draft token."""
-    assert batch.slots is not None
-    return batch.slots.ndim == 1 and batch.tokens_per_request >= TOKENS_WORTH_PREFILLING
-
-
-def _convolve(x: Tensor, taps: Tensor, pool: Tensor, batch: Batch) -> Tensor:
-    slots, starts = batch.slots, batch.cu_seqlens
-    if _prefills(batch):
-        y, pool[slots] = tw.ops.causal_conv(x, taps, initial_state=pool[slots], cu_seqlens=starts)
-    else:
-        y = tw.ops.causal_conv_step(x, taps, pool, slots, cu_seqlens=starts, accepted=batch.accepted)
-    return cast(Tensor, y)
-
-
-def _recur(inputs: tuple[Tensor, ...], pool: Tensor, batch: Batch) -> Tensor:
-    slots, starts = batch.slots, batch.cu_seqlens
-    if _prefills(batch):
-        o, pool[slots] = tw.ops.kda(*inputs, initial_state=pool[slots], cu_seqlens=starts)
-    else:
-        o = tw.ops.kda_step(*inputs, pool, slots, cu_seqlens=starts, accepted=batch.accepted)
-    return cast(Tensor, o)

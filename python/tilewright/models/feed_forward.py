@@ -42,18 +42,20 @@ class Router(Part):
     routed_scaling_factor: float
     norm_topk_prob: bool
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return {
+            "topk": self.top_k,
+            "groups": self.num_group,
+            "topk_groups": self.topk_group,
+            "scale": self.routed_scaling_factor,
+            "normalize": self.norm_topk_prob,
+        }
+
     def forward(self, hidden_states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The logits [T, E], and the weights and ids [T, topk] of the chosen experts."""
         logits = linear(hidden_states.flatten(0, -2).float(), self.weight)
-        ids, weights = tw.ops.moe_route(
-            logits,
-            self.e_score_correction_bias,
-            topk=self.top_k,
-            groups=self.num_group,
-            topk_groups=self.topk_group,
-            scale=self.routed_scaling_factor,
-            normalize=self.norm_topk_prob,
-        )
+        ids, weights = tw.ops.moe_route(logits, self.e_score_correction_bias, **self.options)
         return logits, weights, ids.long()
 
 
@@ -63,10 +65,14 @@ class Experts(_Gated):
     gate_up_proj: Tensor
     down_proj: Tensor
 
+    @property
+    def stacks(self) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+        """The weights, and then their scales."""
+        return self.gate_up_proj, self.down_proj, scale_of(self, "gate_up_proj"), scale_of(self, "down_proj")
+
     def forward(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
         """x is [T, hidden]."""
-        stacks = self.gate_up_proj, self.down_proj
-        scales = scale_of(self, "gate_up_proj"), scale_of(self, "down_proj")
+        stacks, scales = self.stacks[:2], self.stacks[2:]
         if is_plain(self.act_fn, SiLU):
             return cast(Tensor, steps.experts(x, *stacks, *scales, ids.int(), weights, self.limit or 0))
         out = torch.zeros_like(x, dtype=torch.float32)

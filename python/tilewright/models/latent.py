@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,12 +10,9 @@ from torch import Tensor, nn
 import tilewright as tw
 from tilewright.models.batch import Batch, unpack
 from tilewright.models.modules import Linear, Part, RMSNorm, is_plain, scale_of
+from tilewright.models.program.memory import Pages
 from tilewright.models.rotary import Rotary
 from tilewright.ops import steps
-
-# A query costs 3.4 times as much against latent rows as against keys and values. At the models' widths,
-# expanding the rows pays from 170 queries on.
-QUERIES_WORTH_EXPANDING = 192
 
 
 class Projected(NamedTuple):
@@ -24,10 +21,6 @@ class Projected(NamedTuple):
     q: Tensor  # [T, heads, N + R], before RoPE
     index_q: tuple[Tensor, Tensor] | None  # the indexer's queries and weights
     index_k: Tensor | None
-
-    def queries(self, tokens: slice) -> "Projected":
-        index_q = self.index_q and (self.index_q[0][tokens], self.index_q[1][tokens])
-        return Projected(self.q[tokens], index_q, None)
 
 
 class Indexer(Part):
@@ -97,12 +90,15 @@ class LatentAttention(Part):
         widths = [self.kv_lora_rank + self.qk_rope_head_dim, *([indexer.head_dim] if indexer else [])]
         return [torch.empty(0, page, width, dtype=dtype) for width in widths]
 
+    def memory(self, caches: list[Any], batch: Any) -> Pages:
+        return Pages(caches[0], (*caches, None)[1], batch.cu_seqlens, batch.seqlens, batch.block_table)
+
     def forward(self, hidden_states: Tensor, batch: Batch, caches: list[Tensor]) -> tuple[Tensor | None, ...]:
-        v = self.attend(self.store(hidden_states, batch, caches), batch, caches)
-        y = self.output(hidden_states, batch.unpack(v))
+        v = self._attend(self._store(hidden_states, batch, caches), batch, caches)
+        y = self._output(hidden_states, batch.unpack(v))
         return (y, None, None) if self.returns_keys else (y, None)
 
-    def store(self, x: Tensor, batch: Batch, caches: list[Tensor]) -> Projected:
+    def _store(self, x: Tensor, batch: Batch, caches: list[Tensor]) -> Projected:
         """Writes the tokens' rows to the caches."""
         arriving = [batch.share(self._rows(x, batch))]  # while the queries are made
         projected = self._project(x, batch)
@@ -112,7 +108,7 @@ class LatentAttention(Part):
             cache[batch.places] = wait()
         return projected
 
-    def attend(self, projected: Projected, batch: Batch, caches: list[Tensor]) -> Tensor:
+    def _attend(self, projected: Projected, batch: Batch, caches: list[Tensor]) -> Tensor:
         """[T, heads, V], from caches that already hold the tokens' rows."""
         paging = {"cu_seqlens_q": batch.cu_seqlens, "block_table": batch.block_table}
         if projected.index_q is not None and self.indexer is not None:
@@ -120,22 +116,19 @@ class LatentAttention(Part):
             batch.selection = tw.ops.lightning_indexer(
                 index_q, caches[1], weights, topk=self.indexer.index_topk, seqlens_k=batch.seqlens, **paging
             )
-        up, sparse = self.kv_b_proj, self.sparse
-        can_absorb = is_plain(up, Linear) and up.bias is None
-        if not can_absorb or (not sparse and batch.tokens_per_request >= QUERIES_WORTH_EXPANDING):
+        up, plain, angles = self.kv_b_proj, self.qk_nope_head_dim, (batch.positions, *self.rotary)
+        if not is_plain(up, Linear) or up.bias is not None:
             return self._attend_expanded(projected.q, batch, caches[0])
-        kv_b, plain, rank = (up.weight, scale_of(up, "weight")), self.qk_nope_head_dim, self.kv_lora_rank
-        q = steps.queries(projected.q, plain, *kv_b, batch.positions, *self.rotary)
-        if sparse:
-            u = tw.ops.sparse_attention(
-                q, caches[0], batch.selection, scale=self.scaling, v_dim=rank, **paging
-            )
-        else:
-            k = caches[0][:, :, None]
-            u = tw.ops.attention(q, k, k[..., :rank], scale=self.scaling, seqlens_k=batch.seqlens, **paging)
+        kv_b, options = (up.weight, scale_of(up, "weight")), {"scale": self.scaling, **paging}
+        if not self.sparse:
+            q = steps.queries(projected.q, plain, None, None, *angles)
+            options |= {"seqlens_k": batch.seqlens, "kv_b_proj_scale": kv_b[1]}
+            return cast(Tensor, tw.ops.latent_attention(q, caches[0], up.weight, **options))
+        q = steps.queries(projected.q, plain, *kv_b, *angles)
+        u = tw.ops.sparse_attention(q, caches[0], batch.selection, v_dim=self.kv_lora_rank, **options)
         return cast(Tensor, steps.values(u, plain, *kv_b))
 
-    def output(self, x: Tensor, v: Tensor) -> Tensor:
+    def _output(self, x: Tensor, v: Tensor) -> Tensor:
         if "g_proj" in self._modules:
             v = steps.gate_heads(v.flatten(0, -3), self.g_proj(x).flatten(0, -2)).view_as(v)
         return cast(Tensor, self.o_proj(v.flatten(-2)))

@@ -27,8 +27,7 @@ class Alone:
 
         Gives the number of ranks that will share each request's tokens, and whether any has a changed model.
         """
-        if sequences.spread:
-            raise ValueError("the cache was filled on many ranks, and this one has only its own requests")
+        sequences.check_together()
         return 1, changed
 
     def piece(

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tilewright.models.batch import Batch
+from tilewright.models.batch import Batch, Run
 
 PAGE = 64
 _DRAFTS = 16  # each width of a table of slots is compiled, so it is rounded up to a multiple of this
@@ -96,7 +96,6 @@ class Sequences:
     """
 
     def __init__(self, layers: Sequence[Mixer], requests: int, dtype: torch.dtype) -> None:
-
         self.caches = [layer.empty_caches(PAGE, dtype) for layer in layers]
         pairs = list(zip(layers, self.caches, strict=True))
         self._pages = Pool([caches for layer, caches in pairs if not layer.recurrent])
@@ -127,7 +126,8 @@ class Sequences:
             seqlens=torch.from_numpy(np.array([request.length for request in self.requests])),
             block_table=torch.from_numpy(table),
             places=(torch.from_numpy(table[owner, row // PAGE]), torch.from_numpy(row % PAGE)),
-            slots=torch.from_numpy(_table(slots, _DRAFTS) if drafts else np.array(slots).reshape(-1)),
+            slots=torch.from_numpy(_table(slots, _DRAFTS if drafts else 1)),
+            runs=torch.from_numpy(np.array([Run(0, len(counts), drafts or max(counts) <= 1)])),
         )
 
     def places(self) -> tuple[Tensor, Tensor]:
@@ -158,6 +158,10 @@ class Sequences:
             request.length, request.slots = length, {length: slot}
             del request.pages[-(-length // PAGE) :]
         self._collect()
+
+    def check_together(self) -> None:
+        if self.spread:
+            raise ValueError("the cache was filled on many ranks, and this one has only its own requests")
 
     def spread_over(self, rank: int, ranks: int) -> None:
         """Leaves other ranks' requests to them, unless that is done. Copies stay where their original is."""

@@ -5,6 +5,7 @@ from tilewright.ops._convolution import causal_conv, causal_conv_step
 from tilewright.ops._decay import kda_gate
 from tilewright.ops._indexer import lightning_indexer
 from tilewright.ops._kda import kda, kda_step
+from tilewright.ops._latent_attention import latent_attention
 from tilewright.ops._layer import indexer_attention
 from tilewright.ops._linear import linear
 from tilewright.ops._moe import moe
@@ -26,6 +27,7 @@ __all__ = [
     "kda",
     "kda_gate",
     "kda_step",
+    "latent_attention",
     "layer_norm",
     "lightning_indexer",
     "linear",

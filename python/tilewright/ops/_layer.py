@@ -4,11 +4,11 @@ from typing import Annotated
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._checks import check_same, require
+from tilewright.ops._checks import check_float, check_same, require
 from tilewright.ops._indexer import select
-from tilewright.ops._paging import Batch, Cache, describe, find_rows
-from tilewright.ops._prologs import project_indexer, project_mla
-from tilewright.ops._rotary import Layout
+from tilewright.ops._paging import Batch, Cache, describe, find_rows, place_tokens
+from tilewright.ops._projections import Indexer, Mla, projection
+from tilewright.ops._rotary import Layout, Rotation
 from tilewright.ops._sparse_attention import attend
 
 _TOKENS_AT_ONCE = 1024
@@ -45,6 +45,15 @@ def indexer_attention(
     hadamard: bool | None = None,
     eps: float = 1e-6,
     return_indices: bool = False,
+    indexer_eps: float | None = None,
+    positions: Annotated[Tensor, "t"] | None = None,
+    rope_gain: float = 1.0,
+    q_a_proj_scale: Tensor | None = None,
+    q_b_proj_scale: Tensor | None = None,
+    kv_a_proj_scale: Tensor | None = None,
+    kv_b_proj_scale: Tensor | None = None,
+    q_proj_scale: Tensor | None = None,
+    k_proj_scale: Tensor | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Both prologs, the indexer and sparse attention as one kernel, for prefill, decode and draft tokens.
 
@@ -53,8 +62,8 @@ def indexer_attention(
         indices          = lightning_indexer(q_index, k_cache, weights)
         out              = sparse_attention(q, kv_cache, indices, v_dim=C)
 
-    Each argument means what it does there. The caches share one block table, and a token enters them
-    before it is scored.
+    Each argument means what it does there. `indexer_eps` is the indexer's, and `eps` by default. The caches
+    share one block table, and all tokens enter them before any is scored.
 
     Returns:
         out [T, heads, C] in the type of x; with `return_indices`, also the int32 indices [T, topk].
@@ -63,33 +72,60 @@ def indexer_attention(
     batch = describe(x.shape[0], kv, cu_seqlens_q, seqlens_k, block_table)
     k.check(block_table=block_table)
     check_same(k_cache.shape[:-1], kv_cache.shape[:-1], "k_cache must have the rows and pages of kv_cache")
+    mla = Mla(
+        projection("q_a", q_a_proj, q_a_proj_scale),
+        q_a_norm,
+        projection("q_b", q_b_proj, q_b_proj_scale),
+        projection("kv_a", kv_a_proj, kv_a_proj_scale),
+        kv_a_norm,
+        projection("kv_b", kv_b_proj, kv_b_proj_scale),
+        heads,
+        Rotation(frequencies, rope_gain, rope_layout),
+        eps,
+    )
+    indexer = Indexer(
+        projection("q", q_proj, q_proj_scale),
+        projection("k", k_proj, k_proj_scale),
+        k_norm,
+        k_norm_bias,
+        weights_proj,
+        Rotation(frequencies, rope_gain, indexer_rope_layout),
+        k_scale is not None if hadamard is None else hadamard,
+        eps if indexer_eps is None else indexer_eps,
+    )
+    check_float(x=x)
+    mla.check()
+    indexer.check()
+    require(isinstance(topk, int) and topk >= 0, f"topk must be an integer of 0 or more, not {topk!r}")
     tokens, rank = x.shape[0], len(kv_a_norm)
 
-    def layer(x: Tensor, kv: Cache, k: Cache, batch: Batch | None) -> tuple[Tensor, Tensor]:
+    # All come first, since a request may share a prefix that a later one of the batch writes.
+    with tw.label("MLA prolog"):
+        positions, rows = place_tokens(tokens, kv_cache, batch, positions)
+        kv.write(rows, mla.rows(x, positions))
+    with tw.label("indexer prolog"):
+        k.write(rows, indexer.keys(x, positions))
+
+    def layer(x: Tensor, positions: Tensor, k: Cache, batch: Batch | None) -> tuple[Tensor, Tensor]:
         with tw.label("MLA prolog"):
-            inputs = [q_a_proj, q_a_norm, q_b_proj, kv_a_proj, kv_a_norm, kv_b_proj]
-            q, q_latent = project_mla(x, inputs, kv, batch, heads, (frequencies, rope_layout), eps)
+            q_latent = mla.latent(x)
+            q = mla.queries(q_latent, positions)
         with tw.label("indexer prolog"):
-            inputs = [x, q_latent, q_proj, k_proj, k_norm, k_norm_bias, weights_proj]
-            turn = frequencies, indexer_rope_layout
-            q_index, weights = project_indexer(inputs, k, batch, turn, hadamard, eps)
+            q_index, weights = indexer.queries(x, q_latent, positions, k)
         with tw.label("indexer"):
             indices = select(q_index, weights, k, batch, topk, causal=True)
         with tw.label("attention"):
             slots = find_rows(indices, kv_cache, batch.request, batch.block_table)[1] if batch else indices
             return attend(q, kv, slots, scale, rank)[0], indices
 
-    require(isinstance(topk, int) and topk >= 0, f"topk must be an integer of 0 or more, not {topk!r}")
-    out = tw.empty((tokens, max(heads, 0), rank), x.dtype)
+    out = tw.empty((tokens, heads, rank), x.dtype)
     indices = tw.empty((tokens, topk), tw.int32) if return_indices else None
-    # No token needs a later one, so a long prompt goes in pieces, and the workspace holds only one.
+    # A long prompt goes in pieces, so that the workspace holds only one.
     for first in range(0, tokens, _TOKENS_AT_ONCE):
         last = min(first + _TOKENS_AT_ONCE, tokens)
-        if batch is None:
-            seen = kv_cache.shape[0] - tokens + last
-            piece, chosen = layer(x[first:last], kv.first(seen), k.first(seen), None)
-        else:
-            piece, chosen = layer(x[first:last], kv, k, batch.between(first, last))
+        seen = k.first(k_cache.shape[0] - tokens + last) if batch is None else k
+        own = None if batch is None else batch.between(first, last)
+        piece, chosen = layer(x[first:last], positions[first:last], seen, own)
         with tw.label("attention"):
             out[first:last] = piece
         if indices is not None:

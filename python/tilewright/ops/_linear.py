@@ -3,6 +3,8 @@
 import math
 from typing import Annotated, NamedTuple
 
+from numpy.typing import DTypeLike
+
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_float, check_same, check_scaled
@@ -61,6 +63,15 @@ def project(x: Activations, w: Weights) -> Tensor:
     return x.values @ w.values.T * x.scale[..., None] * w.scale[:, 0]
 
 
+def times(x: Tensor, w: Weights) -> Tensor:
+    return project(activations_for(w, x), w)
+
+
+def widened(w: Weights, dtype: DTypeLike) -> Tensor:
+    """For a product in which w is not the usual matrix. Make it in the loop or branch that reads it."""
+    return w.values if w.scale is None else (w.values * w.scale).astype(dtype)
+
+
 @tw.jit(dynamic="...")
 def linear(
     x: Annotated[Tensor, "... features"],
@@ -80,5 +91,5 @@ def linear(
     """
     check_float(x=x, **{} if bias is None else {"bias": bias})
     weights = describe_weights(w, w_scale, "w", "w_scale")
-    y = project(activations_for(weights, x.reshape(math.prod(x.shape[:-1]), w.shape[1])), weights)
+    y = times(x.reshape(math.prod(x.shape[:-1]), w.shape[1]), weights)
     return (y if bias is None else y + bias).astype(x.dtype).reshape(*x.shape[:-1], len(w))

@@ -5,7 +5,7 @@ from typing import Annotated
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_float, check_integer, check_items, require
-from tilewright.ops._linear import Weights, activations_for, describe_weights, project
+from tilewright.ops._linear import Weights, activations_for, describe_weights, project, times
 from tilewright.ops._precision import working_type
 
 
@@ -75,7 +75,7 @@ def mix(
         if mine.shape[0] > 0:
             rows = tokens.part(mine // max(k, 1))
             inner = swiglu(project(rows, gate.part(e)), project(rows, up.part(e)), limit)
-            outputs[mine] = project(activations_for(down, inner.astype(x.dtype)), down.part(e))
+            outputs[mine] = times(inner.astype(x.dtype), down.part(e))
 
     terms = outputs.reshape(*expert_ids.shape, x.shape[1]) * expert_weights[..., None]
     return terms.sum(axis=1, where=expert_ids[..., None] >= 0).astype(x.dtype)

@@ -109,14 +109,18 @@ def rows_of(request: tw.Int, cache: Tensor, batch: Batch) -> Tensor:
     return pages.reshape(-1, *cache.shape[2:])[:length]
 
 
-def place_tokens(tokens: tw.Int, cache: Tensor, batch: Batch | None) -> tuple[Tensor, tuple[Tensor, ...]]:
-    """The new tokens, which end their sequences: their positions, and the index of their rows in a cache."""
+def place_tokens(
+    tokens: tw.Int, cache: Tensor, batch: Batch | None, positions: Option
+) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """The new tokens, which end their sequences: their positions unless given, and their rows in a cache."""
     if batch is None:
-        positions = tw.arange(tokens) + (cache.shape[0] - tokens)
-        return positions, (positions,)
-    request, page = batch.request, cache.shape[1]
-    positions = tw.arange(tokens) - batch.cu_seqlens_q[request + 1] + batch.seqlens_k[request]
-    return positions, (batch.block_table[request, positions // page], positions % page)
+        places = tw.arange(tokens) + (cache.shape[0] - tokens)
+        rows: tuple[Tensor, ...] = (places,)
+    else:
+        request, page = batch.request, cache.shape[1]
+        places = tw.arange(tokens) - batch.cu_seqlens_q[request + 1] + batch.seqlens_k[request]
+        rows = batch.block_table[request, places // page], places % page
+    return places if positions is None else positions, rows
 
 
 def find_rows(positions: Tensor, cache: Tensor, request: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,7 @@
 """Rotary position embedding, with YaRN's extension to long contexts."""
 
 import math
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, NamedTuple, TypeAlias, cast
 
 import tilewright as tw
 from tilewright import Tensor
@@ -44,6 +44,22 @@ def rope(
     a, b = tw.split(head, 2, axis=-1) if layout == "half" else (head[..., 0::2], head[..., 1::2])
     turned = tw.stack([a * cos - b * sin, a * sin + b * cos], axis=-2 if layout == "half" else -1)
     return tw.concatenate([turned.reshape(head.shape).astype(x.dtype), tail], axis=-1)
+
+
+class Rotation(NamedTuple):
+    """A model's RoPE, or none. YaRN multiplies its cosines and sines by a gain."""
+
+    frequencies: Tensor | None
+    gain: float
+    layout: Layout
+
+    def apply(self, x: Tensor, positions: Tensor) -> Tensor:
+        if self.frequencies is None:
+            return x
+        if self.gain != 1:
+            head, tail = tw.split(x, [2 * len(self.frequencies)], axis=-1)
+            x = tw.concatenate([head * self.gain, tail], axis=-1) if tail.shape[-1] else head * self.gain
+        return cast(Tensor, rope(x, positions, self.frequencies, layout=self.layout))
 
 
 @tw.jit

@@ -1,9 +1,6 @@
-"""For `tilewright.models`: the steps between a model's projections.
+"""For `tilewright.models`: the steps between projections, where a hook or an adapter keeps those apart."""
 
-Unlike the prologs, they take any positions, and FP8 weights.
-"""
-
-from typing import Annotated, cast
+from typing import Annotated
 
 import tilewright as tw
 from tilewright import Tensor
@@ -12,21 +9,11 @@ from tilewright.ops._linear import describe_weights
 from tilewright.ops._moe import group_by_expert, mix, swiglu
 from tilewright.ops._norms import layer_norm, rms_norm
 from tilewright.ops._precision import working_type
+from tilewright.ops._projections import absorb, projection, values_of
 from tilewright.ops._rotary import Layout as Layout
-from tilewright.ops._rotary import rope
+from tilewright.ops._rotary import Rotation
 
 Positions = Annotated[Tensor, "t"]
-
-
-def _rotate(x: Tensor, positions: Tensor, frequencies: Tensor | None, gain: float, layout: Layout) -> Tensor:
-    """RoPE on all of x's channels, with cosines and sines that YaRN has multiplied by `gain`."""
-    return x if frequencies is None else cast(Tensor, rope(x * gain, positions, frequencies, layout=layout))
-
-
-def _by_head(kv_b: Tensor, scale: Tensor | None, heads: int, dtype: object) -> Tensor:
-    """kv_b_proj as [heads, N + V, C]."""
-    w = describe_weights(kv_b, scale, "kv_b_proj", "its scale")
-    return (kv_b if w.scale is None else (kv_b * w.scale).astype(dtype)).reshape(heads, -1, kv_b.shape[1])
 
 
 @tw.jit(dynamic="t")
@@ -40,7 +27,7 @@ def latent_rows(
 ) -> Tensor:
     """[rms_norm(c); rope(r)] for kv = [c; r]."""
     c, r = tw.split(kv, [len(norm)], axis=-1)
-    r = _rotate(r, positions, frequencies, gain, "interleaved")
+    r = Rotation(frequencies, gain, "interleaved").apply(r, positions)
     return tw.concatenate([rms_norm(c, norm, eps=eps), r.astype(kv.dtype)], axis=-1)
 
 
@@ -57,16 +44,15 @@ def queries(
     """[UKᵀ qn; rope(qr)] for q = [qn; qr], where qn has `plain` channels. Without `kv_b`, qn is unchanged."""
     qn, qr = tw.split(q, [plain], axis=-1)
     if kv_b is not None:
-        qn = tw.einsum("thn,hnc->thc", qn, _by_head(kv_b, kv_b_scale, q.shape[1], q.dtype)[:, :plain])
-    qr = _rotate(qr, positions, frequencies, gain, "interleaved")
+        qn = absorb(qn, projection("kv_b", kv_b, kv_b_scale), q)
+    qr = Rotation(frequencies, gain, "interleaved").apply(qr, positions)
     return tw.concatenate([qn.astype(q.dtype), qr.astype(q.dtype)], axis=-1)
 
 
 @tw.jit(dynamic="t")
 def values(u: Annotated[Tensor, "t heads c"], plain: int, kv_b: Tensor, kv_b_scale: Tensor | None) -> Tensor:
     """UV u, for each head."""
-    uv = _by_head(kv_b, kv_b_scale, u.shape[1], u.dtype)[:, plain:]
-    return tw.einsum("thc,hvc->thv", u, uv).astype(u.dtype)
+    return values_of(u, projection("kv_b", kv_b, kv_b_scale), plain)
 
 
 @tw.jit(dynamic="t")
@@ -87,13 +73,9 @@ def indexer_inputs(
     layout: Layout,
 ) -> tuple[Tensor, Tensor]:
     """rope(q) and rope(layer_norm(k)), where the first channels rotate."""
-
-    def rotate(x: Tensor) -> Tensor:
-        head, tail = tw.split(x, [2 * len(frequencies)], axis=-1)
-        return tw.concatenate([_rotate(head, positions, frequencies, gain, layout), tail], axis=-1)
-
+    rotation = Rotation(frequencies, gain, layout)
     k = layer_norm(k.astype(working_type(k)), norm, norm_bias, eps=eps)
-    return rotate(q).astype(q.dtype), rotate(k).astype(q.dtype)
+    return rotation.apply(q, positions).astype(q.dtype), rotation.apply(k, positions).astype(q.dtype)
 
 
 @tw.jit(dynamic="t")

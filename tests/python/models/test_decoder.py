@@ -52,7 +52,7 @@ def run(decoder, pieces):
     table, logits = torch.tensor([[5, 1, 7, 2], [3, 0, 6, 4]]), [torch.empty(0, 97)] * 2
     for counts in pieces:
         step = Step(counts, [len(done) + count for done, count in zip(logits, counts, strict=True)])
-        batches = {False: step.in_pages(table, 64), True: step.in_slots(table)}
+        batches = {False: step.in_pages(table, 64), True: step.in_slots(table[:, :1])}
         memories = [Memory(own, batches[layer.recurrent]) for layer, own in zip(layers, caches, strict=True)]
         new = torch.tensor([id for b in (0, 1) for id in ids[b][len(logits[b]) : step.lengths[b]]])
         made = decoder.lm_head(decoder(decoder.model.embed_tokens(new), memories)).split(counts)
@@ -69,13 +69,12 @@ def test_mixed_steps_match_float64(build, config):
 
 def test_a_request_reads_pages_that_a_later_one_fills_in_the_same_step(build):
     decoder, ids = build(FP8), torch.tensor(prompt(70))
-    batches = Step([6, 200], [70, 200]).in_pages(torch.tensor([[0, 4, 0, 0], [0, 1, 2, 3]]), 64)
+    batch = Step([6, 200], [70, 200]).in_pages(torch.tensor([[0, 4, 0, 0], [0, 1, 2, 3]]), 64)
     empty = [block.self_attn.empty_caches(64, torch.float32) for block in decoder.blocks]
-    memories = [Memory([x.new_zeros(5, *x.shape[1:]) for x in own], batches) for own in empty]
+    memories = [Memory([x.new_zeros(5, *x.shape[1:]) for x in own], batch) for own in empty]
     hidden = decoder(
         decoder.model.embed_tokens(torch.cat([ids[64:], ids, torch.tensor(prompt(130))])), memories
     )
-    assert len(batches) == 2
     assert_close(hidden[:6].numpy(), hidden[70:76].numpy(), tolerance=2e-5)
 
 

@@ -9,6 +9,7 @@ from sglang.srt.mem_cache.kv.decl import STATE_PART
 from torch import Tensor
 
 from tilewright.integrations import threads
+from tilewright.models.batch import Batch
 from tilewright.models.step import Memory, Step, in_blocks
 
 
@@ -28,12 +29,12 @@ class Backend(AttentionBackend):
         decoding = forward_batch.forward_mode.is_decode()
         step = Step([1] * len(lengths) if decoding else forward_batch.extend_seq_lens.tolist(), lengths)
         starts = self.req_to_token_pool.req_to_token[:, : max(lengths) : self._page][requests]
-        kinds = {False: Memory([], step.in_pages(starts // self._page, self._page))}
+        kinds = {False: step.in_pages(starts // self._page, self._page)}
         if any(layer.recurrent for layer in self._layers):
             slots = self.req_to_token_pool.get_mamba_indices(requests).tolist()
             kinds[True] = _recurrent(step, slots, _wanted_snapshots(forward_batch, decoding))
         pairs = zip(self._layers, self._caches, strict=True)
-        self.memories = [kinds[layer.recurrent]._replace(caches=caches) for layer, caches in pairs]
+        self.memories = [Memory(caches, kinds[layer.recurrent]) for layer, caches in pairs]
 
     def _find(self, number: int, dtype: torch.dtype) -> list[Tensor]:
         layer, router = self._layers[number], self.token_to_kv_pool.layer_router
@@ -55,24 +56,16 @@ def _wanted_snapshots(batch: Any, decoding: bool) -> dict[int, tuple[int, int]]:
     return {b: (int(counts[b]), int(batch.mamba_track_indices[b])) for b in requests}
 
 
-def _recurrent(step: Step, slots: list[int], wanted: dict[int, tuple[int, int]]) -> Memory:
-    """A run ends wherever a snapshot is wanted, and the next one has the rest of that request."""
-    batches, snapshots = [], {}
-    pieces: list[tuple[int, int, int]] = []  # of the next runs: count, length and slot
-
-    def end_run() -> None:
-        counts, lengths, own = zip(*pieces, strict=True)
-        batches.extend(Step(counts, lengths).in_slots(torch.tensor(own)[:, None]))
-        pieces.clear()
-
+def _recurrent(step: Step, slots: list[int], wanted: dict[int, tuple[int, int]]) -> Batch:
+    """A request is cut in two where a snapshot is wanted."""
+    pieces: list[tuple[int, int, int]] = []  # count, length and slot
+    snapshots = {}
     for b, (count, length, slot) in enumerate(zip(step.counts, step.lengths, slots, strict=True)):
         head, target = wanted.get(b, (0, 0))
         if head:
+            snapshots[len(pieces)] = target
             pieces.append((head, length - count + head, slot))
-            end_run()
-            snapshots[len(batches) - 1] = slot, target
         if head < count:
             pieces.append((count - head, length, slot))
-    if pieces:
-        end_run()
-    return Memory([], batches, snapshots)
+    counts, lengths, own = zip(*pieces, strict=True)
+    return Step(counts, lengths).in_slots(torch.tensor(own)[:, None], snapshots)

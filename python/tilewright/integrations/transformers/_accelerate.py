@@ -15,6 +15,7 @@ from transformers.utils import output_capturing
 
 from tilewright.integrations.transformers import _forward
 from tilewright.integrations.transformers._changes import find_changes
+from tilewright.integrations.transformers._whole import Whole
 from tilewright.integrations.transformers.inference import generation_positions
 from tilewright.integrations.transformers.traced import use_traces
 from tilewright.models.block import Block
@@ -93,6 +94,7 @@ def _replace_layers(model: Any) -> None:
         decoder._ranks, decoder._rotary = Alone(), Follower()
         # Partial functions, unlike bound ones, follow their model through pickle.
         decoder.forward = partial(_forward.forward, decoder)
+        model.forward = vars(model).get("forward") or Whole(model)
         model._prepare_position_ids_for_generation = partial(generation_positions, model)
         model._get_candidate_generator = partial(_forward.candidate_generator, model)
     _forward.follow_rotary(decoder, decoder.layers)

@@ -53,7 +53,7 @@ def find_changes(decoder: Any, blocks: Iterable[Any], replaced: Iterable[type]) 
     """Whether there are any to honour. `replaced` are the classes that ours stand for."""
     _check_classes(decoder.config, (*replaced, *_KNOWN))
     try:
-        if not _is_native(type(decoder).forward):
+        if not is_native(type(decoder).forward):
             _refuse_kind(decoder)
         if hasattr(decoder, "rotary_emb"):
             _check_rotary(decoder.rotary_emb)
@@ -136,7 +136,7 @@ def _check_fused(module: nn.Module, is_usual: bool) -> None:
 
 def _check_rotary(module: nn.Module) -> None:
     kind = type(module)
-    _check_fused(module, kind.__name__.endswith("RotaryEmbedding") and _is_native(kind.forward))
+    _check_fused(module, kind.__name__.endswith("RotaryEmbedding") and is_native(kind.forward))
 
 
 def _check_classes(config: Any, kinds: Iterable[type]) -> None:
@@ -149,20 +149,20 @@ def _check_classes(config: Any, kinds: Iterable[type]) -> None:
     for kind in kinds:
         for variables, name in _helpers_of(kind):
             helper = variables[name]  # transformers makes a module of one that a hub kernel may stand for
-            if not _is_native(type(helper).forward if isinstance(helper, nn.Module) else helper):
+            if not is_native(type(helper).forward if isinstance(helper, nn.Module) else helper):
                 raise ValueError(
                     f"{kind.__module__}.{name} is replaced, but Tilewright's kernels do its work: "
                     "use a hook on the modules that it is for"
                 )
         for name in (*METHODS, "__call__"):
-            if name in vars(kind) and not _is_native(vars(kind)[name]):
+            if name in vars(kind) and not is_native(vars(kind)[name]):
                 raise ValueError(
                     f"{kind.__name__}.{name} is replaced in the class itself, which Tilewright's layers "
                     "cannot follow: change the modules that it is for"
                 )
     for option, functions in (("attn", ALL_ATTENTION_FUNCTIONS), ("experts", ALL_EXPERTS_FUNCTIONS)):
         chosen = getattr(config, f"_{option}_implementation_internal", None)
-        if chosen in functions and not _is_native(functions[chosen]):
+        if chosen in functions and not is_native(functions[chosen]):
             raise ValueError(
                 f"{option}_implementation={chosen!r} cannot run: Tilewright's kernels do its work"
             )
@@ -177,7 +177,7 @@ def _helpers_of(kind: type) -> list[tuple[dict[str, Any], str]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _is_native(function: Any) -> bool:
+def is_native(function: Any) -> bool:
     return all(
         package in ("torch", "transformers", "kernels", "tilewright") for package in _authors(function)
     )
@@ -192,7 +192,7 @@ def _authors(function: Any) -> Iterator[str]:
 
 def _refuse_kind(module: nn.Module) -> NoReturn:
     kind = type(module)
-    is_stock = kind.__module__.startswith("transformers.") and _is_native(kind.forward)
+    is_stock = kind.__module__.startswith("transformers.") and is_native(kind.forward)
     advice = "call accelerate again" if is_stock else "change its parts, or use a forward hook"
     raise _Refusal(
         module, f"is a {kind.__module__}.{kind.__qualname__}, which Tilewright cannot run: {advice}"

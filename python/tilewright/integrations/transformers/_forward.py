@@ -1,4 +1,4 @@
-"""transformers' calling convention, with its padded batches, on layers that take packed ones."""
+"""Our own families' base model, a module at a time: for hooks, adapters, hidden states and many ranks."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
@@ -57,10 +57,7 @@ def forward(
         raise ValueError("give exactly one of input_ids and inputs_embeds")
     if inputs_embeds is not None and inputs_embeds.requires_grad and torch.is_grad_enabled():
         raise ValueError(f"inputs_embeds requires grad, but {NO_GRADIENTS}: use torch.no_grad()")
-    blocks = list(islice(decoder.layers, decoder.config.num_hidden_layers))  # an early exit lowers that
-    changed = find_changes(decoder, blocks, decoder._replaced)
-    check_first(blocks)
-    follow_rotary(decoder, blocks)
+    blocks, changed = current_blocks(decoder)
     x = decoder.embed_tokens(input_ids) if inputs_embeds is None else inputs_embeds
     if x.ndim != 3 or 0 in x.shape:
         raise ValueError(f"the input must be a batch of one or more tokens, not {list(x.shape[:-1])}")
@@ -88,6 +85,15 @@ def forward(
         last_hidden_state=states[depth], cache=cache if returned else None, hidden_states=reported
     )
     return output.to_tuple() if option("return_dict") is False else output
+
+
+def current_blocks(decoder: Any) -> tuple[list[Block], bool]:
+    """The layers to run, and whether they have changes to honour."""
+    blocks = list(islice(decoder.layers, decoder.config.num_hidden_layers))  # an early exit lowers that
+    changed = find_changes(decoder, blocks, decoder._replaced)
+    check_first(blocks)
+    follow_rotary(decoder, blocks)
+    return blocks, changed
 
 
 def check_first(blocks: Sequence[Block]) -> None:

@@ -56,7 +56,7 @@ class Pages(AttentionLayerBase):
     def bind_kv_cache(self, kv_cache: Tensor) -> None:
         self.kv_cache, self.caches = kv_cache, in_blocks(kv_cache[:, 0], self._examples)
 
-    def batches(self, step: Step, table: Tensor) -> list[Batch]:
+    def batch(self, step: Step, table: Tensor) -> Batch:
         return step.in_pages(table, self.caches[0].shape[1])
 
     def begin(self, step: Step, table: Tensor) -> None:
@@ -91,7 +91,7 @@ class States(MambaBase):
     def caches(self) -> list[Tensor]:
         return list(self.kv_cache)
 
-    def batches(self, step: Step, table: Tensor) -> list[Batch]:
+    def batch(self, step: Step, table: Tensor) -> Batch:
         firm = torch.tensor(step.lengths) - torch.tensor(step.drafts)
         columns = self._column(firm)[:, None] + torch.arange(self._config.num_speculative_tokens + 1)
         return step.in_slots(table.gather(1, columns))

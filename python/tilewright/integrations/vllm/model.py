@@ -46,11 +46,11 @@ class Sparse(nn.Module):
         self.tables = [
             (layer, own.block_table_tensor) for layer, own in zip(self.layers.values(), metadata, strict=True)
         ]
-        memories, batches = [], dict[int, list[Batch]]()  # the layers of a group share their table
+        memories, batches = [], dict[int, Batch]()  # the layers of a group share their table
         for layer, table in self.tables[: self.decoder.depth]:
             layer.begin(self.step, table)
             if id(table) not in batches:
-                batches[id(table)] = layer.batches(self.step, table)
+                batches[id(table)] = layer.batch(self.step, table)
             memories.append(Memory(layer.caches, batches[id(table)]))
         return cast(Tensor, self.decoder(self.embed_input_ids(input_ids), memories))
 
@@ -62,9 +62,7 @@ class Sparse(nn.Module):
     def draft(self, next_ids: Tensor, hidden: Tensor, step: Step, requests: list[int]) -> Tensor:
         """Runs the MTP layer for some of the last step's requests."""
         layer, table = self.tables[-1]
-        return self.decoder.draft(
-            next_ids, hidden, Memory(layer.caches, layer.batches(step, table[requests]))
-        )
+        return self.decoder.draft(next_ids, hidden, Memory(layer.caches, layer.batch(step, table[requests])))
 
 
 class Hybrid(Sparse):

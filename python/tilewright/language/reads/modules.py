@@ -33,5 +33,7 @@ def watching(module: str | None) -> Watching:
         return "nothing"
     if within("contextlib", "tilewright.language.control.frames") or f"{module}".startswith("namedtuple_"):
         return "callees"
-    is_ours = within("tilewright.language", "tilewright.ops", "tilewright.torch.aten")
+    is_ours = within(
+        "tilewright.language", "tilewright.ops", "tilewright.torch.aten", "tilewright.models.program"
+    )
     return "operands" if is_ours else "everything"

@@ -151,8 +151,6 @@ def check(model_type):
     except ValueError as error:
         return Result("refused", str(error))
     assert_same_logits(logits_of(model), expected)
-    if "forward" not in vars(model):
-        return Result("in part", "it has layers of ours, with PyTorch between them")
     counted = coverage(torch.compiler.disable(model.generate), **prompts(), max_new_tokens=2)
     return Result("in part", counted.reasons[0]) if counted.reasons else Result("whole")
 

@@ -11,25 +11,23 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from transformers import DynamicCache
 
 from tilewright.integrations.transformers.inference import inferred
-from tilewright.integrations.transformers.paged_cache import PagedLayers, cached_columns
+from tilewright.integrations.transformers.padded import PaddedCall
+from tilewright.integrations.transformers.paged_cache import PagedLayers
 from tilewright.integrations.transformers.traced import plug_ins
 from tilewright.integrations.transformers.traced.pages import copy_to_pages
 from tilewright.integrations.transformers.traced.plug_ins import CachedLayer, TracedCache
 from tilewright.integrations.transformers.traced.positions import Counting, find_counting, positions_of
 from tilewright.integrations.transformers.traced.steps import Sizes, Steps
 from tilewright.integrations.transformers.traced.twin import by_name, make_twin, unchanged
+from tilewright.models.batch import Batch
 from tilewright.models.traced.program import Program, Step
 from tilewright.models.traced.tracing import Tracing, check_rows_apart, failures
 from tilewright.torch.aten.tensors import Unsupported, need, size_of
-
-_FOR_EACH_TOKEN = {"input_ids": 2, "inputs_embeds": 3, "position_ids": 2, "token_type_ids": 2}  # their ranks
 
 
 @dataclass
@@ -126,119 +124,43 @@ def _counting(model: Any, weights: Sequence[Tensor]) -> Counting | None:
         return None
 
 
-class DecoderCall:
-    """Raises Unsupported, with nothing changed, unless a step can serve the call."""
-
+class DecoderCall(PaddedCall):
     def __init__(self, model: Any, steps: Steps, arguments: dict[str, Any]) -> None:
-        self._weights = steps.state.tensors
-        self._given = given = {name: arguments.pop(name) for name in _FOR_EACH_TOKEN if name in arguments}
-        mask, keep = arguments.pop("attention_mask", None), arguments.pop("logits_to_keep", 0)
-        cache = (
-            arguments.pop("cache", None) if "cache" in arguments else arguments.pop("past_key_values", None)
-        )
-        use_cache = arguments.pop("use_cache", None)
-        need(not arguments, f"the call has {min(arguments, default='')}")
-        self._returns_cache = cache is not None or (
-            model.config.get_text_config().use_cache if use_cache is None else use_cache
-        )
-        self._cache = DynamicCache() if cache is None else cache
-        _check_cache(self._cache)
-        shape = _shape_of(given)
-        self._read_mask(mask, shape)
-        self._kept = _kept_columns(keep, shape[1])
+        super().__init__(model, arguments)
+        for kind in set(map(type, self.cache.layers)):
+            need(kind in (PagedLayers, *plug_ins.PLAIN_LAYERS), f"its cache has a {kind.__name__}")
+        self.read_mask()
+        self._weights, given = steps.state.tensors, self.given
         positions = given.setdefault("position_ids", _NO_POSITIONS)
-        if mask is None and not self._returns_cache and positions is not _NO_POSITIONS:
-            need(bool((positions.diff() == 1).all()), "its position_ids mark packed sequences")
-
-        kind = "decoder", *((name, x.dtype, x.shape[2:]) for name, x in sorted(given.items()))
+        call = "decoder", *((name, x.dtype, x.shape[2:]) for name, x in sorted(given.items()))
         trace = partial(_trace, model, self._weights, given)
-        self._step: Step[Facts] = steps.find(kind, trace, tokens=shape[0] * shape[1])
+        self._step: Step[Facts] = steps.find(call, trace, tokens=self.shape[0] * self.shape[1])
         if positions is _NO_POSITIONS:
             if (counting := self._step.facts.counting) is None:
                 raise Unsupported("the call has no position_ids, and the model's own are unusual")
-            whole = torch.cat([self._cached, self._real], dim=1)
-            given["position_ids"] = positions_of(counting, whole)[:, self._cached.shape[1] :]
-
-    def _read_mask(self, mask: object, shape: tuple[int, int]) -> None:
-        self._cached = cached_columns(self._cache, shape[0])
-        past = self._cached.shape[1]
-        if mask is None:
-            self._real = torch.ones(shape, dtype=torch.bool)
-        elif type(mask) is Tensor and mask.is_cpu and mask.shape == (shape[0], past + shape[1]):
-            real = mask.bool()
-            self._cached, self._real = real[:, :past], real[:, past:]
-        else:
-            raise Unsupported("its attention_mask is not [batch, cached and new tokens]")
+            whole = torch.cat([self.cached, self.real], dim=1)
+            given["position_ids"] = positions_of(counting, whole)[:, self.cached.shape[1] :]
 
     def run(self) -> Any:
-        facts, real = self._step.facts, self._real.numpy()
+        facts = self._step.facts
         copy = partial(copy_to_pages, facts.layers)
-        past = PagedLayers.inside(self._cache, facts.layers, self._cached, torch.float32, copy)
+        past = PagedLayers.inside(self.cache, facts.layers, self.cached, torch.float32, copy)
         past.traced = facts.layers
-        # Padding repeats the token before it, so that the last column predicts the next token on either side.
-        latest = np.maximum.accumulate(np.where(real, np.arange(real.shape[1]), -1), axis=1)[:, self._kept]
-        results: list[Tensor] = []
-        with torch.no_grad():
-            for columns, _ in past.pieces(self._real, 1, whole=False):
-                wanted = (latest >= columns.start) & (latest < columns.stop)
-                parts = self._run_piece(past, columns, wanted.nonzero()[0], latest[wanted] - columns.start)
-                if wanted.all():
-                    results = [part.view(*wanted.shape, part.shape[2]) for part in parts]
-                elif wanted.any() or not results:
-                    results = results or [part.new_zeros(*wanted.shape, part.shape[2]) for part in parts]
-                    for result, part in zip(results, parts, strict=True):
-                        result[torch.from_numpy(wanted)] = part[:, 0]
+        results = self.results(past, partial(run_packed, self._step))
         fields = {name: inferred(x, self._weights) for name, x in zip(facts.fields, results, strict=True)}
-        return facts.output(**fields, **{facts.cache_field: self._cache if self._returns_cache else None})
+        return facts.output(**fields, **{facts.cache_field: self.cache if self.returns_cache else None})
 
-    def _run_piece(
-        self, past: PagedLayers, columns: slice, requests: NDArray[np.intp], kept: NDArray[np.intp]
-    ) -> tuple[Tensor, ...]:
-        """The results for the tokens of these requests, in these columns of the piece."""
-        assert past.sequences is not None
-        real = self._real.numpy()[:, columns]
-        is_dense, inputs = real.all(), dict[str, Any]()
-        for name, x in self._given.items():
-            x = x.expand(len(real), *x.shape[1:])[:, columns]
-            tokens = x.flatten(0, 1) if is_dense else x[self._real[:, columns]]
-            inputs[name] = tokens.contiguous().view(-1).view(len(tokens), 1, *x.shape[2:])
-        batch = past.sequences.extend(real.sum(axis=1).tolist(), inputs["position_ids"])
-        inputs |= {"cu_seqlens": batch.cu_seqlens, "seqlens": batch.seqlens, "block_table": batch.block_table}
-        inputs["page"], inputs["row"] = batch.places
-        inputs["kept"] = real.cumsum().reshape(real.shape)[requests, kept] - 1
-        for layer, pools in zip(self._step.facts.layers, past.sequences.caches, strict=True):
-            inputs.update(zip(layer.names, pools, strict=True))
-        return self._step(inputs)
+
+def run_packed(
+    step: Step[Facts], tokens: dict[str, Tensor], batch: Batch, caches: list[list[Tensor]], kept: object
+) -> tuple[Tensor, ...]:
+    """[kept, 1, width] for each result."""
+    inputs: dict[str, object] = {name: x[:, None] for name, x in tokens.items()}
+    inputs |= {"cu_seqlens": batch.cu_seqlens, "seqlens": batch.seqlens, "block_table": batch.block_table}
+    inputs |= {"page": batch.places[0], "row": batch.places[1], "kept": kept}
+    for layer, pools in zip(step.facts.layers, caches, strict=True):
+        inputs.update(zip(layer.names, pools, strict=True))
+    return step(inputs)
 
 
 _NO_POSITIONS = torch.empty(0, 0, dtype=torch.int64, device="cpu")
-
-
-def _check_cache(cache: Any) -> None:
-    need(type(cache) is DynamicCache, f"its cache is a {type(cache).__name__}")
-    need(not cache.offloading, "its cache is offloaded")
-    for kind in set(map(type, cache.layers)):
-        need(kind in (PagedLayers, *plug_ins.PLAIN_LAYERS), f"its cache has a {kind.__name__}")
-
-
-def _shape_of(given: dict[str, Any]) -> tuple[int, int]:
-    need(("input_ids" in given) != ("inputs_embeds" in given), "the call has no tokens, or has them twice")
-    for name, x in given.items():
-        is_usual = type(x) is Tensor and x.is_cpu and x.ndim == _FOR_EACH_TOKEN[name] and x.numel() > 0
-        need(is_usual, f"its {name} are not a plain tensor of [batch, tokens]")
-        need(not (x.requires_grad and torch.is_grad_enabled()), f"its {name} need a gradient")
-    requests, columns = given["input_ids" if "input_ids" in given else "inputs_embeds"].shape[:2]
-    for name, x in given.items():
-        need(
-            x.shape[:2] in ((requests, columns), (1, columns)),
-            f"its {name} have another shape than its tokens",
-        )
-    return requests, columns
-
-
-def _kept_columns(keep: object, columns: int) -> NDArray[np.intp]:
-    if isinstance(keep, int):
-        return np.arange(columns)[-keep:]
-    if isinstance(keep, Tensor) and keep.ndim == 1 and keep.dtype in (torch.int32, torch.int64):
-        return np.arange(columns).take(keep.tolist())
-    raise Unsupported("its logits_to_keep is neither a count nor a list of columns")

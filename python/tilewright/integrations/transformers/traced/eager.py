@@ -1,15 +1,12 @@
 """A call that is not one kernel: the model's own code, with our kernels in its linear layers."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tilewright.models.modules import linear
-from tilewright.torch.compiler import Coverage, current_coverage
 
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 
@@ -48,22 +45,3 @@ def replace_linear_layers(model: nn.Module) -> None:
 def restore_linear_layer(module: nn.Module) -> None:
     if getattr(vars(module).get("forward"), "func", None) is _forward:
         del vars(module)["forward"]
-
-
-class _Counting(TorchDispatchMode):
-    def __init__(self, coverage: Coverage) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.coverage = coverage
-
-    def __torch_dispatch__(self, operator: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.coverage.count(operator)
-        return operator(*args, **kwargs or {})
-
-
-def run_eagerly(call: Callable[[], Any], reason: str) -> Any:
-    if (coverage := current_coverage()) is None or torch._C._len_torch_dispatch_stack():
-        return call()
-    if reason not in coverage.reasons:
-        coverage.reasons.append(reason)
-    with _Counting(coverage):
-        return call()

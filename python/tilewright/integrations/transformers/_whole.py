@@ -1,0 +1,94 @@
+"""A call of one of our own families as one kernel, from token ids to logits."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.modeling_outputs import MoeCausalLMOutputWithPast
+
+from tilewright.integrations.transformers import _forward
+from tilewright.integrations.transformers._changes import is_native
+from tilewright.integrations.transformers._handover import copy_caches
+from tilewright.integrations.transformers.inference import inferred
+from tilewright.integrations.transformers.padded import PaddedCall
+from tilewright.integrations.transformers.paged_cache import PagedLayers
+from tilewright.integrations.transformers.stand_in import StandIn
+from tilewright.models.batch import Batch
+from tilewright.models.modules import is_plain
+from tilewright.models.program.gather import layer_of, matrix_of, norm_of
+from tilewright.models.program.step import step
+from tilewright.models.ranks import Alone
+from tilewright.torch.aten.tensors import need
+from tilewright.torch.compiler import current_coverage
+
+_SETTINGS = ("output_hidden_states", "output_attentions", "output_router_logits")
+
+
+class Whole(StandIn):
+    def _prepare(self, arguments: dict[str, Any]) -> "_Call":
+        return _Call(self._model, arguments)
+
+
+class _Call(PaddedCall):
+    def __init__(self, model: Any, arguments: dict[str, Any]) -> None:
+        super().__init__(model, arguments)
+        self._model, decoder = model, model.model
+        need("token_type_ids" not in self.given, "the call has token_type_ids")
+        _check_usual(model, decoder)
+        self._blocks, changed = _forward.current_blocks(decoder)
+        need(not changed, "a layer has a hook, an adapter or a module of another kind")
+        self._layers = list(map(layer_of, self._blocks))
+        self.read_mask()
+        past, columns = self.cached.shape[1], self.shape[1]
+        self.given.setdefault("position_ids", torch.arange(past, past + columns)[None])
+
+    def run(self) -> Any:
+        model, mixers = self._model, [block.self_attn for block in self._blocks]
+        like = self.given.get("inputs_embeds", model.model.embed_tokens.weight)
+        past = PagedLayers.inside(
+            self.cache, mixers, self.cached, like.dtype, partial(copy_caches, self._blocks)
+        )
+        assert past.sequences is not None
+        past.sequences.check_together()
+        [logits] = self.results(past, self._step)
+        return MoeCausalLMOutputWithPast(
+            logits=inferred(logits, model.parameters()), cache=self.cache if self.returns_cache else None
+        )
+
+    def _step(
+        self, inputs: dict[str, Tensor], batch: Batch, caches: list[list[Tensor]], kept: object
+    ) -> list[Tensor]:
+        if coverage := current_coverage():
+            coverage.compiled += 1
+        decoder, has_ids = self._model.model, "input_ids" in inputs
+        logits = step(
+            inputs["input_ids"].long() if has_ids else inputs["inputs_embeds"],
+            batch.positions.long(),
+            self._layers,
+            [block.self_attn.memory(own, batch) for block, own in zip(self._blocks, caches, strict=True)],
+            embedding=decoder.embed_tokens.weight if has_ids else None,
+            norm=norm_of(decoder.norm),
+            head=matrix_of(self._model.lm_head),
+            kept=kept,
+        )
+        return [logits]
+
+
+def _check_usual(model: Any, decoder: Any) -> None:
+    """What is around the layers."""
+    need(is_native(type(model).forward), "its class has a forward of its own")
+    need(type(decoder._ranks) is Alone, "it is on many ranks")
+    is_ours = getattr(vars(decoder).get("forward"), "func", None) is _forward.forward
+    need(
+        is_ours and not decoder._forward_hooks and not decoder._forward_pre_hooks, "its base model is changed"
+    )
+    embedding = decoder.embed_tokens
+    is_usual = is_plain(embedding, nn.Embedding) and embedding.max_norm is None
+    is_usual = is_usual and is_native(nn.Embedding.forward) and is_native(nn.functional.embedding)
+    need(is_usual and type(embedding.weight) is nn.Parameter, "its embedding is changed")
+    head = model.lm_head
+    need(is_plain(head, _forward.Head) and type(head.weight) is nn.Parameter, "its lm_head is changed")
+    for name in _SETTINGS:
+        need(not getattr(model.config, name, None), f"its config has {name}")
+    need(getattr(model.config, "is_causal", None) is not False, "its config has is_causal=False")
