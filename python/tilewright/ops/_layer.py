@@ -99,12 +99,22 @@ def indexer_attention(
     require(isinstance(topk, int) and topk >= 0, f"topk must be an integer of 0 or more, not {topk!r}")
     tokens, rank = x.shape[0], len(kv_a_norm)
 
-    # All come first, since a request may share a prefix that a later one of the batch writes.
-    with tw.label("MLA prolog"):
-        positions, rows = place_tokens(tokens, kv_cache, batch, positions)
-        kv.write(rows, mla.rows(x, positions))
-    with tw.label("indexer prolog"):
-        k.write(rows, indexer.keys(x, positions))
+    def piece_at(first: int) -> tuple[slice, Cache, Batch | None, Tensor, tuple[Tensor, ...]]:
+        """Its tokens, the keys and the batch that they see, their positions, and their rows in the caches."""
+        last = min(first + _TOKENS_AT_ONCE, tokens)
+        seen = k.first(k_cache.shape[0] - tokens + last) if batch is None else k
+        own = None if batch is None else batch.between(first, last)
+        given = None if positions is None else positions[first:last]
+        return slice(first, last), seen, own, *place_tokens(x[first:last].shape[0], seen.rows, own, given)
+
+    # A long prompt goes in pieces, so that the workspace holds only one. All rows are written first, since a
+    # request may share a prefix that a later one of the batch writes.
+    for first in range(0, tokens, _TOKENS_AT_ONCE):
+        part, _, _, angles, rows = piece_at(first)
+        with tw.label("MLA prolog"):
+            kv.write(rows, mla.rows(x[part], angles))
+        with tw.label("indexer prolog"):
+            k.write(rows, indexer.keys(x[part], angles))
 
     def layer(x: Tensor, positions: Tensor, k: Cache, batch: Batch | None) -> tuple[Tensor, Tensor]:
         with tw.label("MLA prolog"):
@@ -120,14 +130,11 @@ def indexer_attention(
 
     out = tw.empty((tokens, heads, rank), x.dtype)
     indices = tw.empty((tokens, topk), tw.int32) if return_indices else None
-    # A long prompt goes in pieces, so that the workspace holds only one.
     for first in range(0, tokens, _TOKENS_AT_ONCE):
-        last = min(first + _TOKENS_AT_ONCE, tokens)
-        seen = k.first(k_cache.shape[0] - tokens + last) if batch is None else k
-        own = None if batch is None else batch.between(first, last)
-        piece, chosen = layer(x[first:last], positions[first:last], seen, own)
+        part, seen, own, angles, _ = piece_at(first)
+        piece, chosen = layer(x[part], angles, seen, own)
         with tw.label("attention"):
-            out[first:last] = piece
+            out[part] = piece
         if indices is not None:
-            indices[first:last] = chosen
+            indices[part] = chosen
     return out if indices is None else (out, indices)

@@ -172,6 +172,28 @@ def test_a_prompt_in_pieces_gives_what_it_does_whole(monkeypatch, paged):
         assert_equal(found, expected)
 
 
+def test_a_request_reads_a_prefix_that_a_later_piece_of_the_call_writes(monkeypatch):
+    monkeypatch.setattr("tilewright.ops._layer._TOKENS_AT_ONCE", 3)
+    call = layer_call(Requests([2, 10], [10, 10]))
+    call["block_table"][0, 0] = call["block_table"][1, 0]
+    call["x"][:2] = call["x"][-2:]
+    out, _ = tw.jit(ops.indexer_attention.__wrapped__, dynamic="t n b b1 width").interpret(**call)
+    assert_equal(out[:2], out[-2:])
+
+
+def test_positions_and_a_gain_change_only_the_rotation():
+    x, positions, cache = (
+        random(5, HIDDEN),
+        np.array([7, 0, 900, 3, 3]),
+        np.zeros((5, LATENT + ROTATED), np.float32),
+    )
+    options = {"heads": HEADS, "frequencies": FREQUENCIES, "positions": positions, "rope_gain": 1.5}
+    q, _ = ops.mla_prolog.interpret(x, *weights_of(MLA).values(), cache, **options)
+    layer, gains = layer_of(np.float32), np.repeat([1, 1.5], [LATENT, ROTATED])
+    assert_close(q, layer.queries(x, positions) * gains)
+    assert_close(cache, layer.cached(x, positions)[0] * gains)
+
+
 def test_the_workspace_stops_growing_with_the_prompt():
     def workspace(tokens):
         prepared = ops.indexer_attention._prepare(**layer_call(Requests([tokens], [tokens])))
@@ -205,7 +227,10 @@ def test_a_bad_value_in_use_is_named(run, name, index, value):
         ({"heads": 5}, "the weights do not fit heads=5"),
         ({"frequencies": FREQUENCIES[:3]}, "kv_a_proj must have 20 rows and 2 for each"),
         ({"q_proj": random(100, RANK)}, "q_proj must have 8 x 16 rows"),
-        ({"q_a_proj": random(RANK, HIDDEN, dtype=float8)}, "q_a_proj must be .* not float8"),
+        (
+            {"q_a_proj": random(RANK, HIDDEN, dtype=float8)},
+            "q_a_proj is float8_e4m3fn, so it needs q_a_proj_scale",
+        ),
         ({"k_cache": random(3, 8, INDEX_SIZE)}, "k_cache: dimension n is 3 at axis 0, but 32 in kv_cache"),
         ({"k_cache": random(32, 4, INDEX_SIZE)}, "k_cache must have the rows and pages of kv_cache"),
     ],

@@ -58,6 +58,7 @@ def library_samples():
         "kda": delta,
         "kda_gate": {"x": q, "a_log": normal(heads), "dt_bias": normal(heads, size), "lower_bound": -5.0},
         "kda_step": {**delta, "states": normal(6, heads, size, size), "slots": slots},
+        "latent_attention": {"q": q, "kv": normal(9, 6), "kv_b_proj": normal(heads * size, 4)},
         "layer_norm": {"x": x, "weight": normal(hidden), "eps": 1e-5},
         "lightning_indexer": {"q": q, "k": normal(9, size), "weights": normal(t, heads), "topk": 4},
         "linear": {"x": x, "w": normal(7, hidden), "bias": normal(7)},

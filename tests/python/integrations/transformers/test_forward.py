@@ -11,7 +11,8 @@ from transformers import AutoModelForCausalLM
 from integrations.transformers.cases import Case, assert_logits, tokens
 from models.published import CONFIGS, YARN
 from tilewright.integrations.transformers import paged_cache
-from tilewright.torch import accelerate
+from tilewright.models.program.step import step
+from tilewright.torch import accelerate, coverage
 
 
 def test_logits(case):
@@ -19,6 +20,14 @@ def test_logits(case):
     logits = case.ours(ids).logits
     assert_logits(logits, [case.exact(row) for row in ids])
     assert_logits(logits, case.stock(ids).logits)
+
+
+def test_a_step_is_one_kernel_for_every_batch_and_length(case, monkeypatch):
+    case.ours(tokens(1, 3))
+    monkeypatch.setattr(step._tracer, "specialise", None)
+    for shape in (1, 1), (3, 1), (2, 80):
+        counted = coverage(case.ours, tokens(*shape))
+        assert (counted.compiled, counted.others, counted.reasons) == (1, {}, [])
 
 
 def test_the_prompts_are_long_enough_for_sparsity_to_show(cases):
