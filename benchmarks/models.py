@@ -1,6 +1,8 @@
-"""Published models through `model.generate`, in bfloat16, against the machine's limits and llama.cpp.
+"""Models through `model.generate`, in bfloat16, against the machine's limits and llama.cpp.
 
 python benchmarks/models.py [NAME...] [--llama-bench PROGRAM --gguf FILE...]
+
+A name is one on the Hub, or one in checkpoints.py.
 """
 
 import argparse
@@ -12,18 +14,20 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 import torch
 import transformers
+from checkpoints import CONFIGS, write_checkpoint
 
 import tilewright as tw
 from tilewright.tools import machine
 from tilewright.tools.timing import time_calls
 from tilewright.torch import accelerate
 
-MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
+MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct", "ling"]
 CASES = {"Prompt of 512": (1, 512, 1), "Generation": (1, 1, 32), "Batch of 8": (8, 1, 16)}  # rows, old, new
 
 
@@ -34,16 +38,20 @@ def load(name: str) -> Any:
 
 def generate(model: Any, rows: int, old: int, new: int) -> None:
     ids = torch.randint(5, model.config.vocab_size, (rows, old))
-    options = {"min_new_tokens": new, "max_new_tokens": new, "do_sample": False, "pad_token_id": 0}
+    options = {"max_new_tokens": new, "eos_token_id": None, "do_sample": False, "pad_token_id": 0}
     model.generate(ids, attention_mask=torch.ones_like(ids), **options)
 
 
 def work(model: Any, rows: int, old: int, new: int) -> dict[machine.Resource, float]:
     """Of the products with weights alone. Experts are taken to be chosen evenly."""
     head, tokens, operations, read = model.get_output_embeddings().weight, rows * old, 0.0, 0.0
-    for weight in model.base_model.parameters():
+    for name, weight in model.base_model.named_parameters():
         if weight.ndim > 1 and weight is not model.get_input_embeddings().weight:
-            share = model.config.num_experts_per_tok / len(weight) if weight.ndim == 3 else 1
+            share = (
+                model.config.num_experts_per_tok / len(weight)
+                if weight.ndim == 3 and "conv" not in name
+                else 1
+            )
             operations += 2 * tokens * share * weight.numel()
             read += (1 - (1 - share) ** tokens) * weight.nbytes
     return {"bfloat16": new * (operations + 2 * rows * head.numel()), "memory": new * (read + head.nbytes)}
@@ -67,14 +75,17 @@ def first_replies(name: str) -> list[float]:
         return [float(subprocess.check_output(command, env=os.environ | environment)) for _ in range(2)]
 
 
-def report(name: str, rounds: int, peer: Callable[[int, int], float] | None) -> None:
-    ours, stock = accelerate(load(name)), load(name)
+def report(
+    name: str, path: str, rounds: int, peer: Callable[[int, int], float] | None, with_stock: bool
+) -> None:
+    ours, stock = accelerate(load(path)), with_stock and load(path)
     limits = {resource: machine.limit(resource) for resource in work(ours, 1, 1, 1)}
     generate(ours, 1, 1, 2)
     for case, (rows, old, new) in CASES.items():
         contenders = {str(resource): timed(limit.run, 9) for resource, limit in limits.items()}
         contenders["ours"] = timed(partial(generate, ours, rows, old, new))
-        contenders["transformers"] = timed(partial(generate, stock, rows, old, new))
+        if stock:
+            contenders["transformers"] = timed(partial(generate, stock, rows, old, new))
         if peer and rows == 1:
             contenders["llama.cpp"] = partial(peer, old, new)
         times = [{who: run() for who, run in contenders.items()} for _ in range(rounds)]
@@ -88,7 +99,7 @@ def report(name: str, rounds: int, peer: Callable[[int, int], float] | None) -> 
             for who in ("transformers", "llama.cpp")
         ]
         rate = rows * max(old, new) / median(each["ours"] for each in times)
-        cells = name.partition("/")[2], case, f"{rate:,.0f}", f"{shares[tightest]:.0%} {tightest}", *ratios
+        cells = name.rpartition("/")[2], case, f"{rate:,.0f}", f"{shares[tightest]:.0%} {tightest}", *ratios
         print("|", " | ".join(cells), "|", flush=True)
 
 
@@ -98,6 +109,8 @@ def main() -> None:
     parser.add_argument("--llama-bench", help="ik_llama.cpp's")
     parser.add_argument("--gguf", nargs="*", default=[], help="for each model, a file of its shape")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--no-transformers", action="store_true")
+    parser.add_argument("--no-first-replies", action="store_true")
     parser.add_argument("--once", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if len(options.gguf) != (len(options.names) if options.llama_bench else 0):
@@ -112,8 +125,13 @@ def main() -> None:
     print("|---|---|--:|--:|--:|--:|")
     for number, name in enumerate(options.names):
         peer = partial(peer_seconds, options.llama_bench, options.gguf[number]) if options.gguf else None
-        report(name, options.rounds, peer)
-    for name in options.names:
+        with tempfile.TemporaryDirectory() as folder:
+            if name in CONFIGS:
+                write_checkpoint(Path(folder), CONFIGS[name])
+            report(
+                name, folder if name in CONFIGS else name, options.rounds, peer, not options.no_transformers
+            )
+    for name in [] if options.no_first_replies else [name for name in options.names if name not in CONFIGS]:
         cold, warm = first_replies(name)
         print(f"\nThe first token of {name}: {cold:.1f} s from an empty cache, {warm:.1f} s from a warm one.")
 

@@ -35,7 +35,7 @@ class Peer:
 class Result:
     seconds: float
     error: float
-    resource: machine.Resource | None = None
+    resource: str | None = None
     share_of_limit: float | None = None
     extra_bytes: int | None = None
     peers: dict[str, Peer] = field(default_factory=dict)
@@ -85,7 +85,13 @@ def speed(
     for name, other in baselines.items():
         other.check(name, timings[name].result)
     mine = timings[OURS]
-    shares = {name: limit.share(timings[name], workload.work[name], mine) for name, limit in limits.items()}
+
+    def shares_of(work: Mapping[machine.Resource, float]) -> dict[str, float]:
+        return {name: limits[name].share(timings[name], amount, mine) for name, amount in work.items()}
+
+    shares = shares_of(workload.work)
+    if workload.stages:
+        shares = {"by stage": sum(max(shares_of(stage).values()) for stage in workload.stages)}
     tightest = max(shares, key=lambda name: shares[name], default=None)
 
     def compared(name: str, form: str = "") -> Peer:

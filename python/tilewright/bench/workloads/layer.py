@@ -20,6 +20,7 @@ from tilewright.bench.workloads.workload import (
     rounding,
     turns,
 )
+from tilewright.tools.machine import Resource
 
 _RANK, _PLAIN, _ROTATED = 1536, 128, ROW - VALUE
 
@@ -139,9 +140,14 @@ def workload(
     parameters = sum(w.size for w in weights.values()) - weights["kv_b_proj"].size // 2
     visible = keys - (tokens - 1) / 2
     batch = np.array([0, tokens], np.int32), np.array([keys], np.int32), table
-    nbytes = 2 * parameters + k.nbytes + min(tokens * TOP, keys) * ROW * kv.itemsize
+    stages: list[dict[Resource, float]] = [
+        {"bfloat16": tokens * 2 * parameters, "memory": 2 * parameters},
+        {"bfloat16": tokens * visible * paged.INDEXER_WORK_PER_KEY, "memory": k.nbytes},
+        {"bfloat16": tokens * paged.ATTENTION_WORK, "memory": min(tokens * TOP, keys) * ROW * kv.itemsize},
+    ]
+    work = {resource: sum(stage[resource] for stage in stages) for resource in stages[0]}
     rotation = [(frequencies, *batch, x, *weights.values(), kv, k)]
-    for _ in range(1, turns(nbytes) if tokens == 1 else 0):
+    for _ in range(1, turns(int(work["memory"])) if tokens == 1 else 0):
         rotation.append((frequencies, *batch, x, *map(aligned, weights.values()), kv, aligned(k)))
     return Workload(
         kernel=_in_parts if in_parts else _fused,
@@ -150,10 +156,7 @@ def workload(
         error=error,
         tolerance=6 * rounding("bfloat16"),
         peer_tolerance=20 * rounding("bfloat16"),
-        work={
-            "bfloat16": tokens
-            * (2 * parameters + visible * paged.INDEXER_WORK_PER_KEY + paged.ATTENTION_WORK),
-            "memory": nbytes,
-        },
+        work=work,
+        stages=stages,
         rotation=rotation,
     )

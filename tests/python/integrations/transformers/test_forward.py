@@ -43,11 +43,11 @@ def test_bfloat16_is_as_accurate_as_transformers(tmp_path, name):
 
     def error(model):
         """Of the median token, since rounding changes a few tokens' experts or keys."""
-        start = model(ids[:, :64])
-        steps = [model(ids[:, [t]], cache=start.cache).logits for t in range(64, 70)]
+        start = model(ids[:, :35])
+        steps = [model(ids[:, [t]], cache=start.cache).logits for t in range(35, 70)]
         assert start.logits.dtype == torch.bfloat16
         errors = np.abs(torch.cat([start.logits, *steps], dim=1)[0].double().numpy() - exact).max(axis=-1)
-        return np.array([np.median(errors[:64]), np.median(errors[64:])]) / np.abs(exact).max()
+        return np.array([np.median(errors[:35]), np.median(errors[35:])]) / np.abs(exact).max()
 
     assert (error(case.ours) < np.minimum(1.5 * error(case.stock).max(), 0.05)).all()
 
