@@ -51,6 +51,7 @@ CONFIGS = {
 
 
 def write_checkpoint(directory: Path, settings: dict[str, Any]) -> None:
+    torch.manual_seed(0)
     (directory / "config.json").write_text(json.dumps(settings))
     with torch.device("meta"):
         decoder = Decoder(transformers.AutoConfig.from_pretrained(directory), torch.bfloat16)

@@ -84,7 +84,6 @@ def measure(url: str, directory: Path, prompt: int, reply: int, requests: int, a
 
 def main(engine: str, model: str, *options: str) -> None:
     os.environ.update(PRIVATE)
-    torch.manual_seed(0)
     print(machine.describe(), "\n")
     print("| Model | Engine | Tokens | Clients | TTFT | TPOT | Output tokens/s | All tokens/s |")
     print("|---|---|---|---:|---:|---:|---:|---:|")

@@ -4,6 +4,7 @@
 
 #include "convert.h"
 #include "product_rows.h"
+#include "stream.h"
 #include "transpose.h"
 
 namespace tl {
@@ -66,9 +67,9 @@ TL_OUTLINE void pack_band(Groups<T>* out, index stride, const S* const* rows, in
 
 }  // namespace detail
 
-// From row_at(j)[k]. Both of these widen what is narrower to f32.
-template <int Vectors, class T, class RowAt>
-TL_INLINE void pack_rows(T* packed, index n, index depth, RowAt&& row_at) {
+// From row_at(j)[k]. Both of these widen what is narrower to f32, and advance fetchers by each element.
+template <int Vectors, class T, class RowAt, class... Fetchers>
+TL_INLINE void pack_rows(T* packed, index n, index depth, RowAt&& row_at, Fetchers&... fetchers) {
   using namespace detail;
   const PackedLayout<T, Vectors> layout(n, depth);
   auto* out = reinterpret_cast<Groups<T>*>(packed);
@@ -76,13 +77,14 @@ TL_INLINE void pack_rows(T* packed, index n, index depth, RowAt&& row_at) {
   TL_ROLLED for (index j = 0; j < n; j += kLanes<T>) {
     TL_ROLLED for (index r = 0; r < 2 * kLanes<T>; ++r) { rows[r] = row_at(min(j + r, n - 1)); }
     pack_band<T>(out + layout.offset(j), layout.stride(j), rows, depth);
+    advance(min(kLanes<T>, n - j) * depth, fetchers...);
   }
   write_corrections(out, n, layout);
 }
 
 // From row_at(k)[j].
-template <int Vectors, class T, class Extent, class RowAt>
-TL_INLINE void pack_columns(T* packed, Extent n, index depth, RowAt&& row_at) {
+template <int Vectors, class T, class Extent, class RowAt, class... Fetchers>
+TL_INLINE void pack_columns(T* packed, Extent n, index depth, RowAt&& row_at, Fetchers&... fetchers) {
   using namespace detail;
   constexpr int G = kGroup<T>;
   constexpr index kDistance = 32;
@@ -90,6 +92,7 @@ TL_INLINE void pack_columns(T* packed, Extent n, index depth, RowAt&& row_at) {
   const PackedLayout<T, Vectors> layout(n, depth);
   auto* out = reinterpret_cast<Groups<T>*>(packed);
   TL_ROLLED for (index g = 0; g < layout.groups; ++g) {
+    advance(G * n, fetchers...);
     const S* rows[G];
     const S* ahead[G];
     TL_UNROLL for (int r = 0; r < G; ++r) {

@@ -14,12 +14,19 @@ class Fetcher {
  public:
   TL_INLINE Fetcher(index rows, index length, index work, RowAt row_at)
       : row_at_(row_at), rows_(rows), bytes_(length * sizeof(*row_at(0))), work_(work) {
-    // One more for each row, which may start in the middle of a line.
-    lines_ = rows * ((bytes_ + detail::kCacheLine - 1) / detail::kCacheLine + 1);
+    // A step is a short row, or a line. One more line for each row, which may start in the middle of a line.
+    steps_ = is_short() ? rows : rows * ((bytes_ + detail::kCacheLine - 1) / detail::kCacheLine + 1);
   }
 
   TL_INLINE void advance(index done) {
-    TL_ROLLED for (credit_ += done * lines_; credit_ >= work_; credit_ -= work_) {
+    TL_ROLLED for (credit_ += done * steps_; credit_ >= work_; credit_ -= work_) {
+      if (is_short()) {
+        if (row_ >= rows_) return;
+        const char* start = reinterpret_cast<const char*>(row_at_(row_++));
+        for (index at = 0; at < bytes_; at += detail::kCacheLine) prefetch(start + at);
+        prefetch(start + bytes_ - 1);
+        continue;
+      }
       if (next_ >= end_) {
         if (row_ >= rows_) return;
         const u64 start = reinterpret_cast<u64>(row_at_(row_++));
@@ -32,16 +39,24 @@ class Fetcher {
   }
 
  private:
+  [[nodiscard]] TL_INLINE bool is_short() const { return bytes_ <= 4 * detail::kCacheLine; }
+
   RowAt row_at_;
   index rows_;
   index bytes_;
   index work_;
-  index lines_;
+  index steps_;
   index credit_ = 0;
   index row_ = 0;
   u64 next_ = 0;
   u64 end_ = 0;
 };
+
+// Numbers the rows at(i, j) as one run, where j < Inner.
+template <index Inner, class At>
+TL_INLINE auto stacked(At at) {
+  return [at](index row) TL_INLINE_LAMBDA { return at(index(u64(row) / Inner), index(u64(row) % Inner)); };
+}
 
 template <class... Fetchers>
 TL_INLINE void advance([[maybe_unused]] index done, Fetchers&... fetchers) {

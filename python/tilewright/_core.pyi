@@ -82,6 +82,12 @@ def look(probe: Callable[..., object], arguments: tuple[object, ...], /) -> Any:
     """What a guard would find: `probe(*arguments)`, or ABSENT if that raises."""
 
 def same(a: object, b: object, /) -> bool: ...
+class TensorWatch:
+    @staticmethod
+    def over(tensors: tuple[Any, ...], /) -> TensorWatch | None:
+        """The tensors must outlive it."""
+    def holds(self) -> bool: ...
+
 def refer_to(holders: list[Any], referents: list[Any], /) -> bool:
     """Whether `gc.get_referents(*holders)` would give these very objects."""
 

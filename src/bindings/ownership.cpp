@@ -1,11 +1,10 @@
 #include "bindings/ownership.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/unordered_set.h>
 
-#include <span>
-#include <unordered_map>
-#include <unordered_set>
-#include <vector>
+
+#include "bindings/tensor_watch.h"
 
 namespace tilewright::bindings {
 namespace {
@@ -93,7 +92,17 @@ bool refer_to(const nb::list& holders, const nb::list& referents) {
     rest = rest.subspan(1);
     return 0;
   };
-  for (PyObject* holder : std::span(PySequence_Fast_ITEMS(holders.ptr()), holders.size())) {
+  // A model's step leaves none of this in the caches.
+  constexpr size_t kAhead = 8;
+  const std::span all(PySequence_Fast_ITEMS(holders.ptr()), holders.size());
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (i + 2 * kAhead < all.size()) __builtin_prefetch(all[i + 2 * kAhead]);
+    if (i + kAhead < all.size() && PyDict_Check(all[i + kAhead])) {
+      const auto* table =
+          reinterpret_cast<const char*>(reinterpret_cast<PyDictObject*>(all[i + kAhead])->ma_keys);
+      for (int at = 0; at < 256; at += 64) __builtin_prefetch(table + at);
+    }
+    PyObject* holder = all[i];
     if (PyObject_IS_GC(holder) && Py_TYPE(holder)->tp_traverse(holder, differs, &expected) != 0) return false;
   }
   return expected.empty();
@@ -104,6 +113,9 @@ bool refer_to(const nb::list& holders, const nb::list& referents) {
 void bind_ownership(nb::module_& m) {
   m.def("held_only_by", held_only_by);
   m.def("refer_to", refer_to);
+  nb::class_<TensorWatch>(m, "TensorWatch")
+      .def_static("over", &TensorWatch::over)
+      .def("holds", &TensorWatch::holds);
 }
 
 }  // namespace tilewright::bindings

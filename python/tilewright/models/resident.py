@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tilewright import _core
 
 _ALIGNMENT = 64  # a file's tensors lie at any multiple of 8, so that each vector spans two cache lines
+_LARGE = 32 << 20  # such a weight has memory of its own, which is freed with it
 
 
 def make_resident(model: nn.Module) -> None:
@@ -19,10 +20,17 @@ def make_resident(model: nn.Module) -> None:
     A weight stays if anything else has a view of it. All do if they would take over half of the memory.
     """
     weights = list(_only_in_files([*model.parameters(), *model.buffers()]))
-    sizes = [-(-weight.nbytes // _ALIGNMENT) * _ALIGNMENT for weight in weights]
-    if not 0 < sum(sizes) <= _core.memory_limit() // 2:
+    if sum(weight.nbytes for weight in weights) > _core.memory_limit() // 2:
         return
-    memory, offset = mmap.mmap(-1, sum(sizes), flags=mmap.MAP_PRIVATE), 0
+    _move([weight for weight in weights if weight.nbytes < _LARGE])
+    for weight in weights:
+        if weight.nbytes >= _LARGE:
+            _move([weight])
+
+
+def _move(weights: list[Tensor]) -> None:
+    sizes = [-(-weight.nbytes // _ALIGNMENT) * _ALIGNMENT for weight in weights]
+    memory, offset = mmap.mmap(-1, sum(sizes) or 1, flags=mmap.MAP_PRIVATE), 0
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         memory.madvise(mmap.MADV_HUGEPAGE)
     for weight, size in zip(weights, sizes, strict=True):

@@ -12,6 +12,18 @@ using namespace ir;
 
 constexpr size_t kMostSources = 2;
 constexpr int64_t kSmallestCopy = 4096;  // bytes
+constexpr int64_t kLargestStack = 512 << 10;
+
+// Puts the axes in the order of the buffer's dimensions, with the lanes' last. So matrices whose rows are
+// interleaved, as heads are, are fetched from start to end, although they are read one at a time.
+void order_as_in_memory(Op& source, const Element& element) {
+  const Index lane = source.axes[source.lane].var;
+  std::ranges::stable_sort(source.axes, {}, [&](const Axis& axis) {
+    const auto uses = [&](const Index& at) { return depends_on(at, axis.var); };
+    return axis.var == lane ? element.at.end() : std::ranges::find_if(element.at, uses);
+  });
+  source.lane = length(source.axes) - 1;
+}
 
 // The rows that `op` copies from a buffer, if they are worth fetching.
 std::optional<Op> source_of(const Op& op) {
@@ -29,8 +41,12 @@ std::optional<Op> source_of(const Op& op) {
       source.axes.push_back(axis);
       bytes = bytes * capacity(axis);
     }
-    if (source.lane < 0 || source.axes.size() != 2 || !provably_at_most(kSmallestCopy, bytes)) continue;
-    Index& rows = source.axes[1 - source.lane].extent;
+    if (source.lane < 0 || !provably_at_most(kSmallestCopy, bytes)) continue;
+    order_as_in_memory(source, *element);
+    const bool is_stack = source.axes.size() == 3 && source.axes[1].extent.constant() &&
+                          !wanted->first_rows && provably_at_most(bytes, kLargestStack);
+    if (source.axes.size() != 2 && !is_stack) continue;
+    Index& rows = source.axes[0].extent;
     if (wanted->first_rows) rows = min(rows, *wanted->first_rows);
     if (!wanted->longest_row || provably_at_most(capacity(source.axes[source.lane]), *wanted->longest_row))
       return source;
@@ -52,7 +68,9 @@ class Planner {
     const size_t mark = lets_.size();
     std::vector<Op> leading;  // what is copied before the first matmul
     const Op* matmul = nullptr;
-    size_t known = 0;  // how many of the Lets come before it
+    const Op* copy = nullptr;     // the latest that a form makes from memory
+    const Op* slowest = nullptr;  // the last matmul, or its copy if that takes longer
+    size_t known = 0;             // how many of the Lets come before it
     for (const Op& op : region.ops) {
       if (const auto* let = op.as<Let>()) lets_.push_back(let);
       if (op.is<Loop>() && op.axes.empty()) continue;
@@ -66,11 +84,16 @@ class Planner {
       const std::optional<Op> source = source_of(op);
       if (source && matmul == nullptr) leading.push_back(*source);
       if (source && matmul != nullptr) add(matmul, without_lets(*source, known));
-      if (op.is<Contract>()) std::tie(matmul, known) = std::pair(&op, lets_.size());
+      if (source && op.form != nullptr && op.is<Map>()) copy = &op;
+      if (!op.is<Contract>()) continue;
+      std::tie(matmul, known) = std::pair(&op, lets_.size());
+      // Prefetches that come faster than memory can serve them are dropped.
+      slowest = copy != nullptr && product_of(op)->is_brief(op) ? copy : matmul;
+      copy = nullptr;
     }
     if (matmul != nullptr && !product_of(*matmul)->hides_memory()) leading.clear();
     for (const Op& source : leading) {
-      if (const std::optional<Op> next = next_iteration(without_lets(source, 0))) add(matmul, *next);
+      if (const std::optional<Op> next = next_iteration(without_lets(source, 0))) add(slowest, *next);
     }
     lets_.resize(mark);
   }

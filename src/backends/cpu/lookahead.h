@@ -8,8 +8,8 @@
 
 namespace tilewright::cpu {
 
-// Each is a Map that reads one element of a buffer, contiguous along its lanes, using only symbols that are
-// in scope at the matmul.
+// Each is a Map that reads one element of a buffer, using only symbols that are in scope at the matmul. Its
+// last axis is contiguous, and one or two before it number the rows.
 using Lookahead = std::map<const ir::Op*, std::vector<ir::Op>>;
 
 Lookahead plan_lookahead(const ir::Op& launch);

@@ -64,14 +64,16 @@ std::string Nest::start(const Element& element, const Op& op, const std::vector<
   return out_.pointer({element.value, zeros(element.at)});
 }
 
-std::string Nest::rows(const Element& element, const Op& op, int across, int along) {
+std::string Nest::rows(const Element& element, const Op& op, int across, int along, int within) {
   std::string row = start(element, op, {along});
   if (const std::vector<Index> needed = guards(element); !needed.empty()) {
     const int64_t longest = has_points(op, along) ? offset(capacity(op.axes[along])) : 1;
     row = text(out_.present(needed), " ? ", row, " : tl::zeros<", type_name(element.value->dtype), ", ",
                longest, ">()");
   }
-  return text("[&](", parameter(op, across), ") { return ", row, "; }");
+  if (within < 0) return text("[&](", parameter(op, across), ") { return ", row, "; }");
+  return text("tl::stacked<", out_.index(size(op, within)), ">([&](", parameter(op, across), ", ",
+              parameter(op, within), ") { return ", row, "; })");
 }
 
 void Nest::vector_block(const std::string& head, const Op& op, const Body& body, std::string_view tail) {
@@ -97,9 +99,10 @@ void Nest::with_fetchers(const std::function<void(const std::string&)>& emit) {
     for (const Op& source : sources->second) {
       const Element& element = *source.elements()[0];
       const std::string name = out_.names.fresh(element.value->name + "_ahead");
-      out_.line("tl::Fetcher ", name, "(", out_.index(size(source, 1 - source.lane)), ", ",
+      const int within = source.lane == 2 ? 1 : -1;
+      out_.line("tl::Fetcher ", name, "(", out_.index(size(source, 0) * size(source, within)), ", ",
                 out_.index(size(source, source.lane)), ", ", out_.index(product(ops_[0].result_shape())),
-                ", ", rows(element, source, 1 - source.lane, source.lane), ");");
+                ", ", rows(element, source, 0, source.lane, within), ");");
       arguments += ", " + name;
     }
     emit(arguments);

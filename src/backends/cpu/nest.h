@@ -26,7 +26,7 @@ class Nest {
   // `element` at the start of these axes.
   std::string start(const ir::Element& element, const ir::Op& op, const std::vector<int>& axes);
   // Where each row of a matrix starts, as a lambda.
-  std::string rows(const ir::Element& element, const ir::Op& op, int across, int along);
+  std::string rows(const ir::Element& element, const ir::Op& op, int across, int along, int within = -1);
   // A lambda for one vector along the lane axis.
   void vector_block(const std::string& head, const ir::Op& op, const Body& body, std::string_view tail);
   // Ends a tilelib call with such a lambda.

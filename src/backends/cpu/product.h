@@ -40,6 +40,8 @@ class Product : public passes::Form {
   [[nodiscard]] virtual bool takes_epilogue() const = 0;
   // Whether its arithmetic takes long enough to hide the fetching of the next operands.
   [[nodiscard]] virtual bool hides_memory() const = 0;
+  // Whether it takes less time than the copy that it has made of an operand, which then prefetches for it.
+  [[nodiscard]] virtual bool is_brief(const ir::Op& /*product*/) const { return false; }
   // Nothing if it reads only what is in cache already.
   [[nodiscard]] virtual std::optional<Fetch> wants_fetched(const ir::Op& op) const = 0;
   virtual void emit(Source& out, std::span<const ir::Op> chain, const Task& task,

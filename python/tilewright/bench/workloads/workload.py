@@ -51,7 +51,7 @@ class Workload:
     peer_tolerance: float
     # What may bound its speed, and how many operations or bytes of each one call takes.
     work: Mapping[Resource, float] = field(default_factory=dict)
-    # If it has stages that are bound by different things, each one's work. Its limit is then the sum of theirs.
+    # The work of each stage, if different things bound them. Its limit is then the sum of theirs.
     stages: Sequence[Mapping[Resource, float]] = ()
     # Sets of arguments that calls take in turn, so that none finds its data in a cache; `arguments` is the
     # first. All contenders share one count of calls, and `error` gets a result's number as `call=`.

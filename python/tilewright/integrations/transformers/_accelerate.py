@@ -24,6 +24,7 @@ from tilewright.models.feed_forward import MLP, Experts, MoE, Router
 from tilewright.models.latent import Indexer, LatentAttention
 from tilewright.models.modules import METHODS, GatedRMSNorm, Linear, RMSNorm, SiLU
 from tilewright.models.ranks import Alone
+from tilewright.models.resident import make_resident
 from tilewright.models.rotary import Follower, rotary_of
 from tilewright.models.settings import (
     ARCHITECTURES,
@@ -98,6 +99,7 @@ def _replace_layers(model: Any) -> None:
         model._prepare_position_ids_for_generation = partial(generation_positions, model)
         model._get_candidate_generator = partial(_forward.candidate_generator, model)
     _forward.follow_rotary(decoder, decoder.layers)
+    make_resident(model)
 
 
 def is_accelerated(decoder: Any) -> bool:

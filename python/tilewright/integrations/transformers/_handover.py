@@ -19,8 +19,8 @@ def copy_caches(blocks: Iterable[Block], layers: list[Any], real: Tensor, sequen
     for layer, block, caches in zip(layers, blocks, sequences.caches, strict=True):
         attention = block.self_attn
         if not isinstance(attention, LatentAttention):
-            caches[0][batch.slots] = layer.conv_states[0].mT[:, -caches[0].shape[1] :]
-            caches[1][batch.slots] = layer.recurrent_states[0].float()
+            caches[0][batch.slots[:, 0]] = layer.conv_states[0].mT[:, -caches[0].shape[1] :]
+            caches[1][batch.slots[:, 0]] = layer.recurrent_states[0].float()
             continue
         pairs = 0 if attention.rotary.frequencies is None else len(attention.rotary.frequencies)
         rows = layer.keys[:, 0][real], _interleave(layer.values[:, 0][real], pairs)

@@ -138,8 +138,9 @@ class PackedEmitter : Nest {
   using Nest::Nest;
 
   void run() {
-    if (!ops_[0].is<Contract>()) return pack(ops_[0]);
-    with_fetchers([&](const std::string& fetchers) { matmul(ops_[0], fetchers); });
+    with_fetchers([&](const std::string& fetchers) {
+      ops_[0].is<Contract>() ? matmul(ops_[0], fetchers) : pack(ops_[0], fetchers);
+    });
   }
 
  private:
@@ -178,14 +179,14 @@ class PackedEmitter : Nest {
     });
   }
 
-  void pack(const Op& op) {
+  void pack(const Op& op, const std::string& fetchers) {
     const int columns = length(op.axes) - 1;
     const int depth = columns - 1;
     loops(op, {depth, columns}, [&] {
       out_.line(op.lane == depth ? "tl::pack_rows<" : "tl::pack_columns<", op.results[0]->panel, ">(",
                 out_.pointer(destination(op)), ", ", out_.extent(size(op, columns)), ", ",
                 out_.extent(size(op, depth)), ", ",
-                rows(*op.elements()[0], op, op.lane == depth ? columns : depth, op.lane), ");");
+                rows(*op.elements()[0], op, op.lane == depth ? columns : depth, op.lane), fetchers, ");");
     });
   }
 };
@@ -233,6 +234,10 @@ class Packed : public Product {
 
   [[nodiscard]] bool takes_epilogue() const override { return true; }
   [[nodiscard]] bool hides_memory() const override { return true; }
+  [[nodiscard]] bool is_brief(const Op& product) const override {
+    const RegisterTile tile = product.as<Contract>()->tile.value_or(RegisterTile{});
+    return longest(product.axes[tile.row_axis]) <= tile.rows;
+  }
 
   [[nodiscard]] std::optional<Fetch> wants_fetched(const Op& op) const override {
     if (!op.is<Contract>()) return Fetch{};

@@ -71,6 +71,7 @@ class State:
         self._scopes, self._names = list(walk.items.values()), [name for _, name in walk.items]
         self._values = list(map(dict.get, self._scopes, self._names))
         self._kinds = list(map(_kind_of, self.tensors))
+        self._watch = _core.TensorWatch.over(tuple(self.tensors))  # much quicker, but it minds any change
         self._hooks_so_far = RemovableHandle.next_id  # so that the many empty tables of hooks need no check
 
     def is_like(self, other: "State") -> bool:
@@ -82,7 +83,7 @@ class State:
             self._hooks_so_far == RemovableHandle.next_id
             and _core.refer_to(self._holders, self._referents)
             and all(map(operator.is_, map(dict.get, self._scopes, self._names), self._values))
-            and list(map(_kind_of, self.tensors)) == self._kinds
+            and (bool(self._watch and self._watch.holds()) or list(map(_kind_of, self.tensors)) == self._kinds)
         )
 
 
