@@ -14,6 +14,12 @@ inline constexpr index kDotLead = 1024;  // bytes by which prefetches run ahead 
 inline constexpr int kDotRows = shapes::kDotRows;
 inline constexpr int kDotColumns = shapes::dot_columns(target::kRegisters);
 
+// With a load for each cache line, memory is fastest as one stream that is prefetched into L1, this far
+// ahead.
+template <class S, class T>
+inline constexpr bool kReadsInOrder = is<S, T> && target::kVectorBytes == kCacheLine;
+inline constexpr index kStreamLead = 4096;
+
 // kDotRows rows against `Columns` columns. Meanwhile it prefetches from each of `ahead`, unless that is null,
 // at `pace` bytes for each cache line that it reads.
 template <int Columns, class S, class T>
@@ -35,7 +41,9 @@ TL_OUTLINE void dot_tile(Accumulator<T>* out, const S* const* addresses, const T
 
   TL_ROLLED for (index k = 0; k < depth; skip += pace) {
     if (ahead != nullptr) {
-      TL_UNROLL for (int r = 0; r < kDotRows; ++r) prefetch(advanced(opaque(ahead)[r], skip));
+      TL_UNROLL for (int r = 0; r < kDotRows; ++r) {
+        __builtin_prefetch(advanced(opaque(ahead)[r], skip), 0, kReadsInOrder<S, T> ? 3 : 2);
+      }
     }
     TL_ROLLED for (int iteration = 0; iteration < kSteps / kUnroll;
                    ++iteration, k = opaque(k + kUnroll * kStep)) {
@@ -90,6 +98,29 @@ TL_OUTLINE void dot_tail(Accumulator<T>* out, const S* const* rows, const T* con
   dot_tile_of(count, out, short_rows, short_columns, kLine, static_cast<const S* const*>(nullptr), 0, 0);
 }
 
+// One column against m rows that follow each other and are whole cache lines, with the bits of `dot_tile`.
+template <class T>
+TL_OUTLINE void dot_stream(Accumulator<T>* out, const T* row, index m, const T* column, index depth) {
+  using Sums = Vec<Accumulator<T>, kLanes<T>>;
+  constexpr int N = kLanes<T>;
+  Widening<T, T> reader;
+  Sums sums[N] = {};
+  TL_ROLLED for (index i = 0; i < m; i += N) {
+    const Part<N> live{min(N, m - i)};
+    TL_ROLLED for (index r = 0; r < live.count; ++r, row += depth) {
+      Register<Accumulator<T>> sum{};
+      TL_ROLLED for (index k = 0; k < depth; k += reader.kStep) {
+        __builtin_prefetch(advanced(row + k, kStreamLead));
+        const auto b = as<SignedLike<T>>(target::load_bytes(column + k, target::kVectorBytes));
+        sum = multiply_add<T>(sum, reader.read(row + k, 0), b);
+      }
+      sums[r].raw = sum;
+    }
+    const Sums totals = reduce_square<Sum, 1>(sums);
+    store(out + i, kCorrected<T> ? add(totals, load(out + i, live)) : totals, live);
+  }
+}
+
 // What the sums of a column of i8 start from.
 template <class T>
 TL_INLINE i32 correction(const T* column, index depth) {
@@ -99,6 +130,16 @@ TL_INLINE i32 correction(const T* column, index depth) {
     excess = target::dot<T>(excess, broadcast<Groups<T>>(kByteSigns), items);
   }
   return i32(-u32(reduce_lanes<Sum>(Vec<i32, kLanes<T>>{excess}).raw[0]));
+}
+
+// Gathered rows may begin and end as dense ones would.
+template <class RowAt>
+TL_INLINE bool are_evenly_spaced(RowAt& row_at, index m, index depth) {
+  const auto* first = row_at(0);
+  TL_ROLLED for (index i = 1; i < m; ++i) {
+    if (row_at(i) != first + i * depth) return false;
+  }
+  return true;
 }
 
 }  // namespace detail
@@ -121,20 +162,33 @@ TL_INLINE void dot_products(U* out, index stride, index m, index n, Depth depth,
     }
   }
 
-  // A tile takes one row from each quarter. Rows that follow each other in memory then make four long
-  // streams, which the processor prefetches best by itself, as long as they never pause.
-  const index quarter = ceil_div(m, kDotRows);
   const index whole = depth / kLine * kLine;
+  const bool is_dense = row_at(m - 1) == row_at(0) + (m - 1) * depth;
+  const bool in_order = kReadsInOrder<S, T> && is_dense;
+  if constexpr (kReadsInOrder<S, T> && is_multiple<Depth, kLine> && sizeof...(Fetchers) == 0) {
+    if (n == 1 && are_evenly_spaced(row_at, m, depth))
+      return dot_stream(out, row_at(0), m, column_at(0), depth);
+  }
+
+  // Otherwise a tile takes one row from each quarter. Rows that follow each other in memory then make four
+  // long streams, which the processor prefetches best by itself, as long as they never pause.
+  const index quarter = ceil_div(m, kDotRows);
+  const index apart = in_order ? 1 : quarter;
   const index groups = ceil_div(n, kDotColumns);
-  const bool prefetches = groups > 1 || row_at(m - 1) != row_at(0) + (m - 1) * depth;
+  const bool prefetches = in_order || groups > 1 || !is_dense;
   const index lead = min(ceil_div(kDotLead, max(depth, 1) * size_of<S>), 8);
-  const index pace = ceil_div(kCacheLine, max(groups, 1));
-  TL_ROLLED for (index i = 0; i < quarter; ++i) {
+  const index pace = ceil_div(kCacheLine, max(groups, 1)) * (in_order ? kDotRows : 1);
+  TL_ROLLED for (index tile = 0; tile < quarter; ++tile) {
+    const index i = in_order ? tile * kDotRows : tile;
     const S* rows[kDotRows];
     const S* ahead[kDotRows];
     TL_ROLLED for (index r = 0; r < kDotRows; ++r) {
-      rows[r] = row_at(min(i + r * quarter, m - 1));
-      if (prefetches) ahead[r] = row_at(min(i + r * quarter + lead, m - 1));
+      rows[r] = row_at(min(i + r * apart, m - 1));
+      if (in_order) {
+        ahead[r] = advanced(rows[0], max(kDotRows * depth * size_of<S>, kStreamLead) + r * pace / kDotRows);
+      } else if (prefetches) {
+        ahead[r] = row_at(min(i + r * apart + lead, m - 1));
+      }
     }
     // The last two groups are even, since one column alone leaves the multipliers idle.
     TL_ROLLED for (index group = 0, j = 0; group < groups; ++group) {
@@ -151,8 +205,8 @@ TL_INLINE void dot_products(U* out, index stride, index m, index n, Depth depth,
       }
       TL_ROLLED for (index c = 0; c < count; ++c, ++j) {
         TL_UNROLL for (int r = 0; r < kDotRows; ++r) {
-          if (i + r * quarter >= m) break;
-          U& result = out[j * stride + i + r * quarter];
+          if (i + r * apart >= m) break;
+          U& result = out[j * stride + i + r * apart];
           auto total = Term(sums[0][c * kDotRows + r]);
           if (has_tail) total += Term(sums[1][c * kDotRows + r]);
           result = U(kCorrected<T> ? total + Term(result) : total);

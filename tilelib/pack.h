@@ -50,16 +50,19 @@ template <class T, class S>
 TL_OUTLINE void pack_band(Groups<T>* out, index stride, const S* const* rows, index depth) {
   constexpr int N = kLanes<T>;
   constexpr index kStep = N * kGroup<T>;
+  const auto read = [](const S* p, index count) TL_INLINE_LAMBDA {
+    if constexpr (is<S, T>) {
+      return (Groups<T>)target::load_bytes(p, count * size_of<T>);
+    } else {
+      return as_signed(convert<T>(load(p, Part<N>{count})).raw);
+    }
+  };
   Groups<T> square[N];
   for (index k = 0; k < depth; k += kStep, out += N * stride) {
     const index count = min(kStep, depth - k);
     TL_ROLLED for (int r = 0; r < N; ++r) {
       __builtin_prefetch(rows[N + r] + k, 0, 2);
-      if constexpr (is<S, T>) {
-        square[r] = (Groups<T>)target::load_bytes(rows[r] + k, count * size_of<T>);
-      } else {
-        square[r] = as_signed(convert<T>(load(rows[r] + k, Part<N>{count})).raw);
-      }
+      square[r] = count == kStep ? read(rows[r] + k, kStep) : read(rows[r] + k, count);
     }
     transpose_square(out, stride, square, ceil_div(count, kGroup<T>));
   }

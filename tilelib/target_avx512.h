@@ -60,6 +60,8 @@ TL_INLINE auto load_high_halves(const bf16* p) {
 }
 
 TL_INLINE auto load_bytes(const void* p, index count) {
+  // Masked loads stream from memory a quarter more slowly on AMD's processors.
+  if (__builtin_constant_p(count) && count == 64) return load((const i32*)p, Full<16>{});
   Raw<i32, 16> v;
   asm("vmovdqu8 %1, %0%{%2%}%{z%}" : "=v"(v) : "m"(memory<64>((const char*)p)), "Yk"(first_bits(count)));
   return v;

@@ -3,6 +3,10 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/unordered_set.h>
 
+#include <span>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
 
 #include "bindings/tensor_watch.h"
 

@@ -3,6 +3,7 @@
 import functools
 import platform
 import re
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.resources import files
@@ -96,9 +97,11 @@ def _bandwidth(*, update: bool) -> Limit:
     words = np.ones(_TASKS * _TASK_BYTES // 8 + 8, np.uint64)
     sums = np.zeros(_TASKS, np.uint64)
 
-    def run() -> object:
+    def run(prefetches: bool) -> object:
         start = words.ctypes.data + -words.ctypes.data % 64
-        probe.run([start, sums.ctypes.data], [_TASKS, _TASK_BYTES, int(update)])
+        probe.run([start, sums.ctypes.data], [_TASKS, _TASK_BYTES, int(update), int(prefetches)])
         return sums
 
-    return Limit(run, _TASKS * _TASK_BYTES * (2 if update else 1))
+    ways = [functools.partial(run, prefetches) for prefetches in (False, True)]
+    gain = statistics.median(time_calls(ways[0])[0] / time_calls(ways[1])[0] for _ in range(3))
+    return Limit(ways[gain > 1], _TASKS * _TASK_BYTES * (2 if update else 1))

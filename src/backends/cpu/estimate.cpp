@@ -143,6 +143,7 @@ class Estimator {
     if (const Product* form = product_of(op)) {
       const Price price = form->price(op, sizes());
       packed_traffic_ += price.reread_bytes * iterations();
+      reread_ = std::max(reread_, price.reread_size);
       return price.cycles;
     }
     const double width = op.lane < 0 ? 1 : std::max(value(op.axes[op.lane].extent), 1.0);
@@ -264,9 +265,12 @@ class Estimator {
             first * far + (traffic.total[phase] - first) * again;
       }
     }
-    const double spill = misses(footprint) / (footprint <= kL3Bytes / 4 ? kL3Rate : kMemoryRate);
-    for (const int phase : {0, 1}) phases_[phase].memory += scratch_traffic_[phase] * (1 / kL2Rate + spill);
-    phases_[0].compute += packed_traffic_ * spill;  // a matmul stalls on these
+    const auto spill = [&](double size) {
+      return misses(size) / (size <= kL3Bytes / 4 ? kL3Rate : kMemoryRate);
+    };
+    for (const int phase : {0, 1})
+      phases_[phase].memory += scratch_traffic_[phase] * (1 / kL2Rate + spill(footprint));
+    phases_[0].compute += packed_traffic_ * spill(std::max(footprint, reread_));  // a matmul stalls on these
   }
 
   std::vector<int64_t> values_;
@@ -279,6 +283,7 @@ class Estimator {
   std::map<Value, Traffic, ValueLess> traffic_;
   std::array<double, 2> scratch_traffic_{};
   double packed_traffic_ = 0;
+  double reread_ = 0;
   std::array<Values, 2> tiles_read_;  // up to a Join: outside loops, and inside
   double work_ = 0;
   double reserved_ = 0;

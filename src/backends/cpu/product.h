@@ -20,6 +20,7 @@ struct Sizes {
 struct Price {
   double cycles = 0;
   double reread_bytes = 0;  // of scratch, on which it stalls if they have left the cache
+  double reread_size = 0;   // of what those come from, if it may not be a tile
 };
 
 // Rows in memory that a product reads by itself, and that an earlier product should fetch for it.

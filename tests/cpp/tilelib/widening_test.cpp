@@ -73,6 +73,11 @@ void check_dot_products() {
       p.check_out("dot_products");
     }
   }
+  for (const index gap : {0, 64}) {  // one column of whole cache lines has a loop of its own
+    const Problem<S, T> p({37, 1, 192}, gap);
+    dot_products(p.out.data(), p.m, p.m, 1, fixed<192>, p.row_at(), p.column_at());
+    p.check_out("one column");
+  }
 }
 
 template <class S, class T>

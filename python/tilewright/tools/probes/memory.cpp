@@ -1,6 +1,6 @@
 // Reads a buffer once, on every worker, and may add 1 to each word in place. data: the buffer, of 64-bit
 // words, and one word per task to receive the sum of what it read. integers: the tasks; the bytes of each, a
-// multiple of 4096; and whether to update.
+// multiple of 4096; whether to update; and whether to read one stream, with prefetches.
 #include "tilelib/abi.h"
 
 namespace {
@@ -13,8 +13,8 @@ constexpr int kLanes = 4;
 constexpr int kLanes = 2;
 #endif
 
-// One stream alone does not keep a core's prefetchers busy.
-constexpr int kStreams = 4;
+// Some processors are fastest with several streams, and others with one that is prefetched this far ahead.
+constexpr tl::index kLead = 4096;
 
 using Word = __UINT64_TYPE__;
 using Vector [[gnu::vector_size(8 * kLanes)]] = Word;
@@ -25,13 +25,14 @@ struct Buffer {
   tl::index task_bytes;
 };
 
-template <bool kUpdate>
+template <bool kUpdate, int kStreams>
 bool sweep(const void* closure, tl::Runtime* /*runtime*/, tl::index task, char* /*scratch*/) {
   const Buffer& buffer = *static_cast<const Buffer*>(closure);
   char* start = buffer.bytes + task * buffer.task_bytes;
   const tl::index stream_bytes = buffer.task_bytes / kStreams;
   Vector sum = {};
   for (tl::index at = 0; at < stream_bytes; at += sizeof(Vector)) {
+    if constexpr (kStreams == 1) __builtin_prefetch(start + at + kLead);
 #pragma GCC unroll 8
     for (int stream = 0; stream < kStreams; ++stream) {
       Vector words;
@@ -54,7 +55,8 @@ bool sweep(const void* closure, tl::Runtime* /*runtime*/, tl::index task, char* 
 extern "C" [[gnu::visibility("default")]] bool tilewright_kernel(tl::Runtime* runtime, void* const* data,
                                                                  const tl::index* integers) {
   const Buffer buffer{static_cast<char*>(data[0]), static_cast<Word*>(data[1]), integers[1]};
-  const tl::Launch launch{.task = integers[2] ? sweep<true> : sweep<false>,
+  constexpr tl::Task kTasks[2][2] = {{sweep<false, 4>, sweep<false, 1>}, {sweep<true, 4>, sweep<true, 1>}};
+  const tl::Launch launch{.task = kTasks[integers[2]][integers[3]],
                           .closure = &buffer,
                           .count = integers[0],
                           .cycles = static_cast<double>(integers[0] * integers[1])};

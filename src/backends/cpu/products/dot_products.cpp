@@ -123,7 +123,7 @@ class DotProducts : public Product {
     return {kStartCycles +
                 blocks * (groups * each +
                           steps * std::max(4 * groups, tile.rows * (0.5 * columns + widening * groups))),
-            blocks * steps * columns * target.vector_bytes};
+            blocks * steps * columns * target.vector_bytes, steps * columns * target.vector_bytes};
   }
 
   [[nodiscard]] bool takes_epilogue() const override { return false; }
