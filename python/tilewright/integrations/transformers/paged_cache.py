@@ -59,6 +59,7 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
         elif not torch.equal(real, ours.real):
             raise ValueError("attention_mask differs, for cached tokens, from the one that they came with")
         layers[:] = [ours]
+        vars(cache)["get_seq_length"] = ours.get_seq_length  # the cache's own gives 0 for the other layers
         return ours
 
     def check_finished(self) -> None:
@@ -108,7 +109,7 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
     def batch_repeat_interleave(self, repeats: int) -> None:
         self.batch_select_indices(torch.arange(len(self.real)).repeat_interleave(repeats))
 
-    def get_seq_length(self) -> int:
+    def get_seq_length(self, layer_idx: int = 0) -> int:
         return self.real.shape[1]
 
     def get_mask_sizes(self, query_length: int) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Runs PyTorch code on fake tensors, and makes all of it one program."""
 
+import bisect
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDependentSymNode, ShapeEnv
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.printers import PythonPrinter
 
@@ -19,7 +20,7 @@ from tilewright.models.traced import plug_ins
 from tilewright.models.traced.program import Facts, Program
 from tilewright.torch.aten.decompositions import DECOMPOSITIONS, LAST_RESORTS
 from tilewright.torch.aten.graph import Graph
-from tilewright.torch.aten.tensors import Unsupported, fake, need, shape_of
+from tilewright.torch.aten.tensors import Unsupported, fake, need, shape_of, size_of
 from tilewright.torch.aten.translate import Translator
 from tilewright.torch.compiler import is_free
 
@@ -52,10 +53,12 @@ class Tracing:
         assert isinstance(size, SymInt)
         return size
 
-    def unknown(self) -> SymInt:
-        """A count that nothing may depend on."""
+    def unknown(self, below: int | None = None) -> SymInt:
+        """A count that no branch may depend on."""
         count = self._sizes.create_unbacked_symint()
         torch._check(count >= 0)
+        if below is not None:
+            torch._check(count < below)
         return count
 
     def empty(self, *shape: int | SymInt, dtype: torch.dtype = torch.int64) -> Tensor:
@@ -79,11 +82,34 @@ class Tracing:
         module.graph.eliminate_dead_code()
         return module
 
+    def insert(self, before: fx.Node, function: Callable[..., Tensor], *arguments: Any) -> fx.Node:
+        """Adds what `function` does to a graph. It gets fake tensors for those arguments that are nodes."""
+        nodes = list(dict.fromkeys(x for x in arguments if isinstance(x, fx.Node)))
+
+        def call(*values: Tensor) -> Tensor:
+            return function(*fx.node.map_arg(arguments, dict(zip(nodes, values, strict=True)).__getitem__))
+
+        with self._mode, enable_python_dispatcher():
+            piece = make_fx(call, _DECOMPOSITIONS)(*map(fake, nodes)).graph
+        with before.graph.inserting_before(before):
+            given = dict(zip(piece.find_nodes(op="placeholder"), nodes, strict=True))
+            result = before.graph.graph_copy(piece, given)
+        assert isinstance(result, fx.Node)
+        return result
+
+    def constant(self, before: fx.Node, tensor: Tensor) -> fx.Node:
+        name = f"constant_of_{before.name}"
+        setattr(before.graph.owning_module, name, tensor)
+        with before.graph.inserting_before(before):
+            node = before.graph.create_node("get_attr", name)
+        node.meta["val"] = self.like(tensor)
+        return node
+
     def program(self, module: fx.GraphModule, facts: Facts) -> Program[Facts]:
         computed = {node for node in module.graph.nodes if node.op == "call_function"}
         translator, constants = Translator(computed), dict[str, Tensor]()
         for node in module.graph.nodes:
-            if node.op == "output" or _is_number(node):
+            if node.op == "output" or is_number(node):
                 continue
             try:
                 value = translator.value(node)
@@ -102,6 +128,15 @@ class Tracing:
         names = {symbol: type(symbol)(name, integer=True) for symbol, name in self._names.items()}
         conditions = {PythonPrinter().doprint(guard.expr.xreplace(names)) for guard in self._sizes.guards}
         return " and ".join(f"({condition})" for condition in sorted(conditions)) or "True"
+
+
+def deciding_bound(failure: Unsupported, count: SymInt) -> int | None:
+    """If a trace failed at a branch on this unknown count, the least that takes another way than 0 does."""
+    error, symbol = failure.__cause__, size_of(count)
+    if not isinstance(error, GuardOnDataDependentSymNode) or error.cond.free_symbols != {symbol}:
+        return None
+    condition, counts = error.cond, range(2**31)
+    return bisect.bisect(counts, False, key=lambda n: condition.subs(symbol, n) != condition.subs(symbol, 0))
 
 
 def check_rows_apart(module: fx.GraphModule) -> None:
@@ -145,12 +180,17 @@ def _operations(graph: fx.Graph) -> Iterator[Any]:
     return (
         node
         for node in graph.nodes
-        if isinstance(node.target, torch._ops.OpOverload) and not _is_number(node)
+        if isinstance(node.target, torch._ops.OpOverload) and not is_number(node)
     )
 
 
-def _is_number(node: fx.Node) -> bool:
+def is_number(node: fx.Node) -> bool:
     return isinstance(fake(node), SymInt | torch.SymFloat | torch.SymBool | int | float)
+
+
+def name_of(node: fx.Node) -> str:
+    """Of its operator, without the overload."""
+    return "getitem" if node.target is operator.getitem else getattr(node.target, "_opname", "")
 
 
 def _name(node: fx.Node) -> str:

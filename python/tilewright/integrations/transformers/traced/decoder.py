@@ -6,11 +6,12 @@ as well be any tokens of any requests: only attention has to know, and that is o
 
 import inspect
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import DynamicCache
@@ -21,13 +22,20 @@ from tilewright.integrations.transformers.paged_cache import PagedLayers
 from tilewright.integrations.transformers.traced import plug_ins
 from tilewright.integrations.transformers.traced.pages import copy_to_pages
 from tilewright.integrations.transformers.traced.plug_ins import CachedLayer, TracedCache
-from tilewright.integrations.transformers.traced.positions import Counting, find_counting, positions_of
+from tilewright.integrations.transformers.traced.positions import Counting, counts_padding, find_counting, positions_of
 from tilewright.integrations.transformers.traced.steps import Sizes, Steps
 from tilewright.integrations.transformers.traced.twin import by_name, make_twin, unchanged
 from tilewright.models.batch import Batch
+from tilewright.models.traced.attention import Paging
+from tilewright.models.traced.columns import count_for_each_token
+from tilewright.models.traced.pairs import make_real
 from tilewright.models.traced.program import Program, Step
-from tilewright.models.traced.tracing import Tracing, check_rows_apart, failures
+from tilewright.models.traced.tracing import Tracing, check_rows_apart, deciding_bound, failures
 from tilewright.torch.aten.tensors import Unsupported, need, size_of
+
+_T = TypeVar("_T")
+
+_LEAST_BOUND = 16  # a step that serves no more columns than this is not worth having
 
 
 @dataclass
@@ -37,6 +45,8 @@ class Facts:
     output: type[Any]
     fields: list[str]  # of the output, for the step's results
     cache_field: str
+    longest: int | None  # the most columns, cached and new, that the step is right for
+    has_slopes: bool  # ALiBi's
 
 
 def is_decoder(model: Any) -> bool:
@@ -50,23 +60,54 @@ def _cache_parameter(model: Any) -> str:
     return "cache" if "cache" in inspect.signature(type(model).forward).parameters else "past_key_values"
 
 
+def _takes_positions(model: Any) -> bool:
+    parameters = inspect.signature(type(model).forward).parameters.values()
+    return any(each.name == "position_ids" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
 def _trace(
     model: Any, weights: Sequence[Tensor], examples: dict[str, Tensor], sizes: Sizes
 ) -> Program[Facts]:
-    need("position_ids" in inspect.signature(type(model).forward).parameters, "it takes no position_ids")
-    tracing, cache_parameter = Tracing(), _cache_parameter(model)
+    """If the code branches on the length of its cache, the step is for the lengths before that."""
+    longest = None
+    for _ in range(3):
+        tracing = Tracing()
+        past = tracing.unknown(below=longest)
+        try:
+            return _trace_once(model, weights, examples, sizes, tracing, past, longest)
+        except Unsupported as failure:
+            if (bound := deciding_bound(failure, past)) is None:
+                raise
+        if (longest := bound) < _LEAST_BOUND:
+            break
+    raise Unsupported("it branches on the length of its cache")
+
+
+def _trace_once(
+    model: Any,
+    weights: Sequence[Tensor],
+    examples: dict[str, Tensor],
+    sizes: Sizes,
+    tracing: Tracing,
+    past: torch.SymInt,
+    longest: int | None,
+) -> Program[Facts]:
+    cache_parameter = _cache_parameter(model)
     count, requests = tracing.size("tokens", sizes["tokens"]), tracing.size("requests", 2)
     given = {name: tracing.empty(count, 1, *x.shape[2:], dtype=x.dtype) for name, x in examples.items()}
+    if not _takes_positions(model):
+        del given["position_ids"]
     paging = {
         "cu_seqlens": tracing.empty(tracing.size("offsets", 3)),
         "seqlens": tracing.empty(requests),
         "block_table": tracing.empty(requests, tracing.size("width", 2)),
         "page": tracing.empty(count),
         "row": tracing.empty(count),
+        "columns": tracing.empty(count, 1),
     }
-    kept, past = tracing.empty(tracing.size("kept", 2)), tracing.unknown()
+    kept = tracing.empty(tracing.size("kept", 2))
     with failures():
-        cache = TracedCache(model.config, past, paging)
+        cache = TracedCache(model.config, past, paging["page"])
     fakes = [tracing.like(weight) for weight in weights]
     twin = make_twin(
         model, dict(zip(map(id, weights), fakes, strict=True)), attn=plug_ins.NAME, experts=plug_ins.NAME
@@ -99,19 +140,46 @@ def _trace(
             graph = tracing.graph(run, {**given, **paging, "kept": kept, "past": past, **by_name(fakes)})
     finally:
         plug_ins.current_cache.reset(token)
-    check_rows_apart(graph)
     cache_fields = [name for name, x in output.items() if x is cache]
     need(cache.cached and cache_fields, "it does not use transformers' cache")
-    layers, fields = list(cache.cached.values()), [name for name in output if name not in cache_fields]
-    program = tracing.program(graph, Facts(layers, None, type(output), fields, cache_fields[0]))
+    [columns] = (node for node in graph.graph.nodes if node.meta.get("input") == "columns")
+    paged = Paging(tracing, graph, size_of(count), size_of(past), longest)
+    with failures():
+        make_real(tracing, graph)
+        paged.run()
+        count_for_each_token(tracing, graph, size_of(past), columns)
+    check_rows_apart(graph)
+    need(paged.uses.keys() == cache.cached.keys(), "it caches what its attention does not read")
+    layers = [
+        replace(layer, window=paged.uses[index].window, is_latent=paged.uses[index].is_latent)
+        for index, layer in cache.cached.items()
+    ]
+    _check_kept(layers, cache)
+    fields = [name for name in output if name not in cache_fields]
+    has_slopes = any(use.has_slopes for use in paged.uses.values())
+    facts = Facts(layers, "columns", type(output), fields, cache_fields[0], paged.longest, has_slopes)
+    program = tracing.program(graph, facts)
     need(not re.search("requests|offsets|width|kept", program.guard), "it branches on the rows of its head")
     used = {node.name for node in program.graph.parameters}
-    need(all(used.issuperset(layer.names) for layer in layers), "it caches what its attention does not read")
-    program.facts.counting = _counting(model, weights) if "position_ids" in used else "columns"
+    stored = {name for name in used if re.fullmatch(r"(keys|values)\d+_", name)}
+    need(stored == {name for layer in layers for name in layer.names}, "its cache has an unusual layout")
+    if "position_ids" in used:
+        facts.counting = _ask(model, weights, find_counting)
+    elif "columns" in used:
+        need(_ask(model, weights, counts_padding), "it takes its positions from its mask")
     return program
 
 
-def _counting(model: Any, weights: Sequence[Tensor]) -> Counting | None:
+def _check_kept(layers: Sequence[CachedLayer], cache: DynamicCache) -> None:
+    for layer in layers:
+        if layer.index < len(cache.layers):
+            layer.check_kept_by(cache.layers[layer.index])
+
+
+def _ask(
+    model: Any, weights: Sequence[Tensor], question: Callable[[Callable[..., object], Any], _T]
+) -> _T | None:
+    """What one of positions.py's functions finds, if the model runs for it."""
     twin = make_twin(model, {id(weight): weight for weight in weights})
 
     def run(cache: DynamicCache, **arguments: Tensor) -> None:
@@ -119,7 +187,7 @@ def _counting(model: Any, weights: Sequence[Tensor]) -> Counting | None:
 
     try:
         with failures():
-            return find_counting(run, twin.config)
+            return question(run, twin.config)
     except Unsupported:
         return None
 
@@ -135,11 +203,30 @@ class DecoderCall(PaddedCall):
         call = "decoder", *((name, x.dtype, x.shape[2:]) for name, x in sorted(given.items()))
         trace = partial(_trace, model, self._weights, given)
         self._step: Step[Facts] = steps.find(call, trace, tokens=self.shape[0] * self.shape[1])
-        if positions is _NO_POSITIONS:
-            if (counting := self._step.facts.counting) is None:
-                raise Unsupported("the call has no position_ids, and the model's own are unusual")
-            whole = torch.cat([self.cached, self.real], dim=1)
-            given["position_ids"] = positions_of(counting, whole)[:, self.cached.shape[1] :]
+        facts, past = self._step.facts, self.cached.shape[1]
+        self._check_lengths(facts)
+        if "columns" in self._step.inputs:
+            given["columns"] = torch.arange(past, past + self.shape[1])[None]
+        if positions is not _NO_POSITIONS:
+            need("position_ids" in self._step.inputs or _takes_positions(model), "it takes no position_ids")
+        elif facts.counting is None:
+            raise Unsupported("the call has no position_ids, and the model's own are unusual")
+        else:
+            given["position_ids"] = positions_of(facts.counting, self._whole())[:, past:]
+
+    def _whole(self) -> Tensor:
+        return torch.cat([self.cached, self.real], dim=1)
+
+    def _check_lengths(self, facts: Facts) -> None:
+        columns = self.cached.shape[1] + self.shape[1]
+        need(columns <= (facts.longest or columns), f"it has more than {facts.longest} columns")
+        if facts.has_slopes:  # some models' distances count padding, and ours do not
+            need(not _has_gaps(self._whole()), "it has ALiBi, and padding between tokens")
+        if any(self.cache.is_sliding):
+            _check_kept(facts.layers, self.cache)
+            # Our window counts tokens, so it would reach back to columns that are gone.
+            is_full = any(self.cached.shape[1] >= n > 0 for n in map(_most_kept, self.cache.layers))
+            need(not (is_full and _has_gaps(self._whole())), "its sliding cache has padding between tokens")
 
     def run(self) -> Any:
         facts = self._step.facts
@@ -151,11 +238,21 @@ class DecoderCall(PaddedCall):
         return facts.output(**fields, **{facts.cache_field: self.cache if self.returns_cache else None})
 
 
+def _most_kept(layer: Any) -> int:
+    return int(layer.sliding_window) if getattr(layer, "is_sliding", False) else 0
+
+
+def _has_gaps(real: Tensor) -> bool:
+    starts = np.diff(real.numpy().astype(np.int8), axis=1, prepend=0) > 0
+    return bool((starts.sum(axis=1) > 1).any())
+
+
 def run_packed(
     step: Step[Facts], tokens: dict[str, Tensor], batch: Batch, caches: list[list[Tensor]], kept: object
 ) -> tuple[Tensor, ...]:
-    """[kept, 1, width] for each result."""
+    """[kept, 1, width] for each result. Without padding, `tokens` needs no "columns"."""
     inputs: dict[str, object] = {name: x[:, None] for name, x in tokens.items()}
+    inputs.setdefault("columns", inputs["position_ids"])
     inputs |= {"cu_seqlens": batch.cu_seqlens, "seqlens": batch.seqlens, "block_table": batch.block_table}
     inputs |= {"page": batch.places[0], "row": batch.places[1], "kept": kept}
     for layer, pools in zip(step.facts.layers, caches, strict=True):

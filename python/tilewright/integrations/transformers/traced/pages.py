@@ -20,10 +20,13 @@ def copy_to_pages(
     batch = sequences.extend(real.sum(dim=1).tolist(), real.nonzero()[:, 1])
     for layer, pools in zip(cached, sequences.caches, strict=True):
         source = layers[layer.index]
-        for pool, x in zip(pools, (source.keys, source.values), strict=True):
-            # A sliding layer has let go of the columns before its window.
-            whole = torch.nn.functional.pad(x, (0, 0, real.shape[1] - x.shape[2], 0))
-            pool[batch.places] = whole.transpose(1, 2)[real]
+        # A sliding layer has let go of the columns before its window.
+        parts = [
+            torch.nn.functional.pad(x, (0, 0, real.shape[1] - x.shape[2], 0)).transpose(1, 2)[real]
+            for x in (source.keys, source.values)
+        ]
+        for pool, rows in zip(pools, [torch.cat(parts, -1)[:, 0]] if layer.is_latent else parts, strict=True):
+            pool[batch.places] = rows
 
 
 def leave_pages(cache: Any) -> None:
@@ -34,9 +37,13 @@ def leave_pages(cache: Any) -> None:
     ours.check_finished()
     if ours.sequences is not None and not ours.traced:
         raise ValueError("the cache was filled by a model with other layers")
+    vars(cache).pop("get_seq_length", None)
     cache.layers, cache.layer_class_to_replicate = [], DynamicLayer
     if ours.sequences is None or not ours.real.numel():
         return
     places = ours.sequences.places()
     for layer, pools in zip(ours.traced, ours.sequences.caches, strict=True):
-        cache.update(*(unpack(pool[places], ours.real).transpose(1, 2) for pool in pools), layer.index)
+        parts: Sequence[Tensor] = [unpack(pool[places], ours.real) for pool in pools]
+        if layer.is_latent:
+            parts = parts[0][:, :, None].split_with_sizes([layer.keys[1], layer.values[1]], dim=-1)
+        cache.update(*(x.transpose(1, 2) for x in parts), layer.index)

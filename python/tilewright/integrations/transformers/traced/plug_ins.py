@@ -3,10 +3,10 @@
 There a batch has one token in each row, and the cache says which request each is from.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any
 
 import torch
 from torch import SymInt, Tensor, nn
@@ -17,7 +17,7 @@ from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWin
 from transformers.integrations import moe
 
 from tilewright.models.traced import plug_ins
-from tilewright.torch.aten.tensors import Unsupported, need
+from tilewright.torch.aten.tensors import need
 
 NAME = "tilewright"
 PLAIN_LAYERS = (DynamicLayer, DynamicSlidingWindowLayer, DummyLayer)
@@ -36,27 +36,35 @@ class CachedLayer:
     keys: tuple[int, ...]
     values: tuple[int, ...]
     dtypes: tuple[torch.dtype, torch.dtype]
+    window: int | None = None  # how far back its attention sees
+    is_latent: bool = False  # then one pool has the keys and values side by side, with no axis for heads
     recurrent = False
 
     @property
-    def names(self) -> tuple[str, str]:
-        return f"keys{self.index}_", f"values{self.index}_"
+    def names(self) -> tuple[str, ...]:
+        return (f"keys{self.index}_", f"values{self.index}_")[: 2 - self.is_latent]
 
     def empty_caches(self, page: int, dtype: torch.dtype) -> list[Tensor]:
-        shapes = zip((self.keys, self.values), self.dtypes, strict=True)
-        return [torch.empty(0, page, *shape, dtype=own, device="cpu") for shape, own in shapes]
+        shapes = [(self.keys[1] + self.values[1],)] if self.is_latent else [self.keys, self.values]
+        pairs = zip(shapes, self.dtypes, strict=False)
+        return [torch.empty(0, page, *shape, dtype=own, device="cpu") for shape, own in pairs]
+
+    def check_kept_by(self, layer: object) -> None:
+        """transformers' attention sees a whole prompt, but then only what its layer of the cache has kept."""
+        if isinstance(layer, DynamicSlidingWindowLayer):
+            is_enough = self.window is not None and self.window <= layer.sliding_window
+            need(is_enough, "its cache lets go of keys that its mask does not hide")
 
 
 class TracedCache(DynamicCache):
-    """Its length is unknown, and what it returns is good only for our attention."""
+    """Its length is unknown, and what it returns is good only for attention."""
 
-    def __init__(self, config: Any, past: SymInt, paging: Mapping[str, Tensor]) -> None:
+    def __init__(self, config: Any, past: SymInt, like: Tensor) -> None:
         super().__init__(config=config)
         for layer in self.layers:
             need(type(layer) in PLAIN_LAYERS, f"its cache has a {type(layer).__name__}")
-        self.past, self.paging = past, paging
+        self.past, self.like = past, like
         self.cached: dict[int, CachedLayer] = {}
-        self._pools: dict[int, tuple[Tensor, Tensor]] = {}  # by the id of what was returned, which it holds
 
     def get_seq_length(self, layer_idx: int = 0) -> Any:
         return self.past
@@ -73,44 +81,31 @@ class TracedCache(DynamicCache):
         keys, values = ((int(x.shape[1]), int(x.shape[3])) for x in (key_states, value_states))
         layer = CachedLayer(layer_idx, keys, values, (key_states.dtype, value_states.dtype))
         self.cached[layer_idx] = layer
-        return self._store(key_states, layer.names[0]), self._store(value_states, layer.names[1])
-
-    def _store(self, x: Tensor, name: str) -> Tensor:
-        whole = x.new_empty(*x.shape[:2], self.past + 1, x.shape[3])
-        self._pools[id(whole)] = (
-            whole,
-            plug_ins.store(x[:, :, 0], self.paging["page"], self.paging["row"], name),
+        return (
+            plug_ins.cached(key_states[:, :, 0], self.past + 1, layer_idx, layer.names[0]),
+            plug_ins.cached(value_states[:, :, 0], self.past + 1, layer_idx, layer.names[1]),
         )
-        return whole
-
-    def pool(self, returned: Tensor) -> Tensor:
-        need(id(returned) in self._pools, "its attention takes other keys and values than its cache has")
-        return self._pools[id(returned)][1]
 
 
-class Visibility(NamedTuple):
-    """In place of a mask."""
-
-    is_causal: bool
-    window: int | None
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"the model reads its mask's {name}")
+def _mask(mask_function: Callable[..., Tensor], local_size: int | None = None, **options: Any) -> Tensor:
+    # `use_vmap` marks a mask of the model's own.
+    is_causal = not options.get("use_vmap") and _is_causal(mask_function, local_size)
+    shape = options["batch_size"], 1, options["q_length"], options["kv_length"]
+    mask: Tensor = plug_ins.mask(current_cache.get().like, shape, options["dtype"], is_causal, local_size)
+    return mask
 
 
-def _mask(mask_function: Callable[..., Tensor], local_size: int | None = None, **options: Any) -> Visibility:
+def _is_causal(mask_function: Callable[..., Tensor], window: int | None) -> bool:
     """Tells transformers' masks apart by what they give."""
-    if options.get("use_vmap"):  # which marks a mask of the model's own
-        return Visibility(False, None)
     with _disable_current_modes():
-        around = torch.tensor([0, 1, 2, 3, 2**20]) * (local_size or 2)
+        around = torch.tensor([0, 1, 2, 3, 2**20]) * (window or 2)
         key = (around[:, None] + torch.arange(3)).flatten()
         query, zero = key[:, None], torch.tensor(0)
-        expected = (key <= query) & (key > query - (local_size or 2**40))
+        expected = (key <= query) & (key > query - (window or 2**40))
         try:
-            return Visibility(torch.equal(mask_function(zero, zero, query, key), expected), local_size)
+            return torch.equal(mask_function(zero, zero, query, key), expected)
         except Exception:  # it reads a tensor of the call
-            return Visibility(False, None)
+            return False
 
 
 def _attention(
@@ -121,8 +116,7 @@ def _attention(
     attention_mask: object = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    if not (isinstance(attention_mask, Visibility) and attention_mask.is_causal):
-        raise Unsupported("its mask is neither causal nor a sliding window")
+    need(isinstance(attention_mask, Tensor), "its mask is neither causal nor a sliding window")
     need(not options.pop("dropout", 0), "it has dropout: call eval()")
     need(query.shape[2] == 1, "it has several queries for a token")
     cache = current_cache.get()
@@ -137,9 +131,7 @@ def _attention(
             name in _IGNORED or option is None or option is False or option is cache,
             f"its attention takes {name}",
         )
-    batch = [cache.paging[name] for name in ("cu_seqlens", "seqlens", "block_table")]
-    pools = cache.pool(key), cache.pool(value)
-    out = plug_ins.attention(query[:, :, 0], *pools, *batch, scale, attention_mask.window, cap or None, sinks)
+    out = plug_ins.attend(query[:, :, 0], key, value, attention_mask, scale, cap or None, sinks)
     return out[:, None], None
 
 

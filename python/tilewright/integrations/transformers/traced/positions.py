@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -53,16 +54,22 @@ class _Recording(TorchDispatchMode):
         return result
 
 
-def find_counting(run: Callable[..., object], config: Any) -> Counting | None:
+def _integers(run: Callable[..., object], config: Any, **arguments: Tensor) -> object:
     """`run` is a forward that takes a cache first. It runs only as far as its first attention."""
+    with torch.no_grad(), _Recording() as recording, suppress(_Enough):
+        run(_Stopping(config=config), input_ids=torch.full((1, len(_MASK)), 2), **arguments)
+    return recording.seen
+
+
+def find_counting(run: Callable[..., object], config: Any) -> Counting | None:
     mask = torch.tensor([_MASK])
-
-    def integers(**positions: Tensor) -> object:
-        with torch.no_grad(), _Recording() as recording, suppress(_Enough):
-            run(_Stopping(config=config), input_ids=mask * 0 + 2, attention_mask=mask, **positions)
-        return recording.seen
-
+    integers = partial(_integers, run, config, attention_mask=mask)
     choices: tuple[Counting, ...] = "columns", "tokens"
     default = integers()
     same = [each for each in choices if integers(position_ids=positions_of(each, mask).clamp(0)) == default]
     return same[0] if len(same) == 1 else None
+
+
+def counts_padding(run: Callable[..., object], config: Any) -> bool:
+    """Whether a mask leaves the positions as they are."""
+    return _integers(run, config, attention_mask=torch.tensor([_MASK])) == _integers(run, config)
