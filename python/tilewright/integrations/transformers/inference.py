@@ -37,10 +37,11 @@ def inferred(result: Tensor, sources: Iterable[Tensor]) -> Tensor:
     return cast(Tensor, _Inferred.apply(result, *sources))
 
 
-def generation_positions(model: Any, inputs: Tensor, arguments: dict[str, Any]) -> Tensor:
+def generation_positions(model: Any, inputs: Tensor, arguments: dict[str, Any]) -> Tensor | None:
     """`generate` counts on from the last column, so padding there must have the last token's position."""
-    positions: Tensor = type(model)._prepare_position_ids_for_generation(model, inputs, arguments)
+    positions: Tensor | None = type(model)._prepare_position_ids_for_generation(model, inputs, arguments)
     mask = arguments.get("attention_mask")
-    if mask is None or mask.shape != positions.shape:  # as for images, whose positions have more axes
+    # Some models have none, and images' have more axes.
+    if mask is None or positions is None or mask.shape != positions.shape:
         return positions
     return torch.where(mask.bool(), positions, positions.cummax(dim=-1).values)

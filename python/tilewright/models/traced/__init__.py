@@ -3,6 +3,7 @@
 tracing.py    runs the code on fake tensors, and translates the operators that it calls
 plug_ins.py   operators that the code may call for what ATen lacks: a paged cache, attention and experts
 attention.py  finds the code's attention to its cache, and makes it paged
+keys.py       finds what its keys and values are made from
 columns.py    gives each token its own position, where the code counts from the length of its cache
 pairs.py      makes complex numbers pairs of real ones
 probe.py      runs a part of the graph on real tensors

@@ -1,8 +1,7 @@
 """Finds a decode step's attention to its cache, and puts paged attention in its place.
 
 The trace has `cached` and `mask`, which are as long as the unknown past. The code hands them to `attend`, or
-computes softmax(scale * q kᵀ + bias) v itself. Which operators it uses is read from the graph. Where they
-move each item is learnt by running them on items that are all different.
+computes softmax(scale * q kᵀ + bias) v itself. That form is read from the graph, and the bias is probed.
 """
 
 import math
@@ -15,17 +14,11 @@ from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
 from tilewright.models.traced import plug_ins
-from tilewright.models.traced.probe import Probe, upstream
+from tilewright.models.traced.keys import OTHER_KEYS, Source, find_source
+from tilewright.models.traced.probe import RESHAPES, Probe
 from tilewright.models.traced.tracing import Tracing, is_number, name_of
-from tilewright.torch.aten.tensors import Size, Unsupported, fake, need, shape_of
+from tilewright.torch.aten.tensors import Size, fake, need, shape_of
 
-_RESHAPES = ("view", "_unsafe_view", "expand", "clone", "alias", "detach", "_to_copy", "unsqueeze", "squeeze")
-_MOVES = (
-    *_RESHAPES,
-    *("t", "transpose", "permute", "slice", "select", "split", "split_with_sizes", "getitem", "cat"),
-    *("repeat", "empty", "new_empty", "slice_scatter", "copy"),
-)
-_OTHER_KEYS = "its attention takes other keys and values than its cache has"
 _OTHER_SCORES = "its own attention is not softmax(scale * q kᵀ + mask) v"
 _OTHER_MASK = "its mask is neither causal nor a sliding window"
 
@@ -59,6 +52,7 @@ class Paging:
     ) -> None:
         self._tracing, self._module, self._rows, self._past = tracing, module, rows, past
         self._inputs = {node.meta["input"]: node for node in module.graph.find_nodes(op="placeholder")}
+        self._batch = [self._inputs[name] for name in ("cu_seqlens", "seqlens", "block_table")]
         self._pools: dict[tuple[fx.Node, ...], fx.Node] = {}
         self._from_cache: set[fx.Node] = set()
         self.uses: dict[int, Use] = {}  # by the layer's index
@@ -104,14 +98,14 @@ class Paging:
         self._replace(node, q, k, node.args[1], scores, transposed=True)
 
     def _before_reshapes(self, node: Any) -> Any:
-        while name_of(node) in _RESHAPES:
+        while name_of(node) in RESHAPES:
             node = self._same_scores(node, node.args[0])
         return node
 
     def _same_scores(self, node: fx.Node, operand: fx.Node) -> fx.Node:
         """`operand`, whose items must be those of `node` in the same order, with the keys last."""
         after, before = shape_of(fake(node)), shape_of(fake(operand))
-        is_same = after[-1:] == before[-1:] == (self._past + 1,) and math.prod(after) == math.prod(before)
+        is_same = after[-1:] == before[-1:] == (self._past + 1,) and _items(node) == _items(operand)
         need(is_same and fake(node).is_floating_point(), _OTHER_SCORES)
         return operand
 
@@ -125,14 +119,12 @@ class Paging:
             if name in ("mul", "div") and is_first and isinstance(other, int | float):
                 scale = scale * other if name == "mul" else scale / other
             elif name == "maximum":  # with the least float, so that the sum of two masks is finite
-                need(is_first and bool((self._probe(_FEW, {})(other) < -_HIDDEN).all()), _OTHER_SCORES)
+                floor = Probe({self._rows: _ROWS, self._past: _FEW}, lambda _: None)
+                need(is_first and bool((floor(node.args[1]) < -_HIDDEN).all()), _OTHER_SCORES)
             else:
                 need(name in ("add", "where") or (name == "masked_fill" and is_first), _OTHER_SCORES)
             node = self._same_scores(node, scores[0])
         return node, scale * node.kwargs.get("alpha", 1)
-
-    def _probe(self, keys: int, values: dict[fx.Node, Tensor]) -> Probe:
-        return Probe({self._rows: _ROWS, self._past: keys - 1}, values.get)
 
     def _bias(self, scores: fx.Node, product: Any, heads: int) -> tuple[int | None, Tensor | None]:
         """The window and ALiBi's slopes, from what the scores are where q kᵀ is 0."""
@@ -143,11 +135,11 @@ class Paging:
             def source(node: fx.Node) -> Tensor | None:
                 if node.target is plug_ins.mask:
                     windows.add(_window(node))
-                    return torch.where(visible, 0.0, torch.finfo(fake(node).dtype).min)
+                    return (~visible).double() * torch.finfo(fake(node).dtype).min
                 if node is not product:
                     return None
                 added = probe(product.args[0]) * product.kwargs.get("beta", 1) if product.args[2:] else 0
-                return torch.zeros(probe.shape(node), device="cpu") + added
+                return torch.zeros(probe.shape(node), dtype=torch.float64) + added
 
             probe = Probe({self._rows: _ROWS, self._past: visible.shape[-1] - 1}, source)
             bias: Tensor = probe(scores)
@@ -169,90 +161,73 @@ class Paging:
         self, node: fx.Node, q: fx.Node, k: fx.Node, v: fx.Node, scores: _Scores, transposed: bool
     ) -> None:
         """With `transposed`, k is [rows * heads, size, keys], and otherwise [rows, heads, keys, size]."""
-        keys, values, up = self._sources(k, v, transposed)
-        layer: Any = keys.args[2]
-        use = self.uses.setdefault(layer, Use(scores.window, up is not None, False))
-        need(values.args[2] == layer and use.is_latent == (up is not None), _OTHER_KEYS)
+        source = find_source(k, v, transposed, self._rows, self._past)
+        insert = partial(self._tracing.insert, node)
+        is_latent, layer = source.up is not None, source.keys.args[2]
+        use = self.uses.setdefault(layer, Use(scores.window, is_latent, False))
+        need(source.values.args[2] == layer and use.is_latent == is_latent, OTHER_KEYS)
         use.window = use.window and scores.window and max(use.window, scores.window)
         use.has_slopes |= scores.slopes is not None
-        insert = partial(self._tracing.insert, node)
-        batch = [self._inputs[name] for name in ("cu_seqlens", "seqlens", "block_table")]
-        if up is None:
-            slopes = None if scores.slopes is None else self._tracing.constant(node, scores.slopes)
-            pools = self._pool(node, keys), self._pool(node, values)
-            operands = *pools, *batch, scores.scale, scores.window, scores.soft_cap, scores.sinks, slopes
-        else:
-            need(
-                scores.window is scores.soft_cap is scores.sinks is scores.slopes is None,
-                "its latent attention has a window, a soft cap, sinks or ALiBi",
-            )
-            weight = up.args[0] if name_of(up) == "t" else insert(torch.t, up)
-            operands = self._pool(node, keys, values), weight, *batch, scores.scale
+        queries = insert(_by_head, q, self._inputs["page"]) if transposed else q
+        out = (self._latent if is_latent else self._paged)(node, queries, source, scores)
+        node.replace_all_uses_with(insert(_like, out, q, fake(node).dtype) if transposed else out)
 
-        def attention(q: Tensor, page: Tensor, *operands: Any) -> Tensor:
-            operator = plug_ins.attention if up is None else plug_ins.latent_attention
-            out: Tensor = operator(q.reshape(page.shape[0], -1, q.shape[-1]), *operands)
-            return out.reshape(*q.shape[:-1], out.shape[-1]).to(fake(node).dtype) if transposed else out
+    def _paged(self, before: fx.Node, q: fx.Node, source: Source, scores: _Scores) -> Any:
+        insert = partial(self._tracing.insert, before)
+        slopes = None if scores.slopes is None else self._tracing.constant(before, scores.slopes)
+        options = *self._batch, scores.scale, scores.window, scores.soft_cap, scores.sinks, slopes
+        pools = self._pool(before, source.keys), self._pool(before, source.values)
+        if source.runs is None:
+            return insert(plug_ins.attention, q, *pools, *options)
+        need(slopes is None and scores.sinks is None, OTHER_KEYS)
+        counts = [count for _, _, count in source.runs]
 
-        node.replace_all_uses_with(insert(attention, q, self._inputs["page"], *operands))
+        def by_runs(q: Tensor, keys: Tensor, values: Tensor, *options: Any) -> Tensor:
+            queries = q.split_with_sizes([count * q.shape[1] // sum(counts) for count in counts], dim=1)
+            results = [
+                plug_ins.attention(own, keys[:, :, k : k + n], values[:, :, v : v + n], *options)
+                for own, (k, v, n) in zip(queries, source.runs or (), strict=True)
+            ]
+            return torch.cat(results, dim=1)
+
+        return insert(by_runs, q, *pools, *options)
+
+    def _latent(self, before: fx.Node, q: fx.Node, source: Source, scores: _Scores) -> Any:
+        is_plain = all(x is None for x in (scores.window, scores.soft_cap, scores.sinks, scores.slopes))
+        need(is_plain, "its latent attention has a window, a soft cap, sinks or ALiBi")
+        need(fake(q).shape[1] == source.heads, OTHER_KEYS)
+        insert = partial(self._tracing.insert, before)
+        weight = source.up.args[0] if name_of(source.up) == "t" else insert(torch.t, source.up)
+        pool = self._pool(before, source.keys, source.values)
+        return insert(plug_ins.latent_attention, q, pool, weight, *self._batch, scores.scale)
 
     def _pool(self, before: fx.Node, *parts: Any) -> fx.Node:
         """Of the `cached` nodes' rows, side by side."""
-
-        def store(page: Tensor, row: Tensor, *new: Tensor) -> Tensor:
-            rows = new[0] if len(new) == 1 else torch.cat([x[:, 0] for x in new], dim=-1)
-            pool: Tensor = plug_ins.store(rows, page, row, parts[0].args[3])
-            return pool
-
         if parts not in self._pools:
-            places, new = (self._inputs["page"], self._inputs["row"]), [part.args[0] for part in parts]
-            self._pools[parts] = self._tracing.insert(before, store, *places, *new)
+            insert, new = partial(self._tracing.insert, before), [part.args[0] for part in parts]
+            rows = insert(_side_by_side, *new) if new[1:] else new[0]
+            places = self._inputs["page"], self._inputs["row"]
+            self._pools[parts] = insert(plug_ins.store, rows, *places, parts[0].args[3])
         return self._pools[parts]
 
-    def _sources(self, k: Any, v: Any, transposed: bool) -> tuple[fx.Node, fx.Node, Any]:
-        """The cached keys and values. Or c, r and W, if the keys are [UK c; r], and [UK; UV] is Wᵀ."""
-        if k.target is v.target is plug_ins.cached:
-            return k, v, None
-        of_keys, of_values = self._moved_from(k), self._moved_from(v)
-        need(len(of_values) == 1, _OTHER_KEYS)
-        [source] = of_values
-        is_latent = name_of(source) == "mm" and source in of_keys
-        parts = [*self._moved_from(source.args[0]), *of_keys - {source}] if is_latent else [*of_keys, source]
-        need(len(parts) == 2 and all(part.target is plug_ins.cached for part in parts), _OTHER_KEYS)
 
-        labels: dict[fx.Node, Tensor] = {}
-        probe = self._probe(_FEW, labels)
-        for node in {*parts, source}:
-            first, shape = sum(x.numel() for x in labels.values()), probe.shape(node)
-            labels[node] = torch.arange(first, first + math.prod(shape), dtype=torch.float64).view(shape)
-        keys, values = probe(k).mT if transposed else probe(k), probe(v)
-        keys, values = (x.reshape(_ROWS, -1, _FEW, x.shape[-1]) for x in (keys, values))
-        heads, (a, b) = keys.shape[1], (labels[part] for part in parts)
-        if not is_latent:
-            expected = [x.repeat_interleave(heads // a.shape[1], dim=1) for x in (a, b)]
-            need(torch.equal(keys, expected[0]) and torch.equal(values, expected[1]), _OTHER_KEYS)
-            return parts[0], parts[1], None
-        up = source.args[1]
-        need(a.shape[1] == b.shape[1] == 1 and fake(parts[0]).dtype == fake(parts[1]).dtype, _OTHER_KEYS)
-        need(all(isinstance(size, int) for size in shape_of(fake(up))), _OTHER_KEYS)
-        need(torch.equal(probe(source.args[0]), a.flatten(0, 2)), _OTHER_KEYS)
-        both, plain = labels[source].view(_ROWS, _FEW, heads, -1).transpose(1, 2), keys.shape[3] - b.shape[3]
-        expanded = torch.cat([both[..., :plain], b.expand(-1, heads, -1, -1)], dim=-1)
-        need(torch.equal(keys, expanded) and torch.equal(values, both[..., plain:]), _OTHER_KEYS)
-        return parts[0], parts[1], up
+def _by_head(q: Tensor, rows: Tensor) -> Tensor:
+    return q.reshape(rows.shape[0], -1, q.shape[-1])
 
-    def _moved_from(self, node: fx.Node) -> set[Any]:
-        """What it has its items from. Each step has every key, so one probe stands for all lengths."""
-        steps, sources = upstream([node], _MOVES)
-        exact = {torch.float32, torch.float64} | {fake(source).dtype for source in sources}
-        for x in tree_leaves([fake(step) for step in steps]):
-            each = (math.prod(shape_of(x)) / (self._rows * (self._past + 1))).cancel()
-            need(each.is_Integer and x.dtype in exact, _OTHER_KEYS)
-        return sources
+
+def _like(out: Tensor, q: Tensor, dtype: torch.dtype) -> Tensor:
+    return out.reshape(*q.shape[:-1], out.shape[-1]).to(dtype)
+
+
+def _side_by_side(c: Tensor, r: Tensor) -> Tensor:
+    return torch.cat([c[:, 0], r[:, 0]], dim=-1)
+
+
+def _items(node: fx.Node) -> Size:
+    return math.prod(shape_of(fake(node)))
 
 
 def _window(mask: Any) -> int | None:
     is_causal, window = mask.args[3:]
-    if not is_causal:
-        raise Unsupported(_OTHER_MASK)
+    need(is_causal, _OTHER_MASK)
     return None if window is None else int(window)

@@ -5,21 +5,26 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 
-from tilewright.models.traced.probe import upstream
+from tilewright.models.traced.probe import RESHAPES, upstream
 from tilewright.models.traced.tracing import Tracing, is_number, name_of
 from tilewright.torch.aten.tensors import Size, fake, need, shape_of, size_of
 
-_SHAPES = ("view", "_unsafe_view", "expand", "unsqueeze", "squeeze", "alias", "detach", "clone", "_to_copy")
 # None of them lets one position affect another, as a prompt's positions would in a maximum.
-_APART = (*_SHAPES, "embedding", "index", "index_select", "cat", "stack", "slice", "select", "transpose")
+_APART = (
+    *RESHAPES,
+    *("embedding", "index", "index_select", "cat", "stack", "repeat"),
+    *("slice", "select", "split", "split_with_sizes", "transpose"),
+)
 _UNUSUAL = "it uses the length of its cache for more than positions"
 
 
 def count_for_each_token(tracing: Tracing, module: fx.GraphModule, past: Size, columns: fx.Node) -> None:
     """Puts `columns`, [rows, 1], in place of the ranges that start at `past`."""
-    stacked: dict[fx.Node, fx.Node] = {}  # each with a first axis for the rows
+    stacked: dict[fx.Node, Any] = {}  # each with a first axis for the rows
     rows = shape_of(fake(columns))[0]
     for node in list(module.graph.nodes):
         if node.op != "call_function" or is_number(node):
@@ -27,10 +32,12 @@ def count_for_each_token(tracing: Tracing, module: fx.GraphModule, past: Size, c
         operands = [x for x in node.all_input_nodes if x in stacked]
         if any(is_number(x) and _has(x, past) for x in node.all_input_nodes):
             stacked[node] = tracing.insert(node, partial(_counted, fake(node), _offset(node, past)), columns)
+        elif operands and name_of(node) == "getitem":
+            stacked[node] = stacked[operands[0]][node.args[1]]
         elif operands:
             is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
-            need(is_pointwise or name_of(node) in (*_APART, "repeat"), _UNUSUAL)
-            first, *others = shape = shape_of(fake(node)) or (1,)
+            need(is_pointwise or name_of(node) in _APART, _UNUSUAL)
+            first, *others = shape = shape_of(tree_leaves(fake(node))[0]) or (1,)
             need(all(isinstance(size, int) for size in others), _UNUSUAL)
             if isinstance(first, int):
                 inputs = [stacked.get(x, x) for x in node.all_input_nodes]
@@ -45,14 +52,15 @@ def count_for_each_token(tracing: Tracing, module: fx.GraphModule, past: Size, c
 
 
 def _has(number: fx.Node, past: Size) -> bool:
-    return isinstance(size := size_of(fake(number)), int) is False and size.has(past)
+    return past in free_symbols(fake(number))
 
 
 def _offset(node: Any, past: Size) -> int:
     """Of arange(past + n, past + n + 1) or arange(1) + past + n."""
-    need(name_of(node) in ("arange", "add") and set(shape_of(fake(node))) == {1}, _UNUSUAL)
+    need(name_of(node) in ("arange", "add") and len(node.args) == 2, _UNUSUAL)
+    need(set(shape_of(fake(node))) == {1}, _UNUSUAL)
     if name_of(node) == "add":
-        _, sources = upstream([node.args[0]], _SHAPES)
+        _, sources = upstream([node.args[0]], RESHAPES)
         need([(name_of(x), x.args) for x in sources] in ([("arange", (1,))], [("arange", (0, 1))]), _UNUSUAL)
         need(not node.kwargs, _UNUSUAL)
     start = node.args[name_of(node) == "add"]
@@ -68,11 +76,10 @@ def _as_rows(shape: list[int], x: Tensor) -> Tensor:
     return x.reshape(x.shape[0], *shape)
 
 
-def _mapped(node: Any, operands: list[fx.Node], *inputs: Tensor) -> Tensor:
+def _mapped(node: Any, operands: list[fx.Node], *inputs: Tensor) -> Any:
     def one(*values: Tensor) -> Any:
         given = dict(zip(node.all_input_nodes, values, strict=True))
         args, kwargs = map_arg((node.args, node.kwargs), given.__getitem__)
         return node.target(*args, **kwargs)
 
-    result: Tensor = torch.vmap(one, tuple(0 if x in operands else None for x in node.all_input_nodes))(*inputs)
-    return result
+    return torch.vmap(one, tuple(0 if x in operands else None for x in node.all_input_nodes))(*inputs)

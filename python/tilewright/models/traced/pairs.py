@@ -21,7 +21,7 @@ def make_real(tracing: Tracing, module: fx.GraphModule) -> None:
         module.graph.eliminate_dead_code()
 
 
-def _pair(tracing: Tracing, node: Any, pairs: dict[fx.Node, fx.Node]) -> fx.Node:
+def _pair(tracing: Tracing, node: Any, pairs: dict[fx.Node, fx.Node]) -> Any:
     name, (x, *others), insert = name_of(node), node.args, partial(tracing.insert, node)
     if name == "view_as_complex":
         return insert(torch.clone, x)

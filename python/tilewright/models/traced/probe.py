@@ -13,6 +13,9 @@ from tilewright.torch.aten.tensors import Size, fake, need, shape_of, size_of
 
 _aten = torch.ops.aten
 
+# They keep the order of the items.
+RESHAPES = ("view", "_unsafe_view", "expand", "clone", "alias", "detach", "_to_copy", "unsqueeze", "squeeze")
+
 
 class Probe:
     """The values of nodes at these sizes, with float64 for every type of float.

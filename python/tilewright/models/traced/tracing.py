@@ -82,20 +82,21 @@ class Tracing:
         module.graph.eliminate_dead_code()
         return module
 
-    def insert(self, before: fx.Node, function: Callable[..., Tensor], *arguments: Any) -> fx.Node:
+    def insert(self, before: fx.Node, function: Callable[..., Any], *arguments: Any) -> Any:
         """Adds what `function` does to a graph. It gets fake tensors for those arguments that are nodes."""
         nodes = list(dict.fromkeys(x for x in arguments if isinstance(x, fx.Node)))
 
-        def call(*values: Tensor) -> Tensor:
+        def call(*values: Tensor) -> Any:
             return function(*fx.node.map_arg(arguments, dict(zip(nodes, values, strict=True)).__getitem__))
 
-        with self._mode, enable_python_dispatcher():
+        with self._mode, enable_python_dispatcher(), before.graph.inserting_before(before):
+            if isinstance(function, torch._ops.OpOverload):  # a trace would take ten times as long
+                node = before.graph.call_function(function, arguments)
+                node.meta["val"] = call(*map(fake, nodes))
+                return node
             piece = make_fx(call, _DECOMPOSITIONS)(*map(fake, nodes)).graph
-        with before.graph.inserting_before(before):
             given = dict(zip(piece.find_nodes(op="placeholder"), nodes, strict=True))
-            result = before.graph.graph_copy(piece, given)
-        assert isinstance(result, fx.Node)
-        return result
+            return before.graph.graph_copy(piece, given)
 
     def constant(self, before: fx.Node, tensor: Tensor) -> fx.Node:
         name = f"constant_of_{before.name}"
@@ -178,9 +179,7 @@ def _dynamic_axes(x: Tensor) -> list[int]:
 
 def _operations(graph: fx.Graph) -> Iterator[Any]:
     return (
-        node
-        for node in graph.nodes
-        if isinstance(node.target, torch._ops.OpOverload) and not is_number(node)
+        node for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload) and not is_number(node)
     )
 
 

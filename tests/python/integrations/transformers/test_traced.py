@@ -49,7 +49,7 @@ def test_these_models_are_one_kernel(model_type):
 
 
 @pytest.mark.parametrize(
-    ("model_type", "reason"), [("bloom", "takes no position_ids"), ("qwen3_next", "LinearAttentionLayer")]
+    ("model_type", "reason"), [("gpt_neo", "depends on its weights"), ("qwen3_next", "LinearAttentionLayer")]
 )
 def test_others_run_with_our_linear_layers(model_type, reason):
     result = zoo.check(model_type)
@@ -59,9 +59,9 @@ def test_others_run_with_our_linear_layers(model_type, reason):
 @pytest.mark.long
 def test_no_model_of_transformers_is_wrong_and_most_are_one_kernel():
     outcomes = [result.outcome for result in map(zoo.check, zoo.MODEL_TYPES)]
-    built = len(outcomes) - outcomes.count("not built")
-    assert built > 0.9 * len(outcomes) and "refused" not in outcomes
-    assert outcomes.count("whole") > 0.55 * built
+    assert "refused" not in outcomes
+    assert outcomes.count("whole") + outcomes.count("in part") >= 0.9 * len(outcomes)
+    assert outcomes.count("whole") >= 0.7 * len(outcomes)
 
 
 def test_compiled_once_for_every_batch_and_length(monkeypatch):
@@ -365,6 +365,7 @@ def test_positions_are_changed_only_at_padding():
 
     mask = {"attention_mask": torch.tensor([[1, 1, 1, 0]])}
     assert generation_positions(Model(), given, mask).tolist() == [[0, 5, 2, 5]]
+    assert generation_positions(Model(), None, mask) is None
     assert torch.equal(generation_positions(Model(), given.expand(3, 1, 4), mask)[1], given)
 
 

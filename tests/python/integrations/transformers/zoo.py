@@ -25,7 +25,8 @@ _SIZES = {
         input_embedding_size output_embedding_size attention_hidden_size mamba_d_ssm""",
     40: """intermediate_size ffn_dim n_inner d_ff dff d_inner decoder_ffn_dim encoder_ffn_dim ffn_hidden_size
         intermediate_size_mlp dense_intermediate_size shared_intermediate_size moe_intermediate_size dim_ff
-        shared_expert_intermediate_size moe_shared_expert_intermediate_size expert_ffn_hidden_size""",
+        shared_expert_intermediate_size moe_shared_expert_intermediate_size expert_ffn_hidden_size
+        shared_experts_intermediate_size""",
     24: "q_lora_rank kv_lora_rank o_lora_rank",
     12: """head_dim v_head_dim global_head_dim swa_head_dim swa_v_head_dim kv_channels dim_head d_head
         linear_head_dim linear_key_head_dim linear_value_head_dim mamba_d_head mamba_head_dim
@@ -50,20 +51,46 @@ _NEVER_NONE = ("heads", "window", "_dim", "experts", "per_tok", "token_id")
 
 # For sizes that must agree with each other.
 _SPECIAL = {
+    "bailing_hybrid": {"num_expert_group": 2, "num_experts": 8, "num_experts_per_token": 2},
     "bamba": {"mamba_n_heads": 8, "attn_layer_indices": [1]},
+    "cohere_compass_text": {
+        "rope_parameters": {"full_attention": {"rope_type": "default", "rope_theta": 1e4}}
+    },
     "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0}},
-    "dory": {"n_input_layers": 1, "n_recurrent_layers": 1, "n_output_layers": 1, "num_hidden_layers": 3},
+    "dory": {
+        "n_input_layers": 1,
+        "n_recurrent_layers": 1,
+        "n_output_layers": 1,
+        "num_hidden_layers": 3,
+        "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+    },
     "gemma4_text": {"global_head_dim": 24},
     "gemma4_unified_text": {"global_head_dim": 24},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
     "granitemoehybrid": {"mamba_n_heads": 8, "layer_types": ["mamba", "attention"]},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    "kolibri1_1": {"head_dim": 32, "index_num_heads": 2, "index_layers": [1], "kv_source_layers": [0, 1]},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     "mamba2": {"num_heads": 8},
     "nemotron_h": {"layers_block_type": ["mamba", "attention", "moe"]},
+    "qwen4_exp_text": {
+        "indexer_n_heads": 2,
+        "indexer_kv_heads": 1,
+        "indexer_head_dim": 12,
+        "indexer_budget": 4,
+        "indexer_compress_ratio": 2,
+    },
     "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
+    "reformer": {"axial_pos_embds_dim": [16, 32], "axial_pos_shape": [8, 8], "attn_layers": ["local"] * 2},
     "stablelm": {"partial_rotary_factor": 0.5},
+    "xlstm": {"hidden_size": 128, "embedding_dim": 128},
     "xmod": {"default_language": "en_XX"},
+    "zamba": {
+        "attention_hidden_size": 96,
+        "attention_head_dim": 24,
+        "num_hidden_layers": 4,
+        "layers_block_type": ["mamba", "hybrid"] * 2,
+    },
     "zaya": {"num_experts_per_tok": 1},
 }
 

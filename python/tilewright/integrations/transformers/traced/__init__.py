@@ -9,6 +9,7 @@ state.py      all that a trace can read of the model, to notice changes and to k
 twin.py       a copy of the model to trace
 plug_ins.py   our functions for transformers' interfaces, and a cache for them
 positions.py  finds which positions a model uses when it is given none
+rope.py       fixes the frequencies of RoPE that changes with the length
 pages.py      moves keys and values between transformers' cache and ours
 """
 

@@ -22,7 +22,13 @@ from tilewright.integrations.transformers.paged_cache import PagedLayers
 from tilewright.integrations.transformers.traced import plug_ins
 from tilewright.integrations.transformers.traced.pages import copy_to_pages
 from tilewright.integrations.transformers.traced.plug_ins import CachedLayer, TracedCache
-from tilewright.integrations.transformers.traced.positions import Counting, counts_padding, find_counting, positions_of
+from tilewright.integrations.transformers.traced.positions import (
+    Counting,
+    counts_padding,
+    find_counting,
+    positions_of,
+)
+from tilewright.integrations.transformers.traced.rope import fix_frequencies
 from tilewright.integrations.transformers.traced.steps import Sizes, Steps
 from tilewright.integrations.transformers.traced.twin import by_name, make_twin, unchanged
 from tilewright.models.batch import Batch
@@ -45,8 +51,9 @@ class Facts:
     output: type[Any]
     fields: list[str]  # of the output, for the step's results
     cache_field: str
-    longest: int | None  # the most columns, cached and new, that the step is right for
-    has_slopes: bool  # ALiBi's
+    longest: int | None = None  # the most columns, cached and new, that the step is right for
+    has_slopes: bool = False  # ALiBi's
+    rope_limit: int | None = None  # a call with a position from here on needs the step that `is_long`
 
 
 def is_decoder(model: Any) -> bool:
@@ -66,15 +73,22 @@ def _takes_positions(model: Any) -> bool:
 
 
 def _trace(
-    model: Any, weights: Sequence[Tensor], examples: dict[str, Tensor], sizes: Sizes
+    model: Any,
+    weights: Sequence[Tensor],
+    examples: dict[str, Tensor],
+    sizes: Sizes,
+    is_long: bool | None = None,
 ) -> Program[Facts]:
-    """If the code branches on the length of its cache, the step is for the lengths before that."""
+    """If the code branches on the length of its cache, the step is for the lengths before that.
+
+    RoPE that changes with the length is Unsupported, unless `is_long` says which side of its limit to take.
+    """
     longest = None
     for _ in range(3):
         tracing = Tracing()
         past = tracing.unknown(below=longest)
         try:
-            return _trace_once(model, weights, examples, sizes, tracing, past, longest)
+            return _trace_once(model, weights, examples, sizes, is_long, tracing, past, longest)
         except Unsupported as failure:
             if (bound := deciding_bound(failure, past)) is None:
                 raise
@@ -88,6 +102,7 @@ def _trace_once(
     weights: Sequence[Tensor],
     examples: dict[str, Tensor],
     sizes: Sizes,
+    is_long: bool | None,
     tracing: Tracing,
     past: torch.SymInt,
     longest: int | None,
@@ -112,6 +127,8 @@ def _trace_once(
     twin = make_twin(
         model, dict(zip(map(id, weights), fakes, strict=True)), attn=plug_ins.NAME, experts=plug_ins.NAME
     )
+    with failures():
+        rope_limit = None if is_long is None else fix_frequencies(twin, is_long)
     output: Any = None
 
     def choose(_head: object, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -157,7 +174,9 @@ def _trace_once(
     _check_kept(layers, cache)
     fields = [name for name in output if name not in cache_fields]
     has_slopes = any(use.has_slopes for use in paged.uses.values())
-    facts = Facts(layers, "columns", type(output), fields, cache_fields[0], paged.longest, has_slopes)
+    facts = Facts(
+        layers, "columns", type(output), fields, cache_fields[0], paged.longest, has_slopes, rope_limit
+    )
     program = tracing.program(graph, facts)
     need(not re.search("requests|offsets|width|kept", program.guard), "it branches on the rows of its head")
     used = {node.name for node in program.graph.parameters}
@@ -165,7 +184,7 @@ def _trace_once(
     need(stored == {name for layer in layers for name in layer.names}, "its cache has an unusual layout")
     if "position_ids" in used:
         facts.counting = _ask(model, weights, find_counting)
-    elif "columns" in used:
+    if "columns" in used:
         need(_ask(model, weights, counts_padding), "it takes its positions from its mask")
     return program
 
@@ -177,7 +196,7 @@ def _check_kept(layers: Sequence[CachedLayer], cache: DynamicCache) -> None:
 
 
 def _ask(
-    model: Any, weights: Sequence[Tensor], question: Callable[[Callable[..., object], Any], _T]
+    model: Any, weights: Sequence[Tensor], question: Callable[[Callable[..., object], Any], _T | None]
 ) -> _T | None:
     """What one of positions.py's functions finds, if the model runs for it."""
     twin = make_twin(model, {id(weight): weight for weight in weights})
@@ -201,18 +220,24 @@ class DecoderCall(PaddedCall):
         self._weights, given = steps.state.tensors, self.given
         positions = given.setdefault("position_ids", _NO_POSITIONS)
         call = "decoder", *((name, x.dtype, x.shape[2:]) for name, x in sorted(given.items()))
-        trace = partial(_trace, model, self._weights, given)
-        self._step: Step[Facts] = steps.find(call, trace, tokens=self.shape[0] * self.shape[1])
+
+        def find(is_long: bool) -> Step[Facts]:
+            trace = partial(_trace, model, self._weights, given, is_long=is_long)
+            return steps.find((*call, is_long), trace, tokens=self.shape[0] * self.shape[1])
+
+        self._step = find(is_long=False)
         facts, past = self._step.facts, self.cached.shape[1]
         self._check_lengths(facts)
-        if "columns" in self._step.inputs:
-            given["columns"] = torch.arange(past, past + self.shape[1])[None]
         if positions is not _NO_POSITIONS:
             need("position_ids" in self._step.inputs or _takes_positions(model), "it takes no position_ids")
         elif facts.counting is None:
             raise Unsupported("the call has no position_ids, and the model's own are unusual")
         else:
             given["position_ids"] = positions_of(facts.counting, self._whole())[:, past:]
+        if facts.rope_limit is not None and given["position_ids"].max() >= facts.rope_limit:
+            self._step = find(is_long=True)
+        if "columns" in self._step.inputs:
+            given["columns"] = torch.arange(past, past + self.shape[1])[None]
 
     def _whole(self) -> Tensor:
         return torch.cat([self.cached, self.real], dim=1)

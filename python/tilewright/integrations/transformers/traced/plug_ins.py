@@ -64,6 +64,7 @@ class TracedCache(DynamicCache):
         for layer in self.layers:
             need(type(layer) in PLAIN_LAYERS, f"its cache has a {type(layer).__name__}")
         self.past, self.like = past, like
+        self.is_eager = config.get_text_config()._attn_implementation == "eager"
         self.cached: dict[int, CachedLayer] = {}
 
     def get_seq_length(self, layer_idx: int = 0) -> Any:
@@ -121,9 +122,8 @@ def _attention(
     need(query.shape[2] == 1, "it has several queries for a token")
     cache = current_cache.get()
     is_causal = options.pop("is_causal", None)
-    need(
-        getattr(module, "is_causal", True) if is_causal is None else is_causal, "its attention is not causal"
-    )
+    is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    need(is_causal or cache.is_eager, "its attention is not causal")  # which only eager attention ignores
     scale, cap = (options.pop(name, None) for name in ("scaling", "softcap"))
     sinks = options.pop("s_aux", None)
     for name, option in options.items():
