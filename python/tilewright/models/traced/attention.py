@@ -115,12 +115,13 @@ class Paging:
         while (name := name_of(node := self._before_reshapes(node))) not in ("bmm", "baddbmm"):
             scores = [x for x in node.args if isinstance(x, fx.Node) and x in self._from_cache]
             need(len(scores) == 1 and not node.kwargs, _OTHER_SCORES)
-            is_first, other = node.args[0] is scores[0], node.args[-1]
+            is_first = node.args[0] is scores[0]
+            other: Any = node.args[-1]
             if name in ("mul", "div") and is_first and isinstance(other, int | float):
                 scale = scale * other if name == "mul" else scale / other
             elif name == "maximum":  # with the least float, so that the sum of two masks is finite
                 floor = Probe({self._rows: _ROWS, self._past: _FEW}, lambda _: None)
-                need(is_first and bool((floor(node.args[1]) < -_HIDDEN).all()), _OTHER_SCORES)
+                need(is_first and bool((floor(other) < -_HIDDEN).all()), _OTHER_SCORES)
             else:
                 need(name in ("add", "where") or (name == "masked_fill" and is_first), _OTHER_SCORES)
             node = self._same_scores(node, scores[0])

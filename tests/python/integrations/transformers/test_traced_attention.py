@@ -182,7 +182,7 @@ class Own(transformers.LlamaForCausalLM):
         ("mask", "neither causal"),
     ],
 )
-def test_own_attention_is_compiled_only_if_it_is_the_usual_one(change, reason):
+def test_own_attention_is_one_kernel_only_if_it_is_the_usual_one(change, reason):
     stock = small_model("llama", attn_implementation="eager", num_hidden_layers=1)
     attention = stock.model.layers[0].self_attn
     stock.__class__, attention.__class__, attention.change = Own, OwnAttention, change
