@@ -116,12 +116,11 @@ class Paging:
             scores = [x for x in node.args if isinstance(x, fx.Node) and x in self._from_cache]
             need(len(scores) == 1 and not node.kwargs, _OTHER_SCORES)
             is_first = node.args[0] is scores[0]
-            other: Any = node.args[-1]
-            if name in ("mul", "div") and is_first and isinstance(other, int | float):
-                scale = scale * other if name == "mul" else scale / other
+            if name in ("mul", "div") and is_first and isinstance(number := node.args[-1], int | float):
+                scale = scale * number if name == "mul" else scale / number
             elif name == "maximum":  # with the least float, so that the sum of two masks is finite
                 floor = Probe({self._rows: _ROWS, self._past: _FEW}, lambda _: None)
-                need(is_first and bool((floor(other) < -_HIDDEN).all()), _OTHER_SCORES)
+                need(is_first and bool((floor(node.args[1]) < -_HIDDEN).all()), _OTHER_SCORES)
             else:
                 need(name in ("add", "where") or (name == "masked_fill" and is_first), _OTHER_SCORES)
             node = self._same_scores(node, scores[0])
@@ -131,6 +130,7 @@ class Paging:
         """The window and ALiBi's slopes, from what the scores are where q kᵀ is 0."""
         self.longest = min(self.longest or _MANY, _MANY)
         windows: set[int | None] = set()
+        terms, beta = ((), 1) if product is None else (product.args[:-2], product.kwargs.get("beta", 1))
 
         def evaluated(visible: Tensor) -> Tensor:
             def source(node: fx.Node) -> Tensor | None:
@@ -139,7 +139,7 @@ class Paging:
                     return (~visible).double() * torch.finfo(fake(node).dtype).min
                 if node is not product:
                     return None
-                added = probe(product.args[0]) * product.kwargs.get("beta", 1) if product.args[2:] else 0
+                added = sum(probe(term) * beta for term in terms)
                 return torch.zeros(probe.shape(node), dtype=torch.float64) + added
 
             probe = Probe({self._rows: _ROWS, self._past: visible.shape[-1] - 1}, source)
