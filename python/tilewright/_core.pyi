@@ -82,6 +82,7 @@ def look(probe: Callable[..., object], arguments: tuple[object, ...], /) -> Any:
     """What a guard would find: `probe(*arguments)`, or ABSENT if that raises."""
 
 def same(a: object, b: object, /) -> bool: ...
+
 class TensorWatch:
     @staticmethod
     def over(tensors: tuple[Any, ...], /) -> TensorWatch | None:

@@ -1,7 +1,7 @@
 """A whole model on packed tokens, over caches that an engine owns."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -65,4 +65,4 @@ def _run(blocks: Sequence[Block], x: Tensor, memories: Sequence[Memory], norm: n
     for first in range(0, len(blocks), at_once):
         part, is_last = slice(first, first + at_once), first + at_once == len(blocks)
         x = step(x, positions, layers[part], own[part], norm=norm_of(norm) if is_last else None)
-    return cast(Tensor, x)
+    return x

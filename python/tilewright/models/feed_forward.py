@@ -65,14 +65,10 @@ class Experts(_Gated):
     gate_up_proj: Tensor
     down_proj: Tensor
 
-    @property
-    def stacks(self) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
-        """The weights, and then their scales."""
-        return self.gate_up_proj, self.down_proj, scale_of(self, "gate_up_proj"), scale_of(self, "down_proj")
-
     def forward(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
         """x is [T, hidden]."""
-        stacks, scales = self.stacks[:2], self.stacks[2:]
+        stacks = self.gate_up_proj, self.down_proj
+        scales = scale_of(self, "gate_up_proj"), scale_of(self, "down_proj")
         if is_plain(self.act_fn, SiLU):
             return cast(Tensor, steps.experts(x, *stacks, *scales, ids.int(), weights, self.limit or 0))
         out = torch.zeros_like(x, dtype=torch.float32)

@@ -112,23 +112,25 @@ class Sequences:
 
     def extend(self, counts: Sequence[int], positions: Tensor, *, drafts: bool = False) -> Batch:
         """Makes room for each request's new tokens. Recurrent layers can be cut back only over drafts."""
-        slots, rows = [], []
+        slots, pages, rows = [], list[int](), list[int]()
         for request, count in zip(self.requests, counts, strict=True):
-            rows.append(np.arange(request.length, request.length + count))
             slots.append(self._extend_slots(request, count, drafts))
             self._extend_pages(request, count)
+            new = range(request.length, request.length + count)
+            pages += (request.pages[at // PAGE] for at in new)
+            rows += (at % PAGE for at in new)
             request.length += count
-        table = _table([request.pages for request in self.requests])
-        row, owner = np.concatenate(rows), np.arange(len(counts)).repeat(counts)
-        return Batch(
+        batch = Batch(
             positions,
-            cu_seqlens=torch.from_numpy(np.array([0, *accumulate(counts)])),
-            seqlens=torch.from_numpy(np.array([request.length for request in self.requests])),
-            block_table=torch.from_numpy(table),
-            places=(torch.from_numpy(table[owner, row // PAGE]), torch.from_numpy(row % PAGE)),
-            slots=torch.from_numpy(_table(slots, _DRAFTS if drafts else 1)),
-            runs=torch.from_numpy(np.array([Run(0, len(counts), drafts or max(counts) <= 1)])),
+            cu_seqlens=_integers([0, *accumulate(counts)]),
+            seqlens=_integers([request.length for request in self.requests]),
+            block_table=torch.from_numpy(_table([request.pages for request in self.requests])),
+            places=(_integers(pages), _integers(rows)),
         )
+        if self.recurrent:
+            batch.slots = torch.from_numpy(_table(slots, _DRAFTS if drafts else 1))
+            batch.runs = _integers([Run(0, len(counts), drafts or max(counts) <= 1)])
+        return batch
 
     def places(self) -> tuple[Tensor, Tensor]:
         """The page and the row of every token, request by request."""
@@ -189,6 +191,10 @@ class Sequences:
     def _collect(self) -> None:
         self._pages.keep(page for request in self.requests for page in request.pages)
         self._slots.keep(slot for request in self.requests for slot in request.slots.values())
+
+
+def _integers(items: Sequence[object]) -> Tensor:
+    return torch.from_numpy(np.array(items, np.int64))
 
 
 def _table(rows: list[list[int]], multiple: int = 1) -> NDArray[np.int64]:

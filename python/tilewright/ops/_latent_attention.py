@@ -1,6 +1,6 @@
 """Dense attention over a cache of latent rows (MLA)."""
 
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import tilewright as tw
 from tilewright import Tensor
@@ -54,10 +54,10 @@ def latent_attention(
     # For each head and key, expanding takes rank * each products, and then saves 2 * rank - each a query.
     many = max(rank * each // max(2 * rank - each, 1), 2)
 
-    def span(b: int | tw.Int) -> tuple[tw.Int, tw.Int]:
-        return (0, tokens) if batch is None else (batch.cu_seqlens_q[b], batch.cu_seqlens_q[b + 1])  # type: ignore[return-value]
+    def span(b: Any) -> tuple[Any, Any]:
+        return (0, tokens) if batch is None else (batch.cu_seqlens_q[b], batch.cu_seqlens_q[b + 1])
 
-    def rows(b: tw.Int) -> Tensor:
+    def rows(b: Any) -> Tensor:
         return kv if batch is None else rows_of(b, kv, batch)
 
     def expanded(q: Tensor, cached: Tensor) -> Tensor:

@@ -51,7 +51,7 @@ class _Refusal(Exception):
 
 def find_changes(decoder: Any, blocks: Iterable[Any], replaced: Iterable[type]) -> bool:
     """Whether there are any to honour. `replaced` are the classes that ours stand for."""
-    _check_classes(decoder.config, (*replaced, *_KNOWN))
+    check_classes(decoder.config, replaced)
     try:
         if not is_native(type(decoder).forward):
             _refuse_kind(decoder)
@@ -139,14 +139,14 @@ def _check_rotary(module: nn.Module) -> None:
     _check_fused(module, kind.__name__.endswith("RotaryEmbedding") and is_native(kind.forward))
 
 
-def _check_classes(config: Any, kinds: Iterable[type]) -> None:
+def check_classes(config: Any, replaced: Iterable[type]) -> None:
     """Changes that are meant for all modules, or all of a class, would miss ours."""
     if every_module._global_forward_hooks or every_module._global_forward_pre_hooks:
         raise ValueError(
             "a global forward hook would not see transformers' modules in an accelerated model: "
             "register it on the modules that it is for"
         )
-    for kind in kinds:
+    for kind in (*replaced, *_KNOWN):
         for variables, name in _helpers_of(kind):
             helper = variables[name]  # transformers makes a module of one that a hub kernel may stand for
             if not is_native(type(helper).forward if isinstance(helper, nn.Module) else helper):

@@ -104,12 +104,13 @@ def check_first(blocks: Sequence[Block]) -> None:
         raise ValueError("indexer_types must start with 'full': the first layer has no indexer to share")
 
 
-def follow_rotary(decoder: Any, blocks: Iterable[Block]) -> None:
-    rotary = decoder._rotary(decoder)
-    for block in blocks:
-        attention = block.self_attn
-        if isinstance(attention, LatentAttention) and attention.rotary is not rotary:
-            attention.rotary = rotary
+def follow_rotary(decoder: Any, blocks: Iterable[Block]) -> bool:
+    """Whether that changed any."""
+    rotary, mixers = decoder._rotary(decoder), (block.self_attn for block in blocks)
+    behind = [each for each in mixers if isinstance(each, LatentAttention) and each.rotary is not rotary]
+    for attention in behind:
+        attention.rotary = rotary
+    return bool(behind)
 
 
 def candidate_generator(model: Any, generation_config: Any, **arguments: Any) -> Any:

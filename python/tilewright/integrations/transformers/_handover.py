@@ -19,6 +19,7 @@ def copy_caches(blocks: Iterable[Block], layers: list[Any], real: Tensor, sequen
     for layer, block, caches in zip(layers, blocks, sequences.caches, strict=True):
         attention = block.self_attn
         if not isinstance(attention, LatentAttention):
+            assert batch.slots is not None
             caches[0][batch.slots[:, 0]] = layer.conv_states[0].mT[:, -caches[0].shape[1] :]
             caches[1][batch.slots[:, 0]] = layer.recurrent_states[0].float()
             continue

@@ -2,6 +2,7 @@
 
 from typing import Any, NoReturn
 
+from tilewright.integrations.transformers._whole import Whole
 from tilewright.models.feed_forward import Experts, MoE
 from tilewright.models.group import Group
 from tilewright.models.modules import is_plain
@@ -19,7 +20,8 @@ def _count_experts(moe: MoE) -> int:
 
 
 def spread(model: Any, group: Group) -> None:
-    decoder = getattr(model.get_base_model() if hasattr(model, "get_base_model") else model, "model", None)
+    model = model.get_base_model() if hasattr(model, "get_base_model") else model
+    decoder = getattr(model, "model", None)
     if decoder is None or not hasattr(decoder, "_ranks"):
         raise ValueError("give a checkpoint's name, or an accelerated model: parallelize(accelerate(model))")
     if isinstance(decoder._ranks, Ranks):
@@ -38,3 +40,5 @@ def spread(model: Any, group: Group) -> None:
         moe.__class__ = SharedMoE
         vars(moe).update(_group=group, _bounds=bounds)
     decoder._ranks = Ranks(group)
+    if isinstance(model.forward, Whole):
+        model.forward.forget()

@@ -8,12 +8,13 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import MoeCausalLMOutputWithPast
 
 from tilewright.integrations.transformers import _forward
-from tilewright.integrations.transformers._changes import is_native
+from tilewright.integrations.transformers._changes import check_classes, is_native
 from tilewright.integrations.transformers._handover import copy_caches
 from tilewright.integrations.transformers.inference import inferred
 from tilewright.integrations.transformers.padded import PaddedCall
 from tilewright.integrations.transformers.paged_cache import PagedLayers
 from tilewright.integrations.transformers.stand_in import StandIn
+from tilewright.integrations.transformers.state import State
 from tilewright.models.batch import Batch
 from tilewright.models.modules import is_plain
 from tilewright.models.program.gather import layer_of, matrix_of, norm_of
@@ -25,29 +26,57 @@ from tilewright.torch.compiler import current_coverage
 _SETTINGS = ("output_hidden_states", "output_attentions", "output_router_logits")
 
 
+class _Bound:
+    """The kernel on a model as it is. Raises Unsupported if that has changes which the kernel would miss."""
+
+    def __init__(self, model: Any) -> None:
+        _check_usual(model, model.model)
+        blocks, changed = _forward.current_blocks(model.model)
+        need(not changed, "a layer has a hook, an adapter or a module of another kind")
+        self.blocks, self.mixers = blocks, [block.self_attn for block in blocks]
+        self.kernel = step.bind(
+            layers=list(map(layer_of, blocks)), norm=norm_of(model.model.norm), head=matrix_of(model.lm_head)
+        )
+        self._model, self._state = model, State(model)
+
+    def holds(self) -> bool:
+        """The state covers neither RoPE's values nor the classes that ours stand for."""
+        decoder = self._model.model
+        if not self._state.holds():
+            return False
+        check_classes(decoder.config, decoder._replaced)
+        return not _forward.follow_rotary(decoder, self.blocks)
+
+
 class Whole(StandIn):
+    _bound: _Bound | None = None
+
+    def forget(self) -> None:
+        """Lets go of weights that the model may no longer have."""
+        self._bound = None
+
     def _prepare(self, arguments: dict[str, Any]) -> "_Call":
-        return _Call(self._model, arguments)
+        if not ((bound := self._bound) and bound.holds()):
+            self.forget()
+            bound = self._bound = _Bound(self._model)
+        return _Call(self._model, bound, arguments)
 
 
 class _Call(PaddedCall):
-    def __init__(self, model: Any, arguments: dict[str, Any]) -> None:
+    def __init__(self, model: Any, bound: _Bound, arguments: dict[str, Any]) -> None:
         super().__init__(model, arguments)
-        self._model, decoder = model, model.model
+        self._model, self._bound = model, bound
         need("token_type_ids" not in self.given, "the call has token_type_ids")
-        _check_usual(model, decoder)
-        self._blocks, changed = _forward.current_blocks(decoder)
-        need(not changed, "a layer has a hook, an adapter or a module of another kind")
-        self._layers = list(map(layer_of, self._blocks))
         self.read_mask()
         past, columns = self.cached.shape[1], self.shape[1]
-        self.given.setdefault("position_ids", torch.arange(past, past + columns)[None])
+        if "position_ids" not in self.given:
+            self.given["position_ids"] = torch.arange(past, past + columns)[None]
 
     def run(self) -> Any:
-        model, mixers = self._model, [block.self_attn for block in self._blocks]
+        model, mixers = self._model, self._bound.mixers
         like = self.given.get("inputs_embeds", model.model.embed_tokens.weight)
         past = PagedLayers.inside(
-            self.cache, mixers, self.cached, like.dtype, partial(copy_caches, self._blocks)
+            self.cache, mixers, self.cached, like.dtype, partial(copy_caches, self._bound.blocks)
         )
         assert past.sequences is not None
         past.sequences.check_together()
@@ -62,14 +91,13 @@ class _Call(PaddedCall):
         if coverage := current_coverage():
             coverage.compiled += 1
         decoder, has_ids = self._model.model, "input_ids" in inputs
-        logits = step(
+        logits = self._bound.kernel(
             inputs["input_ids"].long() if has_ids else inputs["inputs_embeds"],
             batch.positions.long(),
-            self._layers,
-            [block.self_attn.memory(own, batch) for block, own in zip(self._blocks, caches, strict=True)],
+            memories=[
+                mixer.memory(own, batch) for mixer, own in zip(self._bound.mixers, caches, strict=True)
+            ],
             embedding=decoder.embed_tokens.weight if has_ids else None,
-            norm=norm_of(decoder.norm),
-            head=matrix_of(self._model.lm_head),
             kept=kept,
         )
         return [logits]

@@ -60,6 +60,8 @@ class PaddedCall:
     def results(self, past: PagedLayers, step: PackedStep) -> list[Tensor]:
         """[batch, kept columns, width] for each of the step's. `given` must have position_ids by now."""
         real = self.real.numpy()
+        if real.shape[1] == len(self._kept) == 1 and real.all():
+            return self._decode(past, step)
         # Padding repeats the token before it, so that the last column predicts the next token on either side.
         latest = np.maximum.accumulate(np.where(real, np.arange(real.shape[1]), -1), axis=1)[:, self._kept]
         results: list[Tensor] = []
@@ -80,6 +82,19 @@ class PaddedCall:
                     for result, part in zip(results, parts, strict=True):
                         result[torch.from_numpy(wanted)] = part.view(len(kept), part.shape[-1])
         return results
+
+    def _decode(self, past: PagedLayers, step: PackedStep) -> list[Tensor]:
+        """One token of each request. A step leaves the caches cold, so any operation takes 20 µs."""
+        assert past.sequences is not None
+        requests, inputs = self.shape[0], {}
+        for name, x in self.given.items():
+            inputs[name] = (x if len(x) == requests else x.expand(requests, *x.shape[1:])).select(1, 0)
+            inputs[name] = inputs[name].clone(memory_format=torch.contiguous_format)
+        with torch.no_grad():
+            for _, drafts in past.pieces(self.real, 1, whole=True):
+                batch = past.sequences.extend([1] * requests, inputs["position_ids"], drafts=drafts)
+                parts = step(inputs, batch, past.sequences.caches, np.arange(requests))
+        return [part if part.ndim == 3 else part.unsqueeze(1) for part in parts]
 
     def _pack(self, x: Tensor, columns: slice) -> Tensor:
         x, real = x.expand(len(self.real), *x.shape[1:])[:, columns], self.real[:, columns]

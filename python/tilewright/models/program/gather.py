@@ -1,9 +1,8 @@
-"""The kernel's arguments, from our modules as they are now. Nothing is kept, so nothing goes stale."""
+"""The kernel's arguments, from our modules as they are now. No tensor is copied."""
 
-from typing import Any, cast
+from typing import Any
 
 from tilewright.models.delta import projections
-from tilewright.models.modules import scale_of
 from tilewright.models.program.weights import Delta, Indexer, Latent, Layer, Matrix, Mlp, Moe, Norm
 from tilewright.torch.aten.tensors import need
 
@@ -20,11 +19,19 @@ def layer_of(block: Any) -> Layer:
 
 
 def matrix_of(module: Any) -> Matrix:
-    return Matrix(module.weight, module.bias, cast(Any, scale_of(module, "weight")))
+    return Matrix(module.weight, module.bias, _scale(module, "weight"))
 
 
 def norm_of(module: Any) -> Norm:
     return Norm(module.weight, module.eps)
+
+
+def _scale(module: Any, name: str) -> Any:
+    return module._parameters.get(f"{name}_scale_inv")
+
+
+def _limit(module: Any) -> Any:
+    return module.limit or 0
 
 
 def _unbiased(module: Any) -> Matrix:
@@ -47,7 +54,8 @@ def _latent(attention: Any) -> Latent:
         matrix_of(attention.o_proj),
         attention.num_heads,
         attention.scaling,
-        *attention.rotary,
+        attention.rotary.frequencies,
+        attention.rotary.gain,
         attention.sparse,
         attention.own_indexer and _indexer(attention.indexer),
     )
@@ -78,12 +86,11 @@ def _delta(attention: Any) -> Delta:
 
 
 def _mlp(mlp: Any) -> Mlp:
-    return Mlp(matrix_of(mlp.gate_proj), matrix_of(mlp.up_proj), matrix_of(mlp.down_proj), mlp.limit or 0)
+    return Mlp(matrix_of(mlp.gate_proj), matrix_of(mlp.up_proj), matrix_of(mlp.down_proj), _limit(mlp))
 
 
 def _moe(moe: Any) -> Moe:
     router, experts = moe.gate, moe.experts
-    bias = router.e_score_correction_bias
-    return Moe(
-        router.weight, bias, router.options, experts.stacks, experts.limit or 0, _mlp(moe.shared_experts)
-    )
+    bias, names = router.e_score_correction_bias, ("gate_up_proj", "down_proj")
+    stacks: Any = *(getattr(experts, name) for name in names), *(_scale(experts, name) for name in names)
+    return Moe(router.weight, bias, router.options, stacks, _limit(experts), _mlp(moe.shared_experts))

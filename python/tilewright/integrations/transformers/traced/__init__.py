@@ -5,7 +5,6 @@ decoder.py    a causal model's step on packed tokens, over a paged cache
 encoder.py    a call with no cache, on padded tokens
 eager.py      the model's own code, with our linear layers
 steps.py      finds the step for a call, in memory, in the cache or by a trace
-state.py      all that a trace can read of the model, to notice changes and to key the cache
 twin.py       a copy of the model to trace
 plug_ins.py   our functions for transformers' interfaces, and a cache for them
 positions.py  finds which positions a model uses when it is given none

@@ -3,10 +3,10 @@
 from typing import Any
 
 from tilewright.integrations.transformers.stand_in import StandIn
+from tilewright.integrations.transformers.state import State
 from tilewright.integrations.transformers.traced.decoder import DecoderCall, is_decoder
 from tilewright.integrations.transformers.traced.encoder import EncoderCall
 from tilewright.integrations.transformers.traced.pages import leave_pages
-from tilewright.integrations.transformers.traced.state import State
 from tilewright.integrations.transformers.traced.steps import Steps
 from tilewright.torch.aten.tensors import Unsupported, need
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from tilewright.integrations.transformers.traced.state import State
+from tilewright.integrations.transformers.state import State
 from tilewright.integrations.transformers.traced.twin import by_name
 from tilewright.models.traced.program import Facts, Program, Step, load_or_trace
 from tilewright.torch.aten.tensors import Unsupported, need

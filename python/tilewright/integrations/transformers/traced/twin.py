@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedConfig
 
+from tilewright.integrations.transformers.state import AROUND, HOOKS, State
 from tilewright.integrations.transformers.traced.eager import restore_linear_layer
-from tilewright.integrations.transformers.traced.state import AROUND, HOOKS, State
 from tilewright.torch.aten.tensors import Unsupported, need
 
 

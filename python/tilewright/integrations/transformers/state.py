@@ -83,7 +83,9 @@ class State:
             self._hooks_so_far == RemovableHandle.next_id
             and _core.refer_to(self._holders, self._referents)
             and all(map(operator.is_, map(dict.get, self._scopes, self._names), self._values))
-            and (bool(self._watch and self._watch.holds()) or list(map(_kind_of, self.tensors)) == self._kinds)
+            and (
+                bool(self._watch and self._watch.holds()) or list(map(_kind_of, self.tensors)) == self._kinds
+            )
         )
 
 
