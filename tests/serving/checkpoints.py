@@ -7,6 +7,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from integrations.transformers.zoo import small_model
 from models import formulas, published
 from tilewright.torch import accelerate
 
@@ -57,6 +58,27 @@ def write_tokenizer(directory, size):
     template = "{% for message in messages %}t2 {{ message.content }} {% endfor %}t3"
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token=f"t{END}", chat_template=template)
     tokenizer.save_pretrained(directory)
+
+
+def make_checkpoint(directory, name):
+    return Checkpoint(directory, CONFIGS[name]) if name in CONFIGS else TracedCheckpoint(directory, name)
+
+
+class TracedCheckpoint:
+    """One of transformers' own architectures. Its window, if it has one, is a little more than a page."""
+
+    def __init__(self, directory, model_type):
+        self.directory, sizes = directory, {"max_position_embeddings": 768, "sliding_window": 70}
+        self.model = small_model(model_type, **sizes, tie_word_embeddings=False)
+        self.model.save_pretrained(directory)
+        write_tokenizer(directory, self.model.config.vocab_size)
+        self._exact = AutoModelForCausalLM.from_pretrained(
+            directory, dtype=torch.float64, attn_implementation="eager", experts_implementation="eager"
+        )
+
+    @torch.no_grad()
+    def log_probabilities(self, ids):
+        return self._exact(torch.tensor([ids])).logits[0].log_softmax(-1).numpy()
 
 
 class Checkpoint:

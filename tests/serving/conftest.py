@@ -8,7 +8,7 @@ import tempfile
 import pytest
 import torch
 
-from serving.checkpoints import CONFIGS, Checkpoint
+from serving.checkpoints import make_checkpoint
 from serving.servers import Server
 from serving.setups import SETUPS
 
@@ -53,13 +53,14 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def checkpoints(tmp_path_factory):
-    return functools.cache(lambda name: Checkpoint(tmp_path_factory.mktemp(name), CONFIGS[name]))
+    return functools.cache(lambda name: make_checkpoint(tmp_path_factory.mktemp(name), name))
 
 
 @pytest.fixture(scope="session")
 def server(setup, checkpoints, pytestconfig, tmp_path_factory):
     log, checkpoint = tmp_path_factory.mktemp("server") / "log", checkpoints(setup.checkpoint)
     with Server(pytestconfig.option.engine, checkpoint, setup.options, log, **setup.environment) as running:
-        running.setup = setup
+        running.setup, warmed = setup, running.kernels()
         yield running
         assert running.process.poll() is None, log.read_text()[-8000:]
+        assert warmed and running.kernels() == warmed, "a request waited for the compiler"

@@ -101,7 +101,16 @@ class Server:
         lines = httpx.get(f"{self.url}/metrics", follow_redirects=True).text
         return sum(map(float, re.findall(rf"^{self.engine}:{name}{{.*}} (\S+)$", lines, re.MULTILINE)))
 
-    def listeners(self):
+    def processes(self):
         parent = psutil.Process(self.process.pid)
-        sockets = [s for process in [parent, *parent.children(True)] for s in process.net_connections()]
+        return [parent, *parent.children(True)]
+
+    def listeners(self):
+        sockets = [s for process in self.processes() for s in process.net_connections()]
         return {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN}
+
+    def kernels(self):
+        """The compiled libraries that it has loaded."""
+        cache = Path(os.environ["TILEWRIGHT_CACHE_DIR"]).resolve()
+        files = {Path(mapping.path) for process in self.processes() for mapping in process.memory_maps()}
+        return {file for file in files if file.is_relative_to(cache)}

@@ -1,6 +1,6 @@
 """The servers that are started for each engine. Each takes a while, so each has several things to show.
 
-Two for each engine show every feature. `--long` starts the others, which combine them in other ways.
+The default ones show every feature. `--long` starts the others, which combine them in other ways.
 """
 
 from dataclasses import dataclass, field
@@ -46,6 +46,9 @@ SETUPS = {
             {"prefixes"},
             ALL_THREADS | {"VLLM_TARGET_DEVICE": "cpu"},
         ),
+        Setup("gemma2", f"{VLLM} 14", EXACT),
+        Setup("qwen2_moe", f"{VLLM} 14 --model-impl tilewright", EXACT, is_long=True),
+        Setup("gemma4_text", f"{VLLM} 14", EXACT, is_long=True),  # whose layers' pages differ in size
         Setup("deepseek", f"{VLLM} 28 --block-size 32", EXACT, is_long=True),
         Setup("deepseek", f"{VLLM} 14 --block-size 64 {VLLM_MTP}", EXACT | {"drafts"}, is_long=True),
         Setup("ling", f"{VLLM} 14", EXACT, is_long=True),

@@ -20,8 +20,8 @@ class Memory(NamedTuple):
 def in_blocks(blocks: Tensor, examples: list[Tensor]) -> list[Tensor]:
     """A layer's paged caches, in blocks of [rows, all their widths]. A block has one after the other."""
     count, rows, _ = blocks.shape
-    parts = torch.split(blocks.view(count, -1), [rows * example.shape[-1] for example in examples], dim=1)
-    return [part.view(count, rows, -1) for part in parts]
+    parts = torch.split(blocks.view(count, -1), [rows * x.shape[2:].numel() for x in examples], dim=1)
+    return [part.view(count, rows, *x.shape[2:]) for part, x in zip(parts, examples, strict=True)]
 
 
 class Step:

@@ -54,7 +54,7 @@ def parallelize(model: Any, group: ProcessGroup | None = None, **options: Any) -
 
 def _need_transformers(user: str) -> None:
     if not has_transformers():
-        raise ImportError(f"{user} needs transformers 5.27 or later: pip install -U 'tilewright[torch]'")
+        raise ImportError(f"{user} needs transformers 5.19 or later: pip install -U 'tilewright[torch]'")
 
 
 extend_transformers()

@@ -17,6 +17,7 @@ from tilewright.integrations.transformers import _forward
 from tilewright.integrations.transformers._changes import find_changes
 from tilewright.integrations.transformers._whole import Whole
 from tilewright.integrations.transformers.inference import generation_positions
+from tilewright.integrations.transformers.releases import check_ling
 from tilewright.integrations.transformers.traced import use_traces
 from tilewright.models.block import Block
 from tilewright.models.delta import DeltaAttention, ForgetGate
@@ -63,6 +64,8 @@ def accelerate_in_place(model: Any) -> None:
     if native & set(ARCHITECTURES.values()):
         _replace_layers(model)
     elif type(model).__name__ in (*ARCHITECTURES.values(), LING_AS_PUBLISHED):
+        if type(model).__name__ == LING_AS_PUBLISHED:
+            check_ling()
         advice = ", but not as remote code: load it without trust_remote_code"
         raise unknown_architecture(type(model).__name__, advice)
     else:

@@ -2,6 +2,9 @@
 
 So a program that uses only the back end, the operators or the layers neither imports transformers nor has it
 changed, even if it runs another of its models.
+
+That takes an import hook. transformers has no entry points, we could fill its registries only by importing
+it, and it reads a checkpoint's config and picks its quantiser before any hook of PyTorch's would run.
 """
 
 import importlib
@@ -14,7 +17,7 @@ from typing import Any
 
 from tilewright.models.settings import ARCHITECTURES
 
-_NEEDED = (5, 27)
+_NEEDED = (5, 19)
 
 # For a module of transformers, those of ours whose `install` must have run before that one is used.
 _EXTENSIONS = {f"transformers.models.{kind}.modeling_{kind}": ["._fp8", "._saving"] for kind in ARCHITECTURES}

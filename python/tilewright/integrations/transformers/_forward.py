@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from transformers import Cache, DynamicCache
 from transformers.modeling_outputs import MoeModelOutputWithPast
-from transformers.utils.output_capturing import resolve_hidden_states_indices, selected_hidden_states
 
 from tilewright.integrations.transformers._changes import find_changes
 from tilewright.integrations.transformers._handover import copy_caches
 from tilewright.integrations.transformers.inference import NO_GRADIENTS, inferred, untraced
 from tilewright.integrations.transformers.paged_cache import PagedLayers, cached_columns
+from tilewright.integrations.transformers.releases import CACHE, wanted_states
 from tilewright.models.batch import Padding
 from tilewright.models.block import Block, hidden_states_in
 from tilewright.models.latent import LatentAttention
@@ -76,14 +76,13 @@ def forward(
     mixers = [block.self_attn for block in blocks]
     past = PagedLayers.inside(cache, mixers, cached, x.dtype, partial(copy_caches, blocks))
 
-    depth, wanted = len(blocks), _wanted_states(decoder, len(blocks), option("output_hidden_states"))
+    depth, wanted = len(blocks), wanted_states(decoder, len(blocks) + 1, option("output_hidden_states"))
     with torch.no_grad():
         states = _run(decoder, blocks, x, real, positions, past, wanted, changed)
     states = {i: inferred(state, chain([x], decoder.parameters())) for i, state in states.items()}
     reported: Any = tuple(states[i] if i in wanted else None for i in range(depth + 1)) if wanted else None
-    output = MoeModelOutputWithPast(
-        last_hidden_state=states[depth], cache=cache if returned else None, hidden_states=reported
-    )
+    fields: dict[str, Any] = {CACHE: cache if returned else None}
+    output = MoeModelOutputWithPast(last_hidden_state=states[depth], hidden_states=reported, **fields)
     return output.to_tuple() if option("return_dict") is False else output
 
 
@@ -176,10 +175,3 @@ def _positions(given: Tensor | None, past: int, shape: torch.Size) -> Tensor:
             f"position_ids must be integers of {list(shape)}, not {given.dtype} of {list(given.shape)}"
         )
     return given.long().expand(shape)
-
-
-def _wanted_states(decoder: Any, depth: int, option: bool | int | list[int] | None) -> Container[int]:
-    count, selected = depth + 1, selected_hidden_states(option)
-    if selected is None:
-        return range(count if option else 0)
-    return resolve_hidden_states_indices(decoder, selected, count)

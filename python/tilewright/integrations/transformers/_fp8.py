@@ -9,7 +9,7 @@ from safetensors import safe_open
 from torch import nn
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
-from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
+from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING, register_quantizer
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
 from tilewright.integrations.transformers._accelerate import accelerate_in_place
@@ -17,7 +17,8 @@ from tilewright.models.settings import ARCHITECTURES, FP8_BLOCK, check_quantizat
 
 
 def install(modeling: ModuleType) -> None:
-    AUTO_QUANTIZER_MAPPING["fp8"] = Quantizer
+    del AUTO_QUANTIZER_MAPPING["fp8"]  # the checkpoint names the method, and a name is registered only once
+    register_quantizer("fp8")(Quantizer)
 
 
 class Quantizer(FineGrainedFP8HfQuantizer):

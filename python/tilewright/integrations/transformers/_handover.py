@@ -26,8 +26,11 @@ def copy_caches(blocks: Iterable[Block], layers: list[Any], real: Tensor, sequen
         rows = layer.keys[:, 0][real], _interleave(layer.values[:, 0][real], pairs)
         caches[0][batch.places] = torch.cat(rows, dim=1)
         if indexer := attention.own_indexer:
-            keys = layer.compressed_states["indexer"]  # with the padding at the end
-            keys = keys[torch.arange(keys.shape[1]) < counts[:, None]]
+            if hasattr(layer, "indexer_keys"):  # in older releases
+                keys = layer.indexer_keys[real]
+            else:
+                keys = layer.compressed_states["indexer"]  # with the padding at the end
+                keys = keys[torch.arange(keys.shape[1]) < counts[:, None]]
             caches[1][batch.places] = keys if indexer.layout == "half" else _interleave(keys, pairs)
 
 

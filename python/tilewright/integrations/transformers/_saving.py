@@ -24,6 +24,8 @@ Layer = dict[str, Tensor]
 
 
 def install(modeling: ModuleType) -> None:
+    """Changes the classes themselves. transformers has no hook around a load or a save, and a registered
+    subclass would reach only those who load by `AutoModelForCausalLM`."""
     [native] = (getattr(modeling, name) for name in ARCHITECTURES.values() if hasattr(modeling, name))
     stock_load, stock_save = native._load_pretrained_model, native.save_pretrained
     parameters = list(inspect.signature(stock_save).parameters)[2:]

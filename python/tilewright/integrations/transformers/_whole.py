@@ -13,6 +13,7 @@ from tilewright.integrations.transformers._handover import copy_caches
 from tilewright.integrations.transformers.inference import inferred
 from tilewright.integrations.transformers.padded import PaddedCall
 from tilewright.integrations.transformers.paged_cache import PagedLayers
+from tilewright.integrations.transformers.releases import CACHE
 from tilewright.integrations.transformers.stand_in import StandIn
 from tilewright.models.batch import Batch
 from tilewright.models.modules import is_plain
@@ -52,9 +53,8 @@ class _Call(PaddedCall):
         assert past.sequences is not None
         past.sequences.check_together()
         [logits] = self.results(past, self._step)
-        return MoeCausalLMOutputWithPast(
-            logits=inferred(logits, model.parameters()), cache=self.cache if self.returns_cache else None
-        )
+        fields: dict[str, Any] = {CACHE: self.cache if self.returns_cache else None}
+        return MoeCausalLMOutputWithPast(logits=inferred(logits, model.parameters()), **fields)
 
     def _step(
         self, inputs: dict[str, Tensor], batch: Batch, caches: list[list[Tensor]], kept: object

@@ -8,9 +8,10 @@ from torch.nn.modules.module import register_module_module_registration_hook
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from tilewright.integrations.transformers._accelerate import accelerate_in_place
+from tilewright.integrations.transformers.releases import check_ling
 from tilewright.models.group import Group
 from tilewright.models.parallel import expert_bounds, keep_experts
-from tilewright.models.settings import ARCHITECTURES, check_settings, unknown_architecture
+from tilewright.models.settings import ARCHITECTURES, LING, check_settings, unknown_architecture
 from tilewright.tools import units
 
 _ELSEWHERE = "on_another_rank"
@@ -22,6 +23,8 @@ def read_config(name: str, **options: Any) -> Any:
     if not settings:
         raise ValueError(f"{name} has no config.json")
     kind = settings.get("model_type", "")
+    if ARCHITECTURES.get(kind) == LING:
+        check_ling()
     if kind in ARCHITECTURES:
         check_settings(kind, settings)
     elif kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:

@@ -47,7 +47,7 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
         layers: list[Any] = cache.layers
         ours = layers[0] if layers and isinstance(layers[0], PagedLayers) else PagedLayers()
         if any(getattr(layer, "record_past", False) for layer in layers):
-            ours.activate_past_recording(cache.get_recurrent_states_to_keep())
+            ours.activate_past_recording(getattr(cache, "get_recurrent_states_to_keep", lambda: 0)())
         ours.check_finished()
 
         if ours.sequences is None:

@@ -40,7 +40,7 @@ class _RecurrentBackend(_Backend):
 
 
 class Pages(AttentionLayerBase):
-    """A block holds its latent rows, and then its indexer's keys, if there are any."""
+    """A block holds a page of each of a layer's pools, such as its latent rows and its indexer's keys."""
 
     def __init__(self, examples: list[Tensor]) -> None:
         self._examples = examples
@@ -49,7 +49,7 @@ class Pages(AttentionLayerBase):
         return _Backend
 
     def get_kv_cache_config(self, vllm_config: Any) -> Any:
-        rows, width = vllm_config.cache_config.block_size, sum(x.shape[-1] for x in self._examples)
+        rows, width = vllm_config.cache_config.block_size, sum(x.shape[2:].numel() for x in self._examples)
         spec = MLAAttentionSpec(rows, num_kv_heads=1, head_size=width, dtype=self._examples[0].dtype)
         return FullAttentionManager.layer_config(spec)
 

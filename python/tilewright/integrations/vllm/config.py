@@ -1,8 +1,11 @@
-"""Sends our two architectures to our model and worker, and leaves all others to vLLM's CPU platform."""
+"""Sends the models that we serve to our worker, and leaves all others to vLLM's CPU platform."""
 
+import importlib.metadata
 import os
+from functools import partial
 from typing import Any
 
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.models.bailing_hybrid import configuration_bailing_hybrid
 from vllm import ModelRegistry
 from vllm.config import CompilationMode
@@ -11,14 +14,18 @@ from vllm.platforms import current_platform
 
 from tilewright.integrations.transformers import ling
 from tilewright.models.layers import check_config
-from tilewright.models.settings import DEEPSEEK, LING_AS_PUBLISHED, require
+from tilewright.models.sequences import PAGE
+from tilewright.models.settings import ARCHITECTURES, DEEPSEEK, LING_AS_PUBLISHED, require
 
-_MODELS = {DEEPSEEK: "Sparse", LING_AS_PUBLISHED: "Hybrid"}
+TRACED = "TilewrightForCausalLM"  # to vLLM, the architecture of every traced model
+_MODELS = {DEEPSEEK: "model:Sparse", LING_AS_PUBLISHED: "model:Hybrid", TRACED: "traced:Traced"}
 
 
 def install() -> None:
     for architecture, model in _MODELS.items():
-        ModelRegistry.register_model(architecture, f"{__package__}.model:{model}")
+        ModelRegistry.register_model(architecture, f"{__package__}.{model}")
+    for name in ("inspect_model_cls", "resolve_model_cls"):  # registering a name would ignore --model-impl
+        setattr(ModelRegistry, name, partial(_look_up, getattr(ModelRegistry, name)))
     ling.install(configuration_bailing_hybrid)
     stock = current_platform.check_and_update_config
 
@@ -34,10 +41,49 @@ def install() -> None:
     current_platform.check_and_update_config = configure
 
 
+def _look_up(stock: Any, architectures: str | list[str], model_config: Any) -> Any:
+    return stock([TRACED] if _is_traced(model_config) else architectures, model_config)
+
+
+def _is_traced(model: Any) -> bool:
+    """When that is asked for, or when vLLM has no kernels to run the model with."""
+    config, (architecture, *_) = model.hf_config, model.architectures or [None]
+    if architecture in _MODELS:
+        return False
+    remote = (
+        getattr(config, "auto_map", {}).get("AutoModelForCausalLM", "") if model.trust_remote_code else ""
+    )
+    loaded = remote.rpartition(".")[2] or MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type)
+    is_causal = loaded is not None and loaded == architecture
+    if model.model_impl != "tilewright":
+        return is_causal and model.model_impl == "auto" and "empty" in importlib.metadata.version("vllm")
+    if not is_causal:
+        raise ValueError(
+            f"--model-impl=tilewright takes only transformers' causal language models, not {architecture}"
+        )
+    return True
+
+
+def _check_traced(config: Any) -> None:
+    model, cache = config.model_config, config.cache_config
+    if model.hf_config.model_type in ARCHITECTURES:  # rather than after all its weights are read
+        raise ValueError(f"Tilewright does not serve {model.architectures[0]} in vLLM")
+    require("--quantization", model.quantization, None)
+    require("quantization_config", getattr(model.hf_config, "quantization_config", None), None)
+    require("--speculative-config", config.speculative_config and config.speculative_config.method, None)
+    require("--load-format", config.load_config.load_format, "auto", "hf")
+    require("M-RoPE", model.uses_mrope, False)
+    if cache.user_specified_block_size:
+        require("--block-size", cache.block_size, PAGE)
+
+
 def _check(config: Any) -> None:
     model, cache, drafts = config.model_config, config.cache_config, config.speculative_config
     attention, offload = config.attention_config, config.offload_config
-    check_config(model.hf_config)
+    if model.architecture == TRACED:
+        _check_traced(config)
+    else:
+        check_config(model.hf_config)
     for kind in ("tensor", "pipeline", "data"):
         require(f"--{kind}-parallel-size", getattr(config.parallel_config, f"{kind}_parallel_size"), 1)
     require("--runner", model.runner_type, "generate")
@@ -64,7 +110,7 @@ def _check(config: Any) -> None:
         "HiSparse": attention.hisparse_config,
         "non-causal attention": attention.use_non_causal,
         "ReplaySSM": cache.use_replayssm,
-        "VLLM_MLA_DISABLE": not model.use_mla,
+        "VLLM_MLA_DISABLE": not model.use_mla and model.architecture != TRACED,
         "prefill_skip_draft_verification": getattr(drafts, "prefill_skip_draft_verification", False),
         "sampling masks with drafts": drafts and model.return_sampling_mask,
         **dict.fromkeys(config._get_standalone_cpu_model_runner_unsupported_features(), True),
@@ -92,6 +138,8 @@ def _check_request(prompt: Any, params: Any) -> None:
 def _update(config: Any) -> None:
     if config.parallel_config.worker_cls == "auto":
         config.parallel_config.worker_cls = f"{__package__}.worker.Worker"
+    if config.model_config.architecture == TRACED:
+        config.cache_config.block_size, config.cache_config.user_specified_block_size = PAGE, True
     config.scheduler_config.async_scheduling = False
     config.compilation_config.mode = CompilationMode.NONE
     config.compilation_config.cudagraph_capture_sizes = []

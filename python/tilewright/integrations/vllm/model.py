@@ -27,6 +27,7 @@ class Sparse(nn.Module):
             layer.is_draft_layer = number == self.decoder.depth
             self.layers[f"model.layers.{number}.self_attn"] = layer
         vllm_config.compilation_config.static_forward_context.update(self.layers)
+        self._most_drafts = vllm_config.num_speculative_tokens
         self.drafts: list[int] | None = None  # how many each request has in the next step
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
@@ -53,6 +54,9 @@ class Sparse(nn.Module):
                 batches[id(table)] = layer.batch(self.step, table)
             memories.append(Memory(layer.caches, batches[id(table)]))
         return cast(Tensor, self.decoder(self.embed_input_ids(input_ids), memories))
+
+    def warm_up(self) -> None:
+        self.decoder.warm_up([layer.caches for layer in self.layers.values()], self._most_drafts)
 
     def accept(self, accepted: list[int]) -> None:
         """Forgets all but so many of each request's drafts in the last step."""

@@ -1,4 +1,4 @@
-"""vLLM's runner for CPUs without Triton, and MTP drafts on top of it."""
+"""vLLM's runner for CPUs without Triton, and on top of it traced models and MTP drafts."""
 
 from itertools import accumulate
 from types import SimpleNamespace
@@ -12,6 +12,7 @@ from vllm.v1.outputs import DraftTokenIds, LogprobsLists
 from vllm.v1.worker.cpu.model_states.default import DefaultModelState
 from vllm.v1.worker.cpu.standalone_model_runner import StandaloneCPUModelRunner
 
+from tilewright.integrations.vllm.traced import Traced
 from tilewright.models.step import Step
 
 
@@ -25,6 +26,20 @@ class Runner(StandaloneCPUModelRunner):
         # Inductor would hold up every client for half a minute when the first asks for log-probabilities.
         with torch.compiler.set_stance("force_eager"):
             return super().sample_tokens(grammar_output)
+
+
+class TracedRunner(Runner):
+    def load_model(self, *args: Any, **kwargs: Any) -> None:
+        """transformers reads the checkpoint, since only it knows how its tensors fit the model."""
+        super().load_model(*args, model=Traced(vllm_config=self.vllm_config), **kwargs)
+
+    def prepare_inputs(self, scheduler_output: Any, batch_req_state: Any) -> Any:
+        batch, scorer = super().prepare_inputs(scheduler_output, batch_req_state), self.prompt_logprobs_worker
+        is_scored = scorer.uses_prompt_logprobs[batch.idx_mapping_np]
+        is_scored |= [id in scorer.token_id_scores for id in batch.req_ids]
+        is_whole = (is_scored & batch.is_prefilling_np).any()  # vLLM then reads every token's logits
+        self.model.kept = torch.arange(batch.num_tokens) if is_whole else batch.logits_indices
+        return batch
 
 
 class DraftingRunner(Runner):

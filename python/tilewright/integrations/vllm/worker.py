@@ -13,7 +13,8 @@ from vllm.v1.worker.worker_base import CompilationTimes
 
 from tilewright.integrations import threads
 from tilewright.integrations.vllm import bookkeeping, memory
-from tilewright.integrations.vllm.runner import DraftingRunner, Runner
+from tilewright.integrations.vllm.config import TRACED
+from tilewright.integrations.vllm.runner import DraftingRunner, Runner, TracedRunner
 
 _LOG = init_logger("vllm.tilewright")
 
@@ -30,19 +31,23 @@ class Worker(CPUWorker):
         address = self.distributed_init_method
         init_worker_distributed_environment(config, self.rank, address, self.local_rank, "gloo")
         set_random_seed(self.model_config.seed)
-        self.model_runner = (DraftingRunner if self.speculative_config else Runner)(config, self.device)
+        self.model_runner = self._runner_class()(config, self.device)
 
     def compile_or_warm_up_model(self) -> Any:
         _LOG.info("Compiling Tilewright's kernels, unless they are cached.")
-        start, model = time.perf_counter(), self.model_runner.model
+        start = time.perf_counter()
         with torch.inference_mode():
-            caches = [layer.caches for layer in model.layers.values()]
-            model.decoder.warm_up(caches, self.vllm_config.num_speculative_tokens)
+            self.model_runner.model.warm_up()
         _LOG.info(threads.report())
         return CompilationTimes(language_model=time.perf_counter() - start, encoder=0)
 
     def determine_available_memory(self) -> int:
         return memory.cache_bytes(self.cache_config)
+
+    def _runner_class(self) -> type[Runner]:
+        if self.model_config.architecture == TRACED:
+            return TracedRunner
+        return DraftingRunner if self.speculative_config else Runner
 
     def _validate_triton(self) -> None:
         pass

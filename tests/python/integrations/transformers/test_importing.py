@@ -34,7 +34,7 @@ def test_the_back_end_and_the_layers_leave_transformers_alone(python):
         assert AUTO_QUANTIZER_MAPPING["fp8"].__module__.startswith("transformers.")
         assert "tilewright.integrations.transformers.ling" not in sys.modules
     """
-    assert "accelerate needs transformers 5.27 or later" in python(script)
+    assert "accelerate needs transformers 5.19 or later" in python(script)
 
 
 @pytest.mark.parametrize(

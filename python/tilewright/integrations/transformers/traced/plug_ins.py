@@ -13,14 +13,15 @@ from torch import SymInt, Tensor, nn
 from torch.utils._python_dispatch import _disable_current_modes
 from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache
 from transformers.activations import SiLUActivation
-from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWindowLayer
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from transformers.integrations import moe
 
+from tilewright.integrations.transformers.releases import EMPTY_LAYERS
 from tilewright.models.traced import plug_ins
 from tilewright.torch.aten.tensors import Unsupported, need
 
 NAME = "tilewright"
-PLAIN_LAYERS = (DynamicLayer, DynamicSlidingWindowLayer, DummyLayer)
+PLAIN_LAYERS = (DynamicLayer, DynamicSlidingWindowLayer, *EMPTY_LAYERS)
 
 # They reach the attention function, and mean nothing to it. The mask has the window.
 _IGNORED = ("position_ids", "token_type_ids", "use_cache", "sliding_window", "return_dict", "logits_to_keep")
@@ -157,15 +158,17 @@ def _experts(experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_wei
         return y + getattr(experts, f"{name}_bias")[ids] if experts.has_bias else y
 
     is_usual = experts.has_gate and getattr(experts._apply_gate, "__func__", None) is moe._default_apply_gate
-    has_extras = experts.has_bias or experts.has_post_expert_norm
+    has_norm = getattr(experts, "has_post_expert_norm", False)
+    has_extras = experts.has_bias or has_norm
     if is_usual and not has_extras and type(experts.act_fn) in (SiLUActivation, nn.SiLU):
         mixed: Tensor = plug_ins.moe(x, matrices("gate_up_proj"), matrices("down_proj"), ids, weights)
         return mixed
     up = project(x[:, None], "gate_up_proj" if experts.has_gate else "up_proj").flatten(0, 1)
     inner = experts._apply_gate(up) if experts.has_gate else experts.act_fn(up)
     out = project(inner.unflatten(0, ids.shape), "down_proj")
-    if experts.has_post_expert_norm:
-        out = experts._apply_post_expert_norm(out.flatten(0, 1), ids.flatten()).unflatten(0, ids.shape)
+    if has_norm:  # older releases have one for all experts
+        norm = getattr(experts, "_apply_post_expert_norm", lambda x, _: experts.post_expert_norm(x))
+        out = norm(out.flatten(0, 1), ids.flatten()).unflatten(0, ids.shape)
     return (out * weights[..., None]).sum(1).to(x.dtype)
 
 

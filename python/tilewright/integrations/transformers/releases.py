@@ -1,0 +1,34 @@
+"""What differs among the releases of transformers that we take."""
+
+from collections.abc import Container
+from typing import Any
+
+from transformers import __version__, cache_utils
+from transformers.modeling_outputs import BaseModelOutputWithPast
+from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
+from transformers.utils import output_capturing
+
+# The field of a model's output that has its cache.
+CACHE = "cache" if "cache" in BaseModelOutputWithPast.__dataclass_fields__ else "past_key_values"
+
+# What stands in a cache for a layer that keeps nothing, if the release has that.
+EMPTY_LAYERS: tuple[type, ...] = (cache_utils.DummyLayer,) if hasattr(cache_utils, "DummyLayer") else ()
+
+
+def check_ling() -> None:
+    if "bailing_hybrid" not in CONFIG_MAPPING_NAMES:
+        raise _too_old("Ling-3.0")
+
+
+def wanted_states(decoder: Any, count: int, option: bool | int | list[int] | None) -> Container[int]:
+    """Which of the `count` hidden states `output_hidden_states` asks for."""
+    if option is None or isinstance(option, bool):
+        return range(count if option else 0)
+    if not hasattr(output_capturing, "selected_hidden_states"):  # there the numbers mean other layers
+        raise _too_old("Choosing layers in output_hidden_states")
+    selected: Any = output_capturing.selected_hidden_states(option)
+    return output_capturing.resolve_hidden_states_indices(decoder, selected, count)
+
+
+def _too_old(feature: str) -> ValueError:
+    return ValueError(f"{feature} needs transformers 5.25 or later, but {__version__} is installed")
