@@ -23,6 +23,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     torch.set_num_threads(1)
     config.addinivalue_line("markers", "needs(feature): only for the set-ups that have it")
+    config.addinivalue_line("markers", "engine(name): only with that --engine")
     config.addinivalue_line("markers", "long: only with --long")
     config.addinivalue_line("filterwarnings", "ignore:deprecated:DeprecationWarning")  # openai's /completions
     scratch = tempfile.mkdtemp(prefix="tilewright-serving-")
@@ -43,6 +44,8 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     def applies(item):
+        if any(mark.args != (config.option.engine,) for mark in item.iter_markers("engine")):
+            return False
         marks = item.iter_markers("needs")
         return bool(item.get_closest_marker("long")) == config.option.long and all(
             feature in item.callspec.params["setup"].features for mark in marks for feature in mark.args

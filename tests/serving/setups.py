@@ -46,7 +46,7 @@ SETUPS = {
             {"prefixes"},
             ALL_THREADS | {"VLLM_TARGET_DEVICE": "cpu"},
         ),
-        Setup("gemma2", f"{VLLM} 14", EXACT),
+        Setup("gemma2", f"{VLLM} 14 --enable-scale-out", EXACT | {"scoring"}),
         Setup("qwen2_moe", f"{VLLM} 14 --model-impl tilewright", EXACT, is_long=True),
         Setup("gemma4_text", f"{VLLM} 14", EXACT, is_long=True),  # whose layers' pages differ in size
         Setup("deepseek", f"{VLLM} 28 --block-size 32", EXACT, is_long=True),

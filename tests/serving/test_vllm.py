@@ -1,9 +1,13 @@
 """When the plugin acts in vLLM, what it refuses, and the options that only vLLM has."""
 
+import base64
+import io
 import json
 import sys
 from types import SimpleNamespace
 
+import httpx2 as httpx
+import numpy as np
 import openai
 import psutil
 import pytest
@@ -11,10 +15,11 @@ import torch
 
 from serving.checkpoints import prompt
 from serving.replies import ask, expected_for
-from serving.servers import HOST, assert_answers, distribution, run
+from serving.servers import HOST, assert_answers, distribution, free_port, run
 from tilewright.integrations.sampling import draw
 
 GB = 10**9
+OURS, THEIRS = "tilewright.integrations.vllm.worker.Worker", "vLLM on x86 CPUs requires Triton"
 ELSEWHERE = """
 import sys
 from vllm import ModelRegistry, platforms, plugins
@@ -72,12 +77,22 @@ def test_an_unknown_release_gives_one_message(tmp_path, checkpoints):
     assert (status, output) == (1, message)
 
 
+def config_in(directory, architecture, model_type="llama"):
+    """The options for a model that has only its config."""
+    (directory / architecture).mkdir()
+    config = {"architectures": [architecture], "model_type": model_type}
+    (directory / architecture / "config.json").write_text(json.dumps(config))
+    return {"model": str(directory / architecture)}
+
+
 def test_options_are_refused_by_name_and_other_models_are_left_to_vllm(checkpoints, tmp_path):
-    llama = {"architectures": ["LlamaForCausalLM"], "model_type": "llama"}
-    (tmp_path / "config.json").write_text(json.dumps(llama))
+    llama, classifier = (
+        config_in(tmp_path, f"LlamaFor{task}") for task in ("CausalLM", "TokenClassification")
+    )
+    glm = config_in(tmp_path, "GlmMoeDsaForCausalLM", "glm_moe_dsa")
     ngram = {"method": "ngram", "num_speculative_tokens": 1}
     cases = [
-        ({}, "tilewright.integrations.vllm.worker.Worker"),
+        ({}, OURS),
         ({"tensor_parallel_size": 3}, "--tensor-parallel-size=3 is not implemented"),
         ({"kv_cache_dtype": "fp8"}, "--kv-cache-dtype='fp8' is not implemented"),
         ({"attention_backend": "FLASH_ATTN"}, "--attention-backend=FLASH_ATTN is not implemented"),
@@ -89,7 +104,18 @@ def test_options_are_refused_by_name_and_other_models_are_left_to_vllm(checkpoin
         ({"enable_prompt_embeds": True}, "does not implement prompt embeddings"),
         ({"speculative_config": ngram}, "method='ngram' is not implemented"),
         ({"hf_overrides": {"use_nGPT": True}}, "use_nGPT=True is not implemented"),
-        ({"model": str(tmp_path)}, "vLLM on x86 CPUs requires Triton"),
+        (llama, OURS),
+        (llama | {"model_impl": "vllm"}, THEIRS),
+        (llama | {"block_size": 32}, "--block-size=32 is not implemented"),
+        (llama | {"load_format": "dummy"}, "--load-format='dummy' is not implemented"),
+        (llama | {"quantization": "fp8"}, "--quantization='fp8' is not implemented"),
+        (llama | {"speculative_config": ngram}, "--speculative-config='ngram' is not implemented"),
+        (llama | {"runner": "pooling"}, "--runner='pooling' is not implemented"),
+        (
+            classifier | {"model_impl": "tilewright"},
+            "causal language models, not LlamaForTokenClassification",
+        ),
+        (glm, "does not serve GlmMoeDsaForCausalLM"),
     ]
     given = [{"model": str(checkpoints("ling").directory)} | options for options, _ in cases]
     # As an unknown release, to show that one can be tried.
@@ -97,6 +123,25 @@ def test_options_are_refused_by_name_and_other_models_are_left_to_vllm(checkpoin
     trying = {"PYTHONPATH": tmp_path, "TILEWRIGHT_UNTESTED_ENGINE": "1"}
     output = assert_answers("vllm", CONFIGURE, given, [expected for _, expected in cases], **trying)
     assert output.count("has not been tested with vLLM 9.0.0+empty") == 1
+
+
+@pytest.mark.long
+def test_a_build_with_kernels_keeps_other_models_unless_we_are_asked(tmp_path):
+    distribution(tmp_path, "vllm", "0.36.0+cpu")
+    llama = config_in(tmp_path, "LlamaForCausalLM")
+    given = [llama, llama | {"model_impl": "tilewright"}]
+    assert_answers("vllm", CONFIGURE, given, [THEIRS, OURS], PYTHONPATH=tmp_path, VLLM_TARGET_DEVICE="cpu")
+
+
+@pytest.mark.long
+def test_a_model_that_does_not_compile_whole_is_refused_at_start(checkpoints):
+    model = checkpoints("mistral").directory
+    dynamic = {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}
+    options = "--host", HOST, "--port", free_port(), "--hf-overrides", json.dumps(dynamic)
+    status, output = run("vllm", "vllm", "serve", model, *options, "--kv-cache-memory-bytes", "100M")
+    assert status != 0 and "cannot serve MistralForCausalLM, which does not compile whole: it" in output, (
+        output
+    )
 
 
 def test_the_cache_has_the_memory_of_every_numa_node(tmp_path, monkeypatch):
@@ -135,6 +180,16 @@ def test_allowed_token_ids(server):
     allowed = [5, 17, 60]
     reply = ask(server, prompt(10), 20, {"allowed_token_ids": allowed})
     assert reply.ids == [allowed[i] for i in expected_for(server, reply)[:, allowed].argmax(1)]
+
+
+@pytest.mark.needs("scoring")
+def test_given_tokens_are_scored_at_each_place_in_the_prompt(server):
+    ids, scored = prompt(300, seed=9), [4, 50]
+    options = {"max_tokens": 1, "prompt_logprob_token_ids": [scored] * 299}
+    body = {"token_ids": ids, "sampling_params": options}
+    answer = httpx.post(f"{server.url}/inference/v1/generate", json=body, timeout=60).raise_for_status()
+    given = np.load(io.BytesIO(base64.b64decode(answer.json()["prompt_token_id_logprobs"])))
+    np.testing.assert_allclose(given, server.checkpoint.log_probabilities(ids)[:-1, scored], atol=1e-4)
 
 
 def test_more_tokens_than_the_samplers_tables_hold_are_refused(server):

@@ -1,6 +1,6 @@
 """Our layers, with room for their weights, from an engine's config object.
 
-An engine may pin an older transformers than `accelerate` takes, so its models cannot be the source.
+An engine may pin a transformers that lacks a model, so its models cannot be the source.
 """
 
 import math
