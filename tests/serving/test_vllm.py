@@ -139,9 +139,7 @@ def test_a_model_that_does_not_compile_whole_is_refused_at_start(checkpoints):
     dynamic = {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}
     options = "--host", HOST, "--port", free_port(), "--hf-overrides", json.dumps(dynamic)
     status, output = run("vllm", "vllm", "serve", model, *options, "--kv-cache-memory-bytes", "100M")
-    assert status != 0 and "cannot serve MistralForCausalLM, which does not compile whole: it" in output, (
-        output
-    )
+    assert status != 0 and "cannot serve MistralForCausalLM, which does not compile whole" in output, output
 
 
 def test_the_cache_has_the_memory_of_every_numa_node(tmp_path, monkeypatch):

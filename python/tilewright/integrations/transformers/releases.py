@@ -3,9 +3,8 @@
 from collections.abc import Container
 from typing import Any
 
-from transformers import __version__, cache_utils
+from transformers import CONFIG_MAPPING, __version__, cache_utils
 from transformers.modeling_outputs import BaseModelOutputWithPast
-from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 from transformers.utils import output_capturing
 
 # The field of a model's output that has its cache.
@@ -16,7 +15,7 @@ EMPTY_LAYERS: tuple[type, ...] = (cache_utils.DummyLayer,) if hasattr(cache_util
 
 
 def check_ling() -> None:
-    if "bailing_hybrid" not in CONFIG_MAPPING_NAMES:
+    if "bailing_hybrid" not in CONFIG_MAPPING:
         raise _too_old("Ling-3.0")
 
 

@@ -20,7 +20,8 @@ class Traced(nn.Module):
     def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
         super().__init__()
         self._config = vllm_config.model_config
-        self._step = ServedStep(_load(vllm_config), vllm_config.scheduler_config.max_num_batched_tokens)
+        tokens = vllm_config.scheduler_config.max_num_batched_tokens
+        self._step = ServedStep(_load(vllm_config), tokens, self._config.max_model_len)
         # To vLLM each pool is a layer. So each is contiguous, and all have one table of pages.
         pools = enumerate(self._step.empty_pools)
         self.layers = {f"model.layers.{number}.pool": Pages([pool]) for number, pool in pools}

@@ -5,32 +5,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilewright.integrations.transformers.traced.decoder import DecoderCall, is_decoder, run_packed
+from tilewright.integrations.transformers.traced.decoder import DecoderCall, Facts, is_decoder, run_packed
 from tilewright.integrations.transformers.traced.state import State
 from tilewright.integrations.transformers.traced.steps import Steps
 from tilewright.models.batch import Batch
 from tilewright.models.sequences import PAGE
+from tilewright.models.traced.program import Step
 from tilewright.torch.aten.tensors import Unsupported, need
 
 
 class ServedStep:
-    """The step that `generate` would run, on the same weights. It takes up to `most` tokens at once."""
+    """The step that `generate` would run, on the same weights."""
 
-    def __init__(self, model: Any, most: int) -> None:
+    def __init__(self, model: Any, tokens: int, length: int) -> None:
+        """It must be right for up to so many `tokens` at once, of requests of up to that `length`."""
         try:
-            need(is_decoder(model), "it is not a causal decoder with a cache")
-            state = State(model)
-            need(state.obstacle is None, f"{state.obstacle}")
-            call = DecoderCall(model, Steps(state), {"input_ids": torch.zeros(1, 1, dtype=torch.int64)})
-            self._step = step = call._step
-            need("logits" in step.facts.fields, "it gives no logits")
-            is_general = all(step.takes(tokens=count) for count in range(1, most + 1))
-            need(is_general, "its code branches on the number of tokens")
+            self._step = _only_step(model, tokens, length)
         except Unsupported as reason:
             raise ValueError(
-                f"Tilewright cannot serve {type(model).__name__}, which does not compile whole: {reason}"
+                f"Tilewright cannot serve {type(model).__name__}, which does not compile whole for a context "
+                f"of {length} tokens: {reason}"
             ) from None
-        self._layers = [layer.empty_caches(PAGE, model.dtype) for layer in step.facts.layers]
+        self._layers = [layer.empty_caches(PAGE, model.dtype) for layer in self._step.facts.layers]
         self.empty_pools = [pool for pools in self._layers for pool in pools]
 
     def __call__(self, ids: Tensor, batch: Batch, pools: list[Tensor], kept: Tensor) -> Tensor:
@@ -40,3 +36,18 @@ class ServedStep:
         tokens = {"input_ids": ids.long(), "position_ids": batch.positions}
         results = run_packed(self._step, tokens, batch, caches, kept.long())
         return results[self._step.facts.fields.index("logits")][:, 0]
+
+
+def _only_step(model: Any, tokens: int, length: int) -> Step[Facts]:
+    need(is_decoder(model), "it is not a causal decoder with a cache")
+    steps = Steps(State(model))
+    if steps.state.obstacle:
+        raise Unsupported(steps.state.obstacle)
+    step, last = (
+        DecoderCall(model, steps, {"input_ids": torch.zeros(1, count, dtype=torch.int64)})._step
+        for count in (1, length)
+    )
+    need("logits" in step.facts.fields, "it gives no logits")
+    is_general = last is step and all(step.takes(tokens=count) for count in range(1, tokens + 1))
+    need(is_general, "its code changes with the number of tokens")
+    return step
