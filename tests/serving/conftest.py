@@ -8,7 +8,7 @@ import tempfile
 import pytest
 import torch
 
-from serving.checkpoints import CONFIGS, Checkpoint
+from serving.checkpoints import make_checkpoint
 from serving.servers import Server
 from serving.setups import SETUPS
 
@@ -23,6 +23,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     torch.set_num_threads(1)
     config.addinivalue_line("markers", "needs(feature): only for the set-ups that have it")
+    config.addinivalue_line("markers", "engine(name): only with that --engine")
     config.addinivalue_line("markers", "long: only with --long")
     config.addinivalue_line("filterwarnings", "ignore:deprecated:DeprecationWarning")  # openai's /completions
     scratch = tempfile.mkdtemp(prefix="tilewright-serving-")
@@ -43,6 +44,8 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     def applies(item):
+        if any(mark.args != (config.option.engine,) for mark in item.iter_markers("engine")):
+            return False
         marks = item.iter_markers("needs")
         return bool(item.get_closest_marker("long")) == config.option.long and all(
             feature in item.callspec.params["setup"].features for mark in marks for feature in mark.args
@@ -53,13 +56,14 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def checkpoints(tmp_path_factory):
-    return functools.cache(lambda name: Checkpoint(tmp_path_factory.mktemp(name), CONFIGS[name]))
+    return functools.cache(lambda name: make_checkpoint(tmp_path_factory.mktemp(name), name))
 
 
 @pytest.fixture(scope="session")
 def server(setup, checkpoints, pytestconfig, tmp_path_factory):
     log, checkpoint = tmp_path_factory.mktemp("server") / "log", checkpoints(setup.checkpoint)
     with Server(pytestconfig.option.engine, checkpoint, setup.options, log, **setup.environment) as running:
-        running.setup = setup
+        running.setup, warmed = setup, running.kernels()
         yield running
         assert running.process.poll() is None, log.read_text()[-8000:]
+        assert warmed and running.kernels() == warmed, "a request waited for the compiler"
