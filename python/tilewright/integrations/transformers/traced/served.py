@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tilewright.integrations.transformers.state import State
 from tilewright.integrations.transformers.traced.decoder import DecoderCall, Facts, is_decoder, run_packed
-from tilewright.integrations.transformers.traced.state import State
 from tilewright.integrations.transformers.traced.steps import Steps
 from tilewright.models.batch import Batch
 from tilewright.models.sequences import PAGE
