@@ -123,7 +123,7 @@ CostModel CostModel::within(int64_t iterations) const {
 }
 
 CostModel CostModel::only_batches(bool large) const {
-  constexpr int64_t kFew = 6;
+  constexpr int64_t kFew = 16;
   Guesses guesses = *guesses_;
   if (!large) {
     guesses.values[2] = guesses.values[1];

@@ -62,7 +62,6 @@ Crossover find_crossover(const Function& function, const Group& group, const Pla
                          const CostModel& model) {
   // A second version doubles the time to compile.
   constexpr double kWorthwhile = 1.1;
-  constexpr int64_t kMostFew = 256;
   const std::optional<Index> rows = row_count(group);
   if (!rows || !plans.few) return kNeverFew;
 
@@ -80,7 +79,10 @@ Crossover find_crossover(const Function& function, const Group& group, const Pla
            model.price_at(many.ops, many.next_id, *rows, size);
   };
   int64_t most = 1;
-  for (int64_t next = 2; next <= kMostFew && few_wins(next); next += next / 2) most = next;
+  for (const int64_t next : {2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256}) {
+    if (!few_wins(next)) break;
+    most = next;
+  }
   return most;
 }
 
