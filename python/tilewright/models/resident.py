@@ -1,5 +1,6 @@
-"""Reads weights that are mapped from a checkpoint's files into memory that is faster to stream."""
+"""Puts a model's weights in memory that is faster to stream."""
 
+import ctypes
 import mmap
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,20 +13,37 @@ from tilewright import _core
 
 _ALIGNMENT = 64  # a file's tensors lie at any multiple of 8, so that each vector spans two cache lines
 _LARGE = 32 << 20  # such a weight has memory of its own, which is freed with it
+_MADV_COLLAPSE = 25
 
 
 def make_resident(model: nn.Module) -> None:
-    """The same parameters get aligned storage on huge pages, and the files are unmapped.
+    """Parameters that are mapped from files get aligned storage on huge pages, and the files are unmapped.
 
-    A weight stays if anything else has a view of it. All do if they would take over half of the memory.
+    One stays if anything else has a view of it. Others get huge pages where they lie. Nothing is done if the
+    weights take over half of the memory.
     """
-    weights = list(_only_in_files([*model.parameters(), *model.buffers()]))
-    if sum(weight.nbytes for weight in weights) > _core.memory_limit() // 2:
+    plain = [x for x in (*model.parameters(), *model.buffers()) if _is_plain(x)]
+    if sum(x.nbytes for x in plain) > _core.memory_limit() // 2:
         return
+    weights = list(_only_in_files(plain))
+    for weight in set(plain) - set(weights):
+        _use_huge_pages(weight)
     _move([weight for weight in weights if weight.nbytes < _LARGE])
     for weight in weights:
         if weight.nbytes >= _LARGE:
             _move([weight])
+
+
+def _is_plain(x: Tensor) -> bool:
+    is_dense = type(x) in (Tensor, nn.Parameter) and x.layout == torch.strided
+    return is_dense and x.is_cpu and x.numel() > 0 and x.is_contiguous()
+
+
+def _use_huge_pages(x: Tensor) -> None:
+    """Linux refuses before 6.1, or if it has none to spare, which costs only speed."""
+    start = x.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
+    if x.nbytes >= _LARGE:
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(x.nbytes), _MADV_COLLAPSE)
 
 
 def _move(weights: list[Tensor]) -> None:
@@ -43,8 +61,7 @@ def _move(weights: list[Tensor]) -> None:
 def _only_in_files(tensors: Iterable[Tensor]) -> Iterable[Tensor]:
     files, by_storage = list(_private_file_mappings()), defaultdict(list)
     for x in tensors:
-        is_plain = type(x) in (Tensor, nn.Parameter) and x.layout == torch.strided and x.is_cpu and x.numel()
-        if is_plain and x.is_contiguous() and any(x.data_ptr() in addresses for addresses in files):
+        if any(x.data_ptr() in addresses for addresses in files):
             by_storage[x.untyped_storage()].append(x)
     for storage, own in by_storage.items():
         is_apart = len({x.data_ptr() for x in own}) == len(own)
