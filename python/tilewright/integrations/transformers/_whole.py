@@ -36,7 +36,9 @@ class _Bound:
         need(not changed, "a layer has a hook, an adapter or a module of another kind")
         self.blocks, self.mixers = blocks, [block.self_attn for block in blocks]
         self.kernel = step.bind(
-            layers=list(map(layer_of, blocks)), norm=norm_of(model.model.norm), head=matrix_of(model.lm_head)
+            layers=list(map(layer_of, blocks)),
+            norm=norm_of(model.model.norm),
+            head=matrix_of(model.lm_head, _forward.Head),
         )
         self._model, self._state = model, State(model)
 
@@ -113,10 +115,12 @@ def _check_usual(model: Any, decoder: Any) -> None:
     )
     embedding = decoder.embed_tokens
     is_usual = is_plain(embedding, nn.Embedding) and embedding.max_norm is None
-    is_usual = is_usual and is_native(nn.Embedding.forward) and is_native(nn.functional.embedding)
+    is_usual = is_usual and is_native(nn.functional.embedding)
     need(is_usual and type(embedding.weight) is nn.Parameter, "its embedding is changed")
     head = model.lm_head
     need(is_plain(head, _forward.Head) and type(head.weight) is nn.Parameter, "its lm_head is changed")
+    for kind in type(decoder), nn.Embedding, _forward.Head:
+        need(is_native(kind.forward) and is_native(kind.__call__), f"the class {kind.__name__} is changed")
     for name in _SETTINGS:
         need(not getattr(model.config, name, None), f"its config has {name}")
     need(getattr(model.config, "is_causal", None) is not False, "its config has is_causal=False")

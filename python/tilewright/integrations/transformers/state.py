@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.hooks import RemovableHandle
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
@@ -72,7 +71,6 @@ class State:
         self._values = list(map(dict.get, self._scopes, self._names))
         self._kinds = list(map(_kind_of, self.tensors))
         self._watch = _core.TensorWatch.over(tuple(self.tensors))  # much quicker, but it minds any change
-        self._hooks_so_far = RemovableHandle.next_id  # so that the many empty tables of hooks need no check
 
     def is_like(self, other: "State") -> bool:
         """Whether a step of one serves the other."""
@@ -80,8 +78,7 @@ class State:
 
     def holds(self) -> bool:
         return (
-            self._hooks_so_far == RemovableHandle.next_id
-            and _core.refer_to(self._holders, self._referents)
+            _core.refer_to(self._holders, self._referents)
             and all(map(operator.is_, map(dict.get, self._scopes, self._names), self._values))
             and (
                 bool(self._watch and self._watch.holds()) or list(map(_kind_of, self.tensors)) == self._kinds
@@ -209,7 +206,7 @@ class _Walk:
         self.words += tensor.dtype, tuple(tensor.shape), tensor.stride()
 
     def _hooks(self, owner: str, *tables: dict[int, Any]) -> None:
-        for table in filter(None, tables):
+        for table in tables:
             self.holders.append(table)
             # transformers leaves its own behind, and they are idle unless a call asks for their outputs.
             if any(getattr(hook, "__module__", None) != output_capturing.__name__ for hook in table.values()):

@@ -2,7 +2,11 @@
 
 from typing import Any
 
-from tilewright.models.delta import projections
+from torch import nn
+
+from tilewright.models.delta import ForgetGate, projections
+from tilewright.models.feed_forward import MLP, Experts, MoE, Router
+from tilewright.models.modules import GatedRMSNorm, Linear, RMSNorm, SiLU
 from tilewright.models.program.weights import Delta, Indexer, Latent, Layer, Matrix, Mlp, Moe, Norm
 from tilewright.torch.aten.tensors import need
 
@@ -14,35 +18,48 @@ def layer_of(block: Any) -> Layer:
         norm_of(block.input_layernorm),
         _delta(attention) if attention.recurrent else _latent(attention),
         norm_of(block.post_attention_layernorm),
-        _moe(mlp) if "experts" in mlp._modules else _mlp(mlp),
+        _moe(mlp) if type(mlp) is MoE else _mlp(mlp),
     )
 
 
-def matrix_of(module: Any) -> Matrix:
+def matrix_of(module: Any, kind: type = Linear) -> Matrix:
+    _expect(module, kind)
     return Matrix(module.weight, module.bias, _scale(module, "weight"))
 
 
-def norm_of(module: Any) -> Norm:
+def norm_of(module: Any, kind: type = RMSNorm) -> Norm:
+    _expect(module, kind)
     return Norm(module.weight, module.eps)
+
+
+def _expect(module: object, kind: type) -> None:
+    need(type(module) is kind, f"it has a {type(module).__name__} in place of a {kind.__name__}")
 
 
 def _scale(module: Any, name: str) -> Any:
     return module._parameters.get(f"{name}_scale_inv")
 
 
-def _limit(module: Any) -> Any:
+def _limit(module: Any, kind: type) -> Any:
+    """Of a gated layer's activation."""
+    _expect(module, kind)
+    _expect(module.act_fn, SiLU)
     return module.limit or 0
 
 
 def _unbiased(module: Any) -> Matrix:
-    need(module.bias is None, "a projection within its attention has a bias")
-    return matrix_of(module)
+    matrix = matrix_of(module)
+    need(matrix.bias is None, "a projection within its attention has a bias")
+    return matrix
 
 
 def _latent(attention: Any) -> Latent:
     parts, kv_a_norm = attention._modules, norm_of(attention.kv_a_layernorm)
     is_low_rank = parts.get("q_proj") is None
-    need(not is_low_rank or attention.q_a_layernorm.eps == kv_a_norm.eps, "its latent norms differ in eps")
+    need(
+        not is_low_rank or norm_of(attention.q_a_layernorm).eps == kv_a_norm.eps,
+        "its latent norms differ in eps",
+    )
     return Latent(
         _unbiased(attention.q_a_proj) if is_low_rank else None,
         attention.q_a_layernorm.weight if is_low_rank else None,
@@ -62,15 +79,16 @@ def _latent(attention: Any) -> Latent:
 
 
 def _indexer(indexer: Any) -> Indexer:
-    norm, weights = indexer.k_norm, _unbiased(indexer.weights_proj)
-    need(norm.bias is not None, "its indexer's norm has no bias")
+    norm, weights = norm_of(indexer.k_norm, nn.LayerNorm), _unbiased(indexer.weights_proj)
+    need(indexer.k_norm.bias is not None, "its indexer's norm has no bias")
     need(weights.scale is None, "its indexer's weights_proj is quantised")
     q, k = _unbiased(indexer.wq_b), _unbiased(indexer.wk)
-    return Indexer(q, k, norm_of(norm), norm.bias, weights.weight, indexer.index_topk, indexer.layout)
+    return Indexer(q, k, norm, indexer.k_norm.bias, weights.weight, indexer.index_topk, indexer.layout)
 
 
 def _delta(attention: Any) -> Delta:
     forget = attention.forget_gate
+    _expect(forget, ForgetGate)
     return Delta(
         [matrix_of(part) for part in (attention.q_proj, attention.k_proj, attention.v_proj)],
         attention.conv1d.weight,
@@ -80,17 +98,19 @@ def _delta(attention: Any) -> Delta:
         forget.bound,
         matrix_of(attention.b_proj),
         list(map(matrix_of, projections(attention, "g"))),
-        norm_of(attention.o_norm),
+        norm_of(attention.o_norm, GatedRMSNorm),
         matrix_of(attention.o_proj),
     )
 
 
 def _mlp(mlp: Any) -> Mlp:
-    return Mlp(matrix_of(mlp.gate_proj), matrix_of(mlp.up_proj), matrix_of(mlp.down_proj), _limit(mlp))
+    limit = _limit(mlp, MLP)
+    return Mlp(matrix_of(mlp.gate_proj), matrix_of(mlp.up_proj), matrix_of(mlp.down_proj), limit)
 
 
 def _moe(moe: Any) -> Moe:
-    router, experts = moe.gate, moe.experts
+    router, experts, limit = moe.gate, moe.experts, _limit(moe.experts, Experts)
+    _expect(router, Router)
     bias, names = router.e_score_correction_bias, ("gate_up_proj", "down_proj")
     stacks: Any = *(getattr(experts, name) for name in names), *(_scale(experts, name) for name in names)
-    return Moe(router.weight, bias, router.options, stacks, _limit(experts), _mlp(moe.shared_experts))
+    return Moe(router.weight, bias, router.options, stacks, limit, _mlp(moe.shared_experts))

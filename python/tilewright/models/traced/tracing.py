@@ -31,7 +31,6 @@ _DECOMPOSITIONS = {
         name: LAST_RESORTS[name]
         for name in LAST_RESORTS.keys() - {_aten.addmm.default, _aten.baddbmm.default}
     },
-    _aten.lift_fresh_copy.default: torch.clone,
 }
 _ALONG_AN_AXIS = ("cumsum", "_softmax", "_safe_softmax", "_log_softmax", "sort", "topk", "flip")
 
@@ -77,6 +76,9 @@ class Tracing:
                 module = make_fx(torch.func.functionalize(module), _DECOMPOSITIONS)(*inputs.values())
         for node, name in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
             node.meta["input"] = name
+        for node in list(module.graph.nodes):
+            if node.target is _aten.lift_fresh_copy.default:
+                node.replace_all_uses_with(node.args[0])
         for node in module.graph.find_nodes(op="call_function", target=_aten.cat.default):
             node.update_arg(0, [x for x in node.args[0] if 0 not in shape_of(fake(x))] or node.args[0])
         module.graph.eliminate_dead_code()

@@ -75,6 +75,17 @@ def test_every_module_that_transformers_calls_takes_hooks(case, when, monkeypatc
     assert_honoured(case, hook, when)
 
 
+def test_changes_that_bypass_pytorchs_methods_are_noticed_after_a_call(cases, monkeypatch):
+    ours, ids = copy.deepcopy(cases("deepseek").ours), tokens(1, 5)
+    usual, head = ours(ids).logits, type(ours.lm_head).forward
+    ours.model.norm._forward_hooks["restored"] = halve
+    assert_logits(ours(ids).logits, usual / 2)
+    ours.model.norm._forward_hooks.clear()
+    assert_logits(ours(ids).logits, usual)
+    monkeypatch.setattr(type(ours.lm_head), "forward", lambda module, x: 3 * head(module, x))
+    assert_logits(ours(ids).logits, usual * 3)
+
+
 class Doubled(nn.Linear):
     def forward(self, x):
         return 2 * super().forward(x)
@@ -106,8 +117,15 @@ def shift(name):
     return lambda module: parametrize.register_parametrization(module, name, Shifted())
 
 
+def plain_function(mlp):
+    del mlp.act_fn
+    mlp.act_fn = torch.relu
+
+
 ATTENTION = "layers.1.self_attn"
 CHANGES = {
+    "a norm of another kind": ("deepseek", "layers.1", setting("input_layernorm", lambda: nn.LayerNorm(144))),
+    "a function for an activation": ("deepseek", "layers.0.mlp", plain_function),
     "a subclass of Linear": (
         "deepseek",
         f"{ATTENTION}.kv_b_proj",

@@ -139,6 +139,7 @@ def test_rope_that_changes_with_the_length(kind):
     ours, stock = pair(rope_parameters=rope, max_position_embeddings=16 if kind == "longrope" else 8)
     for length in 8, 9, 7, 8:
         batch = prompts((length,))
+        assert kind == "dynamic" or not reasons(ours, **batch)
         same(ours(**batch).logits, stock(**batch).logits)
         assert bool(reasons(ours, **batch)) == (kind == "dynamic" and length > 8)
     assert_same_logits(logits_of(ours), logits_of(stock))

@@ -65,6 +65,7 @@ def find_counting(run: Callable[..., object], config: Any) -> Counting | None:
     mask = torch.tensor([_MASK])
     integers = partial(_integers, run, config, attention_mask=mask)
     choices: tuple[Counting, ...] = "columns", "tokens"
+    integers()  # a first call may also fill tables
     default = integers()
     same = [each for each in choices if integers(position_ids=positions_of(each, mask).clamp(0)) == default]
     return same[0] if len(same) == 1 else None
@@ -72,4 +73,5 @@ def find_counting(run: Callable[..., object], config: Any) -> Counting | None:
 
 def counts_padding(run: Callable[..., object], config: Any) -> bool:
     """Whether a mask leaves the positions as they are."""
+    _integers(run, config)  # a first call may also fill tables
     return _integers(run, config, attention_mask=torch.tensor([_MASK])) == _integers(run, config)
