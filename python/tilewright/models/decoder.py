@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from tilewright.models.block import Block
+from tilewright.models.gather import layer_of, norm_of
 from tilewright.models.layers import Layers
 from tilewright.models.modules import Part
-from tilewright.models.program.gather import layer_of, norm_of
 from tilewright.models.program.step import step
 from tilewright.models.step import Memory, Step
 

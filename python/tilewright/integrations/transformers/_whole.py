@@ -17,8 +17,8 @@ from tilewright.integrations.transformers.releases import CACHE
 from tilewright.integrations.transformers.stand_in import StandIn
 from tilewright.integrations.transformers.state import State
 from tilewright.models.batch import Batch
+from tilewright.models.gather import layer_of, matrix_of, norm_of
 from tilewright.models.modules import is_plain
-from tilewright.models.program.gather import layer_of, matrix_of, norm_of
 from tilewright.models.program.step import step
 from tilewright.models.ranks import Alone
 from tilewright.torch.aten.tensors import need

@@ -1,4 +1,4 @@
-"""The kernel's arguments, from our modules as they are now. No tensor is copied."""
+"""The arguments of the step in `program`, from our modules as they are now. No tensor is copied."""
 
 from typing import Any
 
