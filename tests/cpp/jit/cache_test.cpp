@@ -99,7 +99,8 @@ TEST_F(Cache, TheKeyCoversTheTargetAndTheCompiler) {
   EXPECT_EQ(evaluate("FIRST"), 2);
   EXPECT_EQ(builds, 3);
 
-  const ScopedVariable wrapped("CXX", ("env " + script("cxx", "exec c++ -DSECOND=3 \"$@\"").string()).c_str());
+  const ScopedVariable wrapped("CXX",
+                               ("env " + script("cxx", "exec c++ -DSECOND=3 \"$@\"").string()).c_str());
   EXPECT_EQ(evaluate("SECOND"), 3);
   script("cxx", "exec c++ -DSECOND=44 \"$@\"");
   EXPECT_EQ(evaluate("SECOND"), 44);
