@@ -46,7 +46,8 @@ class Footprints {
     const Footprint own(array);
     auto entry =
         std::ranges::partition_point(entries_, [&](const Entry& x) { return x.place.begin < own.end; });
-    while (entry != entries_.begin() && (--entry)->reach > own.begin) {
+    while (entry != entries_.begin()) {
+      if ((--entry)->reach <= own.begin) break;
       if (entry->place.end > own.begin) visit(entry->number);
     }
   }

@@ -37,7 +37,7 @@ def custom_op(kernel: _core.Kernel, /, name: str | None = None, *, mutates: str 
 
 
 def register_library() -> None:
-    """An operator has one schema, so those with an optional second result always give it."""
+    """An operator has one schema, so an optional second result is always there or, for `attention`, never."""
     caches = {
         "mla_prolog": "kv_cache kv_scale",
         "indexer_prolog": "k_cache k_scale",
@@ -49,10 +49,10 @@ def register_library() -> None:
         kernel = getattr(ops, name)
         if isinstance(kernel, _core.Kernel) and any(p.kind == "Tensor" for p in kernel._tracer.parameters):
             flags = {
-                flag: True
+                flag: name != "attention"
                 for flag in inspect.signature(kernel.__wrapped__).parameters
                 if flag.startswith("return_")
             }
             written = frozenset(caches.get(name, "").split())
-            schema = schema_of(kernel, written, flags, 2 if flags else None)
+            schema = schema_of(kernel, written, flags, 1 + any(flags.values()) if flags else None)
             register(f"tilewright::{name}", Operator(kernel, schema, written, flags))

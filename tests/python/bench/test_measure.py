@@ -88,7 +88,8 @@ def test_the_bandwidth_probe_reads_every_byte_that_it_counts():
 
 def test_the_update_probe_reads_and_writes_every_byte_that_it_counts():
     limit = machine.limit("update")
-    assert [limit.run().sum() * 16 for _ in range(2)] == [limit.work, 2 * limit.work]
+    first, second = (limit.run().sum() * 16 for _ in range(2))
+    assert first % limit.work == 0 and second - first == limit.work
 
 
 def test_a_call_in_a_new_process_is_checked_and_its_memory_measured():

@@ -24,3 +24,9 @@ def case(request, cases):
 def either(request, cases):
     """A model with only pages, and one with recurrent states too."""
     return cases(request.param)
+
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    """For a model whose kernel no other test shares, and which would take longer to compile than to test."""
+    monkeypatch.setenv("TILEWRIGHT_CHECK", "1")

@@ -70,7 +70,7 @@ def test_fp8_with_a_device_map_that_comes_to_the_cpu(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["glm", "kimi", pytest.param("tiny", marks=pytest.mark.long)])
-def test_the_latent_norms_have_their_publishers_epsilon(tmp_path, name):
+def test_the_latent_norms_have_their_publishers_epsilon(tmp_path, name, interpreted):
     """The latents are so small that it shows."""
     config, ids = CONFIGS[name] | {"rms_norm_eps": 1e-5}, tokens(1, 30)
     tensors = published.random_tensors(config)
@@ -104,7 +104,7 @@ def test_other_fp8_loads_are_left_to_transformers(cases, monkeypatch):
     ],
     ids=["an unfinished group", "no bound", "yarn"],
 )
-def test_variants_of_ling(tmp_path, settings):
+def test_variants_of_ling(tmp_path, settings, interpreted):
     case, ids = Case(tmp_path / "published", CONFIGS["tiny"] | settings), tokens(1, 30)
     assert_logits(case.ours(ids).logits[0], case.exact(ids[0]))
     assert_saves_what_it_loaded(case, tmp_path / "saved")

@@ -73,7 +73,7 @@ def test_packed_sequences_are_refused(cases):
         cases("flash").ours(tokens(1, 10), position_ids=torch.arange(10)[None] % 5, use_cache=False)
 
 
-def test_yarn_that_scales_the_rotation(tmp_path):
+def test_yarn_that_scales_the_rotation(tmp_path, interpreted):
     case, ids = Case(tmp_path, CONFIGS["deepseek"] | {"rope_scaling": YARN}), tokens(1, 30)
     assert case.stock.model.rotary_emb.attention_scaling > 1.3
     assert_logits(case.ours(ids).logits, case.stock(ids).logits)
@@ -123,7 +123,7 @@ def test_a_copy_runs_on_its_own_weights(either):
         assert_logits(model(ids).logits, 2 * either.ours(ids).logits)
 
 
-def test_biases_and_tied_embeddings(cases):
+def test_biases_and_tied_embeddings(cases, interpreted):
     config, ids = cases("deepseek").load(attention_bias=True, tie_word_embeddings=True).config, tokens(1, 30)
     torch.manual_seed(0)
     stock = AutoModelForCausalLM.from_config(config)

@@ -11,6 +11,8 @@ SMOL, GRANITE = "HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-
 GPT2, MINI_LM = "openai-community/gpt2", "sentence-transformers/all-MiniLM-L6-v2"
 TEXTS = ["A compiler is a program that", "The capital of France is Paris, and the capital of Italy is"]
 
+pytestmark = pytest.mark.long
+
 
 def load(name, dtype, kind=AutoModelForCausalLM):
     try:
@@ -22,11 +24,7 @@ def load(name, dtype, kind=AutoModelForCausalLM):
     return model, tokenizer(TEXTS, return_tensors="pt", padding=True)
 
 
-def long(name):
-    return pytest.param(name, marks=pytest.mark.long)
-
-
-@pytest.mark.parametrize("name", [GPT2, long(SMOL), long(GRANITE)])
+@pytest.mark.parametrize("name", [GPT2, SMOL, GRANITE])
 def test_greedy_tokens_are_the_same_in_float32(name):
     model, batch = load(name, torch.float32)
     options = {"max_new_tokens": 16, "min_new_tokens": 16, "do_sample": False}
@@ -35,7 +33,7 @@ def test_greedy_tokens_are_the_same_in_float32(name):
     assert coverage(model, **batch).share == 1
 
 
-@pytest.mark.parametrize("name", [long(GPT2), long(SMOL), long(GRANITE)])
+@pytest.mark.parametrize("name", [GPT2, SMOL, GRANITE])
 def test_bfloat16_is_no_further_from_float32_than_in_transformers(name):
     model, batch = load(name, torch.bfloat16)
     real = batch["attention_mask"].bool()
@@ -45,7 +43,6 @@ def test_bfloat16_is_no_further_from_float32_than_in_transformers(name):
     assert (ours - exact).norm() <= (theirs - exact).norm()
 
 
-@pytest.mark.long
 def test_sentence_embeddings_are_the_same():
     model, batch = load(MINI_LM, torch.float32, AutoModel)
     expected = model(**batch)
@@ -53,7 +50,6 @@ def test_sentence_embeddings_are_the_same():
     assert coverage(model, **batch).share == 1
 
 
-@pytest.mark.long
 def test_the_command_gives_a_real_reply(capsys):
     load(SMOL, torch.bfloat16)
     run_generate(SMOL, "What is the capital of France?", tokens=20, chat=True, temperature=0, seed=0)

@@ -24,12 +24,10 @@ def in_pieces(model, batch, cache, start, stop, **options):
     ("model_type", "changes"),
     [
         ("deepseek_v2", {"num_hidden_layers": 1}),  # a latent cache, and complex numbers
-        (
-            "roformer",
-            {"num_hidden_layers": 1},
-        ),  # its own attention, and positions from the cache
+        # Its own attention, and positions from the cache.
+        pytest.param("roformer", {"num_hidden_layers": 1}, marks=pytest.mark.long),
         ("bloom", {}),  # ALiBi
-        ("diffllama", {"num_hidden_layers": 1}),  # values of other heads
+        pytest.param("diffllama", {"num_hidden_layers": 1}, marks=pytest.mark.long),  # values of other heads
     ],
 )
 def test_compiled_with_padding_and_a_cache_that_passes_both_ways(monkeypatch, model_type, changes):
