@@ -7,19 +7,19 @@
 namespace tl {
 namespace detail {
 
-// The fields of f16 or f8, for converting them without a target's help.
+// The fields of f16, e5m2 or f8, for converting them without a target's help.
 template <class T>
 struct SmallFloat {
-  static constexpr bool kHalf = is<T, f16>;
+  static constexpr bool kHasInfinity = !is<T, f8>;
   static constexpr int kSignShift = 32 - 8 * sizeof(T);
-  static constexpr int kMantissaBits = kHalf ? 10 : 3;
+  static constexpr int kMantissaBits = is<T, f16> ? 10 : is<T, f8> ? 3 : 2;
   static constexpr int kDroppedBits = 23 - kMantissaBits;
-  static constexpr int kBias = kHalf ? 15 : 7;
+  static constexpr int kBias = kHasInfinity ? 15 : 7;
   static constexpr i32 kRebias = (127 - kBias) << 23;
   static constexpr f32 kSmallest = 1.0f / (1 << (kBias - 1 + kMantissaBits));
-  // What too large a number becomes: infinity for f16, and 448 for f8.
-  static constexpr i32 kOverflow = kHalf ? 0x7c00 : 0x7e;
-  static constexpr i32 kNan = kHalf ? 0x7fff : 0x7f;
+  // What too large a number becomes: infinity, or 448 for f8.
+  static constexpr i32 kOverflow = kHasInfinity ? 31 << kMantissaBits : 0x7e;
+  static constexpr i32 kNan = is<T, f16> ? 0x7fff : 0x7f;
 };
 
 // Drops the low bits, rounding to the nearest and halves to even.
@@ -45,12 +45,17 @@ TL_INLINE Raw<f32, N> decode(Vec<T, N> v) {
     return as<f32>(as<u32>(v.raw) << 16);
   } else if constexpr (is<T, f16> && target::kHasHalf) {
     return target::from_half(v.raw);
+  } else if constexpr (is<T, e5m2>) {
+    return decode(Vec<f16, N>{v.raw << 8});
+  } else if constexpr (is<T, e8m0>) {
+    // The mantissa's top bit makes both the subnormal and NaN.
+    return as<f32>(((v.raw + 1) & 0xfe) == 0 ? (v.raw << 23 | 0x400000) : v.raw << 23);
   } else {
     using Format = SmallFloat<T>;
     const auto code = v.raw & Format::kNan;
     auto bits = (code << Format::kDroppedBits) + Format::kRebias;
     bits = code < 1 << Format::kMantissaBits ? as<i32>(cast<f32>(code) * Format::kSmallest) : bits;
-    bits = code >= (Format::kHalf ? Format::kOverflow : Format::kNan) ? bits | 0x7f800000 : bits;
+    bits = code >= (Format::kHasInfinity ? Format::kOverflow : Format::kNan) ? bits | 0x7f800000 : bits;
     return as<f32>(bits | sign_bit(as<u32>(v.raw) << Format::kSignShift));
   }
 }
@@ -62,6 +67,9 @@ TL_INLINE auto encode(V v) {
     return is_number(v) ? round_off<16>(v) : as<i32>(as<u32>(v) >> 16 | 0x40);
   } else if constexpr (is<T, f16> && target::kHasHalf) {
     return target::to_half(v);
+  } else if constexpr (is<T, e8m0>) {
+    const auto nearest = as<i32>((as<u32>(target::smaller(v, broadcast<V>(0x1p127f))) + 0x400000) >> 23);
+    return is_number(v) ? (as<i32>(v) < 0x600000 ? 0 : nearest) : 0xff;
   } else {
     using Format = SmallFloat<T>;
     // Floats next to this one are as far apart as the subnormals, so adding it rounds to one of those.
@@ -91,7 +99,7 @@ TL_INLINE auto truncate(V v) {
 }  // namespace detail
 
 // Floats truncate and saturate to integers, with NaN as 0; integers wrap. The storage types convert from and
-// to f32 only, rounding to the nearest; f8 saturates. f8, i8 and u8 also convert to bf16.
+// to f32 only, rounding to the nearest; f8 and e8m0 saturate. Types of one byte also convert to bf16.
 template <class To, class From, int N>
 TL_INLINE Vec<To, N> convert(Vec<From, N> v) {
   using namespace detail;

@@ -48,6 +48,14 @@ struct f16 {
 struct f8 {
   u8 bits;
 };
+// The top byte of an f16.
+struct e5m2 {
+  u8 bits;
+};
+// The exponent of an f32, with no zero and no infinity: 0 is 2^-127, and 255 is NaN.
+struct e8m0 {
+  u8 bits;
+};
 // Any byte but 0 loads as true; stores write 0 or 1.
 struct boolean {
   u8 bits;

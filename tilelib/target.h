@@ -2,6 +2,7 @@
 //
 //   kVectorBytes, kRegisters, kHasFma, kHasHalf
 //   kDotIsUnsigned              whether dot<i8> takes the bytes of a as unsigned
+//   kHasByteDot, kHasPairDot    whether there is a dot<i8>, and a multiply_pairs
 //   load(p, lanes)              widens to 32 bits; dead lanes are zero, and their memory is not touched
 //   store(p, v, lanes)          truncates each lane to the type in memory
 //   store_selected(p, v, bits)  the lanes whose bit is set
@@ -15,8 +16,12 @@
 //   sqrt(v), round<Mode>(v)
 //   scale(v, n)                 v * 2^n, for v near 1 and a whole number n within 250 of zero
 //   look_up(table, at)          of 16 floats, the one that the low four bits of each lane number
+//   gather(table, at)           the float that each lane numbers
+//   shuffle_bytes(v, at)        within each 16 bytes of v, the one that each byte of `at`, below 16, numbers
+//   multiply_pairs(a, b)        of a's unsigned bytes and b's signed ones, each pair's sum in 16 bits
+//   round_pairs(a, b)           as bf16, side by side in each lane; it may flush subnormals
 //   dot<T>(sum, a, b)           adds the products of the T in each lane, for each narrow T that it supports
-//   dot_broadcast(sum, p, b)    dot<bf16>, with the pair at p in every lane of a
+//   dot_broadcast(sum, p, b)    dot<bf16> or dot<i8>, with the lane at p in every lane of the other side
 //   load_as_halves(p)           a register of 16-bit lanes, from bytes
 //   load_high_halves(p)         a register of 32-bit lanes, with a bf16 in the top of each
 //   keep_in_register(v)         stops the compiler from loading v again for each use

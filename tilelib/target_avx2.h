@@ -5,6 +5,8 @@
 
 namespace tl::target {
 
+using generic::gather;
+using generic::round_pairs;
 using generic::scale;
 using generic::store_bytes;
 using generic::store_selected;

@@ -123,15 +123,37 @@ TL_INLINE V look_up(const f32* table, V at) {
   return result;
 }
 
+// From registers, 32 floats at a time: a gather instruction is slower on AMD's processors, and on Intel's
+// that are guarded against Downfall. The table has 256.
+template <class V>
+TL_INLINE auto gather(const f32* table, V at) {
+  Raw<f32, 16> found[8];
+  TL_UNROLL for (int t = 0; t < 8; ++t) {
+    found[t] = as<f32>(at);
+    asm("vpermi2ps %2, %1, %0"
+        : "+v"(found[t])
+        : "v"(load(table + 32 * t, Full<16>{})), "m"(memory<16>(table + 32 * t + 16)));
+  }
+  TL_UNROLL for (int step = 1; step < 8; step *= 2) {
+    TL_UNROLL for (int t = 0; t < 8; t += 2 * step) found[t] =
+        (at & 32 * step) != 0 ? found[t + step] : found[t];
+  }
+  return found[0];
+}
+
+template <class V>
+TL_INLINE auto round_pairs(V a, V b) {
+  constexpr Raw<u16, 32> kSideBySide{0, 16, 1, 17, 2,  18, 3,  19, 4,  20, 5,  21, 6,  22, 7,  23,
+                                     8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31};
+  Raw<i32, 16> pairs;
+  asm("vcvtne2ps2bf16 %1, %2, %0; vpermw %0, %3, %0" : "=&v"(pairs) : "v"(a), "v"(b), "v"(kSideBySide));
+  return pairs;
+}
+
 #ifdef __AVX512BF16__
 inline constexpr bool kHasBf16 = true;
 #else
 inline constexpr bool kHasBf16 = false;
-#endif
-#ifdef __AVX512VNNI__
-inline constexpr bool kHasVnni = true;
-#else
-inline constexpr bool kHasVnni = false;
 #endif
 
 // For i8, the bytes of `a` are taken as unsigned.
@@ -141,9 +163,9 @@ TL_INLINE Sum dot(Sum sum, V a, V b) {
     static_assert(is<T, bf16> == kHasBf16, "a bf16 dot product needs AVX512BF16");
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   } else if constexpr (is<T, i8>) {
-    static_assert(is<T, i8> == kHasVnni, "an i8 dot product needs AVX512VNNI");
+    static_assert(is<T, i8> == kHasByteDot, "an i8 dot product needs AVX512VNNI");
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-  } else if constexpr (kHasVnni) {
+  } else if constexpr (kHasByteDot) {
     asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   } else {
     sum = dot_i16(sum, a, b);
@@ -154,6 +176,11 @@ TL_INLINE Sum dot(Sum sum, V a, V b) {
 template <class Sum, class V>
 TL_INLINE Sum dot_broadcast(Sum sum, const bf16* p, V b) {
   asm("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(b), "m"(memory<2>(p)));
+  return sum;
+}
+template <class Sum, class V>
+TL_INLINE Sum dot_broadcast(Sum sum, const i8* p, V a) {
+  asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(a), "m"(memory<4>(p)));
   return sum;
 }
 

@@ -86,6 +86,22 @@ TL_INLINE auto from_i64(V v) {
 
 TL_INLINE void keep_order() {}
 
+template <class V>
+TL_INLINE auto gather(const f32* table, V at) {
+  Raw<f32, width_of<V>> found;
+  TL_UNROLL for (int i = 0; i < width_of<V>; ++i) found[i] = table[at[i]];
+  return found;
+}
+
+template <class V>
+TL_INLINE auto round_pairs(V a, V b) {
+  const auto rounded = [](V v) TL_INLINE_LAMBDA {
+    const auto bits = as<u32>(v);
+    return v == v ? bits + 0x7fff + (bits >> 16 & 1) : bits | 0x400000;  // NOLINT(misc-redundant-expression)
+  };
+  return as<i32>(rounded(a) >> 16 | (rounded(b) & 0xffff0000));
+}
+
 // In two steps, so that both factors are normal and only the last product rounds.
 template <class V>
 TL_INLINE V scale(V v, V n) {

@@ -19,8 +19,16 @@ inline constexpr int kRegisters = 32;
 inline constexpr bool kHasFma = true;
 inline constexpr bool kHasHalf = true;
 inline constexpr bool kDotIsUnsigned = false;
+inline constexpr bool kHasPairDot = false;
+#ifdef __ARM_FEATURE_DOTPROD
+inline constexpr bool kHasByteDot = true;
+#else
+inline constexpr bool kHasByteDot = false;
+#endif
 
+using generic::gather;
 using generic::larger;  // FMAX and FMAXNM treat NaN and -0 otherwise.
+using generic::round_pairs;
 using generic::scale;
 using generic::smaller;
 using generic::store_bytes;
@@ -243,6 +251,13 @@ TL_INLINE V look_up(const f32* table, V at) {
   return as<f32>(bytes);
 }
 
+template <class V>
+TL_INLINE V shuffle_bytes(V v, V at) {
+  return pick_bytes(v, as<u8>(at));
+}
+template <class V>
+V multiply_pairs(V a, V b) = delete;
+
 // The assembler refuses SDOT and BFDOT unless they are enabled. BFDOT rounds to odd.
 template <class T, class Sum, class V>
 TL_INLINE Sum dot(Sum sum, V a, V b) {
@@ -264,6 +279,11 @@ TL_INLINE Sum dot(Sum sum, V a, V b) {
 template <class Sum, class V>
 TL_INLINE Sum dot_broadcast(Sum sum, const bf16* p, V b) {
   asm("bfdot %0.4s, %1.8h, %2.2h[0]" : "+w"(sum) : "w"(b), "w"(load_low<4>(p)));
+  return sum;
+}
+template <class Sum, class V>
+TL_INLINE Sum dot_broadcast(Sum sum, const i8* p, V a) {
+  asm("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sum) : "w"(a), "w"(load_low<4>(p)));
   return sum;
 }
 

@@ -16,11 +16,15 @@ inline constexpr int kRegisters = 16;
 inline constexpr bool kHasFma = false;
 inline constexpr bool kHasHalf = false;
 inline constexpr bool kDotIsUnsigned = true;
+inline constexpr bool kHasByteDot = true;
+inline constexpr bool kHasPairDot = false;
 
 using generic::compress;
 using generic::from_i64;
+using generic::gather;
 using generic::keep_order;
 using generic::larger;
+using generic::round_pairs;
 using generic::scale;
 using generic::smaller;
 using generic::store_bytes;
@@ -132,6 +136,19 @@ template <class Sum, class V>
 TL_INLINE Sum dot_broadcast(Sum sum, const bf16* p, V b) {
   return dot<bf16>(sum, broadcast<V>(generic::load_unaligned<i32>(p)), b);
 }
+template <class Sum, class V>
+TL_INLINE Sum dot_broadcast(Sum sum, const i8* p, V a) {
+  return dot<i8>(sum, a, broadcast<V>(generic::load_unaligned<i32>(p)));
+}
+
+template <class V>
+TL_INLINE V shuffle_bytes(V v, V at) {
+  auto result = as<u8>(v);
+  TL_ROLLED for (int i = 0; i < kVectorBytes; ++i) result[i] = as<u8>(v)[(i & -16) + (as<u8>(at)[i] & 15)];
+  return (V)result;
+}
+template <class V>
+V multiply_pairs(V a, V b) = delete;
 
 template <class T>
 void load_from_half(const T* p) = delete;

@@ -36,6 +36,12 @@ inline constexpr int kRegisters = 16;
 inline constexpr bool kHasFma = true;
 inline constexpr bool kHasHalf = true;
 inline constexpr bool kDotIsUnsigned = true;
+inline constexpr bool kHasPairDot = true;
+#ifdef __AVX512VNNI__
+inline constexpr bool kHasByteDot = true;
+#else
+inline constexpr bool kHasByteDot = false;
+#endif
 
 using generic::from_i64;
 using generic::keep_order;
@@ -142,6 +148,20 @@ TL_INLINE auto load_from_half(const f16* p) {
 template <class V>
 TL_INLINE void keep_in_register(V& v) {
   asm("" : "+v"(v));
+}
+
+template <class V>
+TL_INLINE V shuffle_bytes(V v, V at) {
+  V result;
+  asm("vpshufb %2, %1, %0" : "=v"(result) : "v"(v), "v"(at));
+  return result;
+}
+
+template <class V>
+TL_INLINE V multiply_pairs(V a, V b) {
+  V result;
+  asm("vpmaddubsw %2, %1, %0" : "=v"(result) : "v"(a), "v"(b));
+  return result;
 }
 
 template <class V>

@@ -5,6 +5,8 @@
 #include "abi.h"
 #include "arithmetic.h"
 #include "convert.h"
+#include "decoded_floats.h"
+#include "decoded_integers.h"
 #include "dot_products.h"
 #include "launch.h"
 #include "load_store.h"

@@ -12,7 +12,7 @@ namespace detail {
 // How a row of S becomes registers of T. One step gives `kParts` of those.
 template <class S, class T>
 struct Widening {
-  static constexpr bool kThroughHalf = is<S, f8> && target::kHasHalf;
+  static constexpr bool kThroughHalf = (is<S, f8> || is<S, e5m2>) && target::kHasHalf;
   static constexpr int kParts = kThroughHalf ? 2 : 1;
   static constexpr index kPart = target::kVectorBytes / size_of<T>;
   static constexpr index kStep = kParts * kPart;
@@ -27,7 +27,10 @@ struct Widening {
     } else if constexpr (is<T, i16>) {
       return as<i32>(target::load_as_halves(p));
     } else if constexpr (kThroughHalf) {
-      if (part == 0) halves = f8_as_half(target::load_as_halves(reinterpret_cast<const i8*>(p)));
+      if (part == 0) {
+        const auto bytes = target::load_as_halves(reinterpret_cast<const i8*>(p));
+        halves = is<S, f8> ? f8_as_half(bytes) : as<u16>(bytes) << 8;
+      }
       return as<i32>(target::load_from_half(reinterpret_cast<const Choose<kThroughHalf, f16, S>*>(&halves) +
                                             part * kPart));
     } else if constexpr (is<S, f16> && target::kHasHalf) {
@@ -40,7 +43,7 @@ struct Widening {
   }
 
   // What the sums lack for it.
-  static constexpr int kFactor = kThroughHalf ? kHalfOverF8 : 1;
+  static constexpr int kFactor = kThroughHalf && is<S, f8> ? kHalfOverF8 : 1;
 };
 
 template <class S, class T>

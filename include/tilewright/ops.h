@@ -37,7 +37,9 @@ Tensor power(const Tensor& base, const Tensor& exponent);
 Tensor clip(const Tensor& x, const std::optional<Tensor>& low, const std::optional<Tensor>& high);
 Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b);
 Tensor gelu(const Tensor& x, std::string_view approximate = "none");  // or "tanh"
-Tensor bitcast(const Tensor& x, DType dtype);                         // between types of one size
+// The same bytes as another type, little-endian, with more or fewer items along the last axis.
+Tensor reinterpret(const Tensor& x, DType dtype);
+Tensor bitcast(const Tensor& x, DType dtype);  // between types of one size
 Tensor copy(const Tensor& x);
 
 // ---- Reductions and scans. An item where `where` is false is absent, whatever it holds.

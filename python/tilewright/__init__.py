@@ -7,6 +7,7 @@ from tilewright.language.bind import BoundKernel
 from tilewright.language.control.ranges import parallel
 from tilewright.language.creation import (
     arange,
+    array,
     empty,
     empty_like,
     full,
@@ -55,7 +56,7 @@ from tilewright.tools.profile_block import profile
 
 # The operators are written in the language, so they come after it.
 # isort: split
-from tilewright import ops
+from tilewright import formats, ops
 
 __all__ = [
     "BoundKernel",
@@ -69,6 +70,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "array",
     "bincount",
     "bool",
     "broadcast_to",
@@ -78,6 +80,7 @@ __all__ = [
     "empty",
     "empty_like",
     "expand_dims",
+    "formats",
     "full",
     "full_like",
     "get_num_threads",

@@ -127,6 +127,7 @@ void bind_elementwise(nb::module_& m) {
   m.def("clip", clip);
   m.def("where", where);
   m.def("bitcast", bitcast);
+  m.def("reinterpret", reinterpret);
 }
 
 void bind_reductions(nb::module_& m) {

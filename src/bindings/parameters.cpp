@@ -28,6 +28,8 @@ Parameters::Parameters(nb::handle tracer) {
   plain.dynamic.unnamed =
       PySequence_Contains(nb::object(tracer.attr("dynamic")).ptr(), nb::str("...").ptr()) > 0;
   plain.plain = &plain;
+  Annotation& fixed = annotations_.emplace_back();
+  fixed.plain = &fixed;
   const nb::object no_default = nb::module_::import_("inspect").attr("Parameter").attr("empty");
   Known known;
   for (const nb::handle description : tracer.attr("parameters")) {
@@ -53,7 +55,7 @@ const Annotation* Parameters::read(nb::handle description, Known& known) {
   annotation.dynamic = {nb::cast<std::vector<bool>>(description.attr("dynamic_axes")),
                         nb::cast<int>(description.attr("ellipsis")),
                         nb::cast<bool>(description.attr("dynamic_ellipsis"))};
-  annotation.plain = &annotations_.front();
+  annotation.plain = &annotations_[nb::len(nb::object(description.attr("dynamic"))) == 0 ? 1 : 0];
   for (const auto [type, inner] : nb::cast<nb::dict>(description.attr("containers"))) {
     Contents contents{.type = type, .others = read(nb::object(inner.attr("others")), known)};
     for (const auto [key, field] : nb::cast<nb::dict>(inner.attr("fields"))) {

@@ -57,7 +57,7 @@ class Parameters {
 
   const Annotation* read(nb::handle description, Known& known);
 
-  std::deque<Annotation> annotations_;  // the plain one first
+  std::deque<Annotation> annotations_;  // first the plain one, and then the same with no dynamic axes
   std::vector<Parameter> parameters_;
 };
 

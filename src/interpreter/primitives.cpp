@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "interpreter/failure.h"
+#include "ir/decoding.h"
 #include "support/interrupt.h"
 #include "support/support.h"
 
@@ -145,7 +146,44 @@ class Primitives {
     });
   }
 
-  void execute(const Op& op, const Contract& /*unused*/) {
+  // The weights of the turn that the depth's variable is in.
+  std::vector<double> decode_turn(const Op& op, const Decoding& decoding) {
+    std::vector<Scalars> runs;
+    for (const Decoding::Source& source : decoding.sources) {
+      Element element = *op.operands[Contract::kFirstSource + runs.size()].as_element();
+      for (Index& index : element.at) index = memory_.value(index);
+      Scalars& run = runs.emplace_back(memory_.load(element, {}));
+      while (length(run) < source.items) {
+        element.at[source.axis] = element.at[source.axis] + 1;
+        run.push_back(memory_.load(element, {})[0]);
+      }
+    }
+    const auto bit = [&](const Bit& x) {
+      const int width = 8 * item_size(decoding.sources[x.source].dtype);
+      return (runs[x.source][x.position / width].bits >> x.position % width & 1) != 0;
+    };
+    return decoding.weights({bit, [&](int table, int64_t at) { return runs[table].at(at); }});
+  }
+
+  void multiply_decoded(const Op& op, const Decoding& decoding) {
+    const Axis& depth = op.axes[op.find(Role::Reduced)];
+    memory_.for_each_point(axes_with(op, Role::Free), [&] {
+      double total = 0;
+      for (Line turn{depth.var, 0, decoding.period}; turn.first < memory_.value(depth.extent);
+           turn.first += turn.count) {
+        const Scalars items = memory_.evaluate(op.operands[0], turn);
+        const Scalars scales = memory_.evaluate(op.operands[1], turn);
+        memory_.set(depth.var, turn.first);
+        const std::vector<double> weights = decode_turn(op, decoding);
+        for (size_t k = 0; k < weights.size(); ++k)
+          total += to_double(items[k]) * to_double(scales[k]) * weights[k];
+      }
+      memory_.store(result(op), {}, {from_double(DType::Float32, total)});
+    });
+  }
+
+  void execute(const Op& op, const Contract& kind) {
+    if (kind.decoding) return multiply_decoded(op, *kind.decoding);
     reduce(op, Fn::Add, [&](Scalar total, const Line& line) {
       const Scalars left = memory_.evaluate(op.operands[0], line);
       return add_products(total, left, memory_.evaluate(op.operands[1], line));

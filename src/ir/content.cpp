@@ -1,5 +1,6 @@
 #include "ir/content.h"
 
+#include "ir/decoding.h"
 #include "support/support.h"
 
 namespace tilewright::ir {
@@ -93,6 +94,9 @@ void Content::add(const Op& op) {
                    add(x.cuts);
                  },
                  [&](const Reduce& x) { add(static_cast<int64_t>(x.combine)); },
+                 [&](const Contract& x) {
+                   if (x.decoding) hash.add(x.decoding->digest);
+                 },
                  [&](const TopK& x) { add(x.k); },
                  [&](const Sort& x) { add(x.descending ? 1 : 0); },
                  [&](const Validate& x) {

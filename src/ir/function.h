@@ -15,6 +15,8 @@ namespace tilewright::ir {
 
 inline constexpr int kMaxRank = 6;
 
+struct Decoding;
+
 struct Location {
   std::string file;
   int line = 0;
@@ -71,8 +73,15 @@ struct RegisterTile {
 // The sum over the Reduced axes of the product of two operands of one type. The result is float32 for
 // float32 and the storage types, int32 for integers up to int32, and otherwise the operands' type. In Tile IR
 // it may have an input, which the sum starts from.
+//
+// With a Decoding it has one Reduced axis, of whole turns, and gives float32. It sums the product of its
+// first two operands and the decoded weight: an int8 and its float32 scale, or a float and 1. Each further
+// operand is the first item of a source, in the turn that the point is in. Nothing writes those.
 struct Contract {
+  static constexpr int kFirstSource = 2;
+
   std::optional<RegisterTile> tile;  // Tile IR only
+  std::shared_ptr<const Decoding> decoding;
 };
 
 // The running sum along the Ordered axis. Types as for Reduce.
@@ -311,6 +320,8 @@ struct Listing {
 std::string_view name(const Kind& kind);
 DType accumulator_type(DType operand);      // of a Contract
 Expr contraction_term(const Op& contract);  // the product that it sums
+
+inline bool decodes(const Op& op) { return op.is<Contract>() && op.as<Contract>()->decoding != nullptr; }
 
 // A primitive with the indices of its operands and its target substituted.
 Op substitute(Op op, const Substitution& substitution);

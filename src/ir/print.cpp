@@ -1,5 +1,6 @@
 #include "ir/print.h"
 
+#include "ir/decoding.h"
 #include "ir/names.h"
 #include "support/float_mode.h"
 #include "support/support.h"
@@ -100,6 +101,7 @@ class Printer {
             [&](const Concat& x) { return text(" ", index(op.axes[x.axis].var), " at ", list(x.cuts)); },
             [&](const Reduce& x) { return text(" ", info(x.combine).name); },
             [&](const Contract& x) {
+              if (x.decoding) return text(" decoding ", x.decoding->summary());
               return x.tile ? text(" ", x.tile->rows, " rows of ", index(op.axes[x.tile->row_axis].var),
                                    x.tile->column_axis == op.lane ? text(" by ", x.tile->vectors, " vectors")
                                                                   : "")

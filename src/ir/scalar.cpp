@@ -55,6 +55,19 @@ class SmallFloat {
   uint64_t top_;  // infinity, or else the greatest number
 };
 
+// A float that is only an exponent: the powers of two from 2^-127 to 2^127, and NaN.
+bool is_exponent(DType dtype) { return ir::is_float(dtype) && traits(dtype).mantissa_bits == 0; }
+constexpr int kExponentBias = 127;
+constexpr uint64_t kExponentNan = 255;
+
+// To the nearest, with halves up. It saturates at both ends.
+uint64_t encode_exponent(double value) {
+  if (std::isnan(value)) return kExponentNan;
+  value = std::clamp(value, 0x1p-127, 0x1p127);
+  const int exponent = std::ilogb(value);
+  return exponent + kExponentBias + (std::ldexp(value, -exponent) >= 1.5 ? 1 : 0);
+}
+
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, DType dtype) { return out << name(dtype); }
@@ -64,6 +77,7 @@ namespace ir {
 Scalar from_double(DType dtype, double value) {
   if (dtype == DType::Float64) return {dtype, std::bit_cast<uint64_t>(value)};
   if (dtype == DType::Float32) return {dtype, std::bit_cast<uint32_t>(static_cast<float>(value))};
+  if (is_exponent(dtype)) return {dtype, encode_exponent(value)};
   if (is_storage(dtype)) return {dtype, SmallFloat(dtype).encode(value)};
   if (dtype == DType::Bool) return {dtype, value != 0 ? 1U : 0U};
   if (std::isnan(value)) return {dtype, 0};
@@ -84,6 +98,10 @@ double to_double(Scalar value) {
     case DType::Float32: return std::bit_cast<float>(static_cast<uint32_t>(value.bits));
     case DType::BFloat16: return std::bit_cast<float>(static_cast<uint32_t>(value.bits << 16));
     default:
+      if (is_exponent(value.dtype)) {
+        return value.bits == kExponentNan ? std::numeric_limits<double>::quiet_NaN()
+                                          : std::ldexp(1.0, static_cast<int>(value.bits) - kExponentBias);
+      }
       return is_float(value.dtype) ? SmallFloat(value.dtype).decode(value.bits)
                                    : static_cast<double>(to_integer(value));
   }

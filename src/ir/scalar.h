@@ -31,8 +31,8 @@ struct Scalar {
   friend auto operator<=>(const Scalar&, const Scalar&) = default;
 };
 
-// Rounds to nearest even; saturates into integers (NaN gives 0) and FP8. The 8- and 16-bit floats are
-// reached through float32.
+// Rounds to nearest even; saturates into integers (NaN gives 0) and floats without an infinity. The 8- and
+// 16-bit floats are reached through float32.
 Scalar from_double(DType dtype, double value);
 // Wraps into a narrower integer.
 Scalar from_integer(DType dtype, int64_t value);

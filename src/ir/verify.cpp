@@ -1,5 +1,6 @@
 #include "ir/verify.h"
 
+#include "ir/decoding.h"
 #include "support/support.h"
 
 namespace tilewright::ir {
@@ -112,6 +113,17 @@ class Verifier {
       check(count(Role::Reduced) == 1 && op.operands.size() == 2 && dtype == DType::Float32,
             "the operands are wrong");
       return {dtype, dtype, dtype};
+    }
+    if (decodes(op)) {
+      const Decoding& decoding = *op.as<Contract>()->decoding;
+      const auto sources = std::span(op.operands).subspan(Contract::kFirstSource);
+      const auto is_start = [](const Expr& operand, const Decoding::Source& source) {
+        return operand.as_element() != nullptr && operand.dtype() == source.dtype;
+      };
+      check(count(Role::Reduced) == 1 && op.operands[1].dtype() == DType::Float32 &&
+                std::ranges::equal(sources, decoding.sources, is_start),
+            "the operands do not suit the decoding");
+      return {DType::Float32};
     }
     if (const auto* validate = op.as<Validate>()) {
       check(is_integer(dtype) && is_accumulator(dtype) && validate->failure < length(function_.failures),

@@ -27,6 +27,7 @@ struct Traits {
   bool nests_launches;        // a task can launch others
   bool splits_reductions;     // this needs atomic counters
   bool has_one_reduced_axis;  // in a tile
+  bool decodes_products;      // it has a form for a Contract with a Decoding
   bool scans_rows;            // it cannot scan columns, so a scan takes its operand as a sort does
 
   // ---- What is fast there.

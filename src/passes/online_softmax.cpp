@@ -284,7 +284,7 @@ class Rewrite {
 // ones.
 std::optional<Op> as_contraction(const Op& op) {
   constexpr int64_t kShortSum = 4096;
-  if (op.is<Contract>()) return op;
+  if (op.is<Contract>() && !decodes(op)) return op;
   if (!op.is<Reduce>() || op.as<Reduce>()->combine != Fn::Add) return std::nullopt;
   const auto* last = std::get_if<Apply>(&op.operands[0].nodes.back().what);
   if (last == nullptr || last->fn != Fn::Exp ||

@@ -4,6 +4,7 @@
 #include "ir/verify.h"
 #include "passes/backend.h"
 #include "passes/cut_layers.h"
+#include "passes/decode_products.h"
 #include "passes/inline_maps.h"
 #include "passes/limit_operations.h"
 #include "passes/online_softmax.h"
@@ -34,6 +35,9 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   // Early, so that no later pass meets an empty axis or a sum of one term.
   simplify(function);
   done("simplify");
+
+  // While codes and scales are still tensors of their own. Inlining then drops what spelled out the decoding.
+  if (backend.traits.decodes_products && decode_products(function)) done("decode_products");
 
   // Leaves few operations, each worth a tile of its own, which keeps the search below small.
   inline_maps(function, backend.traits.stores_float64);

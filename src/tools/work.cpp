@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "ir/decoding.h"
 #include "ir/effects.h"
 #include "support/support.h"
 #include "tilewright/threads.h"
@@ -208,7 +209,7 @@ class Walker {
     } else {
       work.arithmetic += context.times * *points * operations_per_point(op);
     }
-    const auto touch = [&](const Element& element, bool writing) {
+    const auto touch = [&](const Element& element, bool writing, double share = 1) {
       if (element.value->space != Space::Buffer) return;
       std::vector<Index> walked;
       for (const Axis& axis : op.axes) {
@@ -216,9 +217,17 @@ class Walker {
           walked.push_back(axis.extent);
       }
       touched_[{context.stage, element.value, writing}] +=
-          context.times * std::min(*count(walked), *points) * item_size(element.value->dtype);
+          share * context.times * std::min(*count(walked), *points) * item_size(element.value->dtype);
     };
-    for (const Element* element : op.elements()) touch(*element, false);
+    for (int i = 0; i < length(op.operands); ++i) {
+      double share = 1;  // of an item, for each point
+      if (decodes(op) && i >= Contract::kFirstSource) {
+        const Decoding& decoding = *op.as<Contract>()->decoding;
+        const Decoding::Source& source = decoding.sources[i - Contract::kFirstSource];
+        share = static_cast<double>(source.items) / (source.moves ? decoding.period : 1);
+      }
+      for (const Element* element : op.operands[i].elements()) touch(*element, false, share);
+    }
     if (const auto* store = op.as<Store>()) touch(store->target, true);
   }
 

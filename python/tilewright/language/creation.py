@@ -1,17 +1,32 @@
 """New tensors."""
 
+from collections.abc import Sequence
+
 from tilewright import _core
 from tilewright.language import operands
 from tilewright.language.dtypes import as_dtype, as_optional_dtype, float32
 from tilewright.language.operands import Operand, value
-from tilewright.language.shapes import Shape
+from tilewright.language.shapes import Shape, stack
 from tilewright.language.tensor import Tensor, as_tensor
 from tilewright.language.tracing import here
+
+_LONGEST_ARRAY = 1024
 
 
 def full(shape: Shape, fill_value: Operand, dtype: object = None) -> Tensor:
     """A tensor filled with one value. By default it has that value's type: float32 for a Python float."""
     return Tensor(here().full(operands.shape(shape), value(fill_value), as_optional_dtype(dtype)))
+
+
+def array(items: Sequence[float], dtype: object = None) -> Tensor:
+    """A vector of constants, such as a table to look codes up in: int64, or float32 if any is a float."""
+    if not isinstance(items, Sequence) or not 0 < len(items) <= _LONGEST_ARRAY:
+        raise _core.CompileError(
+            f"array takes a list or tuple of 1 to {_LONGEST_ARRAY} numbers: pass anything larger as an argument"
+        )
+    if dtype is None:
+        return stack(items)
+    return stack([full((), item, dtype) for item in items])
 
 
 def empty(shape: Shape, dtype: object = None) -> Tensor:

@@ -42,6 +42,8 @@ def library(dtype: DType) -> str:
 __all__ = [
     "bfloat16",
     "float8_e4m3fn",
+    "float8_e5m2",
+    "float8_e8m0fnu",
     "float16",
     "float32",
     "float64",
@@ -63,6 +65,8 @@ float16: DType = np.dtype(np.float16)
 bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype(np.float32)
 float64: DType = np.dtype(np.float64)
+float8_e5m2: DType = np.dtype(ml_dtypes.float8_e5m2)
+float8_e8m0fnu: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
 
 DTYPES = (
     bool_,
@@ -76,6 +80,8 @@ DTYPES = (
     bfloat16,
     float32,
     float64,
+    float8_e5m2,
+    float8_e8m0fnu,
 )
 IntegerName: TypeAlias = Literal[
     "bool",
@@ -91,4 +97,6 @@ FloatName: TypeAlias = Literal[
     "bfloat16",
     "float32",
     "float64",
+    "float8_e5m2",
+    "float8_e8m0fnu",
 ]

@@ -19,6 +19,7 @@ from tilewright.language.trees import Node
 Kind: TypeAlias = Literal["Tensor", "Int", "Float", "any"]
 Scope: TypeAlias = dict[str, Any]
 ELLIPSIS = "..."
+STATIC = object()  # in `Annotated`: the tensors within have no dynamic axes, even with dynamic="..."
 
 _KINDS: dict[type, Kind] = {Tensor: "Tensor", Int: "Int", Float: "Float"}
 _SEQUENCES = (list, tuple, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
@@ -83,8 +84,9 @@ class Parameter:
         return self.kind in ("Int", "Float") and not (self.optional and value is None)
 
     def check_constant(self, value: object) -> None:
-        if self.kind == "Tensor" and not (self.optional and value is None):
-            raise TypeError(f"argument '{self.name}' must be a tensor, not {type(value).__name__}")
+        if self.kind == "Tensor" and not (self.optional and value is None) and not self._contents_of(value):
+            kinds = " or a ".join(["tensor", *(kind.__name__ for kind in self.containers)])
+            raise TypeError(f"argument '{self.name}' must be a {kinds}, not {type(value).__name__}")
 
     def check_container(self, value: Any) -> None:
         """Annotations of constants alone are not enforced."""
@@ -176,6 +178,8 @@ class _Reader:
         origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
         if origin in (Annotated, typing.Required, typing.NotRequired, typing.Final):
             inner = self.read(arguments[0], name, scope)
+            if any(item is STATIC for item in arguments[1:]):
+                return replace(inner, dynamic=())
             texts = [item for item in arguments[1:] if isinstance(item, str)]
             if texts and (
                 inner.kind == "Tensor"
@@ -198,9 +202,13 @@ class _Reader:
     def _union(self, members: Sequence[Parameter], name: str) -> Parameter:
         if len(members) == 1:
             return members[0]
+        others = [member for member in members if not member.is_container]
+        if len(others) == 1 and others[0].kind == "Tensor" and _is_strict(others[0]):
+            containers = self._union([member for member in members if member.is_container], name).containers
+            return replace(others[0], containers=containers)
         if any(map(_is_strict, members)):
-            raise CompileError(f"the annotation of '{name}' can be in a union only with None")
-        containers: dict[type, Contents] = {}
+            raise CompileError(f"the annotation of '{name}' can be in a union only with None and containers")
+        containers = {}
         for member in members:
             for kind, contents in member.containers.items():
                 if containers.setdefault(kind, contents) is contents:

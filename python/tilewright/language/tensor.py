@@ -194,6 +194,12 @@ class Tensor(Traced, _Operators):
     def bitcast(self, dtype: object) -> Tensor:
         return Tensor(_core.bitcast(value(self), as_dtype(dtype)))
 
+    def view(self, dtype: object) -> Tensor:
+        """A copy of its bytes as another type, with more or fewer items along the last axis."""
+        if isinstance(dtype, (int, tuple, list, Int)):
+            raise _core.CompileError("view takes a type, as in NumPy; for another shape, use reshape")
+        return Tensor(_core.reinterpret(value(self), as_dtype(dtype)))
+
     def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
         return Tensor(_core.clip(value(self), optional_value(min), optional_value(max)))
 

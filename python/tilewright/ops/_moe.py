@@ -4,6 +4,7 @@ from typing import Annotated
 
 import tilewright as tw
 from tilewright import Tensor
+from tilewright.formats import Weight
 from tilewright.ops._checks import check_float, check_integer, check_items, require
 from tilewright.ops._linear import Weights, activations_for, describe_weights, project, times
 from tilewright.ops._precision import working_type
@@ -12,14 +13,15 @@ from tilewright.ops._precision import working_type
 @tw.jit(dynamic="t")
 def moe(
     x: Annotated[Tensor, "t d"],
-    w_gate_up: Annotated[Tensor, "experts gate_up d"],
-    w_down: Annotated[Tensor, "experts d inner"],
+    w_gate_up: Annotated[Tensor, "experts gate_up d"] | Weight,
+    w_down: Annotated[Tensor, "experts d inner"] | Weight,
     expert_ids: Annotated[Tensor, "t k"],
     expert_weights: Annotated[Tensor, "t k"],
     *,
     limit: tw.Float | None = None,
     gate_up_scale: Tensor | None = None,
     down_scale: Tensor | None = None,
+    quantize_activations: bool = True,
 ) -> Tensor:
     """For each token, the weighted sum of its experts' outputs.
 
@@ -28,20 +30,26 @@ def moe(
 
     Args:
         x: [T, d].
-        w_gate_up, w_down: [E, 2I, d], gate rows first, and [E, d, I]. An unused expert's are never read.
+        w_gate_up, w_down: [E, 2I, d], gate rows first, and [E, d, I]: tensors, or weights from `tw.formats`.
+            An unused expert's are never read.
         expert_ids, expert_weights: [T, k], as from `moe_route`. An id of -1 adds nothing.
         limit: if positive, the activation is min(silu(gate), limit) * clip(up, -limit, limit).
         gate_up_scale, down_scale: for int8 or FP8 weights, each expert's `w_scale` of `linear`, stacked.
+        quantize_activations: as for `linear`.
 
     Returns:
         [T, d] in the type of x.
     """
-    inner = w_down.shape[2]
     check_float(x=x, expert_weights=expert_weights)
     check_integer(expert_ids=expert_ids)
-    require(w_gate_up.shape[1] == 2 * inner, f"w_gate_up must have 2 x {inner} rows for each expert")
-    gate_up = describe_weights(w_gate_up, gate_up_scale, "w_gate_up", "gate_up_scale")
-    down = describe_weights(w_down, down_scale, "w_down", "down_scale")
+    gate_up = describe_weights(w_gate_up, gate_up_scale, "w_gate_up", "gate_up_scale", quantize_activations)
+    down = describe_weights(w_down, down_scale, "w_down", "down_scale", quantize_activations)
+    experts, *_, inner = shape = down.values.shape
+    require(shape[1:-1] == x.shape[1:], f"w_down must be [experts, {x.shape[1]}, inner], not {list(shape)}")
+    require(
+        gate_up.values.shape == (experts, 2 * inner, x.shape[1]),
+        f"w_gate_up must have 2 x {inner} rows for each expert, as [{experts}, {2 * inner}, {x.shape[1]}]",
+    )
     gate, up = gate_up.part(slice(None), slice(inner)), gate_up.part(slice(None), slice(inner, None))
     return mix(x, (gate, up, down), expert_ids, expert_weights, limit)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple, cast
 
 import tilewright as tw
 from tilewright import Tensor
+from tilewright.formats import Weight
 from tilewright.ops._checks import check_float, require
 from tilewright.ops._linear import Weights, describe_weights, times, widened
 from tilewright.ops._norms import layer_norm, rms_norm
@@ -13,7 +14,7 @@ from tilewright.ops._quantization import hadamard
 from tilewright.ops._rotary import Rotation
 
 
-def projection(name: str, w: Tensor, scale: Tensor | None) -> Weights:
+def projection(name: str, w: Tensor | Weight, scale: Tensor | None) -> Weights:
     return describe_weights(w, scale, f"{name}_proj", f"{name}_proj_scale")
 
 

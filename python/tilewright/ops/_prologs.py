@@ -4,6 +4,7 @@ from typing import Annotated
 
 import tilewright as tw
 from tilewright import Tensor
+from tilewright.formats import Weight
 from tilewright.ops._checks import check_float
 from tilewright.ops._paging import Cache, describe, place_tokens
 from tilewright.ops._projections import Indexer, Mla, projection
@@ -13,12 +14,12 @@ from tilewright.ops._rotary import Layout, Rotation
 @tw.jit(dynamic="t n b b1 width")
 def mla_prolog(
     x: Annotated[Tensor, "t hidden"],
-    q_a_proj: Annotated[Tensor, "q_rank hidden"] | None,
+    q_a_proj: Annotated[Tensor, "q_rank hidden"] | Weight | None,
     q_a_norm: Annotated[Tensor, "q_rank"] | None,
-    q_b_proj: Annotated[Tensor, "q_heads q_rank"],
-    kv_a_proj: Annotated[Tensor, "row hidden"],
+    q_b_proj: Annotated[Tensor, "q_heads q_rank"] | Weight,
+    kv_a_proj: Annotated[Tensor, "row hidden"] | Weight,
     kv_a_norm: Annotated[Tensor, "kv_rank"],
-    kv_b_proj: Annotated[Tensor, "kv_heads kv_rank"] | None,
+    kv_b_proj: Annotated[Tensor, "kv_heads kv_rank"] | Weight | None,
     kv_cache: Annotated[Tensor, "n ... row"],
     *,
     heads: int,
@@ -86,8 +87,8 @@ def mla_prolog(
 def indexer_prolog(
     x: Annotated[Tensor, "t hidden"],
     q_latent: Annotated[Tensor, "t q_rank"],
-    q_proj: Annotated[Tensor, "index_q q_rank"],
-    k_proj: Annotated[Tensor, "d hidden"],
+    q_proj: Annotated[Tensor, "index_q q_rank"] | Weight,
+    k_proj: Annotated[Tensor, "d hidden"] | Weight,
     k_norm: Annotated[Tensor, "d"],
     k_norm_bias: Annotated[Tensor, "d"],
     weights_proj: Annotated[Tensor, "h hidden"],

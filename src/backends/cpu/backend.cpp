@@ -21,6 +21,7 @@ constexpr Traits kTraits{.stores_float64 = true,
                          .nests_launches = true,
                          .splits_reductions = true,
                          .has_one_reduced_axis = false,
+                         .decodes_products = true,
                          .scans_rows = false,
                          .sums_blocks_in_float64 = true,
                          .transposes_gathers = true,
@@ -57,8 +58,10 @@ class Cpu : public Backend {
   }
 
   [[nodiscard]] std::vector<Choice> starts(const ScheduleSpace& space) const override {
-    std::vector<Choice> all(space.contractions.empty() ? 1 : forms_.size());
-    for (int form = 0; form < length(all); ++form) all[form] = space.adopt({}, form);
+    std::vector<Choice> all;
+    for (int form = 0; form < length(forms_); ++form) {
+      if (Choice start = space.adopt({}, form); !contains(all, start)) all.push_back(std::move(start));
+    }
     return all;
   }
 
@@ -106,7 +109,8 @@ class Cpu : public Backend {
 
  private:
   PlainForm plain_;
-  std::vector<const Form*> forms_{&packed_product(1), &packed_product(0), &dot_products(), &plain_};
+  std::vector<const Form*> forms_{&packed_product(1), &packed_product(0), &dot_products(), &plain_,
+                                  &decoded_product()};
 };
 
 }  // namespace

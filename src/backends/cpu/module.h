@@ -29,7 +29,8 @@ class Module {
 
   std::string title;
   std::vector<Piece> pieces;
-  ir::Listing entry;  // the statements of the entry point
+  std::unordered_map<std::string, std::string> contents;  // of the routines that are slow to write, by key
+  ir::Listing entry;                                      // the statements of the entry point
 
  private:
   ir::Names names_;

@@ -54,6 +54,7 @@ inline const Product* product_of(const ir::Op& op) { return static_cast<const Pr
 // Operand `packed` is packed into the vector lanes, and the other is streamed past it.
 const Product& packed_product(int packed);
 const Product& dot_products();
+const Product& decoded_product();
 
 // ---- What the forms share.
 

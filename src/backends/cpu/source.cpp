@@ -35,6 +35,16 @@ std::string Source::piece(int position) {
   return imports.emplace_back(Import{names.anonymous ? names.lasting(own) : own, position}).name;
 }
 
+std::string Source::routine(const std::string& key, const std::string& hint, const std::string& type,
+                            const std::function<Listing(const std::string&)>& define) {
+  auto [known, is_new] = module_.contents.try_emplace(key);
+  if (is_new) known->second = define("piece").text;
+  return piece(module_.add(known->second, [&] {
+    const std::string name = module_.new_name(hint);
+    return Piece{.name = name, .type = type, .definition = define(name), .effort = 0.7};
+  }));
+}
+
 void Source::write(const std::string& content) {
   if (!content.empty()) listing_.text += std::string(2 * depth_, ' ') + content;
   listing_.text += '\n';

@@ -41,6 +41,9 @@ class Source {
   std::string stage(int64_t number);  // a launch's number, relative to the first launch of the piece
   std::string piece(int position);
   std::string routine(const std::string& instance) { return piece(module_.add_routine(instance)); }
+  // The same for a routine that `define` writes, given its name. Equal keys mean equal routines.
+  std::string routine(const std::string& key, const std::string& hint, const std::string& type,
+                      const std::function<ir::Listing(const std::string&)>& define);
   struct Import {
     std::string name;
     int piece = -1;

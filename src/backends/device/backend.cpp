@@ -25,6 +25,7 @@ Traits describe(const Device& device) {
           .nests_launches = false,
           .splits_reductions = device.has_threads,
           .has_one_reduced_axis = true,
+          .decodes_products = false,
           .scans_rows = true,
           .sums_blocks_in_float64 = false,
           .transposes_gathers = false,

@@ -18,6 +18,8 @@ class Form {
   const std::string_view name;
   const std::string_view description;
 
+  // Whether it is for such a Contract or ExpContract at all.
+  [[nodiscard]] virtual bool takes(const ir::Op& producer) const { return !ir::decodes(producer); }
   // The type that it multiplies operands of this type in. It holds them exactly.
   [[nodiscard]] virtual DType operand_type(DType operand, const Target& target) const = 0;
   // Whether a tile has only `depth_axis` of the reduced axes, and takes the others one point at a time.

@@ -1,6 +1,7 @@
 #include "passes/tiling/notes.h"
 
 #include "ir/access.h"
+#include "ir/decoding.h"
 #include "support/support.h"
 
 namespace tilewright::passes {
@@ -53,6 +54,12 @@ std::vector<std::string> describe_products(const ScheduleSpace& space, const Sch
   for (const Op* op : space.contractions) {
     const std::string extents =
         join(op->axes, " x ", [](const Axis& axis) { return to_string(axis.extent); });
+    if (decodes(*op)) {
+      products.push_back(text(extents, ", ", op->operands[0].dtype(), " by ",
+                              op->as<Contract>()->decoding->summary(), ": ",
+                              schedule.forms.at(op)->description));
+      continue;
+    }
     products.push_back(text(op->is<ExpContract>() ? "online softmax, " : "", extents, ", ",
                             op->operands[1].dtype(), ": ", schedule.forms.at(op)->description));
     if (is_mixed(*op)) {

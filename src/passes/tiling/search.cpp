@@ -53,6 +53,7 @@ bool Search::try_forms(Choice& current) {
   bool moved = false;
   for (size_t c = 0; c < current.forms.size(); ++c) {
     for (int form = 0; form < length(space_.backend().forms()); ++form) {
+      if (!space_.backend().forms()[form]->takes(*space_.contractions[c])) continue;
       Choice other = current;
       other.forms[c] = form;
       // With one contraction, each form gets its own descent, so change it here only if the current one is

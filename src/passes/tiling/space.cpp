@@ -123,9 +123,10 @@ Choice ScheduleSpace::adopt(const Schedule& start, int form) const {
   const auto forms = backend().forms();
   for (const Op* op : contractions) {
     const auto known = start.forms.find(op);
-    choice.forms.push_back(known == start.forms.end()
-                               ? form
-                               : static_cast<int>(std::ranges::find(forms, known->second) - forms.begin()));
+    auto taken = known == start.forms.end() ? forms.begin() + form : std::ranges::find(forms, known->second);
+    if (!(*taken)->takes(*op))
+      taken = std::ranges::find_if(forms, [&](const Form* each) { return each->takes(*op); });
+    choice.forms.push_back(static_cast<int>(taken - forms.begin()));
   }
   if (contains(reductions, start.split))
     choice.split = static_cast<int>(std::ranges::find(reductions, start.split) - reductions.begin());

@@ -301,6 +301,7 @@ class Tiler {
 
   std::vector<Value> make_reduction(const Op& producer, Window spans) {
     const Form* form = schedule_.forms.contains(&producer) ? schedule_.forms.at(&producer) : nullptr;
+    if (form != nullptr && !form->takes(producer)) throw Unschedulable("that form is for other products");
     const bool has_one_depth = (form != nullptr && form->has_one_depth()) ||
                                (backend().traits.has_one_reduced_axis && !producer.is<TopK>());
     std::vector<Cut> cuts;

@@ -10,7 +10,7 @@ using namespace ir;
 bool holds_exactly(DType wide, DType narrow) {
   if (wide == narrow) return true;
   if (item_size(narrow) > 2 || item_size(wide) <= item_size(narrow)) return false;
-  return is_float(wide) || !is_float(narrow);
+  return is_float(wide) ? traits(narrow).exponent_bits <= traits(wide).exponent_bits : !is_float(narrow);
 }
 
 const Apply* applying(const Expr& expr, int node, Fn fn) {

@@ -1,0 +1,8 @@
+"""Quantised weights, as checkpoints store them. A format is a function of the language that decodes them."""
+
+from tilewright.formats._checkpoints import fp8, int4, int8, mxfp4, nvfp4
+from tilewright.formats._fields import unpack
+from tilewright.formats._gguf import GGUF_TYPES, gguf
+from tilewright.formats._weight import Weight
+
+__all__ = ["GGUF_TYPES", "Weight", "fp8", "gguf", "int4", "int8", "mxfp4", "nvfp4", "unpack"]

@@ -1,0 +1,15 @@
+// The values that integer arithmetic can give.
+#pragma once
+
+#include "ir/function.h"
+
+namespace tilewright::passes {
+
+ir::Interval range_of(DType dtype);
+bool fits(ir::Interval range, DType dtype);
+
+// Of a function whose result has this type, given its operands' ranges. Nothing if it may wrap, or if
+// nothing is known.
+std::optional<ir::Interval> range_of(ir::Fn fn, DType dtype, std::span<const ir::Interval> operands);
+
+}  // namespace tilewright::passes

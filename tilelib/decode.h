@@ -1,0 +1,351 @@
+// Weights that are decoded from packed storage, a register's worth of their rows at a time. The rows' bytes
+// are transposed so that each row has a lane. Any format is then the same few shifts and masks in every lane.
+//
+// The compiler writes a `Format` for each distinct way of decoding. It has:
+//
+//   kPeriod, kRepeats   `decode` gives kPeriod weights, which are kRepeats turns of the storage's pattern
+//   kBlock              the weights that share a scale: 8, 16 or 32
+//   kRuns               for each Stream that is transposed, its bytes in one turn
+//   kBits, Code         a code's size; and u8 if its value is kLow more, Mapped, or an 8-bit float
+//   value(streams, c)   if Code is Mapped
+//   kLow, kHigh         the least and greatest value, if those are integers
+//   kHasOffsets         whether a block adds an offset to its weights, after it scales them
+//   kOrder              for each code as it comes, its weight's position within a run of 16
+//   kRoom               the bytes of working space that do not depend on the sizes
+//   decode(words, streams, out)   calls out.codes(v) with four codes in each lane, and after each block
+//                                 out.block(scale, offset)
+#pragma once
+
+#include "convert.h"
+#include "product_rows.h"
+#include "shapes.h"
+#include "stream.h"
+
+namespace tl {
+
+// Four bytes of each row.
+using Words = detail::Register<u32>;
+using Floats = Vec<f32, detail::kLanes<f32>>;
+
+// Some storage: where it starts for each row, and the bytes from one turn to the next. Or a table: where it
+// starts, and the bytes from one item to the next.
+struct Stream {
+  const char* const* rows;
+  index pitch;
+};
+
+struct Run {
+  index bytes;
+  bool moves;  // or else every turn reads the same
+};
+
+struct Mapped {};
+
+// The T whose bits are the low ones of each lane.
+template <class T>
+TL_INLINE auto item(Words bits) {
+  return detail::from_stored<T>(detail::wrap<T>(bits).raw);
+}
+
+template <class T>
+TL_INLINE T table_item(Stream table, index at) {
+  T value;
+  __builtin_memcpy(&value, table.rows[0] + at * table.pitch, sizeof value);
+  return value;
+}
+
+template <class T>
+TL_INLINE f32 table_value(Stream table, index at) {
+  return convert<f32>(splat(table_item<T>(table, at), Full<detail::kLanes<f32>>{})).raw[0];
+}
+
+template <int Bits>
+TL_INLINE Words extend_sign(Words v) {
+  return detail::as<u32>(detail::as<i32>(v << (32 - Bits)) >> (32 - Bits));
+}
+
+namespace detail {
+
+inline constexpr int kRowsInLanes = kLanes<u32>;
+
+template <class Format>
+struct Chunks {
+  static constexpr int kStreams = sizeof Format::kRuns / sizeof(Run);
+  static constexpr index kTurn = Format::kPeriod / Format::kRepeats;
+  static constexpr index kSteps = Format::kBlock / 4;
+  // The weights of a row that are decoded at a time.
+  static constexpr index kDepth = shapes::decoded_chunk(Format::kPeriod);
+  static constexpr index kBlocks = kDepth / Format::kBlock;
+
+  // The stream with the most bytes.
+  static constexpr int main() {
+    int most = 0;
+    for (int s = 0; s < kStreams; ++s) most = Format::kRuns[s].bytes > Format::kRuns[most].bytes ? s : most;
+    return most;
+  }
+};
+
+// Prefetches bytes that follow each other, or nothing.
+struct Lookahead {
+  const char* next;
+
+  template <index Bytes>
+  TL_INLINE void advance() {
+    TL_UNROLL for (index at = 0; at < Bytes; at += kCacheLine) prefetch(next + at);
+    next += Bytes;
+  }
+};
+
+// The lanes of two registers in turn, from the first or second half of each 16 bytes.
+template <class T, int Half>
+constexpr int zipped(int lane) {
+  constexpr int kEach = 16 / sizeof(T);
+  return lane % 2 * kLanes<T> + lane / kEach * kEach + kEach / 2 * Half + lane % kEach / 2;
+}
+// Every other 16 bytes of two registers.
+template <int First>
+constexpr int unzipped(int lane) {
+  return (lane / 4 * 2 + First) * 4 + lane % 4;
+}
+
+template <class T, int Distance, auto Low, auto High>
+TL_INLINE void shuffle_pairs(Words (&rows)[kRowsInLanes]) {
+  TL_UNROLL for (int pair = 0; pair < kRowsInLanes / 2; ++pair) {
+    const int r = pair + (pair & -Distance);
+    const auto a = as<T>(rows[r]);
+    const auto b = as<T>(rows[r + Distance]);
+    rows[r] = as<u32>(shuffle<Low>(a, b));
+    rows[r + Distance] = as<u32>(shuffle<High>(a, b));
+  }
+}
+
+// Each of these shuffles is one instruction with no table, on any target.
+TL_INLINE void transpose_words(Words* out, const char* const* rows, index at, index count) {
+  Words square[kRowsInLanes];
+  TL_UNROLL for (int r = 0; r < kRowsInLanes; ++r) square[r] =
+      as<u32>(target::load_bytes(rows[r] + at, count));
+  shuffle_pairs<u32, 1, zipped<u32, 0>, zipped<u32, 1>>(square);
+  shuffle_pairs<u64, 2, zipped<u64, 0>, zipped<u64, 1>>(square);
+  if constexpr (kRowsInLanes > 4) shuffle_pairs<u32, 4, unzipped<0>, unzipped<1>>(square);
+  if constexpr (kRowsInLanes > 8) shuffle_pairs<u32, 8, unzipped<0>, unzipped<1>>(square);
+  TL_UNROLL for (int c = 0; c < kRowsInLanes; ++c) out[c] = square[(c & -4) + (c >> 1 & 1) + 2 * (c & 1)];
+}
+
+// Transposes `bytes` of each row, from `at` on. It prefetches as much from `ahead`, or half if that
+// `is_shared`, and gives where it stopped. If `ahead` is null it prefetches the rows from `next` on instead.
+TL_OUTLINE const char* stage_rows(Words* out, const char* const* rows, index next, index at, index bytes,
+                                  const char* ahead, bool is_shared) {
+  constexpr index kBytes = target::kVectorBytes;
+  constexpr index kHalf = kBytes * kRowsInLanes / 2;
+  Lookahead linear{ahead};
+  index done = 0;
+  TL_ROLLED for (; done + kBytes <= bytes; done += kBytes, out += kRowsInLanes) {
+    if (ahead != nullptr) {
+      linear.advance<kHalf>();
+      if (!is_shared) linear.advance<kHalf>();
+    } else if (done % kCacheLine == 0) {
+      TL_UNROLL for (int r = 0; r < kRowsInLanes; ++r) prefetch(rows[next + r] + at + done);
+    }
+    transpose_words(out, opaque(rows), at + done, kBytes);
+  }
+  if (done == bytes) return linear.next;
+  const index rest = (bytes - done) * (is_shared ? kRowsInLanes / 2 : kRowsInLanes);
+  if (ahead != nullptr) {
+    TL_ROLLED for (index line = 0; line < rest; line += kCacheLine) prefetch(linear.next + line);
+  } else {
+    TL_UNROLL for (int r = 0; r < kRowsInLanes; ++r) prefetch(rows[next + r] + at + done);
+  }
+  transpose_words(out, rows, at + done, bytes - done);
+  return ahead != nullptr ? linear.next + rest : nullptr;
+}
+
+// The same for `count` runs of `bytes` that do not follow each other.
+TL_OUTLINE void stage_runs(Words* out, const char* const* rows, index first, index count, index bytes,
+                           index pitch) {
+  bool are_side_by_side = bytes == 4;
+  TL_ROLLED for (int r = 1; r < kRowsInLanes; ++r) are_side_by_side &= rows[r] == rows[0] + 4 * r;
+  if (are_side_by_side) {
+    TL_ROLLED for (index i = 0; i < count; ++i) {
+      prefetch(rows[0] + (first + i) * pitch + 4 * kCacheLine);
+      out[i] = as<u32>(target::load_bytes(rows[0] + (first + i) * pitch, target::kVectorBytes));
+    }
+    return;
+  }
+  const auto copy = [&](auto unit) TL_INLINE_LAMBDA {
+    TL_ROLLED for (int r = 0; r < kRowsInLanes; ++r) {
+      char* lane = reinterpret_cast<char*>(out) + 4 * r;
+      TL_ROLLED for (index i = 0, to = 0; i < count; ++i) {
+        const char* from = rows[r] + (first + i) * pitch;
+        TL_ROLLED for (index b = 0; b < bytes; b += unit, to += unit) {
+          __builtin_memcpy(lane + (to >> 2) * target::kVectorBytes + (to & 3), from + b, unit);
+        }
+      }
+    }
+  };
+  bytes % 4 == 0 ? copy(fixed<4>) : copy(fixed<1>);
+}
+
+// The transposed storage of some rows, `Depth` weights at a time.
+template <class Format, index Depth>
+class Stage {
+  using Sizes = Chunks<Format>;
+  static constexpr int kStreams = Sizes::kStreams;
+
+  static constexpr index start(int stream) {
+    if (stream == 0) return 0;
+    const Run run = Format::kRuns[stream - 1];
+    const index bytes = run.bytes * (run.moves ? Depth / Sizes::kTurn : 1);
+    return start(stream - 1) + ceil_div(bytes, target::kVectorBytes) * kRowsInLanes;
+  }
+
+ public:
+  // What a block's work prefetches, so that memory is never idle.
+  static constexpr index kBlockShare =
+      Format::kRuns[Sizes::main()].bytes * Format::kBlock * kRowsInLanes / (2 * Sizes::kTurn);
+
+  // Moves to the rows from `j` on, which have `depth` weights. Next time it will be `vectors` further on.
+  TL_INLINE void select(const Stream* streams, index j, index depth, index vectors) {
+    next_ = vectors * kRowsInLanes;
+    TL_UNROLL for (int s = 0; s < kStreams; ++s) {
+      rows_[s] = streams[s].rows + j;
+      const index bytes = Format::kRuns[s].bytes * (Format::kRuns[s].moves ? depth / Sizes::kTurn : 1);
+      const bool is_dense = rows_[s][1] == rows_[s][0] + bytes;
+      ahead_[s] = is_dense ? rows_[s][0] + max(next_ * bytes, kLeastLead) : nullptr;
+    }
+  }
+
+  // Decodes `count` weights from `first` on, and more to fill a period. `out.ahead` is a Lookahead.
+  template <class Out>
+  TL_INLINE void decode(const Stream* streams, index first, index count, Out& out) {
+    const Words* words[kStreams];
+    const index turn = first / Sizes::kTurn;
+    const index turns = count / Sizes::kTurn;
+    TL_UNROLL for (int s = 0; s < kStreams; ++s) {
+      const Run run = Format::kRuns[s];
+      Words* to = words_ + start(s);
+      words[s] = to;
+      if (!run.moves || streams[s].pitch == run.bytes) {
+        if (!run.moves && first > 0) continue;
+        const index bytes = run.bytes * (run.moves ? turns : 1);
+        ahead_[s] = stage_rows(to, rows_[s], next_, turn * run.bytes, bytes, ahead_[s], s == Sizes::main());
+      } else {
+        stage_runs(to, rows_[s], turn, turns, run.bytes, streams[s].pitch);
+      }
+    }
+    const char*& ahead = ahead_[Sizes::main()];
+    out.ahead.next = ahead != nullptr ? ahead : reinterpret_cast<const char*>(words_);
+    TL_ROLLED for (index done = 0; done < count; done += Format::kPeriod) {
+      out.begin(done, count);
+      Format::decode(words, streams, out);
+      TL_UNROLL for (int s = 0; s < kStreams; ++s) {
+        if (Format::kRuns[s].moves) words[s] += Format::kRuns[s].bytes * Format::kRepeats / 4;
+      }
+    }
+    if (ahead != nullptr) ahead += count / Format::kBlock * kBlockShare;
+  }
+
+ private:
+  static constexpr index kLeastLead = 8192;
+
+  Words words_[start(kStreams)];
+  const char* const* rows_[kStreams];
+  const char* ahead_[kStreams];
+  index next_;
+};
+
+// A chunk's codes and scales.
+template <class Format>
+struct Panel {
+  struct Block {
+    Words codes[Chunks<Format>::kSteps];
+    Register<f32> factors[Format::kHasOffsets ? 2 : 1];  // the scale, and the offset
+  };
+  Block blocks[Chunks<Format>::kBlocks];
+};
+
+// What `decode` fills a Panel through. `Recode` is applied to the codes.
+template <class Format, class Recode>
+struct PanelWriter {
+  Panel<Format>& panel;
+  const Recode& recode;
+  Lookahead ahead = {};
+  typename Panel<Format>::Block* next = nullptr;
+  int step = 0;
+
+  TL_INLINE void begin(index done, index) {
+    next = panel.blocks + done / Format::kBlock;
+    step = 0;
+  }
+  TL_INLINE void codes(Words v) { next->codes[step++] = recode(v); }
+  TL_INLINE void block(Floats scale, Floats offset = Floats{}) {
+    next->factors[0] = scale.raw;
+    if constexpr (Format::kHasOffsets) next->factors[1] = offset.raw;
+    ahead.advance<Stage<Format, Chunks<Format>::kDepth>::kBlockShare>();
+    ++next;
+    step = 0;
+  }
+};
+
+// `Vectors` Panels side by side.
+template <class Format, int Vectors>
+struct Panels {
+  Panel<Format> panels[Vectors];
+  Stage<Format, Chunks<Format>::kDepth> stages[Vectors];
+
+  TL_INLINE void select(const Stream* streams, index j, index depth) {
+    TL_ROLLED for (int v = 0; v < Vectors; ++v) stages[v].select(streams, j + v * kRowsInLanes, depth,
+                                                                 Vectors);
+  }
+  template <class Recode>
+  [[gnu::noinline]] void decode(const Stream* streams, index first, index count, const Recode& recode) {
+    TL_ROLLED for (int v = 0; v < Vectors; ++v) {
+      PanelWriter<Format, Recode> out{panels[v], recode};
+      stages[v].decode(streams, first, count, out);
+    }
+  }
+};
+
+template <int Vectors>
+TL_INLINE void store_sums(f32* out, index stride, index m, index n, const Register<f32> (*sums)[Vectors]) {
+  TL_ROLLED for (index i = 0; i < m; ++i) {
+    for_vectors<kRowsInLanes>(min(n, Vectors * kRowsInLanes), [&](index j, auto lanes) TL_INLINE_LAMBDA {
+      store(out + i * stride + j, Floats{sums[i][j / kRowsInLanes]}, lanes);
+    });
+  }
+}
+
+}  // namespace detail
+
+// out[i * stride + j] = the sum over k of rows[i][k] * scales[i][k / kBlock] * weight j's k. Floats have no
+// scales.
+template <class X>
+using DecodedProduct = void (*)(f32* out, index stride, index m, index n, index depth, const X* const* rows,
+                                const f32* scales, index scale_stride, const Stream* streams, char* work);
+
+// Lists addresses at the start of a product's working space.
+class Addresses {
+ public:
+  TL_INLINE explicit Addresses(char* work) : next_(reinterpret_cast<const char**>(work)) {}
+
+  // The last one is repeated, since a tile may stick out.
+  template <class RowAt>
+  TL_INLINE auto* rows(index count, RowAt&& row_at) {
+    auto* first = reinterpret_cast<const decltype(detail::decayed(*row_at(0)))**>(next_);
+    TL_ROLLED for (index i = 0; i < count; ++i) first[i] = row_at(i);
+    TL_ROLLED for (index i = 0; i < shapes::kSpareRows; ++i) first[count + i] = first[count - 1];
+    next_ += count + shapes::kSpareRows;
+    return first;
+  }
+  template <class RowAt>
+  TL_INLINE Stream stream(index count, index pitch, RowAt&& row_at) {
+    return {reinterpret_cast<const char* const*>(rows(count, row_at)), pitch * index{sizeof(*row_at(0))}};
+  }
+  [[nodiscard]] TL_INLINE char* rest() const {
+    return reinterpret_cast<char*>(next_) + (-reinterpret_cast<u64>(next_) & (detail::kCacheLine - 1));
+  }
+
+ private:
+  const char** next_;
+};
+
+}  // namespace tl
