@@ -8,6 +8,7 @@ from torch import Tensor
 
 import tilewright as tw
 from tilewright.models.modules import Linear, Part, SiLU, is_plain, linear, scale_of
+from tilewright.models.packed import operand
 from tilewright.ops import steps
 
 
@@ -70,7 +71,8 @@ class Experts(_Gated):
         stacks = self.gate_up_proj, self.down_proj
         scales = scale_of(self, "gate_up_proj"), scale_of(self, "down_proj")
         if is_plain(self.act_fn, SiLU):
-            return cast(Tensor, steps.experts(x, *stacks, *scales, ids.int(), weights, self.limit or 0))
+            routes = ids.int(), weights
+            return cast(Tensor, steps.experts(x, *map(operand, stacks), *scales, *routes, self.limit or 0))
         out = torch.zeros_like(x, dtype=torch.float32)
         for expert in sorted(set(ids[ids >= 0].tolist())):
             tokens, ranks = torch.where(ids == expert)

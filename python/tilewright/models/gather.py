@@ -7,6 +7,7 @@ from torch import nn
 from tilewright.models.delta import ForgetGate, projections
 from tilewright.models.feed_forward import MLP, Experts, MoE, Router
 from tilewright.models.modules import GatedRMSNorm, Linear, RMSNorm, SiLU
+from tilewright.models.packed import operand
 from tilewright.models.program.weights import Delta, Indexer, Latent, Layer, Matrix, Mlp, Moe, Norm
 from tilewright.torch.aten.tensors import need
 
@@ -24,7 +25,7 @@ def layer_of(block: Any) -> Layer:
 
 def matrix_of(module: Any, kind: type = Linear) -> Matrix:
     _expect(module, kind)
-    return Matrix(module.weight, module.bias, _scale(module, "weight"))
+    return Matrix(operand(module.weight), module.bias, _scale(module, "weight"))
 
 
 def norm_of(module: Any, kind: type = RMSNorm) -> Norm:
@@ -112,5 +113,8 @@ def _moe(moe: Any) -> Moe:
     router, experts, limit = moe.gate, moe.experts, _limit(moe.experts, Experts)
     _expect(router, Router)
     bias, names = router.e_score_correction_bias, ("gate_up_proj", "down_proj")
-    stacks: Any = *(getattr(experts, name) for name in names), *(_scale(experts, name) for name in names)
-    return Moe(router.weight, bias, router.options, stacks, limit, _mlp(moe.shared_experts))
+    stacks: Any = (
+        *(operand(getattr(experts, name)) for name in names),
+        *(_scale(experts, name) for name in names),
+    )
+    return Moe(operand(router.weight), bias, router.options, stacks, limit, _mlp(moe.shared_experts))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 import tilewright as tw
 from tilewright.models.batch import Batch, unpack
 from tilewright.models.modules import Linear, Part, RMSNorm, is_plain, scale_of
+from tilewright.models.packed import operand
 from tilewright.models.program.memory import Pages
 from tilewright.models.rotary import Rotary
 from tilewright.ops import steps
@@ -119,11 +120,11 @@ class LatentAttention(Part):
         up, plain, angles = self.kv_b_proj, self.qk_nope_head_dim, (batch.positions, *self.rotary)
         if not is_plain(up, Linear) or up.bias is not None:
             return self._attend_expanded(projected.q, batch, caches[0])
-        kv_b, options = (up.weight, scale_of(up, "weight")), {"scale": self.scaling, **paging}
+        kv_b, options = (operand(up.weight), scale_of(up, "weight")), {"scale": self.scaling, **paging}
         if not self.sparse:
             q = steps.queries(projected.q, plain, None, None, *angles)
             options |= {"seqlens_k": batch.seqlens, "kv_b_proj_scale": kv_b[1]}
-            return cast(Tensor, tw.ops.latent_attention(q, caches[0], up.weight, **options))
+            return cast(Tensor, tw.ops.latent_attention(q, caches[0], kv_b[0], **options))
         q = steps.queries(projected.q, plain, *kv_b, *angles)
         u = tw.ops.sparse_attention(q, caches[0], batch.selection, v_dim=self.kv_lora_rank, **options)
         return cast(Tensor, steps.values(u, plain, *kv_b))

@@ -4,14 +4,13 @@ They have the attributes of transformers' own, under the same names, and take an
 module becomes ours by a change of class, and a parent can call a child of either kind.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, cast
 
-import torch
 from torch import Tensor, nn
 
 import tilewright as tw
+from tilewright.models.packed import linear_for, operand
 
 METHODS = frozenset({"forward", "expand_kv", "_apply_gate"})  # where transformers' modules do their work
 
@@ -50,14 +49,8 @@ def by_rows(kernel: Callable[..., Tensor], x: Tensor, *arguments: Any, **options
     return y.reshape(*x.shape[:-1], y.shape[-1])
 
 
-@functools.cache
-def _linear_for(shape: torch.Size) -> Callable[..., Tensor]:
-    """`linear`, apart for each shape: a model has so many that one kernel would warn of recompiling."""
-    return tw.jit(tw.ops.linear.__wrapped__, dynamic="...")
-
-
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, scale: Tensor | None = None) -> Tensor:
-    return by_rows(_linear_for(weight.shape), x, weight, bias, w_scale=scale)
+    return by_rows(linear_for(weight.shape), x, operand(weight), bias, w_scale=scale)
 
 
 class Linear(Part, nn.Linear):

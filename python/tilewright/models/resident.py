@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from tilewright import _core
+from tilewright.models.arena import LARGE, Arena
+from tilewright.models.packed import PackedTensor
 
-_ALIGNMENT = 64  # a file's tensors lie at any multiple of 8, so that each vector spans two cache lines
-_LARGE = 32 << 20  # such a weight has memory of its own, which is freed with it
 _MADV_COLLAPSE = 25
 
 
@@ -22,16 +22,18 @@ def make_resident(model: nn.Module) -> None:
     One stays if anything else has a view of it. Others get huge pages where they lie. Nothing is done if the
     weights take over half of the memory.
     """
-    plain = [x for x in (*model.parameters(), *model.buffers()) if _is_plain(x)]
+    tensors = *model.parameters(), *model.buffers()
+    stored = (part for x in tensors for part in (x.parts if isinstance(x, PackedTensor) else [x]))
+    plain = list(dict.fromkeys(filter(_is_plain, stored)))
     if sum(x.nbytes for x in plain) > _core.memory_limit() // 2:
         return
     weights = list(_only_in_files(plain))
     for weight in set(plain) - set(weights):
         _use_huge_pages(weight)
-    _move([weight for weight in weights if weight.nbytes < _LARGE])
+    arena = Arena()
     for weight in weights:
-        if weight.nbytes >= _LARGE:
-            _move([weight])
+        with torch.inference_mode(weight.is_inference()):
+            weight.data = arena.empty(weight.shape, weight.dtype).copy_(weight.detach())
 
 
 def _is_plain(x: Tensor) -> bool:
@@ -42,20 +44,8 @@ def _is_plain(x: Tensor) -> bool:
 def _use_huge_pages(x: Tensor) -> None:
     """Linux refuses before 6.1, or if it has none to spare, which costs only speed."""
     start = x.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
-    if x.nbytes >= _LARGE:
+    if x.nbytes >= LARGE:
         ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(x.nbytes), _MADV_COLLAPSE)
-
-
-def _move(weights: list[Tensor]) -> None:
-    sizes = [-(-weight.nbytes // _ALIGNMENT) * _ALIGNMENT for weight in weights]
-    memory, offset = mmap.mmap(-1, sum(sizes) or 1, flags=mmap.MAP_PRIVATE), 0
-    if Path("/sys/kernel/mm/transparent_hugepage").exists():
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    for weight, size in zip(weights, sizes, strict=True):
-        with torch.inference_mode(weight.is_inference()):
-            room = torch.frombuffer(memory, dtype=weight.dtype, count=weight.numel(), offset=offset)
-            weight.data = room.view(weight.shape).copy_(weight.detach())
-        offset += size
 
 
 def _only_in_files(tensors: Iterable[Tensor]) -> Iterable[Tensor]:

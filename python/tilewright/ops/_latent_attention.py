@@ -4,6 +4,7 @@ from typing import Annotated, Any, cast
 
 import tilewright as tw
 from tilewright import Tensor
+from tilewright.formats import Weight
 from tilewright.ops._attention import attention
 from tilewright.ops._checks import check_float, require
 from tilewright.ops._linear import times
@@ -15,7 +16,7 @@ from tilewright.ops._projections import absorb, projection, values_of
 def latent_attention(
     q: Annotated[Tensor, "t h d"],
     kv: Annotated[Tensor, "n ... row"],
-    kv_b_proj: Annotated[Tensor, "kv_heads kv_rank"],
+    kv_b_proj: Annotated[Tensor, "kv_heads kv_rank"] | Weight,
     *,
     scale: tw.Float | None = None,
     cu_seqlens_q: Annotated[Tensor, "b1"] | None = None,
@@ -32,7 +33,7 @@ def latent_attention(
     Args:
         q: [T, H, N + R].
         kv: [S, C + R] for one sequence, or [pages, page, C + R]. It already holds the new tokens.
-        kv_b_proj: [H * (N + V), C].
+        kv_b_proj: [H * (N + V), C]: a tensor, or a weight from `tw.formats`.
         scale: by default, 1 / sqrt(N + R).
         cu_seqlens_q, seqlens_k, block_table: as for `lightning_indexer`.
         kv_b_proj_scale: for int8 or FP8 weights, the `w_scale` of `linear`.
@@ -41,9 +42,11 @@ def latent_attention(
         [T, H, V] in the type of q.
     """
     check_float(q=q, kv=kv)
-    (tokens, heads, size), (outputs, rank) = q.shape, kv_b_proj.shape
+    up = projection("kv_b", kv_b_proj, kv_b_proj_scale)
+    require(up.values.ndim == 2, "kv_b_proj must be one matrix, not a stack of them")
+    (tokens, heads, size), (outputs, rank) = q.shape, up.values.shape
     rotated = kv.shape[-1] - rank
-    plain, up = size - rotated, projection("kv_b", kv_b_proj, kv_b_proj_scale)
+    plain = size - rotated
     require(0 <= rotated <= size, f"a row of kv must have from {rank} to {rank + size} items")
     require(
         heads > 0 and outputs % heads == 0 and outputs // heads > plain,

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import tilewright as tw
 from tilewright import Tensor
+from tilewright.formats import Weight
 from tilewright.ops._checks import check_float, check_same, require
 from tilewright.ops._indexer import select
 from tilewright.ops._paging import Batch, Cache, describe, find_rows, place_tokens
@@ -17,14 +18,14 @@ _TOKENS_AT_ONCE = 1024
 @tw.jit(dynamic="t n b b1 width")
 def indexer_attention(
     x: Annotated[Tensor, "t hidden"],
-    q_a_proj: Annotated[Tensor, "q_rank hidden"],
+    q_a_proj: Annotated[Tensor, "q_rank hidden"] | Weight,
     q_a_norm: Annotated[Tensor, "q_rank"],
-    q_b_proj: Annotated[Tensor, "q_heads q_rank"],
-    kv_a_proj: Annotated[Tensor, "row hidden"],
+    q_b_proj: Annotated[Tensor, "q_heads q_rank"] | Weight,
+    kv_a_proj: Annotated[Tensor, "row hidden"] | Weight,
     kv_a_norm: Annotated[Tensor, "kv_rank"],
-    kv_b_proj: Annotated[Tensor, "kv_heads kv_rank"],
-    q_proj: Annotated[Tensor, "index_q q_rank"],
-    k_proj: Annotated[Tensor, "d hidden"],
+    kv_b_proj: Annotated[Tensor, "kv_heads kv_rank"] | Weight,
+    q_proj: Annotated[Tensor, "index_q q_rank"] | Weight,
+    k_proj: Annotated[Tensor, "d hidden"] | Weight,
     k_norm: Annotated[Tensor, "d"],
     k_norm_bias: Annotated[Tensor, "d"],
     weights_proj: Annotated[Tensor, "h hidden"],

@@ -1,13 +1,17 @@
 """For `tilewright.models`: the steps between projections, where a hook or an adapter keeps those apart."""
 
+import math
 from typing import Annotated
 
 import tilewright as tw
 from tilewright import Tensor
+from tilewright.formats import Weight
+from tilewright.ops._attention import paged_attention as paged_attention
 from tilewright.ops._decay import kda_gate
-from tilewright.ops._linear import describe_weights
+from tilewright.ops._linear import activations_for, describe_weights, project, times
 from tilewright.ops._moe import group_by_expert, mix, swiglu
 from tilewright.ops._norms import layer_norm, rms_norm
+from tilewright.ops._paging import check_batch as check_batch
 from tilewright.ops._precision import working_type
 from tilewright.ops._projections import absorb, projection, values_of
 from tilewright.ops._rotary import Layout as Layout
@@ -35,7 +39,7 @@ def latent_rows(
 def queries(
     q: Annotated[Tensor, "t heads d"],
     plain: int,
-    kv_b: Tensor | None,
+    kv_b: Tensor | Weight | None,
     kv_b_scale: Tensor | None,
     positions: Positions,
     frequencies: Tensor | None,
@@ -50,7 +54,9 @@ def queries(
 
 
 @tw.jit(dynamic="t")
-def values(u: Annotated[Tensor, "t heads c"], plain: int, kv_b: Tensor, kv_b_scale: Tensor | None) -> Tensor:
+def values(
+    u: Annotated[Tensor, "t heads c"], plain: int, kv_b: Tensor | Weight, kv_b_scale: Tensor | None
+) -> Tensor:
     """UV u, for each head."""
     return values_of(u, projection("kv_b", kv_b, kv_b_scale), plain)
 
@@ -86,8 +92,8 @@ def activate(gate: Annotated[Tensor, "t inner"], up: Annotated[Tensor, "t inner"
 @tw.jit(dynamic="t")
 def experts(
     x: Annotated[Tensor, "t d"],
-    gate_up: Annotated[Tensor, "e gate_up d"],
-    down: Annotated[Tensor, "e d inner"],
+    gate_up: Annotated[Tensor, "e gate_up d"] | Weight,
+    down: Annotated[Tensor, "e d inner"] | Weight,
     gate_up_scale: Tensor | None,
     down_scale: Tensor | None,
     ids: Annotated[Tensor, "t k"],
@@ -95,9 +101,14 @@ def experts(
     limit: tw.Float,
 ) -> Tensor:
     """`tw.ops.moe`, but the gate and up halves have FP8 blocks of their own, as they do in a checkpoint."""
-    scales = (None, None) if gate_up_scale is None else tw.split(gate_up_scale, 2, axis=1)
-    halves = zip(tw.split(gate_up, 2, axis=1), scales, strict=True)
-    gate, up = (describe_weights(w, scale, "gate_up_proj", "its scale") for w, scale in halves)
+    if isinstance(gate_up, Weight):
+        both = describe_weights(gate_up, gate_up_scale, "gate_up_proj", "scale")
+        inner = both.values.shape[1] // 2
+        gate, up = (both.part(slice(None), half) for half in (slice(inner), slice(inner, None)))
+    else:
+        scales = (None, None) if gate_up_scale is None else tw.split(gate_up_scale, 2, axis=1)
+        halves = zip(tw.split(gate_up, 2, axis=1), scales, strict=True)
+        gate, up = (describe_weights(w, scale, "gate_up_proj", "its scale") for w, scale in halves)
     return mix(
         x, (gate, up, describe_weights(down, down_scale, "down_proj", "its scale")), ids, weights, limit
     )
@@ -116,15 +127,25 @@ def kda_gates(
 
 @tw.jit(dynamic="t")
 def expert_linear(
-    x: Annotated[Tensor, "t rows d"], w: Annotated[Tensor, "experts n d"], ids: Annotated[Tensor, "t k"]
+    x: Annotated[Tensor, "t rows d"],
+    w: Annotated[Tensor, "experts n d"] | Weight,
+    ids: Annotated[Tensor, "t k"],
 ) -> Tensor:
     """out[t, j] = w[ids[t, j]] x[t, j], not narrowed. x has a row for each id, or one for each token."""
     assert (ids >= 0).all(), "an expert's id is negative"
-    flat, choices, starts = group_by_expert(ids, len(w))
-    rows, repeats = x.reshape(-1, x.shape[2]), ids.shape[1] // x.shape[1]
-    out = tw.empty((flat.shape[0], w.shape[1]), working_type(x))
-    for e in tw.parallel(len(w)):
+    stack = describe_weights(w, None, "w", "scale")
+    count, outputs, _ = stack.values.shape
+    flat, choices, starts = group_by_expert(ids, count)
+    rows, repeats = activations_for(stack, x.reshape(-1, x.shape[2])), ids.shape[1] // x.shape[1]
+    out = tw.empty((flat.shape[0], outputs), working_type(x))
+    for e in tw.parallel(count):
         mine = choices[starts[e] : starts[e + 1]]
         if mine.shape[0] > 0:
-            out[mine] = rows[mine // repeats] @ w[e].T
-    return out.reshape(*ids.shape, w.shape[1])
+            out[mine] = project(rows.part(mine // repeats), stack.part(e))
+    return out.reshape(*ids.shape, outputs)
+
+
+def product(x: Tensor, w: Weight) -> Tensor:
+    """Within a kernel: x wᵀ, not narrowed."""
+    y = times(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), describe_weights(w, None, "w", "scale"))
+    return y.reshape(*x.shape[:-1], y.shape[1])

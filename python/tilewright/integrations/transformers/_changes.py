@@ -29,6 +29,7 @@ from tilewright.models.modules import (
     is_changed,
     is_plain,
 )
+from tilewright.models.packed import PackedTensor
 from tilewright.models.parallel import SharedMoE
 
 # Each class that our layers know, and the attributes of it that they take to have one value.
@@ -94,7 +95,8 @@ def _differs(module: nn.Module) -> bool:
 @functools.cache
 def _takes_over_functions(kind: type) -> bool:
     hooks = {"__torch_function__", "__torch_dispatch__"}
-    return any(hooks & vars(base).keys() for base in kind.__mro__ if base not in nn.Parameter.__mro__)
+    known = (*nn.Parameter.__mro__, PackedTensor)
+    return any(hooks & vars(base).keys() for base in kind.__mro__ if base not in known)
 
 
 def _check_block(block: Any) -> None:

@@ -1,5 +1,6 @@
 """A call of one of our own families as one kernel, from token ids to logits."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers.modeling_outputs import MoeCausalLMOutputWithPast
 
-from tilewright.integrations.transformers import _forward
+from tilewright.integrations.transformers import _forward, generation
 from tilewright.integrations.transformers._changes import check_classes, is_native
 from tilewright.integrations.transformers._handover import copy_caches
 from tilewright.integrations.transformers.inference import inferred
@@ -19,12 +20,14 @@ from tilewright.integrations.transformers.state import State
 from tilewright.models.batch import Batch
 from tilewright.models.gather import layer_of, matrix_of, norm_of
 from tilewright.models.modules import is_plain
+from tilewright.models.packed import PackedTensor, operand
 from tilewright.models.program.step import step
 from tilewright.models.ranks import Alone
 from tilewright.torch.aten.tensors import need
 from tilewright.torch.compiler import current_coverage
 
 _SETTINGS = ("output_hidden_states", "output_attentions", "output_router_logits")
+_WEIGHTS = (nn.Parameter, PackedTensor)
 
 
 class _Bound:
@@ -54,6 +57,10 @@ class _Bound:
 class Whole(StandIn):
     _bound: _Bound | None = None
 
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        generation.install()
+
     def forget(self) -> None:
         """Lets go of weights that the model may no longer have."""
         self._bound = None
@@ -76,6 +83,14 @@ class _Call(PaddedCall):
             self.given["position_ids"] = torch.arange(past, past + columns)[None]
 
     def run(self) -> Any:
+        [logits] = self.results(self._take_cache(), self._step)
+        fields: dict[str, Any] = {CACHE: self.cache if self.returns_cache else None}
+        return MoeCausalLMOutputWithPast(logits=inferred(logits, self._model.parameters()), **fields)
+
+    def holds(self) -> bool:
+        return self._bound.holds()
+
+    def _take_cache(self) -> PagedLayers:
         model, mixers = self._model, self._bound.mixers
         like = self.given.get("inputs_embeds", model.model.embed_tokens.weight)
         past = PagedLayers.inside(
@@ -83,9 +98,12 @@ class _Call(PaddedCall):
         )
         assert past.sequences is not None
         past.sequences.check_together()
-        [logits] = self.results(past, self._step)
-        fields: dict[str, Any] = {CACHE: self.cache if self.returns_cache else None}
-        return MoeCausalLMOutputWithPast(logits=inferred(logits, model.parameters()), **fields)
+        return past
+
+    def _bind(
+        self, inputs: dict[str, Tensor], batch: Batch, caches: list[list[Tensor]], kept: object
+    ) -> Callable[[], Tensor]:
+        return lambda: self._step(inputs, batch, caches, kept)[0]
 
     def _step(
         self, inputs: dict[str, Tensor], batch: Batch, caches: list[list[Tensor]], kept: object
@@ -99,7 +117,7 @@ class _Call(PaddedCall):
             memories=[
                 mixer.memory(own, batch) for mixer, own in zip(self._bound.mixers, caches, strict=True)
             ],
-            embedding=decoder.embed_tokens.weight if has_ids else None,
+            embedding=operand(decoder.embed_tokens.weight) if has_ids else None,
             kept=kept,
         )
         return [logits]
@@ -116,9 +134,9 @@ def _check_usual(model: Any, decoder: Any) -> None:
     embedding = decoder.embed_tokens
     is_usual = is_plain(embedding, nn.Embedding) and embedding.max_norm is None
     is_usual = is_usual and is_native(nn.functional.embedding)
-    need(is_usual and type(embedding.weight) is nn.Parameter, "its embedding is changed")
+    need(is_usual and type(embedding.weight) in _WEIGHTS, "its embedding is changed")
     head = model.lm_head
-    need(is_plain(head, _forward.Head) and type(head.weight) is nn.Parameter, "its lm_head is changed")
+    need(is_plain(head, _forward.Head) and type(head.weight) in _WEIGHTS, "its lm_head is changed")
     for kind in type(decoder), nn.Embedding, _forward.Head:
         need(is_native(kind.forward) and is_native(kind.__call__), f"the class {kind.__name__} is changed")
     for name in _SETTINGS:

@@ -24,6 +24,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.utils import output_capturing
 
 from tilewright import _core
+from tilewright.models.packed import PackedTensor
 
 _LIBRARIES = (
     "torch",
@@ -70,7 +71,8 @@ class State:
         self._scopes, self._names = list(walk.items.values()), [name for _, name in walk.items]
         self._values = list(map(dict.get, self._scopes, self._names))
         self._kinds = list(map(_kind_of, self.tensors))
-        self._watch = _core.TensorWatch.over(tuple(self.tensors))  # much quicker, but it minds any change
+        plain = tuple(x for x in self.tensors if type(x) is not PackedTensor)
+        self._watch = _core.TensorWatch.over(plain)  # much quicker, but it minds any change
 
     def is_like(self, other: "State") -> bool:
         """Whether a step of one serves the other."""
@@ -201,7 +203,12 @@ class _Walk:
 
     def _tensor(self, tensor: Tensor, path: str) -> None:
         self.tensors.append(tensor)
-        if type(tensor) not in (Tensor, nn.Parameter) or not tensor.is_cpu or tensor.layout != torch.strided:
+        if type(tensor) is PackedTensor:
+            self.words.append(tensor.format)
+            self.holders.append(vars(tensor))
+        elif (
+            type(tensor) not in (Tensor, nn.Parameter) or not tensor.is_cpu or tensor.layout != torch.strided
+        ):
             return self._refuse(f"{path} is not a plain tensor on the CPU")
         self.words += tensor.dtype, tuple(tensor.shape), tensor.stride()
 

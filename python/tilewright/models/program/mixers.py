@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import tilewright as tw
 from tilewright import Tensor, ops
 from tilewright.models.program.memory import Pages, States
-from tilewright.models.program.weights import Delta, Latent, Matrix
+from tilewright.models.program.weights import Delta, Latent, Matrix, values_of
 from tilewright.ops import steps
 
 
@@ -45,7 +45,7 @@ def latent(
                 k_norm=indexer.norm.weight,
                 k_norm_bias=indexer.norm_bias,
                 indexer_eps=indexer.norm.eps,
-                weights_proj=indexer.weights,
+                weights_proj=values_of(indexer.weights),
                 k_cache=memory.keys,
                 scale=w.scale,
                 topk=indexer.topk,
@@ -53,7 +53,7 @@ def latent(
                 return_indices=is_lent,
             )
             u, selection = made if is_lent else (made, None)
-        plain = len(w.q_b.weight) // w.heads - (len(w.kv_a.weight) - rank)
+        plain = len(values_of(w.q_b.weight)) // w.heads - (len(values_of(w.kv_a.weight)) - rank)
         v = steps.values(u, plain, w.kv_b.weight, w.kv_b.scale)
     if w.gate is not None:
         v = steps.gate_heads(v, w.gate.times(x))
@@ -100,10 +100,10 @@ def recur(
     return out
 
 
-def _named(**matrices: Matrix | None) -> dict[str, Tensor | None]:
+def _named(**matrices: Matrix | None) -> dict[str, object]:
     """As the operators' arguments."""
     weights = {f"{name}_proj": matrix and matrix.weight for name, matrix in matrices.items()}
-    return weights | {f"{name}_proj_scale": matrix and matrix.scale for name, matrix in matrices.items()}
+    return {**weights, **{f"{name}_proj_scale": matrix and matrix.scale for name, matrix in matrices.items()}}
 
 
 def _through(matrices: list[Matrix], x: Tensor) -> Tensor:

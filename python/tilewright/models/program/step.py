@@ -4,9 +4,10 @@ from typing import Annotated, cast
 
 import tilewright as tw
 from tilewright import Tensor, ops
+from tilewright.formats import Weight
 from tilewright.models.program import mixers
 from tilewright.models.program.memory import Pages, States
-from tilewright.models.program.weights import Delta, Latent, Layer, Matrix, Mlp, Moe, Norm
+from tilewright.models.program.weights import Delta, Latent, Layer, Matrix, Mlp, Moe, Norm, values_of
 from tilewright.ops import steps
 
 
@@ -17,7 +18,7 @@ def step(
     layers: list[Layer],
     memories: list[Pages | States],
     *,
-    embedding: Tensor | None = None,
+    embedding: Tensor | Weight | None = None,
     norm: Norm | None = None,
     head: Matrix | None = None,
     kept: Annotated[Tensor, "kept"] | None = None,
@@ -26,7 +27,10 @@ def step(
 
     The logits are those of the `kept` tokens. The residual stream is float32 between the layers.
     """
-    x = tokens if embedding is None else embedding[tokens]
+    if isinstance(embedding, Weight):
+        x = embedding.take(tokens, memories[0].rows.dtype)
+    else:
+        x = tokens if embedding is None else embedding[tokens]
     x, selection = x.astype(tw.float64 if x.dtype == tw.float64 else tw.float32), None
     for number, (weights, memory) in enumerate(zip(layers, memories, strict=True)):
         is_lent = any(_borrows(later.mixer) for later in layers[number + 1 : number + 2])
@@ -61,6 +65,6 @@ def _mlp(x: Tensor, w: Mlp) -> Tensor:
 
 
 def _moe(x: Tensor, w: Moe) -> Tensor:
-    ids, weights = ops.moe_route(x.astype(tw.float32) @ w.router.T, w.bias, **w.routing)
+    ids, weights = ops.moe_route(x.astype(tw.float32) @ values_of(w.router).T, w.bias, **w.routing)
     routed: Tensor = steps.experts(x, *w.stacks, ids, weights, w.limit)
     return routed + _mlp(x, w.shared)

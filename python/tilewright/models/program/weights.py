@@ -4,11 +4,16 @@ from typing import NamedTuple
 
 import tilewright as tw
 from tilewright import Tensor
+from tilewright.formats import Weight
 from tilewright.ops.steps import Layout
 
 
+def values_of(w: Tensor | Weight) -> Tensor:
+    return w.values() if isinstance(w, Weight) else w
+
+
 class Matrix(NamedTuple):
-    weight: Tensor
+    weight: Tensor | Weight
     bias: Tensor | None
     scale: Tensor | None
 
@@ -34,10 +39,11 @@ class Mlp(NamedTuple):
 
 
 class Moe(NamedTuple):
-    router: Tensor
+    router: Tensor | Weight
     bias: Tensor
     routing: dict[str, object]  # the options of `moe_route`
-    stacks: tuple[Tensor, Tensor, Tensor | None, Tensor | None]  # gate and up, down, and their scales
+    # Gate and up, down, and their scales.
+    stacks: tuple[Tensor | Weight, Tensor | Weight, Tensor | None, Tensor | None]
     limit: tw.Float
     shared: Mlp
 
@@ -47,7 +53,7 @@ class Indexer(NamedTuple):
     k: Matrix
     norm: Norm
     norm_bias: Tensor
-    weights: Tensor
+    weights: Tensor | Weight
     topk: int
     layout: Layout
 

@@ -76,7 +76,10 @@ def store(cx: Context, x: Value, page: Value, row: Value, name: str) -> Value:
 def attention(cx: Context, q: Value, keys: Value, values: Value, *options: Any) -> Value:
     names = *_BATCH, "scale", "window", "soft_cap", "sinks", "alibi_slopes"
     given = {name: x for name, x in zip(names, options, strict=True) if x is not None}
-    return Value(Node(Kind.LIBRARY, "attention", q.rounded(), keys, values, **given), cx.shape, cx.dtype)
+    q = q.rounded()
+    if all(effect.target != "steps.check_batch" for effect in cx.effects):  # the layers share their batch
+        cx.effects.append(Node(Kind.LIBRARY, "steps.check_batch", q, keys, *options[: len(_BATCH)]))
+    return Value(Node(Kind.LIBRARY, "steps.paged_attention", q, keys, values, **given), cx.shape, cx.dtype)
 
 
 @_operator(
@@ -87,7 +90,7 @@ def attention(cx: Context, q: Value, keys: Value, values: Value, *options: Any) 
 )
 def latent_attention(cx: Context, q: Value, rows: Value, up: Value, *options: Any) -> Value:
     given = dict(zip((*_BATCH, "scale"), options, strict=True))
-    out = Node(Kind.LIBRARY, "latent_attention", q.rounded(), rows, up.rounded(), **given)
+    out = Node(Kind.LIBRARY, "latent_attention", q.rounded(), rows, up.matrix(), **given)
     return Value(out, cx.shape, cx.dtype)
 
 
@@ -95,10 +98,10 @@ def latent_attention(cx: Context, q: Value, rows: Value, up: Value, *options: An
     "Tensor x, Tensor gate_up, Tensor down, Tensor ids, Tensor weights", lambda x, *_: x.new_empty(x.shape)
 )
 def moe(cx: Context, x: Value, gate_up: Value, down: Value, ids: Value, weights: Value) -> Value:
-    out = Node(Kind.LIBRARY, "moe", x.rounded(), gate_up.rounded(), down.rounded(), ids, weights)
+    out = Node(Kind.LIBRARY, "moe", x.rounded(), gate_up.matrix(), down.matrix(), ids, weights)
     return Value(out, cx.shape, cx.dtype)
 
 
 @_operator("Tensor x, Tensor w, Tensor ids", lambda x, w, ids: x.new_empty(*ids.shape, w.shape[1]))
 def expert_linear(cx: Context, x: Value, w: Value, ids: Value) -> Node:
-    return Node(Kind.LIBRARY, "steps.expert_linear", x.rounded(), w.rounded(), ids)
+    return Node(Kind.LIBRARY, "steps.expert_linear", x.rounded(), w.matrix(), ids)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from tilewright import _core
+from tilewright.models.packed import operand
 from tilewright.torch.aten.evaluate import kernel_of
 from tilewright.torch.aten.graph import Graph
 from tilewright.torch.aten.tensors import Unsupported
@@ -40,7 +41,9 @@ class Step(Generic[Facts]):
         kernel, fixed = kernel_of(program.graph), {**weights, **program.constants}
         names = [node.name for node in program.graph.parameters]
         pairs = zip(inspect.signature(kernel).parameters, names, strict=True)
-        self.kernel = kernel.bind(**{parameter: fixed[name] for parameter, name in pairs if name in fixed})
+        self.kernel = kernel.bind(
+            **{parameter: operand(fixed[name]) for parameter, name in pairs if name in fixed}
+        )
         self.inputs = [name for name in names if name not in fixed]
 
     def takes(self, **sizes: int) -> bool:

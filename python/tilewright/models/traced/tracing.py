@@ -16,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDepende
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.printers import PythonPrinter
 
+from tilewright.models.packed import PackedTensor
 from tilewright.models.traced import plug_ins
 from tilewright.models.traced.program import Facts, Program
 from tilewright.torch.aten.decompositions import DECOMPOSITIONS, LAST_RESORTS
@@ -42,6 +43,7 @@ class Tracing:
         self._sizes = ShapeEnv(duck_shape=False)
         self._mode = FakeTensorMode(shape_env=self._sizes, static_shapes=True)
         self._names: dict[Any, str] = {}
+        self._packed: dict[Tensor, bool] = {}  # fakes of packed tensors, and whether each is transposed
 
     def size(self, name: str, example: int) -> SymInt:
         """A dynamic size. What the code assumes about it goes into the program's guard."""
@@ -66,7 +68,10 @@ class Tracing:
 
     def like(self, tensor: Tensor) -> Tensor:
         with self._mode:
-            return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu")
+            made = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu")
+        if isinstance(tensor, PackedTensor):
+            self._packed[made] = tensor.is_transposed
+        return made
 
     def graph(self, function: Callable[[], Sequence[Tensor]], inputs: Mapping[str, Any]) -> fx.GraphModule:
         """What `function` does with these fake tensors and sizes, with no write in place."""
@@ -76,6 +81,8 @@ class Tracing:
                 module = make_fx(torch.func.functionalize(module), _DECOMPOSITIONS)(*inputs.values())
         for node, name in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
             node.meta["input"] = name
+            if isinstance(inputs[name], Tensor) and inputs[name] in self._packed:
+                node.meta["packed"] = self._packed[inputs[name]]
         for node in list(module.graph.nodes):
             if node.target is _aten.lift_fresh_copy.default:
                 node.replace_all_uses_with(node.args[0])
@@ -119,7 +126,8 @@ class Tracing:
             except Unsupported as reason:
                 raise Unsupported(f"it has {_name(node)}, which cannot be compiled: {reason}") from None
             if node not in computed:
-                value.node.name = node.meta.get("input", f"constant{len(constants)}_")
+                parameter = value.packed[0] if value.packed else value.node
+                parameter.name = node.meta.get("input", f"constant{len(constants)}_")
             if node.op == "get_attr":
                 constants[value.node.name] = operator.attrgetter(node.target)(module)
         need(not translator.context.symbols, "it depends on a size that no input has")

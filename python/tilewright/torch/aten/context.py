@@ -40,6 +40,8 @@ class Value(Operand):
     unexpanded: "Value | None" = None
     # Bounds on its items, other than NaN.
     limits: tuple[float, float] = (-math.inf, math.inf)
+    # The `Weight` whose values these are, and whether their last two axes are swapped.
+    packed: tuple[Node, bool] | None = None
 
     @property
     def rank(self) -> int:
@@ -52,6 +54,14 @@ class Value(Operand):
     def rounded(self) -> "Value":
         """With exactly the bits that PyTorch would give it."""
         return Value(self.astype(self.dtype), self.shape, self.dtype) if self.wide else self
+
+    def weight(self, *, transposed: bool = False) -> Node | None:
+        """The `Weight` that decodes to this, or to its transpose, if there is one."""
+        return self.packed[0] if self.packed and self.packed[1] == transposed else None
+
+    def matrix(self) -> Operand:
+        """For an operator that takes a tensor or a `Weight`."""
+        return self.rounded() if (weight := self.weight()) is None else weight
 
     def to(self, dtype: torch.dtype) -> Node:
         """Ready for arithmetic whose result is a `dtype`."""

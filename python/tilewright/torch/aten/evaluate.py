@@ -8,12 +8,14 @@ from typing import Annotated, Any
 import tilewright as tw
 import tilewright.ops.steps
 from tilewright import ops
+from tilewright.formats import Weight
 from tilewright.language.control.hooks import assert_, callee, truth
 from tilewright.language.tracing import give_name
 from tilewright.torch.aten import helpers
 from tilewright.torch.aten.graph import Graph, Kind, Node, map_nodes
 
 _MODULES = {Kind.OPERATOR: operator, Kind.FUNCTION: tw, Kind.HELPER: helpers, Kind.BUILT_IN: builtins}
+_TYPES = {"Int": tw.Int, "Weight": Weight}
 
 
 def _call(node: Node, args: Any, kwargs: Any) -> Any:
@@ -44,7 +46,7 @@ def kernel_of(graph: Graph) -> Any:
         inspect.Parameter(
             f"{node.name}{number}",
             inspect.Parameter.POSITIONAL_OR_KEYWORD,
-            annotation=Annotated[tw.Tensor, " ".join(node.args)] if node.target == "Tensor" else tw.Int,
+            annotation=_TYPES.get(node.target) or Annotated[tw.Tensor, " ".join(node.args)],
         )
         for number, node in enumerate(graph.parameters)
     ]

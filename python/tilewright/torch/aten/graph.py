@@ -15,7 +15,7 @@ _numbers = itertools.count()
 class Kind(enum.Enum):
     """What a node's target names."""
 
-    PARAMETER = enum.auto()  # "Int", or "Tensor" with the words of its shape as arguments
+    PARAMETER = enum.auto()  # "Int", "Weight", or "Tensor" with the words of its shape as arguments
     OPERATOR = enum.auto()  # in Python's module `operator`
     FUNCTION = enum.auto()  # in `tilewright`
     LIBRARY = enum.auto()  # in `tilewright.ops`, maybe as a dotted path

@@ -59,6 +59,10 @@ class Translator:
     def parameter(self, node: fx.Node) -> Value:
         check_tensor(fake(node), self.context.dtypes)
         shape = shape_of(fake(node))
+        if (is_transposed := node.meta.get("packed")) is not None:
+            weight, dtype = named("w", Node(Kind.PARAMETER, "Weight")), fake(node).dtype
+            values = Node(Kind.METHOD, "values", weight).astype(dtype)
+            return Value(values.mT if is_transposed else values, shape, dtype, packed=(weight, is_transposed))
         new = [size for size in shape if not isinstance(size, int) and size not in self.dimensions]
         for size in new:
             self.dimensions.setdefault(size, f"n{len(self.dimensions)}")

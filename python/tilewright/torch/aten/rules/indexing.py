@@ -16,6 +16,8 @@ from tilewright.torch.aten.tensors import Size, need
 
 @rule("embedding")
 def _embedding(cx: Context, table: Value, indices: Value, *_training: object) -> Value:
+    if (weight := table.weight()) is not None:
+        return table.moved(Node(Kind.METHOD, "take", weight, indices, table.dtype), cx.shape)
     return table.moved(table[indices], cx.shape)
 
 

@@ -281,7 +281,7 @@ def converted(x: Value, dtype: torch.dtype) -> Value:
         items = items if fits and not x.wide else items.astype(torch.int32)
     elif dtype in STORAGE and x.dtype in (torch.float64, torch.int64, torch.int32):
         items = items.astype(torch.float32)  # PyTorch rounds twice
-    return Value(items.astype(dtype), x.shape, dtype)
+    return Value(items.astype(dtype), x.shape, dtype, packed=x.packed if dtype.is_floating_point else None)
 
 
 @rule("_to_copy clone")

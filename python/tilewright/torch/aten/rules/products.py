@@ -42,6 +42,8 @@ def _matmul(cx: Context, a: Value, b: Value) -> Value:
 
 @rule("mv dot matmul")
 def _at(cx: Context, a: Value, b: Value) -> Node:
+    if (weight := b.weight(transposed=True)) is not None and b.rank == 2:
+        return contraction(cx, Node(Kind.LIBRARY, "steps.product", a.rounded(), weight), a, b)
     return contraction(cx, a.rounded() @ b.rounded(), a, b)
 
 

@@ -111,7 +111,8 @@ def _permute(cx: Context, x: Value, dims: Sequence[int]) -> Value:
     order = [x.axis(dim) for dim in dims]
     moving = [axis for axis in range(x.rank) if order[axis] != axis]
     if moving == [x.rank - 2, x.rank - 1]:
-        return x.moved(x.T if x.rank == 2 else x.mT, cx.shape)
+        packed = x.packed and (x.packed[0], not x.packed[1])
+        return replace(x.moved(x.T if x.rank == 2 else x.mT, cx.shape), packed=packed)
     return (
         x.moved(x.swapaxes(*moving) if len(moving) == 2 else x.transpose(*order), cx.shape) if moving else x
     )
