@@ -44,7 +44,7 @@ foreach(target IN LISTS prebuilt)
   tilewright_configure(routines_${target})
   set_target_properties(routines_${target} PROPERTIES UNITY_BUILD OFF)
   target_compile_options(routines_${target} PRIVATE -fno-math-errno -fno-strict-aliasing -fno-tree-vectorize
-                         ${TILEWRIGHT_FLAGS_${target}})
+                         $<$<CXX_COMPILER_ID:GNU>:--param=max-rtl-if-conversion-insns=1> ${TILEWRIGHT_FLAGS_${target}})
   target_compile_definitions(routines_${target} PRIVATE tl=tl_prebuilt_${target} TW_TABLE=${target}_routines)
   target_sources(tilewright PRIVATE $<TARGET_OBJECTS:routines_${target}>)
   set_property(SOURCE src/backends/cpu/routines.cpp APPEND PROPERTY COMPILE_DEFINITIONS TW_PREBUILT_${target})

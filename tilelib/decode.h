@@ -83,16 +83,34 @@ struct Chunks {
     for (int s = 0; s < kStreams; ++s) most = Format::kRuns[s].bytes > Format::kRuns[most].bytes ? s : most;
     return most;
   }
+  static constexpr index kBlockBytes = ceil_div(Format::kRuns[main()].bytes * Format::kBlock, kTurn);
 };
 
-// Prefetches bytes that follow each other, or nothing.
-struct Lookahead {
-  const char* next;
+// Prefetches bytes that follow each other, into L2.
+template <index Bytes>
+TL_INLINE void prefetch_next(const char*& next) {
+  TL_UNROLL for (index at = 0; at < Bytes; at += kCacheLine) prefetch(next + at);
+  next += Bytes;
+}
 
-  template <index Bytes>
-  TL_INLINE void advance() {
-    TL_UNROLL for (index at = 0; at < Bytes; at += kCacheLine) prefetch(next + at);
-    next += Bytes;
+// What is prefetched while blocks are decoded, each of which has `Bytes` in a row. Memory is fastest as one
+// stream, so the next rows come into L2 in that order; staging asks for the other half. And the next chunk
+// of these rows comes into L1.
+template <index Bytes>
+struct Lookahead {
+  static constexpr index kNear = Bytes * kRowsInLanes;
+
+  const char* far;
+  const char* const* rows;
+  index at;
+  index shift;  // 2^shift blocks cover a row's share
+  index block = 0;
+
+  TL_INLINE void after_block() {
+    prefetch_next<kNear / 2>(far);
+    const index row = block >> shift;
+    const char* near = rows[row] + at + (block++ - (row << shift)) * kNear;
+    TL_UNROLL for (index line = 0; line < kNear; line += kCacheLine) __builtin_prefetch(near + line);
   }
 };
 
@@ -137,26 +155,25 @@ TL_OUTLINE const char* stage_rows(Words* out, const char* const* rows, index nex
                                   const char* ahead, bool is_shared) {
   constexpr index kBytes = target::kVectorBytes;
   constexpr index kHalf = kBytes * kRowsInLanes / 2;
-  Lookahead linear{ahead};
   index done = 0;
   TL_ROLLED for (; done + kBytes <= bytes; done += kBytes, out += kRowsInLanes) {
     if (ahead != nullptr) {
-      linear.advance<kHalf>();
-      if (!is_shared) linear.advance<kHalf>();
+      prefetch_next<kHalf>(ahead);
+      if (!is_shared) prefetch_next<kHalf>(ahead);
     } else if (done % kCacheLine == 0) {
       TL_UNROLL for (int r = 0; r < kRowsInLanes; ++r) prefetch(rows[next + r] + at + done);
     }
     transpose_words(out, opaque(rows), at + done, kBytes);
   }
-  if (done == bytes) return linear.next;
+  if (done == bytes) return ahead;
   const index rest = (bytes - done) * (is_shared ? kRowsInLanes / 2 : kRowsInLanes);
   if (ahead != nullptr) {
-    TL_ROLLED for (index line = 0; line < rest; line += kCacheLine) prefetch(linear.next + line);
+    TL_ROLLED for (index line = 0; line < rest; line += kCacheLine) prefetch(ahead + line);
   } else {
     TL_UNROLL for (int r = 0; r < kRowsInLanes; ++r) prefetch(rows[next + r] + at + done);
   }
   transpose_words(out, rows, at + done, bytes - done);
-  return ahead != nullptr ? linear.next + rest : nullptr;
+  return ahead != nullptr ? ahead + rest : nullptr;
 }
 
 // The same for `count` runs of `bytes` that do not follow each other.
@@ -199,18 +216,15 @@ class Stage {
   }
 
  public:
-  // What a block's work prefetches, so that memory is never idle.
-  static constexpr index kBlockShare =
-      Format::kRuns[Sizes::main()].bytes * Format::kBlock * kRowsInLanes / (2 * Sizes::kTurn);
-
   // Moves to the rows from `j` on, which have `depth` weights. Next time it will be `vectors` further on.
   TL_INLINE void select(const Stream* streams, index j, index depth, index vectors) {
     next_ = vectors * kRowsInLanes;
+    depth_ = depth;
     TL_UNROLL for (int s = 0; s < kStreams; ++s) {
       rows_[s] = streams[s].rows + j;
       const index bytes = Format::kRuns[s].bytes * (Format::kRuns[s].moves ? depth / Sizes::kTurn : 1);
       const bool is_dense = rows_[s][1] == rows_[s][0] + bytes;
-      ahead_[s] = is_dense ? rows_[s][0] + max(next_ * bytes, kLeastLead) : nullptr;
+      ahead_[s] = is_dense ? rows_[s][0] + next_ * bytes + kLead : nullptr;
     }
   }
 
@@ -232,8 +246,14 @@ class Stage {
         stage_runs(to, rows_[s], turn, turns, run.bytes, streams[s].pitch);
       }
     }
-    const char*& ahead = ahead_[Sizes::main()];
-    out.ahead.next = ahead != nullptr ? ahead : reinterpret_cast<const char*>(words_);
+    constexpr int kMain = Sizes::main();
+    const char*& ahead = ahead_[kMain];
+    const bool is_last = first + count == depth_;
+    constexpr index kShift = 63 - __builtin_clzll(2 * Depth / Format::kBlock / kRowsInLanes - 1);
+    const bool is_one_run = ahead != nullptr && count == depth_;
+    out.ahead = {ahead != nullptr ? ahead : reinterpret_cast<const char*>(words_),
+                 rows_[kMain] + (is_last ? next_ : 0), is_last ? 0 : (turn + turns) * streams[kMain].pitch,
+                 is_one_run ? 62 : kShift};
     TL_ROLLED for (index done = 0; done < count; done += Format::kPeriod) {
       out.begin(done, count);
       Format::decode(words, streams, out);
@@ -241,16 +261,17 @@ class Stage {
         if (Format::kRuns[s].moves) words[s] += Format::kRuns[s].bytes * Format::kRepeats / 4;
       }
     }
-    if (ahead != nullptr) ahead += count / Format::kBlock * kBlockShare;
+    if (ahead != nullptr) ahead += count / Sizes::kTurn * Format::kRuns[kMain].bytes * kRowsInLanes / 2;
   }
 
  private:
-  static constexpr index kLeastLead = 8192;
+  static constexpr index kLead = 16384;  // beyond the next rows
 
   Words words_[start(kStreams)];
   const char* const* rows_[kStreams];
   const char* ahead_[kStreams];
   index next_;
+  index depth_;
 };
 
 // A chunk's codes and scales.
@@ -268,7 +289,7 @@ template <class Format, class Recode>
 struct PanelWriter {
   Panel<Format>& panel;
   const Recode& recode;
-  Lookahead ahead = {};
+  Lookahead<Chunks<Format>::kBlockBytes> ahead = {};
   typename Panel<Format>::Block* next = nullptr;
   int step = 0;
 
@@ -280,7 +301,7 @@ struct PanelWriter {
   TL_INLINE void block(Floats scale, Floats offset = Floats{}) {
     next->factors[0] = scale.raw;
     if constexpr (Format::kHasOffsets) next->factors[1] = offset.raw;
-    ahead.advance<Stage<Format, Chunks<Format>::kDepth>::kBlockShare>();
+    ahead.after_block();
     ++next;
     step = 0;
   }

@@ -16,8 +16,7 @@ inline constexpr int kDotColumns = shapes::dot_columns(target::kRegisters);
 
 // With a load for each cache line, memory is fastest as one stream that is prefetched into L1, this far
 // ahead.
-template <class S, class T>
-inline constexpr bool kReadsInOrder = is<S, T> && target::kVectorBytes == kCacheLine;
+inline constexpr bool kReadsInOrder = target::kVectorBytes == kCacheLine;
 inline constexpr index kStreamLead = 4096;
 
 // kDotRows rows against `Columns` columns. Meanwhile it prefetches from each of `ahead`, unless that is null,
@@ -42,7 +41,7 @@ TL_OUTLINE void dot_tile(Accumulator<T>* out, const S* const* addresses, const T
   TL_ROLLED for (index k = 0; k < depth; skip += pace) {
     if (ahead != nullptr) {
       TL_UNROLL for (int r = 0; r < kDotRows; ++r) {
-        __builtin_prefetch(advanced(opaque(ahead)[r], skip), 0, kReadsInOrder<S, T> ? 3 : 2);
+        __builtin_prefetch(advanced(opaque(ahead)[r], skip), 0, kReadsInOrder ? 3 : 2);
       }
     }
     TL_ROLLED for (int iteration = 0; iteration < kSteps / kUnroll;
@@ -164,8 +163,8 @@ TL_INLINE void dot_products(U* out, index stride, index m, index n, Depth depth,
 
   const index whole = depth / kLine * kLine;
   const bool is_dense = row_at(m - 1) == row_at(0) + (m - 1) * depth;
-  const bool in_order = kReadsInOrder<S, T> && is_dense;
-  if constexpr (kReadsInOrder<S, T> && is_multiple<Depth, kLine> && sizeof...(Fetchers) == 0) {
+  const bool in_order = kReadsInOrder && is_dense;
+  if constexpr (kReadsInOrder && is<S, T> && is_multiple<Depth, kLine> && sizeof...(Fetchers) == 0) {
     if (n == 1 && are_evenly_spaced(row_at, m, depth))
       return dot_stream(out, row_at(0), m, column_at(0), depth);
   }

@@ -20,11 +20,17 @@ using Words = std::vector<std::string>;
 
 // Contraction is off so that only the multiply-adds that tilelib asks for are fused, under every compiler.
 // The code is vectorised already, and GCC 12's own vectoriser crashes on some of it.
+// Before 12.3 it also miscompiles a branch that it turns into several conditional moves (its bug 106590).
 constexpr const char* kFlags[] = {
-    "-std=c++20",           "-O2",
-    "-ffp-contract=off",    "-fno-math-errno",
-    "-fno-strict-aliasing", "-fno-tree-vectorize",
-    "-fno-exceptions",      "-fno-rtti",
+    "-std=c++20",
+    "-O2",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-strict-aliasing",
+    "-fno-tree-vectorize",
+    "-fno-exceptions",
+    "-fno-rtti",
+    "--param=max-rtl-if-conversion-insns=1",
 };
 constexpr const char* kSharedLibrary[] = {"-fPIC", "-shared", "-fvisibility=hidden", "-pipe"};
 // Not linking the C++ library, which is never used, saves most of the link time.

@@ -5,6 +5,7 @@
 #include "passes/backend.h"
 #include "passes/cut_layers.h"
 #include "passes/decode_products.h"
+#include "passes/drop_checks.h"
 #include "passes/inline_maps.h"
 #include "passes/limit_operations.h"
 #include "passes/online_softmax.h"
@@ -35,6 +36,9 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   // Early, so that no later pass meets an empty axis or a sum of one term.
   simplify(function);
   done("simplify");
+
+  // A check stays even if nothing reads its indices, and would keep a whole matrix of codes alive.
+  if (drop_checks(function)) done("drop_checks");
 
   // While codes and scales are still tensors of their own. Inlining then drops what spelled out the decoding.
   if (backend.traits.decodes_products && decode_products(function)) done("decode_products");

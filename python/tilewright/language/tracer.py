@@ -129,7 +129,7 @@ class Tracer:
                 raise ValueError(
                     f"argument '{name}' has shape {tuple(shape)}, but its axis {axis} must be {dim}"
                 )
-            dims.append((dim if dim.isidentifier() else "", None if dim in self.dynamic else size))
+            dims.append((dim if dim.isidentifier() else "", None if dim in parameter.dynamic else size))
         return Tensor(builder.argument(name, dtype, dims, unit_axis))
 
     def _check_inlined(self, parameter: Parameter, argument: object, sizes: dict[str, _core.Index]) -> None:
@@ -163,12 +163,12 @@ class Tracer:
                 continue
             parameter, (dtype, shape, unit_axis) = arguments.nesting.leaves[name], layout
             for axis, (dim, size) in enumerate(zip(parameter.axis_names(shape), shape, strict=True)):
-                if dim == ELLIPSIS and dim not in self.dynamic:
+                if dim == ELLIPSIS and dim not in parameter.dynamic:
                     yield (
                         Cause(f"axis {axis} of '{parameter.name}'", "name it, and list it in dynamic="),
                         size,
                     )
-                elif dim not in self.dynamic:
+                elif dim not in parameter.dynamic:
                     yield Cause(f"dimension '{dim}'", "list it in dynamic="), size
             yield Cause(f"the type or layout of '{parameter.name}'"), (dtype.name, len(shape), unit_axis)
         values = collections.defaultdict[Cause, list[object]](list)

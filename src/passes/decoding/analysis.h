@@ -13,7 +13,8 @@ struct Decoded {
 
 class DecodingAnalysis {
  public:
-  DecodingAnalysis(ir::Function& function, Formulas& formulas) : function_(function), formulas_(formulas) {}
+  DecodingAnalysis(ir::Function& function, const Formulas& formulas)
+      : function_(function), formulas_(formulas) {}
 
   // `axes` are those of the operand, and the last is the depth. Blocks will be no longer than `block`, and
   // turns a multiple of it.
@@ -31,7 +32,7 @@ class DecodingAnalysis {
 
  private:
   ir::Function& function_;
-  Formulas& formulas_;
+  const Formulas& formulas_;
   std::map<std::string, Result> known_;  // by the formula's content, since a model repeats a few
 };
 

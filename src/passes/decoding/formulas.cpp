@@ -1,6 +1,5 @@
 #include "passes/decoding/formulas.h"
 
-#include "passes/decoding/ranges.h"
 #include "support/support.h"
 
 namespace tilewright::passes {
@@ -17,13 +16,11 @@ Substitution at_point(const Op& op, const std::vector<Index>& at) {
   return bind;
 }
 
-Formulas::Formulas(Function& function) {
-  for_each_region(function.body, [&](Region& region) {
-    for (Op& op : region.ops) {
-      if (op.is<Store>()) written_.insert(op.as<Store>()->target.value);
-      if (op.is<Alloc>()) written_.insert(op.results[0]);
-      if (op.is_primitive() && op.results.size() == 1) makers_[op.results[0]] = &op;
-    }
+Formulas::Formulas(const Function& function) : ranges(function) {
+  walk(function.body, [&](const Op& op) {
+    if (op.is<Store>()) written_.insert(op.as<Store>()->target.value);
+    if (op.is<Alloc>()) written_.insert(op.results[0]);
+    if (op.is_primitive() && op.results.size() == 1) makers_[op.results[0]] = &op;
   });
 }
 
@@ -36,54 +33,16 @@ bool Formulas::is_timeless(const Op& op) const {
   return std::ranges::none_of(arrays_read(op), [&](const Value& array) { return is_written(array); });
 }
 
-Interval Formulas::range(const Expr& expr) {
-  std::vector<Interval> all;
-  for (const Node& node : expr.nodes) {
-    const Interval any = range_of(node.dtype);
-    all.push_back(
-        is_float(node.dtype)
-            ? any
-            : std::visit(Match{
-                             [&](const Scalar& x) { return Interval{to_integer(x), to_integer(x)}; },
-                             [&](const Iota& x) {
-                               return fits(bounds(x.index), node.dtype) && !has_lookup(x.index)
-                                          ? bounds(x.index)
-                                          : any;
-                             },
-                             [&](const Element& x) {
-                               return ranges_.contains(x.value) && !has_lookup(x) ? ranges_[x.value] : any;
-                             },
-                             [&](const Apply& x) {
-                               std::vector<Interval> operands;
-                               for (const int operand : x.used()) operands.push_back(all[operand]);
-                               return range_of(x.fn, node.dtype, operands).value_or(any);
-                             },
-                         },
-                         node.what));
-  }
-  return all.back();
-}
-
-void Formulas::drop_needless_check(Op& op) {
-  Interval whole = range(op.operands[0]);
-  for (const Expr& operand : std::span(op.operands).subspan(1))
-    whole = {std::min(whole.low, range(operand).low), std::max(whole.high, range(operand).high)};
-  ranges_[op.results[0]] = whole;
-  const auto* check = op.as<Validate>();
-  if (check != nullptr && whole.low >= 0 && whole.high < check->size.constant().value_or(0)) op.kind = Map{};
-}
-
-std::optional<std::vector<const Op*>> Formulas::ancestors(const Expr& expr) {
+std::optional<std::vector<const Op*>> Formulas::ancestors(const Expr& expr) const {
   std::vector<const Op*> all;
   Values seen;
   const std::function<bool(const Op&)> visit = [&](const Op& reader) {
     return std::ranges::all_of(arrays_read(reader), [&](const Value& array) {
       const auto found = makers_.find(array);
       if (found == makers_.end() || !seen.insert(array).second) return true;
-      Op& op = *found->second;
-      if (!op.is<Map>() && !op.is<Concat>() && !op.is<Validate>()) return true;
+      const Op& op = *found->second;
+      if (!op.is<Map>() && !op.is<Concat>()) return true;
       if (length(seen) > kMostAncestors || !visit(op)) return false;
-      drop_needless_check(op);
       all.push_back(&op);
       return true;
     });

@@ -2,35 +2,31 @@
 #pragma once
 
 #include "ir/effects.h"
+#include "passes/decoding/ranges.h"
 
 namespace tilewright::passes {
 
 class Formulas {
  public:
   // It points into the function, whose regions must keep their operations meanwhile.
-  explicit Formulas(ir::Function& function);
+  explicit Formulas(const ir::Function& function);
 
   [[nodiscard]] const ir::Op* maker(const ir::Value& value) const;  // null for a buffer
   // Whether `op` reads no buffer that the function writes.
   [[nodiscard]] bool is_timeless(const ir::Op& op) const;
   [[nodiscard]] bool is_written(const ir::Value& buffer) const { return written_.contains(buffer); }
 
-  // The Maps and Concats that `expr` is made from, or nothing if there are very many. On the way, a check of
-  // indices that cannot fail becomes a Map.
-  std::optional<std::vector<const ir::Op*>> ancestors(const ir::Expr& expr);
-
-  // Of an integer, once `ancestors` has seen it.
-  ir::Interval range(const ir::Expr& expr);
+  // The Maps and Concats that `expr` is made from, or nothing if there are very many.
+  [[nodiscard]] std::optional<std::vector<const ir::Op*>> ancestors(const ir::Expr& expr) const;
 
   // `expr` with the formula of each Map for which `inlines` holds in place of its elements.
   [[nodiscard]] ir::Expr expand(const ir::Expr& expr,
                                 const std::function<bool(const ir::Op&)>& inlines) const;
 
- private:
-  void drop_needless_check(ir::Op& op);
+  const Ranges ranges;
 
-  std::map<ir::Value, ir::Op*> makers_;
-  std::map<ir::Value, ir::Interval> ranges_;
+ private:
+  std::map<ir::Value, const ir::Op*> makers_;
   ir::Values written_;
 };
 

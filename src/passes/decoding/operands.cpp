@@ -36,7 +36,7 @@ void list_factors(const Expr& expr, int node, std::vector<Expr>& factors) {
 }
 
 // The Contract whose result `factor` is, as a float32, and the point of it.
-std::optional<Op> block_sums(Formulas& formulas, const Expr& factor) {
+std::optional<Op> block_sums(const Formulas& formulas, const Expr& factor) {
   const auto* element = std::get_if<Element>(&factor.nodes[0].what);
   const Op* maker = element != nullptr ? formulas.maker(element->value) : nullptr;
   if (maker == nullptr || !maker->is<Contract>() || !formulas.is_timeless(*maker) ||
@@ -47,8 +47,7 @@ std::optional<Op> block_sums(Formulas& formulas, const Expr& factor) {
   for (const Axis& axis : maker->axes)
     largest *= axis.role == Role::Reduced ? static_cast<double>(bounds(axis.extent).high) : 1;
   for (const Expr& operand : maker->operands) {
-    formulas.ancestors(operand);
-    const auto [low, high] = formulas.range(operand);
+    const auto [low, high] = formulas.ranges.of(operand);
     largest *= std::max(-static_cast<double>(low), static_cast<double>(high));
   }
   const DType dtype = maker->results[0]->dtype;
@@ -57,7 +56,7 @@ std::optional<Op> block_sums(Formulas& formulas, const Expr& factor) {
 }
 
 // A sum over blocks of a Contract's results times scales, as one Contract of scaled operands.
-std::optional<Op> with_scales_inside(Formulas& formulas, const Op& sum) {
+std::optional<Op> with_scales_inside(const Formulas& formulas, const Op& sum) {
   if (sum.as<Reduce>()->combine != Fn::Add || sum.results[0]->dtype != DType::Float32) return std::nullopt;
   const Expr term = formulas.expand(sum.operands[0], [](const Op& map) { return count_products(map) >= 0; });
   std::vector<Expr> factors;
@@ -86,14 +85,12 @@ std::optional<Op> with_scales_inside(Formulas& formulas, const Op& sum) {
   return factors.empty() ? std::optional(whole) : std::nullopt;
 }
 
-bool reads_packed_storage(Formulas& formulas, const Expr& expr) {
+bool reads_packed_storage(const Formulas& formulas, const Expr& expr) {
   const auto is_packed = [](const Element* element) {
     const DType dtype = element->value->dtype;
     return element->value->space == Space::Buffer && (is_integer(dtype) || item_size(dtype) == 1);
   };
-  const auto reads = [&](const Op* op) {
-    return !op->is<Validate>() && std::ranges::any_of(op->elements(), is_packed);
-  };
+  const auto reads = [&](const Op* op) { return std::ranges::any_of(op->elements(), is_packed); };
   return std::ranges::any_of(expr.elements(), is_packed) ||
          std::ranges::any_of(formulas.ancestors(expr).value_or(std::vector<const Op*>{}), reads);
 }
@@ -130,7 +127,7 @@ std::optional<Op> with_one_depth(Function& function, Op op) {
 
 }  // namespace
 
-std::vector<Operands> as_products(Function& function, Formulas& formulas, const Op& op) {
+std::vector<Operands> as_products(Function& function, const Formulas& formulas, const Op& op) {
   std::optional<Op> product;
   if (op.is<Reduce>()) product = with_scales_inside(formulas, op);
   if (op.is<Contract>() && op.results[0]->dtype != DType::Float64) product = op;

@@ -16,7 +16,7 @@ struct Operands {
 
 // The ways to see `op` as such a product, the likelier first. It may be a Contract, over any number of axes,
 // or a sum over blocks of the scaled results of one. The weights must come from integers or bytes in memory.
-std::vector<Operands> as_products(ir::Function& function, Formulas& formulas, const ir::Op& op);
+std::vector<Operands> as_products(ir::Function& function, const Formulas& formulas, const ir::Op& op);
 
 // `expr` as an element of one byte, times a float32, which may be 1.
 std::optional<Scaled> as_scaled(const Formulas& formulas, const ir::Expr& expr);

@@ -2,6 +2,9 @@
 
 #include <bit>
 
+#include "ir/access.h"
+#include "support/support.h"
+
 namespace tilewright::passes {
 namespace {
 
@@ -51,6 +54,40 @@ std::optional<Interval> range_of(Fn fn, DType dtype, std::span<const Interval> o
   if (fn == Fn::Where) return hull({operands[1].low, operands[1].high, operands[2].low, operands[2].high});
   const std::optional<Interval> range = unwrapped(fn, operands.front(), operands.back());
   return range && fits(*range, dtype) ? range : std::nullopt;
+}
+
+Ranges::Ranges(const Function& function) {
+  walk(function.body, [&](const Op& op) {
+    if (!(op.is<Map>() || op.is<Concat>()) || !is_integer(op.results[0]->dtype)) return;
+    Interval whole = of(op.operands[0]);
+    for (const Expr& operand : std::span(op.operands).subspan(1))
+      whole = hull({whole.low, whole.high, of(operand).low, of(operand).high});
+    tensors_[op.results[0]] = whole;
+  });
+}
+
+Interval Ranges::of(const Expr& expr) const {
+  std::vector<Interval> all;
+  for (const Node& node : expr.nodes) {
+    const Interval any = range_of(node.dtype);
+    // An absent lookup makes either of the first two 0.
+    const Match range{
+        [&](const Iota& x) {
+          return fits(bounds(x.index), node.dtype) && !has_lookup(x.index) ? bounds(x.index) : any;
+        },
+        [&](const Element& x) {
+          return tensors_.contains(x.value) && guards(x).empty() ? tensors_.at(x.value) : any;
+        },
+        [&](const Scalar& x) { return Interval{to_integer(x), to_integer(x)}; },
+        [&](const Apply& x) {
+          std::vector<Interval> operands;
+          for (const int operand : x.used()) operands.push_back(all[operand]);
+          return range_of(x.fn, node.dtype, operands).value_or(any);
+        },
+    };
+    all.push_back(is_float(node.dtype) ? any : std::visit(range, node.what));
+  }
+  return all.back();
 }
 
 }  // namespace tilewright::passes

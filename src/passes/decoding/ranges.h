@@ -12,4 +12,15 @@ bool fits(ir::Interval range, DType dtype);
 // nothing is known.
 std::optional<ir::Interval> range_of(ir::Fn fn, DType dtype, std::span<const ir::Interval> operands);
 
+// Of the integers in a function of Tensor IR.
+class Ranges {
+ public:
+  explicit Ranges(const ir::Function& function);
+
+  [[nodiscard]] ir::Interval of(const ir::Expr& expr) const;
+
+ private:
+  std::map<ir::Value, ir::Interval> tensors_;
+};
+
 }  // namespace tilewright::passes

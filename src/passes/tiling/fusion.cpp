@@ -88,6 +88,10 @@ Fuser::Fuser(Function& function, const std::vector<Op>& ops, Group common, const
     spills_.push_back(op.is_primitive() ? spill(function, op, *common_.workspaces) : std::vector<Op>{});
     // A reader may need only some of the indices, but all must be checked.
     if (op.is<Validate>()) pinned_.insert(op.results[0]);
+    // A lookup reads memory.
+    for_each_index(op, [&](const Index& index) {
+      for_each_lookup(index, [&](const Atom& atom) { pinned_.insert(atom.array); });
+    });
     if (!op.is_primitive()) pinned_.insert(effects_.back().reads.begin(), effects_.back().reads.end());
   }
 }

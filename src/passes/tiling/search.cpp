@@ -85,6 +85,11 @@ bool Search::try_splitting(Choice& current) {
 
 void Search::descend(Choice current, bool keep_forms) {
   constexpr int kRounds = 4;
+  // A form may suit only smaller tiles, such as those whose rows have one scale.
+  for (size_t k = 0; k < current.sizes.size() && current.forms.size() == 1 && score(current) == kImpossible;
+       ++k) {
+    if (space_.knobs[k].stored) improve(current, space_.turned(current, k, -4));
+  }
   bool moved = true;
   for (int round = 0; round < kRounds && moved; ++round) {
     moved = false;
