@@ -7,13 +7,60 @@ namespace tilewright::passes {
 
 using namespace ir;
 
+namespace {
+
 constexpr int64_t kLongestTable = 256;
+
+std::optional<Index> on_positions(Fn fn, const Index& a, const Index& b) {
+  if (fn == Fn::Convert) return a;
+  if (fn == Fn::Add || fn == Fn::Sub || fn == Fn::Mul)
+    return fn == Fn::Add ? a + b : fn == Fn::Sub ? a - b : a * b;
+  const int64_t by = b.constant().value_or(-1);
+  if (by > 0 && fn == Fn::FloorDivide) return floor_div(a, by);
+  if (by > 0 && fn == Fn::Remainder) return floor_mod(a, by);
+  if (by >= 0 && fn == Fn::BitAnd && (by & (by + 1)) == 0) return floor_mod(a, by + 1);
+  if (by < 0 || by > 30) return std::nullopt;
+  if (fn == Fn::ShiftRight) return floor_div(a, int64_t{1} << by);
+  return fn == Fn::ShiftLeft ? std::optional(a * (int64_t{1} << by)) : std::nullopt;
+}
+
+}  // namespace
 
 int Reader::read(int weight) {
   weight_ = weight;
   Substitution bind;
   bind.set(turns_.depth, turns_.turn * turns_.period + weight);
-  return evaluate(turns_.operand, bind);
+  const int root = evaluate(turns_.operand, bind);
+  if (std::ranges::any_of(steps.facts(root).inputs, [](const Bit& bit) { return bit.source < 0; }))
+    throw Undecodable(true);
+  return root;
+}
+
+int Reader::position(const Index& index, DType dtype) {
+  if (index.constant()) return steps.constant(from_integer(dtype, offset(index)));
+  const int step = steps.item(Bit::kConstant - 1 - length(positions_), dtype);
+  positions_[step] = index;
+  return step;
+}
+
+std::optional<Index> Reader::as_position(int step) const {
+  if (const Scalar* value = steps.value(step); value != nullptr && is_integer(value->dtype))
+    return fits({to_integer(*value), to_integer(*value)}, DType::Int32)
+               ? std::optional<Index>(to_integer(*value))
+               : std::nullopt;
+  const auto found = positions_.find(step);
+  return found != positions_.end() && fits(bounds(found->second), DType::Int32) ? std::optional(found->second)
+                                                                                : std::nullopt;
+}
+
+// Arithmetic on positions stays symbolic, since `k % 8` is a constant although k is not.
+int Reader::apply(Fn fn, DType dtype, std::vector<int> operands) {
+  const std::optional<Index> a = as_position(operands.front());
+  const std::optional<Index> b = as_position(operands.back());
+  const bool is_symbolic = a && b && !(a->constant() && b->constant()) && is_integer(dtype);
+  const std::optional<Index> result = is_symbolic ? on_positions(fn, *a, *b) : std::nullopt;
+  return result && fits(bounds(*result), dtype) ? position(*result, dtype)
+                                                : steps.apply(fn, dtype, std::move(operands));
 }
 
 int Reader::evaluate(const Expr& expr, const Substitution& bind) {
@@ -22,16 +69,14 @@ int Reader::evaluate(const Expr& expr, const Substitution& bind) {
     values.push_back(std::visit(Match{
                                     [&](const Scalar& x) { return steps.constant(x); },
                                     [&](const Iota& x) {
-                                      const Index index = bind(x.index);
-                                      if (!index.constant())
-                                        throw Undecodable(depends_on(index, turns_.turn));
-                                      return steps.constant(from_integer(node.dtype, offset(index)));
+                                      if (has_lookup(bind(x.index))) throw Undecodable();
+                                      return position(bind(x.index), node.dtype);
                                     },
                                     [&](const Element& x) { return element({x.value, bind(x.at)}); },
                                     [&](const Apply& x) {
                                       std::vector<int> operands;
                                       for (const int operand : x.used()) operands.push_back(values[operand]);
-                                      return steps.apply(x.fn, node.dtype, std::move(operands));
+                                      return apply(x.fn, node.dtype, std::move(operands));
                                     },
                                 },
                                 node.what));
@@ -39,7 +84,15 @@ int Reader::evaluate(const Expr& expr, const Substitution& bind) {
   return values.back();
 }
 
-int Reader::element(const Element& element) {
+int Reader::element(Element element) {
+  // A gather by positions, as in `codes[:, k // 2]`, is a view.
+  Substitution resolve;
+  resolve.on_lookup = [&](const Atom& atom) {
+    const std::optional<Index> found =
+        is_constant(atom.array) ? as_position(this->element(looked_up(atom))) : std::nullopt;
+    return found.value_or(lookup(looked_up(atom), atom.bounds, atom.optional));
+  };
+  if (has_lookup(element)) element.at = resolve(element.at);
   constexpr size_t kMostElements = 1 << 14;  // of one tensor
   auto& known = known_[element.value];
   if (const auto found = known.find(element.at); found != known.end()) return found->second;

@@ -40,7 +40,10 @@ class Reader {
 
  private:
   int evaluate(const ir::Expr& expr, const ir::Substitution& bind);
-  int element(const ir::Element& element);
+  int position(const Index& index, DType dtype);
+  [[nodiscard]] std::optional<Index> as_position(int step) const;
+  int apply(ir::Fn fn, DType dtype, std::vector<int> operands);
+  int element(ir::Element element);
   int stored(const ir::Element& element);
   int computed(const ir::Element& element);
   std::optional<int> looked_up_in_table(const ir::Element& element);
@@ -48,6 +51,8 @@ class Reader {
 
   Turns turns_;
   int weight_ = 0;
+  // Steps that stand for positions which are not constants. Their bits have sources below any real one.
+  std::map<int, Index> positions_;
   std::map<ir::Value, std::map<std::vector<Index>, int, ir::IndexLess>> known_;
   std::map<ir::Value, bool> constants_;
 };

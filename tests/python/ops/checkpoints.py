@@ -29,7 +29,7 @@ def activations(tokens, depth, dtype):
     """Rows of several magnitudes, with no item near a tie when it is rounded to int8."""
     steps = np.clip(np.round(40 * random(tokens, depth)), -126, 126)
     steps += np.where(np.abs(steps) < 32, np.resize([0.25, -0.25, 0], depth), 0)
-    steps[:, 0] = 127
+    steps[:, ::32] = 127
     return fenced((steps * 2.0 ** -(5 + np.arange(tokens)[:, None] % 2)).astype(dtype), "end")
 
 
@@ -37,8 +37,9 @@ def as_seen_by(x, dtype):
     """x in float64, after the rounding that goes with weights of `dtype`."""
     if dtype != np.int8:
         return wide(x)
-    step = np.maximum(np.abs(wide(x)).max(axis=-1, keepdims=True), 1e-300) / 127
-    return np.round(wide(x) / step) * step
+    blocks = np.split(wide(x), range(32, x.shape[-1], 32), axis=-1)
+    steps = [np.maximum(np.abs(block).max(axis=-1, keepdims=True), 1e-300) / 127 for block in blocks]
+    return np.concatenate([np.round(b / step) * step for b, step in zip(blocks, steps, strict=True)], axis=-1)
 
 
 def to_torch(torch, x):

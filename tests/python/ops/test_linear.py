@@ -53,6 +53,17 @@ def test_int8_extremes_do_not_saturate_and_a_row_of_zeros_gives_zeros(run, token
     assert_close(run(linear, x, w, w_scale=np.ones(OUTPUTS, np.float32)), wide(x) @ w.T, bfloat16)
 
 
+def test_an_outlier_spoils_only_its_own_block_of_channels():
+    x, (w, scale, meant) = random(2, LONG), stored(OUTPUTS, LONG, dtype=np.int8)
+    x[:, 40], w[:, 32:64], meant[:, 32:64] = 1e4, 0, 0
+    assert_close(linear(x, w, w_scale=scale), wide(x) @ meant.T, tolerance=0.01)
+
+
+def test_activations_can_stay_as_they_are():
+    x, (w, scale, meant) = random(2, SHORT), stored(OUTPUTS, SHORT, dtype=np.int8)
+    assert_close(linear(x, w, w_scale=scale, quantize_activations=False), wide(x) @ meant.T)
+
+
 @pytest.mark.parametrize("kind", [bfloat16, np.int8, float8])
 def test_pytorch_tensors(kind):
     torch = pytest.importorskip("torch")

@@ -39,7 +39,7 @@ def test_linear(on_target, dtype):
         dense = dense * np.kron(scale, np.ones((128, 128)))[:300, :1100]
     for tokens in (1, 5, 70):
         x = draw(tokens, 1100, dtype=np.int8, scale=127).astype(ml_dtypes.bfloat16)
-        x[:, 0] = 127  # so that quantising it is exact
+        x[:, ::32] = 127  # so that quantising it is exact
         assert_close(linear(x, w, w_scale=scale), wide(x) @ dense.T, ml_dtypes.bfloat16)
 
 

@@ -1,8 +1,11 @@
 """Each case checks one specialisation of a kernel against float64, calling it by `run(kernel, ...)`."""
 
+from typing import Annotated
+
 import numpy as np
 
 import tilewright as tw
+from formats.samples import E2M1, nibbles, random_bytes
 from ops import recurrent
 from ops.batches import Requests, dequantized, i32, is_quantized, random_scales
 from ops.checkpoints import activations, as_seen_by, stored
@@ -84,6 +87,19 @@ def linear_int8(run):
     linear(run, np.int8)
 
 
+def linear_with_a_table_of_codes(run):
+    codes, exponents = random_bytes(45, 544), random_bytes(45, 34) % 4 + 125
+    meant = np.float64(E2M1)[nibbles(codes)] * 2.0 ** (wide(exponents) - 127).repeat(32, axis=1)
+    for tokens in (13, 1):
+        x = activations(tokens, 1088, np.float32)
+        assert_close(run(mxfp4_linear, x, codes, exponents), as_seen_by(x, np.int8) @ meant.T)
+
+
+@tw.jit(dynamic="t")
+def mxfp4_linear(x: Annotated[tw.Tensor, "t k"], codes, exponents):
+    return tw.ops.linear(x, tw.formats.mxfp4(codes, exponents))
+
+
 def norm(run):
     x, weight, bias = random(7, 75, dtype=np.float16), random(75, dtype=bfloat16), random(75)
     assert_close(run(tw.ops.layer_norm, x, weight, bias), reference.layer_norm(x, weight, bias), np.float16)
@@ -124,6 +140,7 @@ CASES = [
     kda_step,
     linear_float8,
     linear_int8,
+    linear_with_a_table_of_codes,
     norm,
     values_on_which_processors_differ,
 ]

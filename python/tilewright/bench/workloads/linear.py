@@ -82,7 +82,9 @@ def workload(
     factors: Array = np.ones(1)
     if dtype == "int8":
         # Values that int8 holds exactly, so that one reference serves whether x is quantised or not.
-        x = aligned(np.round(wide(x) / np.abs(wide(x)).max(axis=1, keepdims=True) * 127) / 32, "bfloat16")
+        steps = np.round(wide(x) / np.abs(wide(x)).max(axis=1, keepdims=True) * 127)
+        steps[:, ::32] = 127
+        x = aligned(steps / 32, "bfloat16")
         scales = [aligned(np.exp(normal(2, (outputs,), "float32", 0.2)), "bfloat16")]
         factors = wide(scales[0][rows, None])
     elif dtype == "float8_e4m3fn":
