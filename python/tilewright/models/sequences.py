@@ -76,7 +76,8 @@ class Pool:
         for caches in self.layers:
             for i, old in enumerate(caches):
                 caches[i] = old.new_empty(self._size + more, *old.shape[1:])
-                caches[i][: self._size] = old
+                if self._size:
+                    caches[i][: self._size] = old
         self._free[:0] = reversed(range(self._size, self._size + more))
         self._size += more
 
@@ -102,6 +103,7 @@ class Sequences:
         self._slots = Pool([caches for layer, caches in pairs if layer.recurrent])
         self.recurrent = bool(self._slots.layers)
         self.spread = False  # whether each request is on only one rank
+        self.changes = 0  # counts them, for whoever keeps a batch
         self.requests = [Request(slots={0: self._slots.zeros()}) for _ in range(requests)]
 
     def suits(self, mixers: Iterable[Mixer], dtype: torch.dtype) -> bool:
@@ -112,6 +114,7 @@ class Sequences:
 
     def extend(self, counts: Sequence[int], positions: Tensor, *, drafts: bool = False) -> Batch:
         """Makes room for each request's new tokens. Recurrent layers can be cut back only over drafts."""
+        self.changes += 1
         slots, pages, rows = [], list[int](), list[int]()
         for request, count in zip(self.requests, counts, strict=True):
             slots.append(self._extend_slots(request, count, drafts))
@@ -131,6 +134,19 @@ class Sequences:
             batch.slots = torch.from_numpy(_table(slots, _DRAFTS if drafts else 1))
             batch.runs = _integers([Run(0, len(counts), drafts or max(counts) <= 1)])
         return batch
+
+    def advance(self) -> bool:
+        """Straight after each request got one token, gives each another, unless that needs a new page.
+
+        The last batch then serves again, with its `seqlens` and the rows of its `places` greater by one.
+        """
+        if not all(request.length % PAGE for request in self.requests):
+            return False
+        self.changes += 1
+        for request in self.requests:
+            request.slots[request.length + 1] = request.slots.pop(request.length)
+            request.length += 1
+        return True
 
     def places(self) -> tuple[Tensor, Tensor]:
         """The page and the row of every token, request by request."""
@@ -189,6 +205,7 @@ class Sequences:
         return slots
 
     def _collect(self) -> None:
+        self.changes += 1
         self._pages.keep(page for request in self.requests for page in request.pages)
         self._slots.keep(slot for request in self.requests for slot in request.slots.values())
 

@@ -1,11 +1,11 @@
 """Attention to every key, or to every earlier one."""
 
-from typing import Annotated
+from typing import Annotated, cast
 
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.ops._checks import check_counts, check_float, require
-from tilewright.ops._paging import describe_batch, is_paged, rows_of
+from tilewright.ops._paging import Batch, Requests, describe_batch, is_paged, rows_of
 from tilewright.ops._precision import rounding_for, working_type
 
 
@@ -51,9 +51,48 @@ def attention(
         [T, H, V] in the type of q, and maybe lse, [T, H] in float32 or float64. A query with no keys gives
         zeros.
     """
-    terms = {"alibi_slopes": alibi_slopes, "bias": bias, "sinks": sinks}
+    _check_options(q, k, v, window, soft_cap, alibi_slopes=alibi_slopes, bias=bias, sinks=sinks)
+    tokens, heads, _ = q.shape
+    if bias is not None:
+        require(bias.shape[1] == 1 or bias.shape[1] == heads, f"bias must have 1 or {heads} heads")
+    paged = is_paged(cu_seqlens_q=cu_seqlens_q, seqlens_k=seqlens_k, block_table=block_table)
+    require(k.ndim == 3 + paged, "k must be [pages, page, Hkv, D] if paged, else [S, Hkv, D]")
+    require(v.shape[1:-2] == k.shape[1:-2], "v must have the pages of k")
+    batch = describe_batch(tokens, k, "k", (cu_seqlens_q, seqlens_k, block_table), causal)
+    options = causal, scale, window, soft_cap, alibi_slopes, bias, sinks, return_lse
+    return _attention(q, k, v, batch, *options)
+
+
+@tw.jit(dynamic="t n b b1 width")
+def paged_attention(
+    q: Annotated[Tensor, "t h d"],
+    k: Annotated[Tensor, "n page kv_heads d"],
+    v: Annotated[Tensor, "n page kv_heads v_dim"],
+    cu_seqlens_q: Annotated[Tensor, "b1"],
+    seqlens_k: Annotated[Tensor, "b"],
+    block_table: Annotated[Tensor, "b width"],
+    *,
+    scale: tw.Float | None = None,
+    window: int | None = None,
+    soft_cap: tw.Float | None = None,
+    alibi_slopes: Annotated[Tensor, "h"] | None = None,
+    sinks: Annotated[Tensor, "h"] | None = None,
+) -> Tensor:
+    """Causal `attention` for a layer of a program that has called `check_batch`.
+
+    The checks are serial code, so in each layer they would end the graph of tasks.
+    """
+    _check_options(q, k, v, window, soft_cap, alibi_slopes=alibi_slopes, sinks=sinks)
+    batch = Requests(cu_seqlens_q, seqlens_k, block_table)
+    out = _attention(q, k, v, batch, True, scale, window, soft_cap, alibi_slopes, None, sinks, False)
+    return cast(Tensor, out)
+
+
+def _check_options(
+    q: Tensor, k: Tensor, v: Tensor, window: int | None, soft_cap: tw.Float | None, **terms: Tensor | None
+) -> None:
     check_float(q=q, k=k, v=v, **{name: x for name, x in terms.items() if x is not None})
-    (tokens, heads, size), (groups, width) = q.shape, v.shape[-2:]
+    heads, groups = q.shape[1], v.shape[-2]
     require(
         groups > 0 and heads % groups == 0, f"q has {heads} heads, which {groups} heads of k do not divide"
     )
@@ -61,12 +100,23 @@ def attention(
         check_counts(window=window)
     if soft_cap is not None:
         require(soft_cap > 0, "soft_cap must be positive")
-    if bias is not None:
-        require(bias.shape[1] == 1 or bias.shape[1] == heads, f"bias must have 1 or {heads} heads")
-    paged = is_paged(cu_seqlens_q=cu_seqlens_q, seqlens_k=seqlens_k, block_table=block_table)
-    require(k.ndim == 3 + paged, "k must be [pages, page, Hkv, D] if paged, else [S, Hkv, D]")
-    require(v.shape[1:-2] == k.shape[1:-2], "v must have the pages of k")
-    batch = describe_batch(tokens, k, "k", (cu_seqlens_q, seqlens_k, block_table), causal)
+
+
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    batch: Batch | Requests | None,
+    causal: bool,
+    scale: tw.Float | None,
+    window: int | None,
+    soft_cap: tw.Float | None,
+    alibi_slopes: Tensor | None,
+    bias: Tensor | None,
+    sinks: Tensor | None,
+    return_lse: bool,
+) -> Tensor | tuple[Tensor, Tensor]:
+    (tokens, heads, size), (groups, width) = q.shape, v.shape[-2:]
     factor = max(size, 1) ** -0.5 if scale is None else scale
     each = heads // groups
 

@@ -1,6 +1,6 @@
 """Ragged batches, whose requests keep their keys in pages of a shared cache."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import tilewright as tw
 from tilewright import Tensor
@@ -10,6 +10,14 @@ from tilewright.ops._quantization import quantize
 Option = Tensor | None
 
 NO_PAGE = "the cache has no such page"
+
+
+class Requests(NamedTuple):
+    """A batch that was checked elsewhere. A page that does not exist is an error all the same."""
+
+    cu_seqlens_q: Tensor
+    seqlens_k: Tensor
+    block_table: Tensor
 
 
 class Batch(NamedTuple):
@@ -102,7 +110,19 @@ def describe_batch(
     return Batch(cu_seqlens_q, seqlens_k, table, request)
 
 
-def rows_of(request: tw.Int, cache: Tensor, batch: Batch) -> Tensor:
+@tw.jit(dynamic="t n b b1 width")
+def check_batch(
+    q: Annotated[Tensor, "t ..."],
+    cache: Annotated[Tensor, "n ..."],
+    cu_seqlens_q: Annotated[Tensor, "b1"],
+    seqlens_k: Annotated[Tensor, "b"],
+    block_table: Annotated[Tensor, "b width"],
+) -> None:
+    """Checks causal queries once, for all the layers whose caches have the same pages."""
+    describe_batch(q.shape[0], cache, "the cache", (cu_seqlens_q, seqlens_k, block_table), causal=True)
+
+
+def rows_of(request: tw.Int, cache: Tensor, batch: Batch | Requests) -> Tensor:
     """A request's rows of a cache, or of its scales, in order."""
     length, page = batch.seqlens_k[request], cache.shape[1]
     pages = cache[batch.block_table[request, : -(-length // page)]]

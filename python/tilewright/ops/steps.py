@@ -9,7 +9,7 @@ from tilewright.formats import Weight
 from tilewright.ops._attention import paged_attention as paged_attention
 from tilewright.ops._decay import kda_gate
 from tilewright.ops._linear import activations_for, describe_weights, project, times
-from tilewright.ops._moe import group_by_expert, mix, swiglu
+from tilewright.ops._moe import group_by_expert, swiglu
 from tilewright.ops._norms import layer_norm, rms_norm
 from tilewright.ops._paging import check_batch as check_batch
 from tilewright.ops._precision import working_type
@@ -40,7 +40,6 @@ def queries(
     q: Annotated[Tensor, "t heads d"],
     plain: int,
     kv_b: Tensor | Weight | None,
-    kv_b_scale: Tensor | None,
     positions: Positions,
     frequencies: Tensor | None,
     gain: float,
@@ -48,17 +47,15 @@ def queries(
     """[UKᵀ qn; rope(qr)] for q = [qn; qr], where qn has `plain` channels. Without `kv_b`, qn is unchanged."""
     qn, qr = tw.split(q, [plain], axis=-1)
     if kv_b is not None:
-        qn = absorb(qn, projection("kv_b", kv_b, kv_b_scale), q)
+        qn = absorb(qn, projection("kv_b", kv_b, None), q)
     qr = Rotation(frequencies, gain, "interleaved").apply(qr, positions)
     return tw.concatenate([qn.astype(q.dtype), qr.astype(q.dtype)], axis=-1)
 
 
 @tw.jit(dynamic="t")
-def values(
-    u: Annotated[Tensor, "t heads c"], plain: int, kv_b: Tensor | Weight, kv_b_scale: Tensor | None
-) -> Tensor:
+def values(u: Annotated[Tensor, "t heads c"], plain: int, kv_b: Tensor | Weight) -> Tensor:
     """UV u, for each head."""
-    return values_of(u, projection("kv_b", kv_b, kv_b_scale), plain)
+    return values_of(u, projection("kv_b", kv_b, None), plain)
 
 
 @tw.jit(dynamic="t")
@@ -87,31 +84,6 @@ def indexer_inputs(
 @tw.jit(dynamic="t")
 def activate(gate: Annotated[Tensor, "t inner"], up: Annotated[Tensor, "t inner"], limit: tw.Float) -> Tensor:
     return swiglu(gate, up, limit).astype(gate.dtype)
-
-
-@tw.jit(dynamic="t")
-def experts(
-    x: Annotated[Tensor, "t d"],
-    gate_up: Annotated[Tensor, "e gate_up d"] | Weight,
-    down: Annotated[Tensor, "e d inner"] | Weight,
-    gate_up_scale: Tensor | None,
-    down_scale: Tensor | None,
-    ids: Annotated[Tensor, "t k"],
-    weights: Annotated[Tensor, "t k"],
-    limit: tw.Float,
-) -> Tensor:
-    """`tw.ops.moe`, but the gate and up halves have FP8 blocks of their own, as they do in a checkpoint."""
-    if isinstance(gate_up, Weight):
-        both = describe_weights(gate_up, gate_up_scale, "gate_up_proj", "scale")
-        inner = both.values.shape[1] // 2
-        gate, up = (both.part(slice(None), half) for half in (slice(inner), slice(inner, None)))
-    else:
-        scales = (None, None) if gate_up_scale is None else tw.split(gate_up_scale, 2, axis=1)
-        halves = zip(tw.split(gate_up, 2, axis=1), scales, strict=True)
-        gate, up = (describe_weights(w, scale, "gate_up_proj", "its scale") for w, scale in halves)
-    return mix(
-        x, (gate, up, describe_weights(down, down_scale, "down_proj", "its scale")), ids, weights, limit
-    )
 
 
 @tw.jit(dynamic="t")

@@ -1,5 +1,6 @@
 """A causal model's call, with transformers' padded batch, for a step that takes packed tokens."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import DynamicCache
 
+from tilewright.integrations.transformers.decoding import Decoding
 from tilewright.integrations.transformers.paged_cache import PagedLayers, cached_columns
 from tilewright.models.batch import Batch
 from tilewright.torch.aten.tensors import Unsupported, need
@@ -57,11 +59,35 @@ class PaddedCall:
         else:
             raise Unsupported("its attention_mask is not [batch, cached and new tokens]")
 
+    def holds(self) -> bool:
+        """Whether the model is still as the call found it."""
+        raise NotImplementedError
+
+    def decoding(self) -> Decoding:
+        """In place of running the call: its step, and those that follow. It may be Unsupported too."""
+        need(self._is_decode() and "input_ids" in self.given, "it is not one token for each request")
+        steps, past = self._steps_served(), self._take_cache()
+        need(not past.record_past, "its cache records drafts")
+        return Decoding(self.cache, past, self._one_of_each(), self._bind, steps)
+
+    def _steps_served(self) -> float:
+        """How many decode steps, from this call on, its kernel is right for."""
+        return math.inf
+
+    def _take_cache(self) -> PagedLayers:
+        raise NotImplementedError
+
+    def _bind(
+        self, inputs: dict[str, Tensor], batch: Batch, caches: list[list[Tensor]], kept: object
+    ) -> Callable[[], Tensor]:
+        """A `decoding.Bind`."""
+        raise NotImplementedError
+
     def results(self, past: PagedLayers, step: PackedStep) -> list[Tensor]:
         """[batch, kept columns, width] for each of the step's. `given` must have position_ids by now."""
-        real = self.real.numpy()
-        if real.shape[1] == len(self._kept) == 1 and real.all():
+        if self._is_decode():
             return self._decode(past, step)
+        real = self.real.numpy()
         # Padding repeats the token before it, so that the last column predicts the next token on either side.
         latest = np.maximum.accumulate(np.where(real, np.arange(real.shape[1]), -1), axis=1)[:, self._kept]
         results: list[Tensor] = []
@@ -83,13 +109,21 @@ class PaddedCall:
                         result[torch.from_numpy(wanted)] = part.view(len(kept), part.shape[-1])
         return results
 
-    def _decode(self, past: PagedLayers, step: PackedStep) -> list[Tensor]:
-        """One token of each request. A step leaves the caches cold, so any operation takes 20 µs."""
-        assert past.sequences is not None
+    def _is_decode(self) -> bool:
+        return self.shape[1] == len(self._kept) == 1 and bool(self.real.numpy().all())
+
+    def _one_of_each(self) -> dict[str, Tensor]:
+        """Copies of a decode step's inputs, packed."""
         requests, inputs = self.shape[0], {}
         for name, x in self.given.items():
             inputs[name] = (x if len(x) == requests else x.expand(requests, *x.shape[1:])).select(1, 0)
             inputs[name] = inputs[name].clone(memory_format=torch.contiguous_format)
+        return inputs
+
+    def _decode(self, past: PagedLayers, step: PackedStep) -> list[Tensor]:
+        """One token of each request. A step leaves the caches cold, so any operation takes 20 µs."""
+        assert past.sequences is not None
+        requests, inputs = self.shape[0], self._one_of_each()
         with torch.no_grad():
             for _, drafts in past.pieces(self.real, 1, whole=True):
                 batch = past.sequences.extend([1] * requests, inputs["position_ids"], drafts=drafts)

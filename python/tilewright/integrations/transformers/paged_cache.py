@@ -25,7 +25,6 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
     supports_early_init = False
 
     sequences: Sequences | None
-    real: Tensor  # [B, columns]: false for padding
     unfinished: bool
     traced: Sequence[Any] = ()  # if a traced model fills it, the layers of transformers' that it stands for
 
@@ -38,6 +37,21 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
     def __getattr__(self, name: str) -> Any:
         why = ": it is all of an accelerated model's layers, in pages" if name in ("keys", "values") else ""
         raise AttributeError(f"this layer of the cache has no {name}{why}")
+
+    @property
+    def real(self) -> Tensor:
+        """[B, columns]: false for padding."""
+        if self._added:
+            self.real = torch.nn.functional.pad(self._real, (0, self._added), value=True)
+        return self._real
+
+    @real.setter
+    def real(self, real: Tensor) -> None:
+        self._real, self._added = real, 0
+
+    def add_column(self) -> None:
+        """One with no padding."""
+        self._added += 1
 
     @staticmethod
     def inside(
@@ -110,7 +124,7 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
         self.batch_select_indices(torch.arange(len(self.real)).repeat_interleave(repeats))
 
     def get_seq_length(self, layer_idx: int = 0) -> int:
-        return self.real.shape[1]
+        return self._real.shape[1] + self._added
 
     def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
         return self.get_seq_length() + query_length, 0

@@ -41,14 +41,11 @@ class StandIn:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         model = self._model
         try:
-            arguments = self._by_name(args, kwargs)
-            as_object = arguments.pop("return_dict", None)
-            _check_modes()
-            call = self._prepare(arguments)
+            call = self.prepare(args, kwargs)
         except Unsupported as obstacle:
             reason = str(obstacle)
         else:
-            output = call.run()
+            output, as_object = call.run(), self._by_name(args, kwargs).get("return_dict")
             return (
                 output
                 if (model.config.return_dict if as_object is None else as_object)
@@ -56,6 +53,13 @@ class StandIn:
             )
         self._leave(*args, *kwargs.values())
         return _run_eagerly(partial(type(model).forward, model, *args, **kwargs), reason)
+
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """Raises Unsupported, with nothing changed, unless one kernel can serve the call."""
+        arguments = self._by_name(args, kwargs)
+        arguments.pop("return_dict", None)
+        _check_modes()
+        return self._prepare(arguments)
 
     def _by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Without those that ask for nothing."""
@@ -71,7 +75,6 @@ class StandIn:
         return value is False and name.startswith("output_") and not getattr(self._model.config, name, False)
 
     def _prepare(self, arguments: dict[str, Any]) -> Call:
-        """Raises Unsupported, with nothing changed, unless one kernel can serve the call."""
         raise NotImplementedError
 
     def _leave(self, *arguments: object) -> None:

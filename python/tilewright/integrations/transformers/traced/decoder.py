@@ -5,6 +5,7 @@ as well be any tokens of any requests: only attention has to know, and that is o
 """
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -217,6 +218,7 @@ class DecoderCall(PaddedCall):
         for kind in set(map(type, self.cache.layers)):
             need(kind in (PagedLayers, *plug_ins.PLAIN_LAYERS), f"its cache has a {kind.__name__}")
         self.read_mask()
+        self._state = steps.state
         self._weights, given = steps.state.tensors, self.given
         positions = given.setdefault("position_ids", _NO_POSITIONS)
         call = "decoder", *((name, x.dtype, x.shape[2:]) for name, x in sorted(given.items()))
@@ -255,12 +257,35 @@ class DecoderCall(PaddedCall):
 
     def run(self) -> Any:
         facts = self._step.facts
-        copy = partial(copy_to_pages, facts.layers)
-        past = PagedLayers.inside(self.cache, facts.layers, self.cached, torch.float32, copy)
-        past.traced = facts.layers
-        results = self.results(past, partial(run_packed, self._step))
+        results = self.results(self._take_cache(), partial(run_packed, self._step))
         fields = {name: inferred(x, self._weights) for name, x in zip(facts.fields, results, strict=True)}
         return facts.output(**fields, **{facts.cache_field: self.cache if self.returns_cache else None})
+
+    def holds(self) -> bool:
+        return self._state.holds()
+
+    def _steps_served(self) -> float:
+        facts = self._step.facts
+        need("logits" in facts.fields, "it gives no logits")
+        steps = (facts.longest or math.inf) - self.cached.shape[1]
+        if facts.rope_limit is not None and (left := facts.rope_limit - self.given["position_ids"].max()) > 0:
+            return min(steps, int(left))
+        return steps
+
+    def _take_cache(self) -> PagedLayers:
+        layers = self._step.facts.layers
+        past = PagedLayers.inside(
+            self.cache, layers, self.cached, torch.float32, partial(copy_to_pages, layers)
+        )
+        past.traced = layers
+        return past
+
+    def _bind(
+        self, inputs: dict[str, Tensor], batch: Batch, caches: list[list[Tensor]], kept: object
+    ) -> Callable[[], Tensor]:
+        step, logits = self._step, self._step.facts.fields.index("logits")
+        named = _inputs_of(step, inputs, batch, caches, kept)
+        return lambda: step(named)[logits]
 
 
 def _most_kept(layer: Any) -> int:
@@ -276,13 +301,19 @@ def run_packed(
     step: Step[Facts], tokens: dict[str, Tensor], batch: Batch, caches: list[list[Tensor]], kept: object
 ) -> tuple[Tensor, ...]:
     """[kept, 1, width] for each result. Without padding, `tokens` needs no "columns"."""
+    return step(_inputs_of(step, tokens, batch, caches, kept))
+
+
+def _inputs_of(
+    step: Step[Facts], tokens: dict[str, Tensor], batch: Batch, caches: list[list[Tensor]], kept: object
+) -> dict[str, object]:
     inputs: dict[str, object] = {name: x[:, None] for name, x in tokens.items()}
     inputs.setdefault("columns", inputs["position_ids"])
     inputs |= {"cu_seqlens": batch.cu_seqlens, "seqlens": batch.seqlens, "block_table": batch.block_table}
     inputs |= {"page": batch.places[0], "row": batch.places[1], "kept": kept}
     for layer, pools in zip(step.facts.layers, caches, strict=True):
         inputs.update(zip(layer.names, pools, strict=True))
-    return step(inputs)
+    return inputs
 
 
 _NO_POSITIONS = torch.empty(0, 0, dtype=torch.int64, device="cpu")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tilewright.integrations.transformers import generation
 from tilewright.integrations.transformers.stand_in import StandIn
 from tilewright.integrations.transformers.state import State
 from tilewright.integrations.transformers.traced.decoder import DecoderCall, is_decoder
@@ -17,6 +18,7 @@ class Forward(StandIn):
         self._is_encoder = is_part  # of a model whose config it shares
         self._is_decoder = False
         self._steps: Steps | None = None
+        generation.install()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Forward, (self._model, self._is_encoder)
