@@ -167,7 +167,14 @@ class Simplifier {
   void keep(Op op) {
     std::vector<Op>& ops = *out_;
     if (op.is<Store>()) {
-      candidates_.clear();
+      // Anything else would have to be stored meanwhile, but checked indices are stored anyway.
+      for (auto& [read, earlier] : candidates_) {
+        const bool is_stale = contains(read, op.as<Store>()->target.value);
+        std::erase_if(earlier, [&](size_t position) { return is_stale || !ops[position].is<Validate>(); });
+      }
+      constexpr size_t kMostKept = 64;
+      std::erase_if(candidates_, [](const auto& entry) { return entry.second.empty(); });
+      if (candidates_.size() > kMostKept) candidates_.clear();
     } else if (const std::vector<Value> read = arrays_read(op); !read.empty()) {
       constexpr size_t kMostCompared = 32;
       std::vector<size_t>& earlier = candidates_[read];

@@ -27,6 +27,9 @@ Graph::Graph(std::span<const tl::Launch> launches, int workers, char* memory)
   for (size_t i = 0; i < launches.size(); ++i) {
     new (states_ + i) State{.progress = Progress(launches[i], workers, memory)};
     memory += Progress::bytes(launches[i], workers);
+    for (const tl::Dependency& dependency : dependencies(launches[i])) {
+      if (dependency.tasks && launches[i].count > 0) states_[dependency.launch].feeds_rows = true;
+    }
   }
 }
 
@@ -50,6 +53,17 @@ tl::index Graph::first_incomplete() {
   return first;
 }
 
+// In a long chain, little can start that lies beyond a few launches which are still waiting.
+tl::index Graph::end_of_search(tl::index first) const {
+  const tl::index last = std::min(first + kLookAhead, std::ssize(launches_));
+  tl::index end = first;
+  for (int waiting = 0; end < last && waiting < 2 + workers_; ++end) {
+    const std::span queues = states_[end].progress.queues();
+    if (launches_[end].dependency_count > 0 && !queues.empty() && queues[0].next == 0) ++waiting;
+  }
+  return end;
+}
+
 bool Graph::has_whole_inputs(tl::index launch) {
   return std::ranges::all_of(dependencies(launches_[launch]), [&](const tl::Dependency& dependency) {
     return dependency.tasks || complete(dependency.launch);
@@ -71,7 +85,7 @@ bool Graph::has_inputs(const Batch& batch) const {
 
 std::optional<Batch> Graph::find_in(tl::index launch, int seat, bool steal) {
   const Progress& progress = states_[launch].progress;
-  if (!has_whole_inputs(launch) || progress.finished()) return std::nullopt;
+  if (launches_[launch].count <= 0 || !has_whole_inputs(launch) || progress.finished()) return std::nullopt;
   const std::span queues = progress.queues();
   const tl::index count = std::ssize(queues);
   const tl::index own = seat * count / workers_;
@@ -85,7 +99,7 @@ std::optional<Batch> Graph::find_in(tl::index launch, int seat, bool steal) {
 
 std::optional<Batch> Graph::find(int seat, bool may_nest) {
   const tl::index first = first_incomplete();
-  const tl::index end = std::min(first + kLookAhead, std::ssize(launches_));
+  const tl::index end = end_of_search(first);
   for (const bool steal : {false, true}) {
     // Consumers come first, the latest first, while their inputs are in the cache. Launches that need nothing
     // then start in order, since an early one tends to have more waiting for it.
@@ -112,6 +126,16 @@ std::optional<Batch> Graph::claim(int& seat, bool may_nest) {
     return batch;
   }
   return std::nullopt;
+}
+
+std::optional<Batch> Graph::claim_next(const Batch& done) {
+  const State& state = states_[done.launch];
+  Progress::Queue& queue = state.progress.queues()[done.queue];
+  const Batch batch{.launch = done.launch, .queue = done.queue, .number = queue.next};
+  tl::index expected = batch.number;
+  const bool is_taken = !state.feeds_rows && batch.number < queue.end && has_inputs(batch) &&
+                        queue.next.compare_exchange_strong(expected, expected + 1);
+  return is_taken ? std::optional(batch) : std::nullopt;
 }
 
 }  // namespace tilewright::runtime

@@ -31,6 +31,8 @@ class Graph {
   // Takes that batch. If it was stolen from another worker's queue, the seat moves there, to continue with
   // the tasks after it.
   std::optional<Batch> claim(int& seat, bool may_nest);
+  // Takes the batch after `done` in its queue, unless another might be better. That needs no search.
+  std::optional<Batch> claim_next(const Batch& done);
 
   const tl::Launch& launch(const Batch& batch) const { return launches_[batch.launch]; }
   tl::Range tasks(const Batch& batch) const { return states_[batch.launch].progress.tasks(batch.number); }
@@ -42,11 +44,13 @@ class Graph {
   struct State {
     Progress progress;
     std::atomic<bool> complete = false;
+    bool feeds_rows = false;  // some launch may start on a part of its results
   };
 
   // Whether a launch has finished, and so have all that it depends on.
   bool complete(tl::index launch);
   tl::index first_incomplete();
+  tl::index end_of_search(tl::index first) const;
   bool has_whole_inputs(tl::index launch);
   bool has_inputs(const Batch& batch) const;
   std::optional<Batch> find_in(tl::index launch, int seat, bool steal);

@@ -133,8 +133,9 @@ bool Team::can_help(bool may_nest) {
 }
 
 void Team::drain(Worker& worker, Shared& shared, int& seat) {
-  while (!outcome_.stopped()) {
-    const auto batch = shared.graph.claim(seat, true);
+  for (std::optional<Batch> batch; !outcome_.stopped();) {
+    if (batch) batch = shared.graph.claim_next(*batch);
+    if (!batch) batch = shared.graph.claim(seat, true);
     if (!batch) return;
     run_batch(worker, shared, *batch);
   }
