@@ -8,7 +8,7 @@ import pytest
 TUTORIALS = Path(__file__).parents[2] / "examples" / "tutorials"
 
 
-@pytest.mark.parametrize("name", ["01_fused_norm", "02_attention", "03_paged_ragged"])
+@pytest.mark.parametrize("name", ["01_fused_norm", "02_attention", "03_paged_ragged", "04_your_own_format"])
 def test_a_tutorial_checks_and_times_its_kernel(name):
     script = TUTORIALS / f"{name}.py"
     process = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=600)
