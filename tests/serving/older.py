@@ -37,7 +37,7 @@ def check_family(directory, name):
 def check_fp8(directory):
     case, ids = Case(directory / "fp8", CONFIGS["deepseek"] | {"quantization_config": FP8}), tokens(1, 3)
     case.load().save_pretrained(case.directory)
-    assert case.ours.model.layers[1].mlp.experts.down_proj.dtype == torch.float8_e4m3fn
+    assert case.ours.model.layers[1].mlp.experts.down_proj.parts[0].dtype == torch.float8_e4m3fn
     assert_logits(case.ours(ids).logits[0], case.exact(ids[0]))
 
 

@@ -175,7 +175,8 @@ def emit(
 @app.command()
 def generate(
     model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A checkpoint's directory, or its name on the Hub.")
+        str,
+        typer.Argument(metavar="MODEL", help="A checkpoint's directory or name on the Hub, or a GGUF file."),
     ],
     prompt: Annotated[str, typer.Option(metavar="TEXT", help="What to continue.")],
     max_new_tokens: Annotated[int, typer.Option(metavar="N", min=1, help="Stop after this many.")] = 128,
@@ -184,15 +185,20 @@ def generate(
     ] = False,
     temperature: Annotated[float, typer.Option(metavar="X", min=0, help="0 takes the likeliest token.")] = 0,
     seed: Annotated[int, typer.Option(metavar="N", help="Of the sampling.")] = 0,
+    quantize: Annotated[
+        str | None, typer.Option(metavar="int8|int4", help="Quantise the weights while they are loaded.")
+    ] = None,
     threads: Threads = None,
 ) -> None:
-    """Stream text from DeepSeek-V3.2, GLM, Kimi-Linear or Ling-3.0, and report TTFT and TPOT."""
+    """Stream text from a causal language model, and report TTFT and TPOT."""
     if not all(map(importlib.util.find_spec, ["torch", "transformers"])):
         raise CommandError("generate needs PyTorch and transformers: `pip install 'tilewright[torch]'`")
     from tilewright.cli.generate import run_generate
 
     _use(threads)
-    run_generate(model, prompt, tokens=max_new_tokens, chat=chat, temperature=temperature, seed=seed)
+    run_generate(
+        model, prompt, tokens=max_new_tokens, chat=chat, temperature=temperature, seed=seed, quantize=quantize
+    )
 
 
 app.command()(agent)

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from safetensors import SafetensorError
 
 import tilewright as tw
 from tilewright.cli.errors import CommandError
+from tilewright.integrations.transformers import load_gguf, load_gguf_tokenizer
 from tilewright.integrations.transformers.loading import load, read_config
 from tilewright.integrations.transformers.tokenizer import load_tokenizer
 from tilewright.tools import units
@@ -28,15 +30,25 @@ class _TimedStreamer(transformers.TextStreamer):
         super().put(value)  # type: ignore[no-untyped-call]
 
 
-def run_generate(name: str, prompt: str, *, tokens: int, chat: bool, temperature: float, seed: int) -> None:
+def run_generate(
+    name: str,
+    prompt: str,
+    *,
+    tokens: int,
+    chat: bool,
+    temperature: float,
+    seed: int,
+    quantize: str | None = None,
+) -> None:
     torch.set_num_threads(tw.get_num_threads())
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    is_gguf = Path(name).is_file() or (name.endswith(".gguf") and not Path(name).is_dir())
     try:
-        config = read_config(name)  # which refuses other models before their tokenizer is looked for
-        tokenizer = load_tokenizer(name, config)
+        # The config comes first, so that other models are refused before their tokenizer is looked for.
+        tokenizer = load_gguf_tokenizer(name) if is_gguf else load_tokenizer(name, read_config(name))
         inputs = _encode(tokenizer, prompt, chat)
-        model = load(name)
+        model = load_gguf(name) if is_gguf else load(name, quantize)
     except (SafetensorError, StrictDataclassError, RuntimeError) as error:
         raise CommandError(f"cannot load {name}: {error}") from error
     if int(inputs.max()) >= model.config.get_text_config().vocab_size:

@@ -11,6 +11,7 @@ from tilewright.models.gather import layer_of, norm_of
 from tilewright.models.layers import Layers
 from tilewright.models.modules import Part
 from tilewright.models.program.step import step
+from tilewright.models.quantized.schemes import scheme_of, settings_of
 from tilewright.models.step import Memory, Step
 
 
@@ -22,6 +23,7 @@ class Decoder(nn.Module):
     def __init__(self, config: Any, dtype: torch.dtype, *, mtp: bool = False) -> None:
         super().__init__()
         layers, self.depth = Layers(config, dtype), int(config.num_hidden_layers)
+        self.scheme = scheme_of(settings) if (settings := settings_of(config)) else None
         self.blocks = [layers.block(number) for number in range(self.depth + mtp)]
         if mtp:
             for name in ("enorm", "hnorm", "final_layernorm"):

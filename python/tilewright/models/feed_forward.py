@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import tilewright as tw
-from tilewright.models.modules import Linear, Part, SiLU, is_plain, linear, scale_of
+from tilewright.models.modules import Linear, Part, SiLU, is_plain, linear
 from tilewright.models.packed import operand
 from tilewright.ops import steps
 
@@ -68,24 +68,17 @@ class Experts(_Gated):
 
     def forward(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
         """x is [T, hidden]."""
-        stacks = self.gate_up_proj, self.down_proj
-        scales = scale_of(self, "gate_up_proj"), scale_of(self, "down_proj")
         if is_plain(self.act_fn, SiLU):
-            routes = ids.int(), weights
-            return cast(Tensor, steps.experts(x, *map(operand, stacks), *scales, *routes, self.limit or 0))
+            stacks = operand(self.gate_up_proj), operand(self.down_proj)
+            return cast(Tensor, tw.ops.moe(x, *stacks, ids.int(), weights, limit=self.limit or 0))
         out = torch.zeros_like(x, dtype=torch.float32)
         for expert in sorted(set(ids[ids >= 0].tolist())):
             tokens, ranks = torch.where(ids == expert)
-            gate, up, down = _matrices(*stacks, expert)
-            own = _matrices(*scales, expert)
-            y = self._activate(linear(x[tokens], gate, scale=own[0]), linear(x[tokens], up, scale=own[1]))
-            out.index_add_(0, tokens, linear(y, down, scale=own[2]).float() * weights[tokens, ranks, None])
+            y = self._activate(*linear(x[tokens], self.gate_up_proj[expert]).chunk(2, dim=1))
+            out.index_add_(
+                0, tokens, linear(y, self.down_proj[expert]).float() * weights[tokens, ranks, None]
+            )
         return out.to(x.dtype)
-
-
-def _matrices(gate_up: Tensor | None, down: Tensor | None, expert: int) -> tuple[Any, ...]:
-    """An expert's gate, up and down, from stacks of weights or of scales."""
-    return (None,) * 3 if gate_up is None or down is None else (*gate_up[expert].chunk(2), down[expert])
 
 
 class MoE(Part):

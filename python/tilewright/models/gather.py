@@ -25,7 +25,7 @@ def layer_of(block: Any) -> Layer:
 
 def matrix_of(module: Any, kind: type = Linear) -> Matrix:
     _expect(module, kind)
-    return Matrix(operand(module.weight), module.bias, _scale(module, "weight"))
+    return Matrix(operand(module.weight), module.bias)
 
 
 def norm_of(module: Any, kind: type = RMSNorm) -> Norm:
@@ -35,10 +35,6 @@ def norm_of(module: Any, kind: type = RMSNorm) -> Norm:
 
 def _expect(module: object, kind: type) -> None:
     need(type(module) is kind, f"it has a {type(module).__name__} in place of a {kind.__name__}")
-
-
-def _scale(module: Any, name: str) -> Any:
-    return module._parameters.get(f"{name}_scale_inv")
 
 
 def _limit(module: Any, kind: type) -> Any:
@@ -82,7 +78,6 @@ def _latent(attention: Any) -> Latent:
 def _indexer(indexer: Any) -> Indexer:
     norm, weights = norm_of(indexer.k_norm, nn.LayerNorm), _unbiased(indexer.weights_proj)
     need(indexer.k_norm.bias is not None, "its indexer's norm has no bias")
-    need(weights.scale is None, "its indexer's weights_proj is quantised")
     q, k = _unbiased(indexer.wq_b), _unbiased(indexer.wk)
     return Indexer(q, k, norm, indexer.k_norm.bias, weights.weight, indexer.index_topk, indexer.layout)
 
@@ -112,9 +107,5 @@ def _mlp(mlp: Any) -> Mlp:
 def _moe(moe: Any) -> Moe:
     router, experts, limit = moe.gate, moe.experts, _limit(moe.experts, Experts)
     _expect(router, Router)
-    bias, names = router.e_score_correction_bias, ("gate_up_proj", "down_proj")
-    stacks: Any = (
-        *(operand(getattr(experts, name)) for name in names),
-        *(_scale(experts, name) for name in names),
-    )
-    return Moe(operand(router.weight), bias, router.options, stacks, limit, _mlp(moe.shared_experts))
+    stacks, shared = (operand(experts.gate_up_proj), operand(experts.down_proj)), _mlp(moe.shared_experts)
+    return Moe(operand(router.weight), router.e_score_correction_bias, router.options, stacks, limit, shared)

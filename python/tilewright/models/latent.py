@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 import tilewright as tw
 from tilewright.models.batch import Batch, unpack
-from tilewright.models.modules import Linear, Part, RMSNorm, is_plain, scale_of
+from tilewright.models.modules import Linear, Part, RMSNorm, is_plain
 from tilewright.models.packed import operand
 from tilewright.models.program.memory import Pages
 from tilewright.models.rotary import Rotary
@@ -45,7 +45,7 @@ class Indexer(Part):
             q, k = (self._rotate(y, positions, rotary) for y in (q, batch.pack(norm(k))))
         # Ours keeps the sums in float32. Another's may take only the type of its weights.
         weigh, like = self.weights_proj, next(self.weights_proj.parameters(), x)
-        wide = x.float() if isinstance(weigh, Linear) or like.itemsize == 1 else x.to(like.dtype)
+        wide = x.float() if isinstance(weigh, Linear) else x.to(like.dtype)
         return q, k, batch.pack(weigh(wide)).float()
 
     def _rotate(self, x: Tensor, positions: Tensor, rotary: Rotary) -> Tensor:
@@ -120,14 +120,15 @@ class LatentAttention(Part):
         up, plain, angles = self.kv_b_proj, self.qk_nope_head_dim, (batch.positions, *self.rotary)
         if not is_plain(up, Linear) or up.bias is not None:
             return self._attend_expanded(projected.q, batch, caches[0])
-        kv_b, options = (operand(up.weight), scale_of(up, "weight")), {"scale": self.scaling, **paging}
+        kv_b, options = operand(up.weight), {"scale": self.scaling, **paging}
         if not self.sparse:
-            q = steps.queries(projected.q, plain, None, None, *angles)
-            options |= {"seqlens_k": batch.seqlens, "kv_b_proj_scale": kv_b[1]}
-            return cast(Tensor, tw.ops.latent_attention(q, caches[0], kv_b[0], **options))
-        q = steps.queries(projected.q, plain, *kv_b, *angles)
+            q = steps.queries(projected.q, plain, None, *angles)
+            return cast(
+                Tensor, tw.ops.latent_attention(q, caches[0], kv_b, seqlens_k=batch.seqlens, **options)
+            )
+        q = steps.queries(projected.q, plain, kv_b, *angles)
         u = tw.ops.sparse_attention(q, caches[0], batch.selection, v_dim=self.kv_lora_rank, **options)
-        return cast(Tensor, steps.values(u, plain, *kv_b))
+        return cast(Tensor, steps.values(u, plain, kv_b))
 
     def _output(self, x: Tensor, v: Tensor) -> Tensor:
         if "g_proj" in self._modules:
@@ -140,7 +141,7 @@ class LatentAttention(Part):
             rows = steps.latent_rows(batch.pack(kv), norm.weight, norm.eps, batch.positions, *self.rotary)
         else:
             rows = batch.pack(torch.cat([norm(kv[..., :rank]), kv[..., rank:]], dim=-1))
-            rows = steps.queries(rows[:, None], rank, None, None, batch.positions, *self.rotary)[:, 0]
+            rows = steps.queries(rows[:, None], rank, None, batch.positions, *self.rotary)[:, 0]
         return cast(Tensor, rows)
 
     def _project(self, x: Tensor, batch: Batch) -> Projected:
@@ -157,7 +158,7 @@ class LatentAttention(Part):
     def _attend_expanded(self, q: Tensor, batch: Batch, cache: Tensor) -> Tensor:
         """Against keys and values that `kv_b_proj` makes of each cached row."""
         plain, rank = self.qk_nope_head_dim, self.kv_lora_rank
-        q = steps.queries(q, plain, None, None, batch.positions, *self.rotary)
+        q = steps.queries(q, plain, None, batch.positions, *self.rotary)
         spans, outputs = pairwise(batch.cu_seqlens.tolist()), []
         for (lo, hi), (rows, kv) in zip(spans, self._expand(batch, cache), strict=True):
             kv, shared = torch.unflatten(kv, 1, (self.num_heads, -1)), rows[:, None, rank:]

@@ -14,10 +14,10 @@ from tilewright.models.delta import DeltaAttention, ForgetGate
 from tilewright.models.feed_forward import MLP, Experts, MoE, Router
 from tilewright.models.latent import Indexer, LatentAttention
 from tilewright.models.modules import GatedRMSNorm, Linear, Part, RMSNorm, SiLU
+from tilewright.models.quantized.schemes import scheme_of, settings_of
 from tilewright.models.rotary import Rotary, check_rope, frequencies_of, yarn_factor
 from tilewright.models.settings import (
     LATENT_EPS,
-    check_quantization,
     check_settings,
     latent_eps,
     require,
@@ -46,8 +46,8 @@ def check_config(config: Any) -> None:
     check_settings(config.model_type, config.to_dict())
     for name in ("attention_bias", "tie_word_embeddings"):
         require(name, getattr(config, name, False), False)
-    if quantization := getattr(config, "quantization_config", None):
-        check_quantization(quantization)
+    if quantization := settings_of(config):
+        scheme_of(quantization)
     check_rope(config)
 
 

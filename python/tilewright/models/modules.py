@@ -35,12 +35,6 @@ def is_plain(module: object, kind: type[nn.Module]) -> bool:
     return type(module) is kind and not is_changed(module)
 
 
-def scale_of(module: nn.Module, name: str) -> Tensor | None:
-    """The scales of a block-FP8 weight."""
-    scale = module._parameters.get(f"{name}_scale_inv")
-    return None if scale is None else scale.float()
-
-
 def by_rows(kernel: Callable[..., Tensor], x: Tensor, *arguments: Any, **options: Any) -> Tensor:
     """Any number of leading axes, on the one kernel that is compiled for matrices."""
     if x.ndim == 2:
@@ -49,13 +43,13 @@ def by_rows(kernel: Callable[..., Tensor], x: Tensor, *arguments: Any, **options
     return y.reshape(*x.shape[:-1], y.shape[-1])
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, scale: Tensor | None = None) -> Tensor:
-    return by_rows(linear_for(weight.shape), x, operand(weight), bias, w_scale=scale)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return by_rows(linear_for(weight.shape), x, operand(weight), bias)
 
 
 class Linear(Part, nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias, scale_of(self, "weight"))
+        return linear(x, self.weight, self.bias)
 
 
 class SiLU(Part):

@@ -79,6 +79,7 @@ class PackedTensor(_ReadOnly):
 
     weight: Weight
     is_transposed: bool  # whether it is weight.mT
+    origin: object = None  # what `weight` was made from, if saving it needs that
     decoded_as: torch.dtype  # its dtype, where a change can be seen without a call into PyTorch
 
     def __new__(
@@ -154,7 +155,9 @@ def _like(
     *own, rows, columns = _stored_shape(x)
     shape = *(own if stack is None else stack), rows, columns
     with torch.inference_mode(x.is_inference()):  # as a view must be
-        return PackedTensor(weight or x.weight, shape, dtype or x.dtype, x.is_transposed != swaps)
+        made = PackedTensor(weight or x.weight, shape, dtype or x.dtype, x.is_transposed != swaps)
+    made.origin = None if weight else x.origin
+    return made
 
 
 def _bound(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[Any, Any]]:

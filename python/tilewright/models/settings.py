@@ -7,7 +7,6 @@ DEEPSEEK, GLM, KIMI = "DeepseekV32ForCausalLM", "GlmMoeDsaForCausalLM", "KimiLin
 LING, LING_AS_PUBLISHED = "BailingHybridForCausalLM", "BailingMoeV3ForCausalLM"
 ARCHITECTURES = {"deepseek_v32": DEEPSEEK, "glm_moe_dsa": GLM, "kimi_linear": KIMI, "bailing_hybrid": LING}
 
-FP8_BLOCK = 128
 LATENT_EPS = 1e-6  # what transformers gives the norms within attention, whatever the config says
 
 # transformers reads few of these keys, so with another value it would run a different model without a word.
@@ -100,13 +99,3 @@ def _check_ling(settings: Mapping[str, Any]) -> None:
     ]:
         if settings.get(name) and other in settings:
             require(name, settings[name], settings[other])
-
-
-def check_quantization(config: Any) -> None:
-    """It stays a dict if transformers does not know the method, and has then loaded the bare values."""
-    settings = config if isinstance(config, dict) else config.to_dict()
-    method, block = settings.get("quant_method"), settings.get("weight_block_size")
-    require("quant_method", getattr(method, "value", method), "fp8")
-    require("weight_block_size", block and list(block), [FP8_BLOCK, FP8_BLOCK])
-    for name, value in {"activation_scheme": "dynamic", "expert_dtype": "fp8"}.items():
-        require(name, settings.get(name, value), value)

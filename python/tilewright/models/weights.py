@@ -1,17 +1,19 @@
 """Fills a decoder from a checkpoint's tensors, as an engine reads them: one at a time, in any order."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
+from tilewright.models.arena import Arena
 from tilewright.models.decoder import Decoder
-from tilewright.models.settings import FP8_BLOCK
+from tilewright.models.packed import packed
+from tilewright.models.quantized.layouts import UNUSED, read_matrix, split_name
+from tilewright.models.quantized.matrices import join
+from tilewright.models.quantized.schemes import Scheme
 from tilewright.tools import units
-
-_SCALE, _FP8, _E8M0 = "_scale_inv", torch.float8_e4m3fn, torch.float8_e8m0fnu
 
 # From the published names to those of our modules.
 _RENAMED = {
@@ -36,36 +38,48 @@ class _Place(NamedTuple):
 
 
 def load_weights(decoder: Decoder, tensors: Iterable[tuple[str, Tensor]]) -> None:
-    """Block-FP8 weights stay so. Layers that the decoder lacks, such as an unused MTP layer, are skipped."""
-    places = dict(places_in(decoder))
-    narrow: dict[tuple[nn.Module, str], bool] = {}
-    seen = set()
+    """Quantised weights stay packed. Layers that the decoder lacks, such as an unused MTP layer, are skipped."""
+    places, scheme = dict(places_in(decoder)), decoder.scheme
+    copied: dict[str, str] = {}  # the published name of each
+    stored: dict[str, dict[str, Tensor]] = defaultdict(dict)  # quantised matrices' tensors, by their roles
     for published, tensor in tensors:
-        name = _rename(published)
-        weight = name.removesuffix(_SCALE)
-        if (place := places.get(weight)) is None:
+        name, role = (own, "") if (own := _rename(published)) in places else split_name(own)
+        if name not in places:
             if not _is_spare(published, len(decoder.model.layers)):
                 raise ValueError(f"the checkpoint has {published}, for which the model has no place")
-            continue
-        is_scale, is_fp8 = name != weight, tensor.dtype == _FP8
-        if not tensor.is_floating_point() or (
-            tensor.itemsize == 1 and tensor.dtype != (_E8M0 if is_scale else _FP8)
-        ):
-            raise ValueError(
-                f"{published} is {tensor.dtype}: Tilewright takes floats, "
-                f"weights in {_FP8} and scales in {_E8M0}"
-            )
-        if narrow.setdefault(place[:2], is_scale or is_fp8) != (is_scale or is_fp8):
-            raise ValueError(f"{published} is {tensor.dtype}, but only some of what it belongs with is FP8")
-        if is_scale or is_fp8:
-            _make_fp8(place, published)
-        _copy(tensor, published, _scales(place) if is_scale else place)
-        seen.add(name)
-    wanted = {*places, *(name + _SCALE for name, place in places.items() if narrow.get(place[:2]))}
-    if missing := wanted - seen:
+        elif not role and tensor.is_floating_point() and tensor.itemsize > 1:
+            _copy(tensor, published, places[name])
+            copied[name] = published
+        elif scheme is None:
+            raise ValueError(f"{published} is quantised, but the model's config has no quantization_config")
+        else:
+            stored[name][role] = tensor
+    if missing := places.keys() - copied.keys() - stored.keys():
         raise ValueError(
             f"the checkpoint lacks {units.count(len(missing), 'tensor')}, such as {min(missing)}"
         )
+    if scheme is not None:
+        _pack(places, copied, stored, scheme)
+
+
+def _pack(
+    places: dict[str, _Place], copied: dict[str, str], stored: dict[str, dict[str, Tensor]], scheme: Scheme
+) -> None:
+    """Each parameter lets go of the checkpoint's tensors once it has its own copy."""
+    sources, arena = defaultdict(list), Arena()
+    for name, place in places.items():
+        sources[place.module, place.leaf].append(name)
+    for (module, leaf), names in sources.items():
+        if stored.keys().isdisjoint(names):
+            continue
+        if wide := copied.keys() & names:
+            raise ValueError(
+                f"{copied[min(wide)]} is not quantised, but has scales or belongs with one that is"
+            )
+        room = module.get_parameter(leaf)
+        matrix = join(names, lambda name: read_matrix(name, stored.pop(name), scheme), room.shape, arena)
+        made = packed(matrix.weight(), room.shape, room.dtype)
+        module.register_parameter(leaf, nn.Parameter(made, requires_grad=False))
 
 
 def _rename(name: str) -> str:
@@ -76,7 +90,7 @@ def _rename(name: str) -> str:
 
 def _is_spare(name: str, layers: int) -> bool:
     layer = re.match(r"model\.layers\.(\d+)\.", name)
-    return bool(_SPARE.match(name) or (layer and int(layer[1]) >= layers))
+    return bool(_SPARE.match(name) or UNUSED.fullmatch(name) or (layer and int(layer[1]) >= layers))
 
 
 def places_in(decoder: Decoder) -> Iterator[tuple[str, _Place]]:
@@ -84,8 +98,6 @@ def places_in(decoder: Decoder) -> Iterator[tuple[str, _Place]]:
     for path, module in decoder.named_modules():
         for leaf, weight in module.named_parameters(recurse=False):
             names, shape = [f"{path}.{leaf}"], tuple(weight.shape)
-            if leaf.endswith(_SCALE):
-                continue
             if path.endswith(".experts"):
                 kinds = leaf.removesuffix("_proj").split("_")
                 names = [f"{path}.{e}.{kind}_proj.weight" for e in range(len(weight)) for kind in kinds]
@@ -94,24 +106,6 @@ def places_in(decoder: Decoder) -> Iterator[tuple[str, _Place]]:
                 names = [f"{path.removesuffix('conv1d')}{kind}_conv1d.weight" for kind in "qkv"]
                 shape = (shape[0] // 3, *shape[1:])
             yield from ((name, _Place(module, leaf, part, shape)) for part, name in enumerate(names))
-
-
-def _scales(place: _Place) -> _Place:
-    return place._replace(
-        leaf=place.leaf + _SCALE, shape=tuple(-(-size // FP8_BLOCK) for size in place.shape)
-    )
-
-
-def _make_fp8(place: _Place, name: str) -> None:
-    weight, scales = place.module.get_parameter(place.leaf), _scales(place)
-    if hasattr(place.module, scales.leaf):
-        return
-    if not isinstance(place.module, nn.Linear) and not place.leaf.endswith("_proj"):
-        raise ValueError(f"FP8 is not implemented for {name}")
-    weight.data = torch.empty_like(weight, dtype=_FP8)
-    *stack, rows, _ = weight.shape
-    room = torch.empty(*stack, rows // place.shape[0] * scales.shape[0], scales.shape[1], dtype=torch.float32)
-    place.module.register_parameter(scales.leaf, nn.Parameter(room, requires_grad=False))
 
 
 def _copy(tensor: Tensor, name: str, place: _Place) -> None:

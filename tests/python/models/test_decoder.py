@@ -80,7 +80,8 @@ def test_a_request_reads_pages_that_a_later_one_fills_in_the_same_step(build):
 
 def test_fp8_weights_stay_narrow(build):
     layer = build(FP8).blocks[1]
-    assert layer.mlp.experts.gate_up_proj.dtype == layer.self_attn.o_proj.weight.dtype == torch.float8_e4m3fn
+    for weight in (layer.mlp.experts.gate_up_proj, layer.self_attn.o_proj.weight):
+        assert sum(part.nbytes for part in weight.parts) < 1.01 * weight.numel()
 
 
 @pytest.mark.parametrize(
@@ -99,14 +100,14 @@ def test_yarn_scales_as_in_transformers(build, tmp_path, yarn):
     ("changes", "message"),
     [
         ({EXPERT: None}, f"lacks 1 tensor, such as {EXPERT}"),
-        ({f"{EXPERT}_scale_inv": None}, f"lacks 1 tensor, such as {EXPERT}_scale_inv"),
-        ({f"{EXPERT}_scale_inv": torch.ones(1, 2)}, r"scale_inv is \[1, 2\], but the model needs \[2, 2\]"),
-        ({EXPERT: torch.ones(136, 144)}, "only some of what it belongs with is FP8"),
-        ({f"{EXPERT}_scale_inv": torch.ones(2, 2, dtype=torch.uint8)}, "is torch.uint8"),
-        ({EXPERT: torch.ones(136, 144, dtype=torch.int8)}, "is torch.int8"),
+        ({f"{EXPERT}_scale_inv": None}, f"{EXPERT} cannot be read as fp8: it has no scales"),
+        ({f"{EXPERT}_scale_inv": torch.ones(1, 2)}, r"scales are \[1, 2\], but should be \[2, 2\]"),
+        ({EXPERT: torch.ones(136, 144)}, f"{EXPERT} is not quantised, but has scales"),
+        ({f"{EXPERT}_scale_inv": torch.ones(2, 2, dtype=torch.uint8)}, f"{EXPERT} is not quantised as .* is"),
+        ({EXPERT: torch.ones(136, 144, dtype=torch.int8)}, "scales must be uint8 or float8_e8m0fnu"),
         (
             {"model.norm.weight": torch.ones(144).to(torch.float8_e4m3fn)},
-            "FP8 is not implemented for model.norm",
+            "model.norm.weight cannot .* only matrices may be quantised",
         ),
         ({"lm_head.weight": torch.ones(144, 97)}, r"is \[144, 97\], but the model needs \[97, 144\]"),
         (

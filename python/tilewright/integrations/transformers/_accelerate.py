@@ -5,7 +5,7 @@ Only their classes change. So they keep their weights, settings and hooks, and r
 
 from collections.abc import Iterator
 from functools import partial
-from types import MethodType
+from types import MethodType, ModuleType
 from typing import Any
 
 from torch import nn
@@ -17,6 +17,8 @@ from tilewright.integrations.transformers import _forward
 from tilewright.integrations.transformers._changes import find_changes
 from tilewright.integrations.transformers._whole import Whole
 from tilewright.integrations.transformers.inference import generation_positions
+from tilewright.integrations.transformers.quantized.quantizer import Quantizer, check_loaded
+from tilewright.integrations.transformers.quantized.quantizing import check_weights, quantize_in_place
 from tilewright.integrations.transformers.releases import check_ling
 from tilewright.integrations.transformers.traced import use_traces
 from tilewright.models.block import Block
@@ -31,7 +33,6 @@ from tilewright.models.settings import (
     ARCHITECTURES,
     LATENT_EPS,
     LING_AS_PUBLISHED,
-    check_quantization,
     check_settings,
     latent_eps,
     unknown_architecture,
@@ -53,7 +54,14 @@ _OURS: dict[str, type] = {
 }
 
 
-def accelerate_in_place(model: Any) -> None:
+def install(modeling: ModuleType) -> None:
+    """A quantised checkpoint of a model that we have layers for comes back accelerated."""
+    for name in ARCHITECTURES.values():
+        if hasattr(modeling, name):
+            Quantizer.finishers[getattr(modeling, name)] = accelerate_in_place
+
+
+def accelerate_in_place(model: Any, quantize: str | None = None) -> None:
     if hasattr(model, "get_base_model"):  # PEFT's wrapper
         model = model.get_base_model()
     if not isinstance(model, PreTrainedModel):
@@ -61,6 +69,8 @@ def accelerate_in_place(model: Any) -> None:
     for name, weight in model.named_parameters():
         if weight.device.type != "cpu":
             raise ValueError(f"{name} is on {weight.device}, but Tilewright's layers run on the CPU")
+    if quantize is not None:
+        check_weights(model, quantize)
     native = {kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("transformers.")}
     if native & set(ARCHITECTURES.values()):
         _replace_layers(model)
@@ -70,7 +80,11 @@ def accelerate_in_place(model: Any) -> None:
         advice = ", but not as remote code: load it without trust_remote_code"
         raise unknown_architecture(type(model).__name__, advice)
     else:
+        check_loaded(model, by_us=False)
         use_traces(model)
+    if quantize is not None:  # last, since it cannot be undone
+        quantize_in_place(model, quantize)
+    make_resident(model)
 
 
 def _replace_layers(model: Any) -> None:
@@ -102,7 +116,6 @@ def _replace_layers(model: Any) -> None:
         model._prepare_position_ids_for_generation = partial(generation_positions, model)
         model._get_candidate_generator = partial(_forward.candidate_generator, model)
     _forward.follow_rotary(decoder, decoder.layers)
-    make_resident(model)
 
 
 def is_accelerated(decoder: Any) -> bool:
@@ -111,8 +124,7 @@ def is_accelerated(decoder: Any) -> bool:
 
 def _check(model: Any) -> None:
     check_settings(model.config.model_type, model.config.to_dict())
-    if quantization := getattr(model.config, "quantization_config", None):
-        check_quantization(quantization)
+    check_loaded(model, by_us=True)
 
 
 def _check_attention(decoder: Any) -> None:

@@ -95,7 +95,7 @@ def _differs(module: nn.Module) -> bool:
 @functools.cache
 def _takes_over_functions(kind: type) -> bool:
     hooks = {"__torch_function__", "__torch_dispatch__"}
-    known = (*nn.Parameter.__mro__, PackedTensor)
+    known = (*nn.Parameter.__mro__, *PackedTensor.__mro__)
     return any(hooks & vars(base).keys() for base in kind.__mro__ if base not in known)
 
 

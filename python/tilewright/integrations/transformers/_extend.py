@@ -1,7 +1,6 @@
-"""Extends transformers' loaders for the models that we know, once it imports one of those.
+"""Extends transformers' loaders once it imports them: for quantised checkpoints, and for the models that we know.
 
-So a program that uses only the back end, the operators or the layers neither imports transformers nor has it
-changed, even if it runs another of its models.
+So a program that uses only the back end, the operators or the layers does not import transformers.
 
 That takes an import hook. transformers has no entry points, we could fill its registries only by importing
 it, and it reads a checkpoint's config and picks its quantiser before any hook of PyTorch's would run.
@@ -20,7 +19,10 @@ from tilewright.models.settings import ARCHITECTURES
 _NEEDED = (5, 19)
 
 # For a module of transformers, those of ours whose `install` must have run before that one is used.
-_EXTENSIONS = {f"transformers.models.{kind}.modeling_{kind}": ["._fp8", "._saving"] for kind in ARCHITECTURES}
+_EXTENSIONS = {
+    "transformers.modeling_utils": [".quantized.quantizer", ".quantized.saving"],
+    **{f"transformers.models.{kind}.modeling_{kind}": ["._accelerate", "._saving"] for kind in ARCHITECTURES},
+}
 _EXTENSIONS["transformers.models.bailing_hybrid.configuration_bailing_hybrid"] = [".ling"]
 
 

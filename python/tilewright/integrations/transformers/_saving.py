@@ -15,10 +15,12 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from tilewright.files import staged
-from tilewright.models.settings import ARCHITECTURES, FP8_BLOCK
+from tilewright.integrations.transformers.quantized.saving import weights_in
+from tilewright.models.quantized.layouts import find_matrices, name_of, read_matrix
+from tilewright.models.quantized.schemes import scheme_of, settings_of
+from tilewright.models.settings import ARCHITECTURES
 
 _LAYER = re.compile(r"model\.layers\.(\d+)\.(.+)")
-_SCALE = "_scale_inv"
 
 Layer = dict[str, Tensor]
 
@@ -36,6 +38,7 @@ def install(modeling: ModuleType) -> None:
     ) -> Any:
         if checkpoint_files:  # an adapter's come later, and have none
             model._mtp_layers = _mtp_layers_of(model) or _read_mtp_layers(checkpoint_files)
+            model._mtp_settings = getattr(model, "_mtp_settings", None) or settings_of(model.config)
         return stock_load(model, state_dict, checkpoint_files, *args, **options)
 
     @functools.wraps(stock_save)
@@ -44,7 +47,7 @@ def install(modeling: ModuleType) -> None:
         is_adapter, target = getattr(model, "_hf_peft_config_loaded", False), Path(save_directory)
         if is_adapter or options.get("distributed_checkpoint") or target.is_file():
             return stock_save(model, save_directory, **options)
-        weights = _weights_in(target, options.get("variant"))
+        weights = weights_in(target, options.get("variant"))
         # The stage has the target's name, which is also the name to push it under.
         with _with_mtp_layers(model, weights) as tensors, staged(target, weights) as stage:
             if options.get("state_dict") is not None:
@@ -86,11 +89,12 @@ def _with_mtp_layers(model: Any, replaced: list[Path]) -> Iterator[Layer]:
             f"saving would drop the MTP layer in {replaced[0].parent}, which this model lacks: save it "
             "elsewhere, or import tilewright.torch before loading it"
         )
-    is_fp8 = getattr(config, "quantization_config", None) is not None
+    if layers and not settings_of(config):
+        layers = [_widen(layer, model._mtp_settings, model.dtype) for layer in layers]
     tensors = {
         f"model.layers.{number}.{name}": tensor
         for number, layer in enumerate(layers, start=config.num_hidden_layers)
-        for name, tensor in (layer if is_fp8 else _widen(layer, model.dtype)).items()
+        for name, tensor in layer.items()
     }
     differs = (declared or 0) != len(layers)
     try:
@@ -110,18 +114,10 @@ def _hold_mtp_layers(files: list[Path]) -> bool:
         return False
 
 
-def _widen(layer: Layer, dtype: torch.dtype) -> Layer:
-    """For a model that was loaded with dequantize=True."""
-    wide = {name: tensor for name, tensor in layer.items() if not name.endswith(_SCALE)}
-    for name, weight in wide.items():
-        if (scale := layer.get(name + _SCALE)) is not None:
-            rows, columns = (torch.arange(size) // FP8_BLOCK for size in weight.shape)
-            wide[name] = (weight.float() * scale.float()[rows[:, None], columns]).to(dtype)
+def _widen(layer: Layer, settings: dict[str, Any], dtype: torch.dtype) -> Layer:
+    """For a model that was loaded with dequantize=True. `settings` are its checkpoint's."""
+    wide, narrow = dict(layer), (name for name, x in layer.items() if x.itemsize == 1)
+    for name, roles in find_matrices(layer, narrow).items() if settings else ():
+        stored = {role: wide.pop(name_of(name, role)) for role in roles}
+        wide[name] = read_matrix(name, stored, scheme_of(settings)).weight().dequantize(dtype)
     return wide
-
-
-def _weights_in(directory: Path, variant: str | None) -> list[Path]:
-    """A checkpoint's one file, or its shards and their index."""
-    own = re.escape(f".{variant}") if variant else ""
-    name = re.compile(rf"model{own}(-\d+-of-\d+)?\.safetensors|model\.safetensors\.index{own}\.json")
-    return sorted(path for path in directory.glob("model*") if name.fullmatch(path.name))

@@ -8,9 +8,11 @@ from torch.nn.modules.module import register_module_module_registration_hook
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from tilewright.integrations.transformers._accelerate import accelerate_in_place
+from tilewright.integrations.transformers.quantized.quantizer import quantizing
 from tilewright.integrations.transformers.releases import check_ling
 from tilewright.models.group import Group
 from tilewright.models.parallel import expert_bounds, keep_experts
+from tilewright.models.quantized.schemes import scheme_of, settings_of
 from tilewright.models.settings import ARCHITECTURES, LING, check_settings, unknown_architecture
 from tilewright.tools import units
 
@@ -22,6 +24,8 @@ def read_config(name: str, **options: Any) -> Any:
     settings, _ = transformers.PreTrainedConfig.get_config_dict(name, **options)
     if not settings:
         raise ValueError(f"{name} has no config.json")
+    if quantization := settings_of(settings):
+        scheme_of(quantization)
     kind = settings.get("model_type", "")
     if ARCHITECTURES.get(kind) == LING:
         check_ling()
@@ -34,17 +38,22 @@ def read_config(name: str, **options: Any) -> Any:
     return transformers.CONFIG_MAPPING[kind].from_dict(settings)
 
 
-def load(name: str, **options: Any) -> Any:
+def load(name: str, quantize: str | None = None, **options: Any) -> Any:
+    """With `quantize`, each matrix is quantised as it is read."""
     models: Any = transformers.AutoModelForCausalLM
     options = {"trust_remote_code": False} | options
-    model, report = models.from_pretrained(name, output_loading_info=True, **options)
+    with quantizing(quantize):
+        model, report = models.from_pretrained(name, output_loading_info=True, **options)
     # transformers has filled both kinds with random numbers.
     if missing := report["missing_keys"]:
         raise ValueError(f"{name} lacks {units.count(len(missing), 'tensor')}, such as {min(missing)}")
     if misfits := report["mismatched_keys"]:
         key, found, wanted = min(misfits)
         raise ValueError(f"{key} is {list(found)} in {name}, but the model needs {list(wanted)}")
-    accelerate_in_place(model)
+    scales = [key for key in report["unexpected_keys"] if key.endswith(("weight_scale", "weight_scale_inv"))]
+    if scales and not settings_of(model.config):
+        raise ValueError(f"{name} has {min(scales)}, but its config has no quantization_config for that")
+    accelerate_in_place(model, quantize)
     return model
 
 

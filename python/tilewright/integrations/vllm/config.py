@@ -14,6 +14,7 @@ from vllm.platforms import current_platform
 
 from tilewright.integrations.transformers import ling
 from tilewright.models.layers import check_config
+from tilewright.models.quantized.schemes import scheme_of, settings_of
 from tilewright.models.sequences import PAGE
 from tilewright.models.settings import ARCHITECTURES, DEEPSEEK, LING_AS_PUBLISHED, require
 
@@ -68,8 +69,8 @@ def _check_traced(config: Any) -> None:
     model, cache = config.model_config, config.cache_config
     if model.hf_config.model_type in ARCHITECTURES:  # rather than after all its weights are read
         raise ValueError(f"Tilewright does not serve {model.architectures[0]} in vLLM")
-    require("--quantization", model.quantization, None)
-    require("quantization_config", getattr(model.hf_config, "quantization_config", None), None)
+    if quantization := settings_of(model.hf_config):
+        scheme_of(quantization)
     require("--speculative-config", config.speculative_config and config.speculative_config.method, None)
     require("--load-format", config.load_config.load_format, "auto", "hf")
     require("M-RoPE", model.uses_mrope, False)

@@ -54,7 +54,7 @@ def latent(
             )
             u, selection = made if is_lent else (made, None)
         plain = len(values_of(w.q_b.weight)) // w.heads - (len(values_of(w.kv_a.weight)) - rank)
-        v = steps.values(u, plain, w.kv_b.weight, w.kv_b.scale)
+        v = steps.values(u, plain, w.kv_b.weight)
     if w.gate is not None:
         v = steps.gate_heads(v, w.gate.times(x))
     return w.out.times(_flat(v)), selection if is_lent else None
@@ -102,8 +102,7 @@ def recur(
 
 def _named(**matrices: Matrix | None) -> dict[str, object]:
     """As the operators' arguments."""
-    weights = {f"{name}_proj": matrix and matrix.weight for name, matrix in matrices.items()}
-    return {**weights, **{f"{name}_proj_scale": matrix and matrix.scale for name, matrix in matrices.items()}}
+    return {f"{name}_proj": matrix and matrix.weight for name, matrix in matrices.items()}
 
 
 def _through(matrices: list[Matrix], x: Tensor) -> Tensor:

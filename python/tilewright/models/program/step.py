@@ -66,5 +66,5 @@ def _mlp(x: Tensor, w: Mlp) -> Tensor:
 
 def _moe(x: Tensor, w: Moe) -> Tensor:
     ids, weights = ops.moe_route(x.astype(tw.float32) @ values_of(w.router).T, w.bias, **w.routing)
-    routed: Tensor = steps.experts(x, *w.stacks, ids, weights, w.limit)
+    routed: Tensor = ops.moe(x, *w.stacks, ids, weights, limit=w.limit)
     return routed + _mlp(x, w.shared)

@@ -15,10 +15,9 @@ def values_of(w: Tensor | Weight) -> Tensor:
 class Matrix(NamedTuple):
     weight: Tensor | Weight
     bias: Tensor | None
-    scale: Tensor | None
 
     def times(self, x: Tensor) -> Tensor:
-        y: Tensor = tw.ops.linear(x, self.weight, self.bias, w_scale=self.scale)
+        y: Tensor = tw.ops.linear(x, self.weight, self.bias)
         return y
 
 
@@ -42,8 +41,7 @@ class Moe(NamedTuple):
     router: Tensor | Weight
     bias: Tensor
     routing: dict[str, object]  # the options of `moe_route`
-    # Gate and up, down, and their scales.
-    stacks: tuple[Tensor | Weight, Tensor | Weight, Tensor | None, Tensor | None]
+    stacks: tuple[Tensor | Weight, Tensor | Weight]  # gate and up, and down
     limit: tw.Float
     shared: Mlp
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from tilewright import _core
-from tilewright.models.packed import operand
+from tilewright.models.packed import PackedTensor
 from tilewright.torch.aten.evaluate import kernel_of
 from tilewright.torch.aten.graph import Graph
 from tilewright.torch.aten.tensors import Unsupported
@@ -38,12 +38,11 @@ class Step(Generic[Facts]):
     def __init__(self, program: Program[Facts], weights: Mapping[str, Tensor]) -> None:
         self.facts, self._operations = program.facts, program.operations
         self._guard = compile(program.guard, "<guard>", "eval")
-        kernel, fixed = kernel_of(program.graph), {**weights, **program.constants}
+        stored = {name: x.weight if isinstance(x, PackedTensor) else x for name, x in weights.items()}
+        kernel, fixed = kernel_of(program.graph), {**stored, **program.constants}
         names = [node.name for node in program.graph.parameters]
         pairs = zip(inspect.signature(kernel).parameters, names, strict=True)
-        self.kernel = kernel.bind(
-            **{parameter: operand(fixed[name]) for parameter, name in pairs if name in fixed}
-        )
+        self.kernel = kernel.bind(**{parameter: fixed[name] for parameter, name in pairs if name in fixed})
         self.inputs = [name for name in names if name not in fixed]
 
     def takes(self, **sizes: int) -> bool:

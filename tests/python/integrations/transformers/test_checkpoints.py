@@ -3,8 +3,7 @@
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, FineGrainedFP8Config, LlamaConfig
-from transformers.quantizers.auto import get_hf_quantizer
+from transformers import AutoModelForCausalLM, FineGrainedFP8Config, LlamaConfig, modeling_utils
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
 from integrations.transformers.cases import Case, assert_logits, tokens
@@ -49,7 +48,8 @@ def test_fp8_stays_fp8(tmp_path, name, extra):
         own = (x for name, x in tensors.items() if ".layers.3." not in name)
         return sum(x.numel() for x in own if x.dtype == torch.float8_e4m3fn)
 
-    assert narrow(model.state_dict()) == narrow(case.tensors) > 0.9 * model.num_parameters()
+    parts = {name: getattr(x, "parts", [x])[0] for name, x in model.state_dict().items()}
+    assert narrow(parts) == narrow(case.tensors) > 0.9 * model.num_parameters()
     ids = tokens(1, 40)
     start = model(ids[:, :-1])
     logits = torch.cat([start.logits, model(ids[:, -1:], cache=start.cache).logits], dim=1)
@@ -63,7 +63,7 @@ def test_fp8_with_a_device_map_that_comes_to_the_cpu(tmp_path, monkeypatch):
     case = Case(tmp_path, CONFIGS["deepseek"] | {"quantization_config": FP8})
     for devices in ("auto", "sequential", {"model": "cpu", "lm_head": "cpu"}):
         model = case.load(device_map=devices, max_memory={"cpu": "1GB"})
-        assert model.model.layers[1].mlp.experts.down_proj.dtype == torch.float8_e4m3fn
+        assert model.model.layers[1].mlp.experts.down_proj.parts[0].dtype == torch.float8_e4m3fn
     assert_logits(model(tokens(1, 39)).logits[0], case.exact(tokens(1, 39)[0]))
     with pytest.raises(ValueError, match=r"device_map puts .* on disk"):
         case.load(device_map="auto", max_memory={"cpu": "1MB"}, offload_folder=tmp_path)
@@ -85,13 +85,13 @@ def test_other_fp8_loads_are_left_to_transformers(cases, monkeypatch):
     checks = []
     monkeypatch.setattr(FineGrainedFP8HfQuantizer, "validate_environment", lambda _, **kw: checks.append(kw))
     for config, request, devices in [
-        (LlamaConfig(), None, None),
+        (LlamaConfig(), None, {"": "cuda:0"}),
         (cases("tiny").load().config, FineGrainedFP8Config(dequantize=True), None),
         (cases("tiny").load().config, None, {"": "cuda:0"}),
     ]:
         config.quantization_config = FP8
-        quantizer, *_ = get_hf_quantizer(config, request, devices, True, {})
-        assert not quantizer.ours
+        quantizer, *_ = modeling_utils.get_hf_quantizer(config, request, devices, True, {})
+        assert type(quantizer) is FineGrainedFP8HfQuantizer
         assert checks.pop()["device_map"] == devices
 
 
@@ -129,13 +129,13 @@ def test_variants_of_ling(tmp_path, settings, interpreted):
         ("tiny", {"architectures": ["BailingMoeV2_5ForCausalLM"]}, "unknown architecture BailingMoeV2_5"),
         (
             "tiny",
-            {"quantization_config": FP8 | {"weight_block_size": [1, 32]}},
-            r"weight_block_size=\[1, 32\]",
+            {"quantization_config": FP8 | {"weight_block_size": [0, 32]}},
+            "weight_block_size must give two positive sizes",
         ),
         (
             "tiny",
-            {"quantization_config": FP8 | {"activation_scheme": "static"}},
-            "activation_scheme='static'",
+            {"quantization_config": FP8 | {"activation_scheme": "sparse"}},
+            "activation_scheme='sparse'",
         ),
         ("tiny", {"quantization_config": {"quant_method": "w4a8"}}, "quant_method='w4a8'"),
         ("deepseek", {"hidden_act": "gelu"}, "hidden_act='gelu'"),
@@ -166,6 +166,6 @@ def test_an_fp8_weight_needs_its_scales(tmp_path):
     del tensors["model.layers.2.attention.dense.weight_scale_inv"]
     published.write(tmp_path, config, tensors)
     with pytest.raises(
-        ValueError, match=r"with floats in model\.layers\.2\.attention\.dense\.weight_scale_inv"
+        ValueError, match=r"layers\.2\.attention\.dense\.weight cannot be read as fp8: it has no scales"
     ):
         AutoModelForCausalLM.from_pretrained(tmp_path)

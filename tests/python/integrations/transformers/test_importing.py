@@ -27,11 +27,9 @@ def test_the_back_end_and_the_layers_leave_transformers_alone(python):
         del sys.modules["transformers"]
 
         from transformers import AutoModelForCausalLM, LlamaConfig
-        from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 
         with torch.device("meta"):
             AutoModelForCausalLM.from_config(LlamaConfig(num_hidden_layers=1))
-        assert AUTO_QUANTIZER_MAPPING["fp8"].__module__.startswith("transformers.")
         assert "tilewright.integrations.transformers.ling" not in sys.modules
     """
     assert "accelerate needs transformers 5.19 or later" in python(script)
@@ -51,6 +49,6 @@ def test_ling_and_fp8_load_whichever_is_imported_first(python, tmp_path, imports
         {imports}
         transformers.logging.disable_progress_bar()
         model = transformers.AutoModelForCausalLM.from_pretrained("ling")
-        print(model.model.layers[1].mlp.experts.down_proj.dtype)
+        print(model.model.layers[1].mlp.experts.down_proj.parts[0].dtype)
     """
     assert python(script) == "torch.float8_e4m3fn"

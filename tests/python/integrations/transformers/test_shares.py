@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM, modeling_utils
 
 from models import published
 from models.published import CONFIGS, FP8
+from tilewright.integrations.transformers.quantized import reading
 from tilewright.torch import accelerate, parallelize
 
 
@@ -37,6 +38,10 @@ class Spy:
     def get_slice(self, key):
         return Spy(self.real.get_slice(key), self.read, key)
 
+    def get_tensor(self, key):
+        self.read.add(key)
+        return self.real.get_tensor(key)
+
     def __getitem__(self, index):
         self.read.add(self.key)
         return self.real[index]
@@ -49,7 +54,8 @@ def test_a_rank_reads_only_its_own_experts(tmp_path, monkeypatch, caplog, name, 
     count = {"n_routed_experts" if "index_topk" in CONFIGS[name] else "num_experts": 20}
     tensors = published.write(tmp_path, CONFIGS[name] | count | extra)
     whole, read = dict(AutoModelForCausalLM.from_pretrained(tmp_path).named_parameters()), set()
-    monkeypatch.setattr(modeling_utils, "safe_open", lambda *a, **k: Spy(safe_open(*a, **k), read))
+    for reader in (modeling_utils, reading):
+        monkeypatch.setattr(reader, "safe_open", lambda *a, **k: Spy(safe_open(*a, **k), read))
     monkeypatch.setattr(modeling_utils.logger, "handlers", [caplog.handler])
     for rank, own in [(0, [0, 1]), (4, [8, 9, 10])]:
         read.clear()

@@ -19,7 +19,6 @@ from tilewright.integrations.transformers.inference import generation_positions
 from tilewright.integrations.transformers.traced.decoder import is_decoder
 from tilewright.integrations.transformers.traced.eager import replace_linear_layers
 from tilewright.integrations.transformers.traced.forward import Forward
-from tilewright.models.resident import make_resident
 
 
 def use_traces(model: Any) -> None:
@@ -31,7 +30,6 @@ def use_traces(model: Any) -> None:
                 "use a forward hook, or replace the forward after accelerate"
             )
     replace_linear_layers(model)
-    make_resident(model)
     for part in parts:
         part.forward = vars(part).get("forward") or Forward(part, is_part=part is not model)
     if is_decoder(model) and model.can_generate():
