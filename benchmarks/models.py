@@ -57,10 +57,10 @@ def work(model: Any, rows: int, old: int, new: int) -> dict[machine.Resource, fl
     return {"bfloat16": new * (operations + 2 * rows * head.numel()), "memory": new * (read + head.nbytes)}
 
 
-def peer_seconds(program: str, gguf: str, old: int, new: int) -> float:
+def peer_seconds(command: list[str], gguf: str, old: int, new: int) -> float:
     prompt, generated = (old, 0) if new == 1 else (0, new)
-    options = f"-t {tw.get_num_threads()} -p {prompt} -n {generated} -r 1 -rtr 1 -mmp 0 -o json".split()
-    report = subprocess.run([program, "-m", gguf, *options], capture_output=True, check=True).stdout
+    options = f"-t {tw.get_num_threads()} -p {prompt} -n {generated} -r 1 -o json".split()
+    report = subprocess.run([*command, "-m", gguf, *options], capture_output=True, check=True).stdout
     return float(json.loads(report)[0]["avg_ns"]) / 1e9
 
 
@@ -124,7 +124,8 @@ def main() -> None:
     print("| Model | Case | Tokens a second | Of limit | Against transformers | Against llama.cpp |")
     print("|---|---|--:|--:|--:|--:|")
     for number, name in enumerate(options.names):
-        peer = partial(peer_seconds, options.llama_bench, options.gguf[number]) if options.gguf else None
+        command = [options.llama_bench, "-rtr", "1", "-mmp", "0"]
+        peer = partial(peer_seconds, command, options.gguf[number]) if options.gguf else None
         with tempfile.TemporaryDirectory() as folder:
             if name in CONFIGS:
                 write_checkpoint(Path(folder), CONFIGS[name])

@@ -1,5 +1,6 @@
 """What differs among the releases of transformers that we take."""
 
+import importlib.util
 from collections.abc import Container
 from typing import Any
 
@@ -19,6 +20,13 @@ def check_ling() -> None:
         raise _too_old("Ling-3.0")
 
 
+def check_gguf() -> None:
+    if importlib.util.find_spec("gguf") is None:
+        raise ValueError("reading a GGUF file needs the gguf package: pip install -U 'tilewright[torch]'")
+    if tuple(map(int, __version__.split(".")[:2])) < (5, 27):
+        raise _too_old("Reading a GGUF file", "5.27")
+
+
 def wanted_states(decoder: Any, count: int, option: bool | int | list[int] | None) -> Container[int]:
     """Which of the `count` hidden states `output_hidden_states` asks for."""
     if option is None or isinstance(option, bool):
@@ -29,5 +37,5 @@ def wanted_states(decoder: Any, count: int, option: bool | int | list[int] | Non
     return output_capturing.resolve_hidden_states_indices(decoder, selected, count)
 
 
-def _too_old(feature: str) -> ValueError:
-    return ValueError(f"{feature} needs transformers 5.25 or later, but {__version__} is installed")
+def _too_old(feature: str, release: str = "5.25") -> ValueError:
+    return ValueError(f"{feature} needs transformers {release} or later, but {__version__} is installed")

@@ -1,0 +1,1 @@
+"""Models from llama.cpp's GGUF files, with their weights left packed."""

@@ -1,0 +1,53 @@
+"""From a GGUF file to an accelerated model."""
+
+import os
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+from transformers.initialization import no_init_weights
+from transformers.utils.hub import cached_file
+
+from tilewright.integrations.transformers._accelerate import accelerate_in_place
+from tilewright.integrations.transformers.gguf.config import config_of
+from tilewright.integrations.transformers.gguf.file import FLOATS, File
+from tilewright.integrations.transformers.gguf.vocabulary import end_tokens
+from tilewright.integrations.transformers.gguf.weights import read_weights
+
+
+def open_file(name: str | os.PathLike[str], gguf_file: str | None = None) -> File:
+    """A file's path; or a directory or a name on the Hub, and a file in that."""
+    if gguf_file is None:
+        return File(os.fspath(name))
+    return File(gguf_file, lambda part: str(cached_file(name, part)))
+
+
+def load_model(file: File, dtype: torch.dtype | None = None) -> Any:
+    model = read_model(file, dtype)
+    accelerate_in_place(model)
+    return model
+
+
+def read_model(file: File, dtype: torch.dtype | None = None) -> Any:
+    """transformers' own modules, with packed weights."""
+    if dtype not in (None, *FLOATS.values()):
+        raise ValueError(f"dtype must be torch.bfloat16, torch.float16 or torch.float32, not {dtype!r}")
+    config = config_of(file)
+    models: Any = transformers.AutoModelForCausalLM
+    with no_init_weights(), register_module_parameter_registration_hook(_without_storage):
+        model = models.from_config(config, dtype=dtype or _natural_dtype(file))
+    read_weights(model, file)
+    model.generation_config.eos_token_id = end_tokens(file) or None
+    return model.eval()
+
+
+def _without_storage(module: nn.Module, name: str, weight: nn.Parameter) -> nn.Parameter:
+    """Unlike the meta device, this leaves the buffers that a model computes, such as rotary frequencies."""
+    return weight if weight.is_meta else nn.Parameter(weight.to("meta"), requires_grad=False)
+
+
+def _natural_dtype(file: File) -> torch.dtype:
+    types = {stored.type for stored in file.tensors.values()} - {"F32"}
+    return torch.float16 if types == {"F16"} else torch.bfloat16 if types else torch.float32

@@ -1,0 +1,118 @@
+"""Reads a model's weights from a GGUF file, a few rows at a time, into the memory where they stay."""
+
+import math
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tilewright import formats
+from tilewright.integrations.transformers.gguf.file import FLOATS, File, Stored
+from tilewright.integrations.transformers.gguf.sources import Source, Sources
+from tilewright.models.arena import Arena
+from tilewright.models.packed import packed
+from tilewright.tools import units
+
+_STEP = 1 << 18  # weights read at a time
+
+
+def read_weights(model: Any, file: File) -> None:
+    """Replaces all that is in its state_dict. Each must be in the file, and the file must have no more."""
+    tied, places = model.all_tied_weights_keys, model.state_dict(keep_vars=True)
+    find = Sources(file, model.config)
+    sources = {name: find[name] for name in places if name not in tied}
+    _check_all_used(file, sources, model.config.num_hidden_layers)
+    arena, wide = Arena(), model._get_dtype_plan(model.config.dtype)
+    for name, source in sources.items():
+        place = places[name]
+        dtype = next((dtype for pattern, dtype in wide.items() if re.search(pattern, name)), place.dtype)
+        weight = _read(file, source, place.shape, dtype, arena)
+        places[name] = (
+            nn.Parameter(weight, requires_grad=False) if isinstance(place, nn.Parameter) else weight
+        )
+    for name in places:
+        path, _, leaf = name.rpartition(".")
+        setattr(model.get_submodule(path), leaf, places[tied.get(name, name)])
+
+
+def _check_all_used(file: File, sources: dict[str, Source], layers: int) -> None:
+    """But for those that the config took, and the layers for multi-token prediction."""
+    later = tuple(f"blk.{layer}." for layer in range(layers, file["block_count"]))
+    used = {name for source in sources.values() for name in source.names}
+    if left := [
+        name for name in file.tensors if name not in used and not name.startswith(("rope_f", *later))
+    ]:
+        raise ValueError(
+            f"{file.name} has {units.count(len(left), 'tensor')} that transformers' model for "
+            f"{file.architecture} has no place for, such as {left[0]}"
+        )
+
+
+def _read(file: File, source: Source, shape: Sequence[int], dtype: torch.dtype, arena: Arena) -> Tensor:
+    parts = [file.tensors[name] for name in source.names]
+    wanted = (*shape[:-2], shape[-1], shape[-2]) if source.is_transposed else tuple(shape)
+    has_rows = all(part.shape[:-2] + part.shape[-1:] == wanted[:-2] + wanted[-1:] for part in parts)
+    is_matrix = len(wanted) > 1 and has_rows and all(len(part.shape) == len(wanted) for part in parts)
+    if source.convert or source.join or not is_matrix or sum(part.shape[-2] for part in parts) != wanted[-2]:
+        values = _computed(source, parts)
+        if values is None or values.squeeze().shape != tuple(size for size in wanted if size != 1):
+            found = " and ".join(f"{name} is {list(file.tensors[name].shape)}" for name in source.names)
+            raise ValueError(f"{found} in {file.name}, but its settings need a weight of {list(wanted)}")
+        return arena.empty(shape, dtype).copy_(values.reshape(shape))
+    first, *others = types = [part.type for part in parts]
+    if first not in FLOATS and all(other == first for other in others):
+        data = arena.empty((*wanted[:-1], parts[0].row_bytes), torch.uint8)
+        _copy_rows(parts, source.order, data)
+        matrix = packed(formats.gguf(data, first), wanted, dtype)
+        return matrix.mT if source.is_transposed else matrix
+    if not set(types) <= set(FLOATS):
+        warnings.warn(
+            f"{file.name} has experts whose gate and up differ in type ({' and '.join(types)}). They make up "
+            f"one weight, so they are decoded to {dtype}, which takes more memory and time",
+            stacklevel=1,
+        )
+    weight = arena.empty(shape, dtype)
+    _copy_rows(parts, source.order, weight.mT if source.is_transposed else weight)
+    return weight
+
+
+def _copy_rows(parts: list[Stored], order: Tensor | None, out: Tensor) -> None:
+    """As they are stored if `out` is bytes, and else decoded."""
+    places, start = None if order is None else order.argsort(), 0
+    matrices = out if out.ndim > 2 else out[None]
+    for part in parts:
+        step, end = math.ceil(_STEP / part.shape[-1]), start + part.shape[-2]
+        first, is_as_stored = 0, out.is_contiguous() and out.dtype in (torch.uint8, FLOATS.get(part.type))
+        for matrix in matrices:
+            for row in range(start, end, step):
+                rows = torch.arange(row, min(row + step, end))
+                rows = rows if places is None else places[rows]
+                data = part.read(first, len(rows))
+                if is_as_stored:  # NumPy, since PyTorch would wake its threads for each small copy
+                    matrix.view(torch.uint8).numpy()[rows.numpy()] = data.numpy()
+                else:
+                    matrix.index_copy_(0, rows, part.decode(data).to(out.dtype))
+                first += len(rows)
+        start = end
+
+
+def _computed(source: Source, parts: list[Stored]) -> Tensor | None:
+    """A small weight, in float32 and without axes of size 1. None if the tensors' shapes do not fit."""
+    axis = -1 if source.names[0].endswith(".bias") else 0
+    tensors = [part.values() for part in parts]
+    try:
+        values = source.join(*tensors) if source.join else torch.cat([_squeezed(x) for x in tensors], axis)
+        if source.order is not None:
+            if values.shape[axis] != len(source.order):
+                return None
+            values = values.index_select(axis, source.order)
+        return source.convert(values) if source.convert else values
+    except (RuntimeError, IndexError):
+        return None
+
+
+def _squeezed(x: Tensor) -> Tensor:
+    return x.squeeze() if x.numel() > 1 else x.flatten()
