@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from integrations.transformers.zoo import small_model
 from models import formulas, published
+from models.quantizers import SCHEMES, quantized
 from tilewright.torch import accelerate
 
 END = 0
@@ -61,13 +62,16 @@ def write_tokenizer(directory, size):
 
 
 def make_checkpoint(directory, name):
+    if name == "ling-int4":
+        return Checkpoint(directory, published.CONFIGS["tiny"], "int4-8")
     return Checkpoint(directory, CONFIGS[name]) if name in CONFIGS else TracedCheckpoint(directory, name)
 
 
 class TracedCheckpoint:
     """One of transformers' own architectures. Its window, if it has one, is a little more than a page."""
 
-    def __init__(self, directory, model_type):
+    def __init__(self, directory, name):
+        model_type, _, kind = name.partition("-")
         self.directory, sizes = directory, {"max_position_embeddings": 768, "sliding_window": 70}
         self.model = small_model(model_type, **sizes, tie_word_embeddings=False)
         self.model.save_pretrained(directory)
@@ -75,6 +79,9 @@ class TracedCheckpoint:
         self._exact = AutoModelForCausalLM.from_pretrained(
             directory, dtype=torch.float64, attn_implementation="eager", experts_implementation="eager"
         )
+        if kind:
+            accelerate(self.model, quantize=kind).save_pretrained(directory)
+            self._exact.load_state_dict(self.model.state_dict())
 
     @torch.no_grad()
     def log_probabilities(self, ids):
@@ -82,9 +89,13 @@ class TracedCheckpoint:
 
 
 class Checkpoint:
-    def __init__(self, directory, config):
+    def __init__(self, directory, config, scheme=None):
         self.directory, self.config = directory, config
-        self.tensors = published.write(directory, config, tensors_for(config))
+        stored = self.tensors = tensors_for(config)
+        if scheme:
+            stored, self.tensors = quantized(stored, scheme)
+            config = config | {"quantization_config": SCHEMES[scheme].settings}
+        published.write(directory, config, stored)
         write_tokenizer(directory, config["vocab_size"])
 
     @functools.cached_property

@@ -53,6 +53,8 @@ SETUPS = {
         Setup("deepseek", f"{VLLM} 14 --block-size 64 {VLLM_MTP}", EXACT | {"drafts"}, is_long=True),
         Setup("ling", f"{VLLM} 14", EXACT, is_long=True),
         Setup("ling-fp8", f"{VLLM_SMALL} --no-enable-prefix-caching", set(), is_long=True),
+        Setup("ling-int4", VLLM_SMALL, set(), is_long=True),
+        Setup("llama-int4", f"{VLLM_SMALL} --max-model-len 768", set(), is_long=True),
     ],
     "sglang": [
         Setup(
@@ -61,5 +63,6 @@ SETUPS = {
         Setup("deepseek-fp8", f"{SGLANG_SMALL} --context-length 768", {"prefixes"}, ALL_THREADS),
         Setup("deepseek", SGLANG_EXACT, EXACT, SGLANG_VARIABLES, is_long=True),
         Setup("ling-fp8", f"{SGLANG_SMALL} --disable-radix-cache", set(), is_long=True),
+        Setup("ling-int4", SGLANG_SMALL, set(), is_long=True),
     ],
 }

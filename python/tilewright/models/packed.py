@@ -4,10 +4,11 @@ import functools
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from itertools import pairwise
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, Protocol, cast
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tilewright as tw
@@ -15,6 +16,13 @@ from tilewright.formats import Weight
 
 _aten = torch.ops.aten
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
+
+
+class Origin(Protocol):
+    """What a packed tensor was made from, if saving it needs that."""
+
+    def follow(self, other: object) -> bool:
+        """Gets ready for its parts to become those of a tensor with that origin, or says that it cannot."""
 
 
 class _ReadOnly(Tensor):
@@ -27,6 +35,8 @@ class _ReadOnly(Tensor):
                 args = args[0].contiguous(), *args[1:]
             elif func in _READS:
                 args = args[0].dequantize(), *args[1:]
+            elif func is Tensor.copy_ and _replaced(*args[:2]):
+                return args[0]
             elif func is Tensor.__setitem__ and isinstance(args[0], _ReadOnly):
                 _refuse("item assignment")
             elif func == _SET_DATA:  # which is how a module changes its type
@@ -74,12 +84,13 @@ class _View(_ReadOnly):
 class PackedTensor(_ReadOnly):
     """It has the shape and type of the decoded values, but stores only `weight`'s parts.
 
-    Products and embeddings decode as they read. Any other read decodes all of it, and a write is an error.
+    Products and embeddings decode as they read. Any other read decodes all of it. The only write is
+    `load_state_dict`'s, from a tensor of the same format.
     """
 
     weight: Weight
     is_transposed: bool  # whether it is weight.mT
-    origin: object = None  # what `weight` was made from, if saving it needs that
+    origin: Origin | None = None
     decoded_as: torch.dtype  # its dtype, where a change can be seen without a call into PyTorch
 
     def __new__(
@@ -158,6 +169,19 @@ def _like(
         made = PackedTensor(weight or x.weight, shape, dtype or x.dtype, x.is_transposed != swaps)
     made.origin = None if weight else x.origin
     return made
+
+
+def _replaced(x: Tensor, source: Tensor | None = None) -> bool:
+    """Copies the parts into a whole parameter, if they mean the same there."""
+    if not (isinstance(x, PackedTensor) and isinstance(source, PackedTensor) and isinstance(x, Parameter)):
+        return False
+    is_alike = x.weight.decode is source.weight.decode and x.format == source.format
+    if not is_alike or (x.origin and not x.origin.follow(source.origin)):
+        return False
+    with torch.inference_mode():  # either kind of tensor may be written in it
+        for own, part in zip(x.parts, source.parts, strict=True):
+            own.copy_(part)
+    return True
 
 
 def _bound(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[Any, Any]]:

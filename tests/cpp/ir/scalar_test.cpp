@@ -16,7 +16,8 @@ TEST(Scalar, SmallFloatsRoundToNearestEven) {
       const double high = to_double({dtype, bits + 1});
       ASSERT_EQ(from_double(dtype, low).bits, bits);
       ASSERT_EQ(from_double(dtype, low + (high - low) / 4).bits, bits);
-      ASSERT_EQ(from_double(dtype, low + (high - low) / 2).bits, bits + bits % 2);
+      const bool is_odd = bits % 2 == 1 || dtype == DType::Float8E8M0FNU;  // whose significand is always 1
+      ASSERT_EQ(from_double(dtype, low + (high - low) / 2).bits, is_odd ? bits + 1 : bits);
     }
   }
 }

@@ -45,6 +45,12 @@ class Matrix:
         made.origin = self
         return made
 
+    def follow(self, other: object) -> bool:
+        if not isinstance(other, Matrix) or len(other.pieces) != len(self.pieces):
+            return False
+        self.pieces = list(other.pieces)
+        return True
+
     def stored(self, number: int) -> dict[str, Tensor]:
         """The checkpoint's tensors for one of its pieces."""
 

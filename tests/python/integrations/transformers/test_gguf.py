@@ -10,6 +10,7 @@ import torch
 gguf = pytest.importorskip("gguf")
 
 from integrations.transformers.gguf_files import MODELS, Type, converted, random_model, write  # noqa: E402
+from tilewright.cli.errors import CommandError  # noqa: E402
 from tilewright.cli.generate import run_generate  # noqa: E402
 from tilewright.integrations.transformers.gguf.loading import open_file, read_model  # noqa: E402
 from tilewright.models.packed import PackedTensor  # noqa: E402
@@ -237,6 +238,8 @@ def test_generate_takes_a_file_and_its_chat_template(tmp_path, capsys):
     out, err = capsys.readouterr()
     assert out.strip() == "".join(VOCABULARY["ggml.tokens"][id] for id in reply).replace("Ġ", " ").strip()
     assert "for 4 prompt tokens" in err
+    with pytest.raises(CommandError, match="--quantize is for checkpoints of floats"):
+        run_generate(str(path), "a1", tokens=3, chat=True, temperature=0, seed=0, quantize="int4")
 
 
 @pytest.mark.long

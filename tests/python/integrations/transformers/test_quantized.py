@@ -231,6 +231,28 @@ def test_a_model_is_quantised_and_saved(tmp_path, model_type, kind, settings, mo
         assert_runs_packed(again, widened(again), monkeypatch)
 
 
+def test_load_state_dict_takes_the_same_format_only(tmp_path, interpreted):
+    def change(tensors):
+        tensors[f"{QUERY}.weight_zero_point"] ^= 0x13131313
+        tensors[f"{QUERY}.weight_packed"] ^= 0x70707070
+
+    names = ("old", "new", "other")
+    _, wide = write(tmp_path / "old", "int4-zeros")
+    stored, _ = write(tmp_path / "new", "int4-zeros", change)
+    write(tmp_path / "other", "int4")
+    model, new, other = (AutoModelForCausalLM.from_pretrained(tmp_path / name / "packed") for name in names)
+    ids = tokens(1, 5)
+    before = accelerate(model)(ids).logits
+    model.load_state_dict(new.state_dict())
+    assert torch.equal(model(ids).logits, accelerate(new)(ids).logits)
+    assert not torch.allclose(model(ids).logits, before, atol=0.01)
+    model.save_pretrained(tmp_path / "saved")
+    assert_stored(tmp_path / "saved", stored)
+    for source in (other, wide):
+        with pytest.raises(RuntimeError, match="packed and read-only"):
+            model.load_state_dict(source.state_dict())
+
+
 def test_quantising_is_refused_before_any_change(tmp_path):
     _, model = write(tmp_path, "fp8-ragged")
     with pytest.raises(ValueError, match="quantize='int3' is not implemented"):
