@@ -90,7 +90,10 @@ def main() -> None:
         times = [[time_calls(run)[0] for run in (ours, memory.run, plain)] for _ in range(options.rounds)]
         share = median(size / memory.work * limit / seconds for seconds, limit, _ in times)
         ratio = median(other / seconds for seconds, _, other in times)
-        print(f"| {name} | {median(t[0] for t in times) * 1e3:.2f} ms | {share:.0%} | {ratio:.2f}x |", flush=True)
+        print(
+            f"| {name} | {median(t[0] for t in times) * 1e3:.2f} ms | {share:.0%} | {ratio:.2f}x |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -70,4 +70,6 @@ w = Weight(q3_k, data)
 dense = np.ones((8192, 4096), np.float32)
 ours = min(timeit.repeat(lambda: tw.ops.linear(x, w), number=1, repeat=9))
 theirs = min(timeit.repeat(lambda: x @ dense.T, number=1, repeat=9))
-print(f"8192 x 4096: {ours * 1e3:.2f} ms ({data.nbytes / ours / 1e9:.0f} GB/s); NumPy takes {theirs * 1e3:.1f} ms in float32.")
+print(
+    f"8192 x 4096: {ours * 1e3:.2f} ms ({data.nbytes / ours / 1e9:.0f} GB/s); NumPy takes {theirs * 1e3:.1f} ms in float32."
+)

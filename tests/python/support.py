@@ -12,7 +12,9 @@ from language_tables import erf as erf
 bfloat16 = ml_dtypes.bfloat16
 float8 = ml_dtypes.float8_e4m3fn
 e8m0 = ml_dtypes.float8_e8m0fnu  # It has no sign and no zero, so it has tests of its own.
-STORAGE = [row.type for row in reversed(TYPES) if row.kind == "Float" and int(row.bytes) < 4 and row.type != e8m0]
+STORAGE = [
+    row.type for row in reversed(TYPES) if row.kind == "Float" and int(row.bytes) < 4 and row.type != e8m0
+]
 FLOATS = [np.float32, np.float64, *STORAGE]
 INTEGERS = [row.type for row in TYPES if row.kind in ("Signed", "Unsigned")]
 DTYPES = [*FLOATS, *INTEGERS, np.bool_]

@@ -45,7 +45,9 @@ def run_generate(
         transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     is_gguf = Path(name).is_file() or (name.endswith(".gguf") and not Path(name).is_dir())
     if is_gguf and quantize:
-        raise CommandError("--quantize is for checkpoints of floats: a GGUF file runs in the types that it has")
+        raise CommandError(
+            "--quantize is for checkpoints of floats: a GGUF file runs in the types that it has"
+        )
     try:
         # The config comes first, so that other models are refused before their tokenizer is looked for.
         tokenizer = load_gguf_tokenizer(name) if is_gguf else load_tokenizer(name, read_config(name))

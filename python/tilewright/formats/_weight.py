@@ -23,7 +23,9 @@ class Weight:
 
     def __init__(self, decode: Callable[..., Tensor], *parts: object, int8_activations: bool = True) -> None:
         if not callable(decode):
-            raise TypeError(f"a Weight starts with the function that decodes it, not a {type(decode).__name__}")
+            raise TypeError(
+                f"a Weight starts with the function that decodes it, not a {type(decode).__name__}"
+            )
         vars(self).update(decode=decode, parts=parts, int8_activations=int8_activations)
 
     def dequantize(self, dtype: object = tw.float32) -> Any:

@@ -51,7 +51,10 @@ def test_mxfp4_is_transformers():
     torch = pytest.importorskip("torch")
     from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-    blocks, scales = torch.tensor(random_bytes(2, ROWS, 9, 16)), torch.tensor(random_bytes(2, ROWS, 9) % 5 + 120)
+    blocks, scales = (
+        torch.tensor(random_bytes(2, ROWS, 9, 16)),
+        torch.tensor(random_bytes(2, ROWS, 9) % 5 + 120),
+    )
     meant = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32).mT.numpy()
     assert_equal(formats.mxfp4(blocks, scales).dequantize().numpy(), meant)
     check_products(formats.mxfp4(blocks[1].flatten(1).numpy(), scales[1].numpy().view(e8m0)), wide(meant[1]))
@@ -154,8 +157,14 @@ BYTES, FLOATS = np.zeros((8, 32), np.uint8), np.ones((8, 2), np.float32)
         (lambda: formats.int4(BYTES.view(np.int32), FLOATS, BYTES[:, :2]), "zero_points must be int8"),
         (lambda: formats.fp8(BYTES.view(float8), np.ones((5, 2), np.float32)), "scales must be"),
         (lambda: formats.Weight(BYTES), "starts with the function"),
-        (lambda: ops.linear(random(1, 32), formats.mxfp4(BYTES, BYTES[:, :2])), "x has 32 features, but w has 64"),
-        (lambda: ops.linear(random(1, 64), formats.mxfp4(BYTES, BYTES[:, :2]), w_scale=FLOATS), "its own scales"),
+        (
+            lambda: ops.linear(random(1, 32), formats.mxfp4(BYTES, BYTES[:, :2])),
+            "x has 32 features, but w has 64",
+        ),
+        (
+            lambda: ops.linear(random(1, 64), formats.mxfp4(BYTES, BYTES[:, :2]), w_scale=FLOATS),
+            "its own scales",
+        ),
         (lambda: ops.linear(random(1, 64), [BYTES]), "must be a tensor or a Weight, not list"),
     ],
 )

@@ -69,7 +69,9 @@ def product_with(decode):
 
 def routine(kernel, *arguments):
     """How it finds the codes, and what they stand for."""
-    lines = re.findall(r"out\.codes.*|kValues.*|kLow.*", re.sub(r"words\d", "words", kernel.source(*arguments)))
+    lines = re.findall(
+        r"out\.codes.*|kValues.*|kLow.*", re.sub(r"words\d", "words", kernel.source(*arguments))
+    )
     assert lines
     return tuple(lines)
 
