@@ -24,7 +24,7 @@ _ROTATED_BYTES = 256 << 20
 
 
 def _filled(shape: tuple[int, ...], dtype: Any, mask: int = 0x33) -> Any:
-    """Random bits, of which those in `mask` are kept. With this one, they are ordinary numbers in any type."""
+    """Random bits within `mask`. With this one, they are ordinary numbers in any type."""
     pattern = np.random.default_rng(0).integers(0, 256, 1 << 16, np.uint8) & mask | 0x20
     count = math.prod(shape) * np.dtype(dtype).itemsize
     data = np.empty(count, np.uint8)

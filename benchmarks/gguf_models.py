@@ -7,6 +7,7 @@ A name may be repeated, with other options: the fastest of those counts.
 
 import argparse
 import shlex
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -22,7 +23,10 @@ def report(path: str, peers: list[tuple[str, str]], rounds: int) -> None:
             continue
         ours = timed(partial(generate, model, rows, old, new))
         ours()  # which compiles
-        runs = [ours, *(partial(peer_seconds, shlex.split(command), path, old, new) for _, command in peers)]
+        runs: list[Callable[[], float]] = [
+            ours,
+            *(partial(peer_seconds, shlex.split(command), path, old, new) for _, command in peers),
+        ]
         own, *theirs = zip(*([run() for run in runs] for _ in range(rounds)), strict=True)
         best = {
             name: min(

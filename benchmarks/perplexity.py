@@ -30,7 +30,7 @@ def dequantized(name: str, model: Any) -> Any:
     reference = load(name).float()
     for key, weight in model.named_parameters():
         if isinstance(weight, PackedTensor):
-            reference.get_parameter(key).data = weight.float().dequantize()  # type: ignore[attr-defined]
+            reference.get_parameter(key).data = weight.float().dequantize()
     return reference
 
 

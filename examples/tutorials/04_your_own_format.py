@@ -1,7 +1,7 @@
 """Tutorial 4: a format of your own. Run it with `python examples/tutorials/04_your_own_format.py`.
 
-One token through a large matrix takes as long as reading the matrix does, so fewer bits should be faster. That
-holds only if the bits are decoded in registers, which usually takes a kernel for each format and processor.
+One token through a large matrix takes as long as reading the matrix does, so fewer bits should be faster.
+That holds only if they are decoded in registers, which usually takes a kernel for each format and processor.
 Here you write what the bytes mean, and the compiler makes that kernel.
 
 `tw.formats` lacks GGUF's Q3_K. Its block of 256 weights has 110 bytes:
@@ -70,6 +70,5 @@ w = Weight(q3_k, data)
 dense = np.ones((8192, 4096), np.float32)
 ours = min(timeit.repeat(lambda: tw.ops.linear(x, w), number=1, repeat=9))
 theirs = min(timeit.repeat(lambda: x @ dense.T, number=1, repeat=9))
-print(
-    f"8192 x 4096: {ours * 1e3:.2f} ms ({data.nbytes / ours / 1e9:.0f} GB/s); NumPy takes {theirs * 1e3:.1f} ms in float32."
-)
+print(f"8192 x 4096: {ours * 1e3:.2f} ms ({data.nbytes / ours / 1e9:.0f} GB/s).")
+print(f"NumPy takes {theirs * 1e3:.1f} ms in float32.")

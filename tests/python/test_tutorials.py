@@ -14,4 +14,4 @@ def test_a_tutorial_checks_and_times_its_kernel(name):
     process = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=600)
     assert (process.returncode, process.stderr) == (0, "")
     assert process.stdout.startswith("Correct for ")
-    assert re.search(r"[\d.]+ ms.*; NumPy takes [\d.]+ ms", process.stdout)
+    assert re.search(r"[\d.]+ ms.*\sNumPy takes [\d.]+ ms", process.stdout)

@@ -22,7 +22,7 @@ def array(items: Sequence[float], dtype: object = None) -> Tensor:
     """A vector of constants, such as a table to look codes up in: int64, or float32 if any is a float."""
     if not isinstance(items, Sequence) or not 0 < len(items) <= _LONGEST_ARRAY:
         raise _core.CompileError(
-            f"array takes a list or tuple of 1 to {_LONGEST_ARRAY} numbers: pass anything larger as an argument"
+            f"array takes a list or tuple of 1 to {_LONGEST_ARRAY} numbers: pass more as an argument"
         )
     if dtype is None:
         return stack(items)

@@ -15,6 +15,7 @@ import tilewright as tw
 from tilewright.formats import Weight
 
 _aten = torch.ops.aten
+_CPU = torch.device("cpu")
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 
 
@@ -65,20 +66,20 @@ class _ReadOnly(Tensor):
 class _View(_ReadOnly):
     """Of a packed tensor. It holds a decoded copy, where a write would be lost."""
 
-    _values: Tensor
+    _decoded: Tensor
 
     def __new__(cls, values: Tensor) -> "_View":
         self = Tensor._make_wrapper_subclass(
-            cls, values.shape, values.stride(), values.storage_offset(), dtype=values.dtype, device="cpu"
+            cls, values.shape, values.stride(), values.storage_offset(), dtype=values.dtype, device=_CPU
         )
-        self._values = values
+        self._decoded = values
         return self
 
     def dequantize(self) -> Tensor:
-        return self._values
+        return self._decoded
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
-        return repr(self._values)
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self._decoded)
 
 
 class PackedTensor(_ReadOnly):
@@ -98,7 +99,7 @@ class PackedTensor(_ReadOnly):
     ) -> "PackedTensor":
         like = torch.empty(tuple(shape), device="meta")
         like = like.mT if is_transposed else like
-        self = Tensor._make_wrapper_subclass(cls, like.shape, like.stride(), dtype=dtype, device="cpu")
+        self = Tensor._make_wrapper_subclass(cls, like.shape, like.stride(), dtype=dtype, device=_CPU)
         self.weight, self.is_transposed, self.decoded_as = weight, is_transposed, dtype
         return self
 
@@ -118,7 +119,7 @@ class PackedTensor(_ReadOnly):
         values: Tensor = self.weight.dequantize(self.dtype)
         return values.mT if self.is_transposed else values
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         name = getattr(self.weight.decode, "__name__", "").strip("_")
         return f"PackedTensor({name}, size={tuple(self.shape)}, dtype={self.dtype})"
 

@@ -38,7 +38,7 @@ class _Place(NamedTuple):
 
 
 def load_weights(decoder: Decoder, tensors: Iterable[tuple[str, Tensor]]) -> None:
-    """Quantised weights stay packed. Layers that the decoder lacks, such as an unused MTP layer, are skipped."""
+    """Quantised weights stay packed. Layers that the decoder lacks, such as an MTP layer, are skipped."""
     places, scheme = dict(places_in(decoder)), decoder.scheme
     copied: dict[str, str] = {}  # the published name of each
     stored: dict[str, dict[str, Tensor]] = defaultdict(dict)  # quantised matrices' tensors, by their roles

@@ -115,8 +115,8 @@ def linear(
         bias: [out].
         w_scale: multiplies a tensor of quantised weights. For int8 it is [out] or [out, 1]. For FP8 it is
             [⌈out / 128⌉, ⌈in / 128⌉], a checkpoint's `weight_scale_inv`.
-        quantize_activations: with integer and 4-bit weights, whether x is first quantised to int8, with a scale
-            for each 32 channels of a row.
+        quantize_activations: with integer and 4-bit weights, whether x is first quantised to int8, with a
+            scale for each 32 channels of a row.
     """
     check_float(x=x, **{} if bias is None else {"bias": bias})
     weights = describe_weights(w, w_scale, "w", "w_scale", quantize_activations)

@@ -99,7 +99,8 @@ def test_yarn_scales_as_in_transformers(build, tmp_path, yarn):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({EXPERT: None}, f"lacks 1 tensor, such as {EXPERT}"),
+        ({EXPERT: None, f"{EXPERT}_scale_inv": None}, f"lacks 1 tensor, such as {EXPERT}"),
+        ({EXPERT: None}, f"{EXPERT} cannot be read as fp8: it has no values"),
         ({f"{EXPERT}_scale_inv": None}, f"{EXPERT} cannot be read as fp8: it has no scales"),
         ({f"{EXPERT}_scale_inv": torch.ones(1, 2)}, r"scales are \[1, 2\], but should be \[2, 2\]"),
         ({EXPERT: torch.ones(136, 144)}, f"{EXPERT} is not quantised, but has scales"),

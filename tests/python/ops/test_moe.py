@@ -97,7 +97,10 @@ def test_a_bad_expert_id_is_named(run, bad):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"w_gate_up": random(EXPERTS, 21, 40, dtype=np.int8)}, "w_gate_up must have 2 x 21 rows"),
+        (
+            {"w_gate_up": random(EXPERTS, 21, 40, dtype=np.int8), "gate_up_scale": random(EXPERTS, 21)},
+            "w_gate_up must have 2 x 21 rows",
+        ),
         ({"down_scale": None}, "w_down is int8, so it needs down_scale"),
         ({"gate_up_scale": random(42)}, r"gate_up_scale must be \[6, 42, 1\]"),
         ({"expert_ids": random(4, TOP)}, "expert_ids must be int32 or int64"),

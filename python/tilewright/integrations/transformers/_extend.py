@@ -1,4 +1,4 @@
-"""Extends transformers' loaders once it imports them: for quantised checkpoints, and for the models that we know.
+"""Extends transformers' loaders once it imports them: for quantised checkpoints, and for our own models.
 
 So a program that uses only the back end, the operators or the layers does not import transformers.
 

@@ -147,3 +147,5 @@ def _update(config: Any) -> None:
     if gibibytes := os.environ.get("VLLM_CPU_KVCACHE_SPACE"):
         config.cache_config.kv_cache_memory_bytes = int(gibibytes) << 30
     os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # OpenMP does not survive a fork
+    # Direct reloading asks each weight for its storage, and a packed one has none.
+    os.environ["VLLM_RELOAD_MODE"] = "layerwise"

@@ -28,7 +28,7 @@ def step(
     The logits are those of the `kept` tokens. The residual stream is float32 between the layers.
     """
     if isinstance(embedding, Weight):
-        x = embedding.take(tokens, memories[0].rows.dtype)
+        x: Tensor = embedding.take(tokens, memories[0].rows.dtype)
     else:
         x = tokens if embedding is None else embedding[tokens]
     x, selection = x.astype(tw.float64 if x.dtype == tw.float64 else tw.float32), None

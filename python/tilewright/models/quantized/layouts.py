@@ -73,7 +73,7 @@ def _nibbles(words: Tensor) -> Tensor:
 
 
 def _awq_nibbles(words: Tensor) -> Tensor:
-    return _nibbles(words).unflatten(-1, (-1, 8))[..., _AWQ_NIBBLES].flatten(-2)
+    return torch.unflatten(_nibbles(words), -1, (-1, 8))[..., _AWQ_NIBBLES].flatten(-2)
 
 
 class _Reader:

@@ -36,7 +36,8 @@ def read_model(file: File, dtype: torch.dtype | None = None) -> Any:
         raise ValueError(f"dtype must be torch.bfloat16, torch.float16 or torch.float32, not {dtype!r}")
     config = config_of(file)
     models: Any = transformers.AutoModelForCausalLM
-    with no_init_weights(), register_module_parameter_registration_hook(_without_storage):
+    hook: Any = _without_storage  # PyTorch's annotation forgets that a hook may return a parameter
+    with no_init_weights(), register_module_parameter_registration_hook(hook):
         model = models.from_config(config, dtype=dtype or _natural_dtype(file))
     read_weights(model, file)
     model.generation_config.eos_token_id = end_tokens(file) or None

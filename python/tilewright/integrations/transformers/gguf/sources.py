@@ -92,7 +92,9 @@ def _by_groups(source: Source, role: str, config: Any) -> Source:
         return source
     heads = config.num_attention_heads
     groups, size = getattr(config, "num_kv_heads", heads), config.hidden_size // heads
-    parts = torch.arange((heads + 2 * groups) * size).split([heads * size, groups * size, groups * size])
+    parts = torch.split(
+        torch.arange((heads + 2 * groups) * size), [heads * size, groups * size, groups * size]
+    )
     return replace(source, order=torch.cat([part.view(groups, -1) for part in parts], dim=1).flatten())
 
 

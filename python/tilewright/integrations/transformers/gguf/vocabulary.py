@@ -15,7 +15,8 @@ _SINGLE_DIGITS = ("smollm", "refact", "starcoder", "codeshell", "command-r", "ex
 _PATTERNS = {
     **dict.fromkeys(
         ["bailingmoe", "bailingmoe2"],
-        r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+",
+        r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]++[\r\n]*"
+        r"|\s*[\r\n]|\s+(?!\S)|\s+",
     ),
     "bloom": " ?[^(\\s|.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c)]+",
     "stablelm2": GGUF_PRE_TOKENIZER_SPLITS["qwen2"],
@@ -66,7 +67,7 @@ def _splitters(file: File, name: Any) -> list[Any]:
 
 
 def end_tokens(file: File) -> list[int]:
-    """A file names at most three, and often not the one that ends a turn. llama.cpp too knows those by text."""
+    """A file names at most three, often not the one that ends a turn. llama.cpp too knows those by text."""
     metadata, _ = read_gguf_metadata(file.path, ["tokenizer.ggml.tokens"])
     named = [metadata.get(f"tokenizer.ggml.{kind}_token_id") for kind in ("eos", "eot", "eom")]
     ends = _GPT_OSS_ENDS if file.architecture == "gpt-oss" else _ENDS

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from transformers.quantizers import HfQuantizer
+from transformers.quantizers.base import HfQuantizer
 from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
@@ -81,10 +81,8 @@ def check_loaded(model: Any, *, by_us: bool) -> None:
     settings = settings_of(model.config)
     if not settings or isinstance(getattr(model, "hf_quantizer", None), Quantizer):
         return
-    if hasattr(model, "hf_quantizer"):
-        is_usable = not by_us
-    else:  # it may have been made from its config alone
-        is_usable = method_of(settings) in AUTO_QUANTIZER_MAPPING
+    # With no quantizer, it may have been made from its config alone.
+    is_usable = not by_us if hasattr(model, "hf_quantizer") else method_of(settings) in AUTO_QUANTIZER_MAPPING
     if not is_usable:
         scheme_of(settings)
         raise ValueError(

@@ -30,7 +30,7 @@ def _is_conv1d(module: nn.Module) -> bool:
 
 
 def candidates(model: Any) -> Iterator[str]:
-    """The names of the weights of linear layers and experts, apart from the head's and any that are shared."""
+    """The names of the weights of linear layers and experts, apart from the head's and shared ones."""
     head, exact = (
         model.get_output_embeddings(),
         set(getattr(model, "_keep_in_fp32_modules_strict", None) or ()),

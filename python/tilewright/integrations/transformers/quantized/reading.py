@@ -24,7 +24,12 @@ from tilewright.models.quantized.schemes import Scheme
 
 _BYTES = ("F8", "U8", "I8", "F4")
 # Those of transformers' conversions that only put one matrix's rows after another's, with their axes.
-_JOINS = ([], [("MergeModulelist", 0)], [("MergeModulelist", 0), ("Concatenate", 1)], [("Concatenate", 0)])
+_JOINS: tuple[list[tuple[str, int]], ...] = (
+    [],
+    [("MergeModulelist", 0)],
+    [("MergeModulelist", 0), ("Concatenate", 1)],
+    [("Concatenate", 0)],
+)
 
 
 class _Unread:
@@ -102,7 +107,7 @@ class Checkpoint:
                 found.setdefault(parameter, {}).setdefault(pattern, []).append(name)
         places = {}
         for parameter, own in found.items():
-            converter = by_pattern.get(next(iter(own)))
+            converter = by_pattern.get(next(iter(own)) or "")
             columns = [
                 own.get(pattern, []) for pattern in (converter.source_patterns if converter else [None])
             ]

@@ -1,4 +1,4 @@
-"""Saves packed weights as their checkpoint had them, or as compressed-tensors' if they were quantised here."""
+"""Saves packed weights as their checkpoint had them, or as compressed-tensors' if we quantised them."""
 
 import functools
 import inspect
@@ -127,7 +127,7 @@ def _settings(
     model: Any, groups: dict[tuple[str, int | None], list[str]], tensors: dict[str, Tensor]
 ) -> dict[str, Any]:
     """The commonest scheme is for every linear layer that is not listed elsewhere."""
-    described = []
+    described: list[dict[str, Any]] = []
     for (kind, size), names in sorted(groups.items(), key=lambda group: -len(group[1])):
         weights = {"type": "int", "num_bits": int(kind[-1]), "symmetric": True, "dynamic": False}
         weights |= {"strategy": "group" if size else "channel", "group_size": size}
