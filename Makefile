@@ -20,6 +20,8 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
+# Packages are installed without bytecode, and many tests start an interpreter.
+unexport PYTHONDONTWRITEBYTECODE
 # The suites share their compiled kernels. An entry's key covers our own sources, so none goes stale.
 export TILEWRIGHT_TEST_CACHE ?= $(CURDIR)/build/kernels
 

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import tilewright as tw
-from accelerators.cases import CASES, LOWERED
+from accelerators.cases import LOWERED
 from accelerators.runners import emitted, on_device
 from language_tables import FUNCTIONS
 from support import assert_close, random, wide
@@ -85,7 +85,7 @@ def cpu(monkeypatch):
     return on_device("cpu", on_one_thread)
 
 
-@pytest.mark.parametrize("case", [*CASES, every_function])
+@pytest.mark.parametrize("case", [*LOWERED, every_function])
 def test_the_values_are_right_on_tilelangs_cpu_target(case, cpu, monkeypatch):
     monkeypatch.setattr("accelerators.cases.bfloat16", np.float16)  # that target has no bfloat16
     case(cpu)

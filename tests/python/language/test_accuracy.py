@@ -2,11 +2,12 @@
 
 from typing import Annotated
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import tilewright as tw
-from support import STORAGE, assert_close, assert_equal, bfloat16, f32, float8, random, round_once, wide
+from support import STORAGE, assert_close, assert_equal, bfloat16, f32, random, round_once, wide
 from tilewright import Tensor
 
 
@@ -98,7 +99,8 @@ def test_float64_is_rounded_once_on_its_way_to_a_storage_type(jit, dtype):
         out[0], out[1] = number, just_past_a_tie
         return x.astype(dtype)
 
-    codes = np.arange(127 if dtype == float8 else 0x7C00, dtype=f"u{np.dtype(dtype).itemsize}")
+    largest = np.array(ml_dtypes.finfo(dtype).max).view(f"u{np.dtype(dtype).itemsize}")
+    codes = np.arange(min(int(largest) + 1, 0x7C00), dtype=largest.dtype)
     numbers = wide(codes.view(dtype))
     ties = (numbers[1:] + numbers[:-1]) / 2
     just_past_a_tie = float(ties[100] * (1 + 2**-40))

@@ -75,7 +75,7 @@ def _read_mtp_layers(files: Iterable[str | Path]) -> list[Layer]:
     return [
         {name: opened(file).get_tensor(key) for name, (file, key) in layer.items()}
         for _, layer in sorted(places.items())
-        if "eh_proj.weight" in layer
+        if any(name.startswith("eh_proj.") for name in layer)
     ]
 
 

@@ -234,7 +234,8 @@ def test_generate_takes_a_file_and_its_chat_template(tmp_path, capsys):
     tensors = converted("granitemoe", reference, lambda _: "F32")
     path = write(tmp_path / "m.gguf", "granitemoe", tensors, vocabulary=VOCABULARY)
     run_generate(str(path), "a1", tokens=3, chat=True, temperature=0, seed=0)
-    reply = reference.generate(torch.tensor([[0, 4, 8, 7]]), max_new_tokens=3, do_sample=False)[0, 4:]
+    ids = torch.tensor([[0, 4, 8, 7]])
+    reply = reference.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=3)[0, 4:]
     out, err = capsys.readouterr()
     assert out.strip() == "".join(VOCABULARY["ggml.tokens"][id] for id in reply).replace("Ġ", " ").strip()
     assert "for 4 prompt tokens" in err

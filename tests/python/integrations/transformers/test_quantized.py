@@ -138,19 +138,27 @@ def test_gpt_oss(tmp_path, monkeypatch, interpreted):
     assert_stored(tmp_path / "saved", stored)
 
 
-@pytest.mark.parametrize("name", ["flash", pytest.param("deepseek", marks=pytest.mark.long)])
-def test_our_own_layers_take_packed_weights(tmp_path, name, interpreted):
+def own_case(directory, name):
     config = published.CONFIGS[name] | {"num_experts_per_tok": 8, "topk_group": 4, "index_topk": 64}
     config = {key: value for key, value in config.items() if key in published.CONFIGS[name]}
     stored, wide = quantized(published.random_tensors(config), "int4-8")
-    case = Case(
-        tmp_path / "packed", config | {"quantization_config": SCHEMES["int4-8"].settings}, tensors=stored
-    )
-    model, ids = case.load(), tokens(1, 12)
+    settings = {"quantization_config": SCHEMES["int4-8"].settings}
+    return Case(directory, config | settings, tensors=stored).load(), config, stored, wide
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["flash", "deepseek"])
+def test_our_own_layers_take_packed_weights(tmp_path, name, interpreted):
+    (model, config, _, wide), ids = own_case(tmp_path, name), tokens(1, 12)
     expected = torch.from_numpy(formulas.logits(config, wide, ids[0]))
     assert coverage(model, ids).share == 1
     assert_near(model(ids).logits[0], expected, 0.05)
     assert_near(model(ids, output_hidden_states=True).logits[0], expected, 0.05)  # a module at a time
+
+
+@pytest.mark.parametrize("name", ["flash", "deepseek"])
+def test_our_own_layers_are_saved_packed_with_their_mtp_layer(tmp_path, name):
+    model, _, stored, _ = own_case(tmp_path / "packed", name)
     model.save_pretrained(tmp_path / "saved")
     assert len(load_file(tmp_path / "saved" / "model.safetensors")) == len(stored)
     assert_weights(AutoModelForCausalLM.from_pretrained(tmp_path / "saved", dtype=torch.float32), model)
