@@ -127,7 +127,8 @@ lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch .venv/.extra-chart 
 	$(CMAKE) -B build/lint -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON  \
 		-DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_PYTHON=ON -DPython_EXECUTABLE=$(PY)
 	@printf '%s\n' build/lint/CMakeFiles/*/Unity/*.cxx $(shell find tests examples/cpp -name '*.cpp') src/backends/cpu/routine_table.cpp \
-		| xargs -n 1 -P $(JOBS) "$(BIN)/clang-tidy" --quiet --config-file=.clang-tidy -p build/lint
+		| xargs -n 1 -P $(JOBS) "$(BIN)/clang-tidy" --quiet --config-file=.clang-tidy -p build/lint \
+		--extra-arg=-Wno-unused-command-line-argument
 
 format: .venv/.extra-lint
 	cd tests/python && $(PY) -m language_tables

@@ -66,7 +66,8 @@ CodeValues tabulate(std::span<const Step> steps, int inputs) {
     std::vector<Bit> counting = code.bits;
     std::ranges::stable_sort(counting, {}, [&](const Bit& bit) { return std::abs(weight(bit)); });
     for (Bit& bit : counting) bit.flipped = weight(bit) < 0;
-    if (Decoding{.values = recoded(all, counting), .integers = code.integers}.counts()) code.bits = counting;
+    if (Decoding{.values = recoded(all, counting), .integers = code.integers}.counts())
+      code.bits = std::move(counting);
   }
   code.values = recoded(all, code.bits);
   return code;

@@ -65,6 +65,7 @@ int Reader::apply(Fn fn, DType dtype, std::vector<int> operands) {
 
 int Reader::evaluate(const Expr& expr, const Substitution& bind) {
   std::vector<int> values;
+  values.reserve(expr.nodes.size());
   for (const Node& node : expr.nodes) {
     values.push_back(std::visit(Match{
                                     [&](const Scalar& x) { return steps.constant(x); },

@@ -239,6 +239,7 @@ class FormatWriter {
     const Step& step = decoding_.steps[number];
     if (const auto known = values_.find({number, turn}); known != values_.end()) return known->second;
     std::vector<std::string> operands;
+    operands.reserve(step.operands.size());
     for (const int operand : step.operands) operands.push_back(value(operand, turn));
     const bool retypes = step.fn == Fn::Convert || step.fn == Fn::Bitcast;
     const std::string source =
