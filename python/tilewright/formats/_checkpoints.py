@@ -16,9 +16,10 @@ from tilewright.formats._checks import (
     type_of,
 )
 from tilewright.formats._fields import E2M1, spread, unpack
-from tilewright.formats._weight import Weight
+from tilewright.formats._weight import Weight, by_rows
 
 
+@by_rows
 def _mxfp4(codes: Tensor, scales: Tensor) -> Tensor:
     values = tw.array(E2M1)[unpack(codes, 4)]
     return values * scales.view(tw.float8_e8m0fnu).repeat(32, axis=-1)
@@ -40,6 +41,7 @@ def mxfp4(codes: Any, scales: Any) -> Weight:
     return Weight(_mxfp4, codes, scales)
 
 
+@by_rows
 def _nvfp4(codes: Tensor, scales: Tensor, global_scale: Tensor, multiplies: bool) -> Tensor:
     scales = scales.view(tw.float8_e4m3fn)
     scales = scales * global_scale if multiplies else scales / global_scale
@@ -73,6 +75,7 @@ def nvfp4(codes: Any, scales: Any, global_scale: Any, *, multiplies: bool = Fals
     return Weight(_nvfp4, codes, scales, global_scale, multiplies)
 
 
+@by_rows
 def _int4(words: Tensor, scales: Tensor, zero_points: Tensor | None, columns: int) -> Tensor:
     codes = (unpack(words, 4)[..., :columns] - 8).astype(tw.float32)
     if zero_points is not None:
@@ -109,6 +112,7 @@ def int4(words: Any, scales: Any, zero_points: Any = None, *, columns: int | Non
     return Weight(_int4, words, scales, zero_points, columns)
 
 
+@by_rows
 def _int8(values: Tensor, scales: Tensor) -> Tensor:
     return values * spread(scales, values.shape[-1]).astype(tw.float32)
 
@@ -120,6 +124,7 @@ def int8(values: Any, scales: Any) -> Weight:
     return Weight(_int8, values, scales)
 
 
+@by_rows
 def _fp8(values: Tensor, scales: Tensor, block: tuple[int, int]) -> Tensor:
     *_, rows, columns = values.shape
     return values * scales.repeat(block[0], axis=-2).repeat(block[1], axis=-1)[..., :rows, :columns]
@@ -154,5 +159,6 @@ def fp8(values: Any, scales: Any, *, block: tuple[int, int] | None = None) -> We
     return Weight(decode, values, scales, tuple(block), int8_activations=False)
 
 
+@by_rows
 def _fp8_by_exponents(values: Tensor, scales: Tensor, block: tuple[int, int]) -> Tensor:
     return _fp8(values, scales.view(tw.float8_e8m0fnu), block)

@@ -7,7 +7,7 @@ import tilewright as tw
 from tilewright import Tensor
 from tilewright.formats._checks import check_matrix
 from tilewright.formats._fields import E2M1, unpack
-from tilewright.formats._weight import Weight
+from tilewright.formats._weight import Weight, by_rows
 
 _IQ4 = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 
@@ -96,6 +96,7 @@ GGUF_TYPES = {
 }
 
 
+@by_rows
 def _gguf(data: Tensor, name: str) -> Tensor:
     weights, size, decode = GGUF_TYPES[name]
     *rows, length = data.shape

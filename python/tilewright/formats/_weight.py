@@ -2,11 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import tilewright as tw
 from tilewright import Tensor
 from tilewright.language.signature import STATIC
+
+_Decode = TypeVar("_Decode", bound=Callable[..., Tensor])
+
+
+def by_rows(decode: _Decode) -> _Decode:
+    """Marks a format in which a row depends only on that row of each matrix, if those are all as tall."""
+    vars(decode)["is_by_rows"] = True
+    return decode
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -33,7 +41,7 @@ class Weight:
         return _dequantize(self, dtype)
 
     def take(self, rows: Any, dtype: object = tw.float32) -> Any:
-        """`dequantize(dtype)[rows]`, as an embedding needs. It decodes only those rows."""
+        """`dequantize(dtype)[rows]`, as an embedding needs. The built-in formats decode only those rows."""
         return _take(self, rows, dtype)
 
     def values(self) -> Tensor:
@@ -53,7 +61,8 @@ def _dequantize(w: Weight, dtype: object) -> Tensor:
 def _take(w: Weight, rows: Tensor, dtype: object) -> Tensor:
     values, flat = w.values(), rows.reshape(-1)
     matrices = [isinstance(part, Tensor) and part.ndim > 1 for part in w.parts]
-    if all(len(part) == len(values) for part, is_matrix in zip(w.parts, matrices, strict=True) if is_matrix):
+    heights = (len(part) for part, is_matrix in zip(w.parts, matrices, strict=True) if is_matrix)
+    if getattr(w.decode, "is_by_rows", False) and all(height == len(values) for height in heights):
         parts = [part[flat] if is_matrix else part for part, is_matrix in zip(w.parts, matrices, strict=True)]
         taken = w.decode(*parts)
     else:

@@ -116,7 +116,7 @@ class PackedTensor(_ReadOnly):
         return name, parts, self.weight.int8_activations, self.is_transposed
 
     def dequantize(self) -> Tensor:
-        values: Tensor = self.weight.dequantize(self.dtype)
+        values: Tensor = _decoder_for(self.shape)(self.weight, self.dtype)
         return values.mT if self.is_transposed else values
 
     def __repr__(self) -> str:  # type: ignore[override]
@@ -280,6 +280,16 @@ def _embedding(table: PackedTensor, ids: Tensor, *_training: object) -> Any:
 def linear_for(shape: torch.Size) -> Callable[..., Tensor]:
     """`linear`, apart for each shape: a model has so many that one kernel would warn of recompiling."""
     return tw.jit(tw.ops.linear.__wrapped__, dynamic="...")
+
+
+@functools.cache
+def _decoder_for(shape: torch.Size) -> Callable[..., Tensor]:
+    """The same for `Weight.dequantize`."""
+
+    def dequantize(w: Weight, dtype: torch.dtype) -> Any:
+        return w.values().astype(dtype)
+
+    return tw.jit(dequantize)
 
 
 def _is_product(x: Tensor, w: Tensor) -> bool:

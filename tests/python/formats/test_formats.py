@@ -140,6 +140,18 @@ def test_take_decodes_only_its_rows():
         w.take(np.int32([4000]))
 
 
+def test_take_assumes_nothing_of_a_format_of_your_own():
+    rng = np.random.default_rng(0)
+    codes, table = rng.integers(0, 16, (16, 16), np.uint8), rng.normal(size=(16, 4)).astype(np.float32)
+    scales, rows = table[:, 0].copy(), np.arange(16)[::-1].copy()
+    for w, meant in (
+        (formats.Weight(lambda c, t: t[c].reshape(16, 64), codes, table), table[codes].reshape(16, 64)),
+        (formats.Weight(lambda c: c.T * 0.5, codes), codes.T * 0.5),
+        (formats.Weight(lambda c, s: c * s[:, None], codes, scales), codes * scales[:, None]),
+    ):
+        assert_close(w.take(rows), meant[rows], tolerance=2e-7)
+
+
 BYTES, FLOATS = np.zeros((8, 32), np.uint8), np.ones((8, 2), np.float32)
 
 

@@ -165,7 +165,11 @@ class _Reader:
         *rows, count = words.shape
         columns = int(self._take("_shape").flatten()[-1])
         self._check_order("_g_idx", columns, scales)
-        if -(-columns // 4) == count > 1:  # bytes, which are stored with 128 added
+        if columns <= 4 and len(self._scheme.bits) != 1:
+            raise ValueError("its one word may hold 4 bits or 8 for each weight, and the config has both")
+        if -(-columns // 4) == count and (
+            count > 1 or 8 in self._scheme.bits
+        ):  # bytes, which are stored with 128 added
             part = self._parts.pop("_packed")
             if columns % 4 == 0:
                 self._parts["_packed"] = part._replace(flip=0x80)

@@ -15,6 +15,7 @@ class Scheme:
     blocks: tuple[tuple[int, int], ...] = ()  # the rows and columns that may share a scale
     is_symmetric: bool = True  # whether no integers have zero points
     zeros_less_one: bool = False  # as GPTQ first stored them
+    bits: frozenset[int] = frozenset()  # the sizes of the integers that are packed into words
 
 
 def settings_of(config: Any) -> dict[str, Any]:
@@ -71,18 +72,18 @@ def _compressed_tensors(settings: Settings) -> Scheme:
     _require(settings.get("sparsity_config") or {}, "format", "dense")
     if settings.get("transform_config"):
         raise ValueError("a transform_config is not implemented: Tilewright does not rotate activations")
-    blocks, is_symmetric = list[tuple[int, int]](), True
+    blocks, is_symmetric, bits = list[tuple[int, int]](), True, set[int]()
     for group in (settings.get("config_groups") or {}).values():
         if isinstance(group, Mapping) and (weights := group.get("weights")):
             _require(group, "format", *formats)
             _require(weights, "type", "int", "float")
-            _require(weights, "num_bits", 8, 4)
+            bits.add(_require(weights, "num_bits", 8, 4))
             _require(weights, "strategy", "tensor", "channel", "group", "tensor_group", "block")
             blocks += _groups(weights)
             if sides := weights.get("block_structure"):
                 blocks.append(_block("block_structure", sides))
             is_symmetric &= weights.get("symmetric", True)
-    return Scheme("compressed-tensors", tuple(blocks), is_symmetric)
+    return Scheme("compressed-tensors", tuple(blocks), is_symmetric, bits=frozenset(bits))
 
 
 def _modelopt(settings: Settings) -> Scheme:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -218,7 +219,9 @@ def test_a_model_is_quantised_and_saved(tmp_path, model_type, kind, settings, mo
     assert_weights(model, original, {"int4": 0.1, "int8": 0.01}[kind])
     assert_weights(load(str(tmp_path / "floats"), kind), model)
 
-    model.save_pretrained(tmp_path / "saved")
+    is_usual = model_type in ("llama", "mixtral")
+    with nullcontext() if is_usual else pytest.warns(UserWarning, match="with tilewright.torch imported"):
+        model.save_pretrained(tmp_path / "saved")
     assert not hasattr(model.config, "quantization_config")
     again = AutoModelForCausalLM.from_pretrained(tmp_path / "saved")
     assert packed_names(again) == packed_names(model)
@@ -237,6 +240,29 @@ def test_a_model_is_quantised_and_saved(tmp_path, model_type, kind, settings, mo
         assert_weights(theirs, model, 1e-6)
     if kind == "int4":
         assert_runs_packed(again, widened(again), monkeypatch)
+
+
+def test_int8_of_one_word_a_row_is_not_taken_for_int4(tmp_path, interpreted):
+    floats(tmp_path / "floats", "llama", intermediate_size=4)
+    model = accelerate(AutoModelForCausalLM.from_pretrained(tmp_path / "floats"), quantize="int8")
+    model.save_pretrained(tmp_path / "saved")
+    assert_weights(AutoModelForCausalLM.from_pretrained(tmp_path / "saved"), model)
+
+
+@pytest.mark.parametrize("count", [1, 7])
+def test_weights_that_became_floats_are_saved_as_such(tmp_path, count, monkeypatch, interpreted):
+    floats(tmp_path / "floats", "llama")
+    load(str(tmp_path / "floats"), "int4").save_pretrained(tmp_path / "packed")
+    model = AutoModelForCausalLM.from_pretrained(tmp_path / "packed")
+    for name in sorted(packed_names(model))[:count]:
+        layer = model.get_submodule(name.removesuffix(".weight"))
+        layer.weight = nn.Parameter(layer.weight.dequantize())
+    model.save_pretrained(tmp_path / "saved")
+    assert_weights(AutoModelForCausalLM.from_pretrained(tmp_path / "saved"), model)
+    expected = widened(model)(tokens(1, 5)).logits
+    monkeypatch.setattr(modeling_utils, "get_hf_quantizer", modeling_utils.get_hf_quantizer.__wrapped__)
+    theirs = AutoModelForCausalLM.from_pretrained(tmp_path / "saved")
+    assert_near(theirs(tokens(1, 5)).logits, expected, 1e-5)
 
 
 def test_load_state_dict_takes_the_same_format_only(tmp_path, interpreted):

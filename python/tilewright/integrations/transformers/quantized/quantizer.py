@@ -18,6 +18,7 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from tilewright.integrations.transformers.quantized.reading import Checkpoint
+from tilewright.models.packed import PackedTensor
 from tilewright.models.quantized.rounding import check_kind
 from tilewright.models.quantized.schemes import METHODS, method_of, scheme_of, settings_of
 
@@ -55,6 +56,8 @@ def install(modeling: ModuleType) -> None:
             return stock_load(model, state_dict, files, load_config, *args, **options)
         report, offloaded = stock_load(model, checkpoint.plain(), files, load_config, *args, **options)
         report.missing_keys -= checkpoint.fill()
+        if isinstance(quantizer, Quantizer):
+            quantizer.packed = {name for name, x in model.named_parameters() if isinstance(x, PackedTensor)}
         return report, offloaded
 
     vars(modeling)["get_hf_quantizer"] = choose
@@ -106,6 +109,7 @@ class Quantizer(HfQuantizer):
     def __init__(self, settings: dict[str, Any]) -> None:
         self.scheme = scheme_of(settings)
         self.unused: dict[str, Tensor] = {}  # tensors of the checkpoint that only saving needs
+        self.packed: set[str] = set()  # the parameters that the checkpoint has quantised
         super().__init__(Settings(**settings))
 
     def preprocess_model(self, model: Any, dtype: Any = None, **kwargs: Any) -> None:

@@ -5,6 +5,7 @@ import inspect
 import math
 import os
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,7 +34,8 @@ def install(modeling: ModuleType) -> None:
     def save(model: Any, save_directory: str | os.PathLike[str], *args: Any, **options: Any) -> Any:
         options = dict(zip(parameters, args, strict=False)) | options
         is_adapter, target = getattr(model, "_hf_peft_config_loaded", False), Path(save_directory)
-        if is_adapter or target.is_file() or not any(isinstance(x, PackedTensor) for x in model.parameters()):
+        is_ours = _once_packed(model) or any(isinstance(x, PackedTensor) for x in model.parameters())
+        if is_adapter or target.is_file() or not is_ours:
             return stock_save(model, save_directory, **options)
         if options.get("distributed_checkpoint"):
             raise ValueError("distributed_checkpoint is not implemented for packed weights")
@@ -56,16 +58,32 @@ def weights_in(directory: Path, variant: str | None) -> list[Path]:
 @contextmanager
 def _described(model: Any, settings: dict[str, Any]) -> Iterator[None]:
     """Meanwhile its config has these settings, and it has no quantiser, which would replace the tensors."""
-    quantizer, is_new = vars(model).pop("hf_quantizer", None), not settings_of(model.config)
+    quantizer, own = vars(model).pop("hf_quantizer", None), vars(model.config).get("quantization_config")
+    is_changed = settings != settings_of(model.config)
     try:
-        if is_new:
+        if is_changed:
             model.config.quantization_config = settings
         yield
     finally:
-        if is_new:
+        if own is not None:
+            model.config.quantization_config = own
+        elif is_changed:
             del model.config.quantization_config
         if quantizer:
             model.hf_quantizer = quantizer
+
+
+def _once_packed(model: Any) -> set[str]:
+    return getattr(getattr(model, "hf_quantizer", None), "packed", set())
+
+
+def _without(settings: dict[str, Any], model: Any, widened: dict[str, Tensor]) -> dict[str, Any]:
+    """The checkpoint's settings, less the weights that have since been replaced by floats."""
+    if not widened:
+        return settings
+    key = "ignore" if method_of(settings) in ("compressed-tensors", "modelopt") else "modules_to_not_convert"
+    names = {name.removesuffix(".weight") for name in (*widened, *revert_weight_conversion(model, widened))}
+    return settings | {key: sorted({*(settings.get(key) or ()), *names})}
 
 
 def _stored(model: Any, state: dict[str, Tensor], untie: Any) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -89,9 +107,15 @@ def _stored(model: Any, state: dict[str, Tensor], untie: Any) -> tuple[dict[str,
             origins.append(origin)
         state[name] = labels[id(origin)].mT if x.is_transposed else labels[id(origin)]
     state = untie(state, model)
+    settings = _without(
+        settings, model, {name: state[name] for name in _once_packed(model) - names & {*state}}
+    )
     tensors = revert_weight_conversion(model, {name: x for name, x in state.items() if name not in names})
     groups: dict[tuple[str, int | None], list[str]] = defaultdict(list)
+    unusual = []  # which compressed-tensors has no layout for
     for name, rows in revert_weight_conversion(model, {n: x for n, x in state.items() if n in names}).items():
+        if rows.ndim > 2 or rows.shape[-1] > 1:
+            unusual.append(name)
         rows, (number, first) = rows if rows.shape[-1] == 1 else rows.mT, divmod(int(rows.min()), _ROWS)
         origin, count = origins[number], rows.numel()
         is_piece = not origin.pieces or count * len(origin.pieces) == math.prod(origin.shape[:-1])
@@ -103,6 +127,12 @@ def _stored(model: Any, state: dict[str, Tensor], untie: Any) -> tuple[dict[str,
         tensors |= {name_of(name, role): _apart(x) for role, x in stored.items()}
         size = origin.shape[-1] // origin.parts["scales"].shape[-1] if origin.kind == "int4" else None
         groups[origin.kind, size].append(name.removesuffix(".weight"))
+    if unusual and not settings:
+        warnings.warn(
+            f"load this checkpoint with tilewright.torch imported: transformers alone unpacks only linear "
+            f"layers, and would leave {unusual[0]} random",
+            stacklevel=3,
+        )
     unused = getattr(getattr(model, "hf_quantizer", None), "unused", {})
     return unused | tensors, settings or _settings(model, groups, tensors)
 
