@@ -224,7 +224,7 @@ class Stage {
       rows_[s] = streams[s].rows + j;
       const index bytes = Format::kRuns[s].bytes * (Format::kRuns[s].moves ? depth / Sizes::kTurn : 1);
       const bool is_dense = rows_[s][1] == rows_[s][0] + bytes;
-      ahead_[s] = is_dense ? rows_[s][0] + next_ * bytes + kLead : nullptr;
+      ahead_[s] = is_dense ? rows_[s][0] + next_ * bytes : nullptr;
     }
   }
 
@@ -265,8 +265,6 @@ class Stage {
   }
 
  private:
-  static constexpr index kLead = 16384;  // beyond the next rows
-
   Words words_[start(kStreams)];
   const char* const* rows_[kStreams];
   const char* ahead_[kStreams];

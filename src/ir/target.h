@@ -28,6 +28,7 @@ struct Target {
   // How many cores to plan for. A fact of the machine, never of the thread count: plans decide the order of
   // sums, and results must not depend on how many threads run.
   int cores = 4;
+  int start_cycles = 10000;  // until the other cores take part in a launch
 
   const passes::Backend* backend = nullptr;
 };

@@ -66,8 +66,8 @@ def group_by_expert(expert_ids: Tensor, experts: int) -> tuple[Tensor, Tensor, T
     """The checked ids as a vector, its positions grouped by expert, and where each expert's start."""
     ids = expert_ids.reshape(-1)
     check_items(ids, (ids < -1) | (ids >= experts), "expert_ids", f"there are {experts} experts")
-    choices = tw.argsort(ids)
-    return ids, choices, tw.searchsorted(ids[choices], tw.arange(experts + 1))
+    # Counting is nothing beside the experts' work, and unlike a binary search it has no steps to wait for.
+    return ids, tw.argsort(ids), (ids < tw.arange(experts + 1, dtype=ids.dtype)[:, None]).sum(axis=1)
 
 
 def mix(

@@ -25,7 +25,6 @@ constexpr double kRunBytes = 256;  // what starting a contiguous run costs, befo
 constexpr double kNestCycles = 10;
 constexpr double kTaskCycles = 100;
 constexpr double kLaunchCycles = 200;
-constexpr double kWakeCycles = 10000;
 constexpr double kJoinCycles = 500;
 
 struct Time {
@@ -53,8 +52,9 @@ class Estimator {
     const double task = phases_[0].cycles() + kTaskCycles;
     const double ending = phases_[1].cycles();
     const double alone = tasks * task + tasks / splits_ * ending;
-    const double together = kWakeCycles + task * (std::max(tasks / cores, 1.0) + 0.5) +
-                            ending * std::max(tasks / splits_ / cores, 1.0);
+    // The last task to finish leaves the other cores idle.
+    const auto turns = [&](double count) { return count <= 1 ? 1 : std::max(count / cores, 1.0) + 0.5; };
+    const double together = target_.start_cycles + task * turns(tasks) + ending * turns(tasks / splits_);
     // Scratch that is reserved but seldom touched still counts a little.
     return (kLaunchCycles + std::min(alone, together)) * (1 + reserved_ / (256 << 20));
   }

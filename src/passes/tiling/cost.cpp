@@ -44,6 +44,17 @@ double bytes_of(const Array& array, std::span<const int64_t> values) {
   return count;
 }
 
+// A kernel with this much to read at any size, as a model's step has, wakes them once for all its launches.
+bool keeps_workers_awake(const Function& function) {
+  constexpr double kBytes = 8 << 20;
+  double bytes = 0;
+  for (const Value& argument : function.arguments) {
+    if (std::ranges::all_of(argument->shape, [](const Index& size) { return size.constant().has_value(); }))
+      bytes += bytes_of(*argument, {});
+  }
+  return bytes > kBytes;
+}
+
 // When an array has many run-time axes, assume that they are not all long.
 int64_t longest_axis(const Function& function) {
   int64_t most = 0;
@@ -104,6 +115,7 @@ CostModel::CostModel(const Function& function, const Target& target) : target_(t
   for (const auto* buffers : {&function.arguments, &function.results}) {
     for (const Value& buffer : *buffers) guesses.given_bytes += bytes_of(*buffer, guesses.values[0]);
   }
+  if (keeps_workers_awake(function)) target_.start_cycles /= 8;
   guesses.is_static = guesses.values[0] == guesses.values[1];
   guesses_ = std::make_shared<const Guesses>(std::move(guesses));
 }
