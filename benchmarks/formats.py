@@ -7,6 +7,7 @@ Calls go round several copies of the weights, so that those come from memory.
 
 import argparse
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle
@@ -78,6 +79,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--float-activations", action="store_true")
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", "kernel 'linear' has been specialised")
     n, k = options.shape
     x = np.random.default_rng(0).standard_normal((options.tokens, k)).astype(tw.bfloat16)
     memory = machine.limit("memory")
