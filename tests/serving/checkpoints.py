@@ -73,6 +73,8 @@ class TracedCheckpoint:
     def __init__(self, directory, name):
         model_type, _, kind = name.partition("-")
         self.directory, sizes = directory, {"max_position_embeddings": 768, "sliding_window": 70}
+        if model_type == "llama":  # whose cache would obey a window that its attention ignores
+            del sizes["sliding_window"]
         self.model = small_model(model_type, **sizes, tie_word_embeddings=False)
         self.model.save_pretrained(directory)
         write_tokenizer(directory, self.model.config.vocab_size)
