@@ -128,7 +128,11 @@ class ProductDecoder {
     // Whole bytes need no decoding, unless their scales are too fine for the other forms.
     const std::optional<Scaled> bytes = as_scaled(formulas_, weights);
     const bool is_integral = is_integer(op.results[0]->dtype);
+    const auto is_code = [&](const Index& at) {
+      return has_lookup(at) && depends_on(at, operands.axes.back().var);
+    };
     if (bytes && bytes->element.value->space == Space::Buffer &&
+        std::ranges::none_of(bytes->element.at, is_code) &&
         (is_integral || !codes || is_float(bytes->element.value->dtype))) {
       if (is_integral || rows_share(bytes->factor, axes[rows])) return {};
       if (!bytes->factor.depends_on(depth.var)) {

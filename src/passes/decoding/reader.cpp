@@ -36,7 +36,13 @@ int Reader::read(int weight) {
   return root;
 }
 
-int Reader::position(const Index& index, DType dtype) {
+int Reader::position(Index index, DType dtype) {
+  // In a row of one turn, the remainders that would cancel the turn have been simplified away.
+  if (bounds(turns_.turn).high == 0) {
+    Substitution only;
+    only.set(turns_.turn, 0);
+    index = only(index);
+  }
   if (index.constant()) return steps.constant(from_integer(dtype, offset(index)));
   const int step = steps.item(Bit::kConstant - 1 - length(positions_), dtype);
   positions_[step] = index;

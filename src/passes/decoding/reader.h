@@ -40,7 +40,7 @@ class Reader {
 
  private:
   int evaluate(const ir::Expr& expr, const ir::Substitution& bind);
-  int position(const Index& index, DType dtype);
+  int position(Index index, DType dtype);
   [[nodiscard]] std::optional<Index> as_position(int step) const;
   int apply(ir::Fn fn, DType dtype, std::vector<int> operands);
   int element(ir::Element element);

@@ -82,7 +82,8 @@ def check_a_random_format(seed, monkeypatch):
     assert "tl::decoded_" in product.source(x, x_scales, storage) or (widths == [8] and values == "counting")
 
 
-@pytest.mark.parametrize("seed", range(6))
+# With 24, a table of bytes has a scale for each row. With 27, a row is one turn of its pattern.
+@pytest.mark.parametrize("seed", [*range(6), 24, 27])
 def test_a_few(seed, monkeypatch):
     check_a_random_format(seed, monkeypatch)
 
