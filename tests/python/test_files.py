@@ -1,4 +1,4 @@
-"""Replacing files. tools/test_output.py and tools/test_export.py test the rest, through its users."""
+"""Replacing files. tools/test_output.py and tools/test_export_files.py test the rest, through its users."""
 
 import pytest
 

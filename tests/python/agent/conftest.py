@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 import threading
@@ -7,6 +8,8 @@ import pytest
 from agent import scripted
 from agent.gates import Gates, SharedSandbox
 from tilewright.agent import orchestrator
+from tilewright.agent.capture import transcribe
+from tilewright.agent.screen import KERNEL, screen
 
 
 @pytest.fixture(autouse=True)
@@ -77,3 +80,15 @@ def command(out, monkeypatch, capsys, _workers):
         return ending.value.code  # the message, if it failed
 
     return run
+
+
+@pytest.fixture
+def capture(tmp_path):
+    def capture(function, *args, dynamic=None, **kwargs):
+        source = transcribe(function, "kernel", args, kwargs, dynamic=dynamic)
+        (tmp_path / "kernel.py").write_text(source, "utf-8")
+        print(source)
+        screen(source, KERNEL, "kernel.py")  # as the gates do
+        return runpy.run_path(tmp_path / "kernel.py")["kernel"], source
+
+    return capture

@@ -1,4 +1,4 @@
-"""A disk that is nearly full."""
+"""A disk that is nearly full, and what a directory holds."""
 
 import contextlib
 import resource
@@ -13,3 +13,7 @@ def room_for(size):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def contents(root):
+    return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
