@@ -8,6 +8,7 @@
 # make test-portability   NEON under qemu, and Clang; .ci/run lists the Debian packages that it needs
 # make install-vllm, make install-sglang   that engine with our plugin, in .venv/vllm or .venv/sglang
 # make test-accelerators   plans and TileLang modules for CUDA and Ascend; it needs those packages too, and nvcc
+# make gpu-bundle   build/gpu-bundle, which checks and times the CUDA code on a machine with a GPU
 # make test-vllm, make test-sglang   serve small models from it
 # make lint    clang-format, clang-tidy, ruff, mypy, and the direction of imports and includes
 # make format  write the Python that comes from include/tilewright/*.def, and apply the formatters
@@ -44,7 +45,7 @@ test_release = $(LOCK) $(CMAKE) -B build/release -DTILEWRIGHT_TESTS=ON \
 	&& $(LOCK) $(CMAKE) --build build/release --target $(1) && $(CTEST) --test-dir build/release $(2)
 
 .PHONY: demo build test test-cpp test-sanitized test-threads test-python test-long
-.PHONY: test-portability test-accelerators test-install lint format clean
+.PHONY: test-portability test-accelerators gpu-bundle test-install lint format clean
 .NOTPARALLEL:
 
 demo: build
@@ -93,6 +94,9 @@ ASCEND_ENVIRONMENT := PYTHON=$(PY) tests/python/accelerators/ascend_environment.
 test-accelerators: build .venv/.extra-test .venv/.extra-torch .venv/.extra-test-accelerators
 	$(ASCEND_ENVIRONMENT)
 	$(PYTEST) --dist loadgroup tests/python/accelerators
+
+gpu-bundle: build .venv/.extra-test .venv/.extra-torch .venv/.extra-test-accelerators
+	PYTHONPATH=tests/python:. $(PY) -m accelerators.bundle build/gpu-bundle $(BUNDLE_OPTIONS)
 
 # This tests packaging, so its build goes without the optimiser, which would double its time.
 test-install: build

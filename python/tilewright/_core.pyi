@@ -137,6 +137,7 @@ class PreparedCall:
         self, settings: Mapping[str, Setting], estimate: Estimate | None = None, ignored: Sequence[str] = ()
     ) -> list[Proposal]:
         """An estimate for this call saves planning it again. Groups with the `ignored` keys get none."""
+    def propose_for(self, device: str) -> list[Proposal]: ...
     def export(self, targets: Sequence[str]) -> dict[str, str]: ...
 
 class Location:
@@ -329,6 +330,8 @@ class Program:
         """Each size is a Python expression in `given`, the arguments' leaves by name."""
     def tensor_ir(self) -> str: ...
     def emit(self, target: str) -> str: ...
+    def export_cuda(self, settings: Mapping[str, Setting], suffix: str, /) -> tuple[str, str, dict[str, str]]:
+        """The library's name, which ends in `suffix`; its TileLang module; and its files, but for the kernels."""
     def fingerprint(self) -> str: ...
     def set_tunings(
         self, tunings: Sequence[tuple[Mapping[str, tuple[int, int]], Mapping[str, Setting]]], /

@@ -115,6 +115,15 @@ class PreparedCall {
     return std::move(exploration.proposals);
   }
 
+  [[nodiscard]] std::vector<passes::Proposal> propose_for(const std::string& device) const {
+    passes::Exploration exploration;
+    for (const auto& [name, slot] : jit::dynamic_dimensions(*program_.inner))
+      exploration.sizes[slot] = sized_.slots()[slot];
+    const Unlocked unlocked;
+    passes::lower(program_.inner->function, device::find_target(device), {.exploration = &exploration});
+    return std::move(exploration.proposals);
+  }
+
   [[nodiscard]] std::map<std::string, std::string> export_project(
       const std::vector<std::string>& targets) const {
     std::vector<jit::Tuning> tunings = program_.tunings;
@@ -185,6 +194,7 @@ void bind_prepared_call(nb::module_& m) {
       .def("estimate", &PreparedCall::estimate, "plan"_a)
       .def("propose", &PreparedCall::propose, "settings"_a, "estimate"_a = nb::none(),
            "ignored"_a = std::vector<std::string>())
+      .def("propose_for", &PreparedCall::propose_for, "device"_a)
       .def("export", &PreparedCall::export_project, "targets"_a);
 }
 

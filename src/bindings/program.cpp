@@ -3,6 +3,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "backends/device/targets.h"
@@ -10,6 +11,7 @@
 #include "bindings/numpy.h"
 #include "ir/print.h"
 #include "jit/fingerprint.h"
+#include "tools/cuda_export.h"
 
 namespace tilewright::bindings {
 namespace {
@@ -97,6 +99,11 @@ void bind_program(nb::module_& m) {
       .def("result_formulas", result_formulas)
       .def("tensor_ir", [](const Program& program) { return ir::print(program.inner->function).text; })
       .def("set_tunings", set_tunings)
+      .def("export_cuda", [](const Program& program, const passes::Settings& settings, const std::string& suffix) {
+        const Unlocked unlocked;
+        auto [library, module, files] = tools::export_cuda_project(*program.inner, settings, suffix);
+        return std::tuple(library, module, files);
+      })
       .def("emit", [](const Program& program, const std::string& name) {
         const Target& target = device::find_target(name);
         const Unlocked unlocked;

@@ -7,12 +7,13 @@
 /* What a call returns. The numbers never change. */
 enum {
   TW_OK = 0,
-  TW_TYPE_ERROR = 1,  /* a tensor is null, is not on the CPU, or has the wrong element type */
+  TW_TYPE_ERROR = 1,  /* a tensor is null, is on the wrong kind of device, or has the wrong type */
   TW_VALUE_ERROR = 2, /* a shape, stride or overlap is wrong, or an assertion of the kernel's failed */
   TW_INDEX_ERROR = 3, /* a run-time index is outside its axis */
   TW_OUT_OF_MEMORY = 4,
   TW_UNSUPPORTED_CPU = 5, /* it can run none of the targets that were exported */
-  TW_INTERNAL_ERROR = 6
+  TW_INTERNAL_ERROR = 6,
+  TW_DEVICE_ERROR = 7 /* there is no GPU that can run it, or CUDA has failed */
 };
 
 #if defined(__has_include)
@@ -24,7 +25,7 @@ enum {
 /* Without DLPack's own header, as much of its layout as a call needs. */
 #ifndef DLPACK_DLPACK_H_
 /* NOLINTBEGIN(modernize-use-using) */
-enum { kDLCPU = 1 };
+enum { kDLCPU = 1, kDLCUDA = 2 };
 enum { kDLInt = 0, kDLUInt = 1, kDLFloat = 2, kDLBfloat = 4, kDLBool = 6 };
 enum {
   kDLFloat8_e3m4 = 7,

@@ -17,7 +17,7 @@ std::vector<Target> find_targets(std::span<const std::string> names) {
   for (const std::string& name : names) {
     if (std::ranges::count(all, name, &Target::name) == 0)
       throw ValueError(
-          text("there is no target '", name, "'; choose from ", join(all, ", ", std::mem_fn(&Target::name))));
+          text("there is no target '", name, "'; choose from ", join(all, ", ", std::mem_fn(&Target::name)), ", or cuda alone"));
   }
   std::vector<Target> found;
   for (const Target& target : std::views::reverse(all)) {
@@ -94,15 +94,16 @@ std::map<std::string, std::string> export_project(const jit::Program& program,
   std::string& runtime = files["runtime.cpp"];
   for (const jit::EmbeddedFile& file : jit::embedded_files()) {
     const auto& [path, contents] = file;
+    if (path.starts_with("src/runtime/cuda/")) continue;
     files[text("tilewright/", path)] =
         path.starts_with("tilelib/") ? file.for_any_directory() : text(contents);
     if (path.ends_with(".cpp")) runtime += text("#include \"tilewright/", path, "\"\n");
     if (path.ends_with("/tilewright_export.h")) files["include/tilewright_export.h"] = contents;
   }
-  const CInterface interface(program);
+  const CInterface interface(program, CInterface::Kind::Cpu);
   files["include/" + interface.name() + ".h"] = interface.header();
   files["interface.cpp"] = interface.source(variants);
-  files["symbols.map"] = "{\n  global: tw_*;\n  local: *;\n};\n";
+  files["symbols.map"] = kExportedSymbols;
   files["CMakeLists.txt"] = cmake_lists(interface.name(), variants);
   return files;
 }

@@ -71,15 +71,19 @@ def assert_equal(actual, expected, dtype=None):
     np.testing.assert_array_equal(actual, expected)
 
 
+def tolerance_of(expected, dtype, tolerance=None):
+    """`tolerance` of the largest finite expected value; by default, a few roundings of `dtype`."""
+    if tolerance is None:
+        tolerance = float(ml_dtypes.finfo(dtype).eps) * (1 if dtype in STORAGE else 16)
+    expected = wide(expected)
+    return tolerance * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+
+
 def assert_close(actual, expected, dtype=np.float32, tolerance=None):
-    """Within `tolerance` of the largest finite expected value; by default, a few roundings of `dtype`."""
     expected = wide(expected)
     assert isinstance(actual, np.ndarray)
     assert (actual.shape, actual.dtype) == (expected.shape, dtype)
-    if tolerance is None:
-        tolerance = float(ml_dtypes.finfo(dtype).eps) * (1 if dtype in STORAGE else 16)
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    np.testing.assert_allclose(wide(actual), expected, rtol=0, atol=tolerance * scale)
+    np.testing.assert_allclose(wide(actual), expected, rtol=0, atol=tolerance_of(expected, dtype, tolerance))
 
 
 def logsumexp(x, axis=None, keepdims=False):

@@ -142,14 +142,14 @@ def export(
     directory: Annotated[Path | None, typer.Argument(metavar="DIRECTORY", help="Where to write.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIRECTORY", help="The same, as an option.")] = None,
     target: Annotated[
-        list[str] | None, typer.Option(metavar="T", help="An instruction set to include. May be repeated.")
+        list[str] | None, typer.Option(metavar="T", help="cuda, or an instruction set. The latter may be repeated.")
     ] = None,
 ) -> None:
     """Write a CMake project that runs the kernel from C, without Python or a compiler at run time."""
     places = [absolute(place) for place in (directory, out) if place]
     if len(places) != 1:
         raise CommandError("give one directory to export to, after the kernel or with --out")
-    kernel, args, kwargs, _ = load_kernel(address)
+    kernel, args, kwargs, _ = load_kernel(address, on_any_device="cuda" in (target or ()))
     print(f"Wrote {export_call(kernel, places[0], args, kwargs, target or ())}")
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from tilewright import _core, files
 from tilewright.language.arguments import Arguments
+from tilewright.tools.cuda import cuda_project
 from tilewright.tools.output import definition_of
 
 # docs/export.md describes the format. Every later release must read each version of it.
@@ -122,7 +123,10 @@ def export_call(
     names = list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
     if not all(isinstance(name, str) for name in names):
         raise TypeError("export: targets= takes the names of instruction sets")
-    sources = kernel._prepare(*args, **kwargs).export(names)
+    if set(names) == {"cuda"}:
+        sources = cuda_project(kernel._trace_dense(*args, **kwargs)).files
+    else:
+        sources = kernel._prepare(*args, **kwargs).export(names)
     root, constants = Path(os.path.expanduser(directory)), _constants(kernel, args, kwargs)
     identity = {"kernel": kernel._tracer.name, "definition": definition_of(kernel)}
     _write(root, identity, constants, {name: text.encode() for name, text in sources.items()})

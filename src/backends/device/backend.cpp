@@ -5,6 +5,7 @@
 #include "backends/device/offload_scalars.h"
 #include "backends/device/products.h"
 #include "backends/device/select_instructions.h"
+#include "backends/device/share_operands.h"
 #include "backends/device/tidy.h"
 #include "backends/device/tilelang/emit.h"
 #include "backends/device/verify_plan.h"
@@ -107,6 +108,7 @@ Element Accelerator::row(TaskBuilder& task, const Op& reader, const Expr& operan
 
 void Accelerator::finish_task(Function& function, Op& launch, const Group& group, const Schedule& schedule,
                               const Target& target) const {
+  if (device.has_threads) share_operands(launch.regions[0]);
   tidy(launch.regions[0]);
   if (device.has_threads) return;
   Effects effects = effects_of(launch);

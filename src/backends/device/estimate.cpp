@@ -2,6 +2,7 @@
 // time for which it keeps the core busy, and a longer one that it takes alone.
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "backends/device/estimate.h"
 #include "backends/device/placement.h"
@@ -97,10 +98,13 @@ class Estimator {
       if (const auto* let = op.as<Let>()) {
         bind(*let);
       } else if (op.is<Loop>()) {
-        const double iterations = std::max(points(op), 1.0);
-        const bool fetches_ahead = placement_.pipelines.contains(&op);
-        if (fetches_ahead) phases_[phase_].alone += times * device_.load_cycles;
-        region(op.regions[0], times * iterations, fetches_ahead);
+        const double iterations = times * std::max(points(op), 1.0);
+        const auto stages = placement_.pipelines.find(&op);
+        if (stages == placement_.pipelines.end()) {
+          region(op.regions[0], iterations, false);
+        } else {
+          pipeline(op, stages->second, times, iterations);
+        }
       } else if (const auto* branch = op.as<If>()) {
         region(op.regions[value(branch->condition) > 0 ? 0 : 1], times, false);
       } else if (const auto* join = op.as<Join>()) {
@@ -113,8 +117,21 @@ class Estimator {
     }
   }
 
+  void pipeline(const Op& loop, int stages, double times, double iterations) {
+    const Time before = std::exchange(phases_[phase_], {});
+    region(loop.regions[0], iterations, true);
+    Time& own = phases_[phase_];
+    // With copy warps no thread waits for another, so one warp group multiplies while the other computes.
+    if (placement_.has_copy_warps) own.alone = own.busy();
+    const double in_flight = stages - (placement_.has_copy_warps ? 0.5 : 1);
+    own.alone = std::max(own.alone, (iterations * device_.load_cycles + own.traffic) / in_flight);
+    own = {before.arithmetic + own.arithmetic, before.products + own.products, before.traffic + own.traffic,
+           before.alone + own.alone + times * device_.load_cycles};
+  }
+
   void primitive(const Op& op, double times, bool is_ahead) {
     Time own = !device_.has_threads ? instruction(op) : op.is<Contract>() ? product(op) : arithmetic(op);
+    if (is_ahead && placement_.has_copy_warps) own = {};
     std::vector<const Element*> elements = op.elements();
     const bool loads =
         std::ranges::any_of(elements, [&](const Element* x) { return placement_.find(x->value) == nullptr; });
@@ -143,8 +160,11 @@ class Estimator {
     const auto columns = static_cast<double>(sums.shape[1]);
     const double depth = static_cast<double>(placement_.allocations.at(left.value).items()) / rows;
     const double bytes = depth * item_size(left.value->dtype);
-    // Each 64 rows read the right operand anew, and fewer take a slower instruction.
-    const double fed = bytes * (rows + columns * std::max(rows / 64, 1.0)) / kSharedBytes;
+    // Each 64 rows read the right operand anew, and fewer take a slower instruction. Warps that share rows
+    // each read them.
+    const bool is_at_hand = placement_.allocations.at(left.value).memory == Memory::Registers;
+    const double left_rows = is_at_hand ? 0 : std::max(rows, placement_.threads / 2.0);
+    const double fed = bytes * (left_rows + columns * std::max(rows / 64, 1.0)) / kSharedBytes;
     const double multiplied = rows * columns * bytes / 2 / device_.products * (rows < 64 ? 1.6 : 1);
     const double cycles = std::max(multiplied, fed);
     return {.products = cycles, .alone = cycles + 4 * device_.operation_cycles};

@@ -32,13 +32,23 @@ int64_t working_bytes(const Op& op, const Placement& placement) {
   return 0;
 }
 
+// The shared memory in which its threads meet.
+int64_t meeting_bytes(const Op& op, const Placement& placement) {
+  const int64_t word_each = int64_t{4} * placement.threads;
+  if (op.is<Sort>()) return 8 * placement.nest(op).points();
+  if (op.is<TopK>()) return 4 * word_each + 4096;
+  if (op.is<Join>() || op.is<Validate>()) return 4;
+  if (!op.is<Reduce>() || placement.is_within_warps(op)) return 0;
+  const bool looks_for_nan = op.as<Reduce>()->combine != Fn::Add && !op.relaxed;
+  return placement.threads * item_size(op.results[0]->dtype) * (looks_for_nan ? 2 : 1);
+}
+
 }  // namespace
 
 int64_t Allocation::items() const { return product_of(shape); }
 int64_t Nest::points() const { return product_of(sizes); }
 
-Placement::Placement(const Op& launch, const Device& device) : device(device) {
-  const Region& task = launch.regions[0];
+Placement::Placement(const Op& launch, const Device& device) : device(device), task(launch.regions[0]) {
   walk(task, [&](const Op& op) {
     if (op.is<Contract>()) products.push_back(&op);
   });
@@ -53,23 +63,23 @@ Placement::Placement(const Op& launch, const Device& device) : device(device) {
       Allocation& allocation = allocations.at(operand->value);
       const int place =
           op->axes[axis_at(*op, operand->at[allocation.dimensions[0]])].role == Role::Reduced ? 0 : 1;
-      allocation.depth = allocation.dimensions[place];
+      allocation.depths.push_back(allocation.dimensions[place]);
       if (!device.has_threads) continue;
       // No thread keeps a part of the depth, so any multiple of a row of shared memory will do.
       constexpr int64_t kRow = 64;
-      const int64_t depth = offset(operand->value->capacity[allocation.depth]);
+      const int64_t depth = offset(operand->value->capacity[allocation.depths.back()]);
       allocation.shape[place] = depth > kRow
                                     ? round_up(depth, kRow)
                                     : std::max<int64_t>(padded(depth), 32 / item_size(operand->value->dtype));
     }
   }
   if (device.has_threads) {
-    choose_registers(task, *this);
-    count(task, share(task));
-    choose_pipelines(task);
+    choose_registers(*this);
+    count(share());
+    choose_pipelines(*this);
   } else {
     choose_memories(task, *this);
-    reuse_memories(task, share(task), *this);
+    reuse_memories(task, share(), *this);
   }
 }
 
@@ -141,7 +151,7 @@ std::optional<std::vector<int>> Placement::loops_of(const Element& element, cons
 }
 
 // Gives the lives of the owners.
-std::map<Value, Life> Placement::share(const Region& task) {
+std::map<Value, Life> Placement::share() {
   const Lives lives(task);
   auto pairs = lives.carried_in_place(task);
   // The tiler reads neither what an operation starts from nor what a branch passes on ever again.
@@ -167,7 +177,7 @@ std::map<Value, Life> Placement::share(const Region& task) {
   return owned;
 }
 
-void Placement::count(const Region& task, const std::map<Value, Life>& owned) {
+void Placement::count(const std::map<Value, Life>& owned) {
   // What merges a split reduction takes the registers of the task's own partial result, which it has stored
   // by then.
   Values merged;
@@ -175,16 +185,18 @@ void Placement::count(const Region& task, const std::map<Value, Life>& owned) {
     if (!op.is<If>() || op.results.empty()) return;
     walk(op.regions[0], [&](const Op& inner) { merged.insert(inner.results.begin(), inner.results.end()); });
   });
+  // The operands of products are aligned, so what lies before one may leave a gap.
+  const auto laid_out = [&](int64_t size) { return round_up(size, products.empty() ? 16 : 1024); };
   int64_t working = 0;
   walk(task, [&](const Op& op) {
     working = std::max(working, working_bytes(op, *this));
-    if (op.is<Sort>()) bytes[Memory::Shared] += 8 * nest(op).points();
+    bytes[Memory::Shared] += laid_out(meeting_bytes(op, *this));
   });
   bytes[Memory::Registers] = working;
   for (const auto& [owner, life] : owned) {
     const Allocation& allocation = allocations.at(owner);
     if (allocation.memory != Memory::Registers) {
-      bytes[allocation.memory] += allocation.items() * item_size(owner->dtype);
+      bytes[allocation.memory] += laid_out(allocation.items() * item_size(owner->dtype));
       continue;
     }
     // An operation's results can take the registers of the operands that it is the last to read.
@@ -202,7 +214,7 @@ void Placement::count(const Region& task, const std::map<Value, Life>& owned) {
 
 bool Placement::is_fetch(const Op& op) const {
   const Element* source = op.is<Map>() ? op.operands[0].as_element() : nullptr;
-  return source != nullptr && find(source->value) == nullptr && allocations.at(op.results[0]).depth >= 0 &&
+  return source != nullptr && find(source->value) == nullptr && !allocations.at(op.results[0]).depths.empty() &&
          allocations.at(op.results[0]).memory != Memory::Registers;
 }
 
@@ -217,34 +229,28 @@ Instruction Placement::instruction(const Op& op) const {
   return Accesses{op, local}.instruction();
 }
 
-void Placement::choose_pipelines(const Region& task) {
-  walk(task, [&](const Op& loop) {
-    if (!loop.is<Loop>() || loop.axes.empty() || provably_at_most(loop.axes[0].extent, 1)) return;
-    int64_t fetched = 0;
-    for (const Op& op : loop.regions[0].ops) {
-      if (!op.regions.empty() || op.is<Check>() || op.is<Break>()) return;
-      if (is_fetch(op)) fetched += allocations.at(op.results[0]).items() * item_size(op.results[0]->dtype);
-    }
-    // A loop that the user wrote may read what its last iteration stored.
-    if (const Effects effects = effects_of(loop); intersect(effects.reads, effects.writes)) return;
-    int64_t& shared = bytes[Memory::Shared];
-    if (fetched == 0 || shared + fetched > device.bytes[Memory::Shared]) return;
-    shared += fetched;
-    const int with_two = resident();
-    shared += fetched;
-    const bool takes_three = shared <= device.bytes[Memory::Shared] && resident() == with_two;
-    if (!takes_three) shared -= fetched;
-    pipelines[&loop] = takes_three ? 3 : 2;
+bool Placement::warps_own_rows() const {
+  constexpr int64_t kThreadsPerRow = 2;  // a warp has 16
+  return std::ranges::all_of(products, [&](const Op* product) {
+    return allocations.at(product->results[0]).shape[0] * kThreadsPerRow == threads;
   });
 }
 
+bool Placement::is_within_warps(const Op& reduce) const {
+  const Nest own = nest(reduce);
+  const auto is_of_product = [&](const Element* x) { return along_rows.contains(x->value.get()); };
+  return own.serial < 0 && own.axes.size() == 2 && reduce.axes[own.axes[1]].role == Role::Reduced &&
+         warps_own_rows() && std::ranges::any_of(reduce.elements(), is_of_product);
+}
+
 int Placement::resident() const {
-  if (!device.has_threads) return 1;
+  if (!device.has_threads || has_copy_warps) return 1;
   constexpr int64_t kThreadBytes = 40 * 4;  // addresses and counters
   constexpr int64_t kMostThreads = 2048;
+  constexpr int64_t kReserved = 1024;  // of shared memory, for each task
   const int64_t by_registers =
       device.bytes[Memory::Registers] / (bytes[Memory::Registers] + kThreadBytes * threads);
-  const int64_t by_shared = device.bytes[Memory::Shared] / std::max<int64_t>(bytes[Memory::Shared], 1);
+  const int64_t by_shared = (device.bytes[Memory::Shared] + kReserved) / (bytes[Memory::Shared] + kReserved);
   return static_cast<int>(std::clamp<int64_t>(std::min({by_registers, by_shared, kMostThreads / threads}), 1,
                                               device.most_resident));
 }

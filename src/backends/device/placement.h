@@ -16,7 +16,7 @@ struct Allocation {
   Memory memory = Memory::Shared;
   std::vector<int> dimensions;  // those of the array that are not units, the outermost first
   std::vector<int64_t> shape;   // their capacities, padded
-  int depth = -1;               // of a product's operand: the dimension that is padded with zeros
+  std::vector<int> depths;      // the dimensions that products sum along, which are padded with zeros
   ir::Value owner;              // the first of the arrays that take turns in this memory
 
   [[nodiscard]] int64_t items() const;
@@ -37,6 +37,7 @@ class Placement {
   Placement(const ir::Op& launch, const Device& device);
 
   const Device& device;
+  const ir::Region& task;
   std::vector<ir::Value> arrays;  // in order of definition
   std::map<ir::Value, Allocation> allocations;
   ir::Values local;                     // those that are buffers
@@ -44,6 +45,8 @@ class Placement {
   std::map<const ir::Op*, int>
       pipelines;  // loops that fetch ahead, and how many iterations they have in hand
   int threads = 1;
+  bool has_copy_warps = false;  // further threads, which only drive the copy engine for the one pipeline
+  std::set<const ir::Array*> along_rows;  // tiles in registers that are dealt out as the products' sums are
   ByMemory<int64_t> bytes;  // the most in use at once
 
   [[nodiscard]] const Allocation* find(const ir::Value& array) const;  // null if it lies in global memory
@@ -57,19 +60,24 @@ class Placement {
   [[nodiscard]] int resident() const;
   // Whether `op` only copies from global memory to where a product reads, as a pipeline can do ahead of time.
   [[nodiscard]] bool is_fetch(const ir::Op& op) const;
+  // Whether each warp has its own rows of every product, and all of their columns.
+  [[nodiscard]] bool warps_own_rows() const;
+  // Whether the threads that a Reduce combines are in one warp, and so need no shared memory.
+  [[nodiscard]] bool is_within_warps(const ir::Op& reduce) const;
   // Of a primitive, on a device without threads.
   [[nodiscard]] Instruction instruction(const ir::Op& op) const;
 
  private:
   void add(const ir::Value& array);
-  std::map<ir::Value, Life> share(const ir::Region& task);
-  void count(const ir::Region& task, const std::map<ir::Value, Life>& owned);
-  void choose_pipelines(const ir::Region& task);
+  std::map<ir::Value, Life> share();
+  void count(const std::map<ir::Value, Life>& owned);
 };
 
 // For a device with threads: sets their number, and moves to registers the tiles that each thread can keep a
 // part of.
-void choose_registers(const ir::Region& task, Placement& placement);
+void choose_registers(Placement& placement);
+// And then, with the shared memory that is left, the loops that fetch ahead.
+void choose_pipelines(Placement& placement);
 
 // For one without: the padded shape of a vector core's tile; the memory of each tile; and, given the `lives`
 // of the owners so far, which tiles take turns in one piece of it.

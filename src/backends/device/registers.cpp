@@ -39,10 +39,12 @@ int count_threads(const Region& task, const Placement& placement) {
 
 class Chooser {
  public:
-  Chooser(const Region& task, Placement& placement) : task_(task), placement_(placement) {
-    warps_own_rows_ = std::ranges::all_of(placement.products, [&](const Op* product) {
-      return allocation(product->results[0]).shape[0] * kWarp == kWarpRows * placement.threads;
-    });
+  explicit Chooser(Placement& placement)
+      : task_(placement.task), placement_(placement), warps_own_rows_(placement.warps_own_rows()) {
+    // With 64 rows, two warp groups each take half of the columns of every product.
+    rows_agree_ = warps_own_rows_ || std::ranges::all_of(placement.products, [&](const Op* product) {
+                    return allocation(product->results[0]).shape[0] == 64;
+                  });
   }
 
   void run() {
@@ -55,6 +57,12 @@ class Chooser {
       walk(task_, [&](const Op& op) { relate(op); });
       exclude_ambiguous();
     } while (changed_);
+    for (const Op* product : placement_.products) {
+      for (const Value& array : placement_.arrays) {
+        if (is_dealt(array) && family(array->id) == family(product->results[0]->id))
+          placement_.along_rows.insert(array.get());
+      }
+    }
   }
 
  private:
@@ -95,7 +103,7 @@ class Chooser {
       // The weights of an online softmax can stay where the scores were.
       const Value& left = op.elements()[0]->value;
       if (!warps_own_rows_ || item_size(left->dtype) != 2 ||
-          allocation(left).depth != allocation(left).dimensions[1])
+          allocation(left).depths[0] != allocation(left).dimensions[1])
         exclude(left);
       exclude(op.elements()[1]->value);
     } else if (op.is_primitive()) {
@@ -166,7 +174,7 @@ class Chooser {
     std::map<int, std::set<std::pair<int, std::vector<int>>>> spreads;
     for (const Use& use : uses_) {
       const int wider = family(use.operation);
-      const bool is_rows = warps_own_rows_ && of_products.contains(wider) && use.loops == std::vector{0};
+      const bool is_rows = rows_agree_ && of_products.contains(wider) && use.loops == std::vector{0};
       spreads[family(use.vector->id)].emplace(is_rows ? kRows : wider, use.loops);
     }
     for (const Use& use : uses_) {
@@ -178,6 +186,7 @@ class Chooser {
   const Region& task_;
   Placement& placement_;
   bool warps_own_rows_;
+  bool rows_agree_;
   bool changed_ = false;
   std::map<int, int> family_;  // a forest over the ids of arrays, and of operations' first axes
   std::vector<Use> uses_;
@@ -185,9 +194,9 @@ class Chooser {
 
 }  // namespace
 
-void choose_registers(const Region& task, Placement& placement) {
-  placement.threads = count_threads(task, placement);
-  Chooser(task, placement).run();
+void choose_registers(Placement& placement) {
+  placement.threads = count_threads(placement.task, placement);
+  Chooser(placement).run();
 }
 
 }  // namespace tilewright::device

@@ -22,14 +22,14 @@ Device hopper() {
       .multiplied = {Int8, Float16, BFloat16},
       .most_resident = 32,
       .lanes = 128,
-      .products = 3500,
-      .core_bandwidth = 32,
+      .products = 2000,
+      .core_bandwidth = 44,
       .memory_bandwidth = 1700,
       .load_cycles = 700,
       .operation_cycles = 30,
       .launch_cycles = 6000};
   add(device, Memory::Registers, "registers", 256);
-  add(device, Memory::Shared, "shared memory", 220);  // of 227: TileLang's reductions take a little
+  add(device, Memory::Shared, "shared memory", 227);
   return device;
 }
 

@@ -10,11 +10,17 @@ import tilewright as tw
 from ops import recurrent
 from ops.batches import Requests, changed, i32
 from ops.test_attention import expected_attention
+from ops.test_moe import Experts
 from support import assert_close, assert_equal, bfloat16, erf, random, softmax, topk, wide
 from tilewright import Tensor
 from tilewright.bench.workloads import reference
 
 CASES = []
+SELECTION_TOLERANCE = 1e-5
+
+
+def assert_selects(indices, scores):
+    assert reference.selection_error(indices, scores) < SELECTION_TOLERANCE
 
 
 def case(function):
@@ -84,7 +90,7 @@ def indexer(run):
         weights = random(tokens, 16)
         indices = run(tw.ops.lightning_indexer, q, k, weights)
         scores = reference.scores(q, k, weights, np.arange(keys - tokens, keys) + 1)
-        assert reference.selection_error(indices, scores) < 1e-5
+        assert_selects(indices, scores)
 
 
 @case
@@ -95,7 +101,7 @@ def paged_indexer(run):
     indices = run(tw.ops.lightning_indexer, q, k, weights, topk=24, **requests.arguments)
     for b, mine, positions in requests:
         scores = reference.scores(q[mine], requests.sequence(b, k), weights[mine], positions + 1)
-        assert reference.selection_error(indices[mine], scores) < 1e-5
+        assert_selects(indices[mine], scores)
 
 
 @case
@@ -117,6 +123,12 @@ def attention(run):
         q = random(queries, 8, 128, dtype=bfloat16)
         k, v = (random(keys, 2, 128, dtype=bfloat16, seed=seed) for seed in (1, 2))
         assert_close(run(tw.ops.attention, q, k, v), expected_attention(q, k, v), bfloat16)
+
+
+@case
+def attention_to_no_keys(run):
+    q, k = random(70, 2, 64, dtype=bfloat16), random(0, 2, 64, dtype=bfloat16)
+    assert_equal(run(tw.ops.attention, q, k, k, causal=False), np.zeros(q.shape))
 
 
 @case
@@ -162,6 +174,28 @@ def kda_step(run):
     expected, after = recurrent.step(advance, call[2].shape, pool, slots)
     assert_close(run(tw.ops.kda_step, *call, pool, slots), expected)
     assert_close(pool, after)
+
+
+@case
+def kda_of_several_sequences(run):
+    call, starts, before = kda_inputs(103, 2, 64, 64), i32(0, 100, 100, 103), random(3, 2, 64, 64)
+    o, states = run(tw.ops.kda, *call, initial_state=before, cu_seqlens=starts)
+    for n, mine in enumerate(map(slice, starts, starts[1:])):
+        expected = recurrent.kda(*(x[mine] for x in call), before[n])
+        assert_close(o[mine], expected[0])
+        assert_close(states[n], expected[1])
+
+
+@case
+def moe(run):
+    experts = Experts(bfloat16, 192, 80)
+    for tokens in (150, 1, 0):
+        call = experts.call(tokens)
+        call["expert_ids"][::5] = 4, -1, 4
+        assert_close(run(tw.ops.moe, **call), experts.expected(**call), bfloat16)
+    call = experts.call(3)
+    with pytest.raises(ValueError, match="expert_ids holds 6"):
+        run(tw.ops.moe, **call | {"expert_ids": changed(call["expert_ids"], (1, 2), 6)})
 
 
 @tw.jit(dynamic="n")

@@ -1,17 +1,16 @@
 """Kernels on real accelerators. Each test skips unless its device is present."""
 
 import importlib.util
-import runpy
-from pathlib import Path
 
 import pytest
 import torch
+from benchmarks.gpu import timing
+from benchmarks.gpu.workloads import WORKLOADS
+from benchmarks.operator_kernels import KERNELS
 
 import tilewright as tw
 from accelerators.cases import CASES
 from accelerators.runners import check_random_program, on_device
-
-BENCHMARK = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "accelerators.py"))
 
 
 @pytest.fixture(params=["cuda", "npu"])
@@ -33,17 +32,9 @@ def test_a_random_program_agrees_with_numpy(device, seed):
     check_random_program(seed, on_device(device))
 
 
-@pytest.mark.parametrize("name", [workload.name for workload in BENCHMARK["workloads"]("meta")])
-def test_an_operator_runs_and_is_timed_at_its_real_size(device, name, record_property):
-    workload = next(workload for workload in BENCHMARK["workloads"](device) if workload.name == name)
-    results = workload.call()
-    result = results[0] if isinstance(results, tuple) else results
-    record_property("seconds", BENCHMARK["seconds"](device, workload.call))
-    assert result.isfinite().all() and result.any()
-    if workload.peer:
-        expected = workload.peer()
-        expected = expected[0].transpose(0, 1) if expected.ndim > result.ndim else expected
-        torch.testing.assert_close(result, expected, rtol=0, atol=expected.abs().max().item() / 64)
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_an_operator_is_right_at_its_real_size(device, name):
+    assert timing.check(name, KERNELS[WORKLOADS[name].kernel], device) is None
 
 
 @tw.jit

@@ -10,7 +10,7 @@ check.py       runs a program and compares
 """
 
 from . import control, indexing
-from .check import BACKENDS, check
+from .check import BACKENDS, check, load
 from .operations import generate
 
-__all__ = ["BACKENDS", "check", "control", "generate", "indexing"]
+__all__ = ["BACKENDS", "check", "control", "generate", "indexing", "load"]

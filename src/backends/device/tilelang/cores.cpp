@@ -36,7 +36,7 @@ bool holds(const Op& op, const std::function<bool(const Op&)>& test) {
 std::vector<std::string> CoreWriter::tensors(Python& sizes) {
   std::vector<std::string> parameters;
   for (size_t i = 0; i < matrices_.size(); ++i) {
-    const auto& [buffer, is_matrix, width] = stage_.tensors[i];
+    const auto& [buffer, is_matrix, width, is_boxed] = stage_.tensors[i];
     if (!contains(device_of(module_.target).stored, buffer->dtype))
       throw CompileError(
           text(module_.target.name, " has no ", buffer->dtype, ", the type of ", buffer->name));
@@ -331,7 +331,7 @@ void CoreWriter::multiply(const Op& op) {
   const Value& left = op.elements()[0]->value;
   const Value& right = op.elements()[1]->value;
   const auto is_deep = [&](const Value& tile) {
-    return allocation(tile).depth == allocation(tile).dimensions[1];
+    return allocation(tile).depths[0] == allocation(tile).dimensions[1];
   };
   const std::string is_empty = op.inputs.empty() ? "" : variable(name(op.results[0]) + "_is_empty");
   if (core_ == Core::Matrix) {

@@ -4,6 +4,7 @@
 
 #include "backends/device/tilelang/launcher.h"
 #include "support/float_mode.h"
+#include "support/hash.h"
 
 namespace tilewright::tilelang {
 namespace {
@@ -59,16 +60,21 @@ std::string settings(const Target& target) {
               "\"\nCORES = ", target.cores, "  # matrix cores; any number gives the same results\n");
 }
 
-}  // namespace
-
-std::string emit(const ir::Function& function, const runtime::Signature& signature, const Target& target) {
-  const DefaultFloatMode ieee;
+Module module_of(const ir::Function& function, const runtime::Signature& signature, const Target& target) {
   Module module{function, target};
   auto array = function.arguments.begin();
   for (const runtime::Parameter& parameter : signature.parameters) {
     if (parameter.kind == runtime::Parameter::Kind::Float) module.floats.insert(*array);
     if (parameter.kind != runtime::Parameter::Kind::Integer) ++array;
   }
+  return module;
+}
+
+}  // namespace
+
+std::string emit(const ir::Function& function, const runtime::Signature& signature, const Target& target) {
+  const DefaultFloatMode ieee;
+  const Module module = module_of(function, signature, target);
   const Launcher launcher = write_launcher(module, signature);
   const std::string own =
       join(launcher.stages, "", [](const std::string& stage) { return stage + "\n\n"; }) + launcher.source;
@@ -79,6 +85,24 @@ std::string emit(const ir::Function& function, const runtime::Signature& signatu
               device_of(target).has_threads ? helpers({"launcher", "arithmetic", "cuda"}, own)
                                             : helpers({"launcher", "ascend"}, own),
               own);
+}
+
+CudaSources emit_for_export(const ir::Function& function, const runtime::Signature& signature,
+                            const Target& target, const std::string& library) {
+  const DefaultFloatMode ieee;
+  const Module module = module_of(function, signature, target);
+  const Launcher launcher = write_cuda_launcher(module, signature);
+  const Launcher wrapper = write_wrapper(module, signature, library);
+  const std::string digest =
+      Hash().add(join(launcher.stages)).add(launcher.source).add(wrapper.source).add(library_file("cuda")).hex();
+  return {.module = emit(function, signature, target),
+          .stages = length(launcher.stages),
+          .launcher = launcher.source,
+          .wrapper = text("\"\"\"", wrapper.name, " on PyTorch's tensors, written by Tilewright. It is at the end.",
+                          "\"\"\"\n\nimport ctypes\nimport functools\nimport pathlib\n\nimport torch\n\n",
+                          "__all__ = [", string_literal(wrapper.name), "]\n\nDEVICE = \"cuda\"\nDIGEST = \"",
+                          digest, "\"\n\n\n", helpers({"launcher", "wrapper"}, wrapper.source), wrapper.source),
+          .digest = digest};
 }
 
 }  // namespace tilewright::tilelang

@@ -126,7 +126,7 @@ void TaskWriter::copy_all(const std::vector<Value>& from, const std::vector<Valu
 
 void TaskWriter::region(const Region& body, const std::vector<Value>& yield_to) {
   const Names::Scope scope(names_);
-  for (const Op& op : body.ops) operation(op);
+  for (std::span<const Op> rest = body.ops; !rest.empty();) rest = rest.subspan(write_some(rest));
   copy_all(body.yields, yield_to);
 }
 
@@ -146,9 +146,11 @@ void TaskWriter::loop(const Op& op) {
                     : text("T.Pipelined(", count, ", num_stages=", stages->second, ")"));
   }
   ++loops_;
+  const Op* outer = std::exchange(innermost_, &op);
   is_pipelined_ = placement_.pipelines.contains(&op);
   block(head, [&] { region(body, body.parameters); });
   is_pipelined_ = false;
+  innermost_ = outer;
   --loops_;
   after_loop(op);
   copy_all(body.parameters, op.results);
@@ -285,14 +287,13 @@ Stage TaskWriter::write() {
   for (const Value& x : stage_.floats)
     parameters.push_back(name(x) + (has_64_bits ? ": T.float64" : ": T.float32"));
   if (stage_.can_fail || may_skip_) {
-    stage_.extras.emplace_back("status");
+    stage_.takes_status = true;
     extra_parameters_.emplace_back("status: T.Tensor((_STATUS,), _STATUS_TYPE)");
-    stage_.extras.emplace_back("next(launches)");
     extra_parameters_.emplace_back("launch: T.int32");
   }
 
   Python program;
-  program.line("@_compiled");
+  program.line(placement_.has_copy_warps ? "@_compiled_with_copy_warps" : "@_compiled");
   program.block(text("def _stage", number_, "()"), [&] {
     program.append(sizes);
     if (!sizes.source().empty()) program.line();

@@ -26,6 +26,7 @@ struct Stage {
     ir::Value buffer;
     bool is_matrix = false;      // as Ascend takes any tensor
     std::optional<Index> width;  // of that; none for a single row
+    bool is_boxed = false;       // a GPU's copy engine reads it
   };
 
   std::string source;
@@ -33,6 +34,7 @@ struct Stage {
   std::vector<Index> integers;
   std::vector<ir::Value> floats;
   std::vector<std::string> extras;  // in the launcher's terms
+  bool takes_status = false;        // and the number of the launch
   bool can_fail = false;
 };
 
@@ -55,6 +57,8 @@ class TaskWriter {
   // Opens the kernel, allocates the tiles and runs `body` for each task, whose number it has named `task`.
   virtual void kernel(const std::string& count, const std::string& task,
                       const std::function<void()>& body) = 0;
+  // Names the point of the grid that is task number `task`. By default they are in row-major order.
+  virtual void place_in_grid(const std::string& task, const std::vector<std::string>& extents);
   // Gives an integer a name that stays one. TileLang would put the formula in every use of a plain name.
   virtual void hold(const std::string& name, const std::string& value, DType dtype) = 0;
   virtual void primitive(const ir::Op& op) = 0;
@@ -69,6 +73,11 @@ class TaskWriter {
 
   // Whether the code in hand has anything to do with `op`.
   virtual bool concerns(const ir::Op& /*unused*/) { return true; }
+  // Writes the first of these, or the first few, and says how many.
+  virtual size_t write_some(std::span<const ir::Op> ops) {
+    operation(ops[0]);
+    return 1;
+  }
   virtual void after_loop(const ir::Op& /*unused*/) {}
   virtual std::string constant(ir::Scalar value) { return literal(value); }
 
@@ -84,6 +93,7 @@ class TaskWriter {
   Conditions presences(const std::vector<Index>& at);
   // This writes a statement for each part that is used twice.
   Code value(const ir::Expr& expr, bool relaxed = false);
+  void operation(const ir::Op& op);
   void region(const ir::Region& body, const std::vector<ir::Value>& yield_to = {});
   void block(const std::string& head, const std::function<void()>& body) { out_.block(head, body); }
   [[nodiscard]] bool needs_good_indices(const ir::Op& op) const;
@@ -100,16 +110,15 @@ class TaskWriter {
   Stage stage_;
   std::vector<std::string> extra_parameters_;
   int loops_ = 0;              // how many are open
-  bool is_pipelined_ = false;  // the innermost of them
+  const ir::Op* innermost_ = nullptr;
+  bool is_pipelined_ = false;  // that one
   bool notes_bad_indices_ = false;
 
  private:
   void find_parameters();
-  void place_in_grid(const std::string& task, const std::vector<std::string>& extents);
   [[nodiscard]] bool is_int64(const ir::Atom& atom) const;  // as it is declared
   [[nodiscard]] bool has_int64(const Index& x) const;
   std::string spell(const Index& x, bool wide);
-  void operation(const ir::Op& op);
   void loop(const ir::Op& op);
   void copy_all(const std::vector<ir::Value>& from, const std::vector<ir::Value>& to);
 

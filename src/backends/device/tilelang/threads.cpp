@@ -1,6 +1,8 @@
 // Tile operations for a block of threads. Each runs over the whole padded tile: reads of memory, writes to it
 // and reductions see to it that what lies past the valid extent does no harm.
+#include "backends/device/boxes.h"
 #include "backends/device/tilelang/task.h"
+#include "backends/device/whole_blocks.h"
 #include "ir/access.h"
 
 namespace tilewright::tilelang {
@@ -19,15 +21,17 @@ class ThreadWriter : public TaskWriter {
     return placement_.allocations.at(array);
   }
 
-  // TileLang reads a dynamic size off the first tensor that has it.
+  // TileLang reads a dynamic size off the first tensor that has it. One that the copy engine reads may be a
+  // stand-in for an empty one, and so gives no size.
   std::vector<std::string> tensors(Python& sizes) override {
     std::vector<std::string> parameters;
     std::set<std::string> declared;
     for (const Value& buffer : buffers_) {
+      const bool is_boxed = placement_.has_copy_warps && boxed_.contains(buffer);
       std::vector<std::string> shape;
       for (const Index& size : buffer->shape) {
         const Index known = module_.ranges(size);
-        const bool is_named = as_symbol(known) != nullptr && module_.ranges.fits(known);
+        const bool is_named = !is_boxed && as_symbol(known) != nullptr && module_.ranges.fits(known);
         shape.push_back(known.constant() ? text(known)
                         : is_named       ? name(known)
                                          : names_.fresh(name(buffer) + "_size"));
@@ -36,7 +40,7 @@ class ThreadWriter : public TaskWriter {
         if (is_named) free_.erase(symbol_id(known));
       }
       if (shape.empty()) shape = {"1"};
-      stage_.tensors.push_back({buffer});
+      stage_.tensors.push_back({.buffer = buffer, .is_boxed = is_boxed});
       parameters.push_back(
           text(name(buffer), ": T.Tensor(", tuple(shape), ", ", type_name(buffer->dtype), ")"));
     }
@@ -45,12 +49,16 @@ class ThreadWriter : public TaskWriter {
 
   void kernel(const std::string& count, const std::string& task, const std::function<void()>& body) override {
     Values reduced;
+    bool is_relaxed = false;
     walk(launch_.regions[0], [&](const Op& op) {
       if (op.is<Reduce>() && cooperates(op)) reduced.insert(allocation(op.results[0]).owner);
       for (const Value& array : arrays_read(op)) touched_by_[array].insert(&op);
       if (op.is<Store>()) touched_by_[destination(op).value].insert(&op);
+      is_relaxed = is_relaxed || op.relaxed;
     });
-    block(text("with T.Kernel(", count, ", threads=", placement_.threads, ") as ", task), [&] {
+    const char* prelude = is_relaxed ? ", prelude=_PRELUDE" : "";
+    block(text("with T.Kernel(", count, ", threads=", placement_.threads, prelude, ") as ", task), [&] {
+      if (placement_.has_copy_warps) out_.line("_take_registers_from_copy_warps()");
       for (const Value& array : placement_.arrays) {
         const Allocation& own = allocation(array);
         if (own.owner != array) continue;
@@ -66,6 +74,59 @@ class ThreadWriter : public TaskWriter {
       }
       body();
     });
+  }
+
+  // Tasks that run at the same time should read the same operands, which then come from L2. So the last two
+  // axes, not counting a split's, are walked in bands. The first runs backwards if later tasks are longer.
+  void place_in_grid(const std::string& task, const std::vector<std::string>& extents) override {
+    bool is_split = false;
+    bool lengthens = false;
+    walk(launch_.regions[0], [&](const Op& op) {
+      const auto* let = op.as<Let>();
+      is_split = is_split || op.is<Join>();
+      lengthens = lengthens || (let != nullptr && bounds_a_loop(*let));
+    });
+    const int rows = length(extents) - (is_split ? 3 : 2);
+    if (placement_.products.empty() || rows < 0 || extents[rows] == "1" || extents[rows + 1] == "1")
+      return TaskWriter::place_in_grid(task, extents);
+    const auto inner = [&](int axis) {
+      const std::string count = join(std::span(extents).subspan(axis), " * ");
+      return count.empty() ? task : text("T.truncdiv(", task, ", ", count, ")");
+    };
+    const std::string area = text(extents[rows], " * ", extents[rows + 1]);
+    const std::string place = names_.fresh("place");
+    hold(place, rows == 0 ? inner(2) : text("T.truncmod(", inner(rows + 2), ", ", area, ")"), DType::Int32);
+    for (int a = 0; a < length(extents); ++a) {
+      const std::string banded = text("(", place, ", ", extents[rows], ", ", extents[rows + 1], ")");
+      const std::string own = a == rows       ? text(lengthens ? extents[a] + " - 1 - " : "", "_banded_row", banded)
+                              : a == rows + 1 ? "_banded_column" + banded
+                                              : text("T.truncmod(", inner(a + 1), ", ", extents[a], ")");
+      hold(name(launch_.axes[a].var), own, DType::Int32);
+    }
+  }
+
+  [[nodiscard]] bool bounds_a_loop(const Let& let) const {
+    return std::ranges::any_of(placement_.pipelines,
+                               [&](const auto& entry) { return entry.first->axes[0].extent == let.symbol; });
+  }
+
+  size_t write_some(std::span<const Op> ops) override {
+    const auto other = std::ranges::find_if_not(
+        ops, [&](const Op& op) { return is_pipelined_ && device::has_whole_version(op, placement_); });
+    if (other == ops.begin()) return TaskWriter::write_some(ops);
+    const std::span<const Op> run(ops.begin(), other);
+    const auto write_all = [&](std::span<const Op> all) {
+      for (const Op& op : all) operation(op);
+    };
+    if (const std::optional<device::WholeBlock> whole = device::whole_block(run, placement_)) {
+      block("if " + condition(whole->is_cut), [&] { write_all(run); });
+      whole_extents_ = whole->extents;
+      block("else", [&] { write_all(whole->ops); });
+      whole_extents_.clear();
+    } else {
+      write_all(run);
+    }
+    return run.size();
   }
 
   void allocate(const std::string& tile, const char* kind, const std::vector<int64_t>& shape, DType dtype) {
@@ -115,7 +176,8 @@ class ThreadWriter : public TaskWriter {
     Conditions all;
     for (size_t i = 0; op_ != nullptr && i < nest_.axes.size(); ++i) {
       const Axis& axis = op_->axes[nest_.axes[i]];
-      if (axis.extent != nest_.sizes[i] && matters(axis))
+      const bool is_whole = contains(whole_extents_, axis.extent) && capacity(axis) == nest_.sizes[i];
+      if (axis.extent != nest_.sizes[i] && !is_whole && matters(axis))
         all.push_back(text(name(axis.var), " < ", index(axis.extent)));
     }
     return all;
@@ -153,10 +215,10 @@ class ThreadWriter : public TaskWriter {
 
   // A product's operand is zero past its depth.
   void assign(const Op& op, Code code) {
-    const int depth = allocation(op.results[0]).depth;
-    if (depth >= 0 && !is_zero_past(op, op.axes[depth]))
-      code = only_where(valid([&](const Axis& axis) { return &axis == &op.axes[depth]; }), code,
-                        from_integer(op.results[0]->dtype, 0));
+    const auto needs_zeros = [&](const Axis& axis) {
+      return contains(allocation(op.results[0]).depths, &axis - op.axes.data()) && !is_zero_past(op, axis);
+    };
+    code = only_where(valid(needs_zeros), code, from_integer(op.results[0]->dtype, 0));
     out_.line(item(destination(op)), " = ", code.text);
   }
 
@@ -166,52 +228,21 @@ class ThreadWriter : public TaskWriter {
            op.operands[0].depends_on(axis.var);
   }
 
-  // The slices of a plain copy. TileLang fills in zeros past the end of the tensor, but not before.
-  std::optional<std::string> box(const Op& op, const Element& source) {
-    std::vector<std::string> slices;
-    size_t next = 0;
-    for (int d = 0; d < source.value->rank(); ++d) {
-      const Index& at = source.at[d];
-      const auto moves = [&](int a) { return depends_on(at, op.axes[a].var); };
-      if (has_lookup(at)) return std::nullopt;
-      if (std::ranges::none_of(nest_.axes, moves)) {
-        slices.push_back(index(at));
-        continue;
-      }
-      if (next == nest_.axes.size() || std::ranges::count_if(nest_.axes, moves) > 1) return std::nullopt;
-      const Axis& axis = op.axes[nest_.axes[next]];
-      const int64_t size = nest_.sizes[next++];
-      const Index origin = at - axis.var;
-      const bool must_be_zero =
-          nest_.axes[next - 1] == allocation(op.results[0]).depth && axis.extent != size;
-      if (depends_on(origin, axis.var) ||
-          (must_be_zero && !ends_with(origin, axis.extent, size, source.value->shape[d])))
-        return std::nullopt;
-      slices.push_back(text(index(origin), " : ", index(origin + size)));
-    }
-    const bool is_along_rows = !nest_.axes.empty() && !source.at.empty() &&
-                               depends_on(source.at.back(), op.axes[nest_.axes.back()].var);
-    return next == nest_.axes.size() && is_along_rows ? std::optional(join(slices)) : std::nullopt;
-  }
-
-  // Whether a block falls short of `size` only at the `end` of its axis.
-  [[nodiscard]] bool ends_with(const Index& origin, const Index& extent, int64_t size,
-                               const Index& end) const {
-    bool found = origin + extent == end;
-    walk(launch_.regions[0], [&](const Op& op) {
-      const auto* let = op.as<Let>();
-      found = found || (let != nullptr && let->symbol == extent && let->value == min(size, end - origin));
-    });
-    return found;
-  }
-
   void emit(const Op& op, const Map& /*unused*/) {
     const Value& result = op.results[0];
     const Expr& operand = op.operands[0];
-    if (const auto slices = placement_.is_fetch(op) ? box(op, *operand.as_element()) : std::nullopt)
-      return out_.line("T.copy(", name(operand.as_element()->value), "[", *slices, "], ", name(result), ")");
+    if (const auto box = device::box_of(op, placement_)) {
+      const auto slice = [&](const device::Side& side) {
+        return index(side.origin) + (side.size == 0 ? "" : " : " + index(side.origin + side.size));
+      };
+      const Value& source = operand.as_element()->value;
+      const bool by_engine = device::suits_copy_engine(op, placement_);
+      if (by_engine) boxed_.insert(source);
+      return out_.line("T.copy(", name(source), "[", join(*box, ", ", slice), "], ", name(result),
+                       placement_.has_copy_warps && !by_engine ? ", disable_tma=True)" : ")");
+    }
     if (const auto* constant = std::get_if<Scalar>(&operand.nodes.back().what);
-        constant && !nest_.axes.empty() && allocation(result).depth < 0)
+        constant && !nest_.axes.empty() && allocation(result).depths.empty())
       return out_.line("T.fill(", name(result), ", ", literal(*constant), ")");
     parallel([&] { assign(op, value(operand, op.relaxed)); }, is_private(result));
   }
@@ -260,7 +291,19 @@ class ThreadWriter : public TaskWriter {
     const bool is_contested = is_global && touched_by_[buffer].size() > 1;
     if (is_contested) wait();
     scatter(op, 0);
-    if (is_contested || (is_global && loops_ > 0)) wait();
+    // A later iteration of the user's loop may write the same place from another thread.
+    if (is_contested || (is_global && loops_ > 0 && !is_disjoint_by_turn(op))) wait();
+  }
+
+  // Whether each iteration of the one loop around a Store has a part of the target to itself.
+  [[nodiscard]] bool is_disjoint_by_turn(const Op& store) const {
+    if (loops_ != 1 || innermost_->axes.empty()) return false;
+    const Index& turn = innermost_->axes[0].var;
+    return std::ranges::any_of(store.as<Store>()->target.at, [&](const Index& at) {
+      const int64_t step = slope(at, turn).value_or(0).constant().value_or(0);
+      const Interval rest = bounds(at - step * turn);
+      return rest.low >= 0 && rest.high < step;
+    });
   }
 
   void wait() {
@@ -354,14 +397,19 @@ class ThreadWriter : public TaskWriter {
       allocate(sums = names_.fresh("sums"), "fragment", allocation(result).shape, result->dtype);
     if (!op.inputs.empty() && name(op.inputs[0]) != sums)
       out_.line("T.copy(", name(op.inputs[0]), ", ", sums, ")");
-    const Value& left = op.elements()[0]->value;
-    const Value& right = op.elements()[1]->value;
-    const auto is_deep = [&](const Value& tile) {
-      return allocation(tile).depth == allocation(tile).dimensions[1];
+    const Element* left = op.elements()[0];
+    const Element* right = op.elements()[1];
+    const auto is_deep = [&](const Element* operand) {
+      const Index& last = operand->at[allocation(operand->value).dimensions[1]];
+      return std::ranges::find(op.axes, last, &Axis::var)->role == Role::Reduced;
     };
-    out_.line("T.gemm(", name(left), ", ", name(right), ", ", sums, is_deep(left) ? "" : ", transpose_A=True",
-              is_deep(right) ? ", transpose_B=True" : "", ", policy=T.GemmWarpPolicy.FullRow",
-              op.inputs.empty() ? ", clear_accum=True" : "", ")");
+    // A tile that two products share may be wider than this one needs.
+    const int64_t columns = is_deep(right) ? allocation(left->value).items() / allocation(result).shape[0]
+                                           : allocation(result).shape[1];
+    const std::string part = columns < allocation(right->value).shape[1] ? text("[:, :", columns, "]") : "";
+    out_.line("T.gemm(", name(left->value), ", ", name(right->value), part, ", ", sums,
+              is_deep(left) ? "" : ", transpose_A=True", is_deep(right) ? ", transpose_B=True" : "",
+              ", policy=T.GemmWarpPolicy.FullRow", op.inputs.empty() ? ", clear_accum=True" : "", ")");
     if (!is_private(result)) out_.line("T.copy(", sums, ", ", name(result), ")");
   }
 
@@ -396,6 +444,8 @@ class ThreadWriter : public TaskWriter {
   const Op* op_ = nullptr;
   Nest nest_;
   std::string met_bad_index_;
+  std::vector<Index> whole_extents_;  // in the branch in hand, these fill their tiles
+  Values boxed_;                      // the buffers that the copy engine can read
   bool is_guarded_ = false;  // the point in hand is known to be valid
   std::map<Value, std::set<const Op*>> touched_by_;
 };

@@ -9,20 +9,15 @@ def _negated(condition: T.PrimExpr) -> T.PrimExpr:
 
 
 def _minimum(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
-    return T.if_then_else(T.Or(a < b, T.isnan(a)), a, b)
+    return T.Select(T.Or(a < b, T.isnan(a)), a, b)
 
 
 def _maximum(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
-    return T.if_then_else(T.Or(a > b, T.isnan(a)), a, b)
+    return T.Select(T.Or(a > b, T.isnan(a)), a, b)
 
 
 def _relu(x: T.PrimExpr) -> T.PrimExpr:
-    return T.if_then_else(x < 0, T.cast(0, x.dtype), x)
-
-
-def _weight(x: T.PrimExpr) -> T.PrimExpr:
-    """exp(x), for x up to 0 and where only the absolute error matters."""
-    return T.exp2(x * 1.4426950408889634)
+    return T.Select(x < 0, T.cast(0, x.dtype), x)
 
 
 def _saturate(x: T.PrimExpr, least: T.PrimExpr, most: T.PrimExpr) -> T.PrimExpr:

@@ -15,13 +15,60 @@ _OPTIONS = {
 }
 
 
-def _compiled(build: object) -> object:
+def _compiled(build: object, options: dict[str, bool] = _OPTIONS) -> object:
     @functools.cache
-    @functools.wraps(build)
     def compiled() -> tilelang.JITKernel:
-        return tilelang.compile(build(), target=TARGET, pass_configs=_OPTIONS)
+        return tilelang.compile(build(), target=TARGET, pass_configs=options)
 
+    compiled.build, compiled.options = build, options
     return compiled
+
+
+def _compiled_with_copy_warps(build: object) -> object:
+    """TileLang adds a warp group that drives the copy engine (TMA) for the pipelined loop."""
+    return _compiled(build, _OPTIONS | {"tl.disable_warp_specialized": False})
+
+
+@T.macro
+def _take_registers_from_copy_warps() -> None:
+    T.annotate_producer_reg_dealloc(24)
+    T.annotate_consumer_reg_alloc(240)
+
+
+_BAND = 16  # rows of tasks
+
+
+def _band(place: T.PrimExpr, rows: T.PrimExpr, columns: T.PrimExpr) -> tuple[T.PrimExpr, ...]:
+    """The first row of the band that holds task `place`, its number of rows, and the place within it."""
+    first = T.truncdiv(T.truncdiv(place, columns), _BAND) * _BAND
+    return first, T.min(_BAND, rows - first), place - first * columns
+
+
+def _banded_row(place: T.PrimExpr, rows: T.PrimExpr, columns: T.PrimExpr) -> T.PrimExpr:
+    first, count, within = _band(place, rows, columns)
+    return first + T.truncmod(within, count)
+
+
+def _banded_column(place: T.PrimExpr, rows: T.PrimExpr, columns: T.PrimExpr) -> T.PrimExpr:
+    _, count, within = _band(place, rows, columns)
+    return T.truncdiv(within, count)
+
+
+_PRELUDE = """
+#ifndef TW_PRELUDE
+#define TW_PRELUDE
+// One instruction, where exp2f takes four so as to give subnormal results.
+__device__ __forceinline__ float tw_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+#endif
+"""
+
+
+def _weight(x: T.PrimExpr) -> T.PrimExpr:
+    """exp(x), for x up to 0 and where only the absolute error matters."""
+    return T.call_pure_extern("float32", "tw_exp2", x * 1.4426950408889634)
 
 
 _STATUS_TYPE = "int64"

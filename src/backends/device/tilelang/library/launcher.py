@@ -89,6 +89,11 @@ def _launch(stage: object, tasks: int, *args: object) -> None:
         stage()(*args)
 
 
+def _not_empty(tensor: torch.Tensor) -> torch.Tensor:
+    """A GPU's copy engine takes no empty tensor. It gives zeros past the end of one, so zeros do as well."""
+    return tensor if tensor.numel() else tensor.new_zeros([max(size, 1) for size in tensor.shape])
+
+
 def _failure(description: tuple[type[Exception], str], *values: int) -> Exception:
     return description[0](description[1].format(*values))
 

@@ -1,0 +1,87 @@
+"""Builds many exports at once, and reads what the compiler made of them."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+Outcomes = dict[str, dict[str, Any]]
+
+# Products by a warp group and by a warp; and copies by the copy engine, and asynchronous ones by a thread.
+_INSTRUCTIONS = "HGMMA", "HMMA", "UTMALDG", "LDGSTS"
+
+
+def _run(command: Sequence[str | Path], folder: Path) -> str:
+    done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode:
+        raise ChildProcessError("\n".join(re.findall(r".*(?:error|fatal).*", done.stdout)[:5]) or done.stdout[-1500:])
+    return done.stdout
+
+
+def _flags(folder: Path) -> list[str]:
+    """The export's own, without its files."""
+    words = shlex.split((folder / "nvcc.options").read_text())
+    return [word for word in words if word.startswith("-") and word not in ("-o", "-shared", "--threads=0")]
+
+
+def _describe_kernels(log: str, library: Path) -> Outcomes:
+    pattern = r"Function properties for (\w+)\n.*?(\d+) bytes spill stores.*\n.*Used (\d+) registers"
+    kernels: Outcomes = {
+        name: {"spilled bytes": int(spilled), "registers": int(registers)}
+        for name, spilled, registers in re.findall(pattern, log)
+    }
+    if shutil.which("cuobjdump"):
+        for listing in _run(["cuobjdump", "--dump-sass", library], library.parent).split("Function : ")[1:]:
+            kernels[listing.split(maxsplit=1)[0]]["uses"] = [x for x in _INSTRUCTIONS if f" {x}" in listing]
+    return kernels
+
+
+def _build_together(folders: Sequence[Path], runtime: Path) -> Outcomes:
+    """As one library, since the headers take longer to compile than most kernels do."""
+    place = Path(tempfile.mkdtemp(dir=runtime.parent))
+    for name in "kernels.cu", "interface.cpp":
+        (place / name).write_text("".join(f'#include "../../libraries/{x.name}/{name}"\n' for x in folders))
+    files = [place / "kernels.cu", place / "interface.cpp", runtime, "-o", place / "all.so"]
+    includes = [f"-I{folder / 'include'}" for folder in folders]
+    try:
+        log = _run(["nvcc", *_flags(folders[0]), *includes, "-Xptxas=-v", "-shared", *files], folders[0])
+    except ChildProcessError as error:
+        if len(folders) == 1:
+            return {folders[0].name: {"error": str(error)}}
+        half = len(folders) // 2
+        return _build_together(folders[:half], runtime) | _build_together(folders[half:], runtime)
+    kernels = _describe_kernels(log, place / "all.so")
+    for folder in folders:
+        (link := folder / f"lib{folder.name}.so").unlink(missing_ok=True)
+        link.symlink_to(os.path.relpath(place / "all.so", folder))
+    return {
+        x.name: {"kernels": {name: y for name, y in kernels.items() if name.rpartition("_stage")[0] == x.name}}
+        for x in folders
+    }
+
+
+def build(root: Path, names: Sequence[str], jobs: int) -> Outcomes:
+    folders = sorted((root / "libraries" / x for x in names), key=lambda x: -(x / "kernels.cu").stat().st_size)
+    runtime = root / "build" / "runtime.o"
+    runtime.parent.mkdir(exist_ok=True)
+    _run(["nvcc", *_flags(folders[0]), "-c", "runtime.cpp", "-o", runtime], folders[0])
+    batches = [folders[first::jobs] for first in range(min(jobs, len(folders)))]
+    with ThreadPoolExecutor(jobs) as pool:
+        built = pool.map(lambda batch: _build_together(batch, runtime), batches)
+        return {name: outcome for outcomes in built for name, outcome in outcomes.items()}
+
+
+def build_alone(folder: Path) -> dict[str, Any]:
+    """As its user would."""
+    (folder / f"lib{folder.name}.so").unlink(missing_ok=True)
+    try:
+        _run(["nvcc", "--options-file", "nvcc.options"], folder)
+    except ChildProcessError as error:
+        return {"error": str(error)}
+    return {}
