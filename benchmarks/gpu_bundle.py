@@ -71,6 +71,7 @@ def stages(options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     yield "device", subprocess.run(query, capture_output=True, text=True).stdout.strip()
     yield "torch", sys.modules["torch"].__version__
+    yield "exports that failed", manifest["exports"]
 
     workers, compiles = {name: Worker(deadline) for name in workloads}, not options.no_compile
     try:

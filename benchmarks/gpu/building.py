@@ -75,13 +75,3 @@ def build(root: Path, names: Sequence[str], jobs: int) -> Outcomes:
     with ThreadPoolExecutor(jobs) as pool:
         built = pool.map(lambda batch: _build_together(batch, runtime), batches)
         return {name: outcome for outcomes in built for name, outcome in outcomes.items()}
-
-
-def build_alone(folder: Path) -> dict[str, Any]:
-    """As its user would."""
-    (folder / f"lib{folder.name}.so").unlink(missing_ok=True)
-    try:
-        _run(["nvcc", "--options-file", "nvcc.options"], folder)
-    except ChildProcessError as error:
-        return {"error": str(error)}
-    return {}

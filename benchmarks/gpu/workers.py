@@ -9,7 +9,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["torch", "torch._dynamo", "gpu.timing"])
+_CONTEXT.set_forkserver_preload(["torch", "torch._dynamo", f"{__package__}.timing"])
 
 
 def _serve(pipe: Connection) -> None:

@@ -139,8 +139,12 @@ Index Operation::extent(const Index& size, const std::optional<Index>& ceiling) 
   if (is_simple && !ir::is_long(value)) return value;
   const auto known = graph_->recall(value, false);
   if (known && ir::bounds(*known).low >= 0) return *known;
+  // A small bound tells the passes how much room it takes. That of a type would tell them nothing.
+  constexpr int64_t kUseful = 1024;
+  const int64_t most = ir::bounds(value).high;
+  const ir::Interval range = most <= kUseful ? ir::Interval{0, std::max<int64_t>(most, 1)} : ir::kNonNegative;
   Index symbol =
-      function().new_symbol("length", ir::kNonNegative, ceiling ? std::optional(*ceiling + 1) : std::nullopt);
+      function().new_symbol("length", range, ceiling ? std::optional(*ceiling + 1) : std::nullopt);
   define(symbol, value, ceiling ? graph_->ceiling(*ceiling) : std::nullopt);
   return symbol;
 }

@@ -28,12 +28,14 @@ struct Traits {
   bool splits_reductions;     // this needs atomic counters
   bool has_one_reduced_axis;  // in a tile
   bool decodes_products;      // it has a form for a Contract with a Decoding
+  bool sorts_in_passes;       // along a run-time axis, though it has no dynamic tiles
   bool scans_rows;            // it cannot scan columns, so a scan takes its operand as a sort does
 
   // ---- What is fast there.
   bool sums_blocks_in_float64;
   bool transposes_gathers;     // a strided read is transposed into a tile first
   bool keeps_shortlists;       // a top-k of short blocks gathers candidates, and selects only occasionally
+  bool orders_apart;           // a task orders one row at a time, so it would multiply only one too
   bool relaxes_softmax;        // see Op::relaxed
   bool shortens_masked_loops;  // a mask ends a loop early, in place of skipping iterations
   bool bounds_block_numbers;   // so that they can be counted in 32 bits
@@ -43,6 +45,9 @@ struct Traits {
   int64_t most_items_on_host;   // of a Store that is not worth a launch
   int64_t most_serial_cycles;   // of an iteration of a loop that runs as one task
   int64_t most_serial_items;    // of each buffer in it
+  int64_t most_band_bytes;      // of all its tensors whose sizes are bounded but not constant
+  int64_t most_blocks_in_task;  // along an axis of a product's result that is not parallel; 0 for any number
+  double weight_of_dozens;      // of a call with a few dozen rows, in the plan for many
   double fusion_tolerance;      // the estimated slowdown up to which fusing is still chosen
   bool avoids_large_workspace;  // even at some cost in time
 
@@ -88,9 +93,9 @@ class Backend {
   // The last step for a region that runs within one task.
   virtual void finish_serial(ir::Function& /*function*/, std::vector<ir::Op>& /*ops*/,
                              const Target& /*target*/) const {}
-  // For a back end without nested launches: rewrites a nested launch as flat ones, or returns nothing if it
-  // cannot.
-  virtual std::optional<std::vector<ir::Op>> flatten(ir::Function& /*function*/,
+  // For a back end without nested launches: rewrites the nested launch of a parallel loop as flat ones, or
+  // returns nothing if it cannot.
+  virtual std::optional<std::vector<ir::Op>> flatten(ir::Function& /*function*/, const ir::Op& /*loop*/,
                                                      const ir::Op& /*launch*/) const {
     return std::nullopt;
   }

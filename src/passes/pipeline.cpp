@@ -10,6 +10,7 @@
 #include "passes/limit_operations.h"
 #include "passes/online_softmax.h"
 #include "passes/simplify.h"
+#include "passes/sort_in_passes.h"
 #include "passes/split_loops.h"
 #include "passes/tile_and_fuse.h"
 #include "passes/update_in_place.h"
@@ -42,6 +43,9 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
 
   // While codes and scales are still tensors of their own. Inlining then drops what spelled out the decoding.
   if (backend.traits.decodes_products && decode_products(function)) done("decode_products");
+
+  // Before inlining, which tidies what this writes.
+  if (backend.traits.sorts_in_passes && sort_in_passes(function)) done("sort_in_passes");
 
   // Leaves few operations, each worth a tile of its own, which keeps the search below small.
   inline_maps(function, backend.traits.stores_float64);

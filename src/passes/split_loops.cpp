@@ -3,6 +3,7 @@
 #include "passes/backend.h"
 #include "passes/loops/local_copy.h"
 #include "passes/tiling/cost.h"
+#include "passes/tiling/serial.h"
 #include "support/support.h"
 
 namespace tilewright::passes {
@@ -12,6 +13,7 @@ using namespace ir;
 
 // How much of an iteration's work the blocks may repeat.
 constexpr double kMostRepeated = 0.15;
+constexpr int64_t kNominal = 48;
 constexpr size_t kLargestLoop = 256;  // operations
 constexpr int64_t kLongestAxis = 1 << 20;
 
@@ -21,17 +23,20 @@ class Splitter {
       : function_(function), target_(target), options_(options) {}
 
   // Outermost first, so that splitting a loop also splits all the loops within it.
-  void run(Region& region) {
+  void run(Region& region, bool in_bands = false) {
     for (Op& op : region.ops) {
-      if (op.is<Loop>() && !op.as<Loop>()->parallel && !op.axes.empty()) split(op);
-      for (Region& inner : op.regions) run(inner);
+      const bool is_serial = op.is<Loop>() && !op.as<Loop>()->parallel && !op.axes.empty();
+      const bool has_bands = is_serial && keeps_bands(LoopFacts(op));
+      const bool is_split = is_serial && split(op);
+      if (is_serial && in_bands && !is_split && !has_bands && copy_state(op)) continue;
+      for (Region& inner : op.regions) run(inner, in_bands || (is_split && has_bands));
     }
   }
 
  private:
   // A run-time size is assumed to be a few dozen.
   [[nodiscard]] double nominal(const Index& index) const {
-    return static_cast<double>(evaluate(index, std::vector<int64_t>(function_.next_id, 48)));
+    return static_cast<double>(evaluate(index, std::vector<int64_t>(function_.next_id, kNominal)));
   }
 
   // The bytes that an iteration writes of each buffer that a later iteration reads.
@@ -46,15 +51,48 @@ class Splitter {
     return bytes;
   }
 
+  // Whether each iteration prepares a band of rows, which a task must hold in a memory of fixed size.
+  [[nodiscard]] bool keeps_bands(const LoopFacts& facts) const {
+    return !traits_of(target_).has_dynamic_tiles &&
+           std::ranges::any_of(facts.defined, [](const Value& x) { return !product(x->shape).constant(); });
+  }
+
+  [[nodiscard]] bool bands_fit(const LoopFacts& facts, const IndependentAxis& independent, int64_t size) const {
+    double bytes = 0;
+    for (const Value& array : facts.defined) {
+      if (product(array->shape).constant()) continue;
+      if (array->space == Space::Buffer) return false;
+      const bool is_cut = independent.dimensions.contains(array) && independent.size.constant();
+      bytes += most_bytes(*array) * (is_cut ? static_cast<double>(size) / nominal(independent.size) : 1);
+    }
+    return bytes <= static_cast<double>(traits_of(target_).most_band_bytes);
+  }
+
+  // The loop over a band's rows keeps its state in registers.
+  bool copy_state(Op& loop) {
+    const LoopFacts facts(loop);
+    std::vector<Value> copied;
+    for (const auto& [buffer, bytes] : carried(facts)) {
+      const auto items = static_cast<int64_t>(bytes) / item_size(buffer->dtype);
+      if (items <= traits_of(target_).most_serial_items && can_copy_locally(loop, facts, buffer))
+        copied.push_back(buffer);
+    }
+    if (!copied.empty()) loop = with_local_copies(function_, std::move(loop), copied);
+    return !copied.empty();
+  }
+
   // The most blocks for which little work is repeated. Each block repeats the operations and reads that lack
   // the independent axis.
   [[nodiscard]] double most_blocks(const LoopFacts& facts, const IndependentAxis& independent) const {
     constexpr double kBytesPerCycle = 8;
     double divided = 0;
     double repeated = 1;
+    // An operation on a whole band counts as one on each of its rows.
+    const bool has_bands = keeps_bands(facts);
+    const std::vector<int64_t> sizes(function_.next_id, has_bands ? 1 : kNominal);
     for (const Op* op : facts.ops) {
       const auto axis = independent.axes.find(op);
-      (axis == independent.axes.end() ? repeated : divided) += nominal(rough_cycles(*op, target_));
+      (axis == independent.axes.end() ? repeated : divided) += static_cast<double>(evaluate(rough_cycles(*op, target_), sizes));
       if (axis == independent.axes.end()) continue;
       for (const Element* element : op->elements()) {
         const Expr item = read(*element);
@@ -63,7 +101,7 @@ class Splitter {
         repeated += bytes / kBytesPerCycle;
       }
     }
-    return 1 + kMostRepeated * divided / repeated;
+    return 1 + kMostRepeated * (has_bands ? 2 : 1) * divided / repeated;
   }
 
   // A divisor of `size`, in multiples of `unit`: as near to `size / wanted` as `most` blocks allow.
@@ -93,16 +131,15 @@ class Splitter {
   }
 
   // Wraps `loop` in a parallel loop over blocks of an independent axis, if that pays.
-  void split(Op& loop) {
+  bool split(Op& loop) {
     const LoopFacts facts(loop);
     const auto bytes = carried(facts);
     double total = 0;
     for (const auto& entry : bytes) total += entry.second;
     const double room = 0.67 * static_cast<double>(target_.l1_bytes);
     const double wanted = total / room;
-    if (wanted <= 1 || facts.ops.size() > kLargestLoop) return;
-    const auto is_unbounded = [](const Value& array) { return !product(array->shape).constant(); };
-    if (!traits_of(target_).has_dynamic_tiles && std::ranges::any_of(facts.defined, is_unbounded)) return;
+    if (wanted <= 1 || facts.ops.size() > kLargestLoop) return false;
+    const bool has_bands = keeps_bands(facts);
 
     const Value largest = std::ranges::max_element(bytes, {}, [](const auto& e) { return e.second; })->first;
     for (int d = 0; d < largest->rank(); ++d) {
@@ -123,14 +160,15 @@ class Splitter {
         if ((is_strip || traits_of(target_).copies_loop_state) && can_copy_locally(loop, facts, entry.first))
           copied.push_back(entry.first);
       }
-      if (!size || (is_strip && !contains(copied, largest))) continue;
+      if (!size || (has_bands ? !bands_fit(facts, *independent, *size) : is_strip && !contains(copied, largest)))
+        continue;
 
       if (independent->size.constant()) size = tuned_size(offset(independent->size), unit, *size);
       const Axis block = function_.new_axis("block", floor_div(independent->size, *size));
       cut_independent_axis(function_, loop, facts, *independent, block.var * *size, *size);
       // On an accelerator the copy lies in registers, so the last split makes one in any case.
       const bool is_last = total * static_cast<double>(*size) <= nominal(independent->size) * room;
-      const bool is_copied = is_strip || (is_last && !copied.empty());
+      const bool is_copied = (is_strip || is_last) && !copied.empty();
       Op outer{.kind = Loop{true},
                .axes = {block},
                .regions = {{}},
@@ -139,8 +177,9 @@ class Splitter {
       outer.regions[0].ops.push_back(is_copied ? with_local_copies(function_, std::move(loop), copied)
                                                : std::move(loop));
       loop = std::move(outer);
-      return;
+      return true;
     }
+    return false;
   }
 
   // If there were no blocks, such a check would never run.

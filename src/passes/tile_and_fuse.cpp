@@ -135,7 +135,7 @@ class Lowering {
     lower_control(trial, model, false);
     may_split_ = could_split;
     if (!trial.as<Launch>()->nests) return {std::move(trial)};
-    if (auto launches = backend_.flatten(function_, trial)) return std::move(*launches);
+    if (auto launches = backend_.flatten(function_, loop, trial)) return std::move(*launches);
     loop.kind = Loop{};
     lower(loop.regions[0], model, false);
     return {std::move(loop)};

@@ -89,7 +89,9 @@ def kda(
         own[...] = 0 if initial_state is None else initial_state[n]
         for first in range(lo, hi, _BAND):
             band = slice(first, min(first + _BAND, hi))
-            prepared, outputs = _prepare((q, k, v, g, beta), band, scale, l2norm), o[band]
+            # The second slice changes nothing, but tells the compiler how much room a band needs.
+            *inputs, outputs = (x[band][:_BAND] for x in (q, k, v, g, beta, o))
+            prepared = _prepare(tuple(inputs), slice(None), scale, l2norm)
             for t in range(outputs.shape[0]):
                 outputs[t] = _advance(own, _Tokens(*(x[t] for x in prepared)))
     return o, state

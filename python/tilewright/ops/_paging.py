@@ -77,7 +77,7 @@ def request_of_each(tokens: tw.Int, cu_seqlens_q: Tensor, block_table: Tensor) -
     assert cu_seqlens_q.shape[0] == requests + 1, f"cu_seqlens_q must have {requests} + 1 items"
     check_offsets(cu_seqlens_q, tokens, "cu_seqlens_q")
     request = tw.empty((tokens,), tw.int32)
-    for b in range(requests):
+    for b in tw.parallel(requests):
         request[cu_seqlens_q[b] : cu_seqlens_q[b + 1]] = b
     return request
 

@@ -27,11 +27,13 @@ Traits describe(const Device& device) {
           .splits_reductions = device.has_threads,
           .has_one_reduced_axis = true,
           .decodes_products = false,
-          .scans_rows = true,
+          .sorts_in_passes = device.has_threads,
+ .scans_rows = true,
           .sums_blocks_in_float64 = false,
           .transposes_gathers = false,
           .keeps_shortlists = false,
-          .relaxes_softmax = true,
+          .orders_apart = device.has_threads,
+ .relaxes_softmax = true,
           .shortens_masked_loops = true,
           .bounds_block_numbers = true,
           .copies_loop_state = true,
@@ -39,6 +41,10 @@ Traits describe(const Device& device) {
           // Its cores are wider than a CPU's and its launches dearer, but they have less room.
           .most_serial_cycles = 1'024'000,
           .most_serial_items = 1 << 13,
+          .most_band_bytes = device.has_threads ? 200 << 10 : 0,
+          .most_blocks_in_task = device.has_threads ? 16 : 0,
+          // A GPU's plans for one row and for thousands lose much by a compromise, and one of them serves dozens.
+          .weight_of_dozens = device.has_threads ? 0.2 : 1,
           // Its cost model is coarser, and its memory is fast.
           .fusion_tolerance = 1.2,
           .avoids_large_workspace = false,
@@ -82,7 +88,17 @@ std::vector<Choice> Accelerator::starts(const ScheduleSpace& space) const {
       return choice;
     };
     if (form == 0 || form == plain || stored.empty()) all.push_back(point);
-    for (const Axis& rows : stored) all.push_back(with(with(point, stored.back()), rows));
+    for (const Axis& rows : stored) {
+      Choice& start = all.emplace_back(with(with(point, stored.back()), rows));
+      if (!device.has_threads || form == plain || space.contractions.empty()) continue;
+      // A GPU's best tiles are the largest that fit, and a search finds its way down more easily than up.
+      for (size_t k = 0; k < space.knobs.size(); ++k) {
+        const Knob& knob = space.knobs[k];
+        const bool is_short = knob.sizes.back() < 1024;
+        if (!knob.stored || start.sizes[k] > 0) start.sizes[k] = knob.nearest(is_short ? 1024 : knob.stored ? 128 : 64);
+      }
+      start.sizes[space.knob_of(rows)] = space.knobs[space.knob_of(rows)].nearest(128);
+    }
   }
   if (!device.has_threads) {  // where every instruction takes few axes
     all.push_back(space.adopt({}, plain));
@@ -130,14 +146,14 @@ void Accelerator::guard(Function& /*function*/, std::vector<Op>& ops, const Vers
   ops = {std::move(branch)};
 }
 
-std::optional<std::vector<Op>> Accelerator::flatten(Function& function, const Op& launch) const {
-  return distribute(function, launch);
+std::optional<std::vector<Op>> Accelerator::flatten(Function& function, const Op& loop, const Op& launch) const {
+  return distribute(function, launch, device.has_threads ? find_own_rows(loop) : std::nullopt);
 }
 
 // TileLang lays out its memories, and its launches run in order.
 void Accelerator::finish(Function& function, const Target& target,
                          const std::function<void(std::string_view)>& done) const {
-  offload_scalars(function);
+  offload_scalars(function, device.has_threads);
   done("offload_scalars");
   verify_plan(function, target);
 }

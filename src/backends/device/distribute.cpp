@@ -76,10 +76,11 @@ class Ceilings {
 
 class Distributor {
  public:
-  Distributor(Function& function, const Op& launch)
-      : function_(function), outer_(launch), ceilings_(launch) {}
+  Distributor(Function& function, Op launch, std::optional<OwnRows> rows)
+      : function_(function), outer_(std::move(launch)), ceilings_(outer_), rows_(std::move(rows)) {}
 
   std::optional<std::vector<Op>> run() {
+    if (rows_) note_owners(outer_.regions[0]);
     if (!survey(outer_.regions[0]) || inner_.empty() || intersect(scalar_reads_, tasks_.writes))
       return std::nullopt;
     for (const Op* alloc : allocs_) {
@@ -96,6 +97,7 @@ class Distributor {
       Op launch{.kind = Launch{}, .axes = outer_.axes, .location = inner->location, .label = inner->label};
       Region task = path_to(*inner, outer_.regions[0], launch.axes);
       if (!bounded_) return std::nullopt;
+      if (const auto ragged = ragged_axis(*inner)) find_iteration(ragged->block, task, launch.axes);
       use_widened(task);
       launch.regions.push_back(std::move(task));
       out_.push_back(std::move(launch));
@@ -104,6 +106,72 @@ class Distributor {
   }
 
  private:
+  struct Ragged {
+    const Axis* axis;
+    int64_t block;
+  };
+
+  // The axis that counts blocks of the iteration's own rows, in a launch whose empty tasks would be dear.
+  [[nodiscard]] std::optional<Ragged> ragged_axis(const Op& inner) const {
+    bool is_heavy = false;
+    walk(inner.regions[0], [&](const Op& op) { is_heavy = is_heavy || op.is<Contract>() || op.is<TopK>(); });
+    for (const Axis& axis : inner.axes) {
+      const auto block = is_heavy && rows_ ? block_of(axis.extent, rows_->count) : std::nullopt;
+      if (block) return Ragged{&axis, *block};
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] bool holds_ragged(const Op& op) const {
+    if (op.is<Launch>()) return ragged_axis(op).has_value();
+    return op.is<If>() && std::ranges::any_of(op.regions, [&](const Region& region) {
+             return std::ranges::any_of(region.ops, [&](const Op& inner) { return holds_ragged(inner); });
+           });
+  }
+
+  // Adds a launch that notes which iteration each row belongs to, before the launches that need to know.
+  void note_owners(Region& region) {
+    const auto holds = [&](const Op& op) { return holds_ragged(op); };
+    const auto first = std::ranges::find_if(region.ops, holds);
+    if (first == region.ops.end()) return;
+    if (first->is<If>() && std::none_of(first + 1, region.ops.end(), holds)) {
+      const auto has = [&](int r) { return std::ranges::any_of(first->regions[r].ops, holds); };
+      if (has(0) != has(1)) return note_owners(first->regions[has(0) ? 0 : 1]);
+    }
+    constexpr int64_t kBlock = 512;
+    owners_ = function_.new_buffer("owners", DType::Int32, {rows_->total + 1});
+    const Axis row = function_.new_axis("row", owners_->shape[0]);
+    out_.push_back({.kind = Alloc{}, .results = {owners_}});
+    out_.push_back({.kind = Store{{owners_, {row.var}}},
+                    .axes = {row},
+                    .operands = {fill(from_integer(DType::Int32, 0))},
+                    .lane = 0});
+    const Axis block = function_.new_axis("block", ceil_div(rows_->count, kBlock));
+    const Index size = function_.new_symbol("size", {1, kBlock});
+    const Axis within{function_.new_symbol("row", {0, kBlock - 1}, size), size};
+    ExprBuilder builder;
+    const Op store{.kind = Store{{owners_, {rows_->start + kBlock * block.var + within.var}}},
+                   .axes = {within},
+                   .operands = {builder.finish(builder.iota(outer_.axes[0].var, DType::Int32))},
+                   .lane = 0};
+    const Op name_size{.kind = Let{size, min(rows_->count - kBlock * block.var, kBlock)}};
+    const Op loop{.kind = Loop{}, .axes = {block}, .regions = {{.ops = {name_size, store}}}};
+    region.ops.insert(first, {.kind = Launch{}, .regions = {{.ops = {loop}}}, .location = outer_.location});
+  }
+
+  // The grid has a slot for each iteration's first block, and then one for each `block` of all the rows. A
+  // whole block of an iteration holds the first row of just one such slot, which takes the block after it.
+  void find_iteration(int64_t block, Region& task, std::vector<Axis>& grid) {
+    const Axis iteration = grid[0];
+    grid[0] = function_.new_axis("slot", iteration.extent + ceil_div(rows_->total, block));
+    const Index later = grid[0].var - iteration.extent;
+    const Index owner = lookup({owners_, {slot_row_}}, kNonNegative);
+    task.ops.insert(task.ops.begin(),
+                    {{.kind = Let{is_later_, min(max(later + 1, 0), 1)}},
+                     {.kind = Let{slot_row_, max(later, 0) * block}},
+                     {.kind = Let{iteration.var, grid[0].var + is_later_ * (owner - grid[0].var)}}});
+  }
+
   // Sorts the operations into launches and scalar code. False if a loop holds a launch.
   bool survey(const Region& region, bool in_loop = false) {
     return std::ranges::all_of(region.ops, [&](const Op& op) {
@@ -121,13 +189,18 @@ class Distributor {
   }
 
   bool widen(const Value& buffer) {
+    const auto own = rows_ ? std::ranges::find(buffer->shape, rows_->count) : buffer->shape.end();
     Shape shape;
-    for (const Axis& axis : outer_.axes) shape.push_back(axis.extent);
+    if (own == buffer->shape.end()) {
+      for (const Axis& axis : outer_.axes) shape.push_back(axis.extent);
+    } else {
+      row_dimensions_[buffer] = own - buffer->shape.begin();
+    }
     int unknown = 0;
-    for (const Index& size : buffer->shape) {
-      const std::optional<Index> most = ceilings_.of(size);
+    for (auto size = buffer->shape.begin(); size != buffer->shape.end(); ++size) {
+      const std::optional<Index> most = size == own ? rows_->total : ceilings_.of(*size);
       if (!most) return false;
-      unknown += ceilings_.is_invariant(size) ? 0 : 1;
+      unknown += size == own || ceilings_.is_invariant(*size) ? 0 : 1;
       shape.push_back(max(*most, 0));
     }
     // Bounds on two such sizes, as of queries and keys, would multiply what each wastes.
@@ -154,7 +227,15 @@ class Distributor {
   void enter(const Op& inner, Region& path, std::vector<Axis>& grid) {
     Index room = 1;  // positive in the tasks that exist
     Region task;
+    const std::optional<Ragged> ragged = ragged_axis(inner);
     for (const Axis& axis : inner.axes) {
+      if (ragged && &axis == ragged->axis) {
+        const Index block = function_.new_symbol("own_block");
+        path.ops.push_back({.kind = Let{block, is_later_ * (floor_div(slot_row_ - rows_->start, ragged->block) + 1)}});
+        room = min(room, min(axis.extent - block, block + 1 - is_later_));
+        task.ops.push_back({.kind = Let{axis.var, block}});
+        continue;
+      }
       const std::optional<Index> most = ceilings_.of(axis.extent);
       bounded_ = bounded_ && most;
       // The last launch always has a task, since it runs checks that no other does.
@@ -164,7 +245,7 @@ class Distributor {
       room = min(room, axis.extent - grid.back().var);
       task.ops.push_back({.kind = Let{axis.var, grid.back().var}});
     }
-    if (inner.axes.empty()) grid.push_back(function_.new_axis("only", 1));
+    if (grid.size() == outer_.axes.size()) grid.push_back(function_.new_axis("only", 1));
     std::ranges::copy(inner.regions[0].ops, std::back_inserter(task.ops));
     if (room == 1) {
       std::ranges::move(task.ops, std::back_inserter(path.ops));
@@ -177,6 +258,10 @@ class Distributor {
     const auto move = [&](Element element) {
       const auto wide = widened_.find(element.value);
       if (wide == widened_.end()) return element;
+      if (const auto rows = row_dimensions_.find(element.value); rows != row_dimensions_.end()) {
+        element.at[rows->second] = rows_->start + element.at[rows->second];
+        return Element{wide->second, element.at};
+      }
       const std::vector<Index> iteration = outer_.result_vars();
       element.at.insert(element.at.begin(), iteration.begin(), iteration.end());
       return Element{wide->second, element.at};
@@ -194,8 +279,13 @@ class Distributor {
   }
 
   Function& function_;
-  const Op& outer_;
+  Op outer_;
   Ceilings ceilings_;
+  std::optional<OwnRows> rows_;
+  Value owners_;
+  std::map<Value, size_t> row_dimensions_;  // of the workspace in which iterations have their own rows
+  const Index is_later_ = function_.new_symbol("is_later", {0, 1});  // than an iteration's first block
+  const Index slot_row_ = function_.new_symbol("slot_row", kNonNegative);
   std::vector<const Op*> inner_;
   std::vector<const Op*> allocs_;
   Effects tasks_;
@@ -208,8 +298,8 @@ class Distributor {
 
 }  // namespace
 
-std::optional<std::vector<Op>> distribute(Function& function, const Op& launch) {
-  return Distributor(function, launch).run();
+std::optional<std::vector<Op>> distribute(Function& function, const Op& launch, const std::optional<OwnRows>& rows) {
+  return Distributor(function, launch, rows).run();
 }
 
 }  // namespace tilewright::device

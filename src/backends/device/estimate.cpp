@@ -6,6 +6,7 @@
 
 #include "backends/device/estimate.h"
 #include "backends/device/placement.h"
+#include "backends/device/whole_blocks.h"
 #include "ir/access.h"
 #include "support/support.h"
 
@@ -20,6 +21,24 @@ constexpr double kSharedBytes = 128;           // for each cycle
 constexpr double kThreadBandwidth =
     0.25;  // what one thread's loads in flight come to, in bytes for each cycle
 constexpr double kMostThreadBytes = 208 * 4;  // of registers for tiles, before they spill
+
+// The issue slots that one point takes. Comparisons, choices and bits go at half the rate of sums and products.
+double instructions_of(const Expr& expr, bool relaxed) {
+  double count = 0;
+  for (const Node& node : expr.nodes) {
+    const auto* apply = std::get_if<Apply>(&node.what);
+    if (apply == nullptr) {
+      count += std::holds_alternative<Iota>(node.what) ? 1 : 0;
+    } else if (apply->fn == Fn::Add || apply->fn == Fn::Sub || apply->fn == Fn::Mul || apply->fn == Fn::Convert) {
+      count += 1;
+    } else if (relaxed && (apply->fn == Fn::Exp || apply->fn == Fn::Maximum)) {
+      count += apply->fn == Fn::Exp ? 3 : 1.5;
+    } else {
+      count += std::max(kInstructionsPerCycle * info(apply->fn).cost, 1.5);
+    }
+  }
+  return count;
+}
 
 struct Time {
   double arithmetic = 0;
@@ -111,6 +130,9 @@ class Estimator {
         phases_[0].alone += 2 * device_.load_cycles;
         splits_ = value(join->count);
         phase_ = 1;
+      } else if (pipelined && device_.has_threads && op.is<Map>() && has_whole_version(op, placement_)) {
+        const std::optional<WholeBlock> whole = whole_block({&op, 1}, placement_);
+        primitive(whole ? whole->ops[0] : op, times, false);
       } else if (op.is_primitive()) {
         primitive(op, times, pipelined && placement_.is_fetch(op));
       }
@@ -131,7 +153,11 @@ class Estimator {
 
   void primitive(const Op& op, double times, bool is_ahead) {
     Time own = !device_.has_threads ? instruction(op) : op.is<Contract>() ? product(op) : arithmetic(op);
-    if (is_ahead && placement_.has_copy_warps) own = {};
+    if (is_ahead && device_.has_threads) {  // a few instructions for each 16 bytes, or none
+      const auto bytes = static_cast<double>(placement_.nest(op).points() * item_size(op.results[0]->dtype));
+      const double cycles = placement_.has_copy_warps ? 0 : bytes / 16 * 8 / device_.lanes;
+      own = {.arithmetic = cycles, .alone = placement_.has_copy_warps ? 0 : cycles + 2 * device_.operation_cycles};
+    }
     std::vector<const Element*> elements = op.elements();
     const bool loads =
         std::ranges::any_of(elements, [&](const Element* x) { return placement_.find(x->value) == nullptr; });
@@ -175,8 +201,9 @@ class Estimator {
     auto count = static_cast<double>(nest.points());
     double each = 0;
     double steps = 0;  // at which all the threads wait for each other
-    for (const Expr& operand : op.operands)
-      each += kInstructionsPerCycle * arithmetic_cost(operand) * (op.relaxed ? 0.4 : 1);
+    for (const Expr& operand : op.operands) each += instructions_of(operand, op.relaxed);
+    // Four threads hold each item along the rows of a product.
+    if (!placement_.products.empty() && nest.axes.size() == 1 && !op.is<TopK>()) count *= 4;
     std::vector<Value> arrays = op.results;
     for (const Element* element : op.elements()) arrays.push_back(element->value);
     for (const Value& array : arrays) {
@@ -188,7 +215,7 @@ class Estimator {
     }
     if (const auto* top = op.as<TopK>()) {
       count += static_cast<double>(top->k);
-      std::tie(each, steps) = std::pair(100, 150);
+      std::tie(each, steps) = std::pair(60, 60);
     } else if (op.is<Sort>() || op.is<Scan>()) {
       steps = op.is<Sort>() ? std::pow(std::log2(count), 2) / 2 : 2 * std::log2(count);
       each = 10 * steps;
@@ -196,11 +223,16 @@ class Estimator {
       each *= value(op.axes[nest.serial].extent);
     } else if (op.is<Reduce>() && !nest.axes.empty()) {
       // Along the rows of a product the threads are neighbours. Otherwise they meet in shared memory.
-      const bool is_local = nest.axes.size() == 2 && op.axes[nest.axes[1]].role == Role::Reduced &&
-                            nest.sizes[0] * (placement_.products.empty() ? 32 : 2) >= placement_.threads;
+      const bool is_local = placement_.products.empty()
+                                ? nest.axes.size() == 2 && op.axes[nest.axes[1]].role == Role::Reduced &&
+                                      nest.sizes[0] * 32 >= placement_.threads
+                                : placement_.is_within_warps(op);
       const auto results = static_cast<double>(placement_.allocations.at(op.results[0]).items());
-      each += 2 + (is_local ? 16 : 100) * results / count;
-      steps += is_local ? 2 : 10;
+      // Along its columns, each thread has a quarter of the results, and they meet one result at a time.
+      const bool is_across = !placement_.products.empty() && op.axes[nest.axes[0]].role == Role::Reduced;
+      const double meetings = is_local ? 0 : is_across ? results / 4 : 2;
+      each += 1.5 + ((is_local ? 24 : 100) * results + 12 * meetings * placement_.threads) / count;
+      steps += 2 + 4 * meetings;
     }
     const double threads = placement_.threads;
     const double cycles = std::max(count, threads) * each / device_.lanes;

@@ -106,9 +106,40 @@ class Offloader {
   std::vector<Op> out_;  // the same way round
 };
 
+// A launch takes its integers from the host, which should not have to wait for those that come `from_memory`.
+void spread_checks(Region& region, Ids& from_memory) {
+  for (Op& op : region.ops) {
+    if (op.is<Launch>()) continue;
+    const bool waits = std::ranges::any_of(used_by(op), [&](int id) { return from_memory.contains(id); });
+    if (op.is<Let>() && (waits || touches_memory(op))) from_memory.insert(symbol_id(op.as<Let>()->symbol));
+    if (only_checks(op) && !waits) {
+      op.kind = Launch{};
+    } else {
+      for (Region& inner : op.regions) spread_checks(inner, from_memory);
+    }
+  }
+}
+
 }  // namespace
 
-void offload_scalars(Function& function) {
+bool only_checks(const Op& loop) {
+  if (!loop.is<Loop>() || loop.axes.empty() || !loop.inputs.empty()) return false;
+  Values own;
+  bool checks = false;
+  bool is_plain = true;
+  walk(loop.regions[0], [&](const Op& op) {
+    own.insert(op.results.begin(), op.results.end());
+    checks = checks || op.is<Check>();
+    const auto is_item = [](const Value& x) { return product(x->shape) == 1; };
+    is_plain = is_plain && !op.is<Launch>() && !op.is<Break>() && std::ranges::all_of(op.results, is_item) &&
+               (!op.is_primitive() || ((op.is<Map>() || op.is<Store>()) && std::ranges::all_of(op.axes, is_unit)));
+  });
+  return checks && is_plain && std::ranges::includes(own, effects_of(loop).writes, ValueLess());
+}
+
+void offload_scalars(Function& function, bool spreads_checks) {
+  Ids from_memory;
+  if (spreads_checks) spread_checks(function.body, from_memory);
   Ids results;
   for (const Value& result : function.results) results.insert(result->id);
   Offloader(results).run(function.body);

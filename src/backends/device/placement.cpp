@@ -94,7 +94,9 @@ void Placement::add(const Value& array) {
   const Shape& capacity = array->space == Space::Tile ? array->capacity : array->shape;
   Allocation allocation{.dimensions = wide_dimensions(*array), .owner = array};
   if (array->space == Space::Buffer) local.insert(array);
-  for (const int d : allocation.dimensions) allocation.shape.push_back(padded(capacity[d]));
+  // A band stays in shared memory, where it needs no padding.
+  for (const int d : allocation.dimensions)
+    allocation.shape.push_back(capacity[d].constant() ? padded(capacity[d]) : bounds(capacity[d]).high);
   arrays.push_back(array);
   allocations[array] = std::move(allocation);
 }

@@ -24,6 +24,8 @@ int count_threads(const Region& task, const Placement& placement) {
     const Allocation& sums = placement.allocations.at(product->results[0]);
     if (sums.shape[0] >= 128 || sums.items() >= 128 * 128) threads = 256;
     most = std::min(most, kWarp * sums.items() / (kWarpRows * kWarpColumns));
+    // A warp group reads no operand that is narrower than 16 columns.
+    if (sums.shape[0] >= 64) most = std::min(most, kWarp * sums.items() / (kWarpRows * 2 * kWarpColumns));
   }
   if (placement.products.empty()) {
     int64_t points = 1;
@@ -33,6 +35,12 @@ int count_threads(const Region& task, const Placement& placement) {
     });
     points = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(points)));
     threads = std::max(points / 32, std::clamp(points / 4, kWarp, threads));
+    // Each step of a recurrence sums across its state, which is quicker among few threads.
+    int64_t state = 0;
+    for (const Value& buffer : placement.local) {
+      if (product(buffer->shape).constant()) state = std::max(state, placement.allocations.at(buffer).items());
+    }
+    if (state >= 32 * kWarp) threads = std::min(threads, std::max(state / 32, points / 128));
   }
   return static_cast<int>(std::min(threads, most));
 }
@@ -48,7 +56,10 @@ class Chooser {
   }
 
   void run() {
-    for (auto& [array, allocation] : placement_.allocations) allocation.memory = Memory::Registers;
+    for (auto& [array, allocation] : placement_.allocations) {
+      const bool is_band = array->space == Space::Buffer && !product(array->shape).constant();
+      allocation.memory = is_band ? Memory::Shared : Memory::Registers;
+    }
     walk(task_, [&](const Op& op) { exclude_irregular(op); });
     do {
       changed_ = false;

@@ -13,14 +13,15 @@ using namespace ir;
 
 // Whether the Map `part` gives the first items along each axis of what `whole` gives, and needs no padding.
 bool is_start_of(const Op& part, const Op& whole) {
-  constexpr int64_t kLeastSide = 32;
+  constexpr int64_t kLeastRows = 16;
+  constexpr int64_t kLeastRow = 128;  // so that both products want the same layout
   if (part.axes.size() != whole.axes.size()) return false;
   Substitution same;
   for (size_t a = 0; a < part.axes.size(); ++a) {
     const Axis& own = part.axes[a];
     const Axis& other = whole.axes[a];
     const int64_t side = offset(capacity(own));
-    if (side < kLeastSide || !std::has_single_bit(static_cast<uint64_t>(side))) return false;
+    if (side < (a + 1 == part.axes.size() ? kLeastRow : kLeastRows) || !std::has_single_bit(static_cast<uint64_t>(side))) return false;
     const bool is_shorter = own.extent.constant() && other.extent.constant() && side < offset(other.extent);
     if (own.extent != other.extent && !(is_shorter && a + 1 == part.axes.size())) return false;
     same.set(own.var, other.var);

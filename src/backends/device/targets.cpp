@@ -23,7 +23,7 @@ Device hopper() {
       .most_resident = 32,
       .lanes = 128,
       .products = 2000,
-      .core_bandwidth = 44,
+      .core_bandwidth = 38,
       .memory_bandwidth = 1700,
       .load_cycles = 700,
       .operation_cycles = 30,

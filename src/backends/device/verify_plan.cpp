@@ -95,13 +95,13 @@ void verify_launch(const Op& launch, const Target& target) {
 void verify_expressible(const Function& function, const Target& target) {
   walk(function.body, [&](const Op& op) {
     verify_types(op, target);
+    if ((op.is<Sort>() || op.is<TopK>()) && item_size(op.operands[0].dtype()) > 4)
+      refuse(target, op, "cannot order ", op.operands[0].dtype(), " values: cast them to 32 bits");
     if (op.is<Sort>() || op.is<Scan>()) {
       if (!op.axes[op.find(Role::Ordered)].extent.constant())
         refuse(target, op, "cannot ", op.is<Sort>() ? "sort" : "take a running sum",
                " along an axis whose size is dynamic");
     }
-    if ((op.is<Sort>() || op.is<TopK>()) && item_size(op.operands[0].dtype()) > 4)
-      refuse(target, op, "cannot order ", op.operands[0].dtype(), " values: cast them to 32 bits");
     if (op.is<TopK>() && !device_of(target).has_threads && !is_float(op.operands[0].dtype()))
       refuse(target, op, "cannot take the top k of integers: cast them to float32");
   });

@@ -142,7 +142,8 @@ CostModel CostModel::only_batches(bool large) const {
     for (const int id : guesses.batches) guesses.values[2][id] = std::min(kFew, guesses.values[0][id]);
   }
   CostModel focused = with(std::move(guesses));
-  focused.weights_ = large ? std::array{1.0, 0.0, 1.0} : std::array{0.0, 1.0, 0.5};
+  const double between = traits_of(target_).weight_of_dozens;
+  focused.weights_ = large ? std::array{1.0, 0.0, between} : std::array{0.0, 1.0, 0.5 * between};
   return focused;
 }
 

@@ -50,6 +50,12 @@ bool makes_scores(const Op& producer, const Op& reader) {
              product(reader.results[1]->shape) * reader.axes[reader.find(Role::Reduced)].extent;
 }
 
+bool reduces_a_product(const Op& producer, std::span<const Op> ops) {
+  const std::vector<Value> read = arrays_read(producer);
+  return producer.is<Reduce>() &&
+         std::ranges::any_of(ops, [&](const Op& op) { return op.is<Contract>() && contains(read, op.results[0]); });
+}
+
 void inherit(Schedule& start, const Schedule& known) {
   for (const auto& [axis, size] : known.blocks) start.blocks[axis] = size;
   start.parallel.insert(known.parallel.begin(), known.parallel.end());
@@ -189,9 +195,15 @@ bool Fuser::prefers(const Groups& fused, const Groups& apart, const Op& producer
       own_cost(fused, apart).excess <= own_cost(apart, fused).excess)
     return true;
   bool is_scores = false;
+  bool orders = false;
   for (const Candidate* group : fused) {
-    for (const int member : group->members()) is_scores = is_scores || makes_scores(producer, ops_[member]);
+    for (const int member : group->members()) {
+      is_scores = is_scores || makes_scores(producer, ops_[member]);
+      orders = orders || ops_[member].is<TopK>() || ops_[member].is<Sort>();
+    }
   }
+  // While the product is still apart, its result dwarfs all else, and the estimate cannot see what is lost.
+  if (traits.orders_apart && orders && reduces_a_product(producer, ops_)) return false;
   const bool is_huge = is_scores || dequantises(producer) ||
                        (traits.avoids_large_workspace && model_.outgrows_arguments(result));
   return ratio(fused, apart) <= (is_huge ? kToleranceForHuge : traits.fusion_tolerance);

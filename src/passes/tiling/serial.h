@@ -7,6 +7,9 @@
 
 namespace tilewright::passes {
 
+// The most bytes that an array can have: infinity if nothing bounds its sizes.
+double most_bytes(const ir::Array& array);
+
 // Of a Loop in Tensor IR.
 bool has_small_iterations(const ir::Op& loop, const Target& target);
 

@@ -96,6 +96,17 @@ class Tiler {
     return natural;
   }
 
+  // Such a loop keeps a product's other operand at hand. Where cores are many, it is shared among tasks too.
+  Index open_blocks(const Op& store, const Axis& axis, const Index& blocks, bool is_outermost) {
+    const std::string name = name_of(axis) + "_block";
+    const int64_t most = backend().traits.most_blocks_in_task;
+    if (most == 0 || !is_outermost || schedule_.forms.empty() || group_.serial || group_.stores.size() > 1 ||
+        scatters_along(store, axis) || provably_at_most(blocks, most))
+      return task_.open_loop(name, blocks);
+    const Index first = most * task_.add_grid_axis(name_of(axis) + "_part", ceil_div(blocks, most));
+    return first + task_.open_loop(name, task_.let("count", min(blocks - first, most), {1, most}));
+  }
+
   void place_store(const Op& store, const std::vector<std::optional<Span>>& given) {
     // A scatter's points keep their order only if no tile spans two of the axes that it scatters along.
     auto ordered =
@@ -111,7 +122,7 @@ class Tiler {
       } else if (is_whole(points.axis, points.block)) {
         spans[position] = {points.first, points.axis.extent, points.axis.extent};
       } else {
-        spans[position] = span(points, task_.open_loop(name_of(axis) + "_block", points.blocks()));
+        spans[position] = span(points, open_blocks(store, axis, points.blocks(), loops == 0));
         ++loops;
       }
     }

@@ -15,11 +15,12 @@ from benchmarks.gpu.workloads import WORKLOADS
 from benchmarks.operator_kernels import KERNELS
 
 import tilewright as tw
-from accelerators.cases import CASES
+from accelerators import cases
 from accelerators.recording import record_case, record_random_program
 from tilewright.tools.cuda import cuda_project
 
 BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
+CASES = {case.__name__: case for case in cases.CASES}
 SHARED = "third_party", "tilewright"  # an export's folders that are much the same in all
 MOST_BYTES = 50_000_000
 MOST_PROGRAM_BYTES = 300_000
@@ -50,19 +51,27 @@ def add_recording(root, recording, most_bytes=MOST_BYTES):
     return {recording.name: list(libraries.values())}
 
 
-def add_case(root, number):
-    return add_recording(root, record_case(CASES[number]))
+def add_case(root, name):
+    return add_recording(root, record_case(CASES[name]))
 
 
 def add_random_program(root, seed):
     """Nothing if its data is large, or if it uses what the target lacks."""
     try:
         return add_recording(root, record_random_program(seed), MOST_PROGRAM_BYTES)
-    except Exception as error:
-        if isinstance(error, tw.CompileError) and re.match(r"cuda (has no|cannot) ", str(error)):
+    except tw.CompileError as error:
+        if re.match(r"cuda (has no|cannot) ", str(error)):
             return {}
-        error.add_note(f"in the random program of seed {seed}")
         raise
+
+
+def attempt(add, root, name, *more):
+    """A failure goes into the manifest, and so into the report."""
+    try:
+        return add(root, name, *more)
+    except Exception as error:
+        print(f"{name}: {error!r}"[:1000], file=sys.stderr)
+        return {str(name): {"error": f"it was not exported: {error!r}"}}
 
 
 def example(name):
@@ -108,17 +117,19 @@ def write_bundle(root, only="", programs=100, schedules=4, jobs=1):
     (root / "cases").mkdir(parents=True)
     shutil.copytree(BENCHMARKS / "gpu", root / "gpu", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(BENCHMARKS / "gpu_bundle.py", root / "run.py")
-    manifest = {"cases": {}, "workloads": {}}
+    manifest = {"cases": {}, "workloads": {}, "exports": {}}
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        workloads = [pool.submit(add_workload, root, x, schedules - 1) for x in WORKLOADS if re.search(only, x)]
-        cases = [pool.submit(add_case, root, i) for i, x in enumerate(CASES) if re.search(only, x.__name__)]
-        for part, futures in ("workloads", workloads), ("cases", cases):
-            for future in futures:
-                manifest[part] |= future.result()
+
+        def add_all(part, add, names, *more):
+            for future in [pool.submit(attempt, add, root, name, *more) for name in names]:
+                for name, added in future.result().items():
+                    manifest["exports" if "error" in added else part][name] = added
+
+        add_all("workloads", add_workload, [x for x in WORKLOADS if re.search(only, x)], schedules - 1)
+        add_all("cases", add_case, [x for x in CASES if re.search(only, x)])
         first, wanted = 0, len(manifest["cases"]) + programs
-        while missing := wanted - len(manifest["cases"]):
-            for added in pool.map(add_random_program, [root] * missing, range(first, first := first + missing)):
-                manifest["cases"] |= added
+        while (missing := wanted - len(manifest["cases"])) and first < 3 * programs:
+            add_all("cases", add_random_program, range(first, first := first + missing))
     (root / "manifest.json").write_text(json.dumps(manifest, indent=1) + "\n")
     return manifest
 
@@ -134,6 +145,8 @@ def main():
     manifest = write_bundle(root, options.only, options.programs, options.schedules, len(os.sched_getaffinity(0)))
     size = sum(file.lstat().st_size for file in root.rglob("*") if not file.is_dir())
     print(f"{root}: {len(manifest['cases'])} cases, {len(manifest['workloads'])} workloads, {size / 1e6:.1f} MB")
+    if manifest["exports"]:
+        sys.exit(f"these could not be exported: {', '.join(manifest['exports'])}")
     if size > MOST_BYTES:
         sys.exit(f"a bundle should be under {MOST_BYTES // 10**6} MB")
 

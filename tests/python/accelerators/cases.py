@@ -212,6 +212,21 @@ def top_k_with_ties_and_nan(run):
             assert_equal(actual, expected)
 
 
+@tw.jit(dynamic="n")
+def in_order(x: Annotated[Tensor, "t n"]):
+    return tw.sort(x), tw.argsort(x)
+
+
+@case
+def sort_of_any_length(run):
+    for shape in [(3, 700), (1, 16400), (2, 1), (2, 0)]:
+        x = np.round(random(*shape), 1)
+        x[0, ::3], x[0, 1::7], x[0, 2::11] = np.nan, -0.0, -np.inf
+        values, order = run(in_order, x)
+        assert_equal(values, np.sort(x))
+        assert_equal(order, np.argsort(x, kind="stable"))
+
+
 @tw.jit(dynamic="t")
 def tally(totals, x: Annotated[Tensor, "t d"], rows: Annotated[Tensor, "t"]):
     tw.add_at(totals, rows, tw.cumsum(tw.concatenate([x, -x[:, ::2]], axis=1), axis=1))

@@ -42,7 +42,7 @@ class Recording:
         except (ValueError, IndexError) as error:
             call["raises"] = re.sub(r" \(\S+:\d+\)$", "", f"{type(error).__name__}: {error}")
             raise
-        self._arrays |= {f"result {i}": x for i, x in enumerate(results if type(results) is tuple else [results])}
+        self._arrays |= {f"result {i}": x for i, x in enumerate(results if isinstance(results, tuple) else [results])}
         return results
 
     def _kept(self, x):

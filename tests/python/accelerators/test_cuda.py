@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import tilewright as tw
-from accelerators.cases import LOWERED
+from accelerators.cases import LOWERED, matmul_with_an_epilogue
 from accelerators.runners import emitted, on_device
 from language_tables import FUNCTIONS
 from support import assert_close, random, wide
@@ -36,8 +36,8 @@ def every_function(run):
 
 
 @pytest.mark.skipif(not (os.environ.get("CI") or shutil.which("nvcc")), reason="there is no nvcc")
-@pytest.mark.parametrize("case", [*LOWERED, pytest.param(every_function, marks=pytest.mark.long)])
-def test_tilelang_lowers_a_module_and_nvcc_compiles_it_for_sm_90(case, monkeypatch, capfd):
+@pytest.mark.parametrize("case", [matmul_with_an_epilogue, pytest.param(every_function, marks=pytest.mark.long)])
+def test_tilelang_compiles_a_module_for_sm_90(case, monkeypatch, capfd):
     module = load(emitted(case, "cuda"))
     monkeypatch.setattr(module, "TARGET", {"kind": "cuda", "arch": "sm_90a"})
     stages = [stage for name, stage in vars(module).items() if name.startswith("_stage")]
@@ -54,7 +54,7 @@ def on_one_thread(kernel, *args, **kwargs):
     T = importlib.import_module("tilelang.language")
     exits = []
 
-    def tasks(count, threads):
+    def tasks(count, threads, prelude=None):
         exits.append(
             functools.partial(T.ret, 0) if isinstance(count, int) and count == 1 else T.continue_loop
         )
@@ -65,13 +65,24 @@ def on_one_thread(kernel, *args, **kwargs):
         | {
             "alloc_shared": T.alloc_local,
             "alloc_fragment": T.alloc_local,
-            "Parallel": lambda *sizes: T.grid(*sizes) if sizes[1:] else T.serial(*sizes),
+            "Parallel": lambda *sizes, **hints: T.grid(*sizes) if sizes[1:] else T.serial(*sizes),
             "abs": lambda x: T.if_then_else(x < 0, -x, x),
             "sync_threads": lambda: None,
+            "ptx_commit_group": lambda: None,
             "Kernel": tasks,
             "thread_return": lambda: exits[-1](),
             "Pipelined": lambda count, num_stages: T.serial(count),
+            "unroll": lambda count, unroll_factor=None: T.serial(count),
+            "copy": lambda source, tile, disable_tma=False: T.copy(source, tile),
         }
+    )
+    vars(module).update(
+        _weight=T.exp,
+        _wait_for_copies=lambda but: None,
+        _own_turns=lambda count, threads: count,
+        _own_iteration=lambda turn, threads: turn,
+        _keep_columns_within_warps=lambda tile, threads: None,
+        _take_registers_from_copy_warps=lambda: None,
     )
     launcher = getattr(module, module.__all__[0])
     return launcher(

@@ -92,7 +92,12 @@ def kernels_source(library: str, module: str) -> str:
     for name, stage in stages.items():
         if not re.fullmatch(r"_stage\d+", name):
             continue
-        source, threads, shared_bytes, arguments = _lower_once(stage)
+        try:
+            source, threads, shared_bytes, arguments = _lower_once(stage)
+        except RuntimeError as error:
+            raise _core.InternalError(
+                f"a bug in Tilewright, please report it: TileLang refuses {name[1:]} of {library}: {error}"
+            ) from None
         if shared_bytes > _SHARED_BYTES:
             raise _core.CompileError(
                 f"cuda has {_SHARED_BYTES >> 10} KiB of shared memory, but a launch of {library} needs "

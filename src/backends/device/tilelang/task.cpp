@@ -134,22 +134,20 @@ void TaskWriter::loop(const Op& op) {
   const Region& body = op.regions[0];
   copy_all(op.inputs, body.parameters);
   const Names::Scope scope(names_);
-  std::string head =
-      text("for ", names_.fresh("iteration"), " in T.serial(", std::numeric_limits<int32_t>::max(), ")");
-  if (!op.axes.empty()) {
-    const Axis& axis = op.axes[0];
-    const std::string count = number(axis.extent, module_.ranges.fits(axis.var));
-    const auto stages = placement_.pipelines.find(&op);
-    head = text("for ", name(axis.var), " in ",
-                stages == placement_.pipelines.end()
-                    ? text("T.serial(", count, ")")
-                    : text("T.Pipelined(", count, ", num_stages=", stages->second, ")"));
-  }
+  const std::string count =
+      op.axes.empty() ? "" : number(op.axes[0].extent, module_.ranges.fits(op.axes[0].var));
+  const auto iteration = [&] {
+    region(body, body.parameters);
+    end_iteration(op);
+  };
   ++loops_;
   const Op* outer = std::exchange(innermost_, &op);
-  is_pipelined_ = placement_.pipelines.contains(&op);
-  block(head, [&] { region(body, body.parameters); });
-  is_pipelined_ = false;
+  if (op.axes.empty()) {
+    block(text("for ", names_.fresh("iteration"), " in T.serial(", std::numeric_limits<int32_t>::max(), ")"),
+          iteration);
+  } else {
+    counted_loop(op, count, iteration);
+  }
   innermost_ = outer;
   --loops_;
   after_loop(op);
@@ -185,7 +183,7 @@ void TaskWriter::operation(const Op& op) {
       });
     }
   } else if (const auto* branch = op.as<If>()) {
-    block("if " + condition(branch->condition), [&] { region(op.regions[0], op.results); });
+    block("if " + branch_condition(branch->condition), [&] { region(op.regions[0], op.results); });
     const auto coincide = [&](const Value& a, const Value& b) { return name(a) == name(b); };
     if (!op.regions[1].ops.empty() || !std::ranges::equal(op.regions[1].yields, op.results, coincide))
       block("else", [&] { region(op.regions[1], op.results); });

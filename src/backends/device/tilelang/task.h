@@ -78,6 +78,12 @@ class TaskWriter {
     operation(ops[0]);
     return 1;
   }
+  // Writes a loop of `count` iterations. `body` writes one.
+  virtual void counted_loop(const ir::Op& loop, const std::string& count, const std::function<void()>& body) {
+    block(text("for ", name(loop.axes[0].var), " in T.serial(", count, ")"), body);
+  }
+  virtual void end_iteration(const ir::Op& /*unused*/) {}
+  virtual std::string branch_condition(const Index& x) { return condition(x); }
   virtual void after_loop(const ir::Op& /*unused*/) {}
   virtual std::string constant(ir::Scalar value) { return literal(value); }
 
@@ -111,7 +117,6 @@ class TaskWriter {
   std::vector<std::string> extra_parameters_;
   int loops_ = 0;              // how many are open
   const ir::Op* innermost_ = nullptr;
-  bool is_pipelined_ = false;  // that one
   bool notes_bad_indices_ = false;
 
  private:

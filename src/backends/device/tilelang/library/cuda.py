@@ -35,6 +35,44 @@ def _take_registers_from_copy_warps() -> None:
     T.annotate_consumer_reg_alloc(240)
 
 
+_AHEAD = {  # asynchronous copies, which the program itself commits and waits for
+    "prefer_async": True,
+    "annotations": {"parallel_async_without_async_commit_wait": True},
+}
+
+
+@T.macro
+def _wait_for_copies(but: int) -> None:
+    """For all but the last few groups. The tensor cores then see what any thread has copied."""
+    T.ptx_wait_group(but)
+    T.fence_proxy_async()
+    T.sync_threads()
+
+
+def _dealt_by_columns(width: int, threads: int) -> object:
+    columns = max(width // threads, 2)  # for each thread
+    lanes = threads * columns // width
+    return lambda i, j: (
+        j // columns * lanes + i // 4 % lanes,
+        (i // (4 * lanes) * 4 + i % 4) * columns + j % columns,
+    )
+
+
+def _own_turns(count: T.PrimExpr, threads: int) -> T.PrimExpr:
+    """Where the threads deal out the iterations of a loop."""
+    return T.truncdiv(T.max(count, 0) + threads - 1 - T.get_thread_binding(), threads)
+
+
+def _own_iteration(turn: T.PrimExpr, threads: int) -> T.PrimExpr:
+    return turn * threads + T.get_thread_binding()
+
+
+@T.macro
+def _keep_columns_within_warps(tile: T.Buffer, threads: int) -> None:
+    """So that a sum along a column takes a few shuffles and no barrier. A thread has runs of four rows."""
+    T.annotate_layout({tile: T.Fragment(tile.shape, forward_fn=_dealt_by_columns(int(tile.shape[1]), threads))})
+
+
 _BAND = 16  # rows of tasks
 
 
@@ -103,8 +141,10 @@ def _running_sums(items: T.Buffer, sums: T.Buffer) -> None:
     for level in T.serial((size - 1).bit_length()):
         for i in T.Parallel(size):
             moved[i] = sums[(i >> level << level) - 1] if (i >> level) & 1 == 1 else T.cast(0, items.dtype)
+        T.sync_threads()
         for i in T.Parallel(size):
             sums[i] += moved[i]
+        T.sync_threads()
 
 
 def _key(value: T.PrimExpr) -> T.PrimExpr:
@@ -118,6 +158,25 @@ def _key(value: T.PrimExpr) -> T.PrimExpr:
 
 def _lowest(dtype: str) -> T.PrimExpr:
     return T.min_value(dtype) if dtype == "int32" else -T.infinity(dtype)
+
+
+def _sum_of_group(counts: T.Buffer, group: T.PrimExpr) -> T.PrimExpr:
+    return sum(counts[16 * group + (i + group) % 16] for i in range(16))  # each from another bank
+
+
+@T.macro
+def _sums_before(counts: T.Buffer, groups: T.Buffer, sums: T.Buffer) -> None:
+    """For each count in shared memory, the sum of those before it. `groups` gets the sum of each 16."""
+    T.sync_threads()
+    for group in T.Parallel(groups.shape[0]):
+        groups[group] = _sum_of_group(counts, group)
+    T.sync_threads()
+    for at in T.Parallel(counts.shape[0]):
+        sums[at] = 0
+        for i in T.unroll(groups.shape[0]):
+            sums[at] += groups[i] if i < at // 16 else 0
+        for i in T.unroll(15):
+            sums[at] += counts[at // 16 * 16 + i] if i < at % 16 else 0
 
 
 @T.macro
@@ -136,10 +195,11 @@ def _keep_largest(
     places = T.alloc_fragment((threads, each), "int32")
     keys = T.alloc_fragment((threads, each), "uint32")
     counts = T.alloc_fragment((threads,), "int32")
-    total = T.alloc_fragment((1,), "int32")
-    least = T.alloc_local((1,), "uint32")
-    own = T.alloc_shared((threads,), "int32")
-    sums = T.alloc_shared((threads,), "int32")
+    own, own_groups = T.alloc_shared((threads,), "int32"), T.alloc_shared((threads // 16,), "int32")
+    bins, bin_groups = T.alloc_shared((256,), "int32"), T.alloc_shared((16,), "int32")
+    larger = T.alloc_fragment((256,), "int32")
+    found = T.alloc_shared((2,), "int32")
+    least, wanted = T.alloc_local((1,), "uint32"), T.alloc_local((1,), "int32")
     for thread in T.Parallel(threads):
         for i in T.unroll(each):
             at = thread * each + i
@@ -149,16 +209,27 @@ def _keep_largest(
             places[thread, i] = indices[at] if at < k else more_indices[at - k] if at < k + count else -1
             keys[thread, i] = _key(items[thread, i]) if places[thread, i] >= 0 else T.uint32(0)
 
-    # The k-th largest key, a bit at a time.
+    # The k-th largest key, a byte at a time. Bin 0 counts the largest bytes.
     least[0] = 0
-    for bit in T.serial(32):
-        trial = least[0] | T.uint32(1 << 31) >> T.cast(bit, "uint32")
+    wanted[0] = k
+    for byte in T.serial(4):
+        shift = T.cast(24 - 8 * byte, "uint32")
+        for at in T.Parallel(256):
+            bins[at] = 0
+        T.sync_threads()
         for thread in T.Parallel(threads):
-            counts[thread] = 0
             for i in T.unroll(each):
-                counts[thread] += 1 if keys[thread, i] >= trial else 0
-        T.reduce_sum(counts, total, dim=0)
-        least[0] = trial if total[0] >= k else least[0]
+                rest = (keys[thread, i] ^ least[0]) >> shift
+                if rest >> 8 == 0:
+                    T.atomic_add(bins[255 - T.cast(rest, "int32")], 1)
+        _sums_before(bins, bin_groups, larger)
+        for at in T.Parallel(256):
+            if larger[at] < wanted[0] and larger[at] + bins[at] >= wanted[0]:
+                found[0] = 255 - at
+                found[1] = wanted[0] - larger[at]
+        T.sync_threads()
+        least[0] = least[0] | T.cast(found[0], "uint32") << shift
+        wanted[0] = found[1]
 
     # All above it stay, and the first few ties. Each kind has 16 bits of a count.
     for thread in T.Parallel(threads):
@@ -167,12 +238,12 @@ def _keep_largest(
             is_tie = keys[thread, i] == least[0] and places[thread, i] >= 0
             counts[thread] += 1 << 16 if keys[thread, i] > least[0] else 1 if is_tie else 0
         own[thread] = counts[thread]
-    _running_sums(own, sums)
+    _sums_before(own, own_groups, counts)
     T.fill(values, _lowest(values.dtype))
     T.fill(indices, -1)
+    T.sync_threads()
     for thread in T.Parallel(threads):
-        ties = k - (sums[threads - 1] >> 16)
-        counts[thread] = sums[thread] - own[thread]
+        ties = wanted[0]
         for i in T.unroll(each):
             is_above = keys[thread, i] > least[0]
             is_tie = keys[thread, i] == least[0] and places[thread, i] >= 0
@@ -180,6 +251,7 @@ def _keep_largest(
                 values[(counts[thread] >> 16) + T.min(counts[thread] & 0xFFFF, ties)] = items[thread, i]
                 indices[(counts[thread] >> 16) + T.min(counts[thread] & 0xFFFF, ties)] = places[thread, i]
             counts[thread] += 1 << 16 if is_above else 1 if is_tie else 0
+    T.sync_threads()
 
 
 @T.macro
@@ -205,7 +277,9 @@ def _sort(
                 moved[i] = (
                     T.min(keys[i], keys[i ^ distance]) if takes_less else T.max(keys[i], keys[i ^ distance])
                 )
+            T.sync_threads()
             T.copy(moved, keys)
+            T.sync_threads()
     for i in T.Parallel(size):
         at = T.cast(keys[i] & 0xFFFFF, "int32")
         values[i] = _lowest(items.dtype) if keys[i] >> 20 == absent else items[at]

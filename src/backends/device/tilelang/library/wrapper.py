@@ -6,6 +6,7 @@ import pathlib
 
 import torch
 
+DEVICE = "cuda"
 DIGEST = ""
 
 
@@ -56,7 +57,7 @@ def _call(name: str, arguments: tuple[object, ...], kinds: tuple[tuple[torch.dty
     _succeed(name, getattr(library, f"{name}_shapes")(*arguments, *shapes))
     results, outputs = [], []
     for shape, (dtype, code, _) in zip(shapes, kinds, strict=True):
-        results.append(torch.empty(shape[:], dtype=dtype, device="cuda"))
+        results.append(torch.empty(shape[:], dtype=dtype, device=DEVICE))
         outputs.append(_pointer(results[-1], code))
     stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
     _succeed(name, getattr(library, name)(*arguments, *outputs, stream))
