@@ -99,11 +99,12 @@ void bind_program(nb::module_& m) {
       .def("result_formulas", result_formulas)
       .def("tensor_ir", [](const Program& program) { return ir::print(program.inner->function).text; })
       .def("set_tunings", set_tunings)
-      .def("export_cuda", [](const Program& program, const passes::Settings& settings, const std::string& suffix) {
-        const Unlocked unlocked;
-        auto [library, module, files] = tools::export_cuda_project(*program.inner, settings, suffix);
-        return std::tuple(library, module, files);
-      })
+      .def("export_cuda",
+           [](const Program& program, const passes::Settings& settings, const std::string& suffix) {
+             const Unlocked unlocked;
+             auto [library, module, files] = tools::export_cuda_project(*program.inner, settings, suffix);
+             return std::tuple(library, module, files);
+           })
       .def("emit", [](const Program& program, const std::string& name) {
         const Target& target = device::find_target(name);
         const Unlocked unlocked;

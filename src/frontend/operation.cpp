@@ -143,8 +143,7 @@ Index Operation::extent(const Index& size, const std::optional<Index>& ceiling) 
   constexpr int64_t kUseful = 1024;
   const int64_t most = ir::bounds(value).high;
   const ir::Interval range = most <= kUseful ? ir::Interval{0, std::max<int64_t>(most, 1)} : ir::kNonNegative;
-  Index symbol =
-      function().new_symbol("length", range, ceiling ? std::optional(*ceiling + 1) : std::nullopt);
+  Index symbol = function().new_symbol("length", range, ceiling ? std::optional(*ceiling + 1) : std::nullopt);
   define(symbol, value, ceiling ? graph_->ceiling(*ceiling) : std::nullopt);
   return symbol;
 }

@@ -70,7 +70,8 @@ class Formatter {
     }
     // TileLang-Ascend writes any division as that of C++.
     const bool truncates = syntax_ == Syntax::TileLangAscend;
-    if (((truncates || syntax_ == Syntax::TileLang) && bounds(a.operands[1]).low <= 0) ||
+    const bool is_unknown = syntax_ == Syntax::TileLang && !a.operands[1].constant();  // see arithmetic.py
+    if (is_unknown || ((truncates || syntax_ == Syntax::TileLang) && bounds(a.operands[1]).low <= 0) ||
         (truncates && bounds(a.operands[0]).low < 0))
       return call(quotient ? "_floor_divide" : "_remainder");
     if (truncates) return call(quotient ? "truncdiv" : "truncmod");

@@ -1,5 +1,6 @@
 // Each item becomes a 64-bit key that ends with its position, so no two are equal and the sort is stable. A
-// short row is sorted by counting the smaller keys, in two launches. A long one goes through a bitonic network.
+// short row is sorted by counting the smaller keys, in two launches. A long one goes through a bitonic
+// network.
 #include "passes/sort_in_passes.h"
 
 #include "ir/effects.h"
@@ -34,7 +35,9 @@ class PassSorter {
       return p.convert(p.apply(Fn::BitAnd, {p.read(keys), p.int64((int64_t{1} << kPositionBits) - 1)}),
                        DType::Int32);
     });
-    const auto moved = [&](Point& p, const Value& x) { return p.read(x, lookup({order, p.at}, kNonNegative)); };
+    const auto moved = [&](Point& p, const Value& x) {
+      return p.read(x, lookup({order, p.at}, kNonNegative));
+    };
     define(ops, sort_.results[0], [&](Point& p) {
       return p.apply(Fn::Where,
                      {p.is_negative(moved(p, indices)), p.constant(lowest(values->dtype)), moved(p, values)});
@@ -95,10 +98,12 @@ class PassSorter {
     const bool is_real = is_float(p.dtype(value));
     int rank = p.convert(is_real ? p.bitcast(value, DType::Int32) : value, DType::Int64);
     if (is_real) {  // from a sign and a magnitude, so that the two zeros are equal
-      rank = p.apply(Fn::Where, {p.is_negative(rank), p.apply(Fn::Sub, {p.int64(-kPastNumbers), rank}), rank});
+      rank =
+          p.apply(Fn::Where, {p.is_negative(rank), p.apply(Fn::Sub, {p.int64(-kPastNumbers), rank}), rank});
     }
     if (sort_.as<Sort>()->descending) rank = p.apply(Fn::Sub, {p.int64(-1), rank});
-    if (is_real) rank = p.apply(Fn::Where, {p.apply(Fn::NotEqual, {value, value}), p.int64(kPastNumbers), rank});
+    if (is_real)
+      rank = p.apply(Fn::Where, {p.apply(Fn::NotEqual, {value, value}), p.int64(kPastNumbers), rank});
     rank = p.apply(Fn::Where, {p.is_negative(index), p.int64(kPastNumbers + 1), rank});
     return p.apply(Fn::BitOr, {p.apply(Fn::ShiftLeft, {rank, p.int64(kPositionBits)}), p.iota(p.position())});
   }
@@ -121,7 +126,8 @@ class PassSorter {
     // Only the position in a key is needed from here on.
     const Value sources = across(ops, "sources", Fn::Add, [&](Point& p, const Index& other) {
       const int is_here = p.apply(Fn::Equal, {p.read(places, other), p.iota(p.position(), DType::Int32)});
-      return p.apply(Fn::Where, {is_here, p.iota(other, DType::Int32), p.constant(from_integer(DType::Int32, 0))});
+      return p.apply(Fn::Where,
+                     {is_here, p.iota(other, DType::Int32), p.constant(from_integer(DType::Int32, 0))});
     });
     store(ops, keys, [&](Point& p) { return p.convert(p.read(sources), DType::Int64); });
     return ops;
@@ -144,14 +150,15 @@ class PassSorter {
   }
 
   // The smaller of two keys always goes first, so a key whose partner is past the end stays where it is.
-  void exchange(std::vector<Op>& ops, const Value& keys, const std::function<Index(const Index&)>& partner_of) {
+  void exchange(std::vector<Op>& ops, const Value& keys,
+                const std::function<Index(const Index&)>& partner_of) {
     const Value next = map(ops, "exchanged", [&](Point& p) {
       const Index partner = partner_of(p.position());
       const int own = p.read(keys);
       const int other = p.read(keys, max(min(partner, size_ - 1), 0));
       const int is_first = p.apply(Fn::Less, {p.iota(p.position()), p.iota(partner)});
-      const int kept = p.apply(Fn::Where, {is_first, p.apply(Fn::Minimum, {own, other}),
-                                           p.apply(Fn::Maximum, {own, other})});
+      const int kept = p.apply(
+          Fn::Where, {is_first, p.apply(Fn::Minimum, {own, other}), p.apply(Fn::Maximum, {own, other})});
       return p.apply(Fn::Where, {p.apply(Fn::Less, {p.iota(partner), p.iota(size_)}), kept, own});
     });
     store(ops, keys, [&](Point& p) { return p.read(next); });
@@ -166,8 +173,9 @@ class PassSorter {
     const Axis step = function_.new_axis("step", level.var);
     std::vector<Op> halve;
     const Index distance = power_of_two(halve, max(level.var - 1 - step.var, 0));
-    exchange(halve, keys,
-             [&](const Index& i) { return i + distance - 2 * distance * floor_mod(floor_div(i, distance), 2); });
+    exchange(halve, keys, [&](const Index& i) {
+      return i + distance - 2 * distance * floor_mod(floor_div(i, distance), 2);
+    });
     merge.push_back({.kind = Loop{}, .axes = {step}, .regions = {{.ops = std::move(halve)}}});
     return {{.kind = Loop{}, .axes = {level}, .regions = {{.ops = std::move(merge)}}}};
   }

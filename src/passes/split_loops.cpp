@@ -57,7 +57,8 @@ class Splitter {
            std::ranges::any_of(facts.defined, [](const Value& x) { return !product(x->shape).constant(); });
   }
 
-  [[nodiscard]] bool bands_fit(const LoopFacts& facts, const IndependentAxis& independent, int64_t size) const {
+  [[nodiscard]] bool bands_fit(const LoopFacts& facts, const IndependentAxis& independent,
+                               int64_t size) const {
     double bytes = 0;
     for (const Value& array : facts.defined) {
       if (product(array->shape).constant()) continue;
@@ -92,7 +93,8 @@ class Splitter {
     const std::vector<int64_t> sizes(function_.next_id, has_bands ? 1 : kNominal);
     for (const Op* op : facts.ops) {
       const auto axis = independent.axes.find(op);
-      (axis == independent.axes.end() ? repeated : divided) += static_cast<double>(evaluate(rough_cycles(*op, target_), sizes));
+      (axis == independent.axes.end() ? repeated : divided) +=
+          static_cast<double>(evaluate(rough_cycles(*op, target_), sizes));
       if (axis == independent.axes.end()) continue;
       for (const Element* element : op->elements()) {
         const Expr item = read(*element);
@@ -160,7 +162,8 @@ class Splitter {
         if ((is_strip || traits_of(target_).copies_loop_state) && can_copy_locally(loop, facts, entry.first))
           copied.push_back(entry.first);
       }
-      if (!size || (has_bands ? !bands_fit(facts, *independent, *size) : is_strip && !contains(copied, largest)))
+      if (!size ||
+          (has_bands ? !bands_fit(facts, *independent, *size) : is_strip && !contains(copied, largest)))
         continue;
 
       if (independent->size.constant()) size = tuned_size(offset(independent->size), unit, *size);

@@ -109,8 +109,8 @@ int status_of(const std::function<void()>& body) {
   }
 }
 
-int Exported::call(std::initializer_list<CArgument> arguments,
-                   std::initializer_list<const DLTensor*> outputs, const Run& run) const {
+int Exported::call(std::initializer_list<CArgument> arguments, std::initializer_list<const DLTensor*> outputs,
+                   const Run& run) const {
   return status_of([&] {
     Reader reader(device_type);
     std::vector<Argument> given = reader.read(signature, arguments);

@@ -140,8 +140,10 @@ std::string CInterface::header() const {
   const std::string_view runs =
       kind_ == Kind::Cpu
           ? "Runs the kernel, and returns TW_OK or another status. Any number of threads may call at once."
-          : "Runs the kernel on `stream`, a cudaStream_t, and returns TW_OK or another status. It waits for the\n"
-            " * stream only if it checks or reads values. Tensors are on one GPU, row-major, and aligned to 16 bytes.";
+          : "Runs the kernel on `stream`, a cudaStream_t, and returns TW_OK or another status. It waits for "
+            "the\n"
+            " * stream only if it checks or reads values. Tensors are on one GPU, row-major, and aligned to "
+            "16 bytes.";
   const std::string threads = text(
       "/* How many threads a call may use; by default OMP_NUM_THREADS, or else all that the process may run "
       "on.\n * Results do not depend on it. */\nint ",
@@ -190,8 +192,9 @@ std::string CInterface::definitions(const std::string& own, std::string_view run
   const runtime::Signature& signature = program_.signature;
   const size_t inputs = signature.parameters.size();
   // The namespace has a name, so that one file can include several kernels.
-  std::string out = text("namespace ", name_, "_parts {\n\nusing namespace tilewright;\n",
-                         "using namespace tilewright::runtime;\n\n", own, shapes_function(), raise_function());
+  std::string out =
+      text("namespace ", name_, "_parts {\n\nusing namespace tilewright;\n",
+           "using namespace tilewright::runtime;\n\n", own, shapes_function(), raise_function());
 
   std::vector<std::string> results;
   results.reserve(signature.results);
@@ -223,17 +226,21 @@ std::string CInterface::source(std::span<const ExportedCode> variants) const {
   std::string out = start_of_source(name_, "runtime/variants.h");
   for (const ExportedCode& variant : variants)
     out += text("extern \"C\" bool ", variant.name, "(tl::Runtime*, void* const*, const tl::index*);\n");
-  const std::string rows = join(variants, "", [](const auto& item) { return "\n      " + initialiser(item) + ","; });
+  const std::string rows =
+      join(variants, "", [](const auto& item) { return "\n      " + initialiser(item) + ","; });
   return out + "\n" +
-         definitions(text("const std::vector<Variant>& variants() {\n  static const std::vector<Variant> all{", rows,
-                          "\n  };\n  return all;\n}\n\n"),
-                     "first_of(variants())");
+         definitions(
+             text("const std::vector<Variant>& variants() {\n  static const std::vector<Variant> all{", rows,
+                  "\n  };\n  return all;\n}\n\n"),
+             "first_of(variants())");
 }
 
 std::string CInterface::source(const tilelang::CudaSources& cuda) const {
-  std::string own = text("// By this the PyTorch wrapper knows its own build.\n[[gnu::used]] extern const char digest[] = \"",
-                         cuda.digest, "\";\n\nnamespace cuda = runtime::cuda;\n");
-  for (int stage = 1; stage <= cuda.stages; ++stage) own += text("void stage", stage, "(const cuda::Launch&);\n");
+  std::string own = text(
+      "// By this the PyTorch wrapper knows its own build.\n[[gnu::used]] extern const char digest[] = \"",
+      cuda.digest, "\";\n\nnamespace cuda = runtime::cuda;\n");
+  for (int stage = 1; stage <= cuda.stages; ++stage)
+    own += text("void stage", stage, "(const cuda::Launch&);\n");
   return start_of_source(name_, "runtime/cuda/call.h") +
          definitions(text(own, "\n", cuda.launcher, "\n"), "cuda::on_stream(run, stream)");
 }

@@ -22,7 +22,8 @@ void add_runtime(std::string_view source, std::map<std::string, std::string>& fi
     const std::string stem = header.substr(0, header.rfind('.'));
     for (const auto& [path, contents] : jit::embedded_files()) {
       // The public headers are in include/tilewright, and their sources are in src/runtime.
-      const bool is_wanted = path == header || path.ends_with("/" + header) || path == "src/" + stem + ".cpp" ||
+      const bool is_wanted = path == header || path.ends_with("/" + header) ||
+                             path == "src/" + stem + ".cpp" ||
                              (stem == "tilewright/array" && path == "src/runtime/array.cpp") ||
                              (stem == "tilewright/dtype" && path == "src/support/dtype.cpp");
       if (!is_wanted || !files.try_emplace(text("tilewright/", path), contents).second) continue;

@@ -16,8 +16,8 @@ std::vector<Target> find_targets(std::span<const std::string> names) {
   const std::vector<Target>& all = cpu::all_targets();
   for (const std::string& name : names) {
     if (std::ranges::count(all, name, &Target::name) == 0)
-      throw ValueError(
-          text("there is no target '", name, "'; choose from ", join(all, ", ", std::mem_fn(&Target::name)), ", or cuda alone"));
+      throw ValueError(text("there is no target '", name, "'; choose from ",
+                            join(all, ", ", std::mem_fn(&Target::name)), ", or cuda alone"));
   }
   std::vector<Target> found;
   for (const Target& target : std::views::reverse(all)) {

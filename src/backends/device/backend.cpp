@@ -21,36 +21,37 @@ using namespace passes;
 namespace {
 
 Traits describe(const Device& device) {
-  return {.stores_float64 = contains(device.stored, DType::Float64),
-          .has_dynamic_tiles = false,
-          .nests_launches = false,
-          .splits_reductions = device.has_threads,
-          .has_one_reduced_axis = true,
-          .decodes_products = false,
-          .sorts_in_passes = device.has_threads,
- .scans_rows = true,
-          .sums_blocks_in_float64 = false,
-          .transposes_gathers = false,
-          .keeps_shortlists = false,
-          .orders_apart = device.has_threads,
- .relaxes_softmax = true,
-          .shortens_masked_loops = true,
-          .bounds_block_numbers = true,
-          .copies_loop_state = true,
-          .most_items_on_host = 1,
-          // Its cores are wider than a CPU's and its launches dearer, but they have less room.
-          .most_serial_cycles = 1'024'000,
-          .most_serial_items = 1 << 13,
-          .most_band_bytes = device.has_threads ? 200 << 10 : 0,
-          .most_blocks_in_task = device.has_threads ? 16 : 0,
-          // A GPU's plans for one row and for thousands lose much by a compromise, and one of them serves dozens.
-          .weight_of_dozens = device.has_threads ? 0.2 : 1,
-          // Its cost model is coarser, and its memory is fast.
-          .fusion_tolerance = 1.2,
-          .avoids_large_workspace = false,
-          .search_stride = 1,
-          .takes_hints = false,
-          .spreads_tasks = false};
+  return {
+      .stores_float64 = contains(device.stored, DType::Float64),
+      .has_dynamic_tiles = false,
+      .nests_launches = false,
+      .splits_reductions = device.has_threads,
+      .has_one_reduced_axis = true,
+      .decodes_products = false,
+      .sorts_in_passes = device.has_threads,
+      .scans_rows = true,
+      .sums_blocks_in_float64 = false,
+      .transposes_gathers = false,
+      .keeps_shortlists = false,
+      .orders_apart = device.has_threads,
+      .relaxes_softmax = true,
+      .shortens_masked_loops = true,
+      .bounds_block_numbers = true,
+      .copies_loop_state = true,
+      .most_items_on_host = 1,
+      // Its cores are wider than a CPU's and its launches dearer, but they have less room.
+      .most_serial_cycles = 1'024'000,
+      .most_serial_items = 1 << 13,
+      .most_band_bytes = device.has_threads ? 200 << 10 : 0,
+      .most_blocks_in_task = device.has_threads ? 16 : 0,
+      // A GPU's plans for one row and for thousands lose much by a compromise, and one of them serves dozens.
+      .weight_of_dozens = device.has_threads ? 0.2 : 1,
+      // Its cost model is coarser, and its memory is fast.
+      .fusion_tolerance = 1.2,
+      .avoids_large_workspace = false,
+      .search_stride = 1,
+      .takes_hints = false,
+      .spreads_tasks = false};
 }
 
 }  // namespace
@@ -95,7 +96,8 @@ std::vector<Choice> Accelerator::starts(const ScheduleSpace& space) const {
       for (size_t k = 0; k < space.knobs.size(); ++k) {
         const Knob& knob = space.knobs[k];
         const bool is_short = knob.sizes.back() < 1024;
-        if (!knob.stored || start.sizes[k] > 0) start.sizes[k] = knob.nearest(is_short ? 1024 : knob.stored ? 128 : 64);
+        if (!knob.stored || start.sizes[k] > 0)
+          start.sizes[k] = knob.nearest(is_short ? 1024 : knob.stored ? 128 : 64);
       }
       start.sizes[space.knob_of(rows)] = space.knobs[space.knob_of(rows)].nearest(128);
     }
@@ -146,7 +148,8 @@ void Accelerator::guard(Function& /*function*/, std::vector<Op>& ops, const Vers
   ops = {std::move(branch)};
 }
 
-std::optional<std::vector<Op>> Accelerator::flatten(Function& function, const Op& loop, const Op& launch) const {
+std::optional<std::vector<Op>> Accelerator::flatten(Function& function, const Op& loop,
+                                                    const Op& launch) const {
   return distribute(function, launch, device.has_threads ? find_own_rows(loop) : std::nullopt);
 }
 

@@ -220,6 +220,7 @@ class Distributor {
       if (grid.size() > outer_.axes.size() && &inner != inner_.back()) break;
       Op& copy = path.ops.emplace_back(Op{op});
       for (size_t r = 0; r < op.regions.size(); ++r) copy.regions[r] = path_to(inner, op.regions[r], grid);
+      if (op.is<If>() && copy.regions[0].ops.empty() && copy.regions[1].ops.empty()) path.ops.pop_back();
     }
     return path;
   }
@@ -231,7 +232,8 @@ class Distributor {
     for (const Axis& axis : inner.axes) {
       if (ragged && &axis == ragged->axis) {
         const Index block = function_.new_symbol("own_block");
-        path.ops.push_back({.kind = Let{block, is_later_ * (floor_div(slot_row_ - rows_->start, ragged->block) + 1)}});
+        path.ops.push_back(
+            {.kind = Let{block, is_later_ * (floor_div(slot_row_ - rows_->start, ragged->block) + 1)}});
         room = min(room, min(axis.extent - block, block + 1 - is_later_));
         task.ops.push_back({.kind = Let{axis.var, block}});
         continue;
@@ -298,7 +300,8 @@ class Distributor {
 
 }  // namespace
 
-std::optional<std::vector<Op>> distribute(Function& function, const Op& launch, const std::optional<OwnRows>& rows) {
+std::optional<std::vector<Op>> distribute(Function& function, const Op& launch,
+                                          const std::optional<OwnRows>& rows) {
   return Distributor(function, launch, rows).run();
 }
 

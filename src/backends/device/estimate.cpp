@@ -22,14 +22,16 @@ constexpr double kThreadBandwidth =
     0.25;  // what one thread's loads in flight come to, in bytes for each cycle
 constexpr double kMostThreadBytes = 208 * 4;  // of registers for tiles, before they spill
 
-// The issue slots that one point takes. Comparisons, choices and bits go at half the rate of sums and products.
+// The issue slots that one point takes. Comparisons, choices and bits go at half the rate of sums and
+// products.
 double instructions_of(const Expr& expr, bool relaxed) {
   double count = 0;
   for (const Node& node : expr.nodes) {
     const auto* apply = std::get_if<Apply>(&node.what);
     if (apply == nullptr) {
       count += std::holds_alternative<Iota>(node.what) ? 1 : 0;
-    } else if (apply->fn == Fn::Add || apply->fn == Fn::Sub || apply->fn == Fn::Mul || apply->fn == Fn::Convert) {
+    } else if (apply->fn == Fn::Add || apply->fn == Fn::Sub || apply->fn == Fn::Mul ||
+               apply->fn == Fn::Convert) {
       count += 1;
     } else if (relaxed && (apply->fn == Fn::Exp || apply->fn == Fn::Maximum)) {
       count += apply->fn == Fn::Exp ? 3 : 1.5;
@@ -156,7 +158,8 @@ class Estimator {
     if (is_ahead && device_.has_threads) {  // a few instructions for each 16 bytes, or none
       const auto bytes = static_cast<double>(placement_.nest(op).points() * item_size(op.results[0]->dtype));
       const double cycles = placement_.has_copy_warps ? 0 : bytes / 16 * 8 / device_.lanes;
-      own = {.arithmetic = cycles, .alone = placement_.has_copy_warps ? 0 : cycles + 2 * device_.operation_cycles};
+      own = {.arithmetic = cycles,
+             .alone = placement_.has_copy_warps ? 0 : cycles + 2 * device_.operation_cycles};
     }
     std::vector<const Element*> elements = op.elements();
     const bool loads =

@@ -131,8 +131,9 @@ bool only_checks(const Op& loop) {
     own.insert(op.results.begin(), op.results.end());
     checks = checks || op.is<Check>();
     const auto is_item = [](const Value& x) { return product(x->shape) == 1; };
-    is_plain = is_plain && !op.is<Launch>() && !op.is<Break>() && std::ranges::all_of(op.results, is_item) &&
-               (!op.is_primitive() || ((op.is<Map>() || op.is<Store>()) && std::ranges::all_of(op.axes, is_unit)));
+    is_plain =
+        is_plain && !op.is<Launch>() && !op.is<Break>() && std::ranges::all_of(op.results, is_item) &&
+        (!op.is_primitive() || ((op.is<Map>() || op.is<Store>()) && std::ranges::all_of(op.axes, is_unit)));
   });
   return checks && is_plain && std::ranges::includes(own, effects_of(loop).writes, ValueLess());
 }

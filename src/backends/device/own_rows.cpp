@@ -51,7 +51,8 @@ std::optional<OwnRows> rows_written(const Op& store, const Axis& axis, const Loo
     return std::nullopt;
   const Address address(store, facts);
   const auto changes = [&](const Element& x) {
-    return facts.defined.contains(x.value) || (&x != &address.reads[0] && facts.effects.writes.contains(x.value));
+    return facts.defined.contains(x.value) ||
+           (&x != &address.reads[0] && facts.effects.writes.contains(x.value));
   };
   if (!address.is_always_used || std::ranges::any_of(address.reads, changes)) return std::nullopt;
   for (const auto& [array, indices] : address.reads) {

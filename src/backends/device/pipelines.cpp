@@ -30,7 +30,8 @@ bool leads_simply_to(const Op& loop, const Region& region, const Placement& plac
     if (op.is<If>() && op.regions[1].ops.empty() && leads_simply_to(loop, op.regions[0], placement))
       return &op == &region.ops.back();
     const bool is_in_registers = op.is<Map>() && placement.find(op.results[0])->memory == Memory::Registers;
-    if (!op.is<Let>() && !op.is<Check>() && !is_in_registers && !suits_copy_engine(op, placement)) return false;
+    if (!op.is<Let>() && !op.is<Check>() && !is_in_registers && !suits_copy_engine(op, placement))
+      return false;
   }
   return false;
 }

@@ -216,7 +216,8 @@ void Placement::count(const std::map<Value, Life>& owned) {
 
 bool Placement::is_fetch(const Op& op) const {
   const Element* source = op.is<Map>() ? op.operands[0].as_element() : nullptr;
-  return source != nullptr && find(source->value) == nullptr && !allocations.at(op.results[0]).depths.empty() &&
+  return source != nullptr && find(source->value) == nullptr &&
+         !allocations.at(op.results[0]).depths.empty() &&
          allocations.at(op.results[0]).memory != Memory::Registers;
 }
 

@@ -47,7 +47,7 @@ class Placement {
   int threads = 1;
   bool has_copy_warps = false;  // further threads, which only drive the copy engine for the one pipeline
   std::set<const ir::Array*> along_rows;  // tiles in registers that are dealt out as the products' sums are
-  ByMemory<int64_t> bytes;  // the most in use at once
+  ByMemory<int64_t> bytes;                // the most in use at once
 
   [[nodiscard]] const Allocation* find(const ir::Value& array) const;  // null if it lies in global memory
   [[nodiscard]] Nest nest(const ir::Op& op) const;

@@ -38,7 +38,8 @@ int count_threads(const Region& task, const Placement& placement) {
     // Each step of a recurrence sums across its state, which is quicker among few threads.
     int64_t state = 0;
     for (const Value& buffer : placement.local) {
-      if (product(buffer->shape).constant()) state = std::max(state, placement.allocations.at(buffer).items());
+      if (product(buffer->shape).constant())
+        state = std::max(state, placement.allocations.at(buffer).items());
     }
     if (state >= 32 * kWarp) threads = std::min(threads, std::max(state / 32, points / 128));
   }

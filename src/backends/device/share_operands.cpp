@@ -21,7 +21,9 @@ bool is_start_of(const Op& part, const Op& whole) {
     const Axis& own = part.axes[a];
     const Axis& other = whole.axes[a];
     const int64_t side = offset(capacity(own));
-    if (side < (a + 1 == part.axes.size() ? kLeastRow : kLeastRows) || !std::has_single_bit(static_cast<uint64_t>(side))) return false;
+    if (side < (a + 1 == part.axes.size() ? kLeastRow : kLeastRows) ||
+        !std::has_single_bit(static_cast<uint64_t>(side)))
+      return false;
     const bool is_shorter = own.extent.constant() && other.extent.constant() && side < offset(other.extent);
     if (own.extent != other.extent && !(is_shorter && a + 1 == part.axes.size())) return false;
     same.set(own.var, other.var);
@@ -43,7 +45,8 @@ void share_operands(Region& task) {
       const Element right = *op.operands[1].as_element();
       const auto own = maps.find(right.value);
       if (own == maps.end()) continue;
-      const auto earlier = std::ranges::find_if(staged, [&](const Op* x) { return is_start_of(*own->second, *x); });
+      const auto earlier =
+          std::ranges::find_if(staged, [&](const Op* x) { return is_start_of(*own->second, *x); });
       if (earlier == staged.end()) {
         staged.push_back(own->second);
       } else {

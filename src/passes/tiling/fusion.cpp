@@ -52,8 +52,9 @@ bool makes_scores(const Op& producer, const Op& reader) {
 
 bool reduces_a_product(const Op& producer, std::span<const Op> ops) {
   const std::vector<Value> read = arrays_read(producer);
-  return producer.is<Reduce>() &&
-         std::ranges::any_of(ops, [&](const Op& op) { return op.is<Contract>() && contains(read, op.results[0]); });
+  return producer.is<Reduce>() && std::ranges::any_of(ops, [&](const Op& op) {
+           return op.is<Contract>() && contains(read, op.results[0]);
+         });
 }
 
 void inherit(Schedule& start, const Schedule& known) {

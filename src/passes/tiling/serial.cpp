@@ -40,7 +40,8 @@ bool is_small(const Region& region, const Target& target, double& room) {
 double most_bytes(const ir::Array& array) {
   double bytes = item_size(array.dtype);
   for (const Index& size : array.shape) {
-    if (!size.constant() && !provably_at_most(size, kLongestBand)) return std::numeric_limits<double>::infinity();
+    if (!size.constant() && !provably_at_most(size, kLongestBand))
+      return std::numeric_limits<double>::infinity();
     bytes *= static_cast<double>(bounds(size).high);
   }
   return bytes;

@@ -77,7 +77,9 @@ class Call {
       : binding_(binding), device_(device), stream_(static_cast<cudaStream_t>(stream)) {}
 
   [[nodiscard]] int64_t slot(size_t number) const { return binding_.slots()[number]; }
-  [[nodiscard]] double real(size_t position) const { return *static_cast<double*>(binding_.data()[position]); }
+  [[nodiscard]] double real(size_t position) const {
+    return *static_cast<double*>(binding_.data()[position]);
+  }
 
   [[nodiscard]] Buffer given(size_t position, int item_bytes, std::initializer_list<int64_t> shape) const {
     Buffer buffer = layout(item_bytes, shape);
@@ -95,7 +97,8 @@ class Call {
 
   void launch(void (*stage)(const Launch&), int64_t tasks, std::initializer_list<Argument> arguments) {
     if (tasks > kLargestSize)
-      throw ValueError(text("these sizes make ", tasks, " tasks in one launch, but there may be at most 2**30"));
+      throw ValueError(
+          text("these sizes make ", tasks, " tasks in one launch, but there may be at most 2**30"));
     if (tasks > 0) stage({stream_, tasks, arguments, [this] { return zeroed(zeros_).data; }});
   }
 
@@ -114,7 +117,8 @@ class Call {
   template <class T>
   [[nodiscard]] int64_t item(const Buffer& buffer, std::initializer_list<int64_t> at) const {
     int64_t position = 0;
-    for (size_t axis = 0; axis < at.size(); ++axis) position = position * buffer.shape[axis] + at.begin()[axis];
+    for (size_t axis = 0; axis < at.size(); ++axis)
+      position = position * buffer.shape[axis] + at.begin()[axis];
     return list<T>({.data = static_cast<T*>(buffer.data) + position, .bytes = sizeof(T)})[0];
   }
 
@@ -123,7 +127,8 @@ class Call {
     cudaStreamCaptureStatus capture{};
     check(cudaStreamIsCapturing(stream_, &capture), "reading from the GPU");
     if (capture != cudaStreamCaptureStatusNone)
-      throw ValueError("this kernel waits for the GPU, to check or read values, so a graph cannot capture it");
+      throw ValueError(
+          "this kernel waits for the GPU, to check or read values, so a graph cannot capture it");
     std::vector<T> items(buffer.bytes / sizeof(T));
     check(cudaMemcpyAsync(items.data(), buffer.data, buffer.bytes, cudaMemcpyDeviceToHost, stream_),
           "reading from the GPU");
@@ -137,7 +142,8 @@ class Call {
     std::ranges::copy(shape, buffer.shape.begin());
     for (const int64_t size : shape) {
       if (size > kLargestSize)
-        throw ValueError(text("a tensor has shape (", join(shape), "), but no axis may be longer than 2**30"));
+        throw ValueError(
+            text("a tensor has shape (", join(shape), "), but no axis may be longer than 2**30"));
       if (__builtin_mul_overflow(buffer.bytes, size, &buffer.bytes)) throw OutOfDeviceMemory();
     }
     return buffer;

@@ -72,7 +72,9 @@ struct Launch {
   std::function<void*()> zeros;  // a little memory that holds them
 
   const Argument& operator[](size_t position) const { return arguments.begin()[position]; }
-  [[nodiscard]] int64_t size(size_t position, size_t axis) const { return (*this)[position].buffer->shape[axis]; }
+  [[nodiscard]] int64_t size(size_t position, size_t axis) const {
+    return (*this)[position].buffer->shape[axis];
+  }
 
   [[nodiscard]] CUtensorMap tensor_map(size_t position, const Boxes& boxes) const {
     static const auto encode = [] {
@@ -92,12 +94,13 @@ struct Launch {
     const Buffer& buffer = *(*this)[position].buffer;
     if (buffer.bytes == 0) sizes.fill(1), strides.fill(16);
     CUtensorMap map;
-    const CUresult result = encode(
-        &map, CUtensorMapDataType(boxes.dtype), static_cast<cuuint32_t>(boxes.sizes.size()),
-        buffer.bytes == 0 ? zeros() : buffer.data, sizes.data(), strides.data() + 1, box.data(), steps.data(),
-        CUtensorMapInterleave(boxes.interleave), CUtensorMapSwizzle(boxes.swizzle),
-        CUtensorMapL2promotion(boxes.promotion), CUtensorMapFloatOOBfill(boxes.fill));
-    if (result != CUDA_SUCCESS) throw DeviceError("CUDA refused a tensor map: error " + std::to_string(result));
+    const CUresult result =
+        encode(&map, CUtensorMapDataType(boxes.dtype), static_cast<cuuint32_t>(boxes.sizes.size()),
+               buffer.bytes == 0 ? zeros() : buffer.data, sizes.data(), strides.data() + 1, box.data(),
+               steps.data(), CUtensorMapInterleave(boxes.interleave), CUtensorMapSwizzle(boxes.swizzle),
+               CUtensorMapL2promotion(boxes.promotion), CUtensorMapFloatOOBfill(boxes.fill));
+    if (result != CUDA_SUCCESS)
+      throw DeviceError("CUDA refused a tensor map: error " + std::to_string(result));
     return map;
   }
 
@@ -110,7 +113,8 @@ struct Launch {
     }
     const auto start = [&](Parameters... values) {
       std::array<void*, sizeof...(values) + 1> addresses{&values...};
-      check(cudaLaunchKernel(entry, static_cast<unsigned>(tasks), threads, addresses.data(), shared_bytes, stream),
+      check(cudaLaunchKernel(entry, static_cast<unsigned>(tasks), threads, addresses.data(), shared_bytes,
+                             stream),
             "launching");
     };
     start(converted<Parameters>(given)...);

@@ -212,7 +212,7 @@ def top_k_with_ties_and_nan(run):
             assert_equal(actual, expected)
 
 
-@tw.jit(dynamic="n")
+@tw.jit(dynamic="t n")
 def in_order(x: Annotated[Tensor, "t n"]):
     return tw.sort(x), tw.argsort(x)
 

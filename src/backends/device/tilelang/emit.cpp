@@ -93,15 +93,20 @@ CudaSources emit_for_export(const ir::Function& function, const runtime::Signatu
   const Module module = module_of(function, signature, target);
   const Launcher launcher = write_cuda_launcher(module, signature);
   const Launcher wrapper = write_wrapper(module, signature, library);
-  const std::string digest =
-      Hash().add(join(launcher.stages)).add(launcher.source).add(wrapper.source).add(library_file("cuda")).hex();
+  const std::string digest = Hash()
+                                 .add(join(launcher.stages))
+                                 .add(launcher.source)
+                                 .add(wrapper.source)
+                                 .add(library_file("cuda"))
+                                 .hex();
   return {.module = emit(function, signature, target),
           .stages = length(launcher.stages),
           .launcher = launcher.source,
-          .wrapper = text("\"\"\"", wrapper.name, " on PyTorch's tensors, written by Tilewright. It is at the end.",
-                          "\"\"\"\n\nimport ctypes\nimport functools\nimport pathlib\n\nimport torch\n\n",
-                          "__all__ = [", string_literal(wrapper.name), "]\n\nDEVICE = \"cuda\"\nDIGEST = \"",
-                          digest, "\"\n\n\n", helpers({"launcher", "wrapper"}, wrapper.source), wrapper.source),
+          .wrapper =
+              text("\"\"\"", wrapper.name, " on PyTorch's tensors, written by Tilewright. It is at the end.",
+                   "\"\"\"\n\nimport ctypes\nimport functools\nimport pathlib\n\nimport torch\n\n",
+                   "__all__ = [", string_literal(wrapper.name), "]\n\nDEVICE = \"cuda\"\nDIGEST = \"", digest,
+                   "\"\n\n\n", helpers({"launcher", "wrapper"}, wrapper.source), wrapper.source),
           .digest = digest};
 }
 

@@ -90,8 +90,8 @@ class LauncherWriter : public HostWriter {
         if (size != nullptr && known.insert(size->id).second)
           out_.line(names_.of(*size), " = _size(", name, ", ", d, ")");
       }
-      out_.line("_expect(", string_literal(name), ", ", name, ", torch.", tensor->dtype, ", ", tuple(sizes(tensor)),
-                ")");
+      out_.line("_expect(", string_literal(name), ", ", name, ", torch.", tensor->dtype, ", ",
+                tuple(sizes(tensor)), ")");
     }
     for (const Requirement& requirement : function_.requirements) {
       Check check{requirement.at_most_zero, length(failures_), {}};
@@ -188,7 +188,8 @@ Launcher write_launcher(const Module& module, const runtime::Signature& signatur
   return LauncherWriter(module, signature).write();
 }
 
-Launcher write_wrapper(const Module& module, const runtime::Signature& signature, const std::string& library) {
+Launcher write_wrapper(const Module& module, const runtime::Signature& signature,
+                       const std::string& library) {
   Names names(is_reserved_in_python);
   const Prototype prototype(module.function, signature, names);
   const auto type = [](DType dtype) {

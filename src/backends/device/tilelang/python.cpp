@@ -8,15 +8,18 @@ bool is_reserved_in_python(const std::string& name) {
   constexpr std::string_view kWords =
       " False None True and as assert async await break class continue def del elif else except finally for"
       " from global if import in is lambda nonlocal not or pass raise return try while with yield"
-      " Exception IndexError TypeError ValueError ImportError RuntimeError bool dict enumerate float getattr hasattr int isinstance"
+      " Exception IndexError TypeError ValueError ImportError RuntimeError bool dict enumerate float getattr "
+      "hasattr int isinstance"
       " iter len list max min next object range set str sum tuple type zip"
-      " CORES DEVICE DIGEST PLATFORM T TARGET ctypes functools launch launches pathlib status tilelang torch ";
+      " CORES DEVICE DIGEST PLATFORM T TARGET ctypes functools launch launches pathlib status tilelang "
+      "torch ";
   return kWords.find(" " + name + " ") != std::string_view::npos;
 }
 
 bool is_reserved(const std::string& name) {
   constexpr std::string_view kWords =
-      " INFINITY NAN blockIdx fftsAddr half pipe program stream threadIdx tw_exp2 uchar uint ushort workspace ";
+      " INFINITY NAN blockIdx fftsAddr half pipe program stream threadIdx tw_exp2 uchar uint ushort "
+      "workspace ";
   return is_reserved_in_python(name) || (tilewright::is_reserved(name) && name != "task") ||
          name.starts_with("ascend_") || name.starts_with("tmp_ub") ||
          kWords.find(" " + name + " ") != std::string_view::npos;

@@ -115,7 +115,7 @@ class TaskWriter {
   Python out_{2};
   Stage stage_;
   std::vector<std::string> extra_parameters_;
-  int loops_ = 0;              // how many are open
+  int loops_ = 0;  // how many are open
   const ir::Op* innermost_ = nullptr;
   bool notes_bad_indices_ = false;
 

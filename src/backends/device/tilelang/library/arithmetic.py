@@ -26,12 +26,17 @@ def _saturate(x: T.PrimExpr, least: T.PrimExpr, most: T.PrimExpr) -> T.PrimExpr:
     return T.if_then_else(x <= T.cast(least, x.dtype), least, above)
 
 
+def _hidden(x: T.PrimExpr, divisor: T.PrimExpr) -> T.PrimExpr:
+    """The same, in brackets that TileLang's prover cannot see into. A division by an unknown can hang it."""
+    return x if type(divisor).__name__ in ("int", "IntImm") else T.call_pure_extern(x.dtype, "", x)
+
+
 def _floor_divide(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
-    return T.if_then_else(b == 0, 0, a // T.if_then_else(b == 0, 1, b))
+    return T.if_then_else(b == 0, 0, _hidden(a // T.if_then_else(b == 0, 1, b), b))
 
 
 def _remainder(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
-    return a % T.if_then_else(b == 0, 1, b)
+    return _hidden(a % T.if_then_else(b == 0, 1, b), b)
 
 
 def _float_remainder(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
