@@ -9,12 +9,6 @@
 
 namespace tilewright {
 
-Extents::Extents(std::span<const int64_t> values) {
-  for (const int64_t value : values) push_back(value);
-}
-
-void Extents::refuse() { throw ValueError(text("a tensor may have at most ", kCapacity, " axes")); }
-
 Array::Array(DType dtype, const Extents& shape) : dtype_(dtype), shape_(shape), data_(nullptr, {0}) {
   runtime::ElementCount count;
   if (!std::ranges::all_of(shape, [&](int64_t size) { return count.multiply(size); })) {

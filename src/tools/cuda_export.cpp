@@ -13,21 +13,23 @@ namespace {
 constexpr std::string_view kCudaFlags = "-gencode=arch=compute_90a,code=sm_90a --expt-relaxed-constexpr -w";
 constexpr std::array kCudaIncludes{"tilewright", "tilewright/include", "tilewright/src", "third_party"};
 
-// Adds those of our headers that `source` includes, with the source file of each and what those include.
-void add_runtime(std::string_view source, std::map<std::string, std::string>& files) {
+constexpr std::string_view kCudaRuntime = R"(#include "runtime/binding.cpp"
+#include "runtime/exported.cpp"
+#include "runtime/extents.cpp"
+#include "runtime/overlap.cpp"
+#include "runtime/partial_binding.cpp"
+#include "support/dtype.cpp"
+)";
+
+// Adds those of our files that `source` includes, and what those include.
+void add_included(std::string_view source, std::map<std::string, std::string>& files) {
   constexpr std::string_view kInclude = "#include \"";
   for (size_t at = 0; (at = source.find(kInclude, at)) != std::string_view::npos;) {
     at += kInclude.size();
-    const std::string header(source.substr(at, source.find('"', at) - at));
-    const std::string stem = header.substr(0, header.rfind('.'));
+    const std::string name = text("/", source.substr(at, source.find('"', at) - at));
     for (const auto& [path, contents] : jit::embedded_files()) {
-      // The public headers are in include/tilewright, and their sources are in src/runtime.
-      const bool is_wanted = path == header || path.ends_with("/" + header) ||
-                             path == "src/" + stem + ".cpp" ||
-                             (stem == "tilewright/array" && path == "src/runtime/array.cpp") ||
-                             (stem == "tilewright/dtype" && path == "src/support/dtype.cpp");
-      if (!is_wanted || !files.try_emplace(text("tilewright/", path), contents).second) continue;
-      add_runtime(contents, files);
+      const std::string place = text("tilewright/", path);
+      if (place.ends_with(name) && files.try_emplace(place, contents).second) add_included(contents, files);
     }
   }
 }
@@ -35,7 +37,7 @@ void add_runtime(std::string_view source, std::map<std::string, std::string>& fi
 std::string nvcc_options(const std::string& library) {
   return text("-std=c++20 -O2 ", kCudaFlags, "\n-Iinclude",
               join(kCudaIncludes, "", [](const char* folder) { return text(" -I", folder); }),
-              "\n-shared -Xcompiler=-fPIC -Xlinker=--version-script=symbols.map --threads=0\n",
+              "\n-shared -Xcompiler=-fPIC -Xlinker=--version-script=symbols.map,--no-undefined --threads=0\n",
               "kernels.cu interface.cpp runtime.cpp -o lib", library, ".so\n");
 }
 
@@ -77,12 +79,8 @@ CudaProject export_cuda_project(const jit::Program& program, const passes::Setti
 
   std::map<std::string, std::string> files;
   const std::string source = interface.source(sources);
-  add_runtime(source, files);
-  std::string runtime;
-  for (const auto& [path, contents] : files) {
-    if (path.ends_with(".cpp")) runtime += text("#include \"", path, "\"\n");
-  }
-  files["runtime.cpp"] = runtime;
+  add_included(text(source, kCudaRuntime), files);
+  files["runtime.cpp"] = kCudaRuntime;
   files["interface.cpp"] = source;
   files["include/tilewright_export.h"] = files.at("tilewright/src/runtime/tilewright_export.h");
   files["include/" + library + ".h"] = interface.header();

@@ -147,8 +147,9 @@ class Estimator {
     Time& own = phases_[phase_];
     // With copy warps no thread waits for another, so one warp group multiplies while the other computes.
     if (placement_.has_copy_warps) own.alone = own.busy();
-    const double in_flight = stages - (placement_.has_copy_warps ? 0.5 : 1);
-    own.alone = std::max(own.alone, (iterations * device_.load_cycles + own.traffic) / in_flight);
+    // A slot is refilled only once it has been used, so one stage fewer is in flight.
+    const double arriving = (iterations * device_.load_cycles + own.traffic) / (stages - 1);
+    own.alone = std::max(own.alone, arriving) + 0.1 * std::min(own.alone, arriving);
     own = {before.arithmetic + own.arithmetic, before.products + own.products, before.traffic + own.traffic,
            before.alone + own.alone + times * device_.load_cycles};
   }

@@ -60,6 +60,14 @@ def on_one_thread(kernel, *args, **kwargs):
         )
         return T.Kernel(count, threads=threads)
 
+    def matrix(tile):
+        """That target multiplies only whole tiles."""
+        if not hasattr(tile, "region"):
+            return tile
+        whole = T.alloc_local([side.extent for side in tile.region[-2:]], tile.buffer.dtype)
+        T.evaluate(T.copy(tile, whole))
+        return whole
+
     module.T = types.SimpleNamespace(
         **vars(T)
         | {
@@ -69,6 +77,7 @@ def on_one_thread(kernel, *args, **kwargs):
             "abs": lambda x: T.if_then_else(x < 0, -x, x),
             "sync_threads": lambda: None,
             "ptx_commit_group": lambda: None,
+            "gemm": lambda a, b, sums, **options: T.gemm(matrix(a), matrix(b), sums, **options),
             "Kernel": tasks,
             "thread_return": lambda: exits[-1](),
             "Pipelined": lambda count, num_stages: T.serial(count),

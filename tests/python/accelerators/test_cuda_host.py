@@ -69,7 +69,7 @@ def built(tmp_path_factory):
         libraries.append(library)
     (root / "all.cpp").write_text(source + '#include "runtime.cpp"\n')
     includes = [f"-I{x}" for x in ("include", "tilewright", "tilewright/include", "tilewright/src")]
-    command = ["nvcc", "-std=c++20", *includes, "-shared", "-Xcompiler=-fPIC", "-cudart=none", "-Xlinker=-Bsymbolic"]
+    command = ["nvcc", "-std=c++20", *includes, "-shared", "-Xcompiler=-fPIC", "-cudart=none", "-Xlinker=-Bsymbolic,--no-undefined"]
     subprocess.run([*command, "all.cpp", "-o", "all.so"], cwd=root, check=True)
     return root
 
