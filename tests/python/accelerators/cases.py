@@ -280,6 +280,7 @@ def loop_of_launches(run):
     assert_close(again, iterations[1])
 
 
+ONLY_ON_CUDA = [moe, sort_of_any_length]
 # Lowering takes up to a minute a case. Only the long run does it for the others.
 SAMPLE = [layer_norm, matmul_with_an_epilogue, paged_attention, kda_step]
 SAMPLE += [top_k_with_ties_and_nan, scan_and_scatter, the_least_int32, loop_of_launches]

@@ -9,7 +9,7 @@ from benchmarks.gpu.workloads import WORKLOADS
 from benchmarks.operator_kernels import KERNELS
 
 import tilewright as tw
-from accelerators.cases import CASES
+from accelerators.cases import CASES, ONLY_ON_CUDA
 from accelerators.runners import check_random_program, on_device
 
 
@@ -24,6 +24,8 @@ def device(request):
 
 @pytest.mark.parametrize("case", CASES)
 def test_an_operator_matches_its_reference(device, case):
+    if device != "cuda" and case in ONLY_ON_CUDA:
+        pytest.skip("this target refuses it")
     case(on_device(device))
 
 

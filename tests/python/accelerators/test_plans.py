@@ -11,8 +11,10 @@ from support import assert_equal, erf, f32, wide
 TARGETS = ["cuda", "ascend-a2"]
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("case", cases.CASES)
+@pytest.mark.parametrize(
+    ("case", "target"),
+    [(case, x) for case in cases.CASES for x in TARGETS if x == "cuda" or case not in cases.ONLY_ON_CUDA],
+)
 def test_a_plan_matches_the_reference(case, target):
     case(interpreted(target))
 
