@@ -6,6 +6,7 @@ This needs Tilewright and TileLang on that machine. `make gpu-bundle` times expo
 import argparse
 
 import torch
+
 from gpu import timing
 from gpu.workloads import WORKLOADS
 from operator_kernels import KERNELS

@@ -32,7 +32,9 @@ def check_cases(cases: Sequence[str], deadline: float) -> dict[str, Any]:
         return outcomes
 
     with ThreadPoolExecutor(4) as pool:
-        return {name: x for part in pool.map(check, [cases[i::4] for i in range(4)]) for name, x in part.items()}
+        return {
+            name: x for part in pool.map(check, [cases[i::4] for i in range(4)]) for name, x in part.items()
+        }
 
 
 def time_workload(name: str, schedules: Sequence[Mapping[str, Any]], worker: Worker, compiles: bool) -> Any:
@@ -51,7 +53,10 @@ def sanitize(cases: Sequence[str], deadline: float) -> dict[str, Any]:
     shares = max(JOBS // 3, 1)
     with ThreadPoolExecutor(2 * shares) as pool:
         runs = {
-            tool: [pool.submit(sanitizing.sanitize, ROOT, tool, cases[i::shares], deadline) for i in range(shares)]
+            tool: [
+                pool.submit(sanitizing.sanitize, ROOT, tool, cases[i::shares], deadline)
+                for i in range(shares)
+            ]
             for tool in ("memcheck", "racecheck")
         }
     return {tool: {name: x for run in own for name, x in run.result().items()} for tool, own in runs.items()}
@@ -76,11 +81,14 @@ def stages(options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
     workers, compiles = {name: Worker(deadline) for name in workloads}, not options.no_compile
     try:
         with ThreadPoolExecutor(1) as builder, ThreadPoolExecutor(max(JOBS // 2, 1)) as pool:
-            built = builder.submit(building.build, ROOT, sorted(libraries), JOBS)
+            built = builder.submit(building.build, ROOT, sorted(libraries), JOBS, deadline)
             list(pool.map(lambda name: workers[name].call(180, timing.prepare, name, compiles), workers))
         yield "libraries", built.result()
         yield "cases", check_cases(list(cases), deadline)
-        yield "workloads", {name: time_workload(name, x, workers[name], compiles) for name, x in workloads.items()}
+        yield (
+            "workloads",
+            {name: time_workload(name, x, workers[name], compiles) for name, x in workloads.items()},
+        )
     finally:
         for worker in workers.values():
             worker.close()
@@ -91,7 +99,13 @@ def stages(options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
 def failures(outcome: object, path: str = "") -> Iterator[str]:
     if isinstance(outcome, dict) and "error" in outcome:
         yield f"{path}: {outcome['error']}"
-    parts = outcome.items() if isinstance(outcome, dict) else enumerate(outcome) if isinstance(outcome, list) else ()
+    parts = (
+        outcome.items()
+        if isinstance(outcome, dict)
+        else enumerate(outcome)
+        if isinstance(outcome, list)
+        else ()
+    )
     for key, part in parts:
         yield from failures(part, f"{path} / {key}" if path else str(key))
 
@@ -113,7 +127,11 @@ def main() -> None:
     for stage, outcome in stages(options):
         report |= {stage: outcome, "seconds": round(time.monotonic() - start)}
         options.report.write_text(json.dumps(report, indent=1) + "\n")
-        told = f"{len(outcome)} ran, {len(list(failures(outcome)))} failed" if isinstance(outcome, dict) else outcome
+        told = (
+            f"{len(outcome)} ran, {len(list(failures(outcome)))} failed"
+            if isinstance(outcome, dict)
+            else outcome
+        )
         print(f"{report['seconds']:4} s  {stage}: {told}", flush=True)
     failed = list(failures(report))
     rows = [timing.table_row(name, x) for name, x in report["workloads"].items() if "seconds" in x]

@@ -10,10 +10,10 @@ from statistics import geometric_mean, median
 from typing import Any
 
 import torch
-from programs import PROGRAMS
 from torch.utils._pytree import tree_leaves
 
 import tilewright as tw
+from programs import PROGRAMS
 from tilewright.tools import machine, units
 from tilewright.tools.timing import interleave
 

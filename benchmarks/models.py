@@ -20,9 +20,9 @@ from typing import Any
 
 import torch
 import transformers
-from checkpoints import CONFIGS, write_checkpoint
 
 import tilewright as tw
+from checkpoints import CONFIGS, write_checkpoint
 from tilewright.tools import machine
 from tilewright.tools.timing import time_calls
 from tilewright.torch import accelerate

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import transformers
-from ranks import LAYER, TOKENS
 from torch import Tensor, nn
 
 import tilewright as tw
+from ranks import LAYER, TOKENS
 from tilewright.integrations.transformers.paged_cache import TOKENS_AT_ONCE
 from tilewright.models.parallel import expert_bounds
 from tilewright.models.sequences import Sequences

@@ -18,7 +18,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from checkpoints import CONFIGS, write_checkpoint
-
 from tilewright.tools import machine, units
 
 ENVIRONMENTS, HOST = Path(__file__).parents[1] / ".venv", "127.0.0.1"

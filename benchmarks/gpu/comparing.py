@@ -19,7 +19,9 @@ def selection_error(positions: Tensor, scores: Tensor) -> float:
         return torch.inf
     if not is_visible.any():
         return 0
-    gap = scores.masked_fill(is_chosen, -torch.inf).amax(1) - scores.masked_fill(~is_chosen, torch.inf).amin(1)
+    gap = scores.masked_fill(is_chosen, -torch.inf).amax(1) - scores.masked_fill(~is_chosen, torch.inf).amin(
+        1
+    )
     return float((gap / scores.masked_fill(~is_visible, 0).abs().amax(1)).clamp(min=0).max())
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,19 +13,22 @@ from typing import Any
 
 from .checking import check_case
 
-_STARTS, _ENDS = "case starts: ", "case ends\n"
+_STARTS, _WRONG, _ENDS = "case starts: ", "case fails: ", "case ends\n"
+_CLEAN = re.compile(r"=+ (ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards).*")
 
 
 def sanitize(root: Path, tool: str, cases: Sequence[str], deadline: float) -> dict[str, dict[str, Any]]:
     """Leaves out the cases that there is no time for."""
     command = ["compute-sanitizer", "--tool", tool, "--kernel-name", "kns=tw_", "--show-backtrace", "no"]
-    command += ["--report-api-errors", "no"] if tool == "memcheck" else []
+    command += ["--print-limit", "0"]
+    command += ["--report-api-errors", "no", "--padding", "1024"] if tool == "memcheck" else []
     outcomes: dict[str, dict[str, Any]] = {}
     while cases and (left := deadline - time.monotonic()) > 0:
         process = subprocess.Popen(
             [*command, sys.executable, "-m", "gpu.sanitizing", *cases],
             cwd=root,
-            env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},  # so that each tensor has its own bounds
+            env=os.environ
+            | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},  # so that each tensor has its own bounds
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -36,8 +40,9 @@ def sanitize(root: Path, tool: str, cases: Sequence[str], deadline: float) -> di
             os.killpg(process.pid, signal.SIGKILL)
         before, *parts = process.communicate()[0].split(_STARTS)
         for name, _, rest in (part.partition("\n") for part in parts):
-            report, has_ended, _ = rest.partition(_ENDS)
-            if "=====" in report or not (has_ended or is_late):
+            # A finding may be printed after its case has ended.
+            report, has_ended = _CLEAN.sub("", rest.replace(_ENDS, "")), _ENDS in rest
+            if "=====" in report or _WRONG in report or not (has_ended or is_late):
                 outcomes[name] = {"error": report[:1500]}
             elif has_ended:
                 outcomes[name] = {}
@@ -50,5 +55,6 @@ def sanitize(root: Path, tool: str, cases: Sequence[str], deadline: float) -> di
 if __name__ == "__main__":
     for case in sys.argv[1:]:
         print(_STARTS + case, flush=True)
-        check_case(Path.cwd(), case)
+        if error := check_case(Path.cwd(), case).get("error"):
+            print(_WRONG + error)
         print(_ENDS, end="", flush=True)

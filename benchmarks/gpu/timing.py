@@ -30,7 +30,10 @@ arguments = functools.cache(_arguments)
 
 @functools.cache
 def _reference(name: str, device: str) -> torch.Tensor:
-    wide = (x.double() if torch.is_tensor(x) and x.is_floating_point() else x for x in _arguments(name, device).values())
+    wide = (
+        x.double() if torch.is_tensor(x) and x.is_floating_point() else x
+        for x in _arguments(name, device).values()
+    )
     return WORKLOADS[name].reference(*wide)
 
 
@@ -43,18 +46,26 @@ def check(name: str, kernel: Callable[..., Any], device: str) -> str | None:
 
 
 @functools.cache
-def _peers(name: str, compiles: bool) -> dict[str, Formula]:
-    peer = WORKLOADS[name].peer
+def _peers(name: str, device: str, compiles: bool) -> tuple[dict[str, Formula], dict[str, str]]:
+    """Those that run, and why the others do not."""
+    peer, working, broken = WORKLOADS[name].peer, {}, {}
     peers = {"eager": peer(lambda formula: formula)}
-    return peers | ({"torch.compile": peer(partial(torch.compile, dynamic=False))} if compiles else {})
+    peers |= {"torch.compile": peer(partial(torch.compile, dynamic=False))} if compiles else {}
+    for label, formula in peers.items():
+        try:
+            formula(*_arguments(name, device).values())
+            working[label] = formula
+        except RuntimeError as error:
+            broken[label] = str(error)[:500]
+    return working, broken
 
 
 def prepare(name: str, compiles: bool) -> dict[str, Any]:
     """What may go on while other processes use the device."""
-    for peer in _peers(name, compiles).values():
-        peer(*_arguments(name, "cuda").values())
+    _, broken = _peers(name, "cuda", compiles)
     torch.cuda.empty_cache()
-    _kernel_seconds(lambda: None)  # the profiler's first use takes a while
+    if broken:  # perhaps for want of the memory that those hold
+        _peers.cache_clear()
     return {}
 
 
@@ -72,11 +83,13 @@ def _seconds(call: Call, repeats: int, device: str) -> float:
 def _rounds(calls: Mapping[str, Call], count: int, device: str) -> list[dict[str, float]]:
     first = {name: min(_seconds(call, 1, device) for _ in range(2)) for name, call in calls.items()}
     repeats = {name: max(round(0.01 / seconds), 1) for name, seconds in first.items()}
-    return [{name: _seconds(call, repeats[name], device) for name, call in calls.items()} for _ in range(count)]
+    return [
+        {name: _seconds(call, repeats[name], device) for name, call in calls.items()} for _ in range(count)
+    ]
 
 
 def _kernel_seconds(call: Call, repeats: int = 3) -> dict[str, float]:
-    """On the GPU's clock, for each kernel."""
+    """On the GPU's clock, for each kernel. Once the profiler has run, this process may launch more slowly."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         for _ in range(repeats):
             call()
@@ -99,7 +112,11 @@ def measure(name: str, folder: Path) -> dict[str, Any]:
 
 def compare(name: str, kernel: Callable[..., Any], device: str, compiles: bool) -> dict[str, Any]:
     """Medians of interleaved rounds. The limits are a large product and a large copy."""
-    workload, given, peers = WORKLOADS[name], arguments(name, device), _peers(name, compiles)
+    workload, given, (peers, broken) = (
+        WORKLOADS[name],
+        arguments(name, device),
+        _peers(name, device, compiles),
+    )
     square = torch.randn(_SQUARE, _SQUARE, dtype=torch.bfloat16, device=device)
     block = torch.randn(1 << 28, device=device)
     calls: dict[str, Call] = {"own": partial(kernel, **given)}
@@ -116,8 +133,12 @@ def compare(name: str, kernel: Callable[..., Any], device: str, compiles: bool) 
     return {
         "seconds": {label: statistics.median(times[label] for times in rounds) for label in calls},
         "speed over": {x: statistics.median(times[x] / times["own"] for times in rounds) for x in peers},
+        "peers that failed": {label: {"error": error} for label, error in broken.items()},
         "share of the limit": median(lambda times: floor(times) / times["own"]),
-        "limits": {"flops": median(lambda x: flops / x["product"]), "bytes": median(lambda x: moved / x["copy"])},
+        "limits": {
+            "flops": median(lambda x: flops / x["product"]),
+            "bytes": median(lambda x: moved / x["copy"]),
+        },
         "kernels": {label: _kernel_seconds(call, 1) for label, call in calls.items() if device == "cuda"},
     }
 
@@ -128,9 +149,14 @@ def compare_library(name: str, folder: Path, compiles: bool) -> dict[str, Any]:
 
 def table_row(name: str, figures: Mapping[str, Any]) -> str:
     speeds = (figures["speed over"].get(peer) for peer in ("eager", "torch.compile"))
-    cells = [f"{figures['seconds']['own'] * 1e6:,.0f} \N{MICRO SIGN}s", f"{figures['share of the limit']:.0%}"]
+    cells = [
+        f"{figures['seconds']['own'] * 1e6:,.0f} \N{MICRO SIGN}s",
+        f"{figures['share of the limit']:.0%}",
+    ]
     cells += [f"{speed:.2f}\N{MULTIPLICATION SIGN}" if speed else "" for speed in speeds]
     return f"| {name} | {' | '.join(cells)} |"
 
 
-TABLE_HEAD = "| Operator | Time | Of the limit | Over eager | Over `torch.compile` |\n|---|---:|---:|---:|---:|"
+TABLE_HEAD = (
+    "| Operator | Time | Of the limit | Over eager | Over `torch.compile` |\n|---|---:|---:|---:|---:|"
+)

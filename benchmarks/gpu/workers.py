@@ -28,7 +28,9 @@ class Worker:
         self._deadline = deadline
         self._child: tuple[BaseProcess, Connection] | None = None
 
-    def call(self, seconds: float, function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+    def call(
+        self, seconds: float, function: Callable[..., dict[str, Any]], *arguments: Any
+    ) -> dict[str, Any]:
         left = self._deadline - time.monotonic()
         if left <= 0:
             return {"error": "there was no time left to run it"}

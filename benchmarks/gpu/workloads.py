@@ -53,9 +53,14 @@ def _products() -> Iterator[Workload]:
         bias = {"bias": _random(18432)} if kernel == "dense" else {}
         return {"x": _random(tokens, 7168), "w": _random(18432, 7168) / 85, **bias}
 
-    for title, kernel, tokens in ("matmul", "matmul", 4096), *(("linear and GELU", "dense", n) for n in (4096, 1)):
+    for title, kernel, tokens in (
+        ("matmul", "matmul", 4096),
+        *(("linear and GELU", "dense", n) for n in (4096, 1)),
+    ):
         flops, moved = 2 * tokens * 18432 * 7168, 2 * (18432 * 7168 + tokens * (18432 + 7168))
-        yield _plain(f"{title}, {_count(tokens, 'token')}", kernel, partial(arguments, tokens, kernel), flops, moved)
+        yield _plain(
+            f"{title}, {_count(tokens, 'token')}", kernel, partial(arguments, tokens, kernel), flops, moved
+        )
 
 
 def _count(number: int, noun: str) -> str:
@@ -123,7 +128,10 @@ def _sparse_attentions() -> Iterator[Workload]:
         return {"q": _random(tokens, 128, 576), "kv": _random(131072, 576), "indices": indices, "scale": 0.07}
 
     for tokens in 1024, 1:
-        flops, moved = 2 * tokens * 128 * 2048 * 1088, 2 * tokens * 128 * 1088 + 1152 * min(2048 * tokens, 131072)
+        flops, moved = (
+            2 * tokens * 128 * 2048 * 1088,
+            2 * tokens * 128 * 1088 + 1152 * min(2048 * tokens, 131072),
+        )
         name = f"sparse attention, {_count(tokens, 'query')}"
         yield _plain(name, "sparse_attention", partial(arguments, tokens), flops, moved)
 
@@ -150,7 +158,9 @@ def _recurrences() -> Iterator[Workload]:
     yield _plain(
         "KDA step, 64 requests",
         "kda_step",
-        lambda: arguments(64) | {"states": _random(64, 32, 128, 128).float(), "slots": torch.arange(64).int()},
+        lambda: (
+            arguments(64) | {"states": _random(64, 32, 128, 128).float(), "slots": torch.arange(64).int()}
+        ),
         moved=8 * 64 * 32 * 128 * 128,
     )
 

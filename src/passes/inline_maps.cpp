@@ -1,5 +1,6 @@
 #include "passes/inline_maps.h"
 
+#include <ranges>
 #include "ir/access.h"
 #include "ir/effects.h"
 #include "passes/positions.h"
@@ -225,8 +226,27 @@ class Inliner {
   std::map<Value, const Op*> inlined_;
 };
 
+// Inlining can fold a gather away, and then nothing reads its indices.
+void drop_unread_results(Region& region, Values& read) {
+  std::vector<Op> kept;
+  for (Op& op : std::views::reverse(region.ops)) {
+    const auto is_read = [&](const Value& result) { return read.contains(result); };
+    if (op.is_primitive() && !op.is<Store>() && !op.is<Validate>() &&
+        std::ranges::none_of(op.results, is_read))
+      continue;
+    for (Region& inner : op.regions) drop_unread_results(inner, read);
+    for (const Value& array : arrays_read(op)) read.insert(array);
+    kept.push_back(std::move(op));
+  }
+  region.ops.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+}
+
 }  // namespace
 
-void inline_maps(Function& function, bool stores_float64) { Inliner(function, stores_float64).run(); }
+void inline_maps(Function& function, bool stores_float64) {
+  Inliner(function, stores_float64).run();
+  Values read;
+  drop_unread_results(function.body, read);
+}
 
 }  // namespace tilewright::passes

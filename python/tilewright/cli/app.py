@@ -142,7 +142,8 @@ def export(
     directory: Annotated[Path | None, typer.Argument(metavar="DIRECTORY", help="Where to write.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIRECTORY", help="The same, as an option.")] = None,
     target: Annotated[
-        list[str] | None, typer.Option(metavar="T", help="cuda, or an instruction set. The latter may be repeated.")
+        list[str] | None,
+        typer.Option(metavar="T", help="cuda, or an instruction set. The latter may be repeated."),
     ] = None,
 ) -> None:
     """Write a CMake project that runs the kernel from C, without Python or a compiler at run time."""

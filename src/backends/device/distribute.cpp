@@ -163,7 +163,8 @@ class Distributor {
   // whole block of an iteration holds the first row of just one such slot, which takes the block after it.
   void find_iteration(int64_t block, Region& task, std::vector<Axis>& grid) {
     const Axis iteration = grid[0];
-    grid[0] = function_.new_axis("slot", iteration.extent + ceil_div(rows_->total, block));
+    grid[0] = function_.new_axis("slot",
+                                 iteration.extent + min(iteration.extent, 1) * ceil_div(rows_->total, block));
     const Index later = grid[0].var - iteration.extent;
     const Index owner = lookup({owners_, {slot_row_}}, kNonNegative);
     task.ops.insert(task.ops.begin(),

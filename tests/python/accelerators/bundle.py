@@ -11,12 +11,12 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
-from benchmarks.gpu.workloads import WORKLOADS
-from benchmarks.operator_kernels import KERNELS
 
 import tilewright as tw
 from accelerators import cases
 from accelerators.recording import record_case, record_random_program
+from benchmarks.gpu.workloads import WORKLOADS
+from benchmarks.operator_kernels import KERNELS
 from tilewright.tools.cuda import cuda_project
 
 BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
@@ -78,7 +78,9 @@ def example(name):
     """Arguments of the right shapes, whose memory is never touched."""
     with torch.device("meta"):
         arguments = WORKLOADS[name].arguments()
-    return {key: torch.empty_like(x, device="cpu") if torch.is_tensor(x) else x for key, x in arguments.items()}
+    return {
+        key: torch.empty_like(x, device="cpu") if torch.is_tensor(x) else x for key, x in arguments.items()
+    }
 
 
 def rivals(name, count):
@@ -93,7 +95,10 @@ def rivals(name, count):
 
 
 def describe(setting):
-    return {field: getattr(setting, field) for field in ("blocks", "parallel", "forms", "split", "tasks_per_worker")}
+    return {
+        field: getattr(setting, field)
+        for field in ("blocks", "parallel", "forms", "split", "tasks_per_worker")
+    }
 
 
 def add_workload(root, name, count):
@@ -137,14 +142,20 @@ def write_bundle(root, only="", programs=100, schedules=4, jobs=1):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", default="", metavar="REGEX", help="the operators' cases and workloads to hold")
+    parser.add_argument(
+        "--only", default="", metavar="REGEX", help="the operators' cases and workloads to hold"
+    )
     parser.add_argument("--programs", type=int, default=100, help="how many random programs")
     parser.add_argument("--schedules", type=int, default=4, help="how many for each workload")
     options = parser.parse_args()
     root = options.folder.resolve()
-    manifest = write_bundle(root, options.only, options.programs, options.schedules, len(os.sched_getaffinity(0)))
+    manifest = write_bundle(
+        root, options.only, options.programs, options.schedules, len(os.sched_getaffinity(0))
+    )
     size = sum(file.lstat().st_size for file in root.rglob("*") if not file.is_dir())
-    print(f"{root}: {len(manifest['cases'])} cases, {len(manifest['workloads'])} workloads, {size / 1e6:.1f} MB")
+    print(
+        f"{root}: {len(manifest['cases'])} cases, {len(manifest['workloads'])} workloads, {size / 1e6:.1f} MB"
+    )
     if manifest["exports"]:
         sys.exit(f"these could not be exported: {', '.join(manifest['exports'])}")
     if size > MOST_BYTES:

@@ -212,6 +212,26 @@ def top_k_with_ties_and_nan(run):
             assert_equal(actual, expected)
 
 
+@tw.jit(dynamic="t b")
+def stretches(NULL: Annotated[Tensor, "t 64"], x, x_desc: Annotated[Tensor, "b 2"]):
+    """Its names are those of a macro, and of what TileLang calls a tensor map."""
+    out = tw.zeros(NULL.shape, tw.float32)
+    for b in tw.parallel(x_desc.shape[0]):
+        own = slice(x_desc[b, 0], x_desc[b, 1])
+        out[own] = NULL[own] @ x
+    return out
+
+
+@case
+def ragged_products(run):
+    rows, w = random(400, 64, dtype=bfloat16), random(64, 64, dtype=bfloat16)
+    for bounds in [(260, 391, 7, 7, 3, 259, 391, 392), ()]:
+        expected = np.zeros(rows.shape)
+        for start, stop in (bounds := i32(*bounds).reshape(-1, 2)):
+            expected[start:stop] = wide(rows[start:stop]) @ wide(w)
+        assert_close(run(stretches, rows, w, bounds), expected)
+
+
 @tw.jit(dynamic="t n")
 def in_order(x: Annotated[Tensor, "t n"]):
     return tw.sort(x), tw.argsort(x)

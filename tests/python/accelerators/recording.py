@@ -42,7 +42,9 @@ class Recording:
         except (ValueError, IndexError) as error:
             call["raises"] = re.sub(r" \(\S+:\d+\)$", "", f"{type(error).__name__}: {error}")
             raise
-        self._arrays |= {f"result {i}": x for i, x in enumerate(results if isinstance(results, tuple) else [results])}
+        self._arrays |= {
+            f"result {i}": x for i, x in enumerate(results if isinstance(results, tuple) else [results])
+        }
         return results
 
     def _kept(self, x):
@@ -99,7 +101,9 @@ def record_random_program(seed):
         results = recording.run(kernel, *arguments)
         written = recording.programs[recording.calls[-1]["library"]].written
         nodes = [*zip(results, program.results, strict=True)]
-        nodes += [(x, y.node) for x, y in zip(arguments, program.arguments, strict=True) if y.node.name in written]
+        nodes += [
+            (x, y.node) for x, y in zip(arguments, program.arguments, strict=True) if y.node.name in written
+        ]
         for actual, node in nodes:
             recording.expect(actual, node.values[call].data, node.values[call].error)
     return recording

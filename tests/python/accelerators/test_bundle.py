@@ -26,17 +26,21 @@ needs_cuda_tools = pytest.mark.skipif(
     reason="there is no nvcc or no TileLang",
 )
 WITH_PRODUCTS = "matmul, 4|attention, 8|^indexer, 1,024|sparse attention, 1,024"
-SAMPLE = f"{WITH_PRODUCTS}|KDA, 4|^scan_and|^loop_of|^the_least"
+SAMPLE = f"{WITH_PRODUCTS}|KDA, 4|layer_norm, |^scan_and|^loop_of|^the_least"
 
 
 @needs_cuda_tools
 @pytest.mark.parametrize(("only", "programs"), [(SAMPLE, 2), pytest.param("", 100, marks=pytest.mark.long)])
-def test_a_bundle_builds_and_its_products_are_fed_to_the_tensor_cores(only, programs, tmp_path, monkeypatch, capfd):
+def test_a_bundle_builds_and_its_products_are_fed_to_the_tensor_cores(
+    only, programs, tmp_path, monkeypatch, capfd
+):
     triton = Path(importlib.util.find_spec("triton").origin).parent  # PyTorch's, which has cuobjdump
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{triton}/backends/nvidia/bin")
     manifest = bundle.write_bundle(tmp_path, only, programs, schedules=1, jobs=2)
     assert manifest["exports"] == {}  # which would name one that needs too much shared memory
     assert "the race remains" not in capfd.readouterr().err
+    # TileLang names its copy so where it moves a load, which may be out of the load's guard.
+    assert not [file for file in tmp_path.glob("libraries/*/kernels.cu") if "_local_cast" in file.read_text()]
     built = building.build(tmp_path, [folder.name for folder in (tmp_path / "libraries").iterdir()], jobs=2)
     assert {name: x["error"] for name, x in built.items() if "error" in x} == {}
     for name, (schedule,) in manifest["workloads"].items():
@@ -54,7 +58,16 @@ def test_an_export_builds_by_itself(tool, tmp_path):
         "import torch, tilewright as tw\n"
         "example_inputs = lambda: (torch.empty(2, 8, device='meta'), torch.empty(8, device='meta'))"
     )
-    command = [sys.executable, "-m", "tilewright", "export", "k.py:tw.ops.rms_norm", "a b", "--target", "cuda"]
+    command = [
+        sys.executable,
+        "-m",
+        "tilewright",
+        "export",
+        "k.py:tw.ops.rms_norm",
+        "a b",
+        "--target",
+        "cuda",
+    ]
     subprocess.run(command, cwd=tmp_path, check=True)
     folder = tmp_path / "a b"
     assert "MIT License" in (folder / "third_party" / "LICENSE.tilelang").read_text()
@@ -92,7 +105,8 @@ def test_a_random_program_is_recorded_with_its_bounds():
 
 
 @pytest.mark.parametrize(
-    ("positions", "error"), [([0, 2], 0), ([2, 1], 0.5), ([0, 0], torch.inf), ([0, 3], torch.inf), ([0, -1], torch.inf)]
+    ("positions", "error"),
+    [([0, 2], 0), ([2, 1], 0.5), ([0, 0], torch.inf), ([0, 3], torch.inf), ([0, -1], torch.inf)],
 )
 def test_a_selection_is_judged_by_its_scores(positions, error):
     assert selection_error(torch.tensor([positions]), torch.tensor([[4.0, 2, 3, -torch.inf]])) == error

@@ -36,7 +36,9 @@ def every_function(run):
 
 
 @pytest.mark.skipif(not (os.environ.get("CI") or shutil.which("nvcc")), reason="there is no nvcc")
-@pytest.mark.parametrize("case", [matmul_with_an_epilogue, pytest.param(every_function, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "case", [matmul_with_an_epilogue, pytest.param(every_function, marks=pytest.mark.long)]
+)
 def test_tilelang_compiles_a_module_for_sm_90(case, monkeypatch, capfd):
     module = load(emitted(case, "cuda"))
     monkeypatch.setattr(module, "TARGET", {"kind": "cuda", "arch": "sm_90a"})
@@ -77,12 +79,13 @@ def on_one_thread(kernel, *args, **kwargs):
             "abs": lambda x: T.if_then_else(x < 0, -x, x),
             "sync_threads": lambda: None,
             "ptx_commit_group": lambda: None,
+            "fence_proxy_async": lambda: None,
             "gemm": lambda a, b, sums, **options: T.gemm(matrix(a), matrix(b), sums, **options),
             "Kernel": tasks,
             "thread_return": lambda: exits[-1](),
             "Pipelined": lambda count, num_stages: T.serial(count),
             "unroll": lambda count, unroll_factor=None: T.serial(count),
-            "copy": lambda source, tile, disable_tma=False: T.copy(source, tile),
+            "copy": lambda source, tile, **hints: T.copy(source, tile),
         }
     )
     vars(module).update(

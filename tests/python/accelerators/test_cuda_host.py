@@ -43,13 +43,19 @@ def kda_call(tokens):
 def indexer_call(count):
     requests = Requests([1] * count, [100] * count, page=16)
     q, k = random(count, 16, 64, dtype=bfloat16), random(requests.pages, 16, 64, dtype=bfloat16)
-    return {name: to_torch(x) for name, x in {"q": q, "k": k, "weights": random(count, 16), **requests.arguments}.items()}
+    return {
+        name: to_torch(x)
+        for name, x in {"q": q, "k": k, "weights": random(count, 16), **requests.arguments}.items()
+    }
 
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     """One library for all, in the folder of each one's wrapper."""
-    root, source = tmp_path_factory.mktemp("host"), f'#include "{Path(__file__).with_name("fake_cuda.inc")}"\n'
+    root, source = (
+        tmp_path_factory.mktemp("host"),
+        f'#include "{Path(__file__).with_name("fake_cuda.inc")}"\n',
+    )
     programs = [
         rows._trace_dense(*rows_call()),
         tw.ops.kda._trace_dense(*kda_call(3)),
@@ -69,7 +75,15 @@ def built(tmp_path_factory):
         libraries.append(library)
     (root / "all.cpp").write_text(source + '#include "runtime.cpp"\n')
     includes = [f"-I{x}" for x in ("include", "tilewright", "tilewright/include", "tilewright/src")]
-    command = ["nvcc", "-std=c++20", *includes, "-shared", "-Xcompiler=-fPIC", "-cudart=none", "-Xlinker=-Bsymbolic,--no-undefined"]
+    command = [
+        "nvcc",
+        "-std=c++20",
+        *includes,
+        "-shared",
+        "-Xcompiler=-fPIC",
+        "-cudart=none",
+        "-Xlinker=-Bsymbolic,--no-undefined",
+    ]
     subprocess.run([*command, "all.cpp", "-o", "all.so"], cwd=root, check=True)
     return root
 

@@ -4,13 +4,13 @@ import importlib.util
 
 import pytest
 import torch
-from benchmarks.gpu import timing
-from benchmarks.gpu.workloads import WORKLOADS
-from benchmarks.operator_kernels import KERNELS
 
 import tilewright as tw
 from accelerators.cases import CASES, ONLY_ON_CUDA
 from accelerators.runners import check_random_program, on_device
+from benchmarks.gpu import timing
+from benchmarks.gpu.workloads import WORKLOADS
+from benchmarks.operator_kernels import KERNELS
 
 
 @pytest.fixture(params=["cuda", "npu"])

@@ -192,3 +192,8 @@ def test_searchsorted(jit):
 def test_a_bad_index_is_an_error_even_if_its_row_goes_unused(jit):
     with pytest.raises(IndexError, match="index 99 in"):
         jit(lambda x, i: (x[i] * 2)[:1])(random(4, 5), np.array([0, 1, 2, 99]))
+
+
+def test_a_gather_from_a_constant_leaves_its_indices_unread(jit):
+    kernel = jit(lambda at: tw.full((17,), 2.0)[at.astype(tw.int64) * 37 % 17].sum())
+    assert_equal(kernel(np.arange(3, dtype=np.int32)), 6)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tilewright import _core, modules
 
 _SHARED_BYTES = 227 << 10  # for each block, on Hopper
+_BARRIER_BYTES = 1024  # which the tiles' alignment makes of a few static words
 _KERNEL = "program_kernel"  # as TileLang names it
 
 
@@ -98,7 +99,7 @@ def kernels_source(library: str, module: str) -> str:
             raise _core.InternalError(
                 f"a bug in Tilewright, please report it: TileLang refuses {name[1:]} of {library}: {error}"
             ) from None
-        if shared_bytes > _SHARED_BYTES:
+        if shared_bytes + (_BARRIER_BYTES if "mbarrier" in source else 0) > _SHARED_BYTES:
             raise _core.CompileError(
                 f"cuda has {_SHARED_BYTES >> 10} KiB of shared memory, but a launch of {library} needs "
                 f"{shared_bytes} bytes"
@@ -108,7 +109,9 @@ def kernels_source(library: str, module: str) -> str:
             # It has its includes and helpers, a declaration, and then the definition.
             head, _, definition = source.split('extern "C" __global__')
             heads[head] = None
-            kernels.append(f'extern "C" __global__{definition.replace(_KERNEL + "(", library + name + "(", 1)}')
+            kernels.append(
+                f'extern "C" __global__{definition.replace(_KERNEL + "(", library + name + "(", 1)}'
+            )
             run = ",\n             ".join([f"{library}{name}, {threads}, {shared_bytes}", *arguments])
             run = f"  launch.run({run});\n"
         launchers.append(f"void {name[1:]}(const tilewright::runtime::cuda::Launch& launch) {{\n{run}}}\n\n")

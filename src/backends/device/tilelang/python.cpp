@@ -18,9 +18,16 @@ bool is_reserved_in_python(const std::string& name) {
 
 bool is_reserved(const std::string& name) {
   constexpr std::string_view kWords =
-      " INFINITY NAN blockIdx fftsAddr half pipe program stream threadIdx tw_exp2 uchar uint ushort "
+      " blockIdx errno fftsAddr half mbarrier pipe program stderr stdin stdout stream threadIdx tw_exp2 "
+      "uchar uint ushort "
       "workspace ";
-  return is_reserved_in_python(name) || (tilewright::is_reserved(name) && name != "task") ||
+  constexpr std::array<std::string_view, 9> kVectors{"char",     "double", "float", "half",     "int",
+                                                     "longlong", "short",  "uint",  "ulonglong"};
+  // Headers make macros of capitals and types of the next two kinds, and TileLang names its tensor maps so.
+  const bool may_clash = (name.size() > 2 && name[0] < 'a' && !name.ends_with('_')) || name.ends_with("_t") ||
+                         (name.back() <= '9' && contains(kVectors, name.substr(0, name.size() - 1))) ||
+                         name.ends_with("_desc");
+  return may_clash || is_reserved_in_python(name) || (tilewright::is_reserved(name) && name != "task") ||
          name.starts_with("ascend_") || name.starts_with("tmp_ub") ||
          kWords.find(" " + name + " ") != std::string_view::npos;
 }

@@ -170,8 +170,11 @@ void TaskWriter::operation(const Op& op) {
     const bool narrow = module_.ranges.fits(let->symbol);
     const std::string own = number(let->value, narrow);
     // TileLang would rename a variable that is only given another name.
-    if (narrow && as_symbol(module_.ranges(let->value)) != nullptr)
-      return set(let->symbol, fixed_(let->value));
+    const bool is_renamed = as_symbol(module_.ranges(let->value)) != nullptr;
+    // It would also take a name that the copy warps need for work of theirs, and signal each copy later.
+    const bool is_for_copies = placement_.has_copy_warps && placement_.pipelines.contains(innermost_) &&
+                               !has_int64(let->value) && !has_lookup(let->value);
+    if (narrow && (is_renamed || is_for_copies)) return set(let->symbol, fixed_(let->value));
     hold(name(let->symbol), own, narrow ? DType::Int32 : DType::Int64);
   } else if (const auto* check = op.as<Check>()) {
     if (const std::string fails = condition(check->at_most_zero); fails != "False") {

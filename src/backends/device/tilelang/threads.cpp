@@ -117,6 +117,11 @@ class ThreadWriter : public BlockWriter {
     op_ = &op;
     nest_ = placement_.nest(op);
     std::visit([&](const auto& kind) { emit(op, kind); }, op.kind);
+    // The tensor cores see what a thread wrote only if it fences before the next barrier. TileLang does
+    // after.
+    const bool feeds = (op.is<Map>() || op.is<Concat>()) && !allocation(op.results[0]).depths.empty();
+    if (feeds && !is_private(op.results[0]) && phase_ != Phase::Fetch && !is_by_engine(op))
+      out_.line("T.fence_proxy_async()");
     op_ = nullptr;
   }
 
@@ -135,6 +140,12 @@ class ThreadWriter : public BlockWriter {
            op.operands[0].depends_on(axis.var);
   }
 
+  // Only the loop waits for the engine, and a task must not end while a copy is under way.
+  [[nodiscard]] bool is_by_engine(const Op& op) const {
+    return placement_.has_copy_warps && device::suits_copy_engine(op, placement_) &&
+           (is_pipelined() || provably_at_most(1, placement_.pipelines.begin()->first->axes[0].extent));
+  }
+
   void emit(const Op& op, const Map& /*unused*/) {
     const Value& result = op.results[0];
     const Expr& operand = op.operands[0];
@@ -144,13 +155,13 @@ class ThreadWriter : public BlockWriter {
         return index(side.origin) + (side.size == 0 ? "" : " : " + index(side.origin + side.size));
       };
       const Value& source = operand.as_element()->value;
-      // Only the loop waits for the engine, and a task must not end while a copy is under way.
-      const bool by_engine =
-          placement_.has_copy_warps && device::suits_copy_engine(op, placement_) &&
-          (is_pipelined() || provably_at_most(1, placement_.pipelines.begin()->first->axes[0].extent));
+      const bool by_engine = is_by_engine(op);
       if (by_engine) boxed_.insert(source);
+      // With the copy warps the threads do not divide the tile, and TileLang would copy single items.
+      const std::string by_threads =
+          text(", disable_tma=True, coalesced_width=", 16 / item_size(source->dtype));
       return out_.line("T.copy(", name(source), "[", join(*box, ", ", slice), "], ", name(result),
-                       placement_.has_copy_warps && !by_engine ? ", disable_tma=True)" : ")");
+                       placement_.has_copy_warps && !by_engine ? by_threads : "", ")");
     }
     if (const auto* constant = std::get_if<Scalar>(&operand.nodes.back().what);
         constant && !nest_.axes.empty() && allocation(result).depths.empty())
@@ -224,6 +235,30 @@ class ThreadWriter : public BlockWriter {
     });
   }
 
+  // Whether a Store does more with a product's sums than convert them. TileLang would store single items.
+  [[nodiscard]] bool is_epilogue(const Op& store) const {
+    const auto is_of_product = [&](const Element* x) {
+      return placement_.along_rows.contains(x->value.get());
+    };
+    const Element& target = store.as<Store>()->target;
+    return store.operands[0].nodes.size() > 2 && placement_.find(target.value) == nullptr &&
+           !has_lookup(target) && nest_.axes.size() == 2 &&
+           std::ranges::any_of(store.elements(), is_of_product);
+  }
+
+  // Into registers. Gives the item at the point in hand.
+  std::string compute_apart(const Op& op) {
+    const std::string tile = names_.fresh("finished");
+    allocate(tile, "fragment", nest_.sizes, op.operands[0].dtype());
+    const std::string own =
+        text(tile, "[", join(nest_.axes, ", ", [&](int a) { return name(op.axes[a].var); }), "]");
+    parallel([&] {
+      const Code code = value(op.operands[0]);
+      out_.line(own, " = ", code.text);
+    });
+    return own;
+  }
+
   // The points of a scatter take effect in order.
   void scatter(const Op& op, int first) {
     for (int a = first; a < length(op.axes); ++a) {
@@ -237,6 +272,7 @@ class ThreadWriter : public BlockWriter {
     }
     const Element& target = op.as<Store>()->target;
     const bool is_whole = is_private(target.value) && !nest_.axes.empty();
+    const std::string computed = is_epilogue(op) ? compute_apart(op) : "";
     parallel(
         [&] {
           Conditions all = is_whole ? Conditions{} : valid([](const Axis&) { return true; });
@@ -244,7 +280,7 @@ class ThreadWriter : public BlockWriter {
           if (needs_good_indices(op)) all.push_back(met_bad_index_ + "[0] == 0");
           const auto put = [&] {
             is_guarded_ = !is_whole;
-            const Code code = value(op.operands[0]);
+            const Code code = computed.empty() ? value(op.operands[0]) : Code{computed};
             out_.line(item(target), " = ", code.text);
             is_guarded_ = false;
           };

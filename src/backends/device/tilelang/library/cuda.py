@@ -15,12 +15,29 @@ _OPTIONS = {
 }
 
 
+def _keeping_guards(program: object) -> object:
+    """TileLang's DecoupleTypeCast moves a load out of `x[i] if i < n else 0`, so that it reads past the end.
+
+    No option turns that pass off, so it is made to skip the programs that this has marked.
+    """
+    original = tilelang.transform.DecoupleTypeCast
+
+    def decouple(module: object) -> object:
+        is_ours = any("keeps_guards" in function.attrs for function in module.functions.values())
+        return module if is_ours else original()(module)
+
+    if not hasattr(original, "keeps_guards"):
+        tilelang.transform.DecoupleTypeCast = lambda: decouple
+        tilelang.transform.DecoupleTypeCast.keeps_guards = True
+    return program.with_attr("keeps_guards", True)
+
+
 def _compiled(build: object, options: dict[str, bool] = _OPTIONS) -> object:
     @functools.cache
     def compiled() -> tilelang.JITKernel:
-        return tilelang.compile(build(), target=TARGET, pass_configs=options)
+        return tilelang.compile(compiled.build(), target=TARGET, pass_configs=options)
 
-    compiled.build, compiled.options = build, options
+    compiled.build, compiled.options = lambda: _keeping_guards(build()), options
     return compiled
 
 
@@ -70,7 +87,9 @@ def _own_iteration(turn: T.PrimExpr, threads: int) -> T.PrimExpr:
 @T.macro
 def _keep_columns_within_warps(tile: T.Buffer, threads: int) -> None:
     """So that a sum along a column takes a few shuffles and no barrier. A thread has runs of four rows."""
-    T.annotate_layout({tile: T.Fragment(tile.shape, forward_fn=_dealt_by_columns(int(tile.shape[1]), threads))})
+    T.annotate_layout(
+        {tile: T.Fragment(tile.shape, forward_fn=_dealt_by_columns(int(tile.shape[1]), threads))}
+    )
 
 
 _BAND = 16  # rows of tasks
@@ -180,6 +199,15 @@ def _sums_before(counts: T.Buffer, groups: T.Buffer, sums: T.Buffer) -> None:
 
 
 @T.macro
+def _move(items: T.Buffer, slots: T.Buffer, row: T.Buffer) -> None:
+    """Puts each thread's items in their slots of the row. A slot of -1 is none."""
+    for thread in T.Parallel(items.shape[0]):
+        for i in T.unroll(items.shape[1]):
+            if slots[thread, i] >= 0:
+                row[slots[thread, i]] = items[thread, i]
+
+
+@T.macro
 def _keep_largest(
     values: T.Buffer,
     indices: T.Buffer,
@@ -194,6 +222,7 @@ def _keep_largest(
     items = T.alloc_fragment((threads, each), values.dtype)
     places = T.alloc_fragment((threads, each), "int32")
     keys = T.alloc_fragment((threads, each), "uint32")
+    slots = T.alloc_fragment((threads, each), "int32")
     counts = T.alloc_fragment((threads,), "int32")
     own, own_groups = T.alloc_shared((threads,), "int32"), T.alloc_shared((threads // 16,), "int32")
     bins, bin_groups = T.alloc_shared((256,), "int32"), T.alloc_shared((16,), "int32")
@@ -243,14 +272,16 @@ def _keep_largest(
     T.fill(indices, -1)
     T.sync_threads()
     for thread in T.Parallel(threads):
-        ties = wanted[0]
         for i in T.unroll(each):
             is_above = keys[thread, i] > least[0]
             is_tie = keys[thread, i] == least[0] and places[thread, i] >= 0
-            if is_above or (is_tie and counts[thread] & 0xFFFF < ties):
-                values[(counts[thread] >> 16) + T.min(counts[thread] & 0xFFFF, ties)] = items[thread, i]
-                indices[(counts[thread] >> 16) + T.min(counts[thread] & 0xFFFF, ties)] = places[thread, i]
+            stays = is_above or (is_tie and counts[thread] & 0xFFFF < wanted[0])
+            slots[thread, i] = (
+                (counts[thread] >> 16) + T.min(counts[thread] & 0xFFFF, wanted[0]) if stays else -1
+            )
             counts[thread] += 1 << 16 if is_above else 1 if is_tie else 0
+    _move(items, slots, values)
+    _move(places, slots, indices)
     T.sync_threads()
 
 
@@ -280,7 +311,11 @@ def _sort(
             T.sync_threads()
             T.copy(moved, keys)
             T.sync_threads()
+    # Within one loop, TileLang would fear that a gather reads what was just written.
     for i in T.Parallel(size):
-        at = T.cast(keys[i] & 0xFFFFF, "int32")
-        values[i] = _lowest(items.dtype) if keys[i] >> 20 == absent else items[at]
-        indices[i] = -1 if keys[i] >> 20 == absent else places[at]
+        values[i] = (
+            _lowest(items.dtype) if keys[i] >> 20 == absent else items[T.cast(keys[i] & 0xFFFFF, "int32")]
+        )
+    T.sync_threads()
+    for i in T.Parallel(size):
+        indices[i] = -1 if keys[i] >> 20 == absent else places[T.cast(keys[i] & 0xFFFFF, "int32")]

@@ -50,7 +50,9 @@ def _succeed(name: str, status: int) -> None:
         raise errors.get(status, RuntimeError)(message().decode(errors="replace"))
 
 
-def _call(name: str, arguments: tuple[object, ...], kinds: tuple[tuple[torch.dtype, int, int], ...]) -> object:
+def _call(
+    name: str, arguments: tuple[object, ...], kinds: tuple[tuple[torch.dtype, int, int], ...]
+) -> object:
     """`kinds` has each result's type, its code and its rank."""
     library = _library(name)
     shapes = [(ctypes.c_int64 * rank)() for _, _, rank in kinds]
