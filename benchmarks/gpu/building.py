@@ -54,7 +54,7 @@ def _build_together(folders: Sequence[Path], runtime: Path, deadline: float) -> 
     place = Path(tempfile.mkdtemp(dir=runtime.parent))
     for name in "kernels.cu", "interface.cpp":
         (place / name).write_text("".join(f'#include "../../libraries/{x.name}/{name}"\n' for x in folders))
-    files = [place / "kernels.cu", place / "interface.cpp", runtime, "-o", place / "all.so"]
+    files: list[str | Path] = [place / "kernels.cu", place / "interface.cpp", runtime, "-o", place / "all.so"]
     includes = [f"-I{folder / 'include'}" for folder in folders]
     try:
         log = _run(

@@ -2,6 +2,7 @@
 
 import functools
 import gzip
+import io
 import runpy
 from collections.abc import Callable
 from pathlib import Path
@@ -21,8 +22,9 @@ def load_library(folder: Path) -> Callable[..., Any]:
 
 
 def load_calls(file: Path) -> list[dict[str, Any]]:
-    with gzip.open(file) as stream:
-        calls: list[dict[str, Any]] = torch.load(stream, weights_only=True)
+    calls: list[dict[str, Any]] = torch.load(
+        io.BytesIO(gzip.decompress(file.read_bytes())), weights_only=True
+    )
     return calls
 
 
@@ -39,7 +41,8 @@ def _mistake(check: dict[str, Any], whole: torch.Tensor) -> str | None:
 def replay(call: dict[str, Any], kernel: Callable[..., Any], device: str = "cuda") -> str | None:
     """What is wrong, if anything is."""
     arguments = [x.to(device, copy=True) if torch.is_tensor(x) else x for x in call["arguments"]]
-    results, raised = (), None
+    results: tuple[torch.Tensor, ...] = ()
+    raised = None
     try:
         given = kernel(*arguments)
         results = () if given is None else given if isinstance(given, tuple) else (given,)

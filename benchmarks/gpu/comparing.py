@@ -35,7 +35,8 @@ def first_difference(actual: Tensor, expected: Tensor, tolerance: Tensor) -> str
     if right.all():
         return None
     at = tuple((~right).nonzero()[0].tolist())
-    return f"is wrong in {(~right).sum()} of {right.numel()} places: at {at} it is {actual[at]}, not {expected[at]}"
+    count = f"{(~right).sum()} of {right.numel()}"
+    return f"is wrong in {count} places: at {at} it is {actual[at]}, not {expected[at]}"
 
 
 def mistake(result: Tensor, reference: Tensor) -> str | None:

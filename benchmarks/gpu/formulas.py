@@ -55,7 +55,9 @@ def _scores(q: Tensor, k: Tensor, weights: Tensor) -> Tensor:
 
 
 def index_scores(q: Tensor, k: Tensor, weights: Tensor) -> Tensor:
-    parts = zip(*(x.split(64 if q.dtype == torch.float64 else len(q)) for x in (q, weights)), strict=True)
+    parts = zip(
+        *(torch.split(x, 64 if q.dtype == torch.float64 else len(q)) for x in (q, weights)), strict=True
+    )
     scores = torch.cat([_scores(part, k, part_weights) for part, part_weights in parts])
     key, query = (torch.arange(len(x), device=q.device) for x in (k, q))
     return scores.masked_fill(key > query[:, None] + (len(k) - len(q)), -torch.inf)

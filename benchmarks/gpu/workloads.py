@@ -143,7 +143,7 @@ def _recurrences() -> Iterator[Workload]:
 
     def in_turn(advance: Formula, chunk: int | None, *inputs: Tensor) -> Tensor:
         state = inputs[3].new_zeros(32, 128, 128)
-        steps = zip(*(x.split(chunk) if chunk else x for x in inputs), strict=True)
+        steps = zip(*(torch.split(x, chunk) if chunk else x for x in inputs), strict=True)
         return torch.stack([advance(state, *step) for step in steps]).view(inputs[2].shape)
 
     yield Workload(

@@ -134,7 +134,7 @@ def test_a_failed_assertion_and_a_bad_index_read_as_on_the_cpu(fake):
 
 def test_wrong_arguments_are_named(fake):
     kernel, (x, at, *scalars) = fake.wrapper("rows"), rows_call()
-    with pytest.raises(TypeError, match="'x' must be torch.float32, not torch.float16"):
+    with pytest.raises(TypeError, match=r"'x' must be torch\.float32, not torch\.float16"):
         kernel(x.half(), at, *scalars)
     with pytest.raises(ValueError, match=r"at: axis 0.* must have size 4, not 3"):
         kernel(x, at[:3], *scalars)
@@ -151,7 +151,7 @@ def test_a_lack_of_memory_is_an_error(fake):
 
 
 def test_a_library_from_another_export_is_not_called(fake):
-    with pytest.raises(ImportError, match="was built from an earlier export: in .* run `nvcc"):
+    with pytest.raises(ImportError, match=r"was built from an earlier export: in .* run `nvcc"):
         fake.wrapper("rows", ('DIGEST = "', 'DIGEST = "another'))(*rows_call())
 
 

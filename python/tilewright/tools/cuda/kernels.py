@@ -61,7 +61,7 @@ def _lower(program: Any, options: Mapping[str, object]) -> _Lowered:
     if not lowered.device_mod.functions:  # it has nothing to do
         return _Lowered("", 0, 0, [])
     (kernel,), (host,) = lowered.device_mod.functions.values(), lowered.host_mod.functions.values()
-    names, arguments = _spellings(program), []
+    names, arguments = _spellings(program), list[str]()
 
     def visit(node: Any) -> None:
         if type(node).__name__ != "Call" or not node.args or type(node.args[0]).__name__ != "StringImm":
@@ -89,7 +89,7 @@ def _lower_once(stage: Any) -> _Lowered:
 
 def kernels_source(library: str, module: str) -> str:
     stages = vars(modules.from_source(module, f"{library}_module", f"{library}_module.py"))
-    heads, kernels, launchers = {}, [], []
+    heads, kernels, launchers = dict[str, None](), [], []
     for name, stage in stages.items():
         if not re.fullmatch(r"_stage\d+", name):
             continue
