@@ -114,7 +114,7 @@ void spread_checks(Region& region, Ids& from_memory) {
     if (op.is<Let>() && (waits || touches_memory(op))) from_memory.insert(symbol_id(op.as<Let>()->symbol));
     if (only_checks(op) && !waits) {
       op.kind = Launch{};
-    } else {
+    } else if (!is_scalar(op)) {  // a launch within scalar code would bring all of that to the host
       for (Region& inner : op.regions) spread_checks(inner, from_memory);
     }
   }

@@ -31,7 +31,9 @@ class ThreadWriter : public BlockWriter {
       if (axis.extent != nest_.sizes[i]) within.set(axis.var, min(padded, axis.extent - 1));
     }
     Substitution safe;
+    std::string end = ", **_AHEAD)";
     safe.on_lookup = [&](const Atom& atom) {
+      if (!guards(looked_up(atom)).empty()) end = ")";  // where it looks may itself be absent
       return lookup({atom.array, within(atom.operands)}, atom.bounds, atom.optional);
     };
     const Element reached{source.value, safe(source.at)};
@@ -45,18 +47,15 @@ class ThreadWriter : public BlockWriter {
     const std::string columns = name(op.axes[nest_.axes[1]].var);
     const int64_t width = nest_.sizes[1];
     if (width <= kRun)
-      return block(text("for ", rows, ", ", columns, " in T.Parallel(", join(nest_.sizes), ", **_AHEAD)"),
-                   copy);
+      return block(text("for ", rows, ", ", columns, " in T.Parallel(", join(nest_.sizes), end), copy);
     // A thread keeps to the same few rows.
     const std::string run = names_.fresh("run");
     const std::string within_run = names_.fresh("column");
     block(text("for ", run, " in T.unroll(", width / kRun, ")"), [&] {
-      block(
-          text("for ", rows, ", ", within_run, " in T.Parallel(", nest_.sizes[0], ", ", kRun, ", **_AHEAD)"),
-          [&] {
-            out_.line(columns, " = ", kRun, " * ", run, " + ", within_run);
-            copy();
-          });
+      block(text("for ", rows, ", ", within_run, " in T.Parallel(", nest_.sizes[0], ", ", kRun, end), [&] {
+        out_.line(columns, " = ", kRun, " * ", run, " + ", within_run);
+        copy();
+      });
     });
   }
 
