@@ -107,6 +107,8 @@ class Estimator {
       auto room = static_cast<double>(device_.bytes[memory]);
       if (memory == Memory::Registers && device_.has_threads)
         room = std::min(0.8 * room, kMostThreadBytes * placement_.threads);
+      // Selecting takes about as many registers again as the items that it holds.
+      if (memory == Memory::Registers && device_.has_threads && selects_) room /= 2;
       const auto used = static_cast<double>(placement_.bytes[memory]);
       if (used > room) factor *= 1000 * used / room;
     }
@@ -155,6 +157,7 @@ class Estimator {
   }
 
   void primitive(const Op& op, double times, bool is_ahead) {
+    selects_ = selects_ || op.is<TopK>();
     Time own = !device_.has_threads ? instruction(op) : op.is<Contract>() ? product(op) : arithmetic(op);
     if (is_ahead && device_.has_threads) {  // a few instructions for each 16 bytes, or none
       const auto bytes = static_cast<double>(placement_.nest(op).points() * item_size(op.results[0]->dtype));
@@ -324,6 +327,7 @@ class Estimator {
   std::array<Time, 2> phases_;  // up to a Join, which every task runs, and after it
   int phase_ = 0;
   double splits_ = 1;
+  bool selects_ = false;                      // the task has a TopK
   std::map<Value, double, ValueLess> moved_;  // by all the tasks
 };
 

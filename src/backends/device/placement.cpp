@@ -203,11 +203,13 @@ void Placement::count(const std::map<Value, Life>& owned) {
     }
     // An operation's results can take the registers of the operands that it is the last to read.
     if (merged.contains(owner)) continue;
+    // But those of a product's operand are set aside for it.
+    const int overlap = allocation.depths.empty() ? 0 : 1;
     int64_t live = 0;
     for (const auto& [other, its] : owned) {
       const Allocation& there = allocations.at(other);
       if (there.memory == Memory::Registers && !merged.contains(other) &&
-          (other == owner || (its.first <= life.first && life.first < its.last)))
+          (other == owner || (its.first <= life.first && life.first < its.last + overlap)))
         live += std::max<int64_t>(there.items(), threads) * std::max(item_size(other->dtype), 2);
     }
     bytes[Memory::Registers] = std::max(bytes[Memory::Registers], live);

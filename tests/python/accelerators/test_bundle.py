@@ -20,6 +20,7 @@ from benchmarks.gpu.checking import replay
 from benchmarks.gpu.comparing import mistake, selection_error
 from benchmarks.gpu.workers import Worker
 from fuzz import generate, load
+from tilewright.tools.cuda import cuda_project
 
 needs_cuda_tools = pytest.mark.skipif(
     not (os.environ.get("CI") or (shutil.which("nvcc") and importlib.util.find_spec("tilelang"))),
@@ -128,3 +129,11 @@ def test_a_worker_outlives_a_failure_a_crash_and_a_hang():
     assert worker.call(0.2, time.sleep, 100) == {"error": "it did not end in 0 s"}
     assert worker.call(100, dict) == {}
     worker.close()
+
+
+@needs_cuda_tools
+def test_kernels_whose_only_shared_memory_differs_in_type_name_it_apart():
+    kernel = tw.jit(lambda x, y: (x.sum(axis=1), y.sum(axis=1)))
+    program = kernel._trace_dense(torch.empty(300, 4096), torch.empty(500, 8192, dtype=torch.int32))
+    declared = re.findall(r"extern __shared__ \S+ (\w+) (\w+)", cuda_project(program).files["kernels.cu"])
+    assert len({dtype for dtype, _ in declared}) == len({name for _, name in declared}) == 2

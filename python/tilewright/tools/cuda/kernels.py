@@ -87,6 +87,14 @@ def _lower_once(stage: Any) -> _Lowered:
     )
 
 
+def _with_typed_name_for_shared_memory(kernel: str) -> str:
+    """It is an `extern` array, so the kernels of one file must agree on the type that each name has."""
+    found = re.search(r"extern __shared__ \S+ ([\w ]+) (\w+)\[\];", kernel)
+    if found is None or found[2] == "buf_dyn_shmem":
+        return kernel
+    return re.sub(rf"(?<![.\w]){found[2]}\b", f"{found[2]}__{found[1].replace(' ', '_')}", kernel)
+
+
 def kernels_source(library: str, module: str) -> str:
     stages = vars(modules.from_source(module, f"{library}_module", f"{library}_module.py"))
     heads, kernels, launchers = dict[str, None](), [], []
@@ -109,6 +117,7 @@ def kernels_source(library: str, module: str) -> str:
             # It has its includes and helpers, a declaration, and then the definition.
             head, _, definition = source.split('extern "C" __global__')
             heads[head] = None
+            definition = _with_typed_name_for_shared_memory(definition)
             kernels.append(
                 f'extern "C" __global__{definition.replace(_KERNEL + "(", library + name + "(", 1)}'
             )

@@ -190,13 +190,19 @@ bool BlockWriter::ends(const Region& region, const Op& last) {
 
 // Then the loads of several iterations can be in flight at once.
 bool BlockWriter::is_worth_unrolling(const Op& loop) const {
-  constexpr int64_t kMostItems = 32;  // for each thread
+  constexpr int64_t kMostBytes = 32;  // that a thread loads in an iteration
   const std::vector<Op>& ops = loop.regions[0].ops;
+  int64_t loaded = 0;
+  for (const Op& op : ops) {
+    for (const Element* element : op.elements()) {
+      if (placement_.find(element->value) == nullptr)
+        loaded += placement_.nest(op).points() * item_size(element->value->dtype);
+    }
+  }
   const auto is_light = [&](const Op& op) {
-    return op.is<Let>() || op.is<Alloc>() ||
-           ((op.is<Map>() || op.is<Reduce>() || op.is<Store>()) &&
-            placement_.nest(op).points() <= kMostItems * placement_.threads);
+    return op.is<Let>() || op.is<Alloc>() || op.is<Map>() || op.is<Reduce>() || op.is<Store>();
   };
+  if (loaded == 0 || loaded > kMostBytes * placement_.threads) return false;
   return module_.ranges.fits(loop.axes[0].var) && !loop.axes[0].extent.constant() && ops.size() <= 16 &&
          std::ranges::all_of(ops, is_light) && !writes_shared_memory(loop);
 }
