@@ -190,10 +190,10 @@ def kda_of_several_sequences(run):
 def moe(run):
     experts = Experts(bfloat16, 192, 80)
     for tokens in (150, 1, 0):
-        call = experts.call(tokens)
+        call = experts.call(tokens, bfloat16)
         call["expert_ids"][::5] = 4, -1, 4
         assert_close(run(tw.ops.moe, **call), experts.expected(**call), bfloat16)
-    call = experts.call(3)
+    call = experts.call(3, bfloat16)
     with pytest.raises(ValueError, match="expert_ids holds 6"):
         run(tw.ops.moe, **call | {"expert_ids": changed(call["expert_ids"], (1, 2), 6)})
 

@@ -90,6 +90,7 @@ def on_one_thread(kernel, *args, **kwargs):
     )
     vars(module).update(
         _weight=T.exp,
+        _hidden=lambda x, divisor: x,
         _wait_for_copies=lambda but: None,
         _own_turns=lambda count, threads: count,
         _own_iteration=lambda turn, threads: turn,
