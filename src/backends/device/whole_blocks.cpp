@@ -56,6 +56,7 @@ std::optional<WholeBlock> whole_block(std::span<const Op> ops, const Placement& 
   for (Op op : ops) {
     const Nest nest = placement.nest(op);
     std::vector<passes::SymbolRange> tile;
+    tile.reserve(op.axes.size());
     for (const Axis& axis : op.axes) tile.push_back({axis.var, 0, capacity(axis) - 1});
     op.operands[0] = without_masks(op.operands[0], tile, whole.is_cut);
     for (size_t i = 0; i < nest.axes.size(); ++i) {

@@ -78,6 +78,7 @@ class CudaLauncherWriter : public HostWriter {
 
   void launch(int number, const std::string& tasks, const Stage& stage) override {
     std::vector<std::string> arguments;
+    arguments.reserve(stage.tensors.size() + stage.integers.size() + stage.floats.size() + 1);
     for (const Stage::Tensor& tensor : stage.tensors) arguments.push_back(names_.of(tensor.buffer));
     for (const Index& symbol : stage.integers) arguments.push_back(text("int64_t{", index(symbol), "}"));
     for (const Value& x : stage.floats) arguments.push_back(names_.of(x));

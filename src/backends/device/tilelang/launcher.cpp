@@ -205,6 +205,7 @@ Launcher write_wrapper(const Module& module, const runtime::Signature& signature
                    checked_scalar(parameter.kind, name), ")"));
   }
   std::vector<std::string> results;
+  results.reserve(module.function.results.size());
   for (const Value& result : module.function.results)
     results.push_back(text("(", type(result->dtype), ", ", result->rank(), ")"));
   Python body(1);
