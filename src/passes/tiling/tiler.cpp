@@ -27,6 +27,11 @@ struct Tile {
 
 std::string name_of(const Axis& axis) { return as_symbol(axis.var)->name; }
 
+bool takes_long_rows(const Op* op) {
+  const auto is_long = [](const Axis& axis) { return axis.role == Role::Ordered && !axis.extent.constant(); };
+  return (op->is<Scan>() || op->is<Sort>()) && std::ranges::any_of(op->axes, is_long);
+}
+
 class Tiler {
  public:
   Tiler(Function& function, const Group& group, const Schedule& schedule, const Target& target)
@@ -330,6 +335,8 @@ class Tiler {
 
     // One loop covers the blocks of all the reduced axes, so that a split can divide any of them.
     const bool split = schedule_.split == &producer && std::exchange(may_split_, false);
+    if (split && std::ranges::any_of(group_.producers, takes_long_rows))
+      throw Unschedulable("each part of a split reduction would repeat a scan or sort of whole rows");
     ReductionLoop reduction(task_, producer, blocks);
     const std::optional<Index> end = blocks_in_view(producer, spans, cuts);
     Index rest = reduction.open(name_of(producer.axes[cuts[0].axis]),
