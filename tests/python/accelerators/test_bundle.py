@@ -81,7 +81,8 @@ def test_an_export_builds_by_itself(tool, tmp_path):
         '#include <stdio.h>\n#include "tw_rms_norm.h"\nint main(void) {\n'
         '  int status = tw_rms_norm(0, 0, 0, 0);\n  printf("%d %s", status, tw_rms_norm_error());\n}\n'
     )
-    subprocess.run(["cc", "-std=c99", f"-I{folder}/include", "main.c", library], cwd=tmp_path, check=True)
+    link = [library, f"-Wl,-rpath,{library.parent}"]
+    subprocess.run(["cc", "-std=c99", f"-I{folder}/include", "main.c", *link], cwd=tmp_path, check=True)
     assert subprocess.check_output(["./a.out"], cwd=tmp_path, text=True) == "1 x: it is null"
 
 
