@@ -62,10 +62,14 @@ FORMATS: dict[str, Callable[[int, int], Any]] = {
 }
 
 
+def _interleaved(name: str, n: int, k: int) -> Any:
+    return FORMATS[name](n, k).interleave()
+
+
 def _rotating(make: Callable[[], Any], x: Any, **options: Any) -> tuple[Callable[[], object], int]:
     """A call on the next copy, and the bytes of one."""
     first = make()
-    size = sum(getattr(part, "nbytes", 0) for part in getattr(first, "parts", [first]))
+    size = sum(getattr(getattr(part, "words", part), "nbytes", 0) for part in getattr(first, "parts", [first]))
     copies = cycle([first, *(make() for _ in range(max(_ROTATED_BYTES // size - 1, 1)))])
     tw.ops.linear(x, first, **options)
     return lambda: tw.ops.linear(x, next(copies), **options), size
@@ -77,6 +81,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=1)
     parser.add_argument("--shape", type=int, nargs=2, default=(16384, 7168))
     parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--as-stored", action="store_true", help="do not interleave the weights")
     parser.add_argument("--float-activations", action="store_true")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "kernel 'linear' has been specialised")
@@ -86,9 +91,8 @@ def main() -> None:
     plain, _ = _rotating(partial(_filled, (n, k), tw.bfloat16), x)
     print("| Format | Time | Of the memory limit | Against bfloat16 |\n|---|--:|--:|--:|")
     for name in options.names:
-        ours, size = _rotating(
-            partial(FORMATS[name], n, k), x, quantize_activations=not options.float_activations
-        )
+        make = partial(FORMATS[name] if options.as_stored else partial(_interleaved, name), n, k)
+        ours, size = _rotating(make, x, quantize_activations=not options.float_activations)
         times = [[time_calls(run)[0] for run in (ours, memory.run, plain)] for _ in range(options.rounds)]
         share = median(size / memory.work * limit / seconds for seconds, limit, _ in times)
         ratio = median(other / seconds for seconds, _, other in times)

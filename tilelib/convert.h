@@ -47,6 +47,9 @@ TL_INLINE Raw<f32, N> decode(Vec<T, N> v) {
     return target::from_half(v.raw);
   } else if constexpr (is<T, e5m2>) {
     return decode(Vec<f16, N>{v.raw << 8});
+  } else if constexpr (is<T, f8> && target::kHasHalf) {
+    const auto bits = f8_as_half(v.raw | (v.raw & 0x80) << 1);
+    return target::from_half(as<i32>(bits)) * f32(kHalfOverF8);
   } else if constexpr (is<T, e8m0>) {
     // The mantissa's top bit makes both the subnormal and NaN.
     return as<f32>(((v.raw + 1) & 0xfe) == 0 ? (v.raw << 23 | 0x400000) : v.raw << 23);

@@ -1,11 +1,12 @@
 // Weights that are decoded from packed storage, a register's worth of their rows at a time. The rows' bytes
-// are transposed so that each row has a lane. Any format is then the same few shifts and masks in every lane.
+// are transposed so that each row has a lane, unless they are stored so. Any format is then the same few shifts
+// and masks in every lane.
 //
 // The compiler writes a `Format` for each distinct way of decoding. It has:
 //
 //   kPeriod, kRepeats   `decode` gives kPeriod weights, which are kRepeats turns of the storage's pattern
 //   kBlock              the weights that share a scale: 8, 16 or 32
-//   kRuns               for each Stream that is transposed, its bytes in one turn
+//   kRuns               for each Stream that is not a table, its bytes in one turn
 //   kBits, Code         a code's size; and u8 if its value is kLow more, Mapped, or an 8-bit float
 //   value(streams, c)   if Code is Mapped
 //   kLow, kHigh         the least and greatest value, if those are integers
@@ -36,7 +37,22 @@ struct Stream {
 
 struct Run {
   index bytes;
-  bool moves;  // or else every turn reads the same
+  bool moves;   // or else every turn reads the same
+  index apart;  // the bytes from one word of a row to the next, or 0 if they are adjacent
+
+  // Whether its words may be read where they lie.
+  [[nodiscard]] constexpr bool is_interleaved() const { return apart == target::kVectorBytes; }
+};
+
+// Words that follow each other, at any alignment.
+struct WordsAt {
+  const char* first;
+
+  TL_INLINE Words operator[](index i) const {
+    Words words;
+    __builtin_memcpy(&words, first + i * sizeof words, sizeof words);
+    return words;
+  }
 };
 
 struct Mapped {};
@@ -93,12 +109,12 @@ TL_INLINE void prefetch_next(const char*& next) {
   next += Bytes;
 }
 
-// What is prefetched while blocks are decoded, each of which has `Bytes` in a row. Memory is fastest as one
-// stream, so the next rows come into L2 in that order; staging asks for the other half. And the next chunk
-// of these rows comes into L1.
-template <index Bytes>
+// What is prefetched while blocks are decoded. Memory is fastest as one stream, so the next rows come into L2
+// in that order; staging asks for the other half. And the next chunk of these rows comes into L1. Interleaved
+// rows are one stream already.
+template <class Format>
 struct Lookahead {
-  static constexpr index kNear = Bytes * kRowsInLanes;
+  static constexpr index kNear = Chunks<Format>::kBlockBytes * kRowsInLanes;
 
   const char* far;
   const char* const* rows;
@@ -107,6 +123,7 @@ struct Lookahead {
   index block = 0;
 
   TL_INLINE void after_block() {
+    if constexpr (Format::kRuns[Chunks<Format>::main()].is_interleaved()) return prefetch_next<kNear>(far);
     prefetch_next<kNear / 2>(far);
     const index row = block >> shift;
     const char* near = rows[row] + at + (block++ - (row << shift)) * kNear;
@@ -176,15 +193,23 @@ TL_OUTLINE const char* stage_rows(Words* out, const char* const* rows, index nex
   return ahead != nullptr ? ahead + rest : nullptr;
 }
 
-// The same for `count` runs of `bytes` that do not follow each other.
+// Whether one load has a word of each of these rows.
+TL_INLINE bool are_side_by_side(const char* const* rows) {
+  u64 differences = 0;
+  TL_UNROLL for (int r = 1; r < kRowsInLanes; ++r) differences |= u64(rows[r]) - u64(rows[0]) - 4 * r;
+  return differences == 0;
+}
+
+// The same as stage_rows for `count` runs of `bytes` that do not follow each other, or whose words are `apart`.
 TL_OUTLINE void stage_runs(Words* out, const char* const* rows, index first, index count, index bytes,
-                           index pitch) {
-  bool are_side_by_side = bytes == 4;
-  TL_ROLLED for (int r = 1; r < kRowsInLanes; ++r) are_side_by_side &= rows[r] == rows[0] + 4 * r;
-  if (are_side_by_side) {
+                           index pitch, index apart) {
+  if (bytes % 4 == 0 && are_side_by_side(rows)) {
     TL_ROLLED for (index i = 0; i < count; ++i) {
-      prefetch(rows[0] + (first + i) * pitch + 4 * kCacheLine);
-      out[i] = as<u32>(target::load_bytes(rows[0] + (first + i) * pitch, target::kVectorBytes));
+      TL_ROLLED for (index word = 0; word < bytes / 4; ++word) {
+        const char* from = rows[0] + (first + i) * pitch + word * apart;
+        prefetch(from + 4 * kCacheLine);
+        *out++ = WordsAt{from}[0];
+      }
     }
     return;
   }
@@ -194,7 +219,7 @@ TL_OUTLINE void stage_runs(Words* out, const char* const* rows, index first, ind
       TL_ROLLED for (index i = 0, to = 0; i < count; ++i) {
         const char* from = rows[r] + (first + i) * pitch;
         TL_ROLLED for (index b = 0; b < bytes; b += unit, to += unit) {
-          __builtin_memcpy(lane + (to >> 2) * target::kVectorBytes + (to & 3), from + b, unit);
+          __builtin_memcpy(lane + (to >> 2) * target::kVectorBytes + (to & 3), from + (b >> 2) * apart + (b & 3), unit);
         }
       }
     }
@@ -202,11 +227,12 @@ TL_OUTLINE void stage_runs(Words* out, const char* const* rows, index first, ind
   bytes % 4 == 0 ? copy(fixed<4>) : copy(fixed<1>);
 }
 
-// The transposed storage of some rows, `Depth` weights at a time.
+// The storage of some rows with a row in each lane, `Depth` weights at a time.
 template <class Format, index Depth>
 class Stage {
   using Sizes = Chunks<Format>;
   static constexpr int kStreams = Sizes::kStreams;
+  static constexpr index kStreamAhead = 3072;  // bytes past a turn, whose words are read in any order
 
   static constexpr index start(int stream) {
     if (stream == 0) return 0;
@@ -222,28 +248,46 @@ class Stage {
     depth_ = depth;
     TL_UNROLL for (int s = 0; s < kStreams; ++s) {
       rows_[s] = streams[s].rows + j;
-      const index bytes = Format::kRuns[s].bytes * (Format::kRuns[s].moves ? depth / Sizes::kTurn : 1);
-      const bool is_dense = rows_[s][1] == rows_[s][0] + bytes;
-      ahead_[s] = is_dense ? rows_[s][0] + next_ * bytes : nullptr;
+      const Run run = Format::kRuns[s];
+      const index bytes = run.bytes * (run.moves ? depth / Sizes::kTurn : 1);
+      if (run.is_interleaved()) {
+        const bool is_dense = !run.moves || streams[s].pitch == run.bytes * kRowsInLanes;
+        const char* const* rows = rows_[s];
+        // Whether the rows follow each other in memory, which they do unless the tile has part of the depth.
+        const bool goes_on = j > 0 ? rows[0] == rows[-kRowsInLanes] + bytes * kRowsInLanes
+                                   : rows[kRowsInLanes] == rows[0] + bytes * kRowsInLanes;
+        const index lead = vectors == 1 ? kStreamAhead + run.bytes * kRowsInLanes : next_ * bytes;
+        const char* next = goes_on ? rows[0] + lead : rows[next_];
+        ahead_[s] = is_dense && are_side_by_side(rows) ? next : nullptr;
+      } else {
+        ahead_[s] = run.apart == 0 && rows_[s][1] == rows_[s][0] + bytes ? rows_[s][0] + next_ * bytes : nullptr;
+      }
     }
   }
 
   // Decodes `count` weights from `first` on, and more to fill a period. `out.ahead` is a Lookahead.
   template <class Out>
   TL_INLINE void decode(const Stream* streams, index first, index count, Out& out) {
-    const Words* words[kStreams];
+    WordsAt words[kStreams];
     const index turn = first / Sizes::kTurn;
     const index turns = count / Sizes::kTurn;
     TL_UNROLL for (int s = 0; s < kStreams; ++s) {
       const Run run = Format::kRuns[s];
       Words* to = words_ + start(s);
-      words[s] = to;
-      if (!run.moves || streams[s].pitch == run.bytes) {
-        if (!run.moves && first > 0) continue;
-        const index bytes = run.bytes * (run.moves ? turns : 1);
+      words[s] = {reinterpret_cast<const char*>(to)};
+      const index bytes = run.bytes * (run.moves ? turns : 1);
+      // A period that sticks out would read past the storage.
+      if (run.is_interleaved() && ahead_[s] != nullptr && (!run.moves || count % Format::kPeriod == 0)) {
+        words[s] = {rows_[s][0] + turn * streams[s].pitch};
+        if (s == Sizes::main()) continue;
+        TL_ROLLED for (index line = 0; line < bytes * kRowsInLanes; line += kCacheLine) prefetch(ahead_[s] + line);
+        ahead_[s] += bytes * kRowsInLanes;
+      } else if (!run.moves && first > 0) {
+        continue;
+      } else if (run.apart == 0 && (!run.moves || streams[s].pitch == run.bytes)) {
         ahead_[s] = stage_rows(to, rows_[s], next_, turn * run.bytes, bytes, ahead_[s], s == Sizes::main());
       } else {
-        stage_runs(to, rows_[s], turn, turns, run.bytes, streams[s].pitch);
+        stage_runs(to, rows_[s], turn, run.moves ? turns : 1, run.bytes, streams[s].pitch, max(run.apart, 4));
       }
     }
     constexpr int kMain = Sizes::main();
@@ -258,10 +302,11 @@ class Stage {
       out.begin(done, count);
       Format::decode(words, streams, out);
       TL_UNROLL for (int s = 0; s < kStreams; ++s) {
-        if (Format::kRuns[s].moves) words[s] += Format::kRuns[s].bytes * Format::kRepeats / 4;
+        if (Format::kRuns[s].moves) words[s].first += Format::kRuns[s].bytes * Format::kRepeats * kRowsInLanes;
       }
     }
-    if (ahead != nullptr) ahead += count / Sizes::kTurn * Format::kRuns[kMain].bytes * kRowsInLanes / 2;
+    constexpr index kShare = Format::kRuns[kMain].is_interleaved() ? kRowsInLanes : kRowsInLanes / 2;
+    if (ahead != nullptr) ahead += turns * Format::kRuns[kMain].bytes * kShare;
   }
 
  private:
@@ -287,7 +332,7 @@ template <class Format, class Recode>
 struct PanelWriter {
   Panel<Format>& panel;
   const Recode& recode;
-  Lookahead<Chunks<Format>::kBlockBytes> ahead = {};
+  Lookahead<Format> ahead = {};
   typename Panel<Format>::Block* next = nullptr;
   int step = 0;
 

@@ -154,7 +154,7 @@ struct RowMultiplier {
   Recoder<Format> recode;
   const PackedRow<Format>* chunks = nullptr;
   Register<f32> sum = {};
-  Lookahead<Chunks<Format>::kBlockBytes> ahead = {};
+  Lookahead<Format> ahead = {};
   const PackedRow<Format>* row = nullptr;
   index first = 0;  // of the period's blocks, in its chunk
   index live = 0;   // how many of them exist
@@ -186,6 +186,7 @@ struct RowMultiplier {
   TL_INLINE void block(Floats scale, Floats offset = Floats{}) {
     if (done * Format::kBlock < Chunks<Format>::kTurn || done < live)
       sum = row->add_block(sum, first + done, dot.total, scale.raw, offset.raw);
+    ahead.far = target::tied(ahead.far, dot.total);
     ahead.after_block();
     ++done;
     step = 0;

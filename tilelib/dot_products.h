@@ -163,7 +163,9 @@ TL_INLINE void dot_products(U* out, index stride, index m, index n, Depth depth,
 
   const index whole = depth / kLine * kLine;
   const bool is_dense = row_at(m - 1) == row_at(0) + (m - 1) * depth;
-  const bool in_order = kReadsInOrder && is_dense;
+  // A column that is wider than the rows leaves no room in L1 for a whole tile of them.
+  constexpr bool kWidens = size_of<T> >= 4 * size_of<S>;
+  const bool in_order = kReadsInOrder && is_dense && !kWidens;
   if constexpr (kReadsInOrder && is<S, T> && is_multiple<Depth, kLine> && sizeof...(Fetchers) == 0) {
     if (n == 1 && are_evenly_spaced(row_at, m, depth))
       return dot_stream(out, row_at(0), m, column_at(0), depth);
@@ -174,7 +176,7 @@ TL_INLINE void dot_products(U* out, index stride, index m, index n, Depth depth,
   const index quarter = ceil_div(m, kDotRows);
   const index apart = in_order ? 1 : quarter;
   const index groups = ceil_div(n, kDotColumns);
-  const bool prefetches = in_order || groups > 1 || !is_dense;
+  const bool prefetches = in_order || groups > 1 || !is_dense || kWidens;
   const index lead = min(ceil_div(kDotLead, max(depth, 1) * size_of<S>), 8);
   const index pace = ceil_div(kCacheLine, max(groups, 1)) * (in_order ? kDotRows : 1);
   TL_ROLLED for (index tile = 0; tile < quarter; ++tile) {
@@ -185,6 +187,8 @@ TL_INLINE void dot_products(U* out, index stride, index m, index n, Depth depth,
       rows[r] = row_at(min(i + r * apart, m - 1));
       if (in_order) {
         ahead[r] = advanced(rows[0], max(kDotRows * depth * size_of<S>, kStreamLead) + r * pace / kDotRows);
+      } else if (is_dense && groups == 1) {
+        ahead[r] = advanced(rows[r], kDotLead);
       } else if (prefetches) {
         ahead[r] = row_at(min(i + r * apart + lead, m - 1));
       }

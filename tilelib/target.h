@@ -26,6 +26,7 @@
 //   load_high_halves(p)         a register of 32-bit lanes, with a bf16 in the top of each
 //   keep_in_register(v)         stops the compiler from loading v again for each use
 //   keep_order()                stops it from starting later loads early, if it is apt to
+//   tied(p, v)                  p, but not before v is computed, if it is apt to bunch prefetches
 //   from_i64(v)                 to f32, with one rounding
 //   from_half(v), to_half(v)    if kHasHalf, with an f16 in each 32-bit lane
 //   load_from_half(p)           if kHasHalf

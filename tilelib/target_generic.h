@@ -87,6 +87,11 @@ TL_INLINE auto from_i64(V v) {
 TL_INLINE void keep_order() {}
 
 template <class V>
+TL_INLINE const char* tied(const char* p, V) {
+  return p;
+}
+
+template <class V>
 TL_INLINE auto gather(const f32* table, V at) {
   Raw<f32, width_of<V>> found;
   TL_UNROLL for (int i = 0; i < width_of<V>; ++i) found[i] = table[at[i]];

@@ -29,6 +29,7 @@ using generic::scale;
 using generic::smaller;
 using generic::store_bytes;
 using generic::store_selected;
+using generic::tied;
 
 template <class T, int N>
 TL_INLINE auto load(const T* p, Full<N>) {

@@ -151,6 +151,12 @@ TL_INLINE void keep_in_register(V& v) {
 }
 
 template <class V>
+TL_INLINE const char* tied(const char* p, V v) {
+  asm("" : "+r"(p) : "v"(v));
+  return p;
+}
+
+template <class V>
 TL_INLINE V shuffle_bytes(V v, V at) {
   V result;
   asm("vpshufb %2, %1, %0" : "=v"(result) : "v"(v), "v"(at));

@@ -14,6 +14,7 @@
 namespace tilewright::bindings {
 
 void bind_installation(nb::module_& m) {
+  m.def("vector_bytes", [] { return cpu::host_target().vector_bytes; });
   m.def("target_name", [] { return cpu::host_target().name; });
   m.def("usable_targets", cpu::usable_targets);
   m.def("cache_sizes", [] { return std::pair(cpu::host_target().l1_bytes, cpu::host_target().l2_bytes); });

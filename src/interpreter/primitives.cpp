@@ -154,7 +154,7 @@ class Primitives {
       for (Index& index : element.at) index = memory_.value(index);
       Scalars& run = runs.emplace_back(memory_.load(element, {}));
       while (length(run) < source.items) {
-        element.at[source.axis] = element.at[source.axis] + 1;
+        element.at[source.axis] = element.at[source.axis] + source.step;
         run.push_back(memory_.load(element, {})[0]);
       }
     }

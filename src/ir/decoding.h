@@ -38,15 +38,18 @@ struct Storage {
 std::vector<Scalar> evaluate(std::span<const Step> steps, const Storage& storage);
 
 struct Decoding {
-  // `items` along one axis of a buffer. The product has the first of them as an operand.
+  // `items` along one axis of a buffer, `step` apart. The product has the first of them as an operand.
   struct Source {
     DType dtype;
     int axis;
     int items;
     bool moves;     // or else every turn reads the same
     bool is_table;  // it is indexed, and is the same for all rows. Tables come last
+    int step;       // more than 1 only for items of four bytes, between which lie those of other rows
 
     [[nodiscard]] int bytes() const { return items * item_size(dtype); }
+    // The bytes from one item to the next, or 0 if they are adjacent.
+    [[nodiscard]] int apart() const { return step == 1 ? 0 : step * item_size(dtype); }
   };
 
   int period = 0;

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from tilewright.models.arena import Arena
 from tilewright.models.decoder import Decoder
-from tilewright.models.packed import packed
 from tilewright.models.quantized.layouts import UNUSED, read_matrix, split_name
 from tilewright.models.quantized.matrices import join
 from tilewright.models.quantized.schemes import Scheme
@@ -78,7 +77,7 @@ def _pack(
             )
         room = module.get_parameter(leaf)
         matrix = join(names, lambda name: read_matrix(name, stored.pop(name), scheme), room.shape, arena)
-        made = packed(matrix.weight(), room.shape, room.dtype)
+        made = matrix.packed(room.dtype)
         module.register_parameter(leaf, nn.Parameter(made, requires_grad=False))
 
 

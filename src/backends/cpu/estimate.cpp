@@ -6,6 +6,7 @@
 #include "backends/cpu/estimate.h"
 #include "backends/cpu/product.h"
 #include "ir/chain.h"
+#include "ir/decoding.h"
 #include "ir/effects.h"
 #include "passes/tiling/layout.h"
 #include "support/support.h"
@@ -21,6 +22,7 @@ constexpr double kL3Rate = 16;
 constexpr double kMemoryRate = 6;
 constexpr double kL3Bytes = 16 << 20;
 constexpr double kRunBytes = 256;  // what starting a contiguous run costs, before the prefetcher catches on
+constexpr double kDecodedRunBytes = 4096;  // more for a decoded product, which prefetches best in one stream
 
 constexpr double kNestCycles = 10;
 constexpr double kTaskCycles = 100;
@@ -112,14 +114,18 @@ class Estimator {
   void primitive(const Region& body, size_t position, double times) {
     const Op& op = body.ops[position];
     phases_[phase_].compute += times * (compute(op) + (op.chained ? 0 : kNestCycles));
-    for (const Element* element : op.elements()) {
-      if (element->value->space == Space::Buffer) {
-        touch(op, *element, times);
-      } else if (!op.chained || !contains(body.ops[position - 1].results, element->value)) {
-        note_read(element->value);
+    for (int i = 0; i < length(op.operands); ++i) {
+      for (const Element* element : op.operands[i].elements()) {
+        if (decodes(op) && i >= Contract::kFirstSource) {
+          touch(op, *element, source_runs(op, i), times);
+        } else if (element->value->space == Space::Buffer) {
+          touch(op, *element, runs_of(op, *element), times);
+        } else if (!op.chained || !contains(body.ops[position - 1].results, element->value)) {
+          note_read(element->value);
+        }
       }
     }
-    if (const auto* store = op.as<Store>()) touch(op, store->target, times);
+    if (const auto* store = op.as<Store>()) touch(op, store->target, runs_of(op, store->target), times);
     const bool heads_chain = position + 1 < body.ops.size() && body.ops[position + 1].chained;
     if (op.results.empty() || (heads_chain && !outlives_chain(body, position))) return;
     for (const Value& tile : op.results) {
@@ -176,9 +182,32 @@ class Estimator {
     return count;
   }
 
-  void touch(const Op& op, const Element& element, double times) {
+  // The contiguous runs that an operation touches, supposing that the buffer is dense.
+  struct Runs {
+    double bytes;  // of each
+    double count;
+    double pitch;  // the bytes from one to the next, or 0 if that is unknown
+  };
+
+  // Of the storage that a product decodes, whose operand is only the first item of a turn.
+  [[nodiscard]] Runs source_runs(const Op& op, int operand) const {
+    const Decoding& decoding = *op.as<Contract>()->decoding;
+    const Decoding::Source& source = decoding.sources[operand - Contract::kFirstSource];
+    const Value& buffer = op.operands[operand].as_element()->value;
+    Runs runs{static_cast<double>(source.bytes() * source.step), 1.0 / source.step, 0};
+    for (const Axis& axis : op.axes) {
+      if (!op.operands[operand].depends_on(axis.var)) continue;
+      if (axis.role == Role::Free) runs.count *= value(axis.extent);
+      if (axis.role == Role::Reduced) runs.bytes *= value(axis.extent) / decoding.period;
+    }
+    const double row = (source.axis < 0 ? 1 : value(buffer->shape[source.axis])) * item_size(source.dtype);
+    runs.count = std::ceil(std::min(runs.count, bytes(buffer) / std::max(row, 1.0)));
+    if (runs.bytes >= row) return {row * runs.count, 1, 0};
+    return {runs.bytes + kDecodedRunBytes, runs.count, runs.count > 1 ? row : 0};
+  }
+
+  [[nodiscard]] Runs runs_of(const Op& op, const Element& element) const {
     const Array& buffer = *element.value;
-    // Contiguous runs, supposing that the buffer is dense.
     double run = item_size(buffer.dtype);
     double runs = 1;
     bool dense = true;
@@ -208,6 +237,11 @@ class Estimator {
     for (int d = buffer.rank() - 1; d >= 0; --d) {
       if (d != unit) add(d);
     }
+    return {run, runs, pitch};
+  }
+
+  void touch(const Op& op, const Element& element, Runs touched, double times) {
+    const auto [run, runs, pitch] = touched;
     const double once = runs * (std::max(run, 64.0) + kRunBytes);
     // Runs that lie a large power of two apart map to few sets of L2, and evict prefetched lines.
     constexpr int64_t kPage = 4096;

@@ -16,9 +16,10 @@ namespace {
 using namespace ir;
 
 constexpr int kShortestBlock = 8;
-constexpr std::array kPeriods{8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024};
+constexpr std::array kPeriods{8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024};
 constexpr int kMostSources = 40;
 constexpr int64_t kLongestRun = 2048;  // items
+constexpr int64_t kMostInterleaved = 16;  // rows
 
 // value(code) * scale + offset, where only the code depends on bits of the weight's own.
 struct Weight {
@@ -72,6 +73,11 @@ class Analyser {
     const auto stays = [&](const Bit& bit) { return !moves(reader_.items[bit.source].element); };
     if (fn == Fn::Divide && std::ranges::all_of(steps_.facts(factor).inputs, stays))
       return scaled(weight, Fn::Mul, on_floats(fn, number(1), factor));
+    if (const Step step = steps_[factor];
+        fn == Fn::Mul && step.kind == Step::Kind::Apply && step.fn == Fn::Divide && step.dtype == DType::Float32 &&
+        !std::ranges::all_of(steps_.facts(factor).inputs, stays) &&
+        std::ranges::all_of(steps_.facts(step.operands[1]).inputs, stays))
+      return scaled(scaled(weight, Fn::Mul, step.operands[0]), Fn::Divide, step.operands[1]);
     weight.scale = on_floats(fn, weight.scale, factor);
     if (weight.offset >= 0) weight.offset = on_floats(fn, weight.offset, factor);
     return weight;
@@ -125,6 +131,7 @@ class Analyser {
     int axis;
     int64_t low;
     int64_t high;
+    int64_t step = 0;  // it divides the distances between its items, in this turn and in others
   };
 
   static int contiguous_axis(const Array& buffer) {
@@ -132,6 +139,12 @@ class Analyser {
       if (buffer.strides[d] == 1 && buffer.shape[d] != 1) return d;
     }
     return -1;
+  }
+
+  // Words that are evenly spaced may have those of other rows between them, and are read one by one.
+  static int step_of(const Element& element, int64_t apart) {
+    const bool is_spaced = item_size(element.value->dtype) == 4 && apart > 1 && apart <= kMostInterleaved;
+    return is_spaced ? static_cast<int>(apart) : 1;
   }
 
   bool extend(Run& run, int item) const {
@@ -142,7 +155,10 @@ class Analyser {
     first.at[run.axis] = first.at[run.axis] - run.low + offset(at);
     const int64_t step = std::abs(offset(slope(at, turns_.turn).value_or(0)));
     const int64_t span = std::max(run.high, offset(at)) - std::min(run.low, offset(at));
-    if (first != element || span >= (step != 0 ? std::min(step, kLongestRun) : kLongestRun)) return false;
+    const int64_t apart = std::gcd(run.step, offset(at) - run.low);
+    const int64_t longest = kLongestRun * step_of(element, apart);
+    if (first != element || span >= (step != 0 ? std::min(step, longest) : longest)) return false;
+    run.step = apart;
     if (offset(at) < run.low) std::tie(run.first, run.low) = std::pair(item, offset(at));
     run.high = std::max(run.high, offset(at));
     return true;
@@ -159,23 +175,25 @@ class Analyser {
         if (run == runs.end()) {
           const int axis = tables ? items[i].table_axis : contiguous_axis(*items[i].element.value);
           const int64_t at = axis < 0 ? 0 : offset(items[i].element.at[axis]);
-          run = runs.insert(run, {i, axis, at, tables ? at + items[i].table_size - 1 : at});
+          const Index pitch = axis < 0 ? 0 : slope(items[i].element.at[axis], turns_.turn).value_or(0);
+          run = runs.insert(run, {i, axis, at, tables ? at + items[i].table_size - 1 : at, offset(pitch)});
         }
         places_[i].source = static_cast<int>(run - runs.begin());
         if (length(runs) > kMostSources) throw Undecodable();
       }
     }
+    for (Run& run : runs) run.step = step_of(items[run.first].element, run.step);
     for (int i = 0; i < length(items); ++i) {
       const Run& run = runs[places_[i].source];
-      const int64_t before = run.axis < 0 ? 0 : offset(items[i].element.at[run.axis]) - run.low;
+      const int64_t before = run.axis < 0 ? 0 : (offset(items[i].element.at[run.axis]) - run.low) / run.step;
       places_[i].position = static_cast<int>(8 * before * item_size(items[i].element.value->dtype));
     }
     std::vector<DecodingAnalysis::Start> starts;
     for (const Run& run : runs) {
       const Reader::Item& first = items[run.first];
       decoding_.sources.push_back({first.element.value->dtype, run.axis,
-                                   static_cast<int>(run.high - run.low + 1), moves(first.element),
-                                   first.table_axis >= 0});
+                                   static_cast<int>((run.high - run.low) / run.step + 1), moves(first.element),
+                                   first.table_axis >= 0, static_cast<int>(run.step)});
       Reader alone(turns_);
       alone.read(first.weight);
       const auto same = std::ranges::find(alone.items, first.element, &Reader::Item::element);

@@ -31,7 +31,7 @@ class Matrix:
 
     kind: str  # the constructor's name
     shape: tuple[int, ...]
-    parts: dict[str, Tensor]  # each with as many axes as `shape`, and the leading ones of the same sizes
+    parts: dict[str, Any]  # each with as many axes as `shape`, and the leading ones of the same sizes
     options: dict[str, Any] = field(default_factory=dict)
     # For each of the checkpoint's equal matrices that it is made of, how to write that again.
     pieces: list[Stored] = field(default_factory=list)
@@ -41,9 +41,20 @@ class Matrix:
         return weight
 
     def packed(self, dtype: torch.dtype) -> PackedTensor:
-        made = packed(self.weight(), self.shape, dtype)
+        """Its parts must be its own, since they are interleaved where they lie."""
+        made = packed(formats.interleave(self.weight(), self.shape, in_place=True), self.shape, dtype)
+        moved = {x.words.data_ptr(): x for x in made.weight.parts if isinstance(x, formats.Interleaved)}
+        self.parts = {name: moved.get(x.data_ptr(), x) for name, x in self.parts.items()}
         made.origin = self
         return made
+
+    def rows(self, name: str, first: int, count: int) -> Tensor:
+        """Of a part, as they were read. Those of a stack are numbered in turn."""
+        part = self.parts[name]
+        if isinstance(part, Tensor):
+            return part.flatten(0, -2)[first : first + count]
+        rows: Tensor = part.take(torch.arange(first, first + count))
+        return rows
 
     def follow(self, other: object) -> bool:
         if not isinstance(other, Matrix) or len(other.pieces) != len(self.pieces):
@@ -57,7 +68,8 @@ class Matrix:
         def tensor(kept: Tensor | Part) -> Tensor:
             if isinstance(kept, Tensor):
                 return kept
-            items = self.parts[kept.name].view(torch.uint8).view(len(self.pieces), -1)[number]
+            count = math.prod(self.parts[kept.name].shape[:-1]) // len(self.pieces)
+            items = self.rows(kept.name, number * count, count).view(torch.uint8).view(-1)
             return (items ^ kept.flip if kept.flip else items).view(kept.dtype).view(kept.shape)
 
         return {role: tensor(kept) for role, kept in self.pieces[number].items()}

@@ -115,7 +115,7 @@ class DecodedEmitter : Nest {
           source.is_table ? first.value->strides[source.axis] : address_at(decoding.period) - address_at(0);
       // A tile of one turn has no pitch, and any will do.
       out_.line(lists, ".stream(", source.is_table ? "1" : out_.index(size(op_, op_.lane)), ", ",
-                out_.index(pitch == 0 && source.moves ? source.items : pitch), ", ",
+                out_.index(pitch == 0 && source.moves ? source.items * source.step : pitch), ", ",
                 rows(first, op_, source.is_table ? -1 : op_.lane, depth_), "),");
     }
   }
@@ -166,16 +166,22 @@ class DecodedProduct : public Product {
     const double panels = std::ceil(columns / (side_by_side * target.vector_bytes / 4));
 
     // The cycles for a register of codes, which is four steps of the depth.
-    double bytes = 0;
-    for (const Decoding::Source& source : decoding.sources) bytes += source.moves ? source.bytes() : 0;
-    double decode = 1.5 + 3 * bytes / decoding.period;
+    double transposed = 0;
+    int staged = 0;
+    const bool has_whole_vectors = longest(op.axes[op.lane]) % (target.vector_bytes / 4) == 0;
+    for (const Decoding::Source& source : decoding.sources) {
+      if (source.apart() == target.vector_bytes && has_whole_vectors) continue;
+      transposed += source.moves ? source.bytes() : 0;
+      ++staged;
+    }
+    double decode = 1.5 + 3 * transposed / decoding.period;
     double each_row = (target.dot_int8 ? 0.5 : 1) + 4.0 / decoding.block;
     if (!has_integer_rows(op)) {
       decode += rows > tl::shapes::kFewFloatRows ? 10 : 4;
       each_row = rows > tl::shapes::kFewFloatRows && op.operands[0].dtype() == DType::BFloat16 ? 1.1 : 2.2;
     }
-    // Each panel starts its sources anew, and ends them with a square that may be almost empty.
-    const double ends = side_by_side * (50.0 * length(decoding.sources) + 4 * rows);
+    // Each panel starts its sources anew, and ends those that it transposes with an almost empty square.
+    const double ends = side_by_side * (20.0 * length(decoding.sources) + 30.0 * staged + 4 * rows);
     const double packing = rows * (40 + depth / 6);
     const double repeats = sizes.points(op) / std::max(rows * columns * depth, 1.0);
     const double packed = 1.4 * rows * depth * item_size(op.operands[0].dtype());

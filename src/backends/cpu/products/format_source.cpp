@@ -102,7 +102,8 @@ class FormatWriter {
     member("static constexpr bool kHasOffsets = ", decoding_.offsets.empty() ? "false;" : "true;");
     std::vector<std::string> runs;
     for (const Decoding::Source& source : decoding_.sources) {
-      if (!source.is_table) runs.push_back(text("{", source.bytes(), source.moves ? ", true}" : ", false}"));
+      if (!source.is_table)
+        runs.push_back(text("{", source.bytes(), source.moves ? ", true, " : ", false, ", source.apart(), "}"));
     }
     member("static constexpr tl::Run kRuns[] = {", join(runs), "};");
     for (size_t i = 0; order_.size() % 64 != 0 || order_.size() % period_ != 0; ++i)
@@ -114,10 +115,10 @@ class FormatWriter {
              "};");
     member("template <class Out>");
     member(
-        "TL_INLINE static void decode(const tl::Words* const* words, const tl::Stream* streams, Out& out) {");
+        "TL_INLINE static void decode(const tl::WordsAt* words, const tl::Stream* streams, Out& out) {");
     member("  constexpr tl::Full<", target_.vector_bytes / 4, "> lanes;");
     for (size_t s = 0; s < runs.size(); ++s)
-      member("  const tl::Words* const words", s, " = words[", s, "];");
+      member("  const tl::WordsAt words", s, " = words[", s, "];");
     for (const std::string& line : body_) member("  ", line);
     member("}");
     append(out, "};");

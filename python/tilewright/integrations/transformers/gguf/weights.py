@@ -66,7 +66,7 @@ def _read(file: File, source: Source, shape: Sequence[int], dtype: torch.dtype, 
     if first not in FLOATS and all(other == first for other in others):
         data = arena.empty((*wanted[:-1], parts[0].row_bytes), torch.uint8)
         _copy_rows(parts, source.order, data)
-        matrix = packed(formats.gguf(data, first), wanted, dtype)
+        matrix = packed(formats.interleave(formats.gguf(data, first), wanted, in_place=True), wanted, dtype)
         return matrix.mT if source.is_transposed else matrix
     if not set(types) <= set(FLOATS):
         warnings.warn(

@@ -138,9 +138,7 @@ def _stored(model: Any, state: dict[str, Tensor], untie: Any) -> tuple[dict[str,
 
 
 def _compressed(origin: Matrix, first: int, rows: torch.Size) -> dict[str, Tensor]:
-    values, scales = (
-        x.flatten(0, -2)[first : first + rows.numel()].view(*rows, -1) for x in origin.parts.values()
-    )
+    values, scales = (origin.rows(name, first, rows.numel()).view(*rows, -1) for name in origin.parts)
     if origin.kind == "int8":  # four to a word, with 128 added
         values = nn.functional.pad(values.view(torch.uint8) ^ 0x80, (0, -values.shape[-1] % 4)).view(
             torch.int32

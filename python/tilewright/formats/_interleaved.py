@@ -1,0 +1,72 @@
+"""Storage in which a vector holds four bytes from each of several rows, as a product wants them."""
+
+import math
+import sys
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright import Tensor, _core
+
+_WORD = 4  # bytes
+
+
+class Interleaved(NamedTuple):
+    """Stands for a tensor [..., rows, columns] of `dtype`."""
+
+    words: Any  # int32 [..., rows / lanes, words in a row * lanes]
+    lanes: int
+    dtype: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        *stack, groups, length = self.words.shape
+        return *stack, groups * self.lanes, length // self.lanes * _WORD // self.dtype.itemsize
+
+    def plain(self) -> Tensor:
+        """Within a kernel: the tensor that it stands for."""
+        *stack, groups, length = self.words.shape
+        rows = self.words.reshape(*stack, groups, length // self.lanes, self.lanes).mT
+        plain: Tensor = rows.reshape(*stack, groups * self.lanes, length // self.lanes).view(self.dtype)
+        return plain
+
+    def take(self, rows: Any) -> Any:
+        """Some of that tensor's rows, within a kernel or outside. Those of a stack are numbered in turn."""
+        groups = self.words.reshape(-1, self.words.shape[-1] // self.lanes, self.lanes)
+        return groups[rows // self.lanes, :, rows % self.lanes].view(self.dtype)
+
+
+def row_bytes(part: Any) -> int:
+    return int(part.shape[-1] * part.dtype.itemsize)
+
+
+def can_interleave(part: Any) -> bool:
+    is_whole = part.shape[-2] % _lanes() == 0 and row_bytes(part) % _WORD == 0
+    return is_whole and row_bytes(part) > _WORD and math.prod(part.shape) > 0
+
+
+def interleaved(part: Any, in_place: bool) -> Interleaved:
+    """`part` is NumPy's or PyTorch's."""
+    *stack, rows, _ = part.shape
+    count, lanes = row_bytes(part) // _WORD, _lanes()
+    int32 = tw.int32 if hasattr(part, "flags") else sys.modules["torch"].int32
+    groups = part.reshape(-1).view(int32).reshape(-1, lanes * count)
+    if not in_place:
+        groups = _copy(groups)
+    _transpose_each(groups, lanes)
+    return Interleaved(groups.reshape(*stack, rows // lanes, count * lanes), lanes, part.dtype)
+
+
+def _lanes() -> int:
+    return _core.vector_bytes() // _WORD
+
+
+@tw.jit(dynamic="...")
+def _copy(x: Tensor) -> Tensor:
+    return x.copy()
+
+
+@tw.jit(dynamic="...")
+def _transpose_each(groups: Tensor, lanes: int) -> None:
+    count = groups.shape[1] // lanes
+    for g in tw.parallel(groups.shape[0]):
+        groups[g] = groups[g].reshape(lanes, count).T.reshape(-1)
