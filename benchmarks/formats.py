@@ -69,7 +69,9 @@ def _interleaved(name: str, n: int, k: int) -> Any:
 def _rotating(make: Callable[[], Any], x: Any, **options: Any) -> tuple[Callable[[], object], int]:
     """A call on the next copy, and the bytes of one."""
     first = make()
-    size = sum(getattr(getattr(part, "words", part), "nbytes", 0) for part in getattr(first, "parts", [first]))
+    size = sum(
+        getattr(getattr(part, "words", part), "nbytes", 0) for part in getattr(first, "parts", [first])
+    )
     copies = cycle([first, *(make() for _ in range(max(_ROTATED_BYTES // size - 1, 1)))])
     tw.ops.linear(x, first, **options)
     return lambda: tw.ops.linear(x, next(copies), **options), size

@@ -1,6 +1,6 @@
 // Weights that are decoded from packed storage, a register's worth of their rows at a time. The rows' bytes
-// are transposed so that each row has a lane, unless they are stored so. Any format is then the same few shifts
-// and masks in every lane.
+// are transposed so that each row has a lane, unless they are stored so. Any format is then the same few
+// shifts and masks in every lane.
 //
 // The compiler writes a `Format` for each distinct way of decoding. It has:
 //
@@ -200,7 +200,8 @@ TL_INLINE bool are_side_by_side(const char* const* rows) {
   return differences == 0;
 }
 
-// The same as stage_rows for `count` runs of `bytes` that do not follow each other, or whose words are `apart`.
+// The same as stage_rows for `count` runs of `bytes` that do not follow each other, or whose words are
+// `apart`.
 TL_OUTLINE void stage_runs(Words* out, const char* const* rows, index first, index count, index bytes,
                            index pitch, index apart) {
   if (bytes % 4 == 0 && are_side_by_side(rows)) {
@@ -219,7 +220,8 @@ TL_OUTLINE void stage_runs(Words* out, const char* const* rows, index first, ind
       TL_ROLLED for (index i = 0, to = 0; i < count; ++i) {
         const char* from = rows[r] + (first + i) * pitch;
         TL_ROLLED for (index b = 0; b < bytes; b += unit, to += unit) {
-          __builtin_memcpy(lane + (to >> 2) * target::kVectorBytes + (to & 3), from + (b >> 2) * apart + (b & 3), unit);
+          __builtin_memcpy(lane + (to >> 2) * target::kVectorBytes + (to & 3),
+                           from + (b >> 2) * apart + (b & 3), unit);
         }
       }
     }
@@ -260,7 +262,8 @@ class Stage {
         const char* next = goes_on ? rows[0] + lead : rows[next_];
         ahead_[s] = is_dense && are_side_by_side(rows) ? next : nullptr;
       } else {
-        ahead_[s] = run.apart == 0 && rows_[s][1] == rows_[s][0] + bytes ? rows_[s][0] + next_ * bytes : nullptr;
+        ahead_[s] =
+            run.apart == 0 && rows_[s][1] == rows_[s][0] + bytes ? rows_[s][0] + next_ * bytes : nullptr;
       }
     }
   }
@@ -280,7 +283,8 @@ class Stage {
       if (run.is_interleaved() && ahead_[s] != nullptr && (!run.moves || count % Format::kPeriod == 0)) {
         words[s] = {rows_[s][0] + turn * streams[s].pitch};
         if (s == Sizes::main()) continue;
-        TL_ROLLED for (index line = 0; line < bytes * kRowsInLanes; line += kCacheLine) prefetch(ahead_[s] + line);
+        TL_ROLLED for (index line = 0; line < bytes * kRowsInLanes; line += kCacheLine)
+            prefetch(ahead_[s] + line);
         ahead_[s] += bytes * kRowsInLanes;
       } else if (!run.moves && first > 0) {
         continue;
@@ -302,7 +306,8 @@ class Stage {
       out.begin(done, count);
       Format::decode(words, streams, out);
       TL_UNROLL for (int s = 0; s < kStreams; ++s) {
-        if (Format::kRuns[s].moves) words[s].first += Format::kRuns[s].bytes * Format::kRepeats * kRowsInLanes;
+        if (Format::kRuns[s].moves)
+          words[s].first += Format::kRuns[s].bytes * Format::kRepeats * kRowsInLanes;
       }
     }
     constexpr index kShare = Format::kRuns[kMain].is_interleaved() ? kRowsInLanes : kRowsInLanes / 2;

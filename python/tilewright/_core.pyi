@@ -174,6 +174,7 @@ class Group:
     members: list[Member]
     tiles: list[Tile]
     products: list[str]  # how each matmul runs
+    masks: list[str]  # the conditions by which it skips tiles
     condition: str  # if the group has two schedules, when this one runs, such as "t <= 6"
     band: int  # if it runs on bands of rows, how many each has
     tuned: bool
@@ -202,6 +203,7 @@ class Work:
     """What a stage itself does in one call. Work that is repeated counts, and skipped tiles do not."""
 
     known: bool  # false if it depends on data that the kernel computes; the figures are then too low
+    may_skip: bool  # tiles count that a mask may exclude; the figures are then too high
     tasks: float
     products: dict[str, float]  # the operations in matmuls, two to a multiply-add, by their operands' type
     arithmetic: float  # all other operations

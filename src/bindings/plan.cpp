@@ -38,6 +38,7 @@ void bind_plan(nb::module_& m) {
       .def_ro("members", &GroupNote::members)
       .def_ro("tiles", &GroupNote::tiles)
       .def_ro("products", &GroupNote::products)
+      .def_ro("masks", &GroupNote::masks)
       .def_ro("condition", &GroupNote::condition)
       .def_ro("band", &GroupNote::band)
       .def_ro("tuned", &GroupNote::tuned);
@@ -60,6 +61,7 @@ void bind_plan(nb::module_& m) {
   nb::class_<Work>(m, "Work")
       .def_ro("known", &Work::known)
       .def_ro("tasks", &Work::tasks)
+      .def_ro("may_skip", &Work::may_skip)
       .def_ro("products", &Work::products)
       .def_ro("arithmetic", &Work::arithmetic)
       .def_ro("bytes", &Work::bytes)

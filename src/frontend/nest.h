@@ -54,6 +54,7 @@ class Nest {
   Item read(const Tensor& x, DType dtype) { return read(x, dtype, point_); }
   Item read(const Tensor& x, DType dtype, const std::vector<Index>& point);
   Item read(const ir::Element& element) { return {builder_, builder_.element(element)}; }
+  Item read(const ir::Expr& formula) { return {builder_, builder_.splice(formula)}; }
   Item iota(const Index& index, DType dtype = DType::Int64) {
     return {builder_, builder_.iota(index, dtype)};
   }

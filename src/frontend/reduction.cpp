@@ -3,6 +3,7 @@
 
 #include <limits>
 
+#include "frontend/added_masks.h"
 #include "frontend/types.h"
 #include "frontend/view.h"
 
@@ -79,10 +80,10 @@ Exponentials exponentials(std::string_view name, const Tensor& x, const ReduceOp
   const Reduction rows(name, x, {.axis = options.axis});
   const Operation& op = rows.op;
   const DType dtype = real_type(x);
-  Tensor logits = x;
+  Tensor logits = with_added_masks(op, x, dtype);
   if (options.where) {
     Nest nest(op, dims(x));
-    logits = nest.map(nest.mask(options.where, nest.read(x, dtype), ir::lowest(dtype)));
+    logits = nest.map(nest.mask(options.where, nest.read(logits, dtype), ir::lowest(dtype)));
   }
   const Tensor peak = combine(rows, Fn::Maximum, logits, dtype);
   peak.set_name("peak");

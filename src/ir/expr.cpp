@@ -125,6 +125,14 @@ std::optional<int> ExprBuilder::simplify(const Apply& apply, DType dtype) {
   if (const auto* known = std::get_if<Scalar>(&first); known != nullptr && apply.fn == Fn::Where) {
     return apply.operands[known->bits != 0 ? 1 : 2];
   }
+  if ((apply.fn == Fn::BitAnd || apply.fn == Fn::BitOr) && dtype == DType::Bool) {
+    if (apply.operands[0] == apply.operands[1]) return apply.operands[0];
+    for (const int side : {0, 1}) {
+      if (std::holds_alternative<Scalar>(nodes_[apply.operands[side]].what))
+        return apply.operands[(values[side].bits != 0) == (apply.fn == Fn::BitOr) ? side : 1 - side];
+    }
+  }
+  if (const std::optional<int> window = without_abs(apply)) return window;
   if (apply.fn == Fn::Mul && values[1] == from_integer(dtype, 1)) return apply.operands[0];
   // Python's // and % by a power of two are a shift and a mask, for either sign.
   if ((apply.fn == Fn::FloorDivide || apply.fn == Fn::Remainder) && is_integer(dtype) &&
@@ -145,6 +153,26 @@ std::optional<int> ExprBuilder::simplify(const Apply& apply, DType dtype) {
   }
   if (const auto* inner = std::get_if<Apply>(&first); inner != nullptr && inner->fn == Fn::Convert) {
     if (nodes_[inner->operands[0]].dtype == dtype && widens(dtype, types[0])) return inner->operands[0];
+  }
+  return std::nullopt;
+}
+
+// A comparison of a distance between positions, as two that are linear.
+std::optional<int> ExprBuilder::without_abs(const Apply& comparison) {
+  if (comparison.fn != Fn::Less && comparison.fn != Fn::LessEqual) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const Node& node = nodes_[comparison.operands[side]];
+    const auto* distance = std::get_if<Apply>(&node.what);
+    if (node.dtype != DType::Int64 || distance == nullptr || distance->fn != Fn::Abs) continue;
+    const std::optional<Index> position = safe_position(nodes_[distance->operands[0]]);
+    if (!position) continue;
+    const auto compared = [&](const Index& value) {
+      Apply linear = comparison;
+      linear.operands[side] = iota(value);
+      return add(linear, DType::Bool);
+    };
+    const int first = compared(*position);
+    return apply(side == 0 ? Fn::BitAnd : Fn::BitOr, {first, compared(-*position)});
   }
   return std::nullopt;
 }

@@ -55,6 +55,7 @@ class ExprBuilder {
   int splice(const Expr& expr, const Substitution& substitution = {},
              const std::function<int(const Element&)>& read = nullptr);
 
+  [[nodiscard]] const Node& operator[](int node) const { return nodes_[node]; }  // until the next is added
   [[nodiscard]] DType dtype(int node) const { return nodes_[node].dtype; }
   [[nodiscard]] Expr finish(int result) const;
 
@@ -65,6 +66,7 @@ class ExprBuilder {
   int add(Node node);
   int add(const Apply& apply, DType dtype);
   [[nodiscard]] std::optional<int> simplify(const Apply& apply, DType dtype);
+  [[nodiscard]] std::optional<int> without_abs(const Apply& comparison);
 
   std::vector<Node> nodes_;
   std::map<Node, int, NodeLess> known_;

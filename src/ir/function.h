@@ -155,6 +155,9 @@ struct Loop {
   // Tile IR: a loop over bands of rows, with at least one iteration. Its launches join the enclosing graph,
   // which is run before each band but the first. So a call with one band has no barrier here.
   bool banded = false;
+  // Tile IR: it has one iteration or none, as a mask decides. For the cost model alone, this is the share of
+  // the blocks that is guessed to run, or 0 if that follows from their positions.
+  std::optional<double> kept;
 };
 
 // Leaves the innermost Loop, which is not parallel, if `condition` is positive.

@@ -1,6 +1,8 @@
 #include "passes/inline_maps.h"
 
+#include <cmath>
 #include <ranges>
+
 #include "ir/access.h"
 #include "ir/effects.h"
 #include "passes/positions.h"
@@ -32,6 +34,52 @@ bool is_free(const Expr& expr) {
             item_size(node.dtype) > item_size(expr.nodes[apply->operands[0]].dtype));
   });
 }
+
+// Finds the masks that are made from positions and from vectors, such as segment ids. They are inlined
+// wherever they are read, since a mask that is stored whole is large, and hides which tiles it excludes.
+class CheapMasks {
+ public:
+  // Maps must come in program order.
+  void note(const Op& map) {
+    constexpr double kMostCycles = 16;
+    const auto axes = std::ranges::count_if(map.axes, [](const Axis& axis) { return !is_unit(axis); });
+    double cycles = 0;
+    for (const Node& node : map.operands[0].nodes) {
+      const auto* apply = std::get_if<Apply>(&node.what);
+      // A tile divides a vector once, and not for each row.
+      const bool divides = apply != nullptr && (apply->fn == Fn::FloorDivide || apply->fn == Fn::Remainder);
+      if (apply != nullptr) cycles += divides && axes <= 1 ? 1 : info(apply->fn).cost;
+    }
+    for (const Element* element : map.elements()) {
+      const auto is_used = [&](const Axis& axis) {
+        return is_unit(axis) || read(*element).depends_on(axis.var);
+      };
+      const auto cheap = cycles_.find(element->value);
+      if (cheap != cycles_.end()) cycles += cheap->second;
+      if (cheap == cycles_.end() && axes > 0 && std::ranges::all_of(map.axes, is_used)) return;
+    }
+    if (cycles <= kMostCycles) cycles_[map.results[0]] = cycles;
+  }
+
+  // Maps must come in reverse order.
+  bool has(const Op& map) {
+    const Value& result = map.results[0];
+    if (!cycles_.contains(result)) return false;
+    const auto is_infinite = [](const Node& node) {
+      const auto* value = std::get_if<Scalar>(&node.what);
+      return value != nullptr && is_float(node.dtype) && std::isinf(to_double(*value));
+    };
+    if (result->dtype != DType::Bool && !parts_.contains(result) &&
+        std::ranges::none_of(map.operands[0].nodes, is_infinite))
+      return false;
+    for (const Element* element : map.elements()) parts_.insert(element->value);
+    return true;
+  }
+
+ private:
+  std::map<Value, double> cycles_;  // for one vector, with all that it is made from
+  Values parts_;
+};
 
 int count_atoms(const std::vector<Index>& indices) {
   int count = 0;
@@ -96,6 +144,7 @@ class Inliner {
     for (Op& op : region.ops) {
       const int position = length(places_);
       places_.push_back({&op, parent});
+      if (op.is<Map>()) masks_.note(op);
       for (Region& inner : op.regions) flatten(inner, position);
       places_[position].end = length(places_);
     }
@@ -192,7 +241,7 @@ class Inliner {
     const bool once = all.size() == 1 && as_seen_from(position, all[0].operation) == all[0].operation &&
                       !repeats(map, all[0]);
     const bool has_no_place = !stores_float64_ && map.axes.empty() && map.results[0]->dtype == DType::Float64;
-    return (once || has_no_place || is_free(map.operands[0])) &&
+    return (masks_.has(map) || once || has_no_place || is_free(map.operands[0])) &&
            std::ranges::all_of(all, [&](const Demand& wanted) {
              return places_[wanted.operation].size < kMostNodes && count_atoms(wanted.at) < kMostAtoms &&
                     can_wait(position, wanted);
@@ -219,6 +268,7 @@ class Inliner {
   Function& function_;
   bool stores_float64_;
   std::vector<Place> places_;
+  CheapMasks masks_;
   std::set<int> symbols_;  // those in use
   std::set<Value> looked_up_;
   std::map<Value, std::vector<Demand>> demands_;

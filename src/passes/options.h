@@ -28,7 +28,8 @@ struct GroupNote {
   std::vector<MemberNote> members;
   std::vector<TileNote> tiles;
   std::vector<std::string> products;
-  std::string condition;  // if the group has two schedules, when this one runs
+  std::vector<std::string> masks;  // the conditions by which it skips tiles
+  std::string condition;           // if the group has two schedules, when this one runs
   bool tuned = false;
   int64_t band = 0;  // if it runs on bands of rows, how many each has
 };

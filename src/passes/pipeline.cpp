@@ -9,6 +9,7 @@
 #include "passes/inline_maps.h"
 #include "passes/limit_operations.h"
 #include "passes/online_softmax.h"
+#include "passes/read_tables.h"
 #include "passes/simplify.h"
 #include "passes/sort_in_passes.h"
 #include "passes/split_loops.h"
@@ -43,6 +44,9 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
 
   // While codes and scales are still tensors of their own. Inlining then drops what spelled out the decoding.
   if (backend.traits.decodes_products && decode_products(function)) done("decode_products");
+
+  // After decoding, which finds such gathers itself, and before inlining, which drops their indices.
+  if (backend.traits.reads_masks && read_tables(function)) done("read_tables");
 
   // Before inlining, which tidies what this writes.
   if (backend.traits.sorts_in_passes && sort_in_passes(function)) done("sort_in_passes");

@@ -42,6 +42,19 @@ bool is_moderate(const Index& index) {
          });
 }
 
+std::optional<Index> on_positions(Fn fn, const Index& a, const Index& b) {
+  if (fn == Fn::Convert) return a;
+  if (fn == Fn::Add || fn == Fn::Sub || fn == Fn::Mul)
+    return fn == Fn::Add ? a + b : fn == Fn::Sub ? a - b : a * b;
+  const int64_t by = b.constant().value_or(-1);
+  if (by > 0 && fn == Fn::FloorDivide) return floor_div(a, by);
+  if (by > 0 && fn == Fn::Remainder) return floor_mod(a, by);
+  if (by >= 0 && fn == Fn::BitAnd && (by & (by + 1)) == 0) return floor_mod(a, by + 1);
+  if (by < 0 || by > 30) return std::nullopt;
+  if (fn == Fn::ShiftRight) return floor_div(a, int64_t{1} << by);
+  return fn == Fn::ShiftLeft ? std::optional(a * (int64_t{1} << by)) : std::nullopt;
+}
+
 std::optional<Index> position_margin(const Expr& expr, const Node& node) {
   const auto* apply = std::get_if<Apply>(&node.what);
   if (apply == nullptr || (apply->fn != Fn::Less && apply->fn != Fn::LessEqual)) return std::nullopt;

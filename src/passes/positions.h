@@ -9,6 +9,9 @@ namespace tilewright::passes {
 bool is_moderate(const Index& index);
 inline constexpr int64_t kLargestModerate = int64_t{1} << 40;
 
+// An integer function of one or two positions, but for wrapping, if an index can express it.
+std::optional<Index> on_positions(ir::Fn fn, const Index& a, const Index& b);
+
 // If the node orders two such positions, made of sizes alone: an index that is at most 0 where it holds.
 std::optional<Index> position_margin(const ir::Expr& expr, const ir::Node& node);
 

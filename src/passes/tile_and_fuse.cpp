@@ -256,13 +256,14 @@ class Lowering {
     options_.notes->push_back({.key = key,
                                .tiles = describe_tiles(space, version.schedule),
                                .products = describe_products(space, version.schedule),
+                               .masks = describe_masks(space, version.schedule),
                                .condition = version.condition,
                                .tuned = tuned.has_value()});
     return length(*options_.notes) - 1;
   }
 
   std::vector<Op> launch(const Group& group, const Version& version, const Index& cycles) {
-    auto [ops, obstacle] = tile_group(function_, group, AxisClasses(group), version.schedule, target_);
+    auto [ops, obstacle] = tile_group(function_, group, GroupFacts(group), version.schedule, target_);
     expect(!ops.empty(), "a chosen schedule cannot be built: ", obstacle);
     std::get<Launch>(ops.back().kind).cycles = cycles;
     if (version.chosen != 1) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "ir/decoding.h"
 #include "ir/effects.h"
@@ -23,6 +24,8 @@ double operations_per_point(const Op& op) {
   }
   return count;
 }
+
+bool is_guard(const Op& op) { return op.is<Loop>() && op.as<Loop>()->kept; }
 
 class Walker {
  public:
@@ -70,6 +73,57 @@ class Walker {
   }
 
   std::optional<int64_t> look_up(const Element& element) {
+    if (const auto found = extremes_.find(element.value); found != extremes_.end()) {
+      auto& [maker, result] = found->second;
+      if (maker != nullptr) result = extreme(*std::exchange(maker, nullptr));
+      return result;
+    }
+    const std::optional<Scalar> found = item(element);
+    return found ? std::optional(to_integer(*found)) : std::nullopt;
+  }
+
+  // Of a mask's data in a tile, if that is a row or a column of arguments.
+  std::optional<int64_t> extreme(const Op& op) {
+    constexpr int64_t kLongest = 4096;
+    const std::optional<int64_t> count = op.axes.empty() ? 1 : value(op.axes[0].extent);
+    if (op.axes.size() > 1 || !count || *count > kLongest) return std::nullopt;
+    std::optional<Scalar> total;
+    for (int64_t i = 0; i < *count; ++i) {
+      if (!op.axes.empty()) set(op.axes[0].var, i);
+      const std::optional<Scalar> next = formula(op.operands[0]);
+      if (!next) return std::nullopt;
+      total = total ? evaluate(op.as<Reduce>()->combine, std::array{*total, *next}, next->dtype) : next;
+    }
+    return total ? std::optional(to_integer(*total)) : std::nullopt;
+  }
+
+  std::optional<Scalar> formula(const Expr& expr) {
+    std::vector<Scalar> values;
+    values.reserve(expr.nodes.size());
+    for (const Node& node : expr.nodes) {
+      using Found = std::optional<Scalar>;
+      const Found found =
+          std::visit(Match{
+                         [&](const Scalar& x) -> Found { return x; },
+                         [&](const Iota& x) -> Found {
+                           const std::optional<int64_t> at = value(x.index);
+                           return at ? Found(from_integer(node.dtype, *at)) : std::nullopt;
+                         },
+                         [&](const Element& x) { return item(x); },
+                         [&](const Apply& x) -> Found {
+                           std::array<Scalar, 3> given{};
+                           for (size_t i = 0; i < x.used().size(); ++i) given[i] = values[x.operands[i]];
+                           return evaluate(x.fn, std::span(given).first(x.used().size()), node.dtype);
+                         },
+                     },
+                     node.what);
+      if (!found) return std::nullopt;
+      values.push_back(*found);
+    }
+    return values.back();
+  }
+
+  std::optional<Scalar> item(const Element& element) {
     const auto data = data_.find(element.value);
     if (data == data_.end()) return std::nullopt;
     result_.reads_data = true;
@@ -77,10 +131,11 @@ class Walker {
       const auto at = value(element.at[d]);
       if (!at || *at < 0 || at >= value(element.value->shape[d])) return std::nullopt;
     }
-    Scalar item{element.value->dtype};
-    const int size = item_size(item.dtype);
-    std::memcpy(&item.bits, data->second + *value(address(element)) * size, size);
-    return to_integer(item);
+    Scalar found{element.value->dtype};
+    const int size = item_size(found.dtype);
+    std::memcpy(&found.bits, data->second + *value(address(element)) * size, size);
+    if (found.dtype == DType::Bool) found.bits = found.bits != 0 ? 1 : 0;
+    return found;
   }
 
   std::optional<int64_t> value(const Index& index) {
@@ -88,9 +143,9 @@ class Walker {
     bool known = true;
     for_each_symbol(index, [&](const Atom& symbol) { known = known && known_[symbol.id]; });
     const int64_t found = !known ? 0 : evaluate(index, values_, [&](const Atom& atom) {
-      const auto item = look_up(looked_up(atom));
-      known = known && item;
-      return item.value_or(0);
+      const auto read = look_up(looked_up(atom));
+      known = known && read;
+      return read.value_or(0);
     });
     return known ? std::optional(found) : std::nullopt;
   }
@@ -152,6 +207,10 @@ class Walker {
     const auto* branch = op.as<If>();
     const auto* launch = op.as<Launch>();
     const auto condition = branch != nullptr ? value(branch->condition) : 0;
+    if (is_guard(op) && !value(op.axes[0].extent)) {
+      set(op.axes[0].extent, 1);
+      result_.stages[context.stage].may_skip = true;
+    }
     const auto iterations = count(extents(op));
     if (!condition || !iterations || (op.is<Loop>() && (op.axes.empty() || may_break(op.regions[0])))) {
       give_up(op, context.stage);
@@ -159,6 +218,7 @@ class Walker {
     }
     if (branch != nullptr) return region(op.regions[*condition > 0 ? 0 : 1], context);
     if (*iterations == 0) return 0;
+    if (op.is<Loop>() && std::ranges::any_of(op.regions[0].ops, is_guard)) return sample_kept(op, context);
     if (launch == nullptr) return sample(op.axes, op.regions[0], context);
     context.stage = launch->stage;
     Work& work = result_.stages[context.stage];
@@ -200,7 +260,48 @@ class Walker {
     return peak;
   }
 
+  // The same for the blocks that a mask keeps, which may be too few for a sample of all to meet.
+  double sample_kept(const Op& loop, const Context& context) {
+    constexpr int64_t kMostTested = 4096;
+    constexpr size_t kMostSamples = 4;
+    const int64_t count = value(loop.axes[0].extent).value_or(0);
+    const int64_t step = (count + kMostTested - 1) / kMostTested;
+    std::vector<int64_t> kept;
+    for (int64_t i = 0; i < count; i += step) {
+      set(loop.axes[0].var, i);
+      if (is_kept(loop.regions[0])) kept.push_back(i);
+    }
+    double peak = 0;
+    const size_t others = std::min(kept.size(), kMostSamples + 1) - (kept.empty() ? 0 : 1);
+    for (size_t i = 0; i <= others && !kept.empty(); ++i) {
+      const bool is_last = i == others;
+      const double stands_for =
+          is_last ? 1 : static_cast<double>(kept.size() - 1) / static_cast<double>(others);
+      set(loop.axes[0].var, is_last ? kept.back() : kept[i * (kept.size() - 1) / others]);
+      const double times = context.times * stands_for * static_cast<double>(step);
+      peak = std::max(peak, region(loop.regions[0], {context.stage, times, context.spread * 4}));
+    }
+    return peak;
+  }
+
+  bool is_kept(const Region& body) {
+    for (const Op& op : body.ops) {
+      if (const auto* let = op.as<Let>()) set(let->symbol, value(let->value));
+      if (is_guard(op)) {
+        set(op.axes[0].var, 0);
+        return value(op.axes[0].extent).value_or(1) > 0 && is_kept(op.regions[0]);
+      }
+      note_extreme(op);
+    }
+    return true;
+  }
+
+  void note_extreme(const Op& op) {
+    if ((op.is<Reduce>() || op.is<Map>()) && op.results[0]->rank() == 0) extremes_[op.results[0]] = {&op, 0};
+  }
+
   void primitive(const Op& op, const Context& context) {
+    note_extreme(op);
     const auto points = count(extents(op));
     if (!points) return give_up(op, context.stage);
     Work& work = result_.stages[context.stage];
@@ -235,7 +336,9 @@ class Walker {
   std::vector<int64_t> values_;
   std::vector<bool> known_;
   std::map<Value, const char*> data_;  // of the arguments that do not change
-  std::map<Value, double> held_;       // each buffer's bytes, over all the times that it is allocated
+  // The tiles of one item: what makes each until it is first read, and then its value.
+  std::map<Value, std::pair<const Op*, std::optional<int64_t>>> extremes_;
+  std::map<Value, double> held_;  // each buffer's bytes, over all the times that it is allocated
   std::map<std::tuple<int, Value, bool>, double> touched_;
   Estimate result_;
 };

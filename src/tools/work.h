@@ -9,6 +9,7 @@ namespace tilewright::tools {
 // What one stage does itself. Work that is repeated counts, and tiles that are skipped do not.
 struct Work {
   bool known = true;  // false if it depends on data that the kernel computes; the figures are then too low
+  bool may_skip = false;  // tiles count that a mask may exclude; the figures are then too high
   double tasks = 0;
   std::map<std::string, double> products;  // two operations to a multiply-add, by the operands' type
   double arithmetic = 0;

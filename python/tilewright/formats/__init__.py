@@ -6,4 +6,16 @@ from tilewright.formats._gguf import GGUF_TYPES, gguf
 from tilewright.formats._interleaved import Interleaved
 from tilewright.formats._weight import Weight, interleave
 
-__all__ = ["GGUF_TYPES", "Interleaved", "Weight", "fp8", "gguf", "int4", "int8", "interleave", "mxfp4", "nvfp4", "unpack"]
+__all__ = [
+    "GGUF_TYPES",
+    "Interleaved",
+    "Weight",
+    "fp8",
+    "gguf",
+    "int4",
+    "int8",
+    "interleave",
+    "mxfp4",
+    "nvfp4",
+    "unpack",
+]

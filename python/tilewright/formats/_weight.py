@@ -55,7 +55,9 @@ class Weight:
 
     def values(self) -> Tensor:
         """Within a kernel: what `decode` gives."""
-        values = self.decode(*(part.plain() if isinstance(part, Interleaved) else part for part in self.parts))
+        values = self.decode(
+            *(part.plain() if isinstance(part, Interleaved) else part for part in self.parts)
+        )
         if not isinstance(values, Tensor) or values.ndim < 2:
             raise TypeError(f"a format must give a tensor of at least two axes, not {values!r}")
         return values

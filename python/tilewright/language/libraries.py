@@ -5,7 +5,12 @@ from types import FunctionType
 
 _LIBRARIES = sys.stdlib_module_names | {"tilewright", "numpy", "ml_dtypes", "torch"}
 
-_KERNELS = ("tilewright.ops.", "tilewright.models.program.", "tilewright.bench.workloads.", "tilewright.formats._interleaved")
+_KERNELS = (
+    "tilewright.ops.",
+    "tilewright.models.program.",
+    "tilewright.bench.workloads.",
+    "tilewright.formats._interleaved",
+)
 
 
 def in_library(module: object) -> bool:

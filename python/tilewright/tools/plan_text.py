@@ -82,6 +82,8 @@ def _group(group: _core.Group) -> Iterator[Line]:
         yield _field("tiles", _tiles(group.tiles))
     for product in group.products:
         yield _field("matmul", product)
+    for mask in group.masks:
+        yield _field("skips", f"tiles in which nothing has {mask}")
 
 
 def _widened(groups: Sequence[_core.Group], work: _core.Work) -> list[str]:
@@ -133,7 +135,8 @@ def _work(works: Sequence[_core.Work]) -> str:
     if nbytes := sum(work.bytes for work in works):
         parts.append(f"{units.size(nbytes)} read or written")
     if all(work.known for work in works):
-        return ", ".join(parts) or "none, with these arguments"
+        skipped = ", less what a mask's data exclude" if any(work.may_skip for work in works) else ""
+        return ", ".join(parts) + skipped if parts else "none, with these arguments"
     return (
         f"at least {', '.join(parts)}; the rest depends on computed data"
         if parts

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/estimate.h"
 #include "backends/cpu/product.h"
+#include "backends/cpu/skipping.h"
 #include "ir/chain.h"
 #include "ir/decoding.h"
 #include "ir/effects.h"
@@ -25,6 +26,7 @@ constexpr double kRunBytes = 256;  // what starting a contiguous run costs, befo
 constexpr double kDecodedRunBytes = 4096;  // more for a decoded product, which prefetches best in one stream
 
 constexpr double kNestCycles = 10;
+constexpr double kGuardCycles = 10;
 constexpr double kTaskCycles = 100;
 constexpr double kLaunchCycles = 200;
 constexpr double kJoinCycles = 500;
@@ -47,6 +49,9 @@ class Estimator {
     }
     const Op& launch = ops.back();
     const double tasks = points(launch);
+    for (const Axis& axis : launch.axes) definitions_.emplace_back(&axis);
+    walk(launch.regions[0],
+         [&](const Op& op) { is_split_ |= op.is<Join>() && value(op.as<Join>()->count) > 1; });
     region(launch.regions[0], 1);
     charge_memory();
 
@@ -90,14 +95,20 @@ class Estimator {
 
   // Loops are priced by their first iteration, in which every variable is 0.
   void region(const Region& body, double times) {
+    const size_t outer = definitions_.size();
     for (size_t i = 0; i < body.ops.size(); ++i) {
       const Op& op = body.ops[i];
       if (const auto* let = op.as<Let>()) {
         bind(*let);
+        definitions_.emplace_back(let);
+      } else if (op.is<Loop>() && op.as<Loop>()->kept) {
+        guarded(op, times);
       } else if (op.is<Loop>()) {
-        const double iterations = std::max(points(op), 1.0);  // as if no mask skipped anything
+        const double iterations = std::max(points(op), 1.0);
         loops_.push_back({{op.axes[0].var}, iterations});
+        definitions_.emplace_back(op.axes.data());
         region(op.regions[0], times * iterations);
+        definitions_.pop_back();
         loops_.pop_back();
       } else if (const auto* branch = op.as<If>()) {
         region(op.regions[value(branch->condition) > 0 ? 0 : 1], times);
@@ -109,6 +120,26 @@ class Estimator {
         primitive(body, i, times);
       }
     }
+    definitions_.resize(outer);
+  }
+
+  // The blocks of the innermost loop that a mask keeps. A split's share of those could be anything.
+  void guarded(const Op& guard, double times) {
+    double share = guard.as<Loop>()->kept.value_or(1);
+    if (share == 0) share = is_split_ ? 1 : share_kept(condition_of(guard), definitions_, values_);
+    phases_[phase_].compute += times * kGuardCycles;
+    const double all = loops_.back().iterations;
+    loops_.back().iterations *= share;
+    region(guard.regions[0], times * share);
+    loops_.back().iterations = all;
+  }
+
+  [[nodiscard]] Index condition_of(const Op& guard) const {
+    for (const Definition& definition : definitions_) {
+      const auto* const* let = std::get_if<const Let*>(&definition);
+      if (let != nullptr && (*let)->symbol == guard.axes[0].extent) return (*let)->value;
+    }
+    return guard.axes[0].extent;
   }
 
   void primitive(const Region& body, size_t position, double times) {
@@ -311,6 +342,8 @@ class Estimator {
   const Target& target_;
   double l2_;  // what a task can count on keeping there
   std::vector<Open> loops_;
+  std::vector<Definition> definitions_;
+  bool is_split_ = false;
   std::array<Time, 2> phases_;  // up to a Join, which every task runs, and after it
   int phase_ = 0;
   double splits_ = 1;

@@ -18,7 +18,7 @@ using namespace ir;
 constexpr int kShortestBlock = 8;
 constexpr std::array kPeriods{8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024};
 constexpr int kMostSources = 40;
-constexpr int64_t kLongestRun = 2048;  // items
+constexpr int64_t kLongestRun = 2048;     // items
 constexpr int64_t kMostInterleaved = 16;  // rows
 
 // value(code) * scale + offset, where only the code depends on bits of the weight's own.
@@ -73,10 +73,10 @@ class Analyser {
     const auto stays = [&](const Bit& bit) { return !moves(reader_.items[bit.source].element); };
     if (fn == Fn::Divide && std::ranges::all_of(steps_.facts(factor).inputs, stays))
       return scaled(weight, Fn::Mul, on_floats(fn, number(1), factor));
-    if (const Step step = steps_[factor];
-        fn == Fn::Mul && step.kind == Step::Kind::Apply && step.fn == Fn::Divide && step.dtype == DType::Float32 &&
-        !std::ranges::all_of(steps_.facts(factor).inputs, stays) &&
-        std::ranges::all_of(steps_.facts(step.operands[1]).inputs, stays))
+    if (const Step step = steps_[factor]; fn == Fn::Mul && step.kind == Step::Kind::Apply &&
+                                          step.fn == Fn::Divide && step.dtype == DType::Float32 &&
+                                          !std::ranges::all_of(steps_.facts(factor).inputs, stays) &&
+                                          std::ranges::all_of(steps_.facts(step.operands[1]).inputs, stays))
       return scaled(scaled(weight, Fn::Mul, step.operands[0]), Fn::Divide, step.operands[1]);
     weight.scale = on_floats(fn, weight.scale, factor);
     if (weight.offset >= 0) weight.offset = on_floats(fn, weight.offset, factor);
@@ -192,8 +192,8 @@ class Analyser {
     for (const Run& run : runs) {
       const Reader::Item& first = items[run.first];
       decoding_.sources.push_back({first.element.value->dtype, run.axis,
-                                   static_cast<int>((run.high - run.low) / run.step + 1), moves(first.element),
-                                   first.table_axis >= 0, static_cast<int>(run.step)});
+                                   static_cast<int>((run.high - run.low) / run.step + 1),
+                                   moves(first.element), first.table_axis >= 0, static_cast<int>(run.step)});
       Reader alone(turns_);
       alone.read(first.weight);
       const auto same = std::ranges::find(alone.items, first.element, &Reader::Item::element);

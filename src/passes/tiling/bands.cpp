@@ -223,7 +223,7 @@ class BandPlanner {
       for (const Version& version : steps_[step].versions) {
         if (version.is_few && !every_version) continue;
         Function trial{.workers = function_.workers, .next_id = function_.next_id};
-        const Tiling tiling = tile_group(trial, group, AxisClasses(group), version.schedule, model_.target());
+        const Tiling tiling = tile_group(trial, group, GroupFacts(group), version.schedule, model_.target());
         if (tiling.ops.empty()) return std::nullopt;
         if (!every_version) cycles += model_.price(tiling.ops, trial.next_id).cases[0];
       }

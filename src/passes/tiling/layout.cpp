@@ -67,6 +67,25 @@ void transpose_gathers(TaskBuilder& task, Op& op) {
   }));
 }
 
+// Divides in a smaller tile of its own what does not change along all the axes.
+void hoist_divisions(TaskBuilder& task, Op& op) {
+  Expr& formula = op.operands[0];
+  for (int n = length(formula.nodes) - 2; n >= 0; --n) {
+    const auto* apply = std::get_if<Apply>(&formula.nodes[n].what);
+    if (apply == nullptr || (apply->fn != Fn::FloorDivide && apply->fn != Fn::Remainder)) continue;
+    ExprBuilder builder;
+    const Expr part =
+        builder.finish(builder.splice({{formula.nodes.begin(), formula.nodes.begin() + n + 1}}));
+    const auto is_used = [&](const Axis& axis) { return is_unit(axis) || part.depends_on(axis.var); };
+    if (std::ranges::all_of(op.axes, is_used)) continue;
+    const std::vector<int> order = axes_ending_with(op, part, {});
+    formula.nodes[n].what =
+        Element{place_nest(task, map_over(task, op, part, order), "divided")[0], vars_of(op, order)};
+    formula = builder.finish(builder.splice(formula));
+    return hoist_divisions(task, op);
+  }
+}
+
 }  // namespace
 
 double access_cost(const Element& element, const Index& var, int lanes) {
@@ -129,6 +148,7 @@ int best_lane(const Op& op, const Target& target, std::vector<int> candidates) {
 }
 
 std::vector<Value> place_nest(TaskBuilder& task, Op op, const std::string& name) {
+  if (op.is<Map>() || op.is<Reduce>()) hoist_divisions(task, op);
   if (op.lane < 0) op.lane = best_lane(op, task.target);
   if (op.lane >= 0 && traits_of(task.target).transposes_gathers) transpose_gathers(task, op);
   if (!op.is<Store>()) op.results = {new_tile(task, op, name, op.operands[0].dtype(), op.lane)};

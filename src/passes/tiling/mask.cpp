@@ -1,6 +1,7 @@
 #include "passes/tiling/mask.h"
 
-#include "passes/positions.h"
+#include "ir/exclusion.h"
+#include "ir/names.h"
 #include "support/support.h"
 
 namespace tilewright::passes {
@@ -8,142 +9,148 @@ namespace {
 
 using namespace ir;
 
-// A node of a producer's operand, with that producer's axes bound to indices of the reduction.
-struct Cursor {
-  const Expr* expr;
-  int node;
-  Substitution at;
+bool needs_product(const Group& group, const Expr& expr) {
+  Values seen;
+  const std::function<bool(const Value&)> visit = [&](const Value& value) {
+    const Op* producer = group.producer(value);
+    return producer != nullptr && seen.insert(value).second &&
+           (producer->is<Contract>() || producer->is<ExpContract>() ||
+            std::ranges::any_of(arrays_read(*producer), visit));
+  };
+  return std::ranges::any_of(arrays_read({.kind = Map{}, .operands = {expr}}), visit);
+}
 
-  [[nodiscard]] const Node& get() const { return expr->nodes[node]; }
-  [[nodiscard]] const Apply* apply() const { return std::get_if<Apply>(&get().what); }
-  [[nodiscard]] Cursor operand(int i) const { return {expr, apply()->operands[i], at}; }
-};
-
-// All its answers are indices that are positive for "maybe".
-class MaskAnalysis {
+// Rewrites a condition so that it can be tested before the products that it is to save.
+class Condition {
  public:
-  MaskAnalysis(const Group& group, const Op& producer, const Window& spans) : group_(group) {
-    for (size_t a = 0; a < spans.size(); ++a) {
-      ranges_.push_back({producer.axes[a].var, spans[a].origin, spans[a].origin + spans[a].extent - 1});
-      if (spans[a].extent == 1) fixed_.set(producer.axes[a].var, spans[a].origin);
-    }
-  }
+  explicit Condition(const Group& group) : group_(group) {}
 
-  Index may_differ(const Expr& expr, Scalar nothing) {
-    return may_differ({&expr, length(expr.nodes) - 1, fixed_}, nothing);
+  // What is true wherever `formula` is false.
+  Expr opposite_of(const Expr& formula) {
+    const std::function<int(const Element&)> read = [&](const Element& element) {
+      const Op* map = has_lookup(element) ? nullptr : group_.producer(element.value);
+      if (map == nullptr || !map->is<Map>() || --steps_ < 0) return b_.element(element);
+      Substitution at;
+      for (size_t a = 0; a < map->axes.size(); ++a) at.set(map->axes[a].var, element.at[a]);
+      return b_.splice(map->operands[0], at, read);
+    };
+    return b_.finish(may_be(b_.splice(formula, {}, read), false));
   }
 
  private:
-  // Looks through the Maps of the group.
-  Cursor open(Cursor cursor) {
-    const auto* element = std::get_if<Element>(&cursor.get().what);
-    const Op* producer =
-        element != nullptr && !has_lookup(*element) ? group_.producer(element->value) : nullptr;
-    if (producer == nullptr || !producer->is<Map>()) return cursor;
-    Substitution at;
-    for (size_t a = 0; a < producer->axes.size(); ++a)
-      at.set(producer->axes[a].var, cursor.at(element->at[a]));
-    return open({producer->operands.data(), length(producer->operands[0].nodes) - 1, at});
-  }
-
-  // Whether the value may be other than `nothing` somewhere in the tile.
-  Index may_differ(const Cursor& start, Scalar nothing) {
-    const Cursor cursor = open(start);
-    if (const auto* value = std::get_if<Scalar>(&cursor.get().what)) return *value == nothing ? 0 : 1;
-    if (cursor.apply() == nullptr || cursor.apply()->fn != Fn::Where || --steps_ < 0) return 1;
-    const auto side = [&](bool truth) {
-      const Index differs = may_differ(cursor.operand(truth ? 1 : 2), nothing);
-      return differs == 0 ? differs : min(may_be(cursor.operand(0), truth), differs);
-    };
-    return max(side(true), side(false));
-  }
-
-  // Whether a condition may have the value `truth` somewhere in the tile.
-  Index may_be(const Cursor& start, bool truth) {
-    const Cursor cursor = open(start);
-    if (cursor.apply() == nullptr || --steps_ < 0) return 1;
-    const Fn fn = cursor.apply()->fn;
-    if (fn == Fn::BitNot) return may_be(cursor.operand(0), !truth);
-    if (fn == Fn::BitAnd || fn == Fn::BitOr) {
-      const Index a = may_be(cursor.operand(0), truth);
-      const Index b = may_be(cursor.operand(1), truth);
-      return (fn == Fn::BitAnd) == truth ? min(a, b) : max(a, b);
+  int may_be(int node, bool truth) {
+    const Node own = b_[node];
+    const auto* apply = --steps_ < 0 ? nullptr : std::get_if<Apply>(&own.what);
+    if (apply != nullptr && apply->fn == Fn::BitNot) return may_be(apply->operands[0], !truth);
+    if (apply != nullptr && (apply->fn == Fn::BitAnd || apply->fn == Fn::BitOr)) {
+      const int first = may_be(apply->operands[0], truth);
+      return b_.apply((apply->fn == Fn::BitAnd) == truth ? Fn::BitAnd : Fn::BitOr,
+                      {first, may_be(apply->operands[1], truth)});
     }
-    if (fn != Fn::Less && fn != Fn::LessEqual) return 1;
-    const auto a = as_index(cursor.operand(0));
-    const auto b = as_index(cursor.operand(1));
-    if (!a || !b || !is_moderate(*a) || !is_moderate(*b)) return 1;
-    const Index margin = *b - *a + (fn == Fn::LessEqual ? 1 : 0);  // positive where it holds
-    Index answer = greatest(truth ? margin : 1 - margin, ranges_).value_or(1);
-    // An integer argument may be so large that the margin wraps.
-    for_each_symbol(margin, [&](const Atom& atom) {
-      if (atom.bounds.low >= -kLargestModerate &&
-          (atom.bounds.high <= kLargestModerate || atom.bounds.low >= 0))
-        return;
-      const Index symbol = from_term({std::make_shared<Atom>(atom), 1});
-      answer = max(answer, max(max(symbol, 0) - kLargestModerate, -kLargestModerate - min(symbol, 0)));
-    });
-    return answer;
-  }
-
-  // Equal to the value, but for wrapping at 64 bits. Narrower arithmetic wraps sooner, and does not count.
-  std::optional<Index> as_index(const Cursor& start) {
-    const Cursor cursor = open(start);
-    const Node& node = cursor.get();
-    if (!is_integer(node.dtype) || --steps_ < 0) return std::nullopt;
-    if (const auto* value = std::get_if<Scalar>(&node.what)) return to_integer(*value);
-    if (const auto* iota = std::get_if<Iota>(&node.what)) {
-      return has_lookup(iota->index) ? std::nullopt : std::optional(cursor.at(iota->index));
-    }
-    if (const auto* element = std::get_if<Element>(&node.what)) {
-      if (element->value->space != Space::Buffer || has_lookup(*element) || node.dtype == DType::Int64)
-        return std::nullopt;
-      return lookup({element->value, cursor.at(element->at)},
-                    {});  // a length; `greatest` checks that it is constant over the tile
-    }
-    const Fn fn = cursor.apply()->fn;
-    if (node.dtype != DType::Int64) return std::nullopt;
-    if (fn == Fn::Convert) return as_index(cursor.operand(0));
-    if (fn != Fn::Add && fn != Fn::Sub && fn != Fn::Mul) return std::nullopt;
-    const auto a = as_index(cursor.operand(0));
-    const auto b = as_index(cursor.operand(1));
-    if (!a || !b) return std::nullopt;
-    return fn == Fn::Add ? *a + *b : fn == Fn::Sub ? *a - *b : *a * *b;
+    if (needs_product(group_, b_.finish(node))) return b_.constant(from_integer(DType::Bool, 1));
+    return truth ? node : b_.apply(Fn::BitNot, {node});
   }
 
   const Group& group_;
-  std::vector<SymbolRange> ranges_;
-  Substitution fixed_;
-  int steps_ = 200;  // expressions share nodes, and this walks them as trees
+  ExprBuilder b_;
+  int steps_ = 200;  // formulas share nodes, and this walks them as trees
 };
+
+std::optional<Exclusion> exclusion_of(const Group& group, const Op& op) {
+  const auto find = [&](const Expr& operand, Scalar nothing) {
+    return find_exclusion(operand, nothing, op.is<ExpContract>(),
+                          [&](const Value& value) { return group.producer(value); });
+  };
+  const Expr& items = op.operands[0];
+  if (op.is<TopK>()) return find(op.operands[1], from_integer(DType::Int32, -1));
+  if (op.is<ExpContract>()) return find(items, lowest(DType::Float32));
+  if (op.is<Reduce>()) return find(items, identity(op.as<Reduce>()->combine, items.dtype()));
+  if (!op.is<Contract>() || decodes(op)) return std::nullopt;
+  // As in attention without a softmax. Zeros that no product went into are multiplied, as any number is.
+  for (const Expr& operand : op.operands) {
+    if (!needs_product(group, operand)) continue;
+    if (auto found = find(operand, from_integer(operand.dtype(), 0))) return found;
+  }
+  return std::nullopt;
+}
+
+std::string_view operator_of(Fn fn) {
+  switch (fn) {
+    case Fn::Add: return "+";
+    case Fn::Sub: return "-";
+    case Fn::Mul: return "*";
+    case Fn::Divide: return "/";
+    case Fn::FloorDivide: return "//";
+    case Fn::Remainder: return "%";
+    case Fn::BitAnd: return "&";
+    case Fn::BitOr: return "|";
+    case Fn::BitXor: return "^";
+    case Fn::ShiftLeft: return "<<";
+    case Fn::ShiftRight: return ">>";
+    case Fn::Equal: return "==";
+    case Fn::NotEqual: return "!=";
+    case Fn::Less: return "<";
+    case Fn::LessEqual: return "<=";
+    default: return "";
+  }
+}
 
 }  // namespace
 
-Index may_contribute(const Group& group, const Op& producer, const Window& spans) {
-  MaskAnalysis analysis(group, producer, spans);
-  const Expr& items = producer.operands[0];
-  if (producer.is<TopK>()) return analysis.may_differ(producer.operands[1], from_integer(DType::Int32, -1));
-  if (producer.is<ExpContract>()) return analysis.may_differ(items, lowest(DType::Float32));
-  if (producer.is<Reduce>())
-    return analysis.may_differ(items, identity(producer.as<Reduce>()->combine, items.dtype()));
-  return 1;
+Masks find_masks(const Group& group) {
+  Masks masks;
+  for (const Op* op : group.producers) {
+    const std::optional<Exclusion> exclusion = exclusion_of(group, *op);
+    if (!exclusion) continue;
+    Expr kept = Condition(group).opposite_of(exclusion->formula);
+    if (std::holds_alternative<Scalar>(kept.nodes.back().what)) continue;
+    const bool multiplies =
+        op->is<Contract>() || (op->is<ExpContract>() && !op->operands[1].elements().empty());
+    masks[op] = {std::move(kept), multiplies || needs_product(group, op->operands[0])};
+  }
+  return masks;
 }
 
-std::optional<Index> count_in_view(const Index& in_view, const Index& number) {
-  if (const auto step = slope(in_view, number); step && step->constant().value_or(0) < 0)
-    return ceil_div(in_view - number * *step, -*step);
-  // A clamp does not affect the sign if its other operand is always positive (minimum) or never positive
-  // (maximum).
-  const std::span<const Term> parts = terms(in_view);
-  if (parts.size() != 1 || parts[0].factor != 1) return std::nullopt;
-  const Atom& clamp = *parts[0].atom;
-  for (size_t side = 0; side < 2 && (clamp.kind == Atom::Kind::Min || clamp.kind == Atom::Kind::Max);
-       ++side) {
-    const Index other = clamp.operands[side] + offset(in_view);
-    if (clamp.kind == Atom::Kind::Min ? provably_at_most(1, other) : provably_at_most(other, 0))
-      return count_in_view(clamp.operands[1 - side] + offset(in_view), number);
+std::string describe(const Mask& mask, const Op& reduction) {
+  constexpr size_t kLongest = 200;
+  Names names;
+  for (const Axis& axis : reduction.axes) names.of(*as_symbol(axis.var));
+  std::function<std::string(const Element&)> element;
+  const auto index = [&](const Index& x) {
+    return format(x, Syntax::Python,
+                  [&](const Atom& atom) { return atom.array ? element(looked_up(atom)) : names.of(atom); });
+  };
+  element = [&](const Element& x) {
+    return x.at.empty() ? names.of(x.value) : text(names.of(x.value), "[", join(x.at, ", ", index), "]");
+  };
+  struct Part {
+    std::string text;
+    bool is_whole;  // it needs no parentheses
+  };
+  std::vector<Part> parts;
+  parts.reserve(mask.kept.nodes.size());
+  const auto closed = [&](int i) { return parts[i].is_whole ? parts[i].text : "(" + parts[i].text + ")"; };
+  const auto apply = [&](const Apply& x) -> Part {
+    const auto [a, b, c] = x.operands;
+    if (x.fn == Fn::Convert) return parts[a];
+    if (x.fn == Fn::BitNot) return {"~" + closed(a), true};
+    if (!operator_of(x.fn).empty()) return {text(closed(a), " ", operator_of(x.fn), " ", closed(b)), false};
+    return {text(info(x.fn).name, "(", join(x.used(), ", ", [&](int i) { return parts[i].text; }), ")"),
+            true};
+  };
+  for (const Node& node : mask.kept.nodes) {
+    Part part =
+        std::visit(Match{
+                       [&](const Scalar& x) { return Part{to_string(x), true}; },
+                       [&](const Iota& x) { return Part{index(x.index), as_symbol(x.index) != nullptr}; },
+                       [&](const Element& x) { return Part{element(x), true}; },
+                       apply,
+                   },
+                   node.what);
+    if (part.text.size() > kLongest) part = {"...", true};
+    parts.push_back(std::move(part));
   }
-  return std::nullopt;
+  return parts.back().text;
 }
 
 }  // namespace tilewright::passes

@@ -1,16 +1,19 @@
-// Finds the tiles that an index mask excludes entirely: causal, windowed, or beyond a length.
+// The masks of a group's reductions, however they are written.
 #pragma once
 
 #include "passes/tiling/group.h"
-#include "passes/tiling/window.h"
 
 namespace tilewright::passes {
 
-// An index that is positive unless the part of `producer` within `spans` certainly adds nothing to its
-// result.
-Index may_contribute(const Group& group, const ir::Op& producer, const Window& spans);
+struct Mask {
+  ir::Expr kept;       // a bool over the reduction's axes: a point where it is false adds nothing
+  bool saves_product;  // a tile that is skipped would have been multiplied, so it is worth reading data for
+};
+using Masks = std::map<const ir::Op*, Mask>;
 
-// If such an index is positive exactly for the first n values of `number`, returns n.
-std::optional<Index> count_in_view(const Index& in_view, const Index& number);
+Masks find_masks(const Group& group);
+
+// As a user would write it.
+std::string describe(const Mask& mask, const ir::Op& reduction);
 
 }  // namespace tilewright::passes

@@ -49,6 +49,20 @@ std::vector<TileNote> describe_tiles(const ScheduleSpace& space, const Schedule&
   return tiles;
 }
 
+std::vector<std::string> describe_masks(const ScheduleSpace& space, const Schedule& schedule) {
+  const Masks masks = find_masks(space.group);
+  std::vector<std::string> conditions;
+  for (const Op* op : space.group.producers) {
+    const auto is_cut = [&](const Axis* axis) {
+      return !provably_at_most(axis->extent, schedule.blocks.at(symbol_id(axis->var)));
+    };
+    if (!masks.contains(op) || std::ranges::none_of(looped_axes(*op), is_cut)) continue;
+    const Mask& mask = masks.at(op);
+    if (mask.saves_product || mask.kept.elements().empty()) conditions.push_back(describe(mask, *op));
+  }
+  return conditions;
+}
+
 std::vector<std::string> describe_products(const ScheduleSpace& space, const Schedule& schedule) {
   std::vector<std::string> products;
   for (const Op* op : space.contractions) {

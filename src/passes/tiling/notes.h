@@ -7,6 +7,7 @@
 namespace tilewright::passes {
 
 std::vector<TileNote> describe_tiles(const ScheduleSpace& space, const Schedule& schedule);
+std::vector<std::string> describe_masks(const ScheduleSpace& space, const Schedule& schedule);
 std::vector<std::string> describe_products(const ScheduleSpace& space, const Schedule& schedule);
 
 }  // namespace tilewright::passes

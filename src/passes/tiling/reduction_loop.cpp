@@ -118,9 +118,9 @@ Index ReductionLoop::open(const std::string& name, std::optional<int> tasks_per_
 }
 
 // A loop of one iteration or none, rather than a branch, so that the state is updated in place either way.
-Index ReductionLoop::only_if(const Index& condition) {
+Index ReductionLoop::only_if(const Index& condition, double kept) {
   ++loops_;
-  return task_.open_loop("unmasked", task_.let("in_view", min(condition, 1), {}));
+  return task_.open_loop("unmasked", task_.let("in_view", min(condition, 1), {}), {.kept = kept});
 }
 
 // Rescales the sums of the state and of the block to the greater of their maxima, and adds them.

@@ -25,7 +25,8 @@ class ReductionLoop {
   // split. Returns the block's number. The loop ends early at block `end`, if there is one.
   Index open(const std::string& name, std::optional<int> tasks_per_worker, const std::optional<Index>& end);
   // Skips the block unless `condition` is positive. Gives a symbol that is 0: what uses it is skipped too.
-  Index only_if(const Index& condition);
+  // `kept` is as in ir::Loop.
+  Index only_if(const Index& condition, double kept);
   // Accumulates the block and closes the loop.
   State close(Part part);
 

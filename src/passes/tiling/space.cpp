@@ -45,12 +45,12 @@ int Knob::nearest(int64_t size) const {
 }
 
 ScheduleSpace::ScheduleSpace(const Function& function, const Group& group, const Target& target, bool hinted)
-    : group(group), work_limit(group), function_(function), target_(target), classes_(group) {
+    : group(group), work_limit(group), function_(function), target_(target), facts_(group) {
   std::map<int, std::vector<const Axis*>> members;
   for (const auto* ops : {&group.stores, &group.producers}) {
     for (const Op* op : *ops) {
       const std::vector<const Axis*> looped = looped_axes(*op);
-      for (const Axis* axis : looped) members[classes_.of(*axis)].push_back(axis);
+      for (const Axis* axis : looped) members[facts_.classes.of(*axis)].push_back(axis);
       if (op->is<Contract>() || op->is<ExpContract>()) contractions.push_back(op);
       if (!op->is<Store>() && !looped.empty() && group.may_split && !group.serial) reductions.push_back(op);
     }
@@ -61,7 +61,7 @@ ScheduleSpace::ScheduleSpace(const Function& function, const Group& group, const
   for (int position = 0; position < length(group.stores[0]->axes); ++position) {
     const Axis& axis = group.stores[0]->axes[position];
     const auto shares = [&](const Op* store) {
-      const int partner = classes_.partner(axis, *store);
+      const int partner = facts_.classes.partner(axis, *store);
       return partner >= 0 && !scatters_along(*store, store->axes[partner]);
     };
     if (!group.serial && !is_unit(axis) && std::ranges::all_of(group.stores, shares))
@@ -77,7 +77,7 @@ std::optional<int64_t> ScheduleSpace::hint_for(int axis_class) const {
         if (op->is<Store>()) elements.push_back(&op->as<Store>()->target);
         for (const Element* element : elements) {
           const auto walks = [&](const Axis& axis) {
-            return classes_.of(axis) == axis_class && depends_on(element->at[hint.axis], axis.var);
+            return facts_.classes.of(axis) == axis_class && depends_on(element->at[hint.axis], axis.var);
           };
           if (element->value == hint.argument && std::ranges::any_of(op->axes, walks)) return hint.size;
         }
@@ -184,7 +184,7 @@ std::optional<Choice> ScheduleSpace::choice(const Setting& setting) const {
 ScheduleSpace::Trial ScheduleSpace::build(const Schedule& schedule) const {
   check_interrupt();
   Function trial{.workers = function_.workers, .next_id = function_.next_id};
-  Tiling tiling = tile_group(trial, group, classes_, schedule, target_);
+  Tiling tiling = tile_group(trial, group, facts_, schedule, target_);
   if (!tiling.ops.empty() && has_hints() && has_absurd_tile(tiling.ops.back()))
     tiling = {.obstacle = "the sizes in tiles= would make a huge tile"};
   return {std::move(tiling), trial.next_id};

@@ -70,7 +70,7 @@ class ScheduleSpace {
 
   const ir::Function& function_;
   const Target& target_;
-  AxisClasses classes_;
+  GroupFacts facts_;
 };
 
 }  // namespace tilewright::passes

@@ -73,9 +73,9 @@ Index TaskBuilder::add_grid_axis(const std::string& name, const Index& count) {
   return grid_.emplace_back(function.new_axis(name, count)).var;
 }
 
-Index TaskBuilder::open_loop(const std::string& name, const Index& count) {
+Index TaskBuilder::open_loop(const std::string& name, const Index& count, const Loop& kind) {
   const Axis axis = function.new_axis(name, count);
-  scopes_.push_back({.op = {.kind = Loop{}, .axes = {axis}}});
+  scopes_.push_back({.op = {.kind = kind, .axes = {axis}}});
   define(symbol_id(axis.var), scopes_.size() - 1);
   return axis.var;
 }

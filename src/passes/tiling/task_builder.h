@@ -39,7 +39,7 @@ class TaskBuilder {
 
   // These give the new variable.
   Index add_grid_axis(const std::string& name, const Index& count);
-  Index open_loop(const std::string& name, const Index& count);
+  Index open_loop(const std::string& name, const Index& count, const ir::Loop& kind = {});
   // Carries a tile through the innermost `loops` open loops, and gives its value at the start of an
   // iteration.
   ir::Value carry(ir::Value initial, int loops);

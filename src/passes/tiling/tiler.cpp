@@ -9,7 +9,7 @@
 #include "passes/tiling/exp_contract.h"
 #include "passes/tiling/form.h"
 #include "passes/tiling/layout.h"
-#include "passes/tiling/mask.h"
+#include "passes/tiling/mask_guards.h"
 #include "passes/tiling/reduction_loop.h"
 #include "support/support.h"
 
@@ -34,10 +34,11 @@ bool takes_long_rows(const Op* op) {
 
 class Tiler {
  public:
-  Tiler(Function& function, const Group& group, const Schedule& schedule, const Target& target)
-      : task_(function, target), group_(group), schedule_(schedule) {}
+  Tiler(Function& function, const Group& group, const GroupFacts& facts, const Schedule& schedule,
+        const Target& target)
+      : task_(function, target), group_(group), facts_(facts), schedule_(schedule) {}
 
-  std::vector<Op> run(const AxisClasses& classes) && {
+  std::vector<Op> run() && {
     std::vector<std::pair<const Axis*, Span>> grid;
     for (const int position : order(*group_.stores[0])) {
       const Axis& axis = group_.stores[0]->axes[position];
@@ -47,7 +48,7 @@ class Tiler {
     }
     for (const Op* store : group_.stores) {
       std::vector<std::optional<Span>> given(store->axes.size());
-      for (const auto& [axis, span] : grid) given.at(classes.partner(*axis, *store)) = span;
+      for (const auto& [axis, span] : grid) given.at(facts_.classes.partner(*axis, *store)) = span;
       place_store(*store, given);
     }
     std::vector<Op> ops = std::move(task_).finish(*group_.stores[0]);
@@ -295,10 +296,13 @@ class Tiler {
   // The block at which a mask ends the loop, for a machine that fetches ahead only if no iteration is
   // skipped.
   std::optional<Index> blocks_in_view(const Op& producer, Window spans, const std::vector<Cut>& cuts) {
-    if (!backend().traits.shortens_masked_loops || cuts.size() > 1) return std::nullopt;
+    const auto mask = facts_.masks.find(&producer);
+    if (!backend().traits.shortens_masked_loops || cuts.size() > 1 || mask == facts_.masks.end())
+      return std::nullopt;
     const Index number = task_.function.new_symbol("number", kNonNegative);
     spans[cuts[0].axis] = {number * cuts[0].size, cuts[0].size, cuts[0].size};
-    const std::optional<Index> count = count_in_view(may_contribute(group_, producer, spans), number);
+    const Index in_view = bound_mask(mask->second, producer, spans, {.looks_up = true}).may_keep;
+    const std::optional<Index> count = count_in_view(in_view, number);
     return count && !depends_on(*count, number) ? count : std::nullopt;
   }
 
@@ -346,14 +350,22 @@ class Tiler {
       rest = floor_div(rest, cut->count);
       spans[cut->axis] = {cut->number * cut->size, cut->size, cut->size};
     }
-    const Index in_view = end ? 1 : may_contribute(group_, producer, spans);
-    const Index inside = provably_at_most(1, in_view) ? 0 : reduction.only_if(in_view);
-    for (const Cut& cut : cuts) {
-      const Axis& axis = producer.axes[cut.axis];
-      const Interval range{0, cut.count.constant() ? offset(cut.count) - 1 : Interval{}.high};
-      spans[cut.axis] =
-          task_.block(axis, cut.size, task_.let(name_of(axis) + "_block", cut.number + inside, range));
-    }
+    const auto block_within = [&](const Index& guard) {
+      Window exact = spans;
+      for (const Cut& cut : cuts) {
+        const Axis& axis = producer.axes[cut.axis];
+        const Interval range{0, cut.count.constant() ? offset(cut.count) - 1 : Interval{}.high};
+        exact[cut.axis] =
+            task_.block(axis, cut.size, task_.let(name_of(axis) + "_block", cut.number + guard, range));
+      }
+      return exact;
+    };
+    const auto mask = end ? facts_.masks.end() : facts_.masks.find(&producer);
+    spans =
+        mask == facts_.masks.end()
+            ? block_within(0)
+            : guard_block(task_, reduction, producer, mask->second, spans,
+                          {block_within, [&](const Op& op, const Window& box) { return on_box(op, box); }});
     const bool in_place = form != nullptr && form->accumulates(producer, task_.target);
     State state = in_place ? reduction.close(accumulate(reduction, producer, spans, *form))
                            : reduction.close(part(producer, spans));
@@ -364,6 +376,7 @@ class Tiler {
 
   TaskBuilder task_;
   const Group& group_;
+  const GroupFacts& facts_;
   const Schedule& schedule_;
   std::vector<Tile> tiles_;
   size_t made_ = 0;
@@ -372,10 +385,10 @@ class Tiler {
 
 }  // namespace
 
-Tiling tile_group(Function& function, const Group& group, const AxisClasses& classes,
-                  const Schedule& schedule, const Target& target) {
+Tiling tile_group(Function& function, const Group& group, const GroupFacts& facts, const Schedule& schedule,
+                  const Target& target) {
   try {
-    return {Tiler(function, group, schedule, target).run(classes)};
+    return {Tiler(function, group, facts, schedule, target).run()};
   } catch (const Unschedulable& failure) {
     return {.obstacle = failure.what()};
   }

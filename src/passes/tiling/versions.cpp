@@ -22,7 +22,7 @@ std::optional<Index> row_count(const Group& group) {
 struct Tiled {
   Tiled(const Function& function, const Group& group, const Schedule& schedule, const Target& target) {
     Function trial{.workers = function.workers, .next_id = function.next_id};
-    Tiling tiling = tile_group(trial, group, AxisClasses(group), schedule, target);
+    Tiling tiling = tile_group(trial, group, GroupFacts(group), schedule, target);
     expect(!tiling.ops.empty(), "a chosen schedule cannot be built: ", tiling.obstacle);
     ops = std::move(tiling.ops);
     next_id = trial.next_id;

@@ -103,7 +103,8 @@ class FormatWriter {
     std::vector<std::string> runs;
     for (const Decoding::Source& source : decoding_.sources) {
       if (!source.is_table)
-        runs.push_back(text("{", source.bytes(), source.moves ? ", true, " : ", false, ", source.apart(), "}"));
+        runs.push_back(
+            text("{", source.bytes(), source.moves ? ", true, " : ", false, ", source.apart(), "}"));
     }
     member("static constexpr tl::Run kRuns[] = {", join(runs), "};");
     for (size_t i = 0; order_.size() % 64 != 0 || order_.size() % period_ != 0; ++i)
@@ -114,11 +115,9 @@ class FormatWriter {
       member("static constexpr ", type_name(items[0].dtype), " ", table, "[] = {", join(items, ", ", literal),
              "};");
     member("template <class Out>");
-    member(
-        "TL_INLINE static void decode(const tl::WordsAt* words, const tl::Stream* streams, Out& out) {");
+    member("TL_INLINE static void decode(const tl::WordsAt* words, const tl::Stream* streams, Out& out) {");
     member("  constexpr tl::Full<", target_.vector_bytes / 4, "> lanes;");
-    for (size_t s = 0; s < runs.size(); ++s)
-      member("  const tl::WordsAt words", s, " = words[", s, "];");
+    for (size_t s = 0; s < runs.size(); ++s) member("  const tl::WordsAt words", s, " = words[", s, "];");
     for (const std::string& line : body_) member("  ", line);
     member("}");
     append(out, "};");
