@@ -64,7 +64,7 @@ class Weight:
 
 
 def interleave(w: Weight, shape: Sequence[int], in_place: bool) -> Weight:
-    """`w` decodes to `shape`. In place, its parts must be its own and dense, and it is of no use afterwards."""
+    """`w` decodes to `shape`. In place, its parts must be its own and dense, and they are overwritten."""
     rows = [x for x in w.parts if hasattr(x, "ndim") and tuple(x.shape[:-1]) == tuple(shape[:-1])]
     codes = max(rows, key=row_bytes, default=None)
     # Products read 8-bit floats along their rows.
