@@ -14,6 +14,14 @@ struct Sum {
     return add(a, b);
   }
 };
+struct Prod {
+  template <class T>
+  static constexpr T identity = 1;
+  template <class V>
+  TL_INLINE static V combine(V a, V b) {
+    return mul(a, b);
+  }
+};
 struct Max {
   template <class T>
   static constexpr T identity = detail::lowest<T>;

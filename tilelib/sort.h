@@ -47,8 +47,8 @@ TL_INLINE void sort_by_bytes(const K* keys, const i32* positions, index n, void*
   TL_ROLLED for (int byte = 0; byte < kBytes; ++byte) {
     i32* ends = counts[byte];
     if (ends[u8(from[0].key >> 8 * byte)] == n) continue;
-    scan_row<kLanes<i32>>(ends, fixed<256>,
-                          [&](index j, auto lanes) TL_INLINE_LAMBDA { return load(ends + j, lanes); });
+    scan_row<Sum, kLanes<i32>>(ends, fixed<256>,
+                               [&](index j, auto lanes) TL_INLINE_LAMBDA { return load(ends + j, lanes); });
     TL_ROLLED for (index i = n - 1; i >= 0; --i) {
       const Ranked<K> item = from[i];
       to[--ends[u8(item.key >> 8 * byte)]] = item;

@@ -58,6 +58,15 @@ TL_INLINE V exp_f32(V x) {
   return exp_in_range(target::smaller(broadcast<V>(150), target::larger(broadcast<V>(-150), x)));
 }
 
+template <class V>
+TL_INLINE V exp2_f32(V x) {
+  const V bounded = target::smaller(broadcast<V>(200), target::larger(broadcast<V>(-200), x));
+  const V n = (bounded + kRoundingShift) - kRoundingShift;
+  return target::scale(polynomial(bounded - n, 1.0f, 0x1.62e43p-1f, 0x1.ebfbdcp-3f, 0x1.c6af7ap-5f,
+                                  0x1.3b2dd2p-7f, 0x1.5f0948p-10f, 0x1.417a9cp-13f),
+                       n);
+}
+
 // exp(x) - 1 = 2^n (exp(r) - 1) + (2^n - 1). Both terms are halved, since 2^128 is no float.
 template <class V>
 TL_INLINE V expm1_f32(V x) {
@@ -71,9 +80,10 @@ TL_INLINE V expm1_f32(V x) {
   return magnitude(x) < 0x1p-25f ? x : half + half;
 }
 
-// log(x) + small, from x = 2^n (1 + f) with 1 + f between sqrt(1/2) and sqrt(2).
-template <class V>
-TL_INLINE V log_plus(V x, V small) {
+// x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2), and log(1 + f) = f + f^2 curve. `join` makes a
+// logarithm from n, f and the curve.
+template <class V, class Join>
+TL_INLINE V logarithm(V x, Join join) {
   constexpr u32 kSqrtHalf = 0x3f3504f3;
   const auto subnormal = x < 0x1p-126f;
   const auto offset = as<u32>(subnormal ? x * 0x1p23f : x) - kSqrtHalf;
@@ -81,9 +91,35 @@ TL_INLINE V log_plus(V x, V small) {
   const V f = as<f32>((offset & 0x7fffff) + kSqrtHalf) - 1;
   const V curve = polynomial(f, -0x1.fffffap-2f, 0x1.5556f2p-2f, -0x1.0004acp-2f, 0x1.98d328p-3f,
                              -0x1.535b14p-3f, 0x1.317fc2p-3f, -0x1.250e82p-3f, 0x1.65f78ep-4f);
-  const V result = add_product(f + target::fma(f * f, curve, add_product(small, n, kLn2Low)), n, kLn2High);
+  const V result = join(n, f, curve);
   const V outside = x == 0 ? broadcast<V>(lowest<f32>) : broadcast<V>(kNan);
   return x > 0 ? (x < highest<f32> ? result : x) : outside;
+}
+
+// log(x) + small.
+template <class V>
+TL_INLINE V log_plus(V x, V small) {
+  return logarithm(x, [&](V n, V f, V curve) TL_INLINE_LAMBDA {
+    return add_product(f + target::fma(f * f, curve, add_product(small, n, kLn2Low)), n, kLn2High);
+  });
+}
+
+// In these two, each constant factor is in two parts, and the small terms are added first.
+template <class V>
+TL_INLINE V log2_f32(V x) {
+  return logarithm(x, [](V n, V f, V curve) TL_INLINE_LAMBDA {
+    constexpr f32 kLog2E = 0x1.715476p+0f;
+    return n + add_product(add_product(f * 0x1.4ae0cp-26f, f * f * curve, kLog2E), f, kLog2E);
+  });
+}
+template <class V>
+TL_INLINE V log10_f32(V x) {
+  return logarithm(x, [](V n, V f, V curve) TL_INLINE_LAMBDA {
+    constexpr f32 kLog10E = 0x1.bcb7b2p-2f;
+    const V small =
+        add_product(add_product(n * 0x1.3509f8p-18f, f, -0x1.5b235ep-27f), f * f * curve, kLog10E);
+    return add_product(add_product(small, f, kLog10E), n, 0x1.344p-2f);
+  });
 }
 
 template <class V>
@@ -159,6 +195,14 @@ inline f64 scalar_tanh(f64 x) { return __builtin_tanh(x); }
 inline f64 scalar_erf(f64 x) { return __builtin_erf(x); }
 inline f64 scalar_sin(f64 x) { return __builtin_sin(x); }
 inline f64 scalar_cos(f64 x) { return __builtin_cos(x); }
+inline f64 scalar_exp2(f64 x) { return __builtin_exp2(x); }
+inline f64 scalar_log2(f64 x) { return __builtin_log2(x); }
+inline f64 scalar_log10(f64 x) { return __builtin_log10(x); }
+inline f64 scalar_tan(f64 x) { return __builtin_tan(x); }
+inline f64 scalar_arcsin(f64 x) { return __builtin_asin(x); }
+inline f64 scalar_arccos(f64 x) { return __builtin_acos(x); }
+inline f64 scalar_arctan(f64 x) { return __builtin_atan(x); }
+inline f64 scalar_arctan2(f64 y, f64 x) { return __builtin_atan2(y, x); }
 
 // The fits reach to 0.84 rather than pi / 4, because n may be off by one for a large argument.
 template <bool Cosine, class V>
@@ -178,6 +222,83 @@ TL_INLINE V sine_f32(V x) {
     result = huge ? each_lane<(Cosine ? scalar_cos : scalar_sin)>(x) : result;
   }
   return result;
+}
+
+// An odd number of quarter turns makes a tangent its negative reciprocal.
+template <class V>
+TL_INLINE V tan_f32(V x) {
+  const V a = magnitude(x);
+  const V shifted = add_product(broadcast<V>(kRoundingShift), a, 0x1.45f306p-1f);
+  const V r = subtract_quarter_turns(a, shifted - kRoundingShift);
+  const V square = r * r;
+  const V curve = polynomial(square, 0x1.555578p-2f, 0x1.11077cp-3f, 0x1.bbe2bp-5f, 0x1.528e98p-6f,
+                             0x1.953e7cp-7f, -0x1.ceb306p-10f, 0x1.5816c4p-8f);
+  const V tangent = target::fma(r * square, curve, r);
+  V result = with_sign_of(x, (as<u32>(shifted) & 1) != 0 ? -1 / tangent : tangent);
+  const auto huge = a > 0x1p19f;
+  if (any(huge)) [[unlikely]] {
+    result = huge ? each_lane<scalar_tan>(x) : result;
+  }
+  return result;
+}
+
+// Turns * pi / 2 - angle.
+template <int Turns, class V>
+TL_INLINE V quarter_turns_minus(V angle) {
+  return Turns * 0x1.921fb6p+0f - (angle + Turns * 0x1.777a5cp-25f);
+}
+
+// arcsin(a) for a from 0 to 1/2, and beyond that arccos(a) / 2, which is arcsin(sqrt((1 - a) / 2)).
+template <class V>
+TL_INLINE V small_arc(V a) {
+  const V square = a > 0.5f ? 0.5f - 0.5f * a : a * a;
+  const V sine = a > 0.5f ? target::sqrt(square) : a;
+  const V curve =
+      polynomial(square, 0x1.5555c8p-3f, 0x1.330204p-4f, 0x1.747bb8p-5f, 0x1.8c3e5p-6f, 0x1.595c6p-5f);
+  return target::fma(sine * square, curve, sine);
+}
+
+template <class V>
+TL_INLINE V arcsin_f32(V x) {
+  const V a = magnitude(x);
+  const V arc = small_arc(a);
+  return with_sign_of(x, a > 0.5f ? quarter_turns_minus<1>(arc + arc) : arc);
+}
+
+template <class V>
+TL_INLINE V arccos_f32(V x) {
+  const V a = magnitude(x);
+  const V arc = small_arc(a);
+  const V far = x > 0 ? arc + arc : quarter_turns_minus<2>(arc + arc);
+  return a > 0.5f ? far : quarter_turns_minus<1>(with_sign_of(x, arc));
+}
+
+// For a slope from 0 to 1.
+template <class V>
+TL_INLINE V angle_of_slope(V slope) {
+  const V square = slope * slope;
+  const V curve = polynomial(square, -0x1.5554dcp-2f, 0x1.9978eep-3f, -0x1.230ab2p-3f, 0x1.b4dffep-4f,
+                             -0x1.355464p-4f, 0x1.61f8bcp-5f, -0x1.0c262ap-6f, 0x1.7ec704p-9f);
+  return target::fma(slope * square, curve, slope);
+}
+
+template <class V>
+TL_INLINE V arctan_f32(V x) {
+  const V a = magnitude(x);
+  const V angle = angle_of_slope(a > 1 ? 1 / a : a);
+  return with_sign_of(x, a > 1 ? quarter_turns_minus<1>(angle) : angle);
+}
+
+template <class V>
+TL_INLINE V arctan2_f32(V y, V x) {
+  const V rise = magnitude(y);
+  const V run = magnitude(x);
+  const auto steep = rise > run;
+  // The quotient of two zeros or two infinities is NaN, but they have an angle.
+  const V tie = run == 0 ? run : broadcast<V>(1);
+  const V angle = angle_of_slope(rise == run ? tie : (steep ? run : rise) / (steep ? rise : run));
+  const V flat = as<i32>(x) < 0 ? quarter_turns_minus<2>(angle) : angle;
+  return with_sign_of(y, steep ? quarter_turns_minus<1>(with_sign_of(x, angle)) : flat);
 }
 
 }  // namespace detail
@@ -200,7 +321,23 @@ TL_TRANSCENDENTAL(tanh, tanh_f32(x.raw))
 TL_TRANSCENDENTAL(erf, erf_f32(x.raw))
 TL_TRANSCENDENTAL(sin, sine_f32<false>(x.raw))
 TL_TRANSCENDENTAL(cos, sine_f32<true>(x.raw))
+TL_TRANSCENDENTAL(exp2, exp2_f32(x.raw))
+TL_TRANSCENDENTAL(log2, log2_f32(x.raw))
+TL_TRANSCENDENTAL(log10, log10_f32(x.raw))
+TL_TRANSCENDENTAL(tan, tan_f32(x.raw))
+TL_TRANSCENDENTAL(arcsin, arcsin_f32(x.raw))
+TL_TRANSCENDENTAL(arccos, arccos_f32(x.raw))
+TL_TRANSCENDENTAL(arctan, arctan_f32(x.raw))
 
 #undef TL_TRANSCENDENTAL
+
+template <int N>
+TL_INLINE Vec<f32, N> arctan2(Vec<f32, N> y, Vec<f32, N> x) {
+  return {detail::arctan2_f32(y.raw, x.raw)};
+}
+template <int N>
+TL_INLINE Vec<f64, N> arctan2(Vec<f64, N> y, Vec<f64, N> x) {
+  return {detail::each_lane<detail::scalar_arctan2>(y.raw, x.raw)};
+}
 
 }  // namespace tl

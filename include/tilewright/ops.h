@@ -52,6 +52,10 @@ struct ReduceOptions {
 
 Tensor sum(const Tensor& x, const ReduceOptions& options = {});
 Tensor mean(const Tensor& x, const ReduceOptions& options = {});
+Tensor prod(const Tensor& x, const ReduceOptions& options = {});
+// NumPy's var and std. The squared deviations are divided by their count less `ddof`.
+Tensor variance(const Tensor& x, const ReduceOptions& options = {}, double ddof = 0);
+Tensor standard_deviation(const Tensor& x, const ReduceOptions& options = {}, double ddof = 0);
 Tensor logsumexp(const Tensor& x, const ReduceOptions& options = {});
 // No items are an error, unless `where` is given: then the result is the lowest or highest value, or index
 // -1.
@@ -61,7 +65,11 @@ Tensor argmax(const Tensor& x, const ReduceOptions& options = {});  // over one 
 Tensor argmin(const Tensor& x, const ReduceOptions& options = {});
 
 Tensor softmax(const Tensor& x, const Axes& axis = -1, const std::optional<Tensor>& where = std::nullopt);
+Tensor log_softmax(const Tensor& x, const Axes& axis = -1, const std::optional<Tensor>& where = std::nullopt);
 Tensor cumsum(const Tensor& x, std::optional<int> axis = std::nullopt);
+Tensor cumprod(const Tensor& x, std::optional<int> axis = std::nullopt);
+Tensor cummax(const Tensor& x, std::optional<int> axis = std::nullopt);
+Tensor cummin(const Tensor& x, std::optional<int> axis = std::nullopt);
 
 // ---- Selection. Ties keep their order, and NaN comes last.
 
@@ -69,6 +77,7 @@ struct TopKOptions {
   int axis = -1;
   bool sorted = true;
   std::optional<Tensor> where = std::nullopt;
+  bool largest = true;
 };
 
 struct TopKResult {
@@ -78,8 +87,8 @@ struct TopKResult {
 
 TopKResult topk(const Tensor& x, int64_t k, const TopKOptions& options = {});
 // With no axis, of the flattened tensor.
-Tensor sort(const Tensor& x, std::optional<int> axis = -1);
-Tensor argsort(const Tensor& x, std::optional<int> axis = -1);
+Tensor sort(const Tensor& x, std::optional<int> axis = -1, bool descending = false);
+Tensor argsort(const Tensor& x, std::optional<int> axis = -1, bool descending = false);
 
 // ---- Gathers and scatters. An index outside [0, n) ends the call with an IndexError. With no axis, of the
 // flattened tensor.
@@ -94,7 +103,8 @@ void put(const Tensor& target, const Tensor& indices, const Tensor& values, int 
 void add_at(const Tensor& target, const std::vector<Subscript>& subscripts, const Tensor& values);
 // How often each of 0 to length - 1 occurs in a vector, as int32; or the sums of their weights.
 Tensor bincount(const Tensor& x, const Index& length, const std::optional<Tensor>& weights = std::nullopt);
-// Where each value would go in an ascending vector: before its equals, or with "right" after them.
+// Where each value would go in an ascending vector: before its equals, or with "right" after them. Each row
+// of a batch of vectors is searched for the same row of values.
 Tensor searchsorted(const Tensor& sorted, const Tensor& values, std::string_view side = "left");
 
 // ---- Contractions.
@@ -118,8 +128,38 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape);
 Tensor concatenate(const std::vector<Tensor>& parts, std::optional<int> axis = 0);
 Tensor stack(const std::vector<Tensor>& parts, int axis = 0);
 Tensor repeat(const Tensor& x, const Index& count, std::optional<int> axis = std::nullopt);
+Tensor roll(const Tensor& x, const Index& shift, std::optional<int> axis = std::nullopt);
+Tensor tril(const Tensor& x, const Index& k = 0);
+Tensor triu(const Tensor& x, const Index& k = 0);
 Tensor zeros_like(const Tensor& x, std::optional<DType> dtype = std::nullopt);
 Tensor ones_like(const Tensor& x, std::optional<DType> dtype = std::nullopt);
 Tensor full_like(const Tensor& x, const Tensor& value, std::optional<DType> dtype = std::nullopt);
+
+// How many items to add at each end of one axis and, if they are constants, their values.
+struct Padding {
+  Index before = 0;
+  Index after = 0;
+  Tensor value_before = 0;
+  Tensor value_after = 0;
+};
+
+// Takes a Padding for each axis. The other modes are "edge", "reflect", "symmetric" and "wrap".
+Tensor pad(const Tensor& x, const std::vector<Padding>& axes, std::string_view mode = "constant");
+
+// ---- Random numbers. The item at row-major position i is made from number `offset + i` of the seed's
+// stream.
+
+// Integers, or tensors of them that broadcast to the result.
+struct RandomStream {
+  Tensor seed;
+  Tensor offset = 0;
+};
+
+Tensor random_bits(const RandomStream& stream, const Shape& shape);  // int64
+Tensor random_uniform(const RandomStream& stream, const Shape& shape,
+                      DType dtype = DType::Float32);  // [0, 1)
+Tensor random_normal(const RandomStream& stream, const Shape& shape, DType dtype = DType::Float32);
+// int64 in [low, high), which holds at most 2^32 values.
+Tensor random_integers(const RandomStream& stream, const Shape& shape, const Index& low, const Index& high);
 
 }  // namespace tilewright

@@ -1,8 +1,11 @@
 """Tilewright: write a fused operator on whole tensors, and get a tiled, parallel CPU kernel."""
 
+from math import inf, nan, pi
+
 from tilewright._core import CompileError, InternalError, get_num_threads, set_num_threads
 from tilewright.language import dtypes as _dtypes
 from tilewright.language import elementwise as _elementwise
+from tilewright.language import random
 from tilewright.language.bind import BoundKernel
 from tilewright.language.control.ranges import parallel
 from tilewright.language.creation import (
@@ -26,29 +29,40 @@ from tilewright.language.reductions import (
     argmax,
     argmin,
     argsort,
+    cummax,
+    cummin,
+    cumprod,
     cumsum,
     einsum,
+    log_softmax,
     logsumexp,
     matmul,
     max,
     mean,
     min,
+    prod,
     softmax,
     sort,
+    std,
     sum,
     topk,
+    var,
 )
 from tilewright.language.shapes import (
     broadcast_to,
     concatenate,
     expand_dims,
+    pad,
     repeat,
     reshape,
+    roll,
     split,
     squeeze,
     stack,
     swapaxes,
     transpose,
+    tril,
+    triu,
 )
 from tilewright.language.tensor import Float, Int, Tensor
 from tilewright.language.tracing import label
@@ -75,6 +89,9 @@ __all__ = [
     "bool",
     "broadcast_to",
     "concatenate",
+    "cummax",
+    "cummin",
+    "cumprod",
     "cumsum",
     "einsum",
     "empty",
@@ -84,21 +101,29 @@ __all__ = [
     "full",
     "full_like",
     "get_num_threads",
+    "inf",
     "jit",
     "label",
+    "log_softmax",
     "logsumexp",
     "matmul",
     "max",
     "mean",
     "min",
+    "nan",
     "ones",
     "ones_like",
     "ops",
+    "pad",
     "parallel",
+    "pi",
+    "prod",
     "profile",
     "put",
+    "random",
     "repeat",
     "reshape",
+    "roll",
     "searchsorted",
     "set_num_threads",
     "softmax",
@@ -106,12 +131,16 @@ __all__ = [
     "split",
     "squeeze",
     "stack",
+    "std",
     "sum",
     "swapaxes",
     "take",
     "take_along_axis",
     "topk",
     "transpose",
+    "tril",
+    "triu",
+    "var",
     "zeros",
     "zeros_like",
 ]

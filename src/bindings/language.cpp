@@ -133,18 +133,27 @@ void bind_elementwise(nb::module_& m) {
 void bind_reductions(nb::module_& m) {
   const Table<Tensor(In, const ReduceOptions&)> reductions = {
       {"sum", sum}, {"mean", mean},     {"logsumexp", logsumexp}, {"max", max},
-      {"min", min}, {"argmax", argmax}, {"argmin", argmin}};
+      {"min", min}, {"argmax", argmax}, {"argmin", argmin},       {"prod", prod}};
   for (const auto& [name, function] : reductions) {
     m.def(name, [reduce = function](In x, AxisList axis, bool keepdims, Mask where) {
       return reduce(x, {axes(axis), keepdims, where});
     });
   }
   m.def("softmax", [](In x, AxisList axis, Mask where) { return softmax(x, axes(axis), where); });
-  m.def("topk", [](In x, int64_t k, int axis, bool sorted, Mask where) {
-    const auto [values, indices] = topk(x, k, {axis, sorted, where});
+  m.def("log_softmax", [](In x, AxisList axis, Mask where) { return log_softmax(x, axes(axis), where); });
+  for (const auto& [name, function] : {std::pair("var", &variance), std::pair("std", &standard_deviation)}) {
+    m.def(name, [reduce = function](In x, AxisList axis, bool keepdims, Mask where, double ddof) {
+      return reduce(x, {axes(axis), keepdims, where}, ddof);
+    });
+  }
+  m.def("topk", [](In x, int64_t k, int axis, bool sorted, Mask where, bool largest) {
+    const auto [values, indices] = topk(x, k, {axis, sorted, where, largest});
     return std::pair(values, indices);
   });
-  define<Tensor(In, std::optional<int>)>(m, {{"cumsum", cumsum}, {"sort", sort}, {"argsort", argsort}});
+  define<Tensor(In, std::optional<int>)>(
+      m, {{"cumsum", cumsum}, {"cumprod", cumprod}, {"cummax", cummax}, {"cummin", cummin}});
+  m.def("sort", sort);
+  m.def("argsort", argsort);
   m.def("matmul", matmul);
   m.def("einsum", einsum);
 }
@@ -162,6 +171,19 @@ void bind_shapes(nb::module_& m) {
   m.def("stack", stack);
   m.def("repeat", repeat);
   m.def("full_like", full_like);
+  m.def("roll", roll);
+  m.def("tril", tril);
+  m.def("triu", triu);
+  nb::class_<Padding>(m, "Padding").def(nb::init<Index, Index, In, In>());
+  m.def("pad", pad);
+}
+
+void bind_random(nb::module_& m) {
+  nb::class_<RandomStream>(m, "RandomStream").def(nb::init<In, In>());
+  m.def("random_bits", random_bits);
+  m.def("random_uniform", random_uniform);
+  m.def("random_normal", random_normal);
+  m.def("random_integers", random_integers);
 }
 
 void bind_indexing(nb::module_& m) {
@@ -183,6 +205,7 @@ void bind_language(nb::module_& m) {
   bind_reductions(m);
   bind_shapes(m);
   bind_indexing(m);
+  bind_random(m);
 }
 
 }  // namespace tilewright::bindings

@@ -61,6 +61,23 @@ Tensor fill_like(std::string_view name, const Tensor& x, const Tensor& value, st
   return materialize(op, value, dims(x), dtype.value_or(x.dtype()));
 }
 
+// A choice by a comparison of positions, so that as a mask it lets whole tiles be skipped.
+Tensor triangle(std::string_view name, const Tensor& x, const Index& diagonal, bool lower) {
+  const Operation op(name, {x});
+  op.check(diagonal);
+  if (x.rank() == 0) op.fail("it takes a vector, a matrix or a batch of matrices, not ", x);
+  Dims result = dims(x);
+  if (x.rank() == 1) result.push_back(dims(x)[0]);
+  Nest nest(op, result);
+  const std::vector<Index>& point = nest.point();
+  const Item own = nest.iota(point.back() - point[point.size() - 2]);
+  const Item border = nest.iota(diagonal);
+  const Item kept = lower ? call(Fn::LessEqual, own, border) : call(Fn::LessEqual, border, own);
+  const Item item = nest.read(x, x.dtype());
+  return nest.map(x.dtype() == DType::Bool ? call(Fn::BitAnd, kept, item)
+                                           : select(kept, item, item.constant(0)));
+}
+
 }  // namespace
 
 Tensor concatenate(const std::vector<Tensor>& parts, std::optional<int> axis) {
@@ -99,6 +116,9 @@ Tensor repeat(const Tensor& x, const Index& count, std::optional<int> axis) {
   point[along.axis] = floor_div(point[along.axis], times);
   return nest.map(nest.read(along.x, x.dtype(), point));
 }
+
+Tensor tril(const Tensor& x, const Index& k) { return triangle("tril", x, k, true); }
+Tensor triu(const Tensor& x, const Index& k) { return triangle("triu", x, k, false); }
 
 Tensor copy(const Tensor& x) { return fill_like("copy", x, x, std::nullopt); }
 Tensor zeros_like(const Tensor& x, std::optional<DType> dtype) {

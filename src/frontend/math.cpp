@@ -1,4 +1,5 @@
 // The functions of tilewright/functions.def that are one primitive, and compositions of them.
+#include <limits>
 #include <numbers>
 #include <tuple>
 
@@ -32,6 +33,14 @@ Tensor exact_primitive(Fn fn, const Tensor& x) {
   });
 }
 
+// Compares the magnitude with infinity. An integer is as finite as 0.
+Tensor against_infinity(std::string_view name, Fn fn, const Tensor& x) {
+  return map(Operation(name, {x}), {x}, [&](Nest& at) {
+    const Item item = ir::is_float(x.dtype()) ? at.read(x, float_type({x})) : at.read(0.0, DType::Float32);
+    return call(fn, call(Fn::Abs, item), std::numeric_limits<double>::infinity());
+  });
+}
+
 // x * sigmoid(gate). Below `vanishes` that is 0 in any precision; without the bound, -inf would give NaN.
 Item gated(Item x, Item gate, double vanishes) {
   const Item denominator = 1 + call(Fn::Exp, -gate);
@@ -48,6 +57,20 @@ Item gated(Item x, Item gate, double vanishes) {
 #define TW_EXACT(id, name, ...) \
   Tensor name(const Tensor& x) { return exact_primitive(Fn::id, x); }
 #include "tilewright/functions.def"
+
+Tensor isinf(const Tensor& x) { return against_infinity("isinf", Fn::Equal, x); }
+Tensor isfinite(const Tensor& x) { return against_infinity("isfinite", Fn::Less, x); }
+
+Tensor sign(const Tensor& x) {
+  return map(Operation("sign", {x}), {x}, [&](Nest& at) {
+    const Item item = at.read(x, arithmetic_type(handle(x).dtype));
+    if (item.dtype() == DType::Bool) return item;
+    if (!ir::is_float(item.dtype())) return call(Fn::Minimum, call(Fn::Maximum, item, -1), 1);
+    const Item zero_or_nan = call(Fn::Abs, item);
+    const Item unless_positive = select(call(Fn::Less, item, 0), item.constant(-1), zero_or_nan);
+    return select(call(Fn::Less, item.constant(0), item), item.constant(1), unless_positive);
+  });
+}
 
 Tensor sigmoid(const Tensor& x) {
   return real("sigmoid", x, [](Item v) { return 1 / (1 + call(Fn::Exp, -v)); });

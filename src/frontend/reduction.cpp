@@ -67,9 +67,57 @@ Tensor extreme(std::string_view name, Fn fn, const Tensor& x, const ReduceOption
   return reduction.finish(narrow(reduction.op, wide, arithmetic_type(x.dtype())));
 }
 
+// Integers can neither overflow a float64 sum nor cancel badly in it.
+DType mean_type(const Tensor& x) { return ir::is_float(x.dtype()) ? real_type(x) : DType::Float64; }
+
+Tensor count_present(const Reduction& reduction, const ReduceOptions& options) {
+  return options.where ? combine(reduction, Fn::Add, 1, DType::Int64) : Tensor(reduction.count());
+}
+
+Tensor average(const Reduction& reduction, const Tensor& x, const Tensor& count, DType result) {
+  const Tensor total = combine(reduction, Fn::Add, x, mean_type(x));
+  return map(reduction.op, {total, count}, [&](Nest& at) {
+    const Item item = at.read(total, mean_type(x));
+    return (item / at.read(count, mean_type(x))).to(result);
+  });
+}
+
+// The variance, or its root. The mean is subtracted before squaring, so that a large one cancels no digits.
+Tensor dispersion(std::string_view name, const Tensor& x, const ReduceOptions& options, double ddof,
+                  bool root) {
+  const Reduction reduction(name, x, options);
+  const DType dtype = mean_type(x);
+  const Tensor count = count_present(reduction, options);
+  const Tensor centre = average(reduction, x, count, dtype);
+  centre.set_name("mean");
+  const Tensor centres = reduction.expand(centre);
+  const Tensor squares = reduction.combine(Fn::Add, [&](Nest& at) {
+    const Item item = at.read(x, dtype);
+    const Item deviation = item - at.read(centres, dtype);
+    return deviation * deviation;
+  });
+  return reduction.finish(map(reduction.op, {squares, count}, [&](Nest& at) {
+    const Item freedom = call(Fn::Relu, -ddof + at.read(count, dtype));
+    const Item variance = at.read(squares, dtype) / freedom;
+    return (root ? call(Fn::Sqrt, variance) : variance).to(real_type(x));
+  }));
+}
+
+Tensor running(const Operation& op, Fn fn, const Tensor& x, std::optional<int> axis, DType dtype) {
+  const Along along(op, x, axis);
+  Nest nest(op, dims(along.x), {along.axis}, ir::Role::Ordered);
+  return nest.emit(ir::Scan{fn}, {nest.read(along.x, dtype)}, dtype);
+}
+
+Tensor running_extreme(std::string_view name, Fn fn, const Tensor& x, std::optional<int> axis) {
+  const Operation op(name, {x});
+  return convert(op, running(op, fn, x, axis, reduction_type(x.dtype())), arithmetic_type(x.dtype()));
+}
+
 // exp(x - shift) and its sum. The shift is the largest item, or 0 where that is infinite, so that a row of
 // -inf gives zeros and not NaN.
 struct Exponentials {
+  Tensor logits;  // x, with -inf for what is absent
   Tensor shift;
   Tensor terms;
   Tensor total;
@@ -101,7 +149,7 @@ Exponentials exponentials(std::string_view name, const Tensor& x, const ReduceOp
   terms.set_name("terms");
   const Tensor total = combine(rows, Fn::Add, terms, dtype);
   total.set_name("total");
-  return {shift, terms, total};
+  return {logits, shift, terms, total};
 }
 
 }  // namespace
@@ -119,15 +167,21 @@ Tensor min(const Tensor& x, const ReduceOptions& options) { return extreme("min"
 
 Tensor mean(const Tensor& x, const ReduceOptions& options) {
   const Reduction reduction("mean", x, options);
-  // Integers can neither overflow a float64 sum nor cancel badly in it.
-  const DType dtype = ir::is_float(x.dtype()) ? real_type(x) : DType::Float64;
-  const Tensor total = combine(reduction, Fn::Add, x, dtype);
-  const Tensor count =
-      options.where ? combine(reduction, Fn::Add, 1, DType::Int64) : Tensor(reduction.count());
-  return reduction.finish(map(reduction.op, {total, count}, [&](Nest& at) {
-    const Item item = at.read(total, dtype);
-    return (item / at.read(count, dtype)).to(real_type(x));
-  }));
+  return reduction.finish(average(reduction, x, count_present(reduction, options), real_type(x)));
+}
+
+Tensor variance(const Tensor& x, const ReduceOptions& options, double ddof) {
+  return dispersion("var", x, options, ddof, false);
+}
+Tensor standard_deviation(const Tensor& x, const ReduceOptions& options, double ddof) {
+  return dispersion("std", x, options, ddof, true);
+}
+
+Tensor prod(const Tensor& x, const ReduceOptions& options) {
+  const Reduction reduction("prod", x, options);
+  // The factors are reordered, so a partial product may leave float32's range though the whole does not.
+  const DType wide = ir::is_float(x.dtype()) ? DType::Float64 : DType::Int64;
+  return reduction.finish(convert(reduction.op, combine(reduction, Fn::Mul, x, wide), sum_type(x.dtype())));
 }
 
 Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
@@ -152,11 +206,32 @@ Tensor softmax(const Tensor& x, const Axes& axis, const std::optional<Tensor>& w
   return parts.terms * reduction.expand(scale);
 }
 
+Tensor log_softmax(const Tensor& x, const Axes& axis, const std::optional<Tensor>& where) {
+  const ReduceOptions options{.axis = axis, .where = where};
+  const Reduction reduction("log_softmax", x, options);
+  const Exponentials parts = exponentials("log_softmax", x, options);
+  const Tensor excess = map(reduction.op, {parts.total}, [&](Nest& at) {
+    const Item total = at.read(parts.total, real_type(x));
+    const Item empty = call(Fn::Equal, total, 0);
+    return select(empty, total, call(Fn::Log, total));
+  });
+  excess.set_name("excess");
+  // In this order, since a large shift would swallow the digits of the excess.
+  const Tensor shifted = parts.logits - reduction.expand(parts.shift);
+  return shifted - reduction.expand(excess);
+}
+
 Tensor cumsum(const Tensor& x, std::optional<int> axis) {
-  const Operation op("cumsum", {x});
-  const Along along(op, x, axis);
-  Nest nest(op, dims(along.x), {along.axis}, ir::Role::Ordered);
-  return nest.emit(ir::Scan{}, {nest.read(along.x, sum_type(x.dtype()))}, sum_type(x.dtype()));
+  return running(Operation("cumsum", {x}), Fn::Add, x, axis, sum_type(x.dtype()));
+}
+Tensor cumprod(const Tensor& x, std::optional<int> axis) {
+  return running(Operation("cumprod", {x}), Fn::Mul, x, axis, sum_type(x.dtype()));
+}
+Tensor cummax(const Tensor& x, std::optional<int> axis) {
+  return running_extreme("cummax", Fn::Maximum, x, axis);
+}
+Tensor cummin(const Tensor& x, std::optional<int> axis) {
+  return running_extreme("cummin", Fn::Minimum, x, axis);
 }
 
 }  // namespace tilewright

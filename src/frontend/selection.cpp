@@ -23,9 +23,12 @@ TopKResult order(const Operation& op, const ir::Kind& kind, const Along& along,
   return nest.order(kind, values, nest.mask(where, positions, ir::from_integer(DType::Int32, -1)));
 }
 
+// Turns the order of numbers round, and is its own inverse. Unlike negation, it suits the least integer.
+Item mirrored(Item x) { return call(ir::is_float(x.dtype()) ? Fn::Neg : Fn::BitNot, x); }
+
 // An integer that is largest for the item that argmax or argmin picks: NaN beats all, and -0 ties with +0.
 Item rank_key(Item x, bool smallest) {
-  if (!ir::is_float(x.dtype())) return smallest ? call(Fn::BitNot, x) : x;
+  if (!ir::is_float(x.dtype())) return smallest ? mirrored(x) : x;
   const Item bits = x.bitcast(x.dtype() == DType::Float32 ? DType::Int32 : DType::Int64);
   const Item highest = bits.constant(ir::highest(bits.dtype()));
   const Item magnitude = call(Fn::BitAnd, bits, highest);
@@ -67,23 +70,28 @@ TopKResult topk(const Tensor& x, int64_t k, const TopKOptions& options) {
     return {materialize(op, 0, none, dtype), materialize(op, 0, none, DType::Int32)};
   }
 
-  TopKResult best = order(op, ir::TopK{k}, along, options.where);
+  const auto key = [&](Item item) { return options.largest ? item : mirrored(item); };
+  TopKResult best = order(op, ir::TopK{k}, along, options.where, key);
   if (options.sorted && k > 1) {
     Nest nest(op, dims(best.values), {along.axis}, ir::Role::Ordered);
     const Item values = nest.read(best.values, best.values.dtype());
     best = nest.order(ir::Sort{.descending = true}, values, nest.read(best.indices, DType::Int32));
   }
+  if (!options.largest) {
+    Nest nest(op, dims(best.values));
+    best.values = nest.map(mirrored(nest.read(best.values, best.values.dtype())));
+  }
   return {narrow(op, best.values, dtype), best.indices};
 }
 
-Tensor sort(const Tensor& x, std::optional<int> axis) {
+Tensor sort(const Tensor& x, std::optional<int> axis, bool descending) {
   const Operation op("sort", {x});
-  return convert(op, order(op, ir::Sort{.descending = false}, {op, x, axis}, std::nullopt).values, x.dtype());
+  return convert(op, order(op, ir::Sort{descending}, {op, x, axis}, std::nullopt).values, x.dtype());
 }
 
-Tensor argsort(const Tensor& x, std::optional<int> axis) {
+Tensor argsort(const Tensor& x, std::optional<int> axis, bool descending) {
   const Operation op("argsort", {x});
-  return order(op, ir::Sort{.descending = false}, {op, x, axis}, std::nullopt).indices;
+  return order(op, ir::Sort{descending}, {op, x, axis}, std::nullopt).indices;
 }
 
 Tensor argmax(const Tensor& x, const ReduceOptions& options) {

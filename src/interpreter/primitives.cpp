@@ -215,13 +215,13 @@ class Primitives {
     });
   }
 
-  void execute(const Op& op, const Scan& /*unused*/) {
+  void execute(const Op& op, const Scan& kind) {
     const Element out = result(op);
     memory_.for_each_point(axes_with(op, Role::Free), [&] {
-      Scalar total = identity(Fn::Add, out.value->dtype);
+      Scalar total = identity(kind.combine, out.value->dtype);
       for_each_line(axes_with(op, Role::Ordered), [&](const Line& line) {
         Scalars items = memory_.evaluate(op.operands[0], line);
-        for (Scalar& item : items) item = convert(total = apply(Fn::Add, total, item), item.dtype);
+        for (Scalar& item : items) item = convert(total = apply(kind.combine, total, item), item.dtype);
         memory_.store(out, line, items);
       });
     });

@@ -94,6 +94,7 @@ void Content::add(const Op& op) {
                    add(x.cuts);
                  },
                  [&](const Reduce& x) { add(static_cast<int64_t>(x.combine)); },
+                 [&](const Scan& x) { add(static_cast<int64_t>(x.combine)); },
                  [&](const Contract& x) {
                    if (x.decoding) hash.add(x.decoding->digest);
                  },

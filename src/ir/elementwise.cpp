@@ -87,7 +87,7 @@ Scalar evaluate(Fn fn, std::span<const Scalar> operands, DType result) {
 }
 
 Scalar identity(Fn combine, DType dtype) {
-  if (combine == Fn::Add) return from_integer(dtype, 0);
+  if (combine == Fn::Add || combine == Fn::Mul) return from_integer(dtype, combine == Fn::Add ? 0 : 1);
   return combine == Fn::Maximum ? lowest(dtype) : highest(dtype);
 }
 

@@ -39,7 +39,7 @@ const FnInfo& info(Fn fn);
 bool well_typed(Fn fn, std::span<const DType> operands, DType result);
 Scalar evaluate(Fn fn, std::span<const Scalar> operands, DType result);
 
-// What a reduction by Add, Minimum or Maximum starts from.
+// What a reduction by Add, Mul, Minimum or Maximum starts from.
 Scalar identity(Fn combine, DType dtype);
 
 }  // namespace tilewright::ir

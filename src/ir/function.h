@@ -57,7 +57,7 @@ struct Concat {
 
 // Of int32, int64, float32 or float64. No items give the identity.
 struct Reduce {
-  Fn combine;  // Add, Minimum or Maximum
+  Fn combine;  // Add, Mul, Minimum or Maximum
 };
 
 // How a tile's contraction runs: operand 0 is streamed, `rows` at a time along `row_axis`, past operand 1.
@@ -84,8 +84,10 @@ struct Contract {
   std::shared_ptr<const Decoding> decoding;
 };
 
-// The running sum along the Ordered axis. Types as for Reduce.
-struct Scan {};
+// The running reduction along the Ordered axis. Types and functions as for Reduce.
+struct Scan {
+  Fn combine;
+};
 
 // TopK and Sort take and give (values, int32 indices), with values of a type as for Reduce. An item whose
 // index is -1 is absent, and comes out last, as (lowest value, -1). NaN comes after every number, and ties

@@ -100,6 +100,7 @@ class Printer {
         Match{
             [&](const Concat& x) { return text(" ", index(op.axes[x.axis].var), " at ", list(x.cuts)); },
             [&](const Reduce& x) { return text(" ", info(x.combine).name); },
+            [&](const Scan& x) { return text(" ", info(x.combine).name); },
             [&](const Contract& x) {
               if (x.decoding) return text(" decoding ", x.decoding->summary());
               return x.tile ? text(" ", x.tile->rows, " rows of ", index(op.axes[x.tile->row_axis].var),

@@ -147,6 +147,7 @@ class Simplifier {
   static bool same(const Op& a, const Op& b) {
     if (a.kind.index() != b.kind.index() || a.axes.size() != b.axes.size() || a.is<Concat>()) return false;
     if (a.is<Reduce>() && a.as<Reduce>()->combine != b.as<Reduce>()->combine) return false;
+    if (a.is<Scan>() && a.as<Scan>()->combine != b.as<Scan>()->combine) return false;
     if (a.is<TopK>() && a.as<TopK>()->k != b.as<TopK>()->k) return false;
     if (a.is<Sort>() && a.as<Sort>()->descending != b.as<Sort>()->descending) return false;
     if (const auto* check = a.as<Validate>()) {

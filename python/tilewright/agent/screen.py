@@ -48,7 +48,9 @@ _COMMON = {
 }
 _PLAIN = _public(math, list, int) | _COMMON["typing"] | _words("items keys values get itemsize")
 
-LANGUAGE = set(tw.__all__) - _words("ops profile get_num_threads set_num_threads CompileError InternalError")
+LANGUAGE = set(tw.__all__) - _words(
+    "ops random profile get_num_threads set_num_threads CompileError InternalError"
+)
 METHODS = _public(tw.Tensor) - {"item"}
 KERNEL = Dialect("a kernel", _COMMON | {"tilewright": LANGUAGE}, _PLAIN | LANGUAGE | METHODS | {"indices"})
 

@@ -23,6 +23,10 @@ def as_dtype(spelling: object) -> DType:
     if spelling is int:
         return int64
     name = spelling.__name__ if isinstance(spelling, type) else str(spelling).removeprefix("torch.")
+    if type(spelling) is int:
+        raise CompileError(
+            f"{spelling} is not an element type; sizes go in one tuple, as in tw.zeros((2, 3))"
+        )
     if name not in _by_name():
         raise CompileError(f"{spelling!r} is not an element type; those are {', '.join(_by_name())}")
     return _by_name()[name]

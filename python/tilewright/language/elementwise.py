@@ -34,15 +34,24 @@ def bitcast(x: Operand, /, dtype: object) -> Tensor:
 
 __all__ += [
     "abs",
+    "arccos",
+    "arcsin",
+    "arctan",
+    "arctan2",
     "ceil",
     "cos",
     "erf",
     "exp",
+    "exp2",
     "expm1",
     "floor",
+    "isfinite",
+    "isinf",
     "isnan",
     "log",
     "log1p",
+    "log2",
+    "log10",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -53,10 +62,12 @@ __all__ += [
     "round",
     "rsqrt",
     "sigmoid",
+    "sign",
     "silu",
     "sin",
     "softplus",
     "sqrt",
+    "tan",
     "tanh",
 ]
 
@@ -184,3 +195,58 @@ def softplus(x: Operand, /) -> Tensor:
 def expm1(x: Operand, /) -> Tensor:
     """exp(x) - 1, accurate for small x."""
     return Tensor(_core.functions.expm1(value(x)))
+
+
+def exp2(x: Operand, /) -> Tensor:
+    """2 to the power x."""
+    return Tensor(_core.functions.exp2(value(x)))
+
+
+def log2(x: Operand, /) -> Tensor:
+    """The logarithm to base 2."""
+    return Tensor(_core.functions.log2(value(x)))
+
+
+def log10(x: Operand, /) -> Tensor:
+    """The logarithm to base 10."""
+    return Tensor(_core.functions.log10(value(x)))
+
+
+def tan(x: Operand, /) -> Tensor:
+    """The tangent of an angle in radians."""
+    return Tensor(_core.functions.tan(value(x)))
+
+
+def arcsin(x: Operand, /) -> Tensor:
+    """The inverse sine, from -pi / 2 to pi / 2."""
+    return Tensor(_core.functions.arcsin(value(x)))
+
+
+def arccos(x: Operand, /) -> Tensor:
+    """The inverse cosine, from 0 to pi."""
+    return Tensor(_core.functions.arccos(value(x)))
+
+
+def arctan(x: Operand, /) -> Tensor:
+    """The inverse tangent, from -pi / 2 to pi / 2."""
+    return Tensor(_core.functions.arctan(value(x)))
+
+
+def arctan2(a: Operand, b: Operand, /) -> Tensor:
+    """The angle of the point (x, y) = (b, a), from -pi to pi."""
+    return Tensor(_core.functions.arctan2(value(a), value(b)))
+
+
+def sign(x: Operand, /) -> Tensor:
+    """-1, 0 or 1, or NaN if x is."""
+    return Tensor(_core.functions.sign(value(x)))
+
+
+def isinf(x: Operand, /) -> Tensor:
+    """Whether x is inf or -inf."""
+    return Tensor(_core.functions.isinf(value(x)))
+
+
+def isfinite(x: Operand, /) -> Tensor:
+    """Whether x is neither infinite nor NaN."""
+    return Tensor(_core.functions.isfinite(value(x)))

@@ -47,7 +47,10 @@ def bincount(x: Operand, /, weights: Operand | None = None, *, minlength: Size) 
 
 
 def searchsorted(a: Operand, v: Operand, /, side: str = "left") -> Tensor:
-    """The int32 positions at which to insert the items of v into the ascending vector a."""
+    """The int32 positions at which to insert the items of v into the ascending vector a.
+
+    If a has more axes, v has as many, and each row of a is searched for the same row of v.
+    """
     if not isinstance(side, str):
         raise CompileError(f"searchsorted: side must be 'left' or 'right', not {describe(side)}")
     return Tensor(_core.searchsorted(value(a), value(v), side))

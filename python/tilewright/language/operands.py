@@ -38,6 +38,13 @@ def integer(x: object, what: str, bits: int = 64) -> int:
     return int(x)
 
 
+def real(x: object, what: str) -> float:
+    """A compile-time number."""
+    if not isinstance(x, numbers.Real):
+        raise CompileError(f"{what} must be a constant number, not {describe(x)}")
+    return float(x)
+
+
 def axis(x: object) -> int:
     return integer(x, "an axis", bits=32)
 
@@ -46,12 +53,12 @@ def optional_axis(x: object) -> int | None:
     return None if x is None else axis(x)
 
 
-def _items(x: object) -> Sequence[Any]:
+def items(x: object) -> Sequence[Any]:
     return x if isinstance(x, tuple | list | range) else [x]
 
 
 def axes(x: object) -> list[int] | None:
-    return None if x is None else [axis(item) for item in _items(x)]
+    return None if x is None else [axis(item) for item in items(x)]
 
 
 def index(x: object, what: str) -> _core.Index:
@@ -65,7 +72,7 @@ def index(x: object, what: str) -> _core.Index:
 
 
 def shape(x: object) -> list[_core.Index]:
-    return [index(item, "a size") for item in _items(x)]
+    return [index(item, "a size") for item in items(x)]
 
 
 def value(x: object) -> _core.Value:

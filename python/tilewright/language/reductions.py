@@ -23,6 +23,25 @@ def mean(x: Operand, /, axis: Axes = None, *, keepdims: bool = False, where: Ope
     return reduce(_core.mean, x, axis, keepdims, where)
 
 
+def prod(x: Operand, /, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
+    """The product, which is int64 for integers and bool."""
+    return reduce(_core.prod, x, axis, keepdims, where)
+
+
+def var(
+    x: Operand, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, where: Operand | None = None
+) -> Tensor:
+    """sum((x - mean(x)) ** 2) / (n - ddof), of the n items that are present."""
+    return as_tensor(x).var(axis, ddof=ddof, keepdims=keepdims, where=where)
+
+
+def std(
+    x: Operand, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, where: Operand | None = None
+) -> Tensor:
+    """The square root of `var`."""
+    return as_tensor(x).std(axis, ddof=ddof, keepdims=keepdims, where=where)
+
+
 def max(x: Operand, /, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
     """The greatest item, or NaN if there is one. If all are excluded, the type's lowest value."""
     return reduce(_core.max, x, axis, keepdims, where)
@@ -59,9 +78,29 @@ def softmax(x: Operand, /, axis: Axes = -1, *, where: Operand | None = None) -> 
     return Tensor(_core.softmax(value(x), operands.axes(axis), optional_value(where)))
 
 
+def log_softmax(x: Operand, /, axis: Axes = -1, *, where: Operand | None = None) -> Tensor:
+    """log(softmax(x)), without underflow. Excluded items give -inf, and so does a row that is all -inf."""
+    return Tensor(_core.log_softmax(value(x), operands.axes(axis), optional_value(where)))
+
+
 def cumsum(x: Operand, /, axis: int | None = None) -> Tensor:
     """The running sum along an axis, or of the flattened tensor."""
     return as_tensor(x).cumsum(axis)
+
+
+def cumprod(x: Operand, /, axis: int | None = None) -> Tensor:
+    """The running product along an axis, or of the flattened tensor."""
+    return as_tensor(x).cumprod(axis)
+
+
+def cummax(x: Operand, /, axis: int | None = None) -> Tensor:
+    """The greatest item so far along an axis, or in the flattened tensor. From a NaN on, it is NaN."""
+    return Tensor(_core.cummax(value(x), operands.optional_axis(axis)))
+
+
+def cummin(x: Operand, /, axis: int | None = None) -> Tensor:
+    """The least item so far along an axis, or in the flattened tensor. From a NaN on, it is NaN."""
+    return Tensor(_core.cummin(value(x), operands.optional_axis(axis)))
 
 
 class TopK(NamedTuple):
@@ -69,25 +108,36 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-def topk(x: Operand, /, k: int, axis: int = -1, *, sorted: bool = True, where: Operand | None = None) -> TopK:
+def topk(
+    x: Operand,
+    /,
+    k: int,
+    axis: int = -1,
+    *,
+    largest: bool = True,
+    sorted: bool = True,
+    where: Operand | None = None,
+) -> TopK:
     """The k greatest items and their int32 indices: descending, ties to the lower index, NaN last.
 
     With `sorted=False`, the same items by ascending index. If there are fewer than k, the rest are -inf
     (or an integer type's minimum) and -1.
+
+    With `largest=False`, the k least, ascending. NaN is still last, and the rest are the highest value.
     """
     count, along = operands.integer(k, "k"), operands.axis(axis)
-    values, indices = _core.topk(value(x), count, along, bool(sorted), optional_value(where))
+    values, indices = _core.topk(value(x), count, along, bool(sorted), optional_value(where), bool(largest))
     return TopK(Tensor(values), Tensor(indices))
 
 
-def sort(x: Operand, /, axis: int | None = -1) -> Tensor:
-    """The items in ascending order, NaN last."""
-    return Tensor(_core.sort(value(x), operands.optional_axis(axis)))
+def sort(x: Operand, /, axis: int | None = -1, *, descending: bool = False) -> Tensor:
+    """The items in ascending or descending order. NaN is last in both."""
+    return Tensor(_core.sort(value(x), operands.optional_axis(axis), bool(descending)))
 
 
-def argsort(x: Operand, /, axis: int | None = -1) -> Tensor:
+def argsort(x: Operand, /, axis: int | None = -1, *, descending: bool = False) -> Tensor:
     """The int32 indices that sort the items. Equal items keep their order."""
-    return Tensor(_core.argsort(value(x), operands.optional_axis(axis)))
+    return as_tensor(x).argsort(axis, descending=descending)
 
 
 def matmul(a: Operand, b: Operand, /) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tilewright._core import CompileError
+from tilewright.language.pytorch_spellings import advice_on
 from tilewright.language.tracing import why_not_rewritten
 
 
@@ -47,7 +48,8 @@ class Refusals:
 
     @classmethod
     def __torch_function__(cls, function: Callable[..., Any], *args: object, **kwargs: object) -> NoReturn:
+        advice = advice_on(function.__name__) or "use tw's functions"
         raise CompileError(
-            f"PyTorch's {function.__name__} cannot read a run-time value: use tw's functions, and pass "
+            f"PyTorch's {function.__name__} cannot read a run-time value: {advice}, and pass "
             "tensors as arguments rather than capturing them"
         )

@@ -1,9 +1,11 @@
-"""Operations that move elements without changing them."""
+"""Operations that move elements without changing them, and may fill the gaps."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from itertools import product
+from typing import Any, TypeAlias
 
 from tilewright import _core
+from tilewright._core import CompileError
 from tilewright.language import operands
 from tilewright.language.operands import Axes, Operand, value
 from tilewright.language.tensor import Int, Tensor, as_tensor
@@ -65,3 +67,69 @@ def stack(parts: Sequence[Operand], /, axis: int = 0) -> Tensor:
 def repeat(x: Operand, /, repeats: Size, axis: int | None = None) -> Tensor:
     """Each element `repeats` times in a row, along an axis or in the flattened tensor."""
     return as_tensor(x).repeat(repeats, axis)
+
+
+def _for_each_end(given: Any, x: Tensor, what: str) -> list[list[Any]]:
+    """A number, a pair or a pair for each axis, broadcast to the last of those."""
+    is_nested = isinstance(given, tuple | list) and any(isinstance(row, tuple | list) for row in given)
+    rows = [list(operands.items(row)) for row in (given if is_nested else [given])]
+    if len(rows) not in (1, x.ndim) or any(len(row) not in (1, 2) for row in rows):
+        raise CompileError(
+            f"pad: {what} must be a number, one (before, after), or one of those for each axis of {x!r} "
+            f"from the first, not {given!r}"
+        )
+    return [[row[0], row[-1]] for row in rows] * (x.ndim if len(rows) == 1 else 1)
+
+
+def pad(
+    x: Operand,
+    /,
+    pad_width: Shape | Sequence[Sequence[Size]],
+    mode: str = "constant",
+    *,
+    constant_values: Operand | Sequence[Operand] | Sequence[Sequence[Operand]] | None = None,
+) -> Tensor:
+    """x with more items at the ends of its axes. They are constants, by default 0, or else items of x.
+
+    `pad_width` and `constant_values` are each a number, one (before, after) for all axes, or one for each.
+    Before a b c, "edge" puts a a, "reflect" c b, "symmetric" b a, and "wrap" b c.
+    """
+    x = as_tensor(x)
+    if not isinstance(mode, str):
+        raise CompileError(
+            f"pad: mode must be a string, not {operands.describe(mode)}; is it constant_values=?"
+        )
+    if constant_values is not None and mode != "constant":
+        raise CompileError(f"pad: constant_values goes with the mode 'constant', not {mode!r}")
+    widths = _for_each_end(pad_width, x, "pad_width")
+    fills = _for_each_end(0 if constant_values is None else constant_values, x, "constant_values")
+    axes = [
+        _core.Padding(*operands.shape(width), *operands.values(fill))
+        for width, fill in zip(widths, fills, strict=True)
+    ]
+    return Tensor(_core.pad(value(x), axes, mode))
+
+
+def roll(x: Operand, /, shift: Shape, axis: Axes = None) -> Tensor:
+    """Each item `shift` places further along an axis, or in the flattened tensor. The last become the first.
+
+    Either argument may be a tuple, for several axes.
+    """
+    shifts = [operands.index(each, "a shift") for each in operands.items(shift)]
+    axes = [operands.optional_axis(each) for each in operands.items(axis)]
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise CompileError(f"roll: it has {len(shifts)} shifts for {len(axes)} axes")
+    rolled = value(x)
+    for count, along in zip(shifts, axes, strict=True) if len(shifts) == len(axes) else product(shifts, axes):
+        rolled = _core.roll(rolled, count, along)
+    return Tensor(rolled if shifts and axes else _core.copy(rolled))
+
+
+def tril(x: Operand, /, k: Size = 0) -> Tensor:
+    """x[..., i, j] where j <= i + k, and 0 or False elsewhere."""
+    return Tensor(_core.tril(value(x), operands.index(k, "k")))
+
+
+def triu(x: Operand, /, k: Size = 0) -> Tensor:
+    """x[..., i, j] where j >= i + k, and 0 or False elsewhere."""
+    return Tensor(_core.triu(value(x), operands.index(k, "k")))

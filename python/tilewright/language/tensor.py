@@ -206,8 +206,8 @@ class Tensor(Traced, _Operators):
     def round(self) -> Tensor:
         return Tensor(_core.functions.round(value(self)))
 
-    def argsort(self, axis: int | None = -1) -> Tensor:
-        return Tensor(_core.argsort(value(self), operands.optional_axis(axis)))
+    def argsort(self, axis: int | None = -1, *, descending: bool = False) -> Tensor:
+        return Tensor(_core.argsort(value(self), operands.optional_axis(axis), bool(descending)))
 
     def any(self, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
         return reduce(_core.sum, self != 0, axis, keepdims, where) > 0
@@ -228,6 +228,11 @@ class Tensor(Traced, _Operators):
                 f"transpose{axes} swaps a matrix's axes in PyTorch, but leaves them as they are in NumPy: "
                 "write .T to swap them"
             )
+        if len(axes) == 2 < self.ndim:
+            raise CompileError(
+                f"transpose takes the order of all {self.ndim} axes, as in NumPy: "
+                f"to swap two, as PyTorch's does, write .swapaxes{axes}"
+            )
         return Tensor(_core.transpose(value(self), order))
 
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
@@ -244,11 +249,29 @@ class Tensor(Traced, _Operators):
     def cumsum(self, axis: int | None = None) -> Tensor:
         return Tensor(_core.cumsum(value(self), operands.optional_axis(axis)))
 
+    def cumprod(self, axis: int | None = None) -> Tensor:
+        return Tensor(_core.cumprod(value(self), operands.optional_axis(axis)))
+
     def sum(self, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
         return reduce(_core.sum, self, axis, keepdims, where)
 
     def mean(self, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
         return reduce(_core.mean, self, axis, keepdims, where)
+
+    def prod(self, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
+        return reduce(_core.prod, self, axis, keepdims, where)
+
+    def var(
+        self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, where: Operand | None = None
+    ) -> Tensor:
+        lost = operands.real(ddof, "ddof")
+        return reduce(lambda *arguments: _core.var(*arguments, lost), self, axis, keepdims, where)
+
+    def std(
+        self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, where: Operand | None = None
+    ) -> Tensor:
+        lost = operands.real(ddof, "ddof")
+        return reduce(lambda *arguments: _core.std(*arguments, lost), self, axis, keepdims, where)
 
     def max(self, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
         return reduce(_core.max, self, axis, keepdims, where)

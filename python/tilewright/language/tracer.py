@@ -13,6 +13,7 @@ from tilewright.language.arguments import Arguments, pass_to
 from tilewright.language.calls import Call
 from tilewright.language.control import hooks
 from tilewright.language.dtypes import DType
+from tilewright.language.pytorch_spellings import suggesting_ours
 from tilewright.language.reads.places import Guard
 from tilewright.language.reads.watching import Watch
 from tilewright.language.recompiles import Cause, Recompiles
@@ -69,7 +70,7 @@ class Tracer:
         """`run_time` has the layout of each tensor, and None for each run-time scalar."""
         builder, watch = _core.Builder(self.name), Watch()
         layouts = dict(zip(filter(arguments.is_run_time, arguments.values), run_time, strict=True))
-        with showing_source(self._location), building(builder):
+        with showing_source(self._location), suggesting_ours(), building(builder):
             self._locate(builder)
             leaves = arguments.nesting.leaves
             stand_ins = {

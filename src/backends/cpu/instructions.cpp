@@ -203,7 +203,8 @@ class ChainEmitter : Nest {
       out_.line("return ", vector, ";");
     };
     loops(op, {op.lane, along}, [&] {
-      const std::string first = text(lanes_, ">(", start(result, op, {op.lane, along}), ", ");
+      const std::string first =
+          text(combiner(op), ", ", lanes_, ">(", start(result, op, {op.lane, along}), ", ");
       const std::string width = out_.extent(size(op, op.lane)) + ", ";
       if (along == op.lane) return vector_lambda("tl::scan_row<" + first + width, op, "", terms);
       vector_lambda(text("tl::scan_columns<", first, out_.index(stride(result, op, along)), ", ",

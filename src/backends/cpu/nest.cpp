@@ -40,9 +40,9 @@ Index Nest::stride(const Element& element, const Op& op, int axis) {
   return has_points(op, axis) ? stride_along(element, op.axes[axis].var).value_or(1) : 1;
 }
 
-const char* Nest::combiner(const Op& reduce) {
-  const Fn fn = reduce.as<Reduce>()->combine;
-  return fn == Fn::Add ? "tl::Sum" : fn == Fn::Maximum ? "tl::Max" : "tl::Min";
+const char* Nest::combiner(const Op& op) {
+  const Fn fn = op.is<Scan>() ? op.as<Scan>()->combine : op.as<Reduce>()->combine;
+  return fn == Fn::Add ? "tl::Sum" : fn == Fn::Mul ? "tl::Prod" : fn == Fn::Maximum ? "tl::Max" : "tl::Min";
 }
 
 void Nest::loops(const Op& op, const std::vector<int>& inner, const std::function<void()>& body, int first) {

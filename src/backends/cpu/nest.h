@@ -17,7 +17,7 @@ class Nest {
   static bool has_points(const ir::Op& op, int axis);
   static Index size(const ir::Op& op, int axis);
   static Index stride(const ir::Element& element, const ir::Op& op, int axis);
-  static const char* combiner(const ir::Op& reduce);
+  static const char* combiner(const ir::Op& op);  // of a Reduce or a Scan
 
   // Plain loops over the axes of `op` that are not left to tilelib.
   void loops(const ir::Op& op, const std::vector<int>& inner, const std::function<void()>& body,

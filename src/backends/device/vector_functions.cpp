@@ -167,6 +167,8 @@ class Rewriter {
       case Neg: return f(Mul, x, real(-1));
       case Relu: return f(Maximum, x, real(0));
       case Rsqrt: return f(Divide, real(1), f(Sqrt, x));  // the instruction of that name is an estimate
+      case Exp2: return f(Power, real(2), x);
+      case Tan: return f(Divide, f(Sin, x), f(Cos, x));
       case Log1p: {
         // The quotient makes up for the rounding of the sum.
         const int sum = f(Add, x, real(1));

@@ -94,6 +94,9 @@ void verify_launch(const Op& launch, const Target& target) {
 
 void verify_expressible(const Function& function, const Target& target) {
   walk(function.body, [&](const Op& op) {
+    if (op.is<Reduce>() && op.as<Reduce>()->combine == Fn::Mul) refuse(target, op, "has no prod");
+    if (op.is<Scan>() && op.as<Scan>()->combine != Fn::Add)
+      refuse(target, op, "has no cumprod, cummax or cummin");
     verify_types(op, target);
     if ((op.is<Sort>() || op.is<TopK>()) && item_size(op.operands[0].dtype()) > 4)
       refuse(target, op, "cannot order ", op.operands[0].dtype(), " values: cast them to 32 bits");

@@ -104,7 +104,8 @@ Index ReductionLoop::open(const std::string& name, std::optional<int> tasks_per_
   }
   // The boundaries of the splits change a float sum, so for one they may depend on the machine but not on the
   // thread count.
-  const bool exact = producer_.is<TopK>() || combiner(producer_) != Fn::Add || !is_float(carried_);
+  const bool rounds = combiner(producer_) == Fn::Add || combiner(producer_) == Fn::Mul;
+  const bool exact = producer_.is<TopK>() || !rounds || !is_float(carried_);
   const Index workers = exact ? task_.function.workers.value_or(1) : task_.target.cores;
   const Index wanted = max(floor_div(workers * *tasks_per_worker, max(tiles_, 1)), 1);
   const Index each =

@@ -34,6 +34,13 @@ TEST(Reductions, IgnoreWhatIsExcluded) {
                    {low, 0, 1 - low, 0, 0, 0}}));
 }
 
+TEST(Reductions, IncludeVariancesProductsAndRunningExtremes) {
+  Sketch b;
+  const Tensor x = b.input({4}, {2, 1, 5, 4});
+  EXPECT_THAT(b.run({variance(x), standard_deviation(x, {}, 1.5), prod(x), cumprod(x), cummax(x), cummin(x)}),
+              Are({{2.5}, {2}, {40}, {2, 2, 10, 40}, {2, 2, 5, 5}, {2, 1, 1, 1}}));
+}
+
 TEST(Reductions, OfNothingHaveNoMaximum) {
   Sketch b;
   const Tensor x = b.input({"t"}, {0}, {});

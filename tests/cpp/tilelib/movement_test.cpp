@@ -195,7 +195,7 @@ TEST(Reduce, EqualRowsGiveEqualBits) {
   EXPECT_EQ(std::count(sums.begin(), sums.end(), sums[0]), kRows);
 }
 
-template <class T>
+template <class Op, class T>
 void check_scans() {
   constexpr index kRows = 3;
   for (const index n : {0, 1, 16, 39}) {
@@ -203,18 +203,20 @@ void check_scans() {
     const Guarded<T> along(n);
     const Guarded<T> down(kRows * n);
     fill(in);
-    scan_row<kWidth<T>>(along.data(), n, [&](index j, auto lanes) { return load(&in[j], lanes); });
-    scan_columns<kWidth<T>>(down.data(), n, kRows, n,
-                            [&](index r, index j, auto lanes) { return load(&in[r * n + j], lanes); });
-    for (index j = 0; j < n; ++j) check(along[j], reference<Sum>(in.data(), j + 1, 1), "scan_row", j, n);
+    scan_row<Op, kWidth<T>>(along.data(), n, [&](index j, auto lanes) { return load(&in[j], lanes); });
+    scan_columns<Op, kWidth<T>>(down.data(), n, kRows, n,
+                                [&](index r, index j, auto lanes) { return load(&in[r * n + j], lanes); });
+    for (index j = 0; j < n; ++j) check(along[j], reference<Op>(in.data(), j + 1, 1), "scan_row", j, n);
     for (index i = 0; i < kRows * n; ++i)
-      check(down[i], reference<Sum>(&in[i % n], i / n + 1, n), "scan_columns", i, n);
+      check(down[i], reference<Op>(&in[i % n], i / n + 1, n), "scan_columns", i, n);
   }
 }
 
 TEST(Scan, RunsAlongAndDown) {
-  check_scans<f32>();
-  check_scans<i64>();
+  check_scans<Sum, f32>();
+  check_scans<Max, f32>();
+  check_scans<Sum, i64>();
+  check_scans<Max, i64>();
 }
 
 }  // namespace

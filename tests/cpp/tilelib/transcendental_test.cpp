@@ -92,5 +92,15 @@ TEST(Transcendental, LandmarksAreExact) {
   check(erf(of(-INFINITY)).raw[0], -1, "erf", -INFINITY);
 }
 
+// So the floor of a logarithm counts digits.
+TEST(Transcendental, WholePowersAreExact) {
+  const auto of = [](f64 x) { return splat(f32(x), Full<kNarrow>{}); };
+  for (int n = -149; n < 128; ++n) {
+    check(exp2(of(n)).raw[0], std::ldexp(1.0F, n), "exp2", n);
+    check(log2(of(std::ldexp(1.0, n))).raw[0], f32(n), "log2", n);
+  }
+  for (int n = 0; n <= 10; ++n) check(log10(of(std::pow(10.0, n))).raw[0], f32(n), "log10", n);
+}
+
 }  // namespace
 }  // namespace tl::test

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from language.test_random import stream
 from ops import recurrent
 from ops.batches import Requests, changed, i32
 from ops.test_attention import expected_attention
@@ -298,6 +299,38 @@ def loop_of_launches(run):
     with pytest.raises(IndexError, match="64"):
         run(relay, again, changed(rows, (1, 9), 64), 1.5)
     assert_close(again, iterations[1])
+
+
+@case
+def statistics_and_padding(run):
+    def formulas(m, x):
+        padded = m.pad(x, ((0, 0), (2, 3)), "reflect")
+        return x.std(1, ddof=1), m.sign(x) * m.isfinite(x), m.exp2(x), padded, m.roll(x, 5, 1), m.tril(x, 1)
+
+    x = random(5, 24)
+    for actual, expected in zip(
+        run(tw.jit(lambda x: formulas(tw, x)), x), formulas(np, wide(x)), strict=True
+    ):
+        assert_close(actual, expected)
+
+
+@case
+def reversed_orders(run):
+    x = np.round(random(3, 40))
+    x[0, :2] = np.nan, -np.inf
+    kernel = tw.jit(lambda x: (tw.argsort(x, descending=True), tw.topk(x, 4, largest=False).indices))
+    descending, smallest = run(kernel, x)
+    assert_equal(descending, np.argsort(-x, kind="stable"))
+    assert_equal(smallest, np.argsort(x, kind="stable")[:, :4])
+
+
+@case
+def random_numbers(run):
+    @tw.jit
+    def kernel(x, seed: tw.Int):
+        return x + tw.random.uniform(seed, x.shape)
+
+    assert_equal(run(kernel, np.zeros((3, 50), "f"), -5), wide(stream(-5, 0, 3, 50) >> 40) / 2**24)
 
 
 ONLY_ON_CUDA = [moe, sort_of_any_length]

@@ -43,6 +43,13 @@ def test_no_tile_is_larger_than_a_cores_registers(case):
         assert math.prod(ast.literal_eval(shape)) <= 1 << 16
 
 
+def test_inverse_trigonometric_functions_have_their_c_names_on_cuda():
+    source = tw.jit(lambda x, y: (tw.arcsin(x), tw.arctan2(x, y))).emit(
+        "cuda", random(9), random(9, dtype="d")
+    )
+    assert '"asinf"' in source and '"atan2"' in source
+
+
 def test_an_unknown_target_is_told_the_known_ones():
     with pytest.raises(ValueError, match="no target 'ascend'; choose from cuda, ascend-a2, ascend-a3"):
         rows_softmax.emit("ascend", random(2, 2))
@@ -59,6 +66,10 @@ REFUSED = [
     ("ascend-a2", lambda x: tw.topk(x, 2), random(9, dtype=np.int32), "cannot take the top k of integers"),
     ("ascend-a2", lambda x: tw.cumsum(x, axis=0), random(50000), "has 184 KiB of vector buffer, but this"),
     ("cuda", lambda x: tw.cumsum(x, axis=0), random(50000), "has .* KiB of .*, but this"),
+    ("ascend-a2", lambda x: tw.arctan(x), random(9), "has no arctan of float32"),
+    ("ascend-a2", lambda x: tw.cummax(x), random(9), "has no cumprod, cummax or cummin"),
+    ("cuda", lambda x: tw.cumprod(x), random(9), "has no cumprod, cummax or cummin"),
+    ("cuda", lambda x: tw.prod(x), random(9), "has no prod"),
     ("cuda", lambda x: tw.topk(x, 2), random(9, dtype=np.float64), "cannot order float64"),
 ]
 

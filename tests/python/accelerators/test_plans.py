@@ -31,7 +31,9 @@ def test_a_random_program_agrees_with_numpy(seed, target):
     check_random_program(seed + 30 * (target == "ascend-a3"), interpreted(target))
 
 
-@pytest.mark.parametrize(("name", "reference"), [("tanh", np.tanh), ("erf", erf), ("log1p", np.log1p)])
+@pytest.mark.parametrize(
+    ("name", "reference"), [("tanh", np.tanh), ("erf", erf), ("log1p", np.log1p), ("tan", np.tan)]
+)
 def test_a_function_that_ascend_lacks_is_made_from_others(name, reference):
     sizes = np.geomspace(1e-30, 1e30, 1000)
     x = f32(*sizes, *-sizes, *np.linspace(-5, 5, 2001), np.inf, -np.inf, np.nan)

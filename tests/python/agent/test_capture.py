@@ -140,7 +140,7 @@ def attention(x):
 
 
 def products(x):
-    return x.prod(1), x[:, :1].prod(-1, keepdim=True), (x > -1).prod(1), x.half().prod(1, dtype=torch.float16)
+    return x.prod(0), x[:, :1].prod(-1, keepdim=True), (x > -1).prod(1), x.half().prod(1, dtype=torch.float16)
 
 
 def deviations(x):
@@ -373,9 +373,8 @@ def hides_errors(x):
         (lambda x: x * WEIGHT, "mul reads a tensor that is not an argument"),
         (lambda x: LAYER(x), "linear reads a tensor that is not an argument"),
         (lambda x: x + torch.rand_like(x), "rand_like cannot be captured"),
-        (lambda x: x.prod(0), "prod cannot be captured: its axis is not a static one"),
         (lambda x: F.max_pool1d(x, 3, ceil_mode=True), "max_pool1d cannot be captured: it has ceil_mode"),
-        (lambda x: x.atan(), "atan cannot be captured: Tilewright has nothing for aten.atan"),
+        (lambda x: x.asinh(), "asinh cannot be captured: Tilewright has nothing for aten.asinh"),
         (lambda x: x.to(torch.complex64), "to cannot be captured: a tensor is torch.complex64"),
         (lambda x: x.view(-1)[1:].zero_(), "zero writes through a reshaped or expanded view"),
         (lambda x: torch.exp(x, out=x), "exp cannot be captured: use the form"),

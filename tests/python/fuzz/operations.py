@@ -251,6 +251,14 @@ def cumsum(p):
     p.emit(f"tw.cumsum({x}, axis={axis})", functools.partial(ref.total, add=np.cumsum, axis=axis), x)
 
 
+@weight(1)
+def running_extreme(p):
+    x, (name, function) = p.pick(NUMBERS, rank=1), one_of(p, {"cummax": np.maximum, "cummin": np.minimum})
+    axis = some_axis(p, x)
+    running = functools.partial(function.accumulate, axis=axis)
+    p.emit(f"tw.{name}({x}, axis={axis})", functools.partial(ref.exact, running, ref.computed_as(x.dtype)), x)
+
+
 @weight(4)
 def topk(p):
     x = p.pick(NUMBERS, rank=1)
@@ -386,6 +394,27 @@ def repeat(p):
     x = p.pick(rank=1)
     count, axis = p.rng.randint(1, 4), some_axis(p, x)
     p.emit(f"tw.repeat({x}, {count}, axis={axis})", lambda x: x.moved(lambda a: a.repeat(count, axis)), x)
+
+
+@weight(2)
+def pad(p):
+    x, mode = p.pick(rank=1), p.rng.choice(["constant", "edge", "reflect", "symmetric", "wrap"])
+    require(mode == "constant" or min(map(min, x.shape)) > 0)
+    widths = [tuple(p.rng.choices([0, 1, 2, 9], [4, 2, 1, 1], k=2)) for _ in x.shape]
+    p.emit(f'tw.pad({x}, {widths}, "{mode}")', lambda x: x.moved(lambda a: np.pad(a, widths, mode)), x)
+
+
+@weight(1)
+def roll(p):
+    x = p.pick(rank=1)
+    shift, axis = p.rng.randint(-9, 9), some_axis(p, x)
+    p.emit(f"tw.roll({x}, {shift}, axis={axis})", lambda x: x.moved(lambda a: np.roll(a, shift, axis)), x)
+
+
+@weight(1)
+def triangle(p):
+    x, name, k = p.pick(rank=2), p.rng.choice(["tril", "triu"]), p.rng.randint(-3, 3)
+    p.emit(f"tw.{name}({x}, {k})", lambda x: x.moved(lambda a: getattr(np, name)(a, k)), x)
 
 
 @weight(4)

@@ -161,3 +161,11 @@ def test_float_constants_keep_every_bit(jit):
 def test_a_product_is_rounded_before_it_is_added(jit):
     a, b, c = np.random.default_rng(0).standard_normal((3, 100), np.float32)
     assert_equal(jit(lambda a, b, c: a * b + c)(a, b, c), a * b + c)
+
+
+def test_the_named_constants_do_not_cause_another_trace():
+    traces = []
+    kernel = tw.jit(lambda x: traces.append(1) or tw.stack([x * tw.pi, x - tw.inf, x + tw.nan]))
+    for _ in range(2):
+        assert_equal(kernel.interpret(np.ones(())), [np.pi, -np.inf, np.nan])
+    assert len(traces) == 1

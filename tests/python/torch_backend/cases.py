@@ -24,12 +24,14 @@ NAMES = """
     scatter scatter_add select_scatter sgn sigmoid sign sin sinh slice_scatter softmax sort sqrt square stack
     std std_mean sub sum take_along_dim tan tanh tensordot topk tril triu trunc var var_mean where xlogy erf
     __getitem__ __rdiv__ __rmod__ __rpow__ __rsub__ bfloat16 bool byte float half long
+    acos asin atan atan2 cummax cummin cumprod isfinite norm prod roll
 """
 FUNCTIONAL = """
     batch_norm binary_cross_entropy binary_cross_entropy_with_logits celu cosine_similarity cross_entropy elu
     embedding gelu glu group_norm hardshrink hardsigmoid hardswish hardtanh huber_loss layer_norm leaky_relu
     linear logsigmoid mish mse_loss normalize prelu relu relu6 rms_norm scaled_dot_product_attention selu silu
     smooth_l1_loss softplus softshrink softsign threshold avg_pool1d avg_pool2d conv1d conv2d max_pool2d
+    pad pairwise_distance
 """
 WANTED = {*NAMES.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())}
 OPERATORS = {

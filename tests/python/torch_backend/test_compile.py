@@ -132,6 +132,38 @@ def test_log2_is_exact_at_powers_of_two():
     assert compiled(lambda x: x.log2().floor())(2.0 ** torch.arange(-20, 20)).tolist() == list(range(-20, 20))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_norms_scans_padding_and_searches_are_compiled_whole(dynamic, interpreted):
+    def model(x, edges):
+        y = x[None]
+        return (
+            F.pairwise_distance(x, x.flip(0)),
+            torch.linalg.vector_norm(x, 3, dim=0),
+            torch.linalg.vector_norm(x.relu(), 0),
+            x.prod(1),
+            x.cumprod(0),
+            *x.round().cummax(1),
+            *x.round().cummin(0),
+            x.roll((1, -2), (0, 1)),
+            x.roll(3),
+            *(F.pad(y, (1, 2, 2, 0), mode) for mode in ("reflect", "replicate")),
+            F.pad(x, (x.shape[0], 1), value=2.5),
+            torch.searchsorted(edges, x, right=True),
+            torch.bucketize(x, edges[0], out_int32=True),
+            torch.atan2(x, x.flip(1)) + x.tanh().acos() + x.abs().log10(),
+        )
+
+    x, edges = normal(4, 6), normal(4, 7).sort().values
+    for found, expected in zip(
+        compiled(model, dynamic=dynamic)(x, edges), model(x.double(), edges.double()), strict=True
+    ):
+        assert found.is_floating_point() or found.dtype == expected.dtype
+        torch.testing.assert_close(
+            found.double(), expected.double(), rtol=0, atol=4e-6 * expected.abs().max().item()
+        )
+    assert dynamic or not coverage(model, x, edges).others
+
+
 def test_results_have_pytorchs_strides_and_aliases():
     def model(x):
         y = x.permute(0, 2, 3, 1) * 2
@@ -158,14 +190,14 @@ def test_writes_to_arguments_happen():
 def test_the_rest_stays_with_pytorch_and_is_listed(interpreted):
     def model(x, filters):
         y = F.conv2d(x.tanh(), filters).relu()
-        return torch.atan(y).sum(1) + torch.fft.fft(y.mean(1)).real
+        return torch.asinh(y).sum(1) + torch.fft.fft(y.mean(1)).real
 
     arguments = normal(2, 3, 8, 8), normal(4, 3, 3, 3)
     assert_like_float64(model, *arguments)
     report = coverage(model, *arguments)
     assert report.others == {
         "aten.convolution.default": 1,
-        "aten.atan.default": 1,
+        "aten.asinh.default": 1,
         "aten._fft_r2c.default": 1,
     }
     assert (report.compiled, report.share) == (5, 5 / 8)
@@ -267,9 +299,9 @@ def test_inductors_mode_and_options_are_accepted(interpreted):
 
 def test_coverage_does_not_use_up_dynamos_recompilations(interpreted):
     def model(x):
-        y = x.sin().asin()
+        y = x.sin().asinh()
         torch._dynamo.graph_break()
-        return y.acos() + 1
+        return y.erfc() + 1
 
     for _ in range(torch._dynamo.config.recompile_limit + 2):
         report = coverage(model, normal(4))

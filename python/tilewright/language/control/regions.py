@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from tilewright import _core
 from tilewright._core import CompileError, InternalError
 from tilewright.language.effects import Snapshot
+from tilewright.language.pytorch_spellings import reworded
 from tilewright.language.tracing import Region, current
 
 
@@ -40,7 +41,7 @@ def region(control: _core.Loop | _core.Branch, snapshot: Snapshot) -> Iterator[N
         snapshot.restore()
         trace.escaped = error
         if is_branch and not isinstance(error, CompileError | InternalError | NameError):
-            trace.escaped = CompileError(
+            trace.escaped = reworded(error) or CompileError(
                 f"{error!r} was raised while a run-time branch was traced, which happens whatever its "
                 "condition: to fail when the kernel runs, use `assert condition, message`"
             )

@@ -33,7 +33,20 @@ _DECOMPOSITIONS = {
         for name in LAST_RESORTS.keys() - {_aten.addmm.default, _aten.baddbmm.default}
     },
 }
-_ALONG_AN_AXIS = ("cumsum", "_softmax", "_safe_softmax", "_log_softmax", "sort", "topk", "flip")
+_ALONG_AN_AXIS = (
+    "cumsum",
+    "cumprod",
+    "cummax",
+    "cummin",
+    "roll",
+    "searchsorted",
+    "_softmax",
+    "_safe_softmax",
+    "_log_softmax",
+    "sort",
+    "topk",
+    "flip",
+)
 
 
 class Tracing:
@@ -180,7 +193,7 @@ def _runs_along_rows(node: Any) -> bool:
         return False
     given = dict(zip((each.name for each in node.target._schema.arguments), node.args, strict=False))
     x, axes = fake(node.args[0]), tree_leaves(given.get("dims", given.get("dim", -1)))
-    return any(axis % max(x.ndim, 1) in _dynamic_axes(x) for axis in axes)
+    return any(axis % max(x.ndim, 1) in _dynamic_axes(x) for axis in axes or range(x.ndim))
 
 
 def _dynamic_axes(x: Tensor) -> list[int]:

@@ -1,8 +1,5 @@
 """Operators that are said in terms of others, which have rules."""
 
-import functools
-import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +8,7 @@ from torch import Tensor
 from torch._decomp import get_decompositions
 from torch.nn import functional
 
-from tilewright.torch.aten.tensors import computed_in, need
+from tilewright.torch.aten.tensors import computed_in
 
 # Only those whose parts we compile. Others would stay with PyTorch, and be slower in pieces.
 _PYTORCHS = """
@@ -21,7 +18,6 @@ _PYTORCHS = """
     rad2deg sgn smooth_l1_loss softshrink xlogy
 """
 _PADDING = 1  # the type of a mask of [batch, key]
-_MOST_FACTORS = 16
 
 
 def _multi_head_attention(
@@ -99,19 +95,6 @@ def _max_pool1d(x: Tensor, window: Sequence[int], *options: Any) -> Tensor:
     return torch.max_pool2d(x.unsqueeze(-2), *sizes, ceil_mode).squeeze(-2)
 
 
-def _product(x: Tensor, dim: int, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
-    """The language has no such reduction, so it is written out."""
-    length = x.shape[dim] if x.dim() else 0
-    need(
-        type(length) is int and 0 < length <= _MOST_FACTORS,
-        f"its axis is not a static one of 1 to {_MOST_FACTORS} items",
-    )
-    dtype = dtype or (x.dtype if x.is_floating_point() else torch.int64)
-    factors = x.to(dtype).to(computed_in(dtype)).unbind(dim)
-    product: Tensor = functools.reduce(operator.mul, factors).to(dtype, copy=True)
-    return product.unsqueeze(dim) if keepdim else product
-
-
 def _add_matmul(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """For factors that may be 0, with which a term is left out, NaN and all."""
 
@@ -125,23 +108,6 @@ def _distances(a: Tensor, b: Tensor, p: float = 2.0, _compute_mode: int | None =
     """From differences: PyTorch's short cut through a matmul loses digits between points that are close."""
     distances: Tensor = torch.linalg.vector_norm(a[..., :, None, :] - b[..., None, :, :], p, dim=-1)
     return distances
-
-
-def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
-    if not dims:
-        return _roll(x.flatten(), shifts, [0]).view(x.shape)
-    for shift, dim in zip(shifts, dims, strict=True):
-        x = x.index_select(dim, (torch.arange(x.shape[dim]) - shift) % x.shape[dim])
-    return x
-
-
-def _logarithm(base: int, x: Tensor) -> Tensor:
-    """Exact at whole powers, which code that takes its ceiling relies on."""
-    wide = x.to(computed_in(x.dtype))
-    estimate = wide.log() / math.log(base)
-    whole = estimate.round()
-    exact = torch.where(base**whole == wide, whole, estimate)
-    return exact.to(x.dtype) if x.is_floating_point() else exact
 
 
 def _eye(
@@ -198,12 +164,8 @@ LAST_RESORTS: dict[Any, Any] = {
     _aten.cdist.default: _distances,
     _aten.eye.default: _eye,
     _aten.eye.m: _eye,
-    _aten.log2.default: functools.partial(_logarithm, 2),
-    _aten.log10.default: functools.partial(_logarithm, 10),
     _aten.max_pool1d.default: _max_pool1d,
     _aten.one_hot.default: _one_hot,
-    _aten.prod.dim_int: _product,
-    _aten.roll.default: _roll,
 }
 # These take `eps` as a C++ double, so a kernel could not have it as a parameter.
 FOR_SYMBOLIC_FLOATS: dict[Any, Any] = {functional.rms_norm: _rms_norm, functional.layer_norm: _layer_norm}

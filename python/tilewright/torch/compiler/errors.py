@@ -31,7 +31,7 @@ _NOT_TRIED = {
     "select_scatter",
     "slice_scatter",
 }
-_SIZES = {"size", "normalized_shape", "k", "n", "m", "repeats", "pad"}  # by their names in a schema
+_SIZES = {"size", "normalized_shape", "k", "n", "m", "repeats", "pad", "padding"}  # names in a schema
 _MULTIPLYING = (operator.imul, "mul_", "multiply_", "__imul__")
 _FAR = 2**40  # stands for what an integer that is dynamic may become
 

@@ -53,6 +53,12 @@ Code converted(const Code& value, DType from, DType to) {
   return cast(value, to);
 }
 
+// NumPy's arcsin is C's asin.
+std::string name_in_c(Fn fn) {
+  const std::string_view own = info(fn).name;
+  return own.starts_with("arc") ? text("a", own.substr(3)) : text(own);
+}
+
 }  // namespace
 
 std::string positive(const Index& index, const Spell& spell) { return truth(index, spell).text; }
@@ -169,7 +175,7 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
     case Fn::Floor:
     case Fn::Ceil: return call(text("T.", info(fn).name));
     default:  // CUDA's math library has more than TileLang does, under C's names
-      return {text("T.call_pure_extern(", type_name(dtype), ", \"", info(fn).name,
+      return {text("T.call_pure_extern(", type_name(dtype), ", \"", name_in_c(fn),
                    dtype == DType::Float32 ? "f" : "", "\", ", operand(0).text,
                    info(fn).arity == 2 ? ", " + operand(1).text : "", ")")};
   }

@@ -89,10 +89,14 @@ TaskWriter::Conditions TaskWriter::presences(const std::vector<Index>& at) {
 Code TaskWriter::value(const Expr& expr, bool relaxed) {
   const std::vector<int> uses = expr.use_counts();
   std::vector<Code> codes;
+  std::vector<int> expansions;  // of each node: how many it has, if the shared ones are written out
+  expansions.reserve(expr.nodes.size());
   for (const Node& node : expr.nodes) {
     const Scalar zero = from_integer(node.dtype, 0);
     Code code = std::visit(
-        Match{[&](const Scalar& x) { return Code{constant(x), Code::Binds::Sign}; },
+        Match{[&](const Scalar& x) {
+                return Code{constant(x), Code::Binds::Sign};
+              },
               [&](const Iota& x) {
                 const std::string own = number(x.index, node.dtype == DType::Int32);
                 const bool is_plain =
@@ -108,6 +112,18 @@ Code TaskWriter::value(const Expr& expr, bool relaxed) {
     constexpr size_t kLongest = 70;
     const bool is_shared = uses[codes.size()] > 1 &&
                            (std::holds_alternative<Apply>(node.what) || code.binds == Code::Binds::Choice);
+    // TileLang's simplifier writes out integer variables wherever they are used, which in a hash takes
+    // exponential time. It cannot see into a call that may have effects, even of a function with no name.
+    constexpr int kLargestExpansion = 200;
+    int expansion = 1;
+    if (const auto* apply = std::get_if<Apply>(&node.what); apply != nullptr && is_integer(node.dtype)) {
+      for (const int operand : apply->used()) expansion += expansions[operand];
+    }
+    if (is_shared && expansion > kLargestExpansion) {
+      code = {text("T.call_extern(", type_name(node.dtype), R"(, "", )", code.text, ")")};
+      expansion = 1;
+    }
+    expansions.push_back(expansion);
     if (is_shared || (&node != &expr.nodes.back() && code.text.size() > kLongest)) {
       const std::string part = names_.fresh("part");
       out_.line(part, " = ", code.text);

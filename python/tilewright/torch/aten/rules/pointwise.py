@@ -24,23 +24,17 @@ def _cosh(x: Node) -> Node:
     return half / 2 * half + tw.exp(-tw.abs(x)) / 2
 
 
-_SAME = "abs exp log log1p sqrt rsqrt tanh erf sin cos relu sigmoid silu"
-# log2 and log10 are left out: through log, they would not be exact at whole powers, which code that takes
-# their floor relies on.
+_SAME = "abs exp exp2 expm1 log log2 log10 log1p sqrt rsqrt tanh erf sin cos tan relu sigmoid silu"
 _FORMULAS: dict[str, Formula] = {
     **{name: getattr(tw, name) for name in _SAME.split()},
+    **{f"a{name}": getattr(tw, f"arc{name}") for name in ("sin", "cos", "tan")},
     "neg": lambda x: -x,
     "reciprocal": lambda x: 1 / x,
-    "exp2": lambda x: 2.0**x,
-    "expm1": lambda x: tw.tanh(x / 2) * (tw.exp(x) + 1),
-    "tan": lambda x: tw.sin(x) / tw.cos(x),
     "cosh": _cosh,
     "sinh": lambda x: tw.tanh(x) * _cosh(x),
     "leaky_relu": lambda x, slope: tw.where(x > 0, x, x * slope),
     "mish": lambda x: x * tw.tanh(tw.softplus(x)),
-    "elu": lambda x, alpha, scale, rate: (
-        scale * tw.where(x > 0, x, alpha * tw.tanh(x * rate / 2) * (tw.exp(x * rate) + 1))
-    ),
+    "elu": lambda x, alpha, scale, rate: scale * tw.where(x > 0, x, alpha * tw.expm1(x * rate)),
 }
 _BITS: dict[str, Any] = {
     "and": operator.and_,
@@ -150,6 +144,7 @@ for _name, _function in _ROUNDINGS.items():
     rule(_name)(partial(_to_whole_number, _function))
 rule("maximum clamp_min clamp_min.Tensor")(partial(_choice, tw.maximum))
 rule("minimum clamp_max clamp_max.Tensor")(partial(_choice, tw.minimum))
+rule("atan2")(partial(_choice, tw.arctan2))
 rule("mul.Tensor mul.Scalar")(partial(_arithmetic, operator.mul))
 rule("div.Tensor div.Scalar")(partial(_arithmetic, operator.truediv))
 
@@ -247,6 +242,7 @@ def _gelu(cx: Context, x: Value, approximate: str) -> Node:
 
 @rule("sign")
 def _sign(cx: Context, x: Value) -> Node:
+    """Not tw.sign, since PyTorch's sign of NaN is 0."""
     dtype = torch.int32 if cx.dtype == torch.bool else computed_in(cx.dtype)
     return _formula(lambda x: (x > 0).astype(dtype) - (x < 0).astype(dtype), cx, x.rounded())
 
@@ -256,7 +252,7 @@ def _as_float(x: Value) -> Node:
 
 
 rule("isnan")(lambda cx, x: tw.isnan(_as_float(x)))
-rule("isinf")(lambda cx, x: tw.abs(_as_float(x.rounded())) == math.inf)
+rule("isinf")(lambda cx, x: tw.isinf(x.rounded()))
 
 
 @rule("where.self where.ScalarSelf where.ScalarOther")

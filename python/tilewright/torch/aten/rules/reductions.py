@@ -37,7 +37,7 @@ def _keywords(axis: object, keep: bool) -> dict[str, Any]:
 
 
 def _as_result(cx: Context, total: Node) -> Node:
-    """Our sums of integers are int64."""
+    """Our sums and products of integers are int64."""
     return total if cx.dtype.is_floating_point or cx.dtype == torch.int64 else total.astype(cx.dtype)
 
 
@@ -60,6 +60,12 @@ def _mean(cx: Context, x: Value, dims: Dims = None, keep: bool = False, _dtype: 
     return mean
 
 
+@rule("prod.dim_int")
+def _prod(cx: Context, x: Value, dim: int | None = None, keep: bool = False, _dtype: object = None) -> Node:
+    return _as_result(cx, _in_result_type(cx, x).prod(**_over(x, dim, keep)))
+
+
+rule("prod")(lambda cx, x, _dtype: _prod(cx, x))
 rule("sum")(lambda cx, x, _dtype: _sum(cx, x))
 rule("mean")(lambda cx, x, _dtype: _mean(cx, x))
 
@@ -98,9 +104,23 @@ def _logsumexp(cx: Context, x: Value, dims: Dims, keep: bool) -> Node:
     return tw.logsumexp(x.to(cx.dtype), **_over(x, dims, keep))
 
 
-@rule("cumsum")
-def _cumsum(cx: Context, x: Value, dim: int, _dtype: object) -> Node:
-    return _as_result(cx, _in_result_type(cx, x).cumsum(axis=x.axis(dim)))
+def _running(method: str, cx: Context, x: Value, dim: int, _dtype: object) -> Node:
+    return _as_result(cx, Node(Kind.METHOD, method, _in_result_type(cx, x), axis=x.axis(dim)))
+
+
+def _running_extreme(function: Callable[..., Node], cx: Context, x: Value, dim: int) -> tuple[Node, Value]:
+    """The index is that of the latest item to equal the extreme, or of the latest NaN."""
+    axis, items = x.axis(dim), named("items", x.rounded().to(x.dtype))
+    extreme = named("extreme", function(items, axis=axis))
+    places = spread(tw.arange(cx.size(x.shape[axis])), x.rank - 1 - axis)
+    records = named("records", tw.where((items == extreme) | tw.isnan(items), places, 0))
+    return extreme, positions(cx, tw.cummax(records, axis=axis))
+
+
+for _name in ("cumsum", "cumprod"):
+    rule(_name)(partial(_running, _name))
+for _name in ("cummax", "cummin"):
+    rule(_name)(partial(_running_extreme, getattr(tw, _name)))
 
 
 def _softmax(function: Callable[..., Node], cx: Context, x: Value, dim: int, _type: object) -> Node:
@@ -160,17 +180,26 @@ rule("var.correction")(lambda *arguments: _spread(False, *arguments)[0])
 rule("std.correction")(lambda *arguments: _spread(True, *arguments)[0])
 
 
-@rule("linalg_vector_norm")
-def _norm(cx: Context, x: Value, order: float, dims: Dims, keep: bool, _dtype: object) -> Node:
+@rule("linalg_vector_norm norm.Scalar norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype")
+def _norm(
+    cx: Context, x: Value, order: float | None, dims: Dims = None, keep: bool = False, _dtype: object = None
+) -> Node:
+    need(isinstance(order, int | float | None), "its order is dynamic")
     items, over = _in_result_type(cx, x), _over(x, dims, keep)
+    if order is None or order == 2:
+        return tw.sqrt((items * items).sum(**over))
     formulas: dict[float, Node] = {
+        0: (x.rounded() != 0).sum(**over).astype(computed_in(cx.dtype)),
         1: tw.abs(items).sum(**over),
-        2: tw.sqrt((items * items).sum(**over)),
         math.inf: tw.abs(items).max(**over),
         -math.inf: tw.abs(items).min(**over),
     }
-    need(order in formulas, f"its order is {order}")
-    return formulas[order]
+    return (
+        formulas[order] if order in formulas else (tw.abs(items) ** float(order)).sum(**over) ** (1 / order)
+    )
+
+
+rule("norm.ScalarOpt_dtype")(lambda cx, x, order, _dtype: _norm(cx, x, order))
 
 
 def _scaled(cx: Context, y: Node, weight: Value | None, bias: Value | None, inner_axes: int = 0) -> Node:

@@ -1,6 +1,5 @@
 """Operators that move items or make constants."""
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -206,19 +205,34 @@ def filled(cx: Context, shape: Sequence[Size], value: object) -> Value:
     return Value(tw.full(cx.sizes(shape), item, cx.dtype), tuple(shape), cx.dtype)
 
 
+def _pad(cx: Context, x: Value, pads: Sequence[Size], **options: object) -> Value:
+    """PyTorch's widths start at the last axis."""
+    for pad in pads:
+        need(pad >= 0 if isinstance(pad, int) else cx.is_nonnegative(pad), "its padding may be negative")
+    if all(pad == 0 for pad in pads):
+        return x
+    widths = [(0, 0)] * (x.rank - len(pads) // 2) + list(zip(pads[-2::-2], pads[::-2], strict=True))
+    shape = tuple(before + size + after for size, (before, after) in zip(x.shape, widths, strict=True))
+    return Value(named("padded", tw.pad(x, tuple(map(cx.sizes, widths)), **options)), shape, x.dtype, x.wide)
+
+
 @rule("constant_pad_nd")
 def padded(cx: Context, x: Value, pads: Sequence[Size], value: object) -> Value:
-    need(all(isinstance(pad, int) and pad >= 0 for pad in pads), "padding is dynamic or negative")
-    x = x.rounded()
-    for axis, before, after in zip(reversed(range(x.rank)), pads[::2], pads[1::2], strict=False):
-        first, last, whole = (
-            (*x.shape[:axis], size, *x.shape[axis + 1 :])
-            for size in (before, after, before + x.shape[axis] + after)
-        )
-        parts = [filled(cx, first, value)] * (before > 0) + [x] + [filled(cx, last, value)] * (after > 0)
-        if len(parts) > 1:
-            x = Value(named("padded", tw.concatenate(parts, axis=axis)), whole, x.dtype)
-    return x
+    need(isinstance(value, int | float) or cx.dtype != torch.bool, "a size becomes a bool")
+    item = cx.operand(value)
+    return _pad(
+        cx, x.rounded(), pads, **({} if _CONSTANTS.get(repr(item)) == "zeros" else {"constant_values": item})
+    )
+
+
+for _rank in (1, 2, 3):
+    rule(f"reflection_pad{_rank}d")(partial(_pad, mode="reflect"))
+    rule(f"replication_pad{_rank}d")(partial(_pad, mode="edge"))
+
+
+@rule("roll")
+def _roll(cx: Context, x: Value, shifts: Sequence[Size], dims: Sequence[int]) -> Value:
+    return x.moved(tw.roll(x, cx.sizes(shifts), tuple(map(x.axis, dims)) or None), x.shape)
 
 
 rule("full full_like fill.Scalar", free=True)(lambda cx, _like, value, *_: filled(cx, cx.shape, value))
@@ -249,13 +263,9 @@ rule("arange.start", free=True)(lambda cx, start, *_: _steps(cx, start, 1))
 rule("arange.start_step", free=True)(lambda cx, start, _end, step, *_: _steps(cx, start, step))
 
 
-def _triangle(compare: Callable[..., Node], cx: Context, x: Value, diagonal: Size) -> Node:
-    columns, rows = tw.arange(cx.size(x.shape[-1])), tw.arange(cx.size(x.shape[-2]))[:, None]
-    is_kept = compare(columns, rows if diagonal == 0 else rows + cx.size(diagonal))
-    if x.dtype == torch.bool:
-        return is_kept if x.rank == 2 and x.limits == (1, 1) else is_kept & x
-    return tw.where(is_kept, x.to(cx.dtype), cx.operand(0))
+def _triangle(function: Callable[..., Node], cx: Context, x: Value, diagonal: Size) -> Value:
+    return Value(function(x, *cx.sizes([diagonal] * (diagonal != 0))), x.shape, x.dtype, x.wide)
 
 
-rule("tril")(partial(_triangle, operator.le))
-rule("triu")(partial(_triangle, operator.ge))
+rule("tril")(partial(_triangle, tw.tril))
+rule("triu")(partial(_triangle, tw.triu))
