@@ -1,7 +1,6 @@
 """Cuts an ATen graph into kernels, and leaves the rest to PyTorch."""
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
@@ -14,10 +13,11 @@ from torch.utils._pytree import tree_leaves
 
 from tilewright.torch.aten.evaluate import kernel_of
 from tilewright.torch.aten.rules import FREE
-from tilewright.torch.aten.tensors import example_of, fake, memory_order, shape_of, size_of
+from tilewright.torch.aten.tensors import example_of, fake, memory_order, size_of
 from tilewright.torch.aten.translate import Translator, why_not
 from tilewright.torch.compiler.errors import eager_error
 from tilewright.torch.compiler.layouts import dense_strides, has_gaps, is_dense, laid_out, stride_order
+from tilewright.torch.compiler.speed import taps, why_slower
 
 # A long run is cut where little crosses, as at a residual sum. Like layers then give the same graph,
 # and share one compilation.
@@ -25,9 +25,6 @@ _ENOUGH_PRODUCTS, _ENOUGH_OPERATIONS, _MOST_OPERATIONS = 2, 64, 256
 _FAR = 100  # nodes. What is needed beyond that, such as a mask, has to cross some cut anyway.
 _LONGEST_CHAIN = 24  # of views and sizes, which are followed by recursion. PyTorch makes the next link.
 
-_MOST_POOLED, _MOST_CONVOLVED = 49, 8  # taps of a window
-
-_POOLS = ("avg_pool2d", "max_pool2d_with_indices")
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "convolution", "_scaled_dot_product_flash_attention_for_cpu")
 
 _kernel = functools.lru_cache(maxsize=1024)(kernel_of)
@@ -64,35 +61,9 @@ def _links_too_far(nodes: Iterable[Node]) -> set[Node]:
     return cuts
 
 
-def _taps(node: Node) -> int:
-    """Of its sliding window. Each becomes an operation of its own."""
-    args: Any = node.args
-    if _name(node) == "convolution":
-        return int(math.prod(shape_of(fake(args[1]))[2:]))
-    return int(args[1][0] * args[1][-1]) if _name(node) in _POOLS else 1
-
-
-def _why_slower(node: Node) -> str | None:
-    """Against PyTorch's blocked convolutions, ours win only as a plain product or a short 1-D filter."""
-    if _name(node) not in ("convolution", *_POOLS):
-        return None
-    args: Any = node.args
-    shape = shape_of(fake(args[0]))
-    if not all(isinstance(size, int) for size in shape[1:]):
-        return "a dynamic axis is planned as a long one, which an image's seldom are"
-    if _name(node) in _POOLS:
-        return "its window is large" if _taps(node) > _MOST_POOLED else None
-    stride, padding, groups = args[3], args[4], args[8]
-    is_product = _taps(node) == groups == 1 and not any(padding)
-    is_depthwise = groups == shape[1] == shape_of(fake(node))[1]
-    is_filter = is_depthwise and len(shape) == 3 and _taps(node) <= _MOST_CONVOLVED
-    is_fast = fake(node).is_floating_point() and max(stride) == 1 and (is_product or is_filter)
-    return None if is_fast else "PyTorch's kernel is faster"
-
-
 def _why_left(node: Node) -> str | None:
     args, kwargs = map_arg(node.args, fake), map_arg(node.kwargs, fake)
-    return why_not(node) or _why_slower(node) or eager_error(node.target, args, kwargs)
+    return why_not(node) or why_slower(node) or eager_error(node.target, args, kwargs)
 
 
 def _seen_with_gaps(nodes: Sequence[Node], left: Collection[Node]) -> set[Node]:
@@ -153,7 +124,7 @@ class Partition:
         )
         products = sum(_name(each) in _PRODUCTS for each in self._open)
         is_enough = products >= _ENOUGH_PRODUCTS or len(self._open) >= _ENOUGH_OPERATIONS
-        if sum(map(_taps, self._open)) >= _MOST_OPERATIONS or (is_enough and self._is_narrow_at(node)):
+        if sum(map(taps, self._open)) >= _MOST_OPERATIONS or (is_enough and self._is_narrow_at(node)):
             self._close()
 
     def _is_narrow_at(self, node: Node) -> bool:
