@@ -36,9 +36,11 @@ class Report:
     torch_version: str | None
     limits: dict[Resource, float]
     results: dict[Case, Result] = field(default_factory=dict)
+    peers_take_fresh_pages: bool = False
 
     def describe_setup(self) -> str:
-        return self.machine + (f", PyTorch {self.torch_version}" if self.torch_version else "")
+        peer = f", PyTorch {self.torch_version}" if self.torch_version else ""
+        return self.machine + peer + ", whose times include page faults" * self.peers_take_fresh_pages
 
     def describe_limits(self) -> str:
         rates = (f"{name} {units.rate(rate, name)}" for name, rate in self.limits.items())
@@ -75,6 +77,7 @@ class Report:
             "target": _core.target_name(),
             "threads": tw.get_num_threads(),
             "versions": {"tilewright": version("tilewright"), "torch": self.torch_version},
+            "peers_take_fresh_pages": self.peers_take_fresh_pages,
             "limits_per_second": self.limits,
             "cases": [
                 {"name": case.name, "description": case.description, **asdict(result)}

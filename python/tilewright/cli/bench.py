@@ -9,7 +9,7 @@ from tilewright.bench.cases import Method, select
 from tilewright.bench.errors import BenchError
 from tilewright.bench.report import JSON, MARKDOWN, Report
 from tilewright.cli.outputs import claim
-from tilewright.tools import machine, output
+from tilewright.tools import allocator, machine, output
 
 
 def run_bench(
@@ -31,9 +31,11 @@ def run_bench(
             soft_wrap=True,
         )
         cases = [case for case in cases if case.method != Method.SPEED_ON_PYTORCH]
+    takes_fresh_pages = torch is not None and not allocator.reuse_freed_memory()
 
     with console.status("measuring the machine"):
-        report = Report(description, torch.__version__ if torch else None, measure.machine_limits())
+        version, limits = torch.__version__ if torch else None, measure.machine_limits()
+    report = Report(description, version, limits, peers_take_fresh_pages=takes_fresh_pages)
     console.print(report.describe_limits(), soft_wrap=True)
 
     try:

@@ -11,7 +11,7 @@ from rich.table import Table
 from tilewright.bench.cases import KEYS
 from tilewright.bench.measure import OURS
 from tilewright.bench.workloads import dsa, paged
-from tilewright.tools import machine, units
+from tilewright.tools import allocator, machine, units
 from tilewright.tools.timing import interleave, time_calls
 
 
@@ -29,6 +29,7 @@ def run_demo() -> None:
         peak = machine.limit("bfloat16")
         timings = interleave({OURS: run, "peak": peak.run})
         ours = timings[OURS]
+    allocator.reuse_freed_memory()
     # Afterwards, not in turns: the threads of NumPy's BLAS go on spinning long after a call.
     with console.status("checking against NumPy"):
         error = workload.check(OURS, ours.result)

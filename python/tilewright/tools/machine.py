@@ -14,6 +14,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright import _core
+from tilewright.tools.allocator import fresh_pages
 from tilewright.tools.timing import Timing, time_calls
 
 # "memory" is the bandwidth of reading. "update" is that of changing data in place, where a byte counts twice.
@@ -93,13 +94,12 @@ def _peak(resource: Resource) -> Limit:
 
 def _bandwidth(*, update: bool) -> Limit:
     probe = _probe("memory.cpp")
-    # Written, because untouched pages would all be one page of zeros; with room to start on a cache line.
-    words = np.ones(_TASKS * _TASK_BYTES // 8 + 8, np.uint64)
+    words = fresh_pages(_TASKS * _TASK_BYTES).view(np.uint64)
+    words[:] = 1  # untouched pages would all be one page of zeros
     sums = np.zeros(_TASKS, np.uint64)
 
     def run(prefetches: bool) -> object:
-        start = words.ctypes.data + -words.ctypes.data % 64
-        probe.run([start, sums.ctypes.data], [_TASKS, _TASK_BYTES, int(update), int(prefetches)])
+        probe.run([words.ctypes.data, sums.ctypes.data], [_TASKS, _TASK_BYTES, int(update), int(prefetches)])
         return sums
 
     ways = [functools.partial(run, prefetches) for prefetches in (False, True)]

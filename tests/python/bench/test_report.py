@@ -1,5 +1,7 @@
 """The table and the chart must show what was measured, losses included."""
 
+import dataclasses
+
 import pytest
 
 from tilewright.bench import chart
@@ -31,6 +33,11 @@ def test_markdown_has_the_machine_and_a_full_row_for_each_case():
         "",
         "Every result was checked against float64. In brackets: our speed-up.",
     ]
+
+
+def test_markdown_says_if_the_peers_had_no_allocator_that_reuses_memory():
+    report = dataclasses.replace(REPORT, peers_take_fresh_pages=True)
+    assert report.markdown().startswith("A CPU, PyTorch 2.0, whose times include page faults. Limits")
 
 
 def test_the_chart_has_each_share_and_the_speedup_over_the_best_peer():

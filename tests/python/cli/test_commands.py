@@ -12,7 +12,7 @@ import pytest
 
 from tilewright.bench import measure, peers
 from tilewright.bench.cases import CASES
-from tilewright.tools import machine
+from tilewright.tools import allocator, machine
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None"
 SMALL = f"""{WITHOUT_TORCH}
@@ -65,10 +65,12 @@ def test_bench_compares_with_both_peers_and_writes_json(run, tmp_path, monkeypat
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     monkeypatch.setattr(machine, "_TASKS", 8)
+    monkeypatch.setattr(allocator, "reuse_freed_memory", lambda: False)  # it cannot be undone
     with torch.enable_grad():  # puts back what the command changes
         output = run("bench", "tiny-t*h", "--json", "out.json", COLUMNS="120")
     report = json.loads((tmp_path / "out.json").read_text())
     assert report["threads"] == 2
+    assert report["peers_take_fresh_pages"]
     assert set(report["limits_per_second"]) == {"float32", "bfloat16", "int8", "memory", "update"}
     (case,) = report["cases"]
     assert case["name"] == "tiny-torch"
