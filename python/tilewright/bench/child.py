@@ -23,7 +23,7 @@ def _main(name: str, who: str, threads: str, calls: str) -> None:
     tw.set_num_threads(int(threads))
     (workload,) = (case.workload() for case in CASES if case.name == name)
     torch = None if who == OURS else load_torch()
-    run = workload.bind(compiled(workload.forms[0], torch) if torch else workload.kernel, torch)
+    run = workload.bind(compiled(workload.forms[0].make(torch), torch) if torch else workload.kernel, torch)
 
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak from making the arguments
     before = _status_bytes("VmRSS")

@@ -1,20 +1,41 @@
 """PyTorch's side of a comparison: eager and compiled, in each form that might be the fastest."""
 
-import dataclasses
+import gc
 import importlib
 import importlib.util
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import tilewright as tw
-from tilewright import _core
+from tilewright.bench import products
 from tilewright.bench.errors import BenchError
-from tilewright.bench.workloads.workload import COMPILED, EAGER, Form, Workload
+from tilewright.bench.products import PACKED, Function, Route
+from tilewright.bench.workloads.workload import COMPILED, EAGER, Form
 from tilewright.tools.timing import time_calls
 
-_PRODUCTS = ("matmul", "__matmul__", "mm", "bmm", "linear", "scaled_dot_product_attention")
+FROZEN = "frozen"
+
 _SLOW_SECONDS = 1.0  # more than warming up can explain
+_BRIEF_SECONDS = 0.05  # too little to be worth saving
+_MOST_CALLS, _RETRY_SECONDS = 4, 1.5  # before a form is left out
+_MOST_COMPILATIONS = 256  # of one function
+
+
+class Subject(Protocol):
+    """What the peers are called on, and checked by. A Workload is one."""
+
+    @property
+    def forms(self) -> Sequence[Form]: ...
+
+    @property
+    def rotation(self) -> Sequence[object]: ...
+
+    def bind(self, run: Function, torch: ModuleType, weights: Sequence[int]) -> Callable[[], object]: ...
+
+    def check(self, who: str, result: object, *, peer: bool) -> object: ...
 
 
 class Entry(NamedTuple):
@@ -27,6 +48,20 @@ class Entry(NamedTuple):
         return f"{self.peer} ({self.form})" if self.form else self.peer
 
 
+@dataclass
+class _Trial:
+    """An eager form with its products on one route, and the times of its calls."""
+
+    form: Form
+    route: Route
+    entry: Entry
+    calls: list[float]
+
+    @property
+    def seconds(self) -> float:
+        return min(self.calls)
+
+
 def load_torch() -> ModuleType | None:
     """PyTorch, set for inference on as many threads as we use; or None if it is not installed."""
     if not _is_installed("torch"):
@@ -37,70 +72,96 @@ def load_torch() -> ModuleType | None:
     return torch
 
 
-def compiled(form: Form, torch: ModuleType) -> Callable[..., object]:
-    run: Callable[..., object] = torch.compile(form.make(torch), dynamic=False, fullgraph=True)
-    return run
+def compiled(run: Function, torch: ModuleType, mode: str | None = None) -> Function:
+    result: Function = torch.compile(run, mode=mode, dynamic=False, fullgraph=True)
+    return result
 
 
-def entries(workload: Workload, torch: ModuleType) -> list[Entry]:
-    """The forms that are worth timing, each called once and checked."""
-    forms = [form for form in workload.forms if _is_installed(form.needs)]
-    if "bfloat16" in workload.work and _core.target_name() != "avx512_bf16":
-        forms += [widened(form) for form in forms]
+def entries(subject: Subject, torch: ModuleType, modes: Sequence[str | None] = (None,)) -> list[Entry]:
+    """The forms that are worth timing, each warmed up and checked. It forgets all that was compiled before.
 
-    def enter(peer: str, form: Form, run: Callable[..., object]) -> tuple[Entry, float]:
-        entry = Entry(peer, form.name, workload.bind(run, torch))
-        try:
-            seconds, result = time_calls(entry.run)
-        except RuntimeError as error:
-            raise BenchError(f"{entry.name} failed: {str(error).strip().splitlines()[0]}") from error
-        workload.check(entry.name, result, peer=True)
-        return entry, seconds
+    Each form is tried on every route for its products, and compiled in each of Inductor's `modes`.
+    """
+    _forget_compilations(torch)
+    forms = [form for form in subject.forms if _is_installed(form.needs)]
+    trials = [trial for form in forms if EAGER in form.peers for trial in _trials(subject, form, torch)]
+    found = [trial.entry for trial in _promising(trials)]
 
-    eager = {form: enter(EAGER, form, form.make(torch)) for form in forms if EAGER in form.peers}
+    def enter(form: Form, route: Route, *, frozen: bool = False) -> None:
+        for mode in modes:
+            run = compiled(products.routed(form.make(torch), route, torch), torch, mode)
+            name = _joined(form.name, route.name, mode, FROZEN * frozen)
+            found.append(Entry(COMPILED, name, subject.bind(run, torch, form.weights if frozen else ())))
+            with torch._inductor.config.patch(freezing=frozen):
+                _warm_up(subject, found[-1], all_weights=frozen)
 
-    def promising(peer: str) -> list[Form]:
-        """A form is that slow for want of a kernel for its products, which compiling does not supply."""
-        own = [form for form in forms if peer in form.peers]
-        seconds = {form: eager[form][1] for form in own if form in eager}
-        bound = max(_SLOW_SECONDS, 2 * min(seconds.values(), default=0))
-        return [form for form in own if seconds.get(form, 0) <= bound]
+    # Compiled code cannot take packed weights as arguments. Freezing packs them in its own way.
+    compilable = [trial for trial in trials if COMPILED in trial.form.peers and trial.route.library != PACKED]
+    with torch._dynamo.config.patch(recompile_limit=_MOST_COMPILATIONS):
+        for trial in _promising(compilable):
+            enter(trial.form, trial.route)
+        for form in (form for form in forms if COMPILED in form.peers):
+            if EAGER not in form.peers:
+                enter(form, Route())
+            if form.weights:  # freezing widens them once, so eager's times are no guide
+                widens = any(trial.route.widens for trial in compilable if trial.form == form)
+                enter(form, Route(widens), frozen=True)
+    return found
 
-    torch.compiler.reset()  # cases share their code, and would exhaust its allowance of recompilations
-    return [
-        *(eager[form][0] for form in promising(EAGER)),
-        *(enter(COMPILED, form, compiled(form, torch))[0] for form in promising(COMPILED)),
-    ]
+
+def _trials(subject: Subject, form: Form, torch: ModuleType) -> Iterator[_Trial]:
+    plain = form.make(torch)
+    found: set[products.Product] = set()
+    surveyed = subject.bind(products.survey(plain, found, torch), torch, form.weights)
+    seconds = _warm_up(subject, Entry(EAGER, form.name, surveyed))
+    yield _Trial(form, Route(), Entry(EAGER, form.name, subject.bind(plain, torch, ())), [seconds])
+    for route in products.routes(found, torch):
+        run = subject.bind(products.routed(plain, route, torch), torch, form.weights)
+        entry = Entry(EAGER, _joined(form.name, route.name), run)
+        yield _Trial(form, route, entry, [_warm_up(subject, entry, all_weights=route.library == PACKED)])
 
 
-def widened(form: Form) -> Form:
-    """The same with bfloat16 products done in float32: their operands are widened during the call.
+def _warm_up(subject: Subject, entry: Entry, *, all_weights: bool = False) -> float:
+    """The time of a call, which is checked. With `all_weights`, earlier ones prepare each set of those."""
+    try:
+        for _ in range(max(len(subject.rotation), 1) if all_weights else 0):
+            entry.run()
+        seconds, result = time_calls(entry.run)
+    except RuntimeError as error:
+        raise BenchError(f"{entry.name} failed: {str(error).strip().splitlines()[0]}") from error
+    subject.check(entry.name, result, peer=True)
+    return seconds
 
-    A product with one row is left alone, since widening the other operand costs more than it does.
+
+def _promising(trials: Sequence[_Trial]) -> list[_Trial]:
+    """Without those that are slow for want of a kernel for their products, which compiling does not supply.
+
+    Those take twice as long as the same form on another route, or lose by seconds to another form.
     """
 
-    def make(torch: ModuleType) -> Callable[..., object]:
-        def is_narrow(x: Any) -> bool:
-            return isinstance(x, torch.Tensor) and x.dtype == torch.bfloat16
+    def is_slow(trial: _Trial) -> bool:
+        own = min(other.seconds for other in trials if other.form == trial.form)
+        best = min(other.seconds for other in trials)
+        return trial.seconds > min(max(_BRIEF_SECONDS, 2 * own), max(_SLOW_SECONDS, 2 * best))
 
-        class Widening(torch.overrides.TorchFunctionMode):  # type: ignore[name-defined, misc]
-            def __torch_function__(
-                self, function: Any, _: Any, arguments: Any = (), options: Mapping[str, Any] | None = None
-            ) -> Any:
-                if function.__name__ in _PRODUCTS and is_narrow(arguments[0]) and arguments[0].shape[-2] > 1:
-                    wide = [x.float() if is_narrow(x) else x for x in arguments]
-                    return function(*wide, **(options or {})).bfloat16()
-                return function(*arguments, **(options or {}))
+    for trial in trials:  # a call may have been slow only for fresh pages, or for noise
+        while is_slow(trial) and len(trial.calls) < _MOST_CALLS and sum(trial.calls) < _RETRY_SECONDS:
+            trial.calls.append(time_calls(trial.entry.run)[0])
+    return [trial for trial in trials if not is_slow(trial)]
 
-        plain, widening = form.make(torch), Widening()
 
-        def run(*tensors: object) -> object:
-            with widening:
-                return plain(*tensors)
+def _forget_compilations(torch: ModuleType) -> None:
+    """Cases share their code, and Inductor's modules hold on to gigabytes of frozen weights."""
+    torch.compiler.reset()
+    cache = importlib.import_module("torch._inductor.codecache").PyCodeCache
+    for module in cache.modules:
+        sys.modules.pop(module.__name__, None)
+    cache.cache_clear()
+    gc.collect()
 
-        return run
 
-    return dataclasses.replace(form, make=make, name=f"{form.name}, widened".removeprefix(", "))
+def _joined(*names: str | None) -> str:
+    return ", ".join(filter(None, names))
 
 
 def _is_installed(module: str) -> bool:

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tilewright.bench import peers
+from tilewright.bench import products
 from tilewright.bench.errors import BenchError
 from tilewright.bench.workloads import attention, dense, indexer, kda, layer, linear, moe, paged
 from tilewright.bench.workloads.workload import COMPILED, relative_error, repeating
@@ -61,13 +61,17 @@ def test_kernel_and_every_form_agree_with_the_reference(name):
     ours = workload.bind(workload.kernel)
     for _ in range(len(workload.rotation) + 1):
         assert workload.check("ours", ours()) <= workload.tolerance
-    for form in (*workload.forms, *map(peers.widened, workload.forms)):
+    for form in workload.forms:
         pytest.importorskip(form.needs)
-        run = form.make(torch)
-        if COMPILED in form.peers:  # traced as for the benchmark, without the seconds of C++
-            torch.compiler.reset()
-            run = torch.compile(run, backend="eager", fullgraph=True)
-        assert workload.check(form.name, workload.bind(run, torch)(), peer=True) <= workload.peer_tolerance
+        found = set()
+        workload.bind(products.survey(form.make(torch), found, torch), torch, form.weights)()
+        for route in (products.Route(), *products.routes(found, torch)):
+            run = products.routed(form.make(torch), route, torch)
+            if COMPILED in form.peers and route.library != products.PACKED:
+                torch.compiler.reset()  # traced as for the benchmark, without the seconds of C++
+                run = torch.compile(run, backend="eager", fullgraph=True)
+            result = workload.bind(run, torch, form.weights)()
+            assert workload.check(f"{form.name} {route.name}", result, peer=True) <= workload.peer_tolerance
     assert workload.check("ours", ours()) <= workload.tolerance
 
 

@@ -22,7 +22,7 @@ def matmul(size: int, dtype: Literal["float32", "bfloat16"]) -> Workload:
     reference = a.astype(np.float64) @ b.astype(np.float64)
     return Workload(
         kernel=kernel,
-        forms=[Form(lambda torch: lambda a, b: a @ b)],
+        forms=[Form(lambda torch: lambda a, b: a @ b, weights=(1,))],
         arguments=(a, b),
         error=lambda product: relative_error(product, reference),
         tolerance=rounding(dtype),

@@ -151,7 +151,7 @@ def workload(
         rotation.append((frequencies, *batch, x, *map(aligned, weights.values()), kv, aligned(k)))
     return Workload(
         kernel=_in_parts if in_parts else _fused,
-        forms=[Form(_pytorch_decode)] if tokens == 1 else [],
+        forms=[Form(_pytorch_decode, weights=range(5, 5 + len(weights)))] if tokens == 1 else [],
         arguments=rotation[0],
         error=error,
         tolerance=6 * rounding("bfloat16"),

@@ -57,7 +57,7 @@ def _fp8_as_sum(x: Any, w: Any, scale: Any) -> object:
 
 _FORMS = {
     "bfloat16": [
-        Form(lambda torch: lambda x, w: torch.nn.functional.linear(x, w)),
+        Form(lambda torch: lambda x, w: torch.nn.functional.linear(x, w), weights=(1,)),
         Form(_in_blocks, "in blocks", peers=(EAGER,)),
     ],
     "int8": [

@@ -65,7 +65,7 @@ def workload(
     rotation = [(x, gate_up, down, ids, weights) for ids in routes]
     return Workload(
         kernel=ops.moe,
-        forms=[Form(_loop_over_experts, peers=(EAGER,))],
+        forms=[Form(_loop_over_experts, peers=(EAGER,), weights=(1, 2))],
         arguments=rotation[0],
         error=lambda out, call=0: relative_error(out[::check_every], expected(call % len(routes))),
         tolerance=2 * rounding("bfloat16"),  # the activations are rounded too

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.bench.errors import BenchError
+from tilewright.tools.allocator import fresh_pages
 from tilewright.tools.machine import Resource
 
 Array = NDArray[Any]
@@ -20,6 +21,7 @@ EAGER, COMPILED = "PyTorch eager", "torch.compile"
 
 # What a rotation reads before it comes round again: four times a last-level cache of 256 MB.
 ROTATION_BYTES = 1 << 30
+_HUGE_BYTES = 4 << 20  # from here on, NumPy asks for huge pages
 _PERIOD = 1_000_003  # a prime, so that rows do not repeat before there are as many
 
 
@@ -32,6 +34,7 @@ class Form:
     name: str = ""
     peers: tuple[str, ...] = (EAGER, COMPILED)
     needs: str = "torch"  # the module without which this form is left out
+    weights: Sequence[int] = ()  # the arguments, by position, that may be packed or frozen ahead of the calls
 
 
 class _Numbered(NamedTuple):
@@ -58,10 +61,12 @@ class Workload:
     rotation: Sequence[tuple[Array, ...]] = ()
     _calls: Iterator[int] = field(default_factory=itertools.count, repr=False)
 
-    def bind(self, run: Callable[..., object], torch: ModuleType | None = None) -> Callable[[], object]:
+    def bind(
+        self, run: Callable[..., object], torch: ModuleType | None = None, weights: Sequence[int] = ()
+    ) -> Callable[[], object]:
         """Makes calls of `run` whose results `check` takes; on tensors that share the arrays, if `torch`."""
-        sets = [
-            tuple(_to_tensor(array, torch) if torch else array for array in arguments)
+        sets: list[Sequence[object]] = [
+            with_parameters([_to_tensor(x, torch) for x in arguments], weights, torch) if torch else arguments
             for arguments in self.rotation or [self.arguments]
         ]
         if not self.rotation:
@@ -89,6 +94,11 @@ def outputs(result: object) -> tuple[Any, ...]:
     """The arrays or tensors that a call returned."""
     result = result.result if isinstance(result, _Numbered) else result
     return result if isinstance(result, tuple) else (result,)
+
+
+def with_parameters(tensors: Sequence[object], weights: Sequence[int], torch: ModuleType) -> list[object]:
+    """Makes Parameters of those at the positions `weights`, since only those are packed or frozen."""
+    return [torch.nn.Parameter(x, requires_grad=False) if i in weights else x for i, x in enumerate(tensors)]
 
 
 def turns(nbytes: int) -> int:
@@ -131,7 +141,7 @@ def relative_error(result: Array, reference: Array) -> float:
 
 def _empty(shape: tuple[int, ...], dtype: str) -> Array:
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(nbytes + 64, np.uint8)
+    memory = fresh_pages(nbytes) if nbytes >= _HUGE_BYTES else np.empty(nbytes + 64, np.uint8)
     return memory[-memory.ctypes.data % 64 :][:nbytes].view(dtype).reshape(shape)
 
 
