@@ -1,20 +1,19 @@
-"""The torch.compile back end against Inductor: `python benchmarks/inductor.py [PATTERN]`.
+"""The torch.compile back end against PyTorch's own: `python benchmarks/inductor.py [PATTERN]`.
 
-Prints the table of docs/performance.md. Each result is checked against float64 first.
+Prints the table of docs/performance.md. The peers are eager, Inductor, and Inductor with freezing for a
+program with weights, each in its fastest form. Each result of ours is checked against float64.
 """
 
 import sys
-from collections.abc import Callable
-from functools import partial
 from statistics import geometric_mean, median
-from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 import tilewright as tw
-from programs import PROGRAMS
-from tilewright.tools import machine, units
+from programs import PROGRAMS, Program
+from tilewright.bench import functions
+from tilewright.tools import allocator, machine
 from tilewright.tools.timing import interleave
 
 
@@ -46,25 +45,15 @@ def alternation() -> float:
     return median(both / (a + b) for a, b, both in rounds)
 
 
-def measure(name: str, program: Callable[..., Any], arguments: list[torch.Tensor]) -> float:
-    torch.compiler.reset()
-    runs = {
-        "ours": partial(torch.compile(program, backend="tilewright", dynamic=False), *arguments),
-        "inductor": partial(torch.compile(program, dynamic=False), *arguments),
-        "eager": partial(program, *arguments),
-    }
-    exact = program(*(x.double() if x.is_floating_point() else x for x in arguments))
-    check(name, runs["ours"](), exact, runs["eager"]())
-    runs["inductor"]()
-    times = interleave(runs)
-    ratios = [times[peer].ratio_to(times["ours"]) for peer in ("inductor", "eager")]
-    print(
-        "|",
-        " | ".join([name, units.duration(times["ours"].seconds), *map(units.speedup, ratios)]),
-        "|",
-        flush=True,
-    )
-    return ratios[0]
+def measure(name: str, program: Program) -> float:
+    """Prints a row, and returns our speed-up over the best peer."""
+    function, arguments = program.function, program.inputs()
+    ours = torch.compile(function, backend="tilewright", dynamic=False)
+    race = functions.race(ours, function, arguments, torch, weights=program.weights)
+    exact = function(*(x.double() if x.is_floating_point() else x for x in arguments))
+    check(name, ours(*arguments), exact, function(*arguments))
+    print("|", " | ".join([name, *race.cells()]), "|", flush=True)
+    return race.speedup
 
 
 @torch.no_grad()
@@ -72,9 +61,10 @@ def main(pattern: str = "") -> None:
     tw.set_num_threads(torch.get_num_threads())
     torch.manual_seed(0)
     print(f"{machine.describe()}, PyTorch {torch.__version__}\n")
-    print("| Program | Time | Against Inductor | Against eager |\n|---|--:|--:|--:|")
-    ratios = [measure(name, program, make()) for name, (program, make) in PROGRAMS.items() if pattern in name]
-    print(f"\nGeometric mean against Inductor: {geometric_mean(ratios):.2f}x; the least: {min(ratios):.2f}x")
+    allocator.reuse_freed_memory()
+    print(f"| Program | {' | '.join(functions.HEADINGS)} |\n|---|{'--:|' * len(functions.HEADINGS)}")
+    ratios = [measure(name, program) for name, program in PROGRAMS.items() if pattern in name]
+    print(f"\nGeometric mean against the best: {geometric_mean(ratios):.2f}x; the least: {min(ratios):.2f}x")
     print(f"Alternating with PyTorch takes {alternation():.2f} of the sum of the parts")
 
 

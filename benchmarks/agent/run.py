@@ -9,7 +9,6 @@ import argparse
 import os
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -19,10 +18,12 @@ from suite import TASKS, Task
 
 import tilewright as tw
 from tilewright import modules
-from tilewright.tools import machine, units
-from tilewright.tools.timing import interleave
+from tilewright.bench import functions
+from tilewright.tools import allocator, machine
 
-_MODES = ("default", "max-autotune")
+_MODES = (None, "max-autotune")
+# The positions of the weights, in each task that has a product with some.
+_WEIGHTS = {"gated_mlp": (1, 2, 3), "int8_linear": (1, 2)}
 
 
 def build(task: Task, directory: Path, options: list[str]) -> None:
@@ -41,32 +42,21 @@ def checked_kernel(task: Task, directory: Path) -> Any:
     return kernel
 
 
-def measure(task: Task, kernel: Any) -> tuple[float, float, float]:
-    """Our time, and our speed-ups over Inductor in its best mode and over eager."""
-    torch.compiler.reset()
-    compiled = {
-        mode: torch.compile(task.reference, mode=mode, dynamic=False, fullgraph=True) for mode in _MODES
-    }
-    inputs = task.inputs()
-    runs = {
-        name: partial(run, *inputs)
-        for name, run in {"ours": kernel, "eager": task.reference, **compiled}.items()
-    }
-    for run in runs.values():
-        run()
-    times = interleave(runs)
-    ours = times["ours"]
-    return ours.seconds, min(times[mode].ratio_to(ours) for mode in _MODES), times["eager"].ratio_to(ours)
+def measure(task: Task, kernel: Any) -> functions.Race:
+    weights = _WEIGHTS.get(task.name, ())
+    return functions.race(kernel, task.reference, task.inputs(), torch, weights=weights, modes=_MODES)
 
 
 @torch.no_grad()
 def score(tasks: list[Task], out: Path, is_timed: bool) -> None:
     tw.set_num_threads(torch.get_num_threads())
     print(f"{machine.describe()}, PyTorch {torch.__version__}\n")
-    print("| Task | Correct | Time | Against Inductor | Against eager |\n|---|---|--:|--:|--:|")
+    allocator.reuse_freed_memory()
+    columns = len(functions.HEADINGS)
+    print(f"| Task | Correct | {' | '.join(functions.HEADINGS)} |\n|---|---|{'--:|' * columns}")
     correct, speedups = 0, []
     for task in tasks:
-        cells = ["yes", "", "", ""]
+        cells = ["yes", *[""] * columns]
         try:
             kernel = checked_kernel(task, out / task.name)
         except Exception as error:
@@ -74,15 +64,15 @@ def score(tasks: list[Task], out: Path, is_timed: bool) -> None:
         else:
             correct += 1
             if is_timed:
-                seconds, *ratios = measure(task, kernel)
-                cells[1:] = units.duration(seconds), *map(units.speedup, ratios)
-                speedups.append(ratios[0])
+                race = measure(task, kernel)
+                cells[1:] = race.cells()
+                speedups.append(race.speedup)
         print(f"| {' | '.join([task.name, *cells])} |", flush=True)
     print(f"\nCorrect: {correct} of {len(tasks)} ({correct / len(tasks):.0%})")
     if speedups:
         wins = sum(speedup > 1 for speedup in speedups)
-        print(f"Correct, and faster than Inductor: {wins} of {len(tasks)} ({wins / len(tasks):.0%})")
-        print(f"Geometric mean against Inductor, of the correct: {geometric_mean(speedups):.2f}x")
+        print(f"Correct, and faster than the best: {wins} of {len(tasks)} ({wins / len(tasks):.0%})")
+        print(f"Geometric mean against the best, of the correct: {geometric_mean(speedups):.2f}x")
 
 
 def main() -> None:
