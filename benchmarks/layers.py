@@ -1,7 +1,8 @@
 """Accelerated layers against transformers' own: `python benchmarks/layers.py [CONTEXT] [TURNS]`.
 
 Each model has one attention layer of real width, and next to no vocabulary or MLP. All is float32, in which
-transformers is fastest on a CPU without bfloat16 instructions. Its layers need up to 16 GB.
+transformers is fastest on a CPU without bfloat16 instructions. Its layers need up to 16 GB,
+and a third more from an allocator that keeps what is freed.
 """
 
 import copy
@@ -15,7 +16,8 @@ import transformers
 from torch import Tensor
 
 import tilewright as tw
-from tilewright.tools import machine, units
+from tilewright.bench import products
+from tilewright.tools import allocator, machine, units
 from tilewright.tools.timing import Timing, interleave
 from tilewright.torch import accelerate
 
@@ -25,6 +27,7 @@ LONG, PROMPT, TOKEN = 131072, 4096, torch.tensor([[1]])
 # Further on, transformers' float32 angles are coarse enough to change which keys are chosen.
 POSITION = torch.tensor([[100]])
 
+Step = Callable[[], Tensor]
 Rows = list[Tensor]  # latents, their rotated parts and the indexer's keys, each [S, width]
 
 
@@ -42,7 +45,7 @@ def cache_of(config: Any, rows: Rows) -> Any:
     return cache
 
 
-def decoding(decoder: Any, rows: Rows) -> Callable[[], Tensor]:
+def decoding(decoder: Any, rows: Rows) -> Step:
     cache = cache_of(decoder.config, rows)
 
     def step() -> Tensor:
@@ -63,20 +66,31 @@ def chosen_by(stock: Any, rows: Rows) -> Rows:
     return [part[indices[indices < count]] for part in rows]
 
 
-def measure(case: str, turns: int, expected: Tensor | None = None, **runs: Callable[[], Tensor]) -> None:
-    """Without `expected`, ours is checked against the stock layer's timed result."""
-    runs["ours"]()
+def measure(
+    case: str, turns: int, ours: Step, *, stock: Step | None = None, expected: Tensor | None = None
+) -> None:
+    """The stock layer is timed as it is and with oneDNN. Without `expected`, it gives the right result."""
+    runs = {"ours": ours}
+    if stock:
+        runs |= {"": stock, products.PACKED: products.packed(stock, torch)}
+        runs[products.PACKED]()  # which packs the weights, and takes the pages that both forms reuse
+    ours()
     total = {name: Timing() for name in runs}
     for _ in range(turns):
         for name, timing in interleave(runs).items():
             total[name] = Timing([*total[name].rounds, timing.seconds], timing.result)
-    ours, stock = total["ours"], total.get("stock")
-    wanted: Any = stock.result if stock else expected
-    error = float((ours.result - wanted).abs().max() / wanted.abs().max())
-    if not error < 1e-3:
-        sys.exit(f"{case}: the results differ by {error:.2g} of the largest")
-    theirs = [units.duration(stock.seconds), units.speedup(stock.ratio_to(ours))] if stock else ["", ""]
-    print("|", " | ".join([case, units.duration(ours.seconds), *theirs, f"{error:.0e}"]), "|", flush=True)
+    wanted: Any = total[""].result if stock else expected
+    errors = {name: float((x.result - wanted).abs().max() / wanted.abs().max()) for name, x in total.items()}
+    for name, error in errors.items():
+        if not error < 1e-3:
+            sys.exit(f"{case}, {name}: the results differ by {error:.2g} of the largest")
+    mine, theirs = total.pop("ours"), ["", ""]
+    if stock:
+        form = min(total, key=lambda name: total[name].ratio_to(mine))
+        time = f"{form}: {units.duration(total[form].seconds)}".removeprefix(": ")
+        theirs = [time, units.speedup(total[form].ratio_to(mine))]
+    cells = case, units.duration(mine.seconds), *theirs, f"{errors['ours']:.0e}"
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def sparse_decode(context: int, turns: int) -> None:
@@ -84,11 +98,11 @@ def sparse_decode(context: int, turns: int) -> None:
     stock, ours = decoders(config)
     widths = config.kv_lora_rank, config.qk_rope_head_dim, config.index_head_dim
     rows = [torch.randn(context - 1, width) for width in widths]
-    runs = {"ours": decoding(ours, rows), "stock": decoding(stock, rows)}
-    measure(f"DeepSeek attention, decode at {context:,}", turns, None, **runs)
+    case = "DeepSeek attention, decode at {:,}".format
+    measure(case(context), turns, decoding(ours, rows), stock=decoding(stock, rows))
     rows = [torch.randn(LONG - 1, width) for width in widths]
     expected = decoding(stock, chosen_by(stock, rows))()
-    measure(f"DeepSeek attention, decode at {LONG:,}", turns, expected, ours=decoding(ours, rows))
+    measure(case(LONG), turns, decoding(ours, rows), expected=expected)
 
 
 def delta_prefill(turns: int) -> None:
@@ -100,7 +114,7 @@ def delta_prefill(turns: int) -> None:
     measure(
         f"Kimi-Linear KDA, prefill of {PROMPT:,}",
         turns,
-        ours=partial(prefill, ours),
+        partial(prefill, ours),
         stock=partial(prefill, stock),
     )
 
@@ -109,6 +123,7 @@ def delta_prefill(turns: int) -> None:
 def main(context: str = "32768", turns: str = "3") -> None:
     torch.manual_seed(0)
     torch.set_num_threads(tw.get_num_threads())
+    allocator.reuse_freed_memory()
     print(machine.describe(), "\n\n| Case | Ours | transformers | Speed-up | Error |\n|---|--:|--:|--:|--:|")
     sparse_decode(int(context), int(turns))
     delta_prefill(int(turns))

@@ -23,7 +23,8 @@ import transformers
 
 import tilewright as tw
 from checkpoints import CONFIGS, write_checkpoint
-from tilewright.tools import machine
+from tilewright.bench import products
+from tilewright.tools import allocator, machine
 from tilewright.tools.timing import time_calls
 from tilewright.torch import accelerate
 
@@ -60,7 +61,8 @@ def work(model: Any, rows: int, old: int, new: int) -> dict[machine.Resource, fl
 def peer_seconds(command: list[str], gguf: str, old: int, new: int) -> float:
     prompt, generated = (old, 0) if new == 1 else (0, new)
     options = f"-t {tw.get_num_threads()} -p {prompt} -n {generated} -r 1 -o json".split()
-    report = subprocess.run([*command, "-m", gguf, *options], capture_output=True, check=True).stdout
+    command, environment = [*command, "-m", gguf, *options], os.environ | allocator.ENVIRONMENT
+    report = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
     return float(json.loads(report)[0]["avg_ns"]) / 1e9
 
 
@@ -86,6 +88,9 @@ def report(
         contenders["ours"] = timed(partial(generate, ours, rows, old, new))
         if stock:
             contenders["transformers"] = timed(partial(generate, stock, rows, old, new))
+            packed = products.packed(partial(generate, stock, rows, old), torch)
+            packed(1)  # which packs the weights
+            contenders[products.PACKED] = timed(partial(packed, new))
         if peer and rows == 1:
             contenders["llama.cpp"] = partial(peer, old, new)
         times = [{who: run() for who, run in contenders.items()} for _ in range(rounds)]
@@ -94,10 +99,10 @@ def report(
             for resource, amount in work(ours, rows, old, new).items()
         }
         tightest = max(shares, key=shares.__getitem__)
-        ratios = [
-            f"{median(each[who] / each['ours'] for each in times):.2f}x" if who in contenders else ""
-            for who in ("transformers", "llama.cpp")
-        ]
+        speedups = {who: median(each[who] / each["ours"] for each in times) for who in contenders}
+        ratios = [f"{speedups[who]:.2f}x" if who in speedups else "" for who in ("transformers", "llama.cpp")]
+        if stock and speedups[products.PACKED] < speedups["transformers"]:
+            ratios[0] = f"{speedups[products.PACKED]:.2f}x ({products.PACKED})"
         rate = rows * max(old, new) / median(each["ours"] for each in times)
         cells = name.rpartition("/")[2], case, f"{rate:,.0f}", f"{shares[tightest]:.0%} {tightest}", *ratios
         print("|", " | ".join(cells), "|", flush=True)
@@ -121,6 +126,8 @@ def main() -> None:
         start = time.perf_counter()
         generate(model, 1, 8, 1)
         return print(time.perf_counter() - start)
+    if not options.no_transformers:  # otherwise it would help us alone
+        allocator.reuse_freed_memory()
     print("| Model | Case | Tokens a second | Of limit | Against transformers | Against llama.cpp |")
     print("|---|---|--:|--:|--:|--:|")
     for number, name in enumerate(options.names):
