@@ -19,6 +19,7 @@ from torch.fx import GraphModule
 from tilewright.torch.aten.decompositions import DECOMPOSITIONS
 from tilewright.torch.aten.tensors import fake
 from tilewright.torch.compiler.errors import checked, multiplies_into_narrower_type
+from tilewright.torch.compiler.flex import expand_flex_attention
 from tilewright.torch.compiler.layouts import addressed_by_strides, safe_offsets
 from tilewright.torch.compiler.partition import Partition
 from tilewright.torch.operators import is_ours
@@ -60,6 +61,7 @@ def backend(
     """`mode` and `options` are Inductor's, and have no effect."""
     if multiplies_into_narrower_type(module.graph):
         return module.forward  # which raises
+    expand_flex_attention(module)
     addressed: list[torch.Tensor] = []
 
     def compile_for_inference(graph: GraphModule, _examples: Sequence[object]) -> Any:

@@ -16,6 +16,7 @@ from tilewright.torch.aten.rules import FREE
 from tilewright.torch.aten.tensors import example_of, fake, memory_order, size_of
 from tilewright.torch.aten.translate import Translator, why_not
 from tilewright.torch.compiler.errors import eager_error
+from tilewright.torch.compiler.flex import is_inside_attention
 from tilewright.torch.compiler.layouts import dense_strides, has_gaps, is_dense, laid_out, stride_order
 from tilewright.torch.compiler.speed import taps, why_slower
 
@@ -25,7 +26,8 @@ _ENOUGH_PRODUCTS, _ENOUGH_OPERATIONS, _MOST_OPERATIONS = 2, 64, 256
 _FAR = 100  # nodes. What is needed beyond that, such as a mask, has to cross some cut anyway.
 _LONGEST_CHAIN = 24  # of views and sizes, which are followed by recursion. PyTorch makes the next link.
 
-_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "convolution", "_scaled_dot_product_flash_attention_for_cpu")
+_ATTENTIONS = ("_scaled_dot_product_flash_attention_for_cpu", "attend")
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "convolution", *_ATTENTIONS)
 
 _kernel = functools.lru_cache(maxsize=1024)(kernel_of)
 
@@ -122,6 +124,8 @@ class Partition:
         self._open.update(
             dict.fromkeys([node, *(user for user in node.users if user.target is operator.getitem)])
         )
+        if is_inside_attention(node):
+            return
         products = sum(_name(each) in _PRODUCTS for each in self._open)
         is_enough = products >= _ENOUGH_PRODUCTS or len(self._open) >= _ENOUGH_OPERATIONS
         if sum(map(taps, self._open)) >= _MOST_OPERATIONS or (is_enough and self._is_narrow_at(node)):

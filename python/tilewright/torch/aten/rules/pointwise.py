@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from tilewright.language.dtypes import as_dtype
-from tilewright.torch.aten.context import Context, Value, equals
+from tilewright.torch.aten.context import NATURAL, Context, Value, equals
 from tilewright.torch.aten.graph import Node, tw
 from tilewright.torch.aten.rules.table import rule
 from tilewright.torch.aten.tensors import STORAGE, computed_in, is_float, need
@@ -178,10 +178,13 @@ def _remainder(cx: Context, a: object, b: object) -> Node:
 
 
 @rule("floor_divide floor_divide.Scalar")
-def _floor_divide(cx: Context, a: object, b: Any) -> Node:
+def _floor_divide(cx: Context, a: object, b: Any) -> Value | Node:
     """PyTorch does not round a divisor that is one number."""
     shape = (b if b.unexpanded is None else b.unexpanded).shape if isinstance(b, Value) else ()
-    return _dividing(operator.floordiv, cx, a, promoted(cx, b) if any(size != 1 for size in shape) else b)
+    result = _dividing(operator.floordiv, cx, a, promoted(cx, b) if any(size != 1 for size in shape) else b)
+    # An index that need not wrap lets the compiler read `table[i // 128]` a block at a time.
+    is_natural = isinstance(a, Value) and a.limits[0] >= 0 and isinstance(b, int) and b > 0
+    return cx.computed(result, limits=NATURAL) if is_natural else result
 
 
 def truncated(dtype: torch.dtype, a: Node, b: Node | int) -> Node:
@@ -191,7 +194,7 @@ def truncated(dtype: torch.dtype, a: Node, b: Node | int) -> Node:
 
 
 @rule("div.Tensor_mode div.Scalar_mode")
-def _divide(cx: Context, a: object, b: object, mode: str | None) -> Node:
+def _divide(cx: Context, a: object, b: object, mode: str | None) -> Value | Node:
     if mode != "trunc":
         return _floor_divide(cx, a, b) if mode else _formula(operator.truediv, cx, a, b)
     need(not cx.dtype.is_floating_point, "it truncates a quotient of floats")
@@ -281,7 +284,10 @@ def converted(x: Value, dtype: torch.dtype) -> Value:
 
 
 @rule("_to_copy clone")
-def _convert(cx: Context, x: Value, *_options: object) -> Value:
+def _convert(cx: Context, x: object, *_options: object) -> Value:
+    """`vmap` converts numbers too."""
+    if not isinstance(x, Value):
+        x = _as_tensor(cx, x, computed_in(cx.dtype))
     return converted(x, cx.dtype)
 
 
