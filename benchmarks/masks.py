@@ -2,7 +2,8 @@
 
 python benchmarks/masks.py [NAME...] [--no-peer]
 
-FlexAttention is given its block mask ready made. Our time includes working out what to skip.
+FlexAttention is given its block mask ready made. Our kernel's time includes working out what to skip.
+"Back end" is the same call of `flex_attention`, with the same block mask, through our torch.compile back end.
 """
 
 import argparse
@@ -54,20 +55,22 @@ def report(name: str, has_peer: bool, rounds: int) -> None:
     kept = mask(torch.arange(HEADS)[:, None, None], positions[:, None], positions, DATA)
     share = kept.float().mean().item()
     peak = machine.limit("float32")
-    runs: list[Callable[[], Any]] = [partial(tw.jit(attend), mask, q, k, v, DATA), peak.run]
+    runs: list[Callable[[], Any]] = [peak.run, partial(tw.jit(attend), mask, q, k, v, DATA)]
+    torch.compiler.reset()
+    blocks = create_block_mask(lambda b, h, i, j: mask(h, i, j, DATA), 1, HEADS, TOKENS, TOKENS, "cpu")
+    for backend in ("tilewright", "inductor")[: 1 + has_peer]:
+        runs.append(partial(torch.compile(flex_attention, backend=backend), q, k, v, block_mask=blocks))
     last = (x[0, -1].double() for x in (q, k, v))
     meant = torch.nn.functional.scaled_dot_product_attention(*last, kept.expand(HEADS, TOKENS, TOKENS)[-1])
-    torch.testing.assert_close(runs[0]()[0, -1].double(), meant, rtol=0, atol=1e-5)
-    if has_peer:
-        torch.compiler.reset()
-        blocks = create_block_mask(lambda b, h, i, j: mask(h, i, j, DATA), 1, HEADS, TOKENS, TOKENS, "cpu")
-        runs.append(partial(torch.compile(flex_attention), q, k, v, block_mask=blocks))
-        runs[-1]()
+    for run in runs[1:]:
+        torch.testing.assert_close(run()[0, -1].double(), meant, rtol=0, atol=1e-5)
     times = [[time_calls(run)[0] for run in runs] for _ in range(rounds)]
     work = 4 * HEADS * TOKENS**2 * WIDTH * share
-    cells = [name, f"{share:.1%}", f"{median(t[0] for t in times) * 1e3:.1f} ms"]
-    cells.append(f"{median(work / peak.work * t[1] / t[0] for t in times):.0%}")
-    cells.append(f"{median(t[2] / t[0] for t in times):.2f}x" if has_peer else "")
+    cells = [name, f"{share:.1%}"]
+    for ours in (1, 2):
+        cells.append(f"{median(t[ours] for t in times) * 1e3:.1f} ms")
+        cells.append(f"{median(work / peak.work * t[0] / t[ours] for t in times):.0%}")
+        cells.append(f"{median(t[3] / t[ours] for t in times):.2f}x" if has_peer else "")
     print("|", " | ".join(cells), "|", flush=True)
 
 
@@ -77,9 +80,8 @@ def main() -> None:
     parser.add_argument("--no-peer", action="store_true")
     parser.add_argument("--rounds", type=int, default=11)
     options = parser.parse_args()
-    print(
-        "| Mask | Keeps | Time | Of peak, on what it keeps | Against FlexAttention |\n|---|--:|--:|--:|--:|"
-    )
+    ratios = "Of peak, on what it keeps | Against FlexAttention"
+    print(f"| Mask | Keeps | Kernel | {ratios} | Back end | {ratios} |\n|---|" + "--:|" * 7)
     for name in options.names:
         report(name, not options.no_peer, options.rounds)
 

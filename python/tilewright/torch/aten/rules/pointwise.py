@@ -12,7 +12,7 @@ import torch
 from tilewright.language.dtypes import as_dtype
 from tilewright.torch.aten.context import NATURAL, Context, Value, equals
 from tilewright.torch.aten.graph import Node, tw
-from tilewright.torch.aten.rules.table import rule
+from tilewright.torch.aten.rules.table import RULES, rule
 from tilewright.torch.aten.tensors import STORAGE, computed_in, is_float, need
 
 Formula: TypeAlias = Callable[..., Node]
@@ -289,6 +289,10 @@ def _convert(cx: Context, x: object, *_options: object) -> Value:
     if not isinstance(x, Value):
         x = _as_tensor(cx, x, computed_in(cx.dtype))
     return converted(x, cx.dtype)
+
+
+# Dynamo makes a float that has changed into a tensor, and converts it with this.
+RULES[torch.ops.prims.convert_element_type.default] = _convert
 
 
 @rule("copy")

@@ -6,19 +6,17 @@ ATen operators, with PyTorch's types, and the usual rules translate them.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _functorch
-from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 from torch._higher_order_ops.flex_attention import flex_attention
 from torch.fx import GraphModule, Node
 
 from tilewright.torch.compiler.flex import products
 from tilewright.torch.compiler.flex.blocks import with_block_lists
+from tilewright.torch.compiler.flex.mapping import NotBatchedError, everywhere
 from tilewright.torch.compiler.layouts import stride_order
 
 _MARK = "tilewright_flex_attention"
@@ -45,38 +43,6 @@ def is_inside_attention(node: Node) -> bool:
     return _MARK in node.meta.get("custom", {}) and node.target is not products.attend
 
 
-class _NotBatchedError(Exception):
-    """A score or mask function has an operator that `vmap` could only call once for each score."""
-
-
-@contextmanager
-def _without_loops() -> Iterator[None]:
-    was_enabled = _functorch._is_vmap_fallback_enabled()
-    _functorch._set_vmap_fallback_enabled(False)
-    try:
-        yield
-    except RuntimeError as error:
-        if "vmap fallback" in str(error):
-            raise _NotBatchedError from error
-        raise
-    finally:
-        _functorch._set_vmap_fallback_enabled(was_enabled)
-
-
-def _everywhere(
-    function: Callable[..., Tensor], shape: Sequence[Any], captured: Sequence[Any], *scores: Tensor
-) -> Tensor:
-    """`function(*scores, b, h, q_idx, kv_idx, *captured)` at each point of [batch, *heads, query, key]."""
-    batch, *heads, queries, keys = shape
-    sizes = batch, math.prod(heads), queries, keys
-    b, h, i, j = (torch.arange(size) for size in sizes)
-    for position in reversed([0, *[1] * len(heads), 2, 3]):
-        axes = *[0] * len(scores), *(0 if each == position else None for each in range(4))
-        function = torch.vmap(function, (*axes, *[None] * len(captured)))
-    with TransformGetItemToIndex(), _without_loops():
-        return function(*scores, b, h.view(heads), i, j, *captured)
-
-
 def _autocast(x: Tensor) -> Tensor:
     is_cast = torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64
     return x.to(torch.get_autocast_dtype(x.device.type)) if is_cast else x
@@ -101,7 +67,8 @@ def _attention(
         mask = *block_mask[:-1], mask_mod
         return flex_attention(q, k, v, score_mod, mask, scale, options, score_captured, mask_captured)
 
-    if q.device.type != "cpu":
+    requires_grad = any(isinstance(x, Tensor) and x.requires_grad for x in (q, k, v, *score_captured))
+    if q.device.type != "cpu" or (requires_grad and torch.is_grad_enabled()):
         return left_to_pytorch()
     q, k, v = map(_autocast, (q, k, v))
     (batch, heads, queries, _), (groups, keys) = q.shape, k.shape[1:3]
@@ -112,10 +79,10 @@ def _attention(
     shape = *grouped.shape[:-1], keys
     with torch.autocast("cpu", enabled=False):
         try:
-            keep = _everywhere(mask_mod, shape, mask_captured)
+            keep = everywhere(mask_mod, shape, mask_captured)
             raw = products.scores(grouped, shared_k) * scale
-            modified = _everywhere(score_mod, shape, score_captured, raw)
-        except _NotBatchedError:
+            modified = everywhere(score_mod, shape, score_captured, raw)
+        except NotBatchedError:
             return left_to_pytorch()
         scores = torch.where(keep, modified.to(raw.dtype), -math.inf)
         unit = 1 if options.get("BACKEND") == "FLASH" else math.log(2)  # which the caller multiplies by

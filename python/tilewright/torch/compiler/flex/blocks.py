@@ -16,10 +16,10 @@ _WHOLE = 1 << 30  # the size of the one block that stands for no BlockMask
 
 def _table(counts: Tensor, indices: Tensor, columns: int) -> Tensor:
     """Whether each block is listed, as [batch, head, row, column]."""
-    indices = indices[(None,) * (4 - indices.dim())]
+    indices = indices[(None,) * (4 - indices.dim())].long()
     is_listed = torch.arange(indices.shape[-1], device=indices.device) < counts[..., None]
     # One more column takes what is not listed, which may be any number, and what lies beyond the keys.
-    places = torch.where(is_listed & (indices < columns), indices, columns).long()
+    places = torch.where(is_listed & (indices < columns), indices, columns)
     return indices.new_zeros((*indices.shape[:-1], columns + 1), dtype=torch.bool).scatter(-1, places, True)
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tilewright.torch.aten.context import Context, Value
-from tilewright.torch.aten.graph import Node, helper, tw
+from tilewright.torch.aten.graph import Node, tw
 from tilewright.torch.aten.rules import RULES
 from tilewright.torch.aten.rules.table import Rule
 
