@@ -49,6 +49,7 @@ _NOUN_OF = {operation: noun for noun, operations in _NOUNS.items() for operation
 
 class CaptureContext(Context):
     dtypes = (*Context.dtypes, torch.float8_e4m3fn)
+    is_functional = False
 
     def __init__(self, symbols: Symbols) -> None:
         super().__init__()

@@ -40,6 +40,8 @@ class Value(Operand):
     unexpanded: "Value | None" = None
     # Bounds on its items, other than NaN.
     limits: tuple[float, float] = (-math.inf, math.inf)
+    # Whether it is the vector 0, 1, 2 and so on.
+    is_range: bool = False
     # The `Weight` whose values these are, and whether their last two axes are swapped.
     packed: tuple[Node, bool] | None = None
 
@@ -81,6 +83,8 @@ def equals(x: object, number: int) -> bool:
 @dataclass
 class Context:
     dtypes: ClassVar[tuple[torch.dtype, ...]] = DTYPES
+    # Whether no tensor is written after it is made, so that a view may stand for a copy.
+    is_functional: ClassVar[bool] = True
     # The nodes that stay though nothing reads them.
     effects: list[Node] = field(default_factory=list)
     # The node for each size that is known whole, and the symbols that had to become parameters.

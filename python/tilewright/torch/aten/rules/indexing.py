@@ -9,6 +9,7 @@ import torch
 from tilewright.torch.aten.context import Context, Value
 from tilewright.torch.aten.graph import Kind, Node, helper, named, tw
 from tilewright.torch.aten.rules.pointwise import converted, promoted
+from tilewright.torch.aten.rules.ranges import read_through_slices
 from tilewright.torch.aten.rules.table import rule
 from tilewright.torch.aten.rules.views import ALL, along, filled, position, slice_of, spread
 from tilewright.torch.aten.tensors import Size, need
@@ -53,7 +54,13 @@ def _subscripts(cx: Context, x: Value, indices: Sequence[Value | None]) -> tuple
 
 @rule("index.Tensor _unsafe_index.Tensor")
 def _index(cx: Context, x: Value, indices: Sequence[Value | None]) -> Value:
-    return x.moved(x[_subscripts(cx, x, indices)], cx.shape)
+    def gather(x: Value, indices: Sequence[Value | None]) -> Node:
+        return x[_subscripts(cx, x, indices)]
+
+    has_mask = any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in indices)
+    need(not has_mask, "its index is a mask")
+    sliced = read_through_slices(cx, x, indices, gather) if cx.is_functional else None
+    return x.moved(gather(x, indices), cx.shape) if sliced is None else sliced
 
 
 def _written(cx: Context, x: Value, key: tuple[Any, ...], values: object, accumulate: bool = False) -> Value:

@@ -248,7 +248,7 @@ def _steps(cx: Context, start: Size, step: Size) -> Value:
     need(cx.dtype != torch.bool, "it counts in bools")
     steps = tw.arange(cx.size(cx.shape[0]))
     if (start, step) == (0, 1):
-        return converted(Value(steps, cx.shape, torch.int64, limits=NATURAL), cx.dtype)
+        return converted(Value(steps, cx.shape, torch.int64, limits=NATURAL, is_range=True), cx.dtype)
     if step == 1 and exact == torch.int64:
         steps = tw.arange(cx.size(start), cx.size(start + cx.shape[0]))
     else:
