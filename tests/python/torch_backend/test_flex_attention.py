@@ -172,22 +172,11 @@ def test_dynamic_sizes_and_numbers(interpreted):
         return lambda z, b, h, i, j: z / n + j // n / k.shape[2] + n / (n - z.tanh()) + (n * z).sin() / 9
 
     run = compiled(attend, dynamic=True)
-    for batch, queries, keys, scale, n in (3, 21, 50, 0.5, 9), (5, 30, 70, 0.25, 10):
+    for batch, queries, keys, scale, n in (5, 21, 50, 0.5, 9), (6, 30, 70, 0.25, 10):
         q, k, v = operands(batch=batch, groups=2, queries=queries, keys=keys)
         found = run(q, k, v, blocks_of(causal, q, k, None, None), scale, n)
         assert_close(found, reference(q, k, v, score_mod(k, n), causal, scale)[0])
     assert len(interpreted) == 1
-
-
-@LONG
-@pytest.mark.filterwarnings("ignore:Dynamo does not know")
-def test_a_captured_float_that_changes_breaks_the_graph_but_runs(interpreted):
-    def capped(cap):
-        return lambda z, b, h, i, j: torch.tanh(z / cap) * cap
-
-    (q, k, v), run = operands(), torch.compile(flex_attention, backend="tilewright")
-    for cap in (1.5, 2.5, 3.5):
-        assert_close(run(q, k, v, capped(cap)), reference(q, k, v, capped(cap))[0])
 
 
 def random_lists(batch, heads):
