@@ -60,8 +60,8 @@ def report(name: str, has_peer: bool, rounds: int) -> None:
     blocks = create_block_mask(lambda b, h, i, j: mask(h, i, j, DATA), 1, HEADS, TOKENS, TOKENS, "cpu")
     for backend in ("tilewright", "inductor")[: 1 + has_peer]:
         runs.append(partial(torch.compile(flex_attention, backend=backend), q, k, v, block_mask=blocks))
-    last = (x[0, -1].double() for x in (q, k, v))
-    meant = torch.nn.functional.scaled_dot_product_attention(*last, kept.expand(HEADS, TOKENS, TOKENS)[-1])
+    last = [*(x[0, -1].double() for x in (q, k, v)), kept.expand(HEADS, TOKENS, TOKENS)[-1]]
+    meant = torch.nn.functional.scaled_dot_product_attention(*last)
     for run in runs[1:]:
         torch.testing.assert_close(run()[0, -1].double(), meant, rtol=0, atol=1e-5)
     times = [[time_calls(run)[0] for run in runs] for _ in range(rounds)]

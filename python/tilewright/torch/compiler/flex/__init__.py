@@ -6,7 +6,7 @@ ATen operators, with PyTorch's types, and the usual rules translate them.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -56,9 +56,9 @@ def _attention(
     score_mod: Callable[..., Tensor],
     block_mask: Sequence[Any],
     scale: float,
-    options: Mapping[str, Any],
-    score_captured: Sequence[Any] = (),
-    mask_captured: Sequence[Any] = (),
+    options: dict[str, Any],
+    score_captured: tuple[Any, ...] = (),
+    mask_captured: tuple[Any, ...] = (),
 ) -> Any:
     """The operator's results: the output, with its axes in this order in memory, and two statistics."""
     mask_mod, mask_captured = with_block_lists(block_mask, mask_captured, q, k)
@@ -75,7 +75,8 @@ def _attention(
     if heads == groups:
         grouped, shared_k, shared_v = q, k, v
     else:
-        grouped, shared_k, shared_v = q.unflatten(1, (groups, heads // groups)), k[:, :, None], v[:, :, None]
+        grouped = torch.unflatten(q, 1, (groups, heads // groups))
+        shared_k, shared_v = k[:, :, None], v[:, :, None]
     shape = *grouped.shape[:-1], keys
     with torch.autocast("cpu", enabled=False):
         try:

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _functorch
 from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 from torch.overrides import TorchFunctionMode
+
+_functorch: Any = torch._C._functorch
 
 _ARITHMETIC = re.compile(r"(__r?)?(add|sub(tract)?|mul(tiply)?|(true|floor)?_?div(ide)?)(__)?")
 _EXAMPLES: dict[type, float] = {torch.SymInt: 1, torch.SymFloat: 1.0}

@@ -33,7 +33,8 @@ def _eager_scores(q: Tensor, k: Tensor) -> Tensor:
 
 def _scores(cx: Context, q: Value, k: Value) -> Node:
     a, b = (x.rounded() if q.dtype == k.dtype else x.rounded().to(cx.dtype) for x in (q, k))
-    return a @ b.mT
+    product: Node = a @ b.mT
+    return product
 
 
 def _eager_attend(scores: Tensor, v: Tensor) -> Tensor:
