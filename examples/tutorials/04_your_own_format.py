@@ -65,8 +65,9 @@ print("Correct for 1 and 29 tokens through 37 x 768.")
 # ---- Timing
 #
 # `print(tw.ops.linear.explain(x, w))` says "3-bit codes in blocks of 16": the compiler has found the format.
+# `interleave` reorders the bytes once, so that each vector of them comes straight from memory.
 x, data = np.ones((1, 4096), np.float32), storage(8192, 4096)
-w = Weight(q3_k, data)
+w = Weight(q3_k, data).interleave()
 dense = np.ones((8192, 4096), np.float32)
 ours = min(timeit.repeat(lambda: tw.ops.linear(x, w), number=1, repeat=9))
 theirs = min(timeit.repeat(lambda: x @ dense.T, number=1, repeat=9))

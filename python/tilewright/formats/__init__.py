@@ -3,7 +3,7 @@
 from tilewright.formats._checkpoints import fp8, int4, int8, mxfp4, nvfp4
 from tilewright.formats._fields import unpack
 from tilewright.formats._gguf import GGUF_TYPES, gguf
-from tilewright.formats._interleaved import Interleaved
+from tilewright.formats._interleaved import Interleaved, spare_rows
 from tilewright.formats._weight import Weight, interleave
 
 __all__ = [
@@ -17,5 +17,6 @@ __all__ = [
     "interleave",
     "mxfp4",
     "nvfp4",
+    "spare_rows",
     "unpack",
 ]

@@ -2,12 +2,14 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright import Tensor, _core
 
 _WORD = 4  # bytes
+_TALL = 4096  # rows, beside which a few spare ones are nothing
 
 
 class Interleaved(NamedTuple):
@@ -16,18 +18,19 @@ class Interleaved(NamedTuple):
     words: Any  # int32 [..., rows / lanes, words in a row * lanes]
     lanes: int
     dtype: Any
+    spare: int = 0  # rows of a matrix that only fill its last group
 
     @property
     def shape(self) -> tuple[int, ...]:
         *stack, groups, length = self.words.shape
-        return *stack, groups * self.lanes, length // self.lanes * _WORD // self.dtype.itemsize
+        return *stack, groups * self.lanes - self.spare, length // self.lanes * _WORD // self.dtype.itemsize
 
     def plain(self) -> Tensor:
         """Within a kernel: the tensor that it stands for."""
         *stack, groups, length = self.words.shape
         rows = self.words.reshape(*stack, groups, length // self.lanes, self.lanes).mT
         plain: Tensor = rows.reshape(*stack, groups * self.lanes, length // self.lanes).view(self.dtype)
-        return plain
+        return plain[: -self.spare] if self.spare else plain
 
     def take(self, rows: Any) -> Any:
         """Some of that tensor's rows, within a kernel or outside. Those of a stack are numbered in turn."""
@@ -39,8 +42,14 @@ def row_bytes(part: Any) -> int:
     return int(part.shape[-1] * part.dtype.itemsize)
 
 
-def can_interleave(part: Any) -> bool:
-    is_whole = part.shape[-2] % _lanes() == 0 and row_bytes(part) % _WORD == 0
+def spare_rows(shape: Sequence[int]) -> int:
+    """How many more rows a tall matrix needs to be interleaved, as a vocabulary of an odd size does."""
+    return -shape[0] % _lanes() if len(shape) == 2 and shape[0] >= _TALL else 0
+
+
+def can_interleave(part: Any, in_place: bool) -> bool:
+    rows = part.shape[-2] + (0 if in_place else spare_rows(part.shape))
+    is_whole = rows % _lanes() == 0 and row_bytes(part) % _WORD == 0
     return is_whole and row_bytes(part) > _WORD and math.prod(part.shape) > 0
 
 
@@ -49,11 +58,12 @@ def interleaved(part: Any, in_place: bool) -> Interleaved:
     *stack, rows, _ = part.shape
     count, lanes = row_bytes(part) // _WORD, _lanes()
     int32 = tw.int32 if hasattr(part, "flags") else sys.modules["torch"].int32
-    groups = part.reshape(-1).view(int32).reshape(-1, lanes * count)
-    if not in_place:
-        groups = _copy(groups)
+    words, spare = part.reshape(-1).view(int32), spare_rows(part.shape)
+    groups = (words if in_place else _longer_copy(words, spare * count)).reshape(-1, lanes * count)
     _transpose_each(groups, lanes)
-    return Interleaved(groups.reshape(*stack, rows // lanes, count * lanes), lanes, part.dtype)
+    return Interleaved(
+        groups.reshape(*stack, (rows + spare) // lanes, count * lanes), lanes, part.dtype, spare
+    )
 
 
 def _lanes() -> int:
@@ -61,8 +71,8 @@ def _lanes() -> int:
 
 
 @tw.jit(dynamic="...")
-def _copy(x: Tensor) -> Tensor:
-    return x.copy()
+def _longer_copy(x: Tensor, zeros: tw.Int) -> Tensor:
+    return tw.pad(x, (0, zeros))
 
 
 @tw.jit(dynamic="...")

@@ -48,7 +48,7 @@ class Weight:
         return _take(self, rows, dtype)
 
     def interleave(self) -> "Weight":
-        """The same weight, in a copy of its storage that a few tokens read faster. It takes no more bytes."""
+        """The same weight, in a copy of its storage that a few tokens read faster."""
         shape: list[int] = []
         tw.jit(lambda w: shape.extend(w.values().shape)).source(self)  # which runs nothing
         return interleave(self, shape, in_place=False)
@@ -68,9 +68,11 @@ def interleave(w: Weight, shape: Sequence[int], in_place: bool) -> Weight:
     rows = [x for x in w.parts if hasattr(x, "ndim") and tuple(x.shape[:-1]) == tuple(shape[:-1])]
     codes = max(rows, key=row_bytes, default=None)
     # Products read 8-bit floats along their rows.
-    if codes is None or "float" in str(codes.dtype) or not can_interleave(codes):
+    if codes is None or "float" in str(codes.dtype) or not can_interleave(codes, in_place):
         return w
-    chosen = {id(x): x for x in rows if can_interleave(x) and row_bytes(x) * _THINNEST >= row_bytes(codes)}
+    chosen = {
+        id(x): x for x in rows if can_interleave(x, in_place) and row_bytes(x) * _THINNEST >= row_bytes(codes)
+    }
     moved = {key: interleaved(x, in_place) for key, x in chosen.items()}
     return Weight(w.decode, *(moved.get(id(x), x) for x in w.parts), int8_activations=w.int8_activations)
 

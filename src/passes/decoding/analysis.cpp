@@ -295,9 +295,14 @@ std::optional<Decoded> DecodingAnalysis::find(const Expr& operand, const std::ve
   };
   const auto [entry, is_new] = known_.try_emplace(digest);
   Result& result = entry->second;
-  for (const int period : kPeriods) {
-    if (!is_new || result.decoding || period > offset(depth.extent)) break;
-    if (period % block != 0) continue;
+  // Any layout repeats in a row of one turn, so a turn that leaves a tail is the last resort.
+  auto periods = kPeriods;
+  std::ranges::stable_partition(periods, [&](int period) {
+    return offset(depth.extent) % period == 0 || offset(depth.extent) >= int64_t{2} * period;
+  });
+  for (const int period : periods) {
+    if (!is_new || result.decoding) break;
+    if (period % block != 0 || period > offset(depth.extent)) continue;
     try {
       const Turns turns = turns_of(period);
       result = Analyser(turns, block).run(digest);

@@ -68,6 +68,22 @@ def test_any_rows_of_it_can_be_multiplied():
             assert_close(y, wide(x) @ part.T)
 
 
+def test_a_tall_matrix_gets_spare_rows_that_never_show():
+    data, meant = gguf_tensor("Q4_0", 4099, 64)
+    w = interleaved(formats.gguf(data, "Q4_0"))
+    check_products(w, meant)
+    assert_close(w.take(np.array([4098, 0])), meant[[4098, 0]], tolerance=2e-7)
+    with pytest.raises(IndexError, match="index 4099 "):
+        w.take(np.array([4099]))
+
+
+@pytest.mark.parametrize(("name", "depth"), [("Q6_K", 512), ("MXFP4", 128)])
+def test_a_row_of_one_turn_is_decoded_whole(name, depth):
+    w = formats.gguf(gguf_tensor(name, 16, depth)[0], name).interleave()
+    report = ops.linear.explain(activations(1, depth, np.float32), w)
+    assert report.count("  matmul ") == report.count("-bit codes") > 0
+
+
 def test_it_serves_a_target_with_other_vectors(monkeypatch):
     data, meant = gguf_tensor("Q4_0", 32, 128)
     w, x = interleaved(formats.gguf(data, "Q4_0")), activations(1, 128, np.float32)

@@ -105,6 +105,16 @@ def test_the_default_type_follows_the_file(tmp_path, kind, dtype):
     assert_same_weights(model, reference)
 
 
+def test_a_vocabulary_of_an_odd_size_is_interleaved_too(tmp_path, llama):
+    rows = np.random.default_rng(0).standard_normal((4099, llama[0].config.hidden_size), np.float32)
+    stored = gguf.quantize(rows, Type.Q8_0), Type.Q8_0
+    tensors = llama[1] | {name: stored for name in ("token_embd.weight", "output.weight") if name in llama[1]}
+    model = read_model(open_file(write(tmp_path / "m.gguf", "llama", tensors)), torch.float32)
+    head = model.lm_head.weight
+    assert head.weight.parts[0].spare > 0
+    np.testing.assert_allclose(head.dequantize(), gguf.dequantize(*stored), atol=1e-6)
+
+
 def test_blocks_of_256_keep_their_bytes_when_rows_are_reordered(tmp_path, llama):
     """The `gguf` package cannot make these, so the bytes are random, but for small scales."""
     _, tensors = llama

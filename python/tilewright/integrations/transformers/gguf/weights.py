@@ -51,6 +51,20 @@ def _check_all_used(file: File, sources: dict[str, Source], layers: int) -> None
         )
 
 
+def _interleaved(parts: list[Stored], source: Source, shape: Sequence[int], arena: Arena) -> formats.Weight:
+    *stack, rows, columns = shape
+    spare = formats.spare_rows(shape)
+    data = arena.empty((*stack, rows + spare, parts[0].row_bytes), torch.uint8)
+    data[..., rows:, :] = 0
+    _copy_rows(parts, source.order, data[..., :rows, :])
+    weight = formats.interleave(
+        formats.gguf(data, parts[0].type), (*stack, rows + spare, columns), in_place=True
+    )
+    stored, *options = weight.parts
+    stored = stored._replace(spare=spare) if isinstance(stored, formats.Interleaved) else data[..., :rows, :]
+    return formats.Weight(weight.decode, stored, *options)
+
+
 def _read(file: File, source: Source, shape: Sequence[int], dtype: torch.dtype, arena: Arena) -> Tensor:
     parts = [file.tensors[name] for name in source.names]
     wanted = (*shape[:-2], shape[-1], shape[-2]) if source.is_transposed else tuple(shape)
@@ -64,9 +78,7 @@ def _read(file: File, source: Source, shape: Sequence[int], dtype: torch.dtype, 
         return arena.empty(shape, dtype).copy_(values.reshape(shape))
     first, *others = types = [part.type for part in parts]
     if first not in FLOATS and all(other == first for other in others):
-        data = arena.empty((*wanted[:-1], parts[0].row_bytes), torch.uint8)
-        _copy_rows(parts, source.order, data)
-        matrix = packed(formats.interleave(formats.gguf(data, first), wanted, in_place=True), wanted, dtype)
+        matrix = packed(_interleaved(parts, source, wanted, arena), wanted, dtype)
         return matrix.mT if source.is_transposed else matrix
     if not set(types) <= set(FLOATS):
         warnings.warn(
