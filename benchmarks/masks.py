@@ -16,7 +16,7 @@ import torch
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import tilewright as tw
-from tilewright.tools import machine
+from tilewright.tools import allocator, machine
 from tilewright.tools.timing import time_calls
 
 HEADS, TOKENS, WIDTH = 8, 4096, 64
@@ -80,6 +80,7 @@ def main() -> None:
     parser.add_argument("--no-peer", action="store_true")
     parser.add_argument("--rounds", type=int, default=11)
     options = parser.parse_args()
+    allocator.reuse_freed_memory()
     ratios = "Of peak, on what it keeps | Against FlexAttention"
     print(f"| Mask | Keeps | Kernel | {ratios} | Back end | {ratios} |\n|---|" + "--:|" * 7)
     for name in options.names:

@@ -21,6 +21,18 @@ struct Extremes {
   std::optional<Index> exact;  // the value itself, if it is linear in the axes
 };
 
+// Whether `index` has `var` only within quotients by dozens or more.
+bool is_in_long_blocks(const Index& index, const Index& var) {
+  constexpr int64_t kLongBlock = 32;
+  return std::ranges::all_of(terms(index), [&](const Term& term) {
+    const Atom& atom = *term.atom;
+    if (atom.kind == Atom::Kind::Div) return atom.operands[1].constant().value_or(0) >= kLongBlock;
+    if (atom.kind == Atom::Kind::Symbol) return atom.id != symbol_id(var);
+    return std::ranges::all_of(atom.operands,
+                               [&](const Index& part) { return is_in_long_blocks(part, var); });
+  });
+}
+
 class MaskAnalysis {
  public:
   MaskAnalysis(const Expr& mask, const Op& reduction, const Window& spans, const MaskReader& reader)
@@ -46,24 +58,31 @@ class MaskAnalysis {
   struct Facts {
     uint32_t axes = 0;  // a bit for each that it changes along
     bool has_data = false;
+    bool is_coarse = true;  // it changes only from block to block of a table, if at all
   };
 
   [[nodiscard]] Facts facts_of(const Node& node, const std::vector<Index>& vars) const {
     Facts facts{.has_data = std::holds_alternative<Element>(node.what)};
     if (const auto* apply = std::get_if<Apply>(&node.what)) {
       for (const int operand : apply->used())
-        facts = {facts.axes | facts_[operand].axes, facts.has_data || facts_[operand].has_data};
+        facts = {facts.axes | facts_[operand].axes, facts.has_data || facts_[operand].has_data,
+                 facts.is_coarse && facts_[operand].is_coarse};
       return facts;
     }
     Expr{{node}}.for_each_index([&](const Index& index) {
       facts.has_data = facts.has_data || has_lookup(index);
-      for (size_t a = 0; a < vars.size(); ++a) facts.axes |= (depends_on(index, vars[a]) ? 1U : 0U) << a;
+      for (size_t a = 0; a < vars.size(); ++a) {
+        if (!depends_on(index, vars[a])) continue;
+        facts.axes |= 1U << a;
+        facts.is_coarse = facts.is_coarse && facts.has_data && is_in_long_blocks(index, vars[a]);
+      }
     });
     return facts;
   }
 
   [[nodiscard]] bool is_thin(int node) const {
-    return (facts_[node].axes & reduced_) == 0 || (facts_[node].axes & ~reduced_) == 0;
+    const Facts& facts = facts_[node];
+    return facts.is_coarse || (facts.axes & reduced_) == 0 || (facts.axes & ~reduced_) == 0;
   }
 
   std::optional<Index> measured(int node, Fn combine) {

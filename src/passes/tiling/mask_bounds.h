@@ -20,7 +20,7 @@ struct MaskBounds {
 };
 
 // For the points of `reduction` within `spans`. It measures only what is the same along the reduced axes, or
-// along all the others, which costs little beside the tile.
+// along all the others, or within the blocks of a table, which costs little beside the tile.
 MaskBounds bound_mask(const Mask& mask, const ir::Op& reduction, const Window& spans,
                       const MaskReader& reader);
 

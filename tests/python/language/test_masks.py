@@ -32,6 +32,7 @@ MASKS = {
     "lengths": lambda h, i, j, d: j < d["lengths"][h],
     "segments": lambda h, i, j, d: d["segments"][i] == d["segments"][j],
     "table of blocks": lambda h, i, j, d: d["blocks"][i // 32, j // 128],
+    "a table or a window": lambda h, i, j, d: d["blocks"][i // 32, j // 128] | (abs(i - j) < 9),
     "table of pairs": lambda h, i, j, d: d["pairs"],
 }
 
