@@ -54,6 +54,9 @@ TL_INLINE void store(T* p, V v, Part<N> lanes) {
     store(p, v, Full<N>{});
   } else if constexpr (sizeof(T) < 4) {
     generic::store_first(p, v, lanes.count);
+  } else if (__builtin_constant_p(lanes.count)) {
+    // A masked store takes a dozen cycles on AMD's cores, and no load can be forwarded from it.
+    __builtin_memcpy(p, &v, lanes.count * sizeof(T));
   } else {
     asm("vmaskmovps %1, %2, %0" : "+m"(memory<N>(p)) : "x"(v), "x"(live_mask<T>(lanes)));
   }
