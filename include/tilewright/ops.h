@@ -122,6 +122,10 @@ std::vector<Tensor> split(const Tensor& x, int64_t sections, int axis = 0);
 std::vector<Tensor> split(const Tensor& x, const std::vector<Index>& cuts, int axis = 0);
 Tensor reshape(const Tensor& x, const Shape& shape);  // one size may be -1
 Tensor broadcast_to(const Tensor& x, const Shape& shape);
+// `axis` becomes the number of a window, and a new last axis the position in it: item `k` of window `i` is
+// x's item `i * step + k * dilation`. Read-only.
+Tensor sliding_window_view(const Tensor& x, const Index& size, int axis, int64_t step = 1,
+                           int64_t dilation = 1);
 
 // ---- New tensors from others. With no axis, the operands are flattened.
 

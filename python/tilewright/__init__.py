@@ -6,6 +6,7 @@ from tilewright._core import CompileError, InternalError, get_num_threads, set_n
 from tilewright.language import dtypes as _dtypes
 from tilewright.language import elementwise as _elementwise
 from tilewright.language import random
+from tilewright.language.associative import reduce, scan
 from tilewright.language.bind import BoundKernel
 from tilewright.language.control.ranges import parallel
 from tilewright.language.creation import (
@@ -56,6 +57,7 @@ from tilewright.language.shapes import (
     repeat,
     reshape,
     roll,
+    sliding_window_view,
     split,
     squeeze,
     stack,
@@ -121,11 +123,14 @@ __all__ = [
     "profile",
     "put",
     "random",
+    "reduce",
     "repeat",
     "reshape",
     "roll",
+    "scan",
     "searchsorted",
     "set_num_threads",
+    "sliding_window_view",
     "softmax",
     "sort",
     "split",

@@ -172,6 +172,7 @@ void bind_shapes(nb::module_& m) {
   m.def("repeat", repeat);
   m.def("full_like", full_like);
   m.def("roll", roll);
+  m.def("sliding_window_view", sliding_window_view);
   m.def("tril", tril);
   m.def("triu", triu);
   nb::class_<Padding>(m, "Padding").def(nb::init<Index, Index, In, In>());

@@ -17,7 +17,8 @@ void refuse_dtype(std::string_view parameter, nb::handle dtype) {
 }
 
 void check_rank(std::string_view parameter, size_t rank) {
-  if (rank > ir::kMaxRank) refuse<ValueError>(parameter, "has ", rank, " axes; the limit is ", ir::kMaxRank);
+  if (rank > ir::kMaxArgumentRank)
+    refuse<ValueError>(parameter, "has ", rank, " axes; the limit is ", ir::kMaxArgumentRank);
 }
 
 namespace numpy {
@@ -132,7 +133,7 @@ std::pair<nb::object, void*> empty(DType type, const Extents& shape, size_t byte
     owner = nb::capsule(block.get(), [](void* owned) noexcept { delete static_cast<Block*>(owned); });
     data = block.release()->data;
   }
-  std::array<npy_intp, ir::kMaxRank> sizes{};
+  std::array<npy_intp, ir::kMaxArgumentRank> sizes{};
   std::ranges::copy(shape, sizes.begin());
   auto* descriptor = reinterpret_cast<PyArray_Descr*>(dtype(type).inc_ref().ptr());
   nb::object result = checked(PyArray_NewFromDescr(&PyArray_Type, descriptor, length(shape), sizes.data(),

@@ -120,8 +120,8 @@ Tensor Builder::argument(const std::string& name, DType dtype, const std::vector
                          std::optional<int> unit_axis) {
   const Operation op(name, {}, graph_);
   const int rank = length(shape);
-  if (rank > ir::kMaxRank)
-    throw ValueError(text(name, ": it has rank ", rank, ", but the limit is ", ir::kMaxRank));
+  if (rank > ir::kMaxArgumentRank)
+    throw ValueError(text(name, ": it has rank ", rank, ", but the limit is ", ir::kMaxArgumentRank));
   const int unit = unit_axis && rank > 0 ? op.axis(*unit_axis, rank) : -1;
 
   jit::Parameter parameter{.name = name};
@@ -217,6 +217,8 @@ Kernel Builder::finish(const std::vector<Tensor>& results) {
   if (graph_->scopes().size() > 1) op.fail("a loop or a branch has not ended");
   add_hints(Operation("tiles", {}, graph_));
   for (const Tensor& result : results) {
+    if (result.rank() > ir::kMaxArgumentRank)
+      op.fail(result, " has rank ", result.rank(), ", but the limit for a result is ", ir::kMaxArgumentRank);
     const ir::Value& buffer = graph_->function.results.emplace_back(result_buffer(op, result));
     if (buffer->name.empty()) buffer->name = "result";
   }

@@ -100,4 +100,29 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape) {
   return broadcast_view(op, x, op.dims(shape));
 }
 
+Tensor sliding_window_view(const Tensor& x, const Index& size, int axis, int64_t step, int64_t dilation) {
+  constexpr int64_t kLongestStep = 1 << 30;
+  const Operation op("sliding_window_view", {x});
+  axis = op.axis(axis, x.rank());
+  if (std::min(step, dilation) < 1 || std::max(step, dilation) > kLongestStep)
+    op.fail("the step and the dilation must be from 1 to 2^30, not ", step, " and ", dilation);
+  Dims windows = dims(x);
+  const Index whole = windows[axis].size;
+  const Index items = op.size(size);
+  op.require(1 - items, say("a window must have at least one item, not ", items));
+  const std::string apart = dilation > 1 ? text(" that are ", dilation, " apart") : "";
+  op.require(items - 1 - floor_div(whole - 1, dilation),
+             say("a window of ", items, " items", apart, " is longer than axis ", axis, " of ", x));
+  const Index count = op.extent(floor_div(whole - (items - 1) * dilation - 1, step) + 1, whole);
+  if (count != whole) windows[axis] = {count};
+  windows.push_back({items});
+  op.limit(sizes(windows));
+  const auto source = [&](std::vector<Index> point) {
+    point[axis] = point[axis] * step + point.back() * dilation;
+    point.pop_back();
+    return point;
+  };
+  return view(op, x, windows, source, Access::ReadOnly);
+}
+
 }  // namespace tilewright

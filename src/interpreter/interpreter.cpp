@@ -55,7 +55,11 @@ class Interpreter {
     return Flow::Next;
   }
 
-  Flow execute(const Op& op, const Alloc& /*unused*/) {
+  Flow execute(const Op& op, const Alloc& alloc) {
+    if (alloc.unless && memory_.value(*alloc.unless) == 0) {
+      memory_.attach(op.results[0], memory_.block(alloc.reuses).data);
+      return Flow::Next;
+    }
     if (!contains(function_.results, op.results[0])) memory_.allocate(op.results[0]);
     if (checker_) checker_->allocated(op.results[0]);
     return Flow::Next;

@@ -93,7 +93,10 @@ int lane_count(const Op& op, const Target& target) {
 
 Index tile_bytes(const Array& tile) {
   if (tile.packed_bytes) return *tile.packed_bytes;
-  return product(tile.space == Space::Buffer ? tile.shape : tile.capacity) * item_size(tile.dtype);
+  if (tile.space != Space::Buffer) return product(tile.capacity) * item_size(tile.dtype);
+  // Its sizes may be known only within the task.
+  const Index bytes = product(tile.shape) * item_size(tile.dtype);
+  return bounds(bytes).high == Interval{}.high ? bytes : bounds(bytes).high;
 }
 
 double arithmetic_cost(const Expr& expr) {

@@ -134,7 +134,10 @@ void for_each_index(const Op& op, const std::function<void(const Index&)>& visit
   std::visit(Match{
                  [&](const Concat& concat) { std::ranges::for_each(concat.cuts, visit); },
                  [&](const Store& store) { std::ranges::for_each(store.target.at, visit); },
-                 [&](const Alloc&) { std::ranges::for_each(op.results[0]->shape, visit); },
+                 [&](const Alloc& alloc) {
+                   std::ranges::for_each(op.results[0]->shape, visit);
+                   if (alloc.unless) visit(*alloc.unless);
+                 },
                  [&](const Let& let) { visit(let.value); },
                  [&](const Validate& validate) { visit(validate.size); },
                  [&](const Check& check) {

@@ -13,7 +13,8 @@ class Form;
 
 namespace tilewright::ir {
 
-inline constexpr int kMaxRank = 6;
+inline constexpr int kMaxRank = 10;         // enough for the windows of a grouped 3-D convolution
+inline constexpr int kMaxArgumentRank = 6;  // and a result's
 
 struct Decoding;
 
@@ -134,6 +135,8 @@ struct Store {
 struct Alloc {
   Value reuses;                 // Tile IR: an earlier buffer, no longer needed, whose memory it takes
   std::optional<Index> offset;  // in a task: where in the scratch it lies
+  // If set, `reuses` is an argument, and the buffer is that argument in the calls in which this is 0.
+  std::optional<Index> unless;
 };
 
 // Names an index. Lookups in it read their arrays now, which is how data becomes a size or a condition. No

@@ -117,7 +117,10 @@ class Printer {
             [&](const Validate& x) {
               return text(" below ", index(x.size), x.optional ? " or -1" : "", " else fail ", x.failure);
             },
-            [&](const Alloc& x) { return x.reuses ? " over " + array(x.reuses) : ""; },
+            [&](const Alloc& x) {
+              return (x.reuses ? " over " + array(x.reuses) : "") +
+                     (x.unless ? " unless " + index(*x.unless) : "");
+            },
             [&](const Check& x) {
               return text(" ", index(x.at_most_zero), " <= 0 else fail ", x.failure, "(", list(x.values),
                           ")");

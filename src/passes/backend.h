@@ -28,6 +28,7 @@ struct Traits {
   bool splits_reductions;     // this needs atomic counters
   bool has_one_reduced_axis;  // in a tile
   bool decodes_products;      // it has a form for a Contract with a Decoding
+  bool merges_axes;           // it has a form that merges the short axes of a Contract
   bool reads_masks;           // a task can test a tile of a mask's data, and skip work by the result
   bool sorts_in_passes;       // along a run-time axis, though it has no dynamic tiles
   bool scans_rows;            // it cannot scan columns, so a scan takes its operand as a sort does

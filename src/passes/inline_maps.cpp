@@ -89,6 +89,18 @@ int count_atoms(const std::vector<Index>& indices) {
   return count;
 }
 
+// Whether a step of `var` takes `index` past all the values that it has over the `inner` axes.
+bool steps_past(const Index& index, const Index& var, std::span<const Axis> inner) {
+  const auto step = [&](const Index& symbol) { return slope(index, symbol).value_or(symbol).constant(); };
+  Index width = 1;
+  for (const Axis& axis : inner) {
+    const std::optional<int64_t> each = step(axis.var);
+    if (!each) return false;
+    width = width + (axis.extent - 1) * std::abs(*each);
+  }
+  return !has_lookup(index) && provably_at_most(width, std::abs(step(var).value_or(0)));
+}
+
 Substitution bind_axes(const Op& map, const std::vector<Index>& at) {
   Substitution substitution;
   for (size_t a = 0; a < at.size(); ++a) substitution.set(map.axes[a].var, at[a]);
@@ -215,6 +227,24 @@ class Inliner {
     return points != size && provably_at_most(size, points);
   }
 
+  // Whether each iteration of the loops between a Map and its reader takes other points of it, and enough of
+  // them to fill vectors.
+  [[nodiscard]] bool moves_with_loops(int map, const Demand& wanted) const {
+    constexpr int64_t kFewPoints = 32;
+    std::vector<Axis> inner = places_[wanted.operation].op->axes;
+    Index points = 1;
+    for (const Axis& axis : inner) points = points * axis.extent;
+    for (int around = places_[wanted.operation].parent; around > map; around = places_[around].parent) {
+      const Op& loop = *places_[around].op;
+      const auto advances = [&](const Index& index) { return steps_past(index, loop.axes[0].var, inner); };
+      if (loop.axes.empty() || provably_at_most(points, kFewPoints) ||
+          std::ranges::none_of(wanted.at, advances))
+        return false;
+      inner.push_back(loop.axes[0]);
+    }
+    return true;
+  }
+
   // Whether the buffers that the Map reads still hold the same when the operation runs. A Store may read the
   // very element that it is about to replace, unless another of its points may replace that one first.
   [[nodiscard]] bool can_wait(int position, const Demand& wanted) const {
@@ -238,8 +268,7 @@ class Inliner {
     const Op& map = *places_[position].op;
     if (looked_up_.contains(map.results[0])) return false;
     const std::vector<Demand>& all = demands_[map.results[0]];
-    const bool once = all.size() == 1 && as_seen_from(position, all[0].operation) == all[0].operation &&
-                      !repeats(map, all[0]);
+    const bool once = all.size() == 1 && moves_with_loops(position, all[0]) && !repeats(map, all[0]);
     const bool has_no_place = !stores_float64_ && map.axes.empty() && map.results[0]->dtype == DType::Float64;
     return (masks_.has(map) || once || has_no_place || is_free(map.operands[0])) &&
            std::ranges::all_of(all, [&](const Demand& wanted) {

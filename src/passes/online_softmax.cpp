@@ -163,12 +163,36 @@ class Rewrite {
       peak = (*guarded)[2];
       is_guarded_ = true;
     }
-    const std::optional<Element> element = terms_.as_element(peak);
+    if (terms_.depends_on(peak, along_)) return false;
+    if (is_own_maximum(peak)) return true;
+
+    // The shift covers more than these scores. The sums are taken at their own maximum, and then scaled down.
+    const std::optional<int> own = own_maximum_within(peak, 0);
+    if (!own) return false;
+    ExprBuilder& builder = terms_.builder;
+    rebase_ = builder.apply(Fn::Exp, {builder.apply(Fn::Sub, {*own, (*difference)[1]})});
+    outer_.insert(outer_.begin(), {Fn::Mul, *rebase_});
+    is_guarded_ = true;
+    return true;
+  }
+
+  bool is_own_maximum(int node) {
+    const std::optional<Element> element = terms_.as_element(node);
     maximum_ = element ? terms_.producer(element->value) : nullptr;
-    if (maximum_ == nullptr || !reduces_along(*maximum_, Fn::Maximum) || terms_.depends_on(peak, along_))
-      return false;
+    if (maximum_ == nullptr || !reduces_along(*maximum_, Fn::Maximum)) return false;
     row_ = element->at;
     return terms_.operand_of(*maximum_, row_, along_.var) == scores_;
+  }
+
+  // Looks among the terms of which `node` is the greatest.
+  std::optional<int> own_maximum_within(int node, int depth) {
+    constexpr int kDeepest = 4;
+    node = terms_.open(node);
+    if (is_own_maximum(node)) return node;
+    const auto both = depth < kDeepest ? terms_.match(node, Fn::Maximum) : std::nullopt;
+    if (!both) return std::nullopt;
+    const std::optional<int> first = own_maximum_within((*both)[0], depth + 1);
+    return first ? first : own_maximum_within((*both)[1], depth + 1);
   }
 
   bool is_total(const Op& operation) {
@@ -236,14 +260,19 @@ class Rewrite {
     std::ranges::copy_if(operation.axes, std::back_inserter(view.axes),
                          [](const Axis& a) { return a.role == Role::Free; });
     Element element{fused.results[statistic], {}};
+    Substitution row;
     for (const Axis& axis : std::span(axes_).first(leading_)) {
       const size_t d = std::ranges::find(row_, axis.var) - row_.begin();
       if (d == row_.size() || view.axes[d].extent != axis.extent) return std::nullopt;
       element.at.push_back(view.axes[d].var);
+      row.set(axis.var, view.axes[d].var);
     }
     if (view.axes.size() - std::ranges::count_if(view.axes, is_unit) != leading_) return std::nullopt;
     ExprBuilder builder;
-    view.operands = {statistic == 1 ? read(element) : builder.finish(read_sum(builder, fused, element))};
+    int value = statistic == 1 ? builder.element(element) : read_sum(builder, fused, element);
+    if (statistic == 2 && rebase_)
+      value = builder.apply(Fn::Mul, {value, builder.splice(terms_.builder.finish(*rebase_), row)});
+    view.operands = {builder.finish(value)};
     return view;
   }
 
@@ -273,7 +302,8 @@ class Rewrite {
   int exponential_ = -1;
   int exponent_ = -1;
   int scores_ = -1;
-  bool is_guarded_ = false;  // the program itself shifts by 0 where the maximum is infinite
+  bool is_guarded_ = false;    // the program itself shifts by 0 where the maximum is infinite
+  std::optional<int> rebase_;  // from the scores' own maximum to the program's shift, if those differ
   const Op* maximum_ = nullptr;
   std::vector<Index> row_;  // where the maximum is read
   std::vector<Axis> axes_;  // those of the scores, then the other free ones, then the reduced one

@@ -8,10 +8,14 @@
 #include "passes/drop_checks.h"
 #include "passes/inline_maps.h"
 #include "passes/limit_operations.h"
+#include "passes/make_dense.h"
 #include "passes/online_softmax.h"
 #include "passes/read_tables.h"
+#include "passes/recompute_gathers.h"
+#include "passes/separate_short_iterations.h"
 #include "passes/simplify.h"
 #include "passes/sort_in_passes.h"
+#include "passes/split_concats.h"
 #include "passes/split_loops.h"
 #include "passes/tile_and_fuse.h"
 #include "passes/update_in_place.h"
@@ -48,6 +52,13 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   // After decoding, which finds such gathers itself, and before inlining, which drops their indices.
   if (backend.traits.reads_masks && read_tables(function)) done("read_tables");
 
+  // These follow one operation at a time, and leave it to inlining to join their copies.
+  if (recompute_gathers(function)) done("recompute_gathers");
+  if (split_concats(function)) {
+    simplify(function);
+    done("split_concats");
+  }
+
   // Before inlining, which tidies what this writes.
   if (backend.traits.sorts_in_passes && sort_in_passes(function)) done("sort_in_passes");
 
@@ -63,6 +74,9 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
     done("online_softmax");
   }
 
+  // After inlining, products read the arguments themselves.
+  if (backend.traits.merges_axes && make_dense(function)) done("make_dense");
+
   // Updating a loop's state in place leaves less to keep in cache.
   update_in_place(function);
   done("update_in_place");
@@ -72,6 +86,9 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   // Before tiling, which then works on the blocks that this makes.
   split_loops(function, target, options);
   done("split_loops");
+
+  if (backend.traits.nests_launches && separate_short_iterations(function, target))
+    done("separate_short_iterations");
 
   // Last before fusion, because the passes above would inline its copies.
   const ir::Values between_layers = cut_layers(function);

@@ -6,6 +6,7 @@ from types import FunctionType
 _LIBRARIES = sys.stdlib_module_names | {"tilewright", "numpy", "ml_dtypes", "torch"}
 
 _KERNELS = (
+    "tilewright.language.associative",
     "tilewright.ops.",
     "tilewright.models.program.",
     "tilewright.bench.workloads.",

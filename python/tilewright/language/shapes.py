@@ -69,6 +69,42 @@ def repeat(x: Operand, /, repeats: Size, axis: int | None = None) -> Tensor:
     return as_tensor(x).repeat(repeats, axis)
 
 
+def sliding_window_view(
+    x: Operand,
+    /,
+    window_shape: Shape,
+    axis: Axes = None,
+    *,
+    step: int | Sequence[int] = 1,
+    dilation: int | Sequence[int] = 1,
+) -> Tensor:
+    """A read-only view of the windows along some axes, by default all. The positions in a window come last.
+
+    Along one axis, item `k` of window `i` is `x[i * step + k * dilation]`. Each argument after `x` is one
+    value for all the axes, or one for each. A convolution is an einsum over windows, and a pool a reduction.
+    """
+    windows = value(x)
+    rank = as_tensor(x).ndim
+    axes = list(range(rank)) if axis is None else [operands.axis(each) for each in operands.items(axis)]
+    if any(not -rank <= each < rank for each in axes):
+        raise CompileError(f"sliding_window_view: axis {axis} is out of range for {as_tensor(x)!r}")
+
+    def for_each_axis(given: object, what: str) -> Sequence[Any]:
+        items = operands.items(given)
+        if len(items) not in (1, len(axes)):
+            raise CompileError(f"sliding_window_view: {what} has {len(items)} items for {len(axes)} axes")
+        return [*items] * (len(axes) if len(items) == 1 else 1)
+
+    if axis is None and len(operands.items(window_shape)) != rank:
+        raise CompileError(f"sliding_window_view: give axis=, or a window for each axis of {as_tensor(x)!r}")
+    sizes = operands.shape(for_each_axis(window_shape, "window_shape"))
+    steps = [operands.integer(each, "a step") for each in for_each_axis(step, "step")]
+    gaps = [operands.integer(each, "a dilation") for each in for_each_axis(dilation, "dilation")]
+    for along, size, stride, gap in zip(axes, sizes, steps, gaps, strict=True):
+        windows = _core.sliding_window_view(windows, size, along % rank, stride, gap)
+    return Tensor(windows)
+
+
 def _for_each_end(given: Any, x: Tensor, what: str) -> list[list[Any]]:
     """A number, a pair or a pair for each axis, broadcast to the last of those."""
     is_nested = isinstance(given, tuple | list) and any(isinstance(row, tuple | list) for row in given)
@@ -104,8 +140,8 @@ def pad(
     widths = _for_each_end(pad_width, x, "pad_width")
     fills = _for_each_end(0 if constant_values is None else constant_values, x, "constant_values")
     axes = [
-        _core.Padding(*operands.shape(width), *operands.values(fill))
-        for width, fill in zip(widths, fills, strict=True)
+        _core.Padding(before, after, value(first), value(last))
+        for (before, after), (first, last) in zip(map(operands.shape, widths), fills, strict=True)
     ]
     return Tensor(_core.pad(value(x), axes, mode))
 

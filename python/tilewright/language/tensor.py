@@ -265,13 +265,17 @@ class Tensor(Traced, _Operators):
         self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, where: Operand | None = None
     ) -> Tensor:
         lost = operands.real(ddof, "ddof")
-        return reduce(lambda *arguments: _core.var(*arguments, lost), self, axis, keepdims, where)
+        return reduce(
+            lambda x, axes, keep, mask: _core.var(x, axes, keep, mask, lost), self, axis, keepdims, where
+        )
 
     def std(
         self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, where: Operand | None = None
     ) -> Tensor:
         lost = operands.real(ddof, "ddof")
-        return reduce(lambda *arguments: _core.std(*arguments, lost), self, axis, keepdims, where)
+        return reduce(
+            lambda x, axes, keep, mask: _core.std(x, axes, keep, mask, lost), self, axis, keepdims, where
+        )
 
     def max(self, axis: Axes = None, *, keepdims: bool = False, where: Operand | None = None) -> Tensor:
         return reduce(_core.max, self, axis, keepdims, where)

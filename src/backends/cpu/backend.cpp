@@ -22,6 +22,7 @@ constexpr Traits kTraits{.stores_float64 = true,
                          .splits_reductions = true,
                          .has_one_reduced_axis = false,
                          .decodes_products = true,
+                         .merges_axes = true,
                          .reads_masks = true,
                          .sorts_in_passes = false,
                          .scans_rows = false,
@@ -115,8 +116,8 @@ class Cpu : public Backend {
 
  private:
   PlainForm plain_;
-  std::vector<const Form*> forms_{&packed_product(1), &packed_product(0), &dot_products(), &plain_,
-                                  &decoded_product()};
+  std::vector<const Form*> forms_{&packed_product(1), &packed_product(0), &dot_products(),   &plain_,
+                                  &decoded_product(), &merged_product(1), &merged_product(0)};
 };
 
 }  // namespace

@@ -87,15 +87,23 @@ class Emitter {
     const Value& buffer = op.results[0];
     if (context_.results.contains(buffer)) return;
     const std::string type = type_name(buffer->dtype);
-    if (const std::optional<Index>& offset = op.as<Alloc>()->offset) return place(buffer, *offset);
-    if (const Value& earlier = op.as<Alloc>()->reuses) {
+    const auto& [earlier, in_scratch, unless] = *op.as<Alloc>();
+    if (in_scratch) return place(buffer, *in_scratch);
+    if (earlier && !unless) {
       return out_.line("auto* const ", out_.names.of(buffer), " = reinterpret_cast<", type, "*>(",
                        out_.names.of(earlier), ");");
     }
     if (frame.empty()) out_.line("tl::Frame ", frame = out_.names.fresh("frame"), "(runtime);");
-    out_.line("auto* const ", out_.names.of(buffer), " = ", frame, ".allocate<", type, ">(", bytes(buffer),
-              ");");
-    out_.line("if (", out_.names.of(buffer), " == nullptr) return false;");
+    const std::string name = out_.names.of(buffer);
+    const std::string fresh = text(frame, ".allocate<", type, ">(", bytes(buffer), ")");
+    if (unless) {
+      const std::string is_own = out_.index(*unless) + " > 0";
+      out_.line("auto* const ", name, " = ", is_own, " ? ", fresh, " : const_cast<", type, "*>(",
+                out_.names.of(earlier), ");");
+      return out_.line("if (", is_own, " && ", name, " == nullptr) return false;");
+    }
+    out_.line("auto* const ", name, " = ", fresh, ";");
+    out_.line("if (", name, " == nullptr) return false;");
   }
 
   void declare(const Let& let) {

@@ -204,7 +204,9 @@ class Estimator {
       each += lane.role == Role::Ordered ? 6 : lane.role == Role::Free ? 1 : 0.5;
     // Horizontal steps are cheap for many rows at once.
     const double across_lanes = lane.role == Role::Reduced ? 12 + 2 * rows : 0;
-    return rows * (vectors * each + (op.chained ? 0 : 1)) + across_lanes;
+    // A row that is a fraction of a vector is stored in pieces.
+    const bool is_scrap = op.is<Map>() && width > 1 && 2 * width <= lanes && lane.extent.constant();
+    return rows * (vectors * each + (op.chained ? 0 : is_scrap ? 4 : 1)) + across_lanes;
   }
 
   [[nodiscard]] double iterations() const {

@@ -158,7 +158,8 @@ void plan_workspace(const Function& function, Region& region) {
   int launches = 0;
   for (Op& op : region.ops) {
     launches += count_launches(op);
-    if (!op.is<Alloc>() || contains(function.results, op.results[0]) || !uses[op.results[0]].only_tasks)
+    if (!op.is<Alloc>() || op.as<Alloc>()->unless || contains(function.results, op.results[0]) ||
+        !uses[op.results[0]].only_tasks)
       continue;
     const Value& buffer = op.results[0];
     const int first = std::max(launches, uses[buffer].first);

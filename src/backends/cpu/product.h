@@ -53,6 +53,8 @@ inline const Product* product_of(const ir::Op& op) { return static_cast<const Pr
 
 // Operand `packed` is packed into the vector lanes, and the other is streamed past it.
 const Product& packed_product(int packed);
+// The same, after merging the axes that a convolution has several of.
+const passes::Form& merged_product(int packed);
 const Product& dot_products();
 const Product& decoded_product();
 

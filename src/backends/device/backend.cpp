@@ -28,6 +28,7 @@ Traits describe(const Device& device) {
       .splits_reductions = device.has_threads,
       .has_one_reduced_axis = true,
       .decodes_products = false,
+      .merges_axes = false,
       .reads_masks = false,
       .sorts_in_passes = device.has_threads,
       .scans_rows = true,

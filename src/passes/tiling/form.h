@@ -24,6 +24,8 @@ class Form {
   [[nodiscard]] virtual DType operand_type(DType operand, const Target& target) const = 0;
   // Whether a tile has only `depth_axis` of the reduced axes, and takes the others one point at a time.
   [[nodiscard]] virtual bool has_one_depth() const { return true; }
+  // A block for each axis, from which to start the search, if the usual sizes suit this form badly.
+  [[nodiscard]] virtual std::vector<int64_t> first_blocks(const ir::Op& /*producer*/) const { return {}; }
   // The producer as this form wants to see it, possibly with the producers of its operands inlined.
   [[nodiscard]] virtual ir::Op prepare(const ir::Op& producer, const Group& /*group*/) const {
     return producer;

@@ -9,15 +9,13 @@ namespace {
 
 using namespace ir;
 
-constexpr int64_t kLongestBand = 1024;
-
 // `room` is what is left for tensors whose sizes are bounded but not constant.
 bool is_small(const Region& region, const Target& target, double& room) {
   Index cycles;
   for (const Op& op : region.ops) {
     const auto is_known = [&](const Axis& axis) {
-      return axis.extent.constant() ||
-             (traits_of(target).most_band_bytes > 0 && provably_at_most(axis.extent, kLongestBand));
+      return axis.extent.constant() || bounds(axis.extent).high <= kLongestSerialAxis ||
+             (traits_of(target).most_band_bytes > 0 && provably_at_most(axis.extent, kLongestSerialAxis));
     };
     if (op.is_primitive() && !std::ranges::all_of(op.axes, is_known)) return false;
     if (op.is<Loop>() && op.as<Loop>()->parallel) return false;
@@ -40,7 +38,7 @@ bool is_small(const Region& region, const Target& target, double& room) {
 double most_bytes(const ir::Array& array) {
   double bytes = item_size(array.dtype);
   for (const Index& size : array.shape) {
-    if (!size.constant() && !provably_at_most(size, kLongestBand))
+    if (!size.constant() && !provably_at_most(size, kLongestSerialAxis))
       return std::numeric_limits<double>::infinity();
     bytes *= static_cast<double>(bounds(size).high);
   }

@@ -7,6 +7,9 @@
 
 namespace tilewright::passes {
 
+// An axis of run-time size must be known to be no longer than this.
+inline constexpr int64_t kLongestSerialAxis = 1024;
+
 // The most bytes that an array can have: infinity if nothing bounds its sizes.
 double most_bytes(const ir::Array& array);
 

@@ -127,6 +127,14 @@ Choice ScheduleSpace::adopt(const Schedule& start, int form) const {
     if (!(*taken)->takes(*op))
       taken = std::ranges::find_if(forms, [&](const Form* each) { return each->takes(*op); });
     choice.forms.push_back(static_cast<int>(taken - forms.begin()));
+    const std::vector<int64_t> blocks =
+        start.blocks.empty() ? (*taken)->first_blocks(*op) : std::vector<int64_t>{};
+    for (size_t a = 0; a < blocks.size(); ++a) {
+      for (size_t k = 0; k < knobs.size(); ++k) {
+        if (facts_.classes.of(*knobs[k].axes[0]) == facts_.classes.of(op->axes[a]))
+          choice.sizes[k] = knobs[k].nearest(blocks[a]);
+      }
+    }
   }
   if (contains(reductions, start.split))
     choice.split = static_cast<int>(std::ranges::find(reductions, start.split) - reductions.begin());

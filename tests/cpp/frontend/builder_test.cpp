@@ -22,7 +22,7 @@ TEST(Builder, RefusesWhatBelongsToAnother) {
 TEST(Builder, StatesItsLimits) {
   Sketch b;
   const int64_t big = int64_t{1} << 40;
-  EXPECT_REFUSED(CompileError, b.zeros(Shape(7, 1)), "rank 7, but the limit is 6");
+  EXPECT_REFUSED(CompileError, b.zeros(Shape(11, 1)), "rank 11, but the limit is 10");
   EXPECT_REFUSED(CompileError, b.zeros({big, big}), "at most 2**56 elements");
   EXPECT_REFUSED(CompileError, b.zeros({-1}), "cannot be negative");
   EXPECT_REFUSED(CompileError, sort(b.zeros({big})), "indices are int32");
