@@ -250,7 +250,7 @@ def test_one_hot_refuses_what_is_no_class(capture):
 
 
 @pytest.mark.parametrize("options", [{}, {"stride": 2, "padding": 1, "dilation": (2, 1)}, {"groups": 2}])
-def test_a_convolution_is_a_sum_over_its_taps(capture, options):
+def test_a_convolution_is_a_product_over_windows(capture, options):
     def convolve(x, weight, bias):
         return F.conv2d(x, weight, bias, **options)
 
@@ -347,11 +347,13 @@ def test_marked_axes_are_dynamic(capture):
     assert_same(kernel, add, normal(7, 4), normal(7))
 
 
-def test_so_are_too_many_taps(capture):
-    with pytest.raises(CaptureError, match="its window has more than 400 taps"):
-        capture(lambda x: F.avg_pool2d(x, 21), normal(1, 30, 30))
+def test_so_are_too_many_statements(capture):
     with pytest.raises(CaptureError, match="more than 5,000 statements"):
-        capture(lambda x: [F.max_pool2d(x, 20) for _ in "1234567"], normal(1, 30, 30))
+        capture(
+            lambda x, w: [F.conv_transpose1d(x, w, stride=64) for _ in range(80)],
+            normal(1, 3),
+            normal(1, 1, 64),
+        )
 
 
 WEIGHT, LAYER = normal(4), torch.nn.Linear(4, 4)
@@ -373,7 +375,7 @@ def hides_errors(x):
         (lambda x: x * WEIGHT, "mul reads a tensor that is not an argument"),
         (lambda x: LAYER(x), "linear reads a tensor that is not an argument"),
         (lambda x: x + torch.rand_like(x), "rand_like cannot be captured"),
-        (lambda x: F.max_pool1d(x, 3, ceil_mode=True), "max_pool1d cannot be captured: it has ceil_mode"),
+        (lambda x: F.adaptive_avg_pool1d(x, 97), "cannot be captured: its windows differ in size"),
         (lambda x: x.asinh(), "asinh cannot be captured: Tilewright has nothing for aten.asinh"),
         (lambda x: x.to(torch.complex64), "to cannot be captured: a tensor is torch.complex64"),
         (lambda x: x.view(-1)[1:].zero_(), "zero writes through a reshaped or expanded view"),

@@ -121,8 +121,8 @@ def test_a_bad_reference(gates, body, message):
 
 def test_an_architecture_with_operations_that_do_not_exist(gates):
     gates.passes(SHIFT, samples.SHIFT_REFERENCE)
-    refusal = gates.refusal(changed(ARCHITECTURE, "steps.0.operations", ["+", "tw.exp2", "fft"]))
-    assert "no operation 'exp2' (the nearest: exp" in refusal
+    refusal = gates.refusal(changed(ARCHITECTURE, "steps.0.operations", ["+", "tw.exp3", "fft"]))
+    assert "no operation 'exp3' (the nearest: exp" in refusal
     assert "no operation 'fft'" in refusal
     assert "'n', which is not among the sizes" in gates.refusal(ARCHITECTURE | {"flops": "n * t"})
     assert "960 FLOP and 7.68 kB" in gates.passes(ARCHITECTURE)

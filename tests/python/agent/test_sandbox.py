@@ -60,7 +60,8 @@ def test_a_reference_cannot_reach_files_or_modules(use):
 def test_the_screen_passes_the_languages_own_examples():
     guide = (Path(__file__).parents[3] / "docs" / "language.md").read_text()
     examples = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
-    examples = [example for example in examples if "layers" not in example]  # the agent takes no containers
+    # The agent takes no containers, and draws no random numbers.
+    examples = [example for example in examples if not re.search(r"layers|tw\.random", example)]
     assert len(examples) > 1
     for example in examples:
         whole = example if "def " in example else "def kernel(z, v):\n" + textwrap.indent(example, "    ")

@@ -31,7 +31,8 @@ FUNCTIONAL = """
     embedding gelu glu group_norm hardshrink hardsigmoid hardswish hardtanh huber_loss layer_norm leaky_relu
     linear logsigmoid mish mse_loss normalize prelu relu relu6 rms_norm scaled_dot_product_attention selu silu
     smooth_l1_loss softplus softshrink softsign threshold avg_pool1d avg_pool2d conv1d conv2d max_pool2d
-    pad pairwise_distance
+    pad pairwise_distance conv3d conv_transpose1d conv_transpose2d conv_transpose3d avg_pool3d max_pool1d
+    max_pool3d adaptive_avg_pool2d adaptive_avg_pool3d
 """
 WANTED = {*NAMES.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())}
 OPERATORS = {
@@ -122,7 +123,9 @@ def _sprinkled(op, call, dtype):
 
     def sprinkle(x):
         is_index = x.dtype in (torch.int64, torch.int32) and not is_elementwise(op) and x is not call[0][0]
-        if x.dtype != dtype or dtype == torch.bool or is_index:
+        # An infinite filter meets the zeros that pad a transposed convolution's phases.
+        is_filter = "conv_transpose" in op.name and x is call[0][1]
+        if x.dtype != dtype or dtype == torch.bool or is_index or is_filter:
             return x
         values = _extremes(op, dtype, numbers)
         is_chosen = torch.rand(x.shape) < (0.7 if is_elementwise(op) else 0.1)

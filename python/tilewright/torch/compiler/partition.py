@@ -18,7 +18,7 @@ from tilewright.torch.aten.translate import Translator, why_not
 from tilewright.torch.compiler.errors import eager_error
 from tilewright.torch.compiler.flex import is_inside_attention
 from tilewright.torch.compiler.layouts import dense_strides, has_gaps, is_dense, laid_out, stride_order
-from tilewright.torch.compiler.speed import taps, why_slower
+from tilewright.torch.compiler.speed import why_slower
 
 # A long run is cut where little crosses, as at a residual sum. Like layers then give the same graph,
 # and share one compilation.
@@ -128,7 +128,7 @@ class Partition:
             return
         products = sum(_name(each) in _PRODUCTS for each in self._open)
         is_enough = products >= _ENOUGH_PRODUCTS or len(self._open) >= _ENOUGH_OPERATIONS
-        if sum(map(taps, self._open)) >= _MOST_OPERATIONS or (is_enough and self._is_narrow_at(node)):
+        if len(self._open) >= _MOST_OPERATIONS or (is_enough and self._is_narrow_at(node)):
             self._close()
 
     def _is_narrow_at(self, node: Node) -> bool:
