@@ -58,8 +58,9 @@ def interleaved(part: Any, in_place: bool) -> Interleaved:
     *stack, rows, _ = part.shape
     count, lanes = row_bytes(part) // _WORD, _lanes()
     int32 = tw.int32 if hasattr(part, "flags") else sys.modules["torch"].int32
-    words, spare = part.reshape(-1).view(int32), spare_rows(part.shape)
-    groups = (words if in_place else _longer_copy(words, spare * count)).reshape(-1, lanes * count)
+    spare = spare_rows(part.shape)
+    own = part if in_place else _taller_copy(part, spare)
+    groups = own.reshape(-1).view(int32).reshape(-1, lanes * count)
     _transpose_each(groups, lanes)
     return Interleaved(
         groups.reshape(*stack, (rows + spare) // lanes, count * lanes), lanes, part.dtype, spare
@@ -71,8 +72,8 @@ def _lanes() -> int:
 
 
 @tw.jit(dynamic="...")
-def _longer_copy(x: Tensor, zeros: tw.Int) -> Tensor:
-    return tw.pad(x, (0, zeros))
+def _taller_copy(x: Tensor, zeros: int) -> Tensor:
+    return tw.pad(x, ((0, zeros), (0, 0))) if zeros else x.copy()
 
 
 @tw.jit(dynamic="...")

@@ -49,6 +49,8 @@ class Weight:
 
     def interleave(self) -> "Weight":
         """The same weight, in a copy of its storage that a few tokens read faster."""
+        if any(isinstance(getattr(part, "words", part), Tensor) for part in self.parts):
+            raise tw.CompileError("interleave a weight once, outside the kernel, and pass in the result")
         shape: list[int] = []
         tw.jit(lambda w: shape.extend(w.values().shape)).source(self)  # which runs nothing
         return interleave(self, shape, in_place=False)

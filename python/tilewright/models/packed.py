@@ -25,6 +25,9 @@ class Origin(Protocol):
     def follow(self, other: object) -> bool:
         """Gets ready for its parts to become those of a tensor with that origin, or says that it cannot."""
 
+    def snapshot(self) -> object:
+        """What `follow` needs to come back to this state."""
+
 
 class _ReadOnly(Tensor):
     """PyTorch's operators read `dequantize()` in its place, and may not write to it."""
@@ -36,6 +39,9 @@ class _ReadOnly(Tensor):
                 args = args[0].contiguous(), *args[1:]
             elif func in _READS:
                 args = args[0].dequantize(), *args[1:]
+            elif func in (Tensor.share_memory_, Tensor.is_shared):  # its own storage has no data
+                answers = [func(part) for part in args[0].parts]
+                return args[0] if func is Tensor.share_memory_ else all(answers)
             elif func is Tensor.copy_ and _replaced(*args[:2]):
                 return args[0]
             elif func is Tensor.__setitem__ and isinstance(args[0], _ReadOnly):
@@ -75,6 +81,10 @@ class _View(_ReadOnly):
         self._decoded = values
         return self
 
+    @property
+    def parts(self) -> list[Tensor]:
+        return [self._decoded]
+
     def dequantize(self) -> Tensor:
         return self._decoded
 
@@ -92,6 +102,7 @@ class PackedTensor(_ReadOnly):
     weight: Weight
     is_transposed: bool  # whether it is weight.mT
     origin: Origin | None = None
+    cloned_from: object = None  # a snapshot of an origin, for a parameter that takes these parts back
     decoded_as: torch.dtype  # its dtype, where a change can be seen without a call into PyTorch
 
     def __new__(
@@ -168,7 +179,7 @@ def _like(
     shape = *(own if stack is None else stack), rows, columns
     with torch.inference_mode(x.is_inference()):  # as a view must be
         made = PackedTensor(weight or x.weight, shape, dtype or x.dtype, x.is_transposed != swaps)
-    made.origin = None if weight else x.origin
+    made.origin, made.cloned_from = (None, None) if weight else (x.origin, x.cloned_from)
     return made
 
 
@@ -177,8 +188,10 @@ def _replaced(x: Tensor, source: Tensor | None = None) -> bool:
     if not (isinstance(x, PackedTensor) and isinstance(source, PackedTensor) and isinstance(x, Parameter)):
         return False
     is_alike = x.weight.decode is source.weight.decode and x.format == source.format
-    if not is_alike or (x.origin and not x.origin.follow(source.origin)):
-        return False
+    if not is_alike:
+        _refuse("copy_ from a packed tensor of another format, or one interleaved for other vectors,")
+    if x.origin and not x.origin.follow(source.origin or source.cloned_from):
+        _refuse("copy_ from a packed tensor that did not come from a checkpoint of the same layout")
     with torch.inference_mode():  # either kind of tensor may be written in it
         for own, part in zip(x.parts, source.parts, strict=True):
             own.copy_(part)
@@ -218,7 +231,9 @@ def _same(x: PackedTensor) -> PackedTensor:
 def _clone(x: PackedTensor, memory_format: object = None) -> Any:
     if x.is_transposed and memory_format == torch.contiguous_format:
         return NotImplemented
-    return _like(x, map_parts(Tensor.clone, x.weight))
+    made = _like(x, map_parts(Tensor.clone, x.weight))
+    made.cloned_from = x.origin.snapshot() if x.origin else x.cloned_from
+    return made
 
 
 @_rule("_to_copy")

@@ -111,6 +111,20 @@ def test_a_strided_part_is_interleaved_too():
     assert_close(tw.jit(lambda w: w.dequantize()).interpret(w), meant[:16], tolerance=2e-7)
 
 
+def test_scales_in_any_layout():
+    words, scales = random_bytes(32, 128).view(np.int32), random(32, 17, dtype=np.float16)
+    for each in (
+        np.broadcast_to(scales[:1, :1], (32, 8)),
+        scales[:, 1::2],
+        scales.ravel()[1:257].reshape(32, 8),
+    ):
+        w = formats.int4(words, each)
+        assert moved(w.interleave())[:2] == [True, True]
+        assert_equal(w.interleave().dequantize(), w.dequantize())
+    with pytest.raises(tw.CompileError, match="outside the kernel"):
+        tw.jit(lambda w: w.interleave().dequantize())(w)
+
+
 def test_what_would_not_gain_stays_as_it_is():
     words, scales = random_bytes(32, 512).view(np.int32), random(32, 2, dtype=bfloat16)
     assert moved(formats.int4(words, scales).interleave())[:2] == [True, False]

@@ -56,7 +56,12 @@ class Matrix:
         rows: Tensor = part.take(torch.arange(first, first + count))
         return rows
 
+    def snapshot(self) -> "Matrix":
+        return replace(self, parts={})
+
     def follow(self, other: object) -> bool:
+        if not self.pieces:  # it is saved from its parts alone
+            return True
         if not isinstance(other, Matrix) or len(other.pieces) != len(self.pieces):
             return False
         self.pieces = list(other.pieces)

@@ -287,6 +287,21 @@ def test_load_state_dict_takes_the_same_format_only(tmp_path, interpreted):
             model.load_state_dict(source.state_dict())
 
 
+def test_a_cloned_state_is_restored_and_memory_can_be_shared(tmp_path, interpreted):
+    def change(tensors):
+        tensors[f"{QUERY}.weight_zero_point"] ^= 0x13131313
+
+    stored, _ = write(tmp_path / "old", "int4-zeros")
+    write(tmp_path / "new", "int4-zeros", change)
+    model, new = (AutoModelForCausalLM.from_pretrained(tmp_path / name / "packed") for name in ("old", "new"))
+    snapshot = {name: x.clone() for name, x in model.state_dict().items()}
+    model.load_state_dict(new.state_dict())
+    model.share_memory().load_state_dict(snapshot)
+    assert model.get_parameter(f"{QUERY}.weight").is_shared()
+    model.save_pretrained(tmp_path / "saved")
+    assert_stored(tmp_path / "saved", stored)
+
+
 def test_quantising_is_refused_before_any_change(tmp_path):
     _, model = write(tmp_path, "fp8-ragged")
     with pytest.raises(ValueError, match="quantize='int3' is not implemented"):
