@@ -11,7 +11,6 @@
 #include "passes/make_dense.h"
 #include "passes/online_softmax.h"
 #include "passes/read_tables.h"
-#include "passes/recompute_gathers.h"
 #include "passes/separate_short_iterations.h"
 #include "passes/simplify.h"
 #include "passes/sort_in_passes.h"
@@ -52,8 +51,7 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   // After decoding, which finds such gathers itself, and before inlining, which drops their indices.
   if (backend.traits.reads_masks && read_tables(function)) done("read_tables");
 
-  // These follow one operation at a time, and leave it to inlining to join their copies.
-  if (recompute_gathers(function)) done("recompute_gathers");
+  // It follows one operation at a time, and leaves it to inlining to join its copies.
   if (split_concats(function)) {
     simplify(function);
     done("split_concats");

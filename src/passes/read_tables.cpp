@@ -78,17 +78,21 @@ bool read_tables(Function& function) {
   PositionTensors positions;
   walk(function.body, [&](const Op& op) { positions.note(op); });
   Values folded;
+  bool reads_tensor = false;
   Substitution fold;
   fold.on_lookup = [&](const Atom& atom) {
     const std::optional<Index> position = positions.at(looked_up(atom));
-    if (!position || !has_quotient(*position)) return lookup(looked_up(atom), atom.bounds, atom.optional);
+    const bool is_view = position && (has_quotient(*position) || (reads_tensor && as_symbol(*position) != nullptr));
+    if (!is_view) return lookup(looked_up(atom), atom.bounds, atom.optional);
     folded.insert(atom.array);
     return *position;
   };
   for_each_region(function.body, [&](Region& region) {
     for (Op& op : region.ops) {
       const auto gathers = [](const Element* element) { return has_lookup(*element); };
-      if (op.is<Map>() && std::ranges::any_of(op.elements(), gathers)) op = substitute(std::move(op), fold);
+      if (!op.is<Map>() || std::ranges::none_of(op.elements(), gathers)) continue;
+      reads_tensor = op.elements()[0]->value->space == Space::Tensor;
+      op = substitute(std::move(op), fold);
     }
   });
   // An empty table has no item to clamp to, so that fails at once.

@@ -53,7 +53,9 @@ class _Fold:
         self.size: Any = parts[0].shape[self.axis]
         if len({x.shape[self.axis] for x in parts if isinstance(x.shape[self.axis], int)}) > 1:
             raise CompileError(f"{name}: {parts} differ along axis {number}")
-        self.parts = parts
+        self.parts = tuple(
+            broadcast_to(x, self.resized(x, self.size)) for x in parts
+        )  # which checks each call
 
     def combine(self, a: _Parts, b: _Parts) -> _Parts:
         results = _parts(self.function(self.as_given(a), self.as_given(b)))
@@ -175,6 +177,11 @@ def reduce(
         starts = operands.items(initial)
         if len(starts) != len(chunks):
             raise CompileError(f"reduce: initial has {len(starts)} items for {len(chunks)} tensors")
+        if any(
+            isinstance(start, float) and x.dtype.kind in "iub"
+            for x, start in zip(chunks, starts, strict=True)
+        ):
+            raise CompileError(f"reduce: initial is {initial}, but the function gives integers")
         total = tuple(
             full(fold.resized(x, 1), start, like.dtype)
             for x, like, start in zip(fold.parts, chunks, starts, strict=True)

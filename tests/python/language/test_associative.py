@@ -70,6 +70,11 @@ def test_named_tuples_single_tensors_and_matrices():
     assert_close(product, np.linalg.multi_dot(wide(matrices)))
 
 
+def test_run_time_lengths_must_agree():
+    with pytest.raises(ValueError, match=r"cannot broadcast .*\(7,\).*\(5,\)"):
+        tw.jit(lambda a, b: tw.scan(lambda p, q: q, (a, b)), dynamic="...").interpret(random(5), random(7))
+
+
 def test_an_empty_axis():
     @tw.jit(dynamic="n")
     def total(x: Annotated[Tensor, "n"]):
@@ -91,6 +96,7 @@ def test_an_empty_axis():
         (lambda x: tw.scan(tw.maximum, x, 2), "with an axis 2"),
         (lambda x: tw.scan(compose, (x, x[:, 1:])), "differ along axis -1"),
         (lambda x: tw.reduce(lambda a, b: a[0], (x, x)), "takes 2 tensors, but gives 1"),
+        (lambda x: tw.reduce(tw.maximum, tw.arange(4), initial=0.5), "the function gives integers"),
         (lambda x: tw.reduce(compose, (x, x), initial=0), "initial has 1 items for 2 tensors"),
     ],
 )
