@@ -1,7 +1,7 @@
 #include "passes/drop_checks.h"
 
 #include "ir/effects.h"
-#include "passes/decoding/ranges.h"
+#include "passes/ranges.h"
 
 namespace tilewright::passes {
 

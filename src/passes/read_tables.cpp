@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "ir/effects.h"
-#include "passes/decoding/ranges.h"
 #include "passes/positions.h"
+#include "passes/ranges.h"
 #include "support/support.h"
 
 namespace tilewright::passes {
@@ -82,7 +82,8 @@ bool read_tables(Function& function) {
   Substitution fold;
   fold.on_lookup = [&](const Atom& atom) {
     const std::optional<Index> position = positions.at(looked_up(atom));
-    const bool is_view = position && (has_quotient(*position) || (reads_tensor && as_symbol(*position) != nullptr));
+    const bool is_view =
+        position && (has_quotient(*position) || (reads_tensor && as_symbol(*position) != nullptr));
     if (!is_view) return lookup(looked_up(atom), atom.bounds, atom.optional);
     folded.insert(atom.array);
     return *position;

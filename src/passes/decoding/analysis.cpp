@@ -5,8 +5,8 @@
 
 #include "ir/content.h"
 #include "passes/decoding/codes.h"
-#include "passes/decoding/ranges.h"
 #include "passes/decoding/reader.h"
+#include "passes/ranges.h"
 #include "support/interrupt.h"
 #include "support/support.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/effects.h"
-#include "passes/decoding/ranges.h"
+#include "passes/ranges.h"
 
 namespace tilewright::passes {
 

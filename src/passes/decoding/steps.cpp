@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "passes/decoding/ranges.h"
+#include "passes/ranges.h"
 #include "support/support.h"
 
 namespace tilewright::passes {

@@ -3,8 +3,8 @@
 #include <bit>
 #include <cmath>
 
-#include "passes/decoding/ranges.h"
 #include "passes/positions.h"
+#include "passes/ranges.h"
 #include "support/support.h"
 
 namespace tilewright::passes {

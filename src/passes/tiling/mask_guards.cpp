@@ -5,7 +5,7 @@
 
 #include "ir/access.h"
 #include "passes/backend.h"
-#include "passes/decoding/ranges.h"
+#include "passes/ranges.h"
 #include "passes/tiling/layout.h"
 #include "support/support.h"
 

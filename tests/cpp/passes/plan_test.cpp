@@ -42,11 +42,11 @@ TEST(Plan, TheIndexerSumsItsHeadsInTheMatmulsRegistersAndSplitsItsKeys) {
 
 TEST(Plan, AttentionIsOnePassThatSkipsMaskedTiles) {
   const ir::Function function = plan(causal_attention(128));
-  EXPECT_TRUE(is_fused(function, 2));
+  EXPECT_TRUE(is_fused(function));  // a few rows see a few keys, and need no version of their own
   EXPECT_THAT(ir::print(function).text, ContainsRegex("loop \\(unmasked < in_view\\)"));
   int matmuls = 0;
-  const ir::Op& for_many = function.body.ops.end()[-2];  // then they run
-  ir::walk(for_many.regions.at(0), [&](const ir::Op& op) { matmuls += op.is<ir::Contract>() ? 1 : 0; });
+  const ir::Op& launch = function.body.ops.end()[-2];  // then it runs
+  ir::walk(launch.regions.at(0), [&](const ir::Op& op) { matmuls += op.is<ir::Contract>() ? 1 : 0; });
   EXPECT_EQ(matmuls, 2);
 }
 

@@ -94,9 +94,7 @@ Code TaskWriter::value(const Expr& expr, bool relaxed) {
   for (const Node& node : expr.nodes) {
     const Scalar zero = from_integer(node.dtype, 0);
     Code code = std::visit(
-        Match{[&](const Scalar& x) {
-                return Code{constant(x), Code::Binds::Sign};
-              },
+        Match{[&](const Scalar& x) { return Code{constant(x), Code::Binds::Sign}; },
               [&](const Iota& x) {
                 const std::string own = number(x.index, node.dtype == DType::Int32);
                 const bool is_plain =

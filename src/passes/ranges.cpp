@@ -1,4 +1,4 @@
-#include "passes/decoding/ranges.h"
+#include "passes/ranges.h"
 
 #include <bit>
 
