@@ -277,7 +277,7 @@ class MaskAnalysis {
     const bool chooses = apply.fn == Fn::Where;
     const int first = apply.operands[chooses ? 1 : 0];
     if (apply.fn == Fn::Convert && mask_.nodes[first].dtype == DType::Bool) return Extremes{0, 1, 1};
-    const std::optional<Extremes> a = extremes(first);
+    std::optional<Extremes> a = extremes(first);
     const std::optional<Extremes> b = a ? extremes(apply.used().back()) : std::nullopt;
     if (!a || !b) return std::nullopt;
     const auto between = [&](const Index& low, const Index& high) {

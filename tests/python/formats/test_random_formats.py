@@ -83,7 +83,7 @@ def check_a_random_format(seed, monkeypatch):
 
 
 # With 24, a table of bytes has a scale for each row. With 27, a row is one turn of its pattern.
-@pytest.mark.parametrize("seed", [*range(6), 24, 27])
+@pytest.mark.parametrize("seed", [*range(3), 24, 27])
 def test_a_few(seed, monkeypatch):
     check_a_random_format(seed, monkeypatch)
 

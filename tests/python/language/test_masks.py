@@ -173,7 +173,7 @@ def random_condition(rng, depth):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(s, marks=pytest.mark.long) for s in range(12, 400))]
+    "seed", [*range(6), *(pytest.param(s, marks=pytest.mark.long) for s in range(6, 400))]
 )
 def test_random_masks(seed):
     rng = choices.Random(seed)
@@ -184,7 +184,7 @@ def test_random_masks(seed):
     q, k, v = operands(rng.randrange(1, 200), rng.randrange(200, 600))
     steps = np.random.default_rng(seed).random(600)
     for data in np.cumsum(steps < 0.02), (steps * 300).astype(np.int64) - 100:
-        assert_close(kernel(q, k, v, data, ours), reference(q, k, v, data, numpys)), source
+        assert_close(kernel(q, k, v, data, ours), reference(q, k, v, data, numpys))
 
 
 def test_explain_names_the_condition_and_tiles_follow_a_window():

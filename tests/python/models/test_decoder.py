@@ -60,7 +60,11 @@ def run(decoder, pieces):
     return zip(ids, logits, strict=True)
 
 
-@pytest.mark.parametrize("config", [FP8, LING, POWERS], ids=["fp8", "ling", "e8m0 scales and an epsilon"])
+@pytest.mark.parametrize(
+    "config",
+    [pytest.param(FP8, marks=pytest.mark.long), LING, POWERS],
+    ids=["fp8", "ling", "e8m0 scales and an epsilon"],
+)
 def test_mixed_steps_match_float64(build, config):
     tensors = random_tensors(config)
     for ids, logits in run(build(config, tensors), [(1, 20), (200, 1), (3, 2), (1, 9)]):

@@ -24,7 +24,7 @@ def test_an_operator(case):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(18), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(18, 100))]
+    "seed", [*range(10), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(10, 100))]
 )
 def test_a_random_program(seed):
     check(generate(seed), COMPILED[seed % len(COMPILED)])

@@ -76,7 +76,7 @@ class Merger {
   // An operand over the merged axes. It stays where it lies if it is contiguous along one of `wanted`.
   Expr operand(const Expr& given, const AxisRun& own, const AxisRun& depth,
                const std::vector<AxisRun>& wanted) {
-    const Expr in_place = substituted(given);
+    Expr in_place = substituted(given);
     const Element* plain = in_place.as_element();
     const std::optional<Element> element = plain != nullptr ? *plain : widened_element(in_place);
     const auto is_row = [&](const AxisRun& run) { return is_contiguous(*element, axes_.at(run.front())); };

@@ -56,6 +56,7 @@ def halve(module, inputs, output):
     return output / 2
 
 
+@pytest.mark.parametrize("when", ["after", pytest.param("before", marks=pytest.mark.long)])
 def test_every_module_that_transformers_calls_takes_hooks(case, when, monkeypatch):
     def change_output(module, inputs, output):
         if not isinstance(output, tuple):
