@@ -28,6 +28,13 @@ def test_the_spread_of_a_row_does_not_depend_on_its_mean(dynamic, kernels):
     assert all(not found[i][:4].any() for i in (0, 2, 4))
 
 
+def test_a_mean_near_zero_keeps_its_digits(kernels):
+    x = torch.randn(4096, 300, generator=torch.Generator().manual_seed(0))
+    exact = x.double().mean(0)
+    error = compiled(lambda x: torch.var_mean(x, 0))(x)[1] - exact
+    assert error.abs().max() < 6 * torch.finfo(x.dtype).eps * exact.abs().max()
+
+
 def test_a_deviation_may_be_too_large_or_too_small_to_square(interpreted):
     x = torch.randn(2, 50) * torch.tensor([[1e30], [1e-30]])
     torch.testing.assert_close(compiled(lambda x: x.std(1))(x), x.double().std(1).float(), rtol=1e-6, atol=0)

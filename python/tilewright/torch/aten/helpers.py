@@ -26,13 +26,17 @@ def torch_log_softmax(x: Tensor, axis: int) -> Tensor:
 def torch_origin(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     """What to measure a row from, so that a large mean costs no digits and a constant row is exactly 0.
 
-    It is the number between the row's two ends that is nearest to 0, so that an outlier does no harm.
+    It is the middle item if both ends are close to that, and otherwise 0, which keeps a small mean's digits.
     """
-    first, last = (
-        x[tuple(end if axis in axes else slice(None) for axis in range(x.ndim))].sum(axes, keepdims=True)
-        for end in (slice(1), slice(-1, None))
+    middles = [slice(size // 2, size // 2 + 1) for size in x.shape]
+    first, middle, last = (
+        x[tuple(picks[axis] if axis in axes else slice(None) for axis in range(x.ndim))].sum(
+            axes, keepdims=True
+        )
+        for picks in ([slice(1)] * x.ndim, middles, [slice(-1, None)] * x.ndim)
     )
-    return tw.clip(0, tw.minimum(first, last), tw.maximum(first, last))
+    is_close = tw.maximum(tw.abs(first - middle), tw.abs(last - middle)) < tw.abs(middle) / 16
+    return tw.where(is_close, middle, 0)
 
 
 def torch_column_squares(x: Tensor, mean: Tensor, axes: tuple[int, ...]) -> Tensor:
