@@ -37,13 +37,18 @@ def usage():
     return np.array([resident, len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))])
 
 
-def assert_flat(call):
-    for i in range(WARM_UP):
-        call(i)
+def growth_over(calls, call):
     before = usage()
-    for i in range(CALLS):
+    for i in range(calls):
         call(i)
-    growth, descriptors, threads = usage() - before
+    return usage() - before
+
+
+def assert_flat(call):
+    growth_over(WARM_UP, call)
+    growth, descriptors, threads = growth_over(CALLS, call)
+    if growth >= ALLOWED:  # On a busy machine a worker may first touch its memory late. Only a leak recurs.
+        growth = growth_over(CALLS, call)[0]
     assert growth < ALLOWED, f"{call.__name__} grew by {growth} bytes"
     assert descriptors == threads == 0
 

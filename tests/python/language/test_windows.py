@@ -96,9 +96,9 @@ def test_a_convolution_with_its_tail_and_pool_is_one_matmul_whatever_the_strides
 
     kernel = tw.jit(lambda x, w: formula(tw, x, w))
     x, w = random(2, 24, 30, 30), random(32, 24, 3, 3, seed=1)
-    report = kernel.explain(x, w)
-    assert "its axes are merged" in report
-    assert "workspace  0 B" in report
+    assert "its axes are merged" in kernel.explain(x, w)
+    # A small image stays in the cache, where storing it may be as good.
+    assert "workspace  0 B" in kernel.explain(random(8, 24, 114, 114), w)
     for filters in w, random(32, 30, 4, 5)[:, :24, :3, :3], np.broadcast_to(w[:1], w.shape), w[::-1]:
         expected = formula(np, wide(x), wide(filters))
         assert_close(kernel(x, filters), expected)
