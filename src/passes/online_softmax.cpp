@@ -251,6 +251,13 @@ class Rewrite {
     return builder.apply(Fn::Add, {builder.element(sum), builder.apply(Fn::Sub, {peak, peak})});
   }
 
+  // A sum of no terms is 0, even if a factor that moved out of it is not finite.
+  int unless_empty(ExprBuilder& builder, int sum) const {
+    if (provably_at_most(1, along_.extent)) return sum;
+    const int has_terms = builder.apply(Fn::Less, {builder.iota(0), builder.iota(along_.extent)});
+    return builder.apply(Fn::Where, {has_terms, sum, builder.constant(from_integer(builder.dtype(sum), 0))});
+  }
+
   // A Map that replaces the maximum or the total, if its rows match the fused operation's one to one.
   [[nodiscard]] std::optional<Op> as_view(const Op& operation, const Op& fused, int statistic) const {
     Op view{.kind = Map{},
@@ -272,7 +279,7 @@ class Rewrite {
     int value = statistic == 1 ? builder.element(element) : read_sum(builder, fused, element);
     if (statistic == 2 && rebase_)
       value = builder.apply(Fn::Mul, {value, builder.splice(terms_.builder.finish(*rebase_), row)});
-    view.operands = {builder.finish(value)};
+    view.operands = {builder.finish(statistic == 2 ? unless_empty(builder, value) : value)};
     return view;
   }
 
@@ -286,7 +293,8 @@ class Rewrite {
     Element sum{fused.results[0], {}};
     for (const Axis& axis : std::span(axes_).first(axes_.size() - 1))
       sum.at.push_back(is_unit(axis) ? 0 : axis.var);
-    map.operands = {terms_.builder.finish(with_factors(read_sum(terms_.builder, fused, sum), outer_))};
+    const int value = with_factors(read_sum(terms_.builder, fused, sum), outer_);
+    map.operands = {terms_.builder.finish(unless_empty(terms_.builder, value))};
     return map;
   }
 

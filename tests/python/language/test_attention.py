@@ -115,3 +115,26 @@ def test_a_softmax_that_is_written_out_gives_numpys_nans(jit):
         terms = np.exp(wide(z) - z.max(axis=1, keepdims=True))
     for actual, expected in zip(kernel(z, v), (terms @ v, terms.sum(axis=1)), strict=True):
         assert_close(actual, expected)
+
+
+def by_hand(z, v, gate):
+    e = tw.exp(z - z.max(1, keepdims=True, where=True))
+    return (e / e.sum(1, keepdims=True)) @ v + e.sum(1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    "attend",
+    [
+        by_hand,
+        lambda z, v, gate: (tw.softmax(z) * gate) @ v,
+        lambda z, v, gate: tw.softmax(tw.concatenate([z, gate], 1))[:, :-1] @ v,
+    ],
+    ids=["by_hand", "gated", "sink"],
+)
+def test_attention_to_no_keys_is_zero_whatever_scales_it(attend):
+    @tw.jit(dynamic="s")
+    def kernel(q, k: Annotated[Tensor, "s d"], gate):
+        return attend(q @ k.T, k, gate)
+
+    gate = np.array([[np.nan], [np.inf], [0]], np.float32)
+    assert_equal(kernel(random(3, 32), random(0, 32), gate), np.zeros((3, 32), np.float32))
