@@ -47,7 +47,7 @@ def growth_over(calls, call):
 def assert_flat(call):
     growth_over(WARM_UP, call)
     growth, descriptors, threads = growth_over(CALLS, call)
-    if growth >= ALLOWED:  # On a busy machine a worker may first touch its memory late. Only a leak recurs.
+    if growth >= ALLOWED:  # Memory that is first touched after the warm-up counts once, but a leak recurs.
         growth = growth_over(CALLS, call)[0]
     assert growth < ALLOWED, f"{call.__name__} grew by {growth} bytes"
     assert descriptors == threads == 0
