@@ -107,6 +107,10 @@ TL_INLINE Vec<T, Lanes::width> load_strided(const T* p, Stride stride, Lanes lan
     return {shuffle<reversed<N>>(v, v)};
   } else if constexpr (is<Stride, Fixed<2>> && kFull) {
     return {shuffle<even_element<N>>(load(p, lanes).raw, load(p + N - 1, lanes).raw)};
+  } else if constexpr (is<Stride, Fixed<2>>) {
+    const index items = 2 * lanes.count - 1;
+    const auto low = load(p, Part<N>{min(items, N)}).raw;
+    return {shuffle<even_element<N>>(low, items < N ? low : load(p + N - 1, Part<N>{items - N + 1}).raw)};
   } else if constexpr (kFull) {
     return load_every(p, stride, CountTo<N>{});
   } else {

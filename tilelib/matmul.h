@@ -34,22 +34,36 @@ struct Chunk {
 };
 
 // A chunk against the panel whose first column is j. Calls finish(tile, i, live rows, j, lanes).
-template <int Rows, int Vectors, class T, class RowAt, class Depth, class Step, class Lanes, class Finish>
-TL_INLINE void multiply_panel(Chunk<T, RowAt>& chunk, Depth depth, Step step, const Groups<T>* panel, index j,
-                              Lanes lanes, Finish& finish) {
+template <int Rows, int Vectors, class T, class RowAt, class Depth, class Step, class Panel, class Lanes,
+          class Finish, class... Fetchers>
+TL_INLINE void multiply_panel(Chunk<T, RowAt>& chunk, Depth depth, Step step, Panel panel, index j,
+                              Lanes lanes, Finish& finish, Fetchers&... fetchers) {
+  // A tile's share of the prefetches is spread over its stretches.
+  constexpr bool kSpreads = sizeof...(Fetchers) > 0 && may_reach<Depth, (kStretch + 1) * kGroup<T>>;
+  const index stretches = ceil_div(depth / kGroup<T>, kStretch);
   TL_ROLLED for (index i = chunk.first; i < chunk.last; i = opaque(i + Rows)) {
-    RegisterTile<T, Rows, Vectors> tile;
+    RegisterTile<T, Rows, Vectors, Panel> tile;
     const index ahead = kAreNear<RowAt> ? 0 : rows_ahead<T, Rows>(depth);
-    tile.multiply(chunk.rows(i, Rows + ahead), depth, step, panel, chunk.row_at);
+    const index live = min(Rows, chunk.last - i);
+    const index results = live * Vectors * lanes.count;
+    if constexpr (kSpreads) {
+      const index share = ceil_div(results, max(stretches, 1));
+      tile.multiply(chunk.rows(i, Rows + ahead), depth, step, panel, chunk.row_at,
+                    [&]() TL_INLINE_LAMBDA { advance(share, fetchers...); });
+    } else {
+      tile.multiply(chunk.rows(i, Rows + ahead), depth, step, panel, chunk.row_at, nullptr);
+    }
     j = opaque(j);  // What is loaded for these columns stays out of the loop over k.
-    finish(tile, i, min(Rows, chunk.last - i), j, lanes);
+    finish(tile, i, live, j, lanes);
+    if constexpr (!kSpreads) advance(results, fetchers...);
   }
 }
 
 // Rows [first, last) of m against every panel.
-template <int Rows, int Vectors, class T, class Extent, class Depth, class RowAt, class Step, class Finish>
+template <int Rows, int Vectors, class T, class Extent, class Depth, class RowAt, class Step, class Finish,
+          class... Fetchers>
 TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth depth, RowAt& row_at,
-                              Step step, const T* packed, Finish&& finish) {
+                              Step step, const T* packed, Finish&& finish, Fetchers&... fetchers) {
   constexpr int L = kLanes<T>;
   const PackedLayout<T, Vectors> layout(n, depth);
   const auto* panels = reinterpret_cast<const Groups<T>*>(packed);
@@ -57,7 +71,8 @@ TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth 
   Chunk<T, RowAt> chunk{first, last, m, row_at, addresses};
   if constexpr (may_reach<Extent, Vectors * L>) {
     TL_ROLLED for (index j = 0; j < layout.wide_columns; j += Vectors * L) {
-      multiply_panel<Rows, Vectors>(chunk, depth, step, panels + layout.offset(j), j, Full<L>{}, finish);
+      multiply_panel<Rows, Vectors>(chunk, depth, step, panels + layout.offset(j), j, Full<L>{}, finish,
+                                    fetchers...);
     }
   }
   if constexpr (!is_multiple<Extent, Vectors * L>) {
@@ -67,7 +82,8 @@ TL_INLINE void multiply_chunk(index first, index last, index m, Extent n, Depth 
     TL_ROLLED for (index j = layout.wide_columns; j < n; j += L) {
       Choose<is_multiple<Extent, L>, Full<L>, Part<L>> lanes;
       if constexpr (!is_multiple<Extent, L>) lanes.count = min(L, n - j);
-      multiply_panel<kNarrowRows, 1>(chunk, depth, step, panels + layout.offset(j), j, lanes, finish);
+      multiply_panel<kNarrowRows, 1>(chunk, depth, step, panels + layout.offset(j), j, lanes, finish,
+                                     fetchers...);
     }
   }
 }
@@ -96,8 +112,9 @@ TL_INLINE void for_chunks(index m, index n, Depth depth, NarrowRows<T, RowAt>& n
 }  // namespace detail
 
 // Calls fn(i, j, lanes, sums) once for each row and vector of columns. Row i's elements are row_at(i)[k *
-// step], where `step` is 1 unless T fills a lane. With `InRegisters`, there is a copy of fn for each register
-// of the tile; without, the tile is spilled and fn runs in a loop. Fetchers advance by each result.
+// step], where `step` is 1 unless T fills a lane; or `step` is the bytes of Offsets, for a depth of whole
+// groups. With `InRegisters`, there is a copy of fn for each register of the tile; without, the tile is
+// spilled and fn runs in a loop. Fetchers advance by each result.
 template <int Rows, int Vectors, bool InRegisters, class Extent, class Depth, class RowAt, class Step,
           class T, class Fn, class... Fetchers>
 TL_INLINE void matmul(index m, Extent n, Depth depth, RowAt&& row_at, Step step, const T* packed, Fn&& fn,
@@ -108,9 +125,8 @@ TL_INLINE void matmul(index m, Extent n, Depth depth, RowAt&& row_at, Step step,
       for_each_sum<InRegisters>(tile, live, [&](index r, index v, auto sums) TL_INLINE_LAMBDA {
         fn(i + r, j + v * kLanes<T>, lanes, sums);
       });
-      advance(live * tile.kVectors * lanes.count, fetchers...);
     };
-    multiply_chunk<Rows, Vectors>(first, last, end, n, depth, rows, step, packed, finish);
+    multiply_chunk<Rows, Vectors>(first, last, end, n, depth, rows, step, packed, finish, fetchers...);
   });
 }
 
@@ -143,9 +159,9 @@ TL_INLINE void matmul_reduce(U* out, index m, Extent n, Depth depth, RowAt&& row
               accumulate<Op>(rows[r], fn(i + r, j + v * L, lanes, sums), lanes);
             });
           }
-          advance(live * tile.kVectors * lanes.count, fetchers...);
         };
-        multiply_chunk<Rows, Vectors>(first, last, end, n, depth, streamed, step, packed, finish);
+        multiply_chunk<Rows, Vectors>(first, last, end, n, depth, streamed, step, packed, finish,
+                                      fetchers...);
         reduce_vectors<Op>(out + first, partial, last - first);
       });
 }

@@ -47,7 +47,7 @@ TL_INLINE void write_corrections(Groups<T>* packed, index n, PackedLayout<T, Vec
 
 // Transposes a register's worth of rows, each `depth` long. As many rows again follow, to be packed next.
 template <class T, class S>
-TL_OUTLINE void pack_band(Groups<T>* out, index stride, const S* const* rows, index depth) {
+TL_OUTLINE void pack_band(Groups<T>* out, index stride, const void* const* rows, index depth) {
   constexpr int N = kLanes<T>;
   constexpr index kStep = N * kGroup<T>;
   const auto read = [](const S* p, index count) TL_INLINE_LAMBDA {
@@ -57,14 +57,17 @@ TL_OUTLINE void pack_band(Groups<T>* out, index stride, const S* const* rows, in
       return as_signed(convert<T>(load(p, Part<N>{count})).raw);
     }
   };
-  Groups<T> square[N];
+  Square<Groups<T>> square;
   for (index k = 0; k < depth; k += kStep, out += N * stride) {
     const index count = min(kStep, depth - k);
-    TL_ROLLED for (int r = 0; r < N; ++r) {
-      __builtin_prefetch(rows[N + r] + k, 0, 2);
-      square[r] = count == kStep ? read(rows[r] + k, kStep) : read(rows[r] + k, count);
+    const auto item = [&](int r) TL_INLINE_LAMBDA { return static_cast<const S*>(rows[r]) + k; };
+    TL_UNROLL for (int r = 0; r < N; ++r) prefetch(item(N + r));
+    const bool is_in_place = is<S, T> && count == kStep;
+    TL_ROLLED for (int r = 0; r < N && !is_in_place; ++r) {
+      square.set(r, count == kStep ? read(item(r), kStep) : read(item(r), count));
     }
-    transpose_square(out, stride, square, ceil_div(count, kGroup<T>));
+    transpose_square<Groups<T>>(out, stride * size_of<Groups<T>>, is_in_place ? rows : square.starts,
+                                is_in_place ? k * size_of<T> : 0, ceil_div(count, kGroup<T>));
   }
 }
 
@@ -76,10 +79,11 @@ TL_INLINE void pack_rows(T* packed, index n, index depth, RowAt&& row_at, Fetche
   using namespace detail;
   const PackedLayout<T, Vectors> layout(n, depth);
   auto* out = reinterpret_cast<Groups<T>*>(packed);
-  decltype(+row_at(0)) rows[2 * kLanes<T>];
+  using S = decltype(decayed(*row_at(0)));
+  const void* rows[2 * kLanes<T>];
   TL_ROLLED for (index j = 0; j < n; j += kLanes<T>) {
     TL_ROLLED for (index r = 0; r < 2 * kLanes<T>; ++r) { rows[r] = row_at(min(j + r, n - 1)); }
-    pack_band<T>(out + layout.offset(j), layout.stride(j), rows, depth);
+    pack_band<T, S>(out + layout.offset(j), layout.stride(j), rows, depth);
     advance(min(kLanes<T>, n - j) * depth, fetchers...);
   }
   write_corrections(out, n, layout);
@@ -107,7 +111,7 @@ TL_INLINE void pack_columns(T* packed, Extent n, index depth, RowAt&& row_at, Fe
     const auto live = SignedLike<T>(~UnsignedLike<T>{0} >> 8 * size_of<T> * max(0, (g + 1) * G - depth));
     const auto pack = [&](Groups<T>* to, index j, auto lanes) TL_INLINE_LAMBDA {
       if constexpr (is<S, T>) {
-        *to = interleave(rows, j, lanes) & live;
+        *to = interleave<T>(rows, j, lanes) & live;
       } else {
         *to = as_signed(convert<T>(load(rows[0] + j, lanes)).raw);
       }

@@ -4,6 +4,21 @@
 #include "product_rows.h"
 #include "widen.h"
 
+namespace tl {
+
+// For rows whose items lie at uneven distances, as a window's do: the byte at which each group starts.
+template <index Groups>
+struct Offsets {
+  template <class OffsetOf>
+  constexpr explicit Offsets(OffsetOf offset_of) {
+    for (index g = 0; g < Groups; ++g) bytes[g] = i32(offset_of(g));
+  }
+
+  i32 bytes[Groups] = {};
+};
+
+}  // namespace tl
+
 namespace tl::detail {
 
 inline constexpr index kMostRows = 16;
@@ -12,6 +27,9 @@ inline constexpr index kMostRowsAhead = 32;
 // A float32 sum's error grows with the steps that it takes in a row, so after this many it is set aside in
 // memory, and the registers start again from zero.
 inline constexpr index kLongestChain = 512;
+
+// The steps between two turns of a fetcher: few enough that its prefetches do not overflow the queue.
+inline constexpr index kStretch = 32;
 
 // Prefetches run some kilobytes ahead of a tile. In long rows that is `kLead` bytes further along each, and
 // at their ends, the start of the next tile's.
@@ -41,10 +59,10 @@ TL_INLINE SignedLike<T> read_group(const T* p, index count) {
   return SignedLike<T>(bits);
 }
 
-template <class T, int Rows, int Vectors>
+// A `Panel` acts as a pointer to the packed columns.
+template <class T, int Rows, int Vectors, class Panel>
 struct RegisterTile {
   static_assert(Rows <= kMostRows);
-  static constexpr int kVectors = Vectors;
   static constexpr int G = kGroup<T>;
   static constexpr index kGroupBytes = G * size_of<T>;
   using Sums = Register<Accumulator<T>>;
@@ -58,7 +76,7 @@ struct RegisterTile {
   static constexpr bool kFoldsBroadcast = Vectors == 1 && is<T, bf16>;
 
   // Adds the group that starts `at` bytes into each row, of which `count` elements exist.
-  TL_INLINE void add_group(const T* const* rows, index at, index count, const Groups<T>* panel) {
+  TL_INLINE void add_group(const T* const* rows, index at, index count, Panel panel) {
     Groups<T> columns[Vectors];
     TL_UNROLL for (int v = 0; v < Vectors; ++v) columns[v] = panel[v];
     TL_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -78,7 +96,7 @@ struct RegisterTile {
 
   // These two move `at` and `panel` on.
   template <class Step>
-  TL_INLINE void add_unrolled(const T* const* rows, index& at, Step step, const Groups<T>*& panel) {
+  TL_INLINE void add_unrolled(const T* const* rows, index& at, Step step, Panel& panel) {
     const index first = is<Step, Fixed<1>> ? at : opaque(at * step);
     TL_UNROLL for (int u = 0; u < kUnroll; ++u) {
       add_group(rows, first + u * kGroupBytes * step, G, panel + u * Vectors);
@@ -87,7 +105,7 @@ struct RegisterTile {
     panel += kUnroll * Vectors;
   }
   template <bool IsMultiple, class Step>
-  TL_INLINE void add_groups(const T* const* rows, index& at, index end, Step step, const Groups<T>*& panel) {
+  TL_INLINE void add_groups(const T* const* rows, index& at, index end, Step step, Panel& panel) {
     TL_ROLLED while (at + kUnroll * kGroupBytes <= end) add_unrolled(rows, at, step, panel);
     if constexpr (kUnroll > 1 && !IsMultiple) {
       TL_ROLLED for (; at < end; at = opaque(at + kGroupBytes), panel += Vectors) {
@@ -96,22 +114,33 @@ struct RegisterTile {
     }
   }
 
+  template <bool IsMultiple>
+  TL_INLINE void add_listed(const T* const* rows, index& at, index end, const i32* offsets, Panel& panel) {
+    const auto add = [&](index count) TL_INLINE_LAMBDA {
+      const i32* next = advanced(offsets, index(u64(at) / (kGroupBytes / sizeof(i32))));
+      TL_UNROLL for (int u = 0; u < count; ++u) add_group(rows, next[u], G, panel + u * Vectors);
+      at = opaque(at + count * kGroupBytes);
+      panel += count * Vectors;
+    };
+    TL_ROLLED while (at + kUnroll * kGroupBytes <= end) add(kUnroll);
+    if constexpr (kUnroll > 1 && !IsMultiple) {
+      TL_ROLLED while (at < end) add(1);
+    }
+  }
+
   // Adds the groups up to `stop` bytes into rows of `whole`. For each cache line that it reads, it prefetches
   // one; or else it keeps the fetcher of near rows going.
   template <class Depth, class Step, class RowAt>
-  TL_INLINE void add_chain(const T* const* rows, const T* const* addresses, index& at, index stop,
-                           Depth depth, Step step, const Groups<T>*& panel, RowAt& source) {
+  TL_INLINE void add_stretch(const T* const* rows, const T* const* addresses, index& at, index stop,
+                             Depth depth, Step step, Panel& panel, RowAt& source) {
     const T* const* ahead = addresses + rows_ahead<T, Rows>(depth);
     constexpr index kLine = kCacheLine / size_of<T>;
     const index whole = depth / G * kGroupBytes;
-    if constexpr (kAreNear<RowAt>) {
-      // Short enough that its prefetches do not overflow the queue.
-      constexpr index kStretch = 64 * kGroupBytes;
-      TL_ROLLED while (at < stop) {
-        const index end = min(at + kStretch, stop);
-        source.next.advance((end - at) * Rows * Vectors);
-        add_groups<is_multiple<Depth, kUnroll * G>>(rows, at, end, step, panel);
-      }
+    if constexpr (is<Step, const i32*>) {
+      add_listed<is_multiple<Depth, kUnroll * G>>(rows, at, stop, step, panel);
+    } else if constexpr (kAreNear<RowAt>) {
+      source.next.advance((stop - at) * Rows * Vectors);
+      add_groups<is_multiple<Depth, kUnroll * G>>(rows, at, stop, step, panel);
     } else if constexpr (is<Step, Fixed<1>>) {
       const index lead = has_short_rows<T>(depth) ? whole : kLead;
       TL_ROLLED while (at < stop) {
@@ -135,6 +164,21 @@ struct RegisterTile {
     }
   }
 
+  // Calls pause() before each of several stretches, unless it is null.
+  template <class Depth, class Step, class RowAt, class Pause>
+  TL_INLINE void add_chain(const T* const* rows, const T* const* addresses, index& at, index stop,
+                           Depth depth, Step step, Panel& panel, RowAt& source, Pause& pause) {
+    constexpr bool kPauses = !is<Pause, decltype(nullptr)>;
+    if constexpr ((kAreNear<RowAt> || kPauses) && may_reach<Depth, (kStretch + 1) * G>) {
+      TL_ROLLED while (at < stop) {
+        if constexpr (kPauses) pause();
+        add_stretch(rows, addresses, at, min(at + kStretch * kGroupBytes, stop), depth, step, panel, source);
+      }
+    } else {
+      add_stretch(rows, addresses, at, stop, depth, step, panel, source);
+    }
+  }
+
   template <class Visit>
   TL_INLINE void for_each_register(Visit&& visit) {
     TL_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -142,9 +186,9 @@ struct RegisterTile {
     }
   }
 
-  template <class Depth, class Step, class RowAt>
-  TL_INLINE void multiply(const T* const* addresses, Depth depth, Step step, const Groups<T>* panel,
-                          RowAt& source) {
+  template <class Depth, class Step, class RowAt, class Pause>
+  TL_INLINE void multiply(const T* const* addresses, Depth depth, Step step, Panel panel, RowAt& source,
+                          Pause pause) {
     TL_UNROLL for (int r = 0; r < Rows; ++r) {
       TL_UNROLL for (int v = 0; v < Vectors; ++v) {
         if constexpr (kCorrected<T>) {
@@ -163,10 +207,10 @@ struct RegisterTile {
       constexpr index kChainBytes = kLongestChain * kGroupBytes;
       Sums room[Rows * Vectors];
       if (whole > kChainBytes) {
-        TL_ROLLED for (index i = 0; i < Rows * Vectors; ++i) opaque(+room)[i] = Sums{};
+        for_each_register([earlier = opaque(+room)](Sums&, int i) TL_INLINE_LAMBDA { earlier[i] = Sums{}; });
       }
       TL_ROLLED while (true) {
-        add_chain(rows, addresses, at, min(at + kChainBytes, whole), depth, step, panel, source);
+        add_chain(rows, addresses, at, min(at + kChainBytes, whole), depth, step, panel, source, pause);
         if (at >= whole) break;
         for_each_register([earlier = opaque(+room)](Sums& sum, int i) TL_INLINE_LAMBDA {
           earlier[i] += sum;
@@ -178,7 +222,7 @@ struct RegisterTile {
                               TL_INLINE_LAMBDA { sum += earlier[i]; });
       }
     } else {
-      add_chain(rows, addresses, at, whole, depth, step, panel, source);
+      add_chain(rows, addresses, at, whole, depth, step, panel, source, pause);
     }
     if constexpr (!is_multiple<Depth, G>) {
       if (depth % G != 0) add_group(rows, whole, depth % G, panel);
@@ -187,8 +231,8 @@ struct RegisterTile {
 };
 
 // Calls visit(r, v, sums) for the first `live` rows of a tile.
-template <bool InRegisters, class T, int Rows, int Vectors, class Visit>
-TL_INLINE void for_each_sum(const RegisterTile<T, Rows, Vectors>& tile, index live, Visit&& visit) {
+template <bool InRegisters, class T, int Rows, int Vectors, class Panel, class Visit>
+TL_INLINE void for_each_sum(const RegisterTile<T, Rows, Vectors, Panel>& tile, index live, Visit&& visit) {
   using Result = Vec<Accumulator<T>, kLanes<T>>;
   if constexpr (InRegisters) {
     TL_UNROLL for (int r = 0; r < Rows; ++r) {

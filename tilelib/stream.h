@@ -52,10 +52,11 @@ class Fetcher {
   u64 end_ = 0;
 };
 
-// Numbers the rows at(i, j) as one run, where j < Inner.
+// Numbers the rows at(i, j, ...) as one run, where j < Inner.
 template <index Inner, class At>
 TL_INLINE auto stacked(At at) {
-  return [at](index row) TL_INLINE_LAMBDA { return at(index(u64(row) / Inner), index(u64(row) % Inner)); };
+  return [at](index row, auto... rest)
+             TL_INLINE_LAMBDA { return at(index(u64(row) / Inner), index(u64(row) % Inner), rest...); };
 }
 
 template <class... Fetchers>

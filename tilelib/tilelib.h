@@ -16,6 +16,7 @@
 #include "reduce.h"
 #include "scalar.h"
 #include "scan.h"
+#include "shifted.h"
 #include "sort.h"
 #include "stream.h"
 #include "top_k.h"

@@ -44,6 +44,12 @@ Shape Op::result_shape() const {
   return shape;
 }
 
+std::vector<int> RegisterTile::row_axes() const {
+  std::vector<int> all = outer_rows;
+  all.push_back(row_axis);
+  return all;
+}
+
 Index Function::new_symbol(std::string hint, Interval bounds, std::optional<Index> limit) {
   return make_symbol(next_id++, std::move(hint), bounds, std::move(limit));
 }

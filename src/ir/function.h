@@ -69,6 +69,9 @@ struct RegisterTile {
   int column_axis;  // -1 if there is only one column
   int rows;
   int vectors;
+  std::vector<int> outer_rows;  // more axes, the outermost first, which number the rows with `row_axis`
+
+  [[nodiscard]] std::vector<int> row_axes() const;
 };
 
 // The sum over the Reduced axes of the product of two operands of one type. The result is float32 for

@@ -103,7 +103,8 @@ class Printer {
             [&](const Scan& x) { return text(" ", info(x.combine).name); },
             [&](const Contract& x) {
               if (x.decoding) return text(" decoding ", x.decoding->summary());
-              return x.tile ? text(" ", x.tile->rows, " rows of ", index(op.axes[x.tile->row_axis].var),
+              const auto var = [&](int a) { return index(op.axes[a].var); };
+              return x.tile ? text(" ", x.tile->rows, " rows of ", join(x.tile->row_axes(), " and ", var),
                                    x.tile->column_axis == op.lane ? text(" by ", x.tile->vectors, " vectors")
                                                                   : "")
                             : "";

@@ -29,6 +29,16 @@ Shape row_major_strides(const Shape& shape) {
   return strides;
 }
 
+Shape dense_strides(const Shape& shape, int innermost) {
+  if (innermost < 0) return row_major_strides(shape);
+  Shape others = shape;
+  others[innermost] = 1;
+  Shape strides = row_major_strides(others);
+  for (Index& stride : strides) stride = stride * shape[innermost];
+  strides[innermost] = 1;
+  return strides;
+}
+
 Index address(const Element& element) {
   Index sum;
   for (size_t d = 0; d < element.at.size(); ++d) sum = sum + element.at[d] * element.value->strides[d];

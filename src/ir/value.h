@@ -60,6 +60,8 @@ bool has_lookup(const Index& index);
 bool has_lookup(const Element& element);
 
 Shape row_major_strides(const Shape& shape);
+// The same, except that dimension `innermost` is moved to the end. If that is -1, none is.
+Shape dense_strides(const Shape& shape, int innermost);
 // How many elements from the start of its buffer or tile `element` lies.
 Index address(const Element& element);
 

@@ -27,12 +27,19 @@ bool wants_dense(const Op& product, int operand, const Element& element) {
   std::vector<const Axis*> axes;
   for (const int d : dimensions_outwards(*element.value)) {
     if (element.value->shape[d] == 1) continue;
+    if (axes.size() == 2) break;
     const auto axis = std::ranges::find(product.axes, element.at[d], &Axis::var);
     if (axis == product.axes.end() || axis->extent != element.value->shape[d] || contains(axes, &*axis))
       return false;
     axes.push_back(&*axis);
   }
-  if (axes.size() < 3 || axes[0]->extent.constant().value_or(0) % kWholeVectors == 0) return false;
+  Index points = 1;
+  for (const Axis& axis : product.axes)
+    points = points * (read(element).depends_on(axis.var) ? axis.extent : 1);
+  if (axes.size() < 2 || has_lookup(element) || points == axes[0]->extent * axes[1]->extent ||
+      points != ir::product(element.value->shape))
+    return false;
+  if (axes[0]->extent.constant().value_or(0) % kWholeVectors == 0) return false;
   const auto is_own = [&](const Axis* axis) { return !product.operands[1 - operand].depends_on(axis->var); };
   return axes[0]->role == axes[1]->role &&
          (axes[0]->role == Role::Reduced || (is_own(axes[0]) && is_own(axes[1])));

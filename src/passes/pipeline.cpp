@@ -7,6 +7,7 @@
 #include "passes/decode_products.h"
 #include "passes/drop_checks.h"
 #include "passes/inline_maps.h"
+#include "passes/join_paddings.h"
 #include "passes/limit_operations.h"
 #include "passes/make_dense.h"
 #include "passes/online_softmax.h"
@@ -70,6 +71,12 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
   if (online_softmax(function, backend.traits.has_dynamic_tiles)) {
     inline_maps(function, backend.traits.stores_float64);
     done("online_softmax");
+  }
+
+  // After inlining, which would not move work into a reader that clamps its indices.
+  if (backend.traits.merges_axes && join_paddings(function)) {
+    inline_maps(function, backend.traits.stores_float64);
+    done("join_paddings");
   }
 
   // After inlining, products read the arguments themselves.

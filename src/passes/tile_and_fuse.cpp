@@ -10,6 +10,7 @@
 #include "passes/tiling/tiler.h"
 #include "passes/tiling/tuning.h"
 #include "passes/tiling/versions.h"
+#include "passes/tiling/workspace_layout.h"
 #include "support/support.h"
 
 namespace tilewright::passes {
@@ -92,6 +93,11 @@ class Lowering {
     for (const Value& value : needed) {
       if (value->space == Space::Tensor)
         workspaces_[value] = function.new_buffer(value->name, value->dtype, value->shape);
+    }
+    if (!backend_.traits.merges_axes) return;
+    for (const auto& [tensor, innermost] : choose_innermost(function, target)) {
+      if (workspaces_.contains(tensor))
+        workspaces_[tensor]->strides = dense_strides(tensor->shape, innermost);
     }
   }
 

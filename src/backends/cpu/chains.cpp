@@ -18,7 +18,9 @@ bool is_plain_loop(const Op& op) {
 // A matmul reduces along its lanes, into a row of results; or along a few rows, one after another.
 bool suits_matmul(const Op& matmul, const Op& reduce, const Alignment& alignment) {
   constexpr int64_t kLongestRun = 128;  // of terms added in sequence
-  const int rows = matmul.as<Contract>()->tile.value_or(RegisterTile{}).row_axis;
+  const RegisterTile tile = matmul.as<Contract>()->tile.value_or(RegisterTile{});
+  if (!tile.outer_rows.empty() || matmul.operands[1].as_element()->value->panel == 0) return false;
+  const int rows = tile.row_axis;
   const bool along_lanes = reduce.axes[reduce.lane].role == Role::Reduced;
   const Element result{reduce.results[0], reduce.result_vars()};
   for (size_t a = 0; a < alignment.size(); ++a) {

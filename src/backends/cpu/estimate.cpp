@@ -194,11 +194,14 @@ class Estimator {
     const double vectors = std::ceil(width / lanes);
     if (transposed_axis(op)) return rows * vectors * transpose_cycles(target_);
     double each = 0;
-    for (const Expr& operand : op.operands) each += arithmetic_cost(operand);
+    for (size_t i = 0; i < op.operands.size(); ++i) {
+      double cycles = arithmetic_cost(op.operands[i]);
+      for (const Element* element : op.operands[i].elements())
+        cycles += op.lane < 0 ? 0 : access_cost(*element, op.axes[op.lane].var, lanes);
+      each += cycles * share(op, i);
+    }
     if (op.lane < 0) return rows * (each + 10);
     const Axis& lane = op.axes[op.lane];
-    for (const Element* element : op.elements()) each += access_cost(*element, lane.var, lanes);
-    each /= static_cast<double>(op.operands.size());
     if (const auto* store = op.as<Store>()) each += 2 * access_cost(store->target, lane.var, lanes);
     if (op.is<Reduce>() || op.is<Scan>())
       each += lane.role == Role::Ordered ? 6 : lane.role == Role::Free ? 1 : 0.5;
@@ -207,6 +210,14 @@ class Estimator {
     // A row that is a fraction of a vector is stored in pieces.
     const bool is_scrap = op.is<Map>() && width > 1 && 2 * width <= lanes && lane.extent.constant();
     return rows * (vectors * each + (op.chained ? 0 : is_scrap ? 4 : 1)) + across_lanes;
+  }
+
+  // Of the points at which an operand is evaluated. Other tiles than the first may be all of one piece.
+  [[nodiscard]] double share(const Op& op, size_t operand) const {
+    const auto* concat = op.as<Concat>();
+    const Index size = concat != nullptr ? concat->cuts[operand + 1] - concat->cuts[operand] : 0;
+    if (concat == nullptr || (!size.constant() && !op.operands[operand].elements().empty())) return 1;
+    return value(size) / std::max(value(concat->cuts.back()), 1.0);
   }
 
   [[nodiscard]] double iterations() const {

@@ -1,6 +1,9 @@
 #include "backends/cpu/lookahead.h"
 
+#include <ranges>
+
 #include "backends/cpu/product.h"
+#include "backends/cpu/traffic.h"
 #include "ir/access.h"
 #include "ir/effects.h"
 #include "support/support.h"
@@ -10,7 +13,7 @@ namespace {
 
 using namespace ir;
 
-constexpr size_t kMostSources = 2;
+constexpr size_t kMostSources = 3;
 constexpr int64_t kSmallestCopy = 4096;  // bytes
 constexpr int64_t kLargestStack = 512 << 10;
 
@@ -28,12 +31,19 @@ void order_as_in_memory(Op& source, const Element& element) {
 // The rows that `op` copies from a buffer, if they are worth fetching.
 std::optional<Op> source_of(const Op& op) {
   const Product* form = product_of(op);
-  if (op.lane < 0 || (form == nullptr && !op.is<Map>())) return std::nullopt;
+  const bool is_pass = op.is<Map>() || op.is<Concat>() || (op.is<Store>() && !op.chained);
+  if (op.lane < 0 || (form == nullptr && !is_pass)) return std::nullopt;
   const std::optional<Fetch> wanted = form != nullptr ? form->wants_fetched(op) : Fetch{};
   if (!wanted) return std::nullopt;
-  for (const Element* element : op.elements()) {
-    if (element->value->space != Space::Buffer) continue;
-    Op source{.kind = Map{}, .operands = {read(*element)}};
+  // A line has to be fetched before it can be written, too.
+  for (const Element* element : op.is<Store>() ? std::vector{&op.as<Store>()->target} : op.elements()) {
+    // A piece's lookups are valid only within it.
+    if (element->value->space != Space::Buffer ||
+        ((op.is<Concat>() || op.is<Store>()) && has_lookup(*element)))
+      continue;
+    Substitution units;
+    for (const Axis& axis : op.axes) units.set(axis.var, is_unit(axis) ? 0 : axis.var);
+    Op source{.kind = Map{}, .operands = {read({element->value, units(element->at)})}};
     Index bytes = item_size(element->value->dtype);
     for (const Axis& axis : op.axes) {
       if (is_unit(axis) || !source.operands[0].depends_on(axis.var)) continue;
@@ -42,8 +52,15 @@ std::optional<Op> source_of(const Op& op) {
       bytes = bytes * capacity(axis);
     }
     if (source.lane < 0 || !provably_at_most(kSmallestCopy, bytes)) continue;
+    const Index whole = product(element->value->shape) * item_size(element->value->dtype);
+    if (op.is<Store>() && !provably_at_most(whole, kStreamedBytes - 1)) continue;
     order_as_in_memory(source, *element);
-    const bool is_stack = source.axes.size() == 3 && source.axes[1].extent.constant() &&
+    // Fetching past a tail does no harm, unless that looks something up.
+    for (int a = 1; a < source.lane && !has_lookup(*element); ++a)
+      source.axes[a].extent = capacity(source.axes[a]);
+    const auto is_fixed = [](const Axis& axis) { return axis.extent.constant().has_value(); };
+    const bool is_stack = source.lane > 1 &&
+                          std::all_of(source.axes.begin() + 1, source.axes.end() - 1, is_fixed) &&
                           !wanted->first_rows && provably_at_most(bytes, kLargestStack);
     if (source.axes.size() != 2 && !is_stack) continue;
     Index& rows = source.axes[0].extent;
@@ -82,7 +99,7 @@ class Planner {
       if (op.is<Check>() || op.is<Break>() || (op.is<Let>() && has_lookup(op.as<Let>()->value)))
         is_plain_ = false;
       const std::optional<Op> source = source_of(op);
-      if (source && matmul == nullptr) leading.push_back(*source);
+      if (source && matmul == nullptr && !op.is<Store>()) leading.push_back(*source);
       if (source && matmul != nullptr) add(matmul, without_lets(*source, known));
       if (source && op.form != nullptr && op.is<Map>()) copy = &op;
       if (!op.is<Contract>()) continue;
@@ -100,7 +117,9 @@ class Planner {
 
   void add(const Op* matmul, Op source) {
     // Its indices must not be written by this task, or they may not exist yet.
-    const auto is_written = [&](const Value& array) { return written_.contains(array); };
+    const auto is_written = [&](const Value& array) {
+      return written_.contains(array) && has_lookup(*source.elements()[0]);
+    };
     if (matmul == nullptr || !is_plain_ || std::ranges::any_of(arrays_read(source), is_written)) return;
     if (std::ranges::any_of(source.axes, is_unit))
       return;  // the last iteration is known to have one row or column
@@ -124,17 +143,39 @@ class Planner {
   // The source one step ahead: in the next iteration of the innermost loop that it depends on, or else in the
   // next task, which this worker is likely to take.
   [[nodiscard]] std::optional<Op> next_iteration(const Op& source) const {
+    if (!has_lookup(*source.elements()[0])) return carried_on(source);
     for (size_t level = open_.size(); level-- > 0;) {
       const Axis& axis = *open_[level];
-      if (bounds(axis.extent).high <= 1 || is_mask(axis) || !source.operands[0].depends_on(axis.var))
-        continue;
+      if (!moves_with(source, axis)) continue;
       // Another task's indices may not have been written yet.
-      if (level < launch_.axes.size() && has_lookup(*source.elements()[0])) return std::nullopt;
+      if (level < launch_.axes.size()) return std::nullopt;
       Substitution next;
       next.set(axis.var, min(axis.var + 1, axis.extent - 1));
       return moved(source, next);
     }
     return std::nullopt;
+  }
+
+  // The same, where the end of a short loop carries over into the one around it.
+  [[nodiscard]] std::optional<Op> carried_on(const Op& source) const {
+    constexpr int64_t kShortLoop = 16;
+    Substitution next;
+    std::optional<Index> carry;
+    for (const Axis* axis : std::views::reverse(open_)) {
+      if (!moves_with(source, *axis)) continue;
+      const Index position = axis->var + carry.value_or(1);
+      if (!axis->extent.constant() || offset(axis->extent) > kShortLoop) {
+        next.set(axis->var, min(position, axis->extent - 1));
+        return moved(source, next);
+      }
+      next.set(axis->var, floor_mod(position, axis->extent));
+      carry = floor_div(position, axis->extent);
+    }
+    return carry ? std::optional(moved(source, next)) : std::nullopt;
+  }
+
+  [[nodiscard]] bool moves_with(const Op& source, const Axis& axis) const {
+    return bounds(axis.extent).high > 1 && !is_mask(axis) && source.operands[0].depends_on(axis.var);
   }
 
   // A loop of one iteration or none.

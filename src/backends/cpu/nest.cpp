@@ -1,5 +1,7 @@
 #include "backends/cpu/nest.h"
 
+#include <numeric>
+
 #include "ir/chain.h"
 
 namespace tilewright::cpu {
@@ -36,6 +38,12 @@ bool Nest::has_points(const Op& op, int axis) { return axis >= 0 && !is_unit(op.
 
 Index Nest::size(const Op& op, int axis) { return axis < 0 ? 1 : op.axes[axis].extent; }
 
+Index Nest::size(const Op& op, const std::vector<int>& axes) {
+  Index points = 1;
+  for (const int a : axes) points = points * size(op, a);
+  return points;
+}
+
 Index Nest::stride(const Element& element, const Op& op, int axis) {
   return has_points(op, axis) ? stride_along(element, op.axes[axis].var).value_or(1) : 1;
 }
@@ -64,16 +72,25 @@ std::string Nest::start(const Element& element, const Op& op, const std::vector<
   return out_.pointer({element.value, zeros(element.at)});
 }
 
-std::string Nest::rows(const Element& element, const Op& op, int across, int along, int within) {
+std::string Nest::rows(const Element& element, const Op& op, int across, int along) {
+  return rows(element, op, std::vector{across}, along);
+}
+
+std::string Nest::rows(const Element& element, const Op& op, const std::vector<int>& across, int along) {
   std::string row = start(element, op, {along});
   if (const std::vector<Index> needed = guards(element); !needed.empty()) {
     const int64_t longest = has_points(op, along) ? offset(capacity(op.axes[along])) : 1;
     row = text(out_.present(needed), " ? ", row, " : tl::zeros<", type_name(element.value->dtype), ", ",
                longest, ">()");
   }
-  if (within < 0) return text("[&](", parameter(op, across), ") { return ", row, "; }");
-  return text("tl::stacked<", out_.index(size(op, within)), ">([&](", parameter(op, across), ", ",
-              parameter(op, within), ") { return ", row, "; })");
+  return text(stacked_lambda(op, across), ") { return ", row, "; }", std::string(across.size() - 1, ')'));
+}
+
+std::string Nest::stacked_lambda(const Op& op, const std::vector<int>& axes) {
+  std::string head;
+  for (size_t a = axes.size() - 1; a > 0; --a)
+    head += text("tl::stacked<", out_.index(size(op, axes[a])), ">(");
+  return text(head, "[&](", join(axes, ", ", [&](int a) { return parameter(op, a); }));
 }
 
 void Nest::vector_block(const std::string& head, const Op& op, const Body& body, std::string_view tail) {
@@ -99,10 +116,11 @@ void Nest::with_fetchers(const std::function<void(const std::string&)>& emit) {
     for (const Op& source : sources->second) {
       const Element& element = *source.elements()[0];
       const std::string name = out_.names.fresh(element.value->name + "_ahead");
-      const int within = source.lane == 2 ? 1 : -1;
-      out_.line("tl::Fetcher ", name, "(", out_.index(size(source, 0) * size(source, within)), ", ",
+      std::vector<int> across(source.lane);
+      std::iota(across.begin(), across.end(), 0);
+      out_.line("tl::Fetcher ", name, "(", out_.index(size(source, across)), ", ",
                 out_.index(size(source, source.lane)), ", ", out_.index(product(ops_[0].result_shape())),
-                ", ", rows(element, source, 0, source.lane, within), ");");
+                ", ", rows(element, source, across, source.lane), ");");
       arguments += ", " + name;
     }
     emit(arguments);

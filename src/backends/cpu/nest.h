@@ -16,6 +16,7 @@ class Nest {
 
   static bool has_points(const ir::Op& op, int axis);
   static Index size(const ir::Op& op, int axis);
+  static Index size(const ir::Op& op, const std::vector<int>& axes);
   static Index stride(const ir::Element& element, const ir::Op& op, int axis);
   static const char* combiner(const ir::Op& op);  // of a Reduce or a Scan
 
@@ -26,7 +27,11 @@ class Nest {
   // `element` at the start of these axes.
   std::string start(const ir::Element& element, const ir::Op& op, const std::vector<int>& axes);
   // Where each row of a matrix starts, as a lambda.
-  std::string rows(const ir::Element& element, const ir::Op& op, int across, int along, int within = -1);
+  std::string rows(const ir::Element& element, const ir::Op& op, int across, int along);
+  std::string rows(const ir::Element& element, const ir::Op& op, const std::vector<int>& across, int along);
+  // Begins a lambda that is called with one number for these axes, and takes one for each. What follows its
+  // body has to close a bracket for each axis but the first.
+  std::string stacked_lambda(const ir::Op& op, const std::vector<int>& axes);
   // A lambda for one vector along the lane axis.
   void vector_block(const std::string& head, const ir::Op& op, const Body& body, std::string_view tail);
   // Ends a tilelib call with such a lambda.

@@ -55,6 +55,8 @@ inline const Product* product_of(const ir::Op& op) { return static_cast<const Pr
 const Product& packed_product(int packed);
 // The same, after merging the axes that a convolution has several of.
 const passes::Form& merged_product(int packed);
+// The same, with sliding windows as the columns, which are read where they lie.
+const passes::Form& shifted_product();
 const Product& dot_products();
 const Product& decoded_product();
 

@@ -131,6 +131,33 @@ void fetch_short_runs(const Region& region, const std::optional<Index>& loop, co
   }
 }
 
+// The epilogue of one register tile fetches what that of the next will read from memory, or write there.
+void fetch_in_epilogues(const Region& region, Traffic& traffic) {
+  for (size_t i = 0; i < region.ops.size(); i += chain_at(region.ops, i).size()) {
+    const Op& head = region.ops[i];
+    for (const Region& inner : head.regions) fetch_in_epilogues(inner, traffic);
+    if (!head.is<Contract>() || !product_of(head)->takes_epilogue()) continue;
+    const RegisterTile tile = head.as<Contract>()->tile.value_or(RegisterTile{});
+    const std::span<const Op> chain = chain_at(region.ops, i);
+    for (size_t member = 1; member < chain.size(); ++member) {
+      const Op& op = chain[member];
+      const Alignment alignment = align(chain.first(member), op).value_or(Alignment{});
+      Substitution next;
+      for (size_t a = 0; a < alignment.size(); ++a) {
+        const int along = alignment[a];
+        next.set(op.axes[a].var,
+                 along < 0 ? 0 : head.axes[along].var + (along == tile.row_axis ? tile.rows : 0));
+      }
+      for_each_access(op, [&](const Element& element) {
+        const Element later{element.value, next(element.at)};
+        if (run_bytes(op, element) > 0 && read(later).depends_on(head.axes[tile.row_axis].var) &&
+            !contains(traffic.ahead[&head], later))
+          traffic.ahead[&head].push_back(later);
+      });
+    }
+  }
+}
+
 void plan_streams(const Region& region, const Values& unread, Traffic& traffic) {
   for (size_t i = 0; i < region.ops.size(); i += chain_at(region.ops, i).size()) {
     for (const Region& inner : region.ops[i].regions) plan_streams(inner, unread, traffic);
@@ -161,6 +188,7 @@ Traffic plan_traffic(const Op& launch, const Values& unread) {
   walk(launch.regions[0],
        [&](const Op& op) { multiplies |= op.is<Contract>() && product_of(op)->hides_memory(); });
   if (!multiplies) fetch_short_runs(launch.regions[0], std::nullopt, inputs, traffic);
+  if (multiplies) fetch_in_epilogues(launch.regions[0], traffic);
   plan_streams(launch.regions[0], unread, traffic);
   return traffic;
 }

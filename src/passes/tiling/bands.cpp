@@ -284,8 +284,9 @@ std::vector<BandLoop> plan_bands(Function& function, std::span<const Step> steps
 Op open_band(Function& function, const BandLoop& loop) {
   const Band& band = loop.band;
   for (const auto& [buffer, dimension] : band.buffers) {
+    const auto unit = std::ranges::find(buffer->strides, Index(1));
     buffer->shape[dimension] = min(loop.extent, band.rows);
-    buffer->strides = row_major_strides(buffer->shape);
+    buffer->strides = dense_strides(buffer->shape, static_cast<int>(unit - buffer->strides.begin()));
   }
   const Axis number = function.new_axis("band", max(ceil_div(loop.extent, band.rows), 1));
   Op op{.kind = Loop{.banded = true}, .axes = {number}, .regions = {{}}};

@@ -18,14 +18,23 @@ double nominal_size(const Axis& axis) {
   return static_cast<double>(capacity(axis).constant().value_or(4096));
 }
 
+// How many points of `op` read each item of `element`, counting only the axes that are known to be long.
+double reuse(const Op& op, const Element& element) {
+  const Expr item = read(element);
+  double times = 1;
+  for (const Axis& axis : op.axes)
+    times *= item.depends_on(axis.var) ? 1 : static_cast<double>(axis.extent.constant().value_or(1));
+  return times;
+}
+
 // Whether to transpose `element` into a tile rather than gather it along `lane`.
 bool worth_transposing(const Op& op, const Element& element, int lane, int lanes) {
   if (op.is<Store>() && element.value == op.as<Store>()->target.value) return false;  // a copy would go stale
   if (op.is<Concat>() || !guards(element).empty() || nominal_size(op.axes[lane]) * 2 < lanes) return false;
   if (access_cost(element, op.axes[lane].var, lanes) <= kTransposeCost) return false;
-  return std::ranges::any_of(op.axes, [&](const Axis& axis) {
-    return nominal_size(axis) * 2 >= lanes && stride_along(element, axis.var) == Index(1);
-  });
+  return reuse(op, element) >= lanes || std::ranges::any_of(op.axes, [&](const Axis& axis) {
+           return nominal_size(axis) * 2 >= lanes && stride_along(element, axis.var) == Index(1);
+         });
 }
 
 // The cycles for one point of `op` with this axis in the lanes.
@@ -34,8 +43,10 @@ double lane_cost(const Op& op, int lane, int lanes) {
   double vector = 0.5;
   for (const Expr& operand : op.operands) vector += arithmetic_cost(operand);
   for (const Element* element : op.elements()) {
-    vector += worth_transposing(op, *element, lane, lanes) ? kTransposeCost
-                                                           : access_cost(*element, axis.var, lanes);
+    const double gathered = access_cost(*element, axis.var, lanes);
+    vector += worth_transposing(op, *element, lane, lanes)
+                  ? std::min(kTransposeCost, 0.5 + gathered / reuse(op, *element))
+                  : gathered;
   }
   if (const auto* store = op.as<Store>()) vector += access_cost(store->target, axis.var, lanes);
   if (axis.role == Role::Ordered) vector += 4;
@@ -105,13 +116,7 @@ Value new_tile(TaskBuilder& task, const Op& op, const std::string& name, DType d
     if (a == innermost) inner = length(tile->capacity);
     tile->capacity.push_back(axis.role == Role::Ordered && op.is<TopK>() ? op.as<TopK>()->k : capacity(axis));
   }
-  tile->strides.resize(tile->rank());
-  Index stride = 1;
-  const auto lay = [&](int d) { stride = (tile->strides[d] = stride) * tile->capacity[d]; };
-  if (inner >= 0) lay(inner);
-  for (int d = tile->rank() - 1; d >= 0; --d) {
-    if (d != inner) lay(d);
-  }
+  tile->strides = dense_strides(tile->capacity, inner);
   return tile;
 }
 

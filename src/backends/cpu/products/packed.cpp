@@ -1,5 +1,7 @@
 // The packed matmul, for many rows and columns. One operand is copied into panels with its columns in the
 // vector lanes, and the rows of the other are broadcast from where they lie.
+#include "backends/cpu/products/packed.h"
+
 #include <cmath>
 
 #include "backends/cpu/nest.h"
@@ -19,11 +21,21 @@ constexpr int64_t kDeepestPacked = 8192;
 // The most arithmetic, in cycles per vector, for which an epilogue is unrolled over the registers of a tile.
 constexpr double kLightEpilogue = 12;
 
-// How many operands one accumulator lane takes in a step.
-int dot_group(DType operand) { return item_size(accumulator_type(operand)) / item_size(operand); }
-
 // Whether its rows lie in a narrower type than it multiplies.
 bool widens_rows(const Op& op) { return op.is<Contract>() && op.operands[0].as_element() == nullptr; }
+
+// Whether its columns are read from a window, where they lie.
+bool is_shifted(const Op& op) { return op.is<Contract>() && op.operands[1].as_element()->value->panel == 0; }
+
+// Where the item at this depth lies, from the start of its row.
+Index offset_in_row(const Element& element, const Axis& depth, const Index& position) {
+  const auto address_at = [&](const Index& at) {
+    Substitution moved;
+    moved.set(depth.var, at);
+    return moved(address(element));
+  };
+  return address_at(position) - address_at(0);
+}
 
 // ---- Layouts.
 
@@ -36,21 +48,30 @@ Index packed_bytes(DType dtype, int64_t depth, const Index& columns, const Targe
 
 // As many accumulators as leave registers for a step's operands, and as square as the tile allows: each step
 // loads rows + vectors values for rows * vectors multiplications.
-RegisterTile register_tile(const Op& op, int row_axis, int lanes, const Target& target) {
+RegisterTile register_tile(const Op& op, std::vector<int> row_axes, int lanes, bool shifts,
+                           const Target& target) {
   const int accumulators = target.vector_registers * 3 / 4;
+  int64_t rows = 1;
+  for (const int a : row_axes) rows *= longest(op.axes[a]);
   const int widest = target.vector_registers / 8;
   const int64_t available = ceil_div(longest(op.axes[op.lane]), lanes);
-  const int64_t vectors = ceil_div(available, ceil_div(available, widest));
+  int64_t vectors = ceil_div(available, ceil_div(available, widest));
+  // Columns that do not fill a panel go one vector at a time, so a narrower panel may leave fewer of those.
+  if (const auto columns = op.axes[op.lane].extent.constant(); columns && vectors > 2 && !shifts) {
+    const auto left_over = [&](int64_t width) { return *columns % (width * lanes); };
+    if (left_over(vectors) - left_over(vectors - 1) > available * lanes / 4) --vectors;
+  }
   const int64_t most_rows =
       std::min<int64_t>(accumulators / vectors, target.vector_registers >= 32 && vectors == 1 ? 12 : 8);
-  const int64_t rows = longest(op.axes[row_axis]);
   int64_t best = ceil_div(rows, ceil_div(rows, most_rows));
   // A tile with slightly fewer rows is as fast, so take one if it wastes less on the remainder.
   for (int64_t fewer = best - 1; fewer * vectors * 3 >= int64_t{2} * accumulators && rows < 8 * best;
        --fewer) {
     if (round_up(rows, fewer) < round_up(rows, best)) best = fewer;
   }
-  return {row_axis, op.lane, static_cast<int>(best), static_cast<int>(vectors)};
+  const int row_axis = row_axes.back();
+  row_axes.pop_back();
+  return {row_axis, op.lane, static_cast<int>(best), static_cast<int>(vectors), std::move(row_axes)};
 }
 
 Element pack(TaskBuilder& task, const Op& op, const Expr& operand, int depth, int vectors) {
@@ -83,6 +104,7 @@ Element pack(TaskBuilder& task, const Op& op, const Expr& operand, int depth, in
 // matmul itself widens narrow ones, a few at a time.
 Expr stream(TaskBuilder& task, const Op& op, const Expr& operand, int depth) {
   const Element* element = operand.as_element();
+  if (element != nullptr && has_offsets(*element, op.axes[depth])) return operand;
   if (element != nullptr && element->value->space == Space::Tile && guards(*element).empty() &&
       dot_group(operand.dtype()) == 1 && stride_along(*element, op.axes[depth].var)) {
     return operand;
@@ -107,7 +129,8 @@ Price price_pack(const Op& op, const Sizes& sizes) {
 Price price_matmul(const Op& op, const Sizes& sizes) {
   const Target& target = sizes.target;
   const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
-  const double rows = sizes.of(op.axes[tile.row_axis].extent);
+  double rows = 1;
+  for (const int a : tile.row_axes()) rows *= sizes.of(op.axes[a].extent);
   const double columns = sizes.of(op.axes[op.lane].extent);
   double depth = 1;
   for (const Axis& axis : op.axes) depth *= axis.role == Role::Reduced ? sizes.of(axis.extent) : 1;
@@ -115,19 +138,24 @@ Price price_matmul(const Op& op, const Sizes& sizes) {
   const double vectors = std::ceil(columns / lane_count(op, target));
   const bool panel_in_l1 =
       2 * steps * tile.vectors * target.vector_bytes <= static_cast<double>(target.l1_bytes);
+  const double loads = is_shifted(op) ? 2 : 1;  // a vector that spans two lines counts twice
   const auto block = [&](double width) {
+    // With fewer sums, the loads and the loop's own instructions leave gaps between the multiplications.
+    constexpr double kSlowdown = 0.15;
+    const double spare = std::max(1 - tile.rows * width / (target.vector_registers * 3 / 4.0), 0.0);
     constexpr double kLatency = 4.5;  // four cycles, and the slack that eight sums lack
     constexpr double kLoadsPerCycle = 1.6;
     const double fetch = panel_in_l1 ? 0 : width * target.vector_bytes / kL2Rate;
-    return 30 +
-           steps * std::max({tile.rows * width / 2, (tile.rows + width) / kLoadsPerCycle, kLatency, fetch});
+    return 30 + steps * std::max({tile.rows * width / 2 * (1 + kSlowdown * spare),
+                                  (tile.rows + loads * width) / kLoadsPerCycle, kLatency, fetch});
   };
   const double repeats = sizes.points(op) / std::max(rows * columns * depth, 1.0);
   const double row_blocks = repeats * std::ceil(rows / tile.rows);
   const double widening = widens_rows(op) ? repeats * rows * (5 + 2 * steps / lane_count(op, target)) : 0;
-  return {widening + repeats * kStartCycles +
-              row_blocks * (std::floor(vectors / tile.vectors) * block(tile.vectors) +
-                            std::fmod(vectors, tile.vectors) * block(1)),
+  const double panels = std::floor(columns / (tile.vectors * lane_count(op, target)));
+  const double rest = vectors - panels * tile.vectors;
+  const double remainder = is_shifted(op) && rest > 0 ? block(rest) : rest * block(1);
+  return {widening + repeats * kStartCycles + row_blocks * (panels * block(tile.vectors) + remainder),
           row_blocks * steps * vectors * target.vector_bytes};
 }
 
@@ -154,7 +182,15 @@ class PackedEmitter : Nest {
     const Op& last = ops_.back();
     const std::string shape =
         text(tile.rows, ", ", tile.vectors, ", ", cost_ <= kLightEpilogue ? "true" : "false", ">(");
-    loops(op, {tile.row_axis, op.lane, depth}, [&] {
+    const std::vector<int> row_axes = tile.row_axes();
+    std::vector<int> inner = row_axes;
+    inner.insert(inner.end(), {op.lane, depth});
+    const std::string step = depth >= 0 && has_offsets(streamed, op.axes[depth])
+                                 ? offsets(streamed, op.axes[depth])
+                                 : out_.extent(stride(streamed, op, depth));
+    const Element& packed = *op.operands[1].as_element();
+    const std::string shifts = is_shifted(op) ? offsets(packed, op.axes[depth]) : "";
+    loops(op, inner, [&] {
       if (reduces_rows()) {
         const Expr start = fill(identity(last.as<Reduce>()->combine, last.results[0]->dtype));
         vector_lambda(text("tl::for_vectors<", lanes_, ">(", out_.extent(size(op, op.lane)), ", "), op, "",
@@ -163,20 +199,32 @@ class PackedEmitter : Nest {
       const std::string call = last.is<Reduce>() && !reduces_rows()
                                    ? text("tl::matmul_reduce<", combiner(last), ", ", shape,
                                           start(destination(last), op, {tile.row_axis}), ", ")
-                                   : "tl::matmul<" + shape;
-      std::string row_at = rows(streamed, op, tile.row_axis, depth);
+                                   : text(is_shifted(op) ? "tl::matmul_shifted<" : "tl::matmul<", shape);
+      const std::string columns =
+          is_shifted(op) ? text(start(packed, op, {op.lane, depth}), ", ", shifts) : out_.pointer(packed);
+      std::string row_at = rows(streamed, op, row_axes, depth);
       if (widens_rows(op)) {
         row_at = text("tl::widened<", type_name(op.operands[0].dtype()), ">(scratch + ",
                       out_.index(task_.work), ", ", row_at, ")");
       }
       const std::string sums = out_.names.fresh("sums");
       vector_block(
-          text(call, out_.index(size(op, tile.row_axis)), ", ", out_.extent(size(op, op.lane)), ", ",
-               out_.extent(size(op, depth)), ", ", row_at, ", ", out_.extent(stride(streamed, op, depth)),
-               ", ", out_.pointer(*op.operands[1].as_element()), ", [&](", parameter(op, tile.row_axis), ", ",
-               parameter(op, op.lane), ", auto lanes, auto ", sums, ")"),
-          op, [&](VectorBody& body) { statements(body, sums); }, fetchers + ");");
+          text(call, out_.index(size(op, row_axes)), ", ", out_.extent(size(op, op.lane)), ", ",
+               out_.extent(size(op, depth)), ", ", row_at, ", ", step, ", ", columns, ", ",
+               stacked_lambda(op, row_axes), ", ", parameter(op, op.lane), ", auto lanes, auto ", sums, ")"),
+          op, [&](VectorBody& body) { statements(body, sums); },
+          text(std::string(tile.outer_rows.size(), ')'), fetchers, ");"));
     });
+  }
+
+  // Declares the table for such rows.
+  std::string offsets(const Element& element, const Axis& depth) {
+    const std::string name = out_.names.fresh("offsets");
+    const int group = dot_group(element.value->dtype);
+    const Index bytes = offset_in_row(element, depth, group * depth.var) * item_size(element.value->dtype);
+    out_.line("static constexpr tl::Offsets<", longest(depth) / group, "> ", name, "([](tl::index ",
+              out_.index(depth.var), ") { return ", out_.index(bytes), "; });");
+    return name + ".bytes";
   }
 
   void pack(const Op& op, const std::string& fetchers) {
@@ -201,24 +249,9 @@ class Packed : public Product {
   }
 
   Value place(TaskBuilder& task, Op op, const std::string& result, const Value& /*onto*/) const override {
-    const DType dtype = dot_type(op.operands[0].dtype(), task.target);
-    for (Expr& operand : op.operands) operand = converted(operand, dtype);
-    const Expr& streamed = op.operands[1 - packed_];
-    const Expr& packed = op.operands[packed_];
-    const int lanes = task.target.vector_bytes / item_size(accumulator_type(dtype));
-    const int depth = static_cast<int>(&depth_axis(op) - op.axes.data());
-    const int row_axis = own_axis(op, streamed, packed, 1, kLongAxis);
-    op.lane = own_axis(op, packed, streamed, lanes, int64_t{4} * lanes);
-    if (row_axis < 0 || op.lane < 0) throw Unschedulable("a packed product needs both rows and columns");
-    if (longest(op.axes[depth]) > kDeepestPacked) throw Unschedulable("a block is too deep to pack");
-    op.form = this;
-    const RegisterTile tile = register_tile(op, row_axis, lanes, task.target);
-    const Element columns = pack(task, op, packed, depth, tile.vectors);
-    const Expr rows = stream(task, op, streamed, depth);
-    op.kind = Contract{tile};
-    op.operands = {rows, read(columns)};
-    op.results = {new_tile(task, op, result, accumulator_type(dtype), op.lane)};
-    return task.place(std::move(op))[0];
+    const int row_axis = own_axis(op, op.operands[1 - packed_], op.operands[packed_], 1, kLongAxis);
+    if (row_axis < 0) throw Unschedulable("a packed product needs both rows and columns");
+    return place_packed(task, std::move(op), packed_, {row_axis}, result);
   }
 
   [[nodiscard]] Price price(const Op& op, const Sizes& sizes) const override {
@@ -236,7 +269,7 @@ class Packed : public Product {
   [[nodiscard]] bool hides_memory() const override { return true; }
   [[nodiscard]] bool is_brief(const Op& product) const override {
     const RegisterTile tile = product.as<Contract>()->tile.value_or(RegisterTile{});
-    return longest(product.axes[tile.row_axis]) <= tile.rows;
+    return tile.outer_rows.empty() && longest(product.axes[tile.row_axis]) <= tile.rows;
   }
 
   [[nodiscard]] std::optional<Fetch> wants_fetched(const Op& op) const override {
@@ -254,6 +287,41 @@ class Packed : public Product {
 };
 
 }  // namespace
+
+int dot_group(DType operand) { return item_size(accumulator_type(operand)) / item_size(operand); }
+
+bool has_offsets(const Element& element, const Axis& depth) {
+  const int group = dot_group(element.value->dtype);
+  if (element.value->space != Space::Tile || has_lookup(element) || !capacity(depth).constant() ||
+      stride_along(element, depth.var) || floor_mod(depth.extent, group) != 0)
+    return false;
+  bool is_fixed = provably_at_most(tile_bytes(*element.value), std::numeric_limits<int32_t>::max());
+  for_each_symbol(offset_in_row(element, depth, depth.var),
+                  [&](const Atom& symbol) { is_fixed = is_fixed && symbol.id == symbol_id(depth.var); });
+  return is_fixed && (group == 1 || stride_in_vector(element, depth.var, group) == Index(1));
+}
+
+Value place_packed(TaskBuilder& task, Op op, int side, const std::vector<int>& row_axes,
+                   const std::string& result, int shifted_lane) {
+  const DType dtype = dot_type(op.operands[0].dtype(), task.target);
+  for (Expr& operand : op.operands) operand = converted(operand, dtype);
+  const Expr& streamed = op.operands[1 - side];
+  const Expr& packed = op.operands[side];
+  const int lanes = task.target.vector_bytes / item_size(accumulator_type(dtype));
+  const int depth = static_cast<int>(&depth_axis(op) - op.axes.data());
+  const bool shifts = shifted_lane >= 0;
+  op.lane = shifts ? shifted_lane : own_axis(op, packed, streamed, lanes, int64_t{4} * lanes);
+  if (op.lane < 0) throw Unschedulable("a packed product needs both rows and columns");
+  if (longest(op.axes[depth]) > kDeepestPacked) throw Unschedulable("a block is too deep to pack");
+  op.form = &packed_product(side);
+  const RegisterTile tile = register_tile(op, row_axes, lanes, shifts, task.target);
+  const Element columns = shifts ? *packed.as_element() : pack(task, op, packed, depth, tile.vectors);
+  const Expr rows = stream(task, op, streamed, depth);
+  op.kind = Contract{tile};
+  op.operands = {rows, read(columns)};
+  op.results = {new_tile(task, op, result, accumulator_type(dtype), op.lane)};
+  return task.place(std::move(op))[0];
+}
 
 const Product& packed_product(int packed) {
   static const Packed kLeft(0, "pack_left", "the left operand is packed, and the right streamed past it");

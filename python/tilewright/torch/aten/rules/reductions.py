@@ -263,6 +263,7 @@ def _batch_norm(
     _momentum: float,
     eps: float,
 ) -> tuple[Node, None, None]:
-    centred = x.to(cx.dtype) - spread(mean.to(cx.dtype), x.rank - 2)
-    scale = spread(tw.rsqrt(variance.to(cx.dtype) + cx.operand(eps)), x.rank - 2)
-    return _scaled(cx, centred * scale, weight, bias, x.rank - 2), None, None
+    """One scale and one shift for each channel, as PyTorch works it out."""
+    scale = named("scale", _scaled(cx, tw.rsqrt(variance.to(cx.dtype) + cx.operand(eps)), weight, None))
+    shift = named("shift", _scaled(cx, -mean.to(cx.dtype) * scale, None, bias))
+    return x.to(cx.dtype) * spread(scale, x.rank - 2) + spread(shift, x.rank - 2), None, None
