@@ -25,6 +25,20 @@ TL_OUTLINE bool validate(Runtime* runtime, index failure, const T* indices, inde
   return true;
 }
 
+// The same, while copying them one by one. A gather could not take a few from a masked store without a stall.
+template <class T>
+TL_INLINE bool validate_into(T* copy, Runtime* runtime, index failure, const T* indices, index n,
+                             index lowest, index size) {
+  TL_ROLLED for (index i = 0; i < n; ++i) {
+    const T item = indices[i];
+    if (item < lowest || item >= size) [[unlikely]] {
+      return fail(runtime, failure, item, size);
+    }
+    copy[i] = item;
+  }
+  return true;
+}
+
 // Stores each live lane, in order, where `target(lane)` points, unless that is null.
 template <class T, int N, class Lanes, class Target>
 TL_INLINE void store_present(Vec<T, N> v, Lanes lanes, Target&& target) {

@@ -190,7 +190,8 @@ constexpr int vectors_at_once() {
   if constexpr (is<Extent, index>) {
     return min(Most, 4);
   } else {
-    return int(max(1, min(Most, Extent{} / N)));
+    const index whole = max(1, Extent{} / N);
+    return int(whole / ceil_div(whole, Most));
   }
 }
 
@@ -211,35 +212,35 @@ TL_INLINE void reduce_rows(T* out, index rows, index repeats, Extent n, Fn&& fn)
   }
 }
 
-// out[j] reduces fn(r)(j, lanes) over r < rows, with up to `Unroll` independent accumulators.
+namespace detail {
+
+// Bands of rows add up to blocks, and blocks to the result, which keeps the error of a long sum small.
+inline constexpr index kBlockRows = 512;
+
 template <class Op, int N, int Unroll, class T, class Extent, class Fn>
-TL_INLINE void reduce_columns(T* out, index rows, Extent n, Fn&& fn) {
-  using namespace detail;
+TL_INLINE void reduce_in_strips(T* out, index rows, Extent n, Fn&& fn) {
   // A band of rows is walked along a strip of columns, which the prefetchers see as a few long streams.
-  // Bands add up to blocks and blocks to the result, which keeps the error of a long sum small.
   constexpr int kVectors = vectors_at_once<N, Unroll, Extent>();
-  constexpr index kBand = may_reach<Extent, kVectors * N + 1> ? 8 : 128;
-  constexpr index kBlock = 512;
+  constexpr index kBand = 8;
   constexpr index kStrip = 128 * N;
-  constexpr int kRows = 2 * kVectors <= Unroll && kBand > 8 ? 2 : 1;
   Vec<T, N> block[kStrip / N];
   for (index left = 0; left < n; left += kStrip) {
     const index width = min(kStrip, n - left);
     index top = 0;
     do {
-      const index bottom = min(rows, top + kBlock);
+      const index bottom = min(rows, top + kBlockRows);
       TL_ROLLED for (index j = 0; j < width; j += N) block[j / N] = identity<Op, T, N>();
       for (index band = top; band < bottom; band += kBand) {
         const index end = min(bottom, band + kBand);
         index done = 0;
         if constexpr (kVectors > 1) {
           TL_ROLLED for (; done + kVectors * N <= width; done += kVectors * N) {
-            reduce_band<Op, kVectors, kRows>(block + done / N, band, end, left + done, Full<N>{}, fn);
+            reduce_band<Op, kVectors, 1>(block + done / N, band, end, left + done, Full<N>{}, fn);
           }
         }
         if constexpr (kVectors == 1 || !is_multiple<Extent, kVectors * N>) {
           for_vectors_in<N, Extent>(done, width, [&](index j, auto lanes) TL_INLINE_LAMBDA {
-            reduce_band<Op, 1, kVectors == 1 ? kRows : 1>(block + j / N, band, end, left + j, lanes, fn);
+            reduce_band<Op, 1, 1>(block + j / N, band, end, left + j, lanes, fn);
           });
         }
       }
@@ -247,8 +248,55 @@ TL_INLINE void reduce_columns(T* out, index rows, Extent n, Fn&& fn) {
         T* p = out + left + j;
         store(p, top == 0 ? block[j / N] : Op::combine(load(p, lanes), block[j / N]), lanes);
       });
-      top += kBlock;
+      top += kBlockRows;
     } while (top < rows);
+  }
+}
+
+// All the rows of a few vectors of columns, whose totals stay in registers.
+template <class Op, int Vectors, int Unroll, class T, class Count, class Lanes, class Fn>
+TL_INLINE void reduce_in_registers(T* out, Count rows, index j, Lanes lanes, Fn& fn) {
+  constexpr int N = Lanes::width;
+  constexpr index kBand = 128;
+  constexpr int kRows = 2 * Vectors <= Unroll ? 2 : 1;
+  index top = 0;
+  do {
+    const index bottom = min(rows, top + kBlockRows);
+    Vec<T, N> block[Vectors];
+    TL_UNROLL for (int v = 0; v < Vectors; ++v) block[v] = identity<Op, T, N>();
+    for (index band = top; band < bottom; band += kBand) {
+      reduce_band<Op, Vectors, kRows>(block, band, min(bottom, band + kBand), j, lanes, fn);
+    }
+    TL_UNROLL for (int v = 0; v < Vectors; ++v) {
+      T* p = out + j + v * N;
+      store(p, top == 0 ? block[v] : Op::combine(load(p, lanes), block[v]), lanes);
+    }
+    top += kBlockRows;
+  } while (top < rows);
+}
+
+}  // namespace detail
+
+// out[j] reduces fn(r)(j, lanes) over r < rows, with up to `Unroll` independent accumulators.
+template <class Op, int N, int Unroll, class T, class Count, class Extent, class Fn>
+TL_INLINE void reduce_columns(T* out, Count rows, Extent n, Fn&& fn) {
+  using namespace detail;
+  constexpr int kVectors = vectors_at_once<N, Unroll, Extent>();
+  constexpr bool kIsSmall = !may_reach<Count, 65> && !may_reach<Extent, 1025>;  // as a window is
+  if constexpr (kIsSmall || !may_reach<Extent, kVectors * N + 1>) {
+    index done = 0;
+    if constexpr (kVectors > 1) {
+      TL_ROLLED for (; done + kVectors * N <= n; done += kVectors * N) {
+        reduce_in_registers<Op, kVectors, Unroll>(out, rows, done, Full<N>{}, fn);
+      }
+    }
+    if constexpr (kVectors == 1 || !is_multiple<Extent, kVectors * N>) {
+      for_vectors_in<N, Extent>(done, n, [&](index j, auto lanes) TL_INLINE_LAMBDA {
+        reduce_in_registers<Op, 1, Unroll>(out, rows, j, lanes, fn);
+      });
+    }
+  } else {
+    reduce_in_strips<Op, N, Unroll>(out, rows, n, fn);
   }
 }
 

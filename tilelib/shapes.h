@@ -9,6 +9,10 @@ inline constexpr int kWidestVector = 64;  // bytes
 inline constexpr int kDotRows = 4;
 constexpr int dot_columns(int registers) { return registers >= 32 ? 4 : 3; }
 
+// From `fewest_packed` columns up to kPackedColumns, a matmul is faster than dot products.
+inline constexpr int kPackedColumns = 16;
+constexpr int fewest_packed(int vector_bytes) { return vector_bytes == kWidestVector ? 9 : 12; }
+
 // How many narrow rows a packed matmul widens at a time.
 constexpr int widened_rows(int vector_bytes) { return 3 * vector_bytes / 4; }
 inline constexpr int kMostWidenedRows = widened_rows(kWidestVector);

@@ -52,6 +52,11 @@ TL_INLINE void store_selected(T* p, V v, u16 bits) {
 }
 template <class T, class V, int N>
 TL_INLINE void store(T* p, V v, Part<N> lanes) {
+  // No load can be forwarded from a masked store.
+  if (__builtin_constant_p(lanes.count) && lanes.count == 1) {
+    const T item = static_cast<T>(v[0]);
+    return (void)__builtin_memcpy(p, &item, sizeof item);
+  }
   store_selected(p, v, live_bits(lanes));
 }
 

@@ -8,6 +8,7 @@
 #include "decoded_floats.h"
 #include "decoded_integers.h"
 #include "dot_products.h"
+#include "few_columns.h"
 #include "launch.h"
 #include "load_store.h"
 #include "lookup.h"

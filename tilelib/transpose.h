@@ -1,7 +1,7 @@
 // Transposition by blocks in registers.
 #pragma once
 
-#include "load_store.h"
+#include "stream.h"
 
 namespace tl {
 namespace detail {
@@ -76,8 +76,9 @@ TL_INLINE Groups<T> interleave(const Pointer* rows, index first, Lanes lanes) {
   return as_signed(groups);
 }
 
-// Transposes as many rows as a register has elements, or the first `count` of them.
-template <class T>
+// Transposes as many rows as a register has elements, or the first `count` of them. If `Fetches`, as many
+// rows again follow, to be transposed next.
+template <bool Fetches, class T>
 TL_OUTLINE void transpose_band(T* out, index out_stride, const void* const* rows, index count,
                                index columns) {
   constexpr int N = kLanes<T>;
@@ -85,6 +86,10 @@ TL_OUTLINE void transpose_band(T* out, index out_stride, const void* const* rows
   const bool is_full = count == N * kGroup<T>;
   Square<V> square;
   for_vectors<N>(columns, [&](index first, auto lanes) TL_INLINE_LAMBDA {
+    if constexpr (Fetches) {
+      constexpr int kRows = N * kGroup<T>;
+      TL_ROLLED for (int r = 0; r < kRows; ++r) prefetch(static_cast<const T*>(rows[kRows + r]) + first);
+    }
     const bool is_in_place = kGroup<T> == 1 && lanes.count == N;
     TL_ROLLED for (int r = 0; r < N && !is_in_place; ++r) {
       square.set(r, interleave<T>(rows + r * kGroup<T>, first, lanes));
@@ -101,14 +106,15 @@ TL_OUTLINE void transpose_band(T* out, index out_stride, const void* const* rows
 
 }  // namespace detail
 
-// out[c * out_stride + r] = row_at(r)[c]
-template <class T, class RowAt>
+// out[c * out_stride + r] = row_at(r)[c]. `Fetches` suits rows that may not be in the cache.
+template <bool Fetches = false, class T, class RowAt>
 TL_INLINE void transpose(T* out, index out_stride, index rows, index columns, RowAt&& row_at) {
   constexpr index kBand = target::kVectorBytes / sizeof(T);
-  const void* band[kBand];
+  constexpr index kKnown = Fetches ? 2 * kBand : kBand;
+  const void* band[kKnown];
   for (index first = 0; first < rows; first += kBand) {
-    TL_ROLLED for (index r = 0; r < kBand; ++r) band[r] = row_at(min(first + r, rows - 1));
-    detail::transpose_band(out + first, out_stride, band, min(kBand, rows - first), columns);
+    TL_ROLLED for (index r = 0; r < kKnown; ++r) band[r] = row_at(min(first + r, rows - 1));
+    detail::transpose_band<Fetches>(out + first, out_stride, band, min(kBand, rows - first), columns);
   }
 }
 

@@ -119,12 +119,22 @@ class Lowering {
     if (auto* let = std::get_if<Let>(&op.kind)) let->value = lookups_from_memory(workspaces_)(let->value);
     const bool becomes_task = !serial && op.is<Loop>() && has_small_iterations(op, target_);
     const bool is_parallel = op.is<Loop>() && op.as<Loop>()->parallel;
-    if (becomes_task) note_buffers(op);
+    bool is_brief = becomes_task;
+    if (becomes_task) {
+      note_buffers(op);
+      walk(op.regions[0], [&](const Op& inner) { is_brief = is_brief && !inner.is<Loop>(); });
+    }
     const int64_t iterations = is_parallel ? op.axes[0].extent.constant().value_or(1) : 1;
     for (Region& inner : op.regions) lower(inner, model.within(iterations), serial || becomes_task);
     if (is_parallel) {
-      op.kind =
-          Launch{.cycles = op.axes[0].extent * guess_cycles(op.regions[0], target_), .nests = !becomes_task};
+      const Index& count = op.axes[0].extent;
+      Index cycles = count * guess_cycles(op.regions[0], target_);
+      if (is_brief) {
+        // Enough to wake the workers for a few iterations, and to hand out many of them in batches.
+        const int64_t most = backend_.traits.most_serial_cycles;
+        cycles = min(cycles, min(count, 64) * most + count * (most / 64));
+      }
+      op.kind = Launch{.cycles = cycles, .nests = !becomes_task};
     } else if (becomes_task && has_tiles(op.regions[0])) {
       Op task{.regions = {{}}, .location = op.location, .label = op.label};
       task.regions[0].ops.push_back(std::move(op));

@@ -12,6 +12,9 @@ namespace {
 constexpr double kMinCyclesPerWorker = 16000;
 // An iteration takes from a nanosecond to a millisecond or so, and a poll takes ten nanoseconds.
 constexpr tl::index kIterationsPerPoll = 256;
+// Tasks that are estimated to take less than this poll only now and then.
+constexpr double kTinyTaskCycles = 4000;
+constexpr tl::index kTinyTasksPerPoll = 16;
 
 // How many of `threads` are worth waking for a graph; 1 means that the caller should run it alone.
 int useful_workers(tl::index threads, std::span<const tl::Launch> launches) {
@@ -83,8 +86,10 @@ bool Worker::run_tasks(const tl::Launch& launch, tl::Range tasks) {
   const Arena::Scope scope(arena);
   char* scratch = take(launch.scratch_bytes, "a kernel's scratch");
   if (!scratch) return false;
+  const bool are_tiny = launch.cycles < kTinyTaskCycles * static_cast<double>(launch.count);
   for (tl::index task = tasks.first; task < tasks.last; ++task) {
-    if (!goes_on() || !launch.task(launch.closure, this, task, scratch)) {
+    const bool polls = !are_tiny || (task - tasks.first) % kTinyTasksPerPoll == 0;
+    if ((polls && !goes_on()) || !launch.task(launch.closure, this, task, scratch)) {
       outcome.stop();
       return false;
     }

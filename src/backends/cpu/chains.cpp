@@ -15,6 +15,14 @@ bool is_plain_loop(const Op& op) {
   return (op.is<Map>() || op.is<Store>()) && op.lane >= 0 && op.form == nullptr && !transposed_axis(op);
 }
 
+bool copies_row(const Op& op) {
+  const Element* source = op.is<Validate>() || op.is<Store>() ? op.operands[0].as_element() : nullptr;
+  const auto is_row = [&](const Element& element) {
+    return !has_lookup(element) && stride_along(element, op.axes[op.lane].var) == Index(1);
+  };
+  return source != nullptr && op.lane >= 0 && is_row(*source) && is_row(destination(op));
+}
+
 // A matmul reduces along its lanes, into a row of results; or along a few rows, one after another.
 bool suits_matmul(const Op& matmul, const Op& reduce, const Alignment& alignment) {
   constexpr int64_t kLongestRun = 128;  // of terms added in sequence
@@ -52,6 +60,8 @@ void sink_matmuls(std::vector<Op>& ops) {
 bool can_follow(std::span<const Op> chain, const Op& next, const Target& target) {
   const Op& head = chain[0];
   if (chain.size() == kLongestChain || chain.back().is<Reduce>()) return false;
+  if (head.is<Validate>())
+    return chain.size() == 1 && copies_row(head) && copies_row(next) && align(chain, next);
   if (!(head.is<Contract>() ? product_of(head)->takes_epilogue() : head.is<Map>() && is_plain_loop(head)))
     return false;
   if (!(next.is<Reduce>() || is_plain_loop(next)) || lane_count(next, target) != lane_count(head, target))

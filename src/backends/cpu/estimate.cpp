@@ -192,7 +192,12 @@ class Estimator {
 
     const int lanes = lane_count(op, target_);
     const double vectors = std::ceil(width / lanes);
-    if (transposed_axis(op)) return rows * vectors * transpose_cycles(target_);
+    if (const std::optional<int> along = transposed_axis(op)) {
+      // Rows that lie a multiple of 2 kB apart fall into one or two sets of L1.
+      const Index pitch = stride_along(destination(op), op.axes[*along].var).value_or(1);
+      const bool crowds = floor_mod(pitch * item_size(op.operands[0].dtype()), 2048) == 0;
+      return rows * vectors * transpose_cycles(target_) * (crowds ? 3 : 1);
+    }
     double each = 0;
     for (size_t i = 0; i < op.operands.size(); ++i) {
       double cycles = arithmetic_cost(op.operands[i]);

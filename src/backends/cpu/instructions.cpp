@@ -31,12 +31,14 @@ class ChainEmitter : Nest {
     const Op& head = ops_[0];
     if (head.is<Concat>()) return concat(head);
     if (head.is<Scan>()) return scan(head);
+    if (head.is<Validate>() && ops_.size() > 1 && !head.results[0]->offset)
+      return validate(head, *head.operands[0].as_element(), destination(ops_[1]));
     if (head.is<TopK>() || head.is<Sort>()) return select(head, task_.work);
     if (const std::optional<int> along = transposed_axis(chain_[0])) return transpose(head, *along);
     if (ops_.back().is<Reduce>()) return reduce(ops_.back());
     if (is_long_fill(head)) return fill(head);
     plain(head, [&](VectorBody& body) { statements(body); });
-    if (const auto* check = head.as<Validate>()) validate(head, *check);
+    if (head.is<Validate>()) validate(head, destination(head), std::nullopt);
   }
 
  private:
@@ -81,11 +83,13 @@ class ChainEmitter : Nest {
     }
   }
 
-  void validate(const Op& op, const Validate& check) {
+  void validate(const Op& op, const Element& indices, const std::optional<Element>& copy) {
+    const Validate& check = *op.as<Validate>();
     loops(op, {op.lane}, [&] {
-      out_.line("if (!tl::validate(runtime, ", out_.number(check.failure, "failure"), ", ",
-                start(destination(op), op, {op.lane}), ", ", out_.index(size(op, op.lane)), ", ",
-                check.optional ? -1 : 0, ", ", out_.index(check.size), ")) return false;");
+      out_.line("if (!tl::", copy ? text("validate_into(", start(*copy, op, {op.lane}), ", ") : "validate(",
+                "runtime, ", out_.number(check.failure, "failure"), ", ", start(indices, op, {op.lane}), ", ",
+                out_.index(size(op, op.lane)), ", ", check.optional ? -1 : 0, ", ", out_.index(check.size),
+                ")) return false;");
     });
   }
 
@@ -126,7 +130,8 @@ class ChainEmitter : Nest {
       const std::string counter = repeated.size() > 1 ? out_.names.fresh("repeat") : "";
       const std::string repeat =
           counter.empty() ? parameter(op, repeated.empty() ? -1 : repeated[0]) : "tl::index " + counter;
-      const std::string counts = text(out_.index(repeats), ", ", out_.extent(size(op, op.lane)), ", ");
+      const std::string counts = text(in_lanes ? out_.index(repeats) : out_.extent(repeats), ", ",
+                                      out_.extent(size(op, op.lane)), ", ");
       const auto bind_repeated = [&] {
         std::vector<Axis> axes;
         axes.reserve(repeated.size());
@@ -163,8 +168,9 @@ class ChainEmitter : Nest {
   void transpose(const Op& op, int along) {
     const Element target = destination(op);
     loops(op, {op.lane, along}, [&] {
-      out_.line("tl::transpose(", start(target, op, {op.lane, along}), ", ",
-                out_.index(stride(target, op, along)), ", ", out_.extent(size(op, op.lane)), ", ",
+      const bool fetches = op.operands[0].as_element()->value->space == Space::Buffer;
+      out_.line(fetches ? "tl::transpose<true>(" : "tl::transpose(", start(target, op, {op.lane, along}),
+                ", ", out_.index(stride(target, op, along)), ", ", out_.extent(size(op, op.lane)), ", ",
                 out_.extent(size(op, along)), ", ", rows(*op.operands[0].as_element(), op, op.lane, along),
                 ");");
     });

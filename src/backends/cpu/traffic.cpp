@@ -131,6 +131,71 @@ void fetch_short_runs(const Region& region, const std::optional<Index>& loop, co
   }
 }
 
+// If a task checks a stretch of indices and then gathers by its copy of them: where each index came from.
+struct CheckedCopy {
+  Element source;
+  Index var;     // of the check
+  Index origin;  // in the copy, of the index at which `var` is 0
+};
+
+std::map<Value, CheckedCopy> checked_copies(const Op& launch, const Values& inputs) {
+  std::map<Value, const Op*> checks;
+  std::map<Value, CheckedCopy> copies;
+  walk(launch.regions[0], [&](const Op& op) {
+    const Element* read = op.axes.size() == 1 && op.is_primitive() ? op.operands[0].as_element() : nullptr;
+    if (read == nullptr || has_lookup(*read)) return;
+    if (op.is<Validate>() && inputs.contains(read->value)) checks[op.results[0]] = &op;
+    if (!op.is<Store>() || !checks.contains(read->value) || destination(op).at.size() != 1) return;
+    const Op& check = *checks.at(read->value);
+    copies[destination(op).value] = {*check.operands[0].as_element(), check.axes[0].var,
+                                     destination(op).at[0] - op.axes[0].var};
+  });
+  return copies;
+}
+
+// The index for a position of the copy, or the last of its source. Nothing if that needs the check's loops.
+std::optional<Index> later_index(const CheckedCopy& copy, const Index& position) {
+  Substitution moved;
+  moved.set(copy.var, position - copy.origin);
+  Element source{copy.source.value, moved(copy.source.at)};
+  bool is_in_scope = !depends_on(copy.origin, copy.var);
+  for (size_t d = 0; d < source.at.size(); ++d) {
+    for_each_symbol(copy.origin, [&](const Atom& symbol) {
+      is_in_scope = is_in_scope && !depends_on(source.at[d], make_symbol(symbol.id, "", {}));
+    });
+    if (!depends_on(copy.source.at[d], copy.var)) continue;
+    is_in_scope = is_in_scope && slope(copy.source.at[d], copy.var) == Index(1);
+    source.at[d] = min(source.at[d], source.value->shape[d] - 1);
+  }
+  return is_in_scope ? std::optional(lookup(source, {})) : std::nullopt;
+}
+
+// A short gather fetches the rows of the indices that follow its own, which the next tasks will probably
+// take. Those are not checked yet, but a prefetch needs no valid address.
+void fetch_later_gathers(const Op& launch, const Values& inputs, Traffic& traffic) {
+  constexpr int64_t kIndicesAhead = 16;
+  const std::map<Value, CheckedCopy> copies = checked_copies(launch, inputs);
+  if (copies.empty()) return;
+  walk(launch.regions[0], [&](const Op& op) {
+    if (!is_pass(op) || op.lane < 0) return;
+    for (const Element* element : op.elements()) {
+      int found = 0;
+      int missed = 0;
+      Substitution ahead;
+      ahead.on_lookup = [&](const Atom& atom) -> Index {
+        const auto copy = copies.find(atom.array);
+        const std::optional<Index> later =
+            copy == copies.end() ? std::nullopt : later_index(copy->second, atom.operands[0] + kIndicesAhead);
+        ++(later ? found : missed);
+        return later.value_or(0);
+      };
+      const Element later{element->value, ahead(element->at)};
+      if (found > 0 && missed == 0 && stride_along(later, op.axes[op.lane].var) == Index(1))
+        traffic.ahead[&op].push_back(later);
+    }
+  });
+}
+
 // The epilogue of one register tile fetches what that of the next will read from memory, or write there.
 void fetch_in_epilogues(const Region& region, Traffic& traffic) {
   for (size_t i = 0; i < region.ops.size(); i += chain_at(region.ops, i).size()) {
@@ -188,6 +253,7 @@ Traffic plan_traffic(const Op& launch, const Values& unread) {
   walk(launch.regions[0],
        [&](const Op& op) { multiplies |= op.is<Contract>() && product_of(op)->hides_memory(); });
   if (!multiplies) fetch_short_runs(launch.regions[0], std::nullopt, inputs, traffic);
+  fetch_later_gathers(launch, inputs, traffic);
   if (multiplies) fetch_in_epilogues(launch.regions[0], traffic);
   plan_streams(launch.regions[0], unread, traffic);
   return traffic;

@@ -324,11 +324,19 @@ class Tiler {
     if (form != nullptr && !form->takes(producer)) throw Unschedulable("that form is for other products");
     const bool has_one_depth = (form != nullptr && form->has_one_depth()) ||
                                (backend().traits.has_one_reduced_axis && !producer.is<TopK>());
+    // Then a block may be empty, so an axis that never has more than one needs no loop.
+    const auto is_fused = [&](const Element* element) { return group_.producer(element->value) != nullptr; };
+    const bool reads_only_memory = producer.is<Reduce>() && backend().traits.has_dynamic_tiles &&
+                                   std::ranges::none_of(producer.elements(), is_fused);
     std::vector<Cut> cuts;
     Index blocks = 1;
     for (const Axis* axis : looped_axes(producer)) {
       const int64_t size = has_one_depth && axis != &tiled_axis(producer) ? 1 : block(*axis);
       if (is_whole(*axis, size)) continue;
+      if (reads_only_memory && provably_at_most(axis->extent, size)) {
+        spans[axis - producer.axes.data()].capacity = size;
+        continue;
+      }
       cuts.push_back(
           {static_cast<size_t>(axis - producer.axes.data()), size, ceil_div(axis->extent, size), 0});
       blocks = blocks * cuts.back().count;

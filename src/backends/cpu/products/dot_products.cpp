@@ -26,15 +26,53 @@ std::optional<DType> widened_type(DType rows, DType operands, const Target& targ
   return is_float(operands) ? DType::Float32 : DType::Int16;
 }
 
+// Whether some calls have enough columns to pack them instead. A fixed number could have had a packed form.
+bool may_pack(const Op& op) {
+  constexpr int64_t kLeastDepth = 512;
+  const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
+  if (tile.column_axis < 0 || op.axes[tile.column_axis].extent.constant()) return false;
+  const Element& rows = *op.operands[0].elements()[0];
+  return longest(op.axes[tile.column_axis]) == tl::shapes::kPackedColumns && guards(rows).empty() &&
+         stride_along(rows, op.axes[tile.row_axis].var) && capacity(op.axes[op.lane]).constant() &&
+         longest(op.axes[op.lane]) >= kLeastDepth &&
+         longest(op.axes[tile.row_axis]) >= 2 * tl::shapes::kPackedColumns;
+}
+
 class DotEmitter : Nest {
  public:
   using Nest::Nest;
 
-  void run() {
-    with_fetchers([&](const std::string& fetchers) { dot_products(ops_[0], fetchers); });
+  void run(const Target& target) {
+    const Op& op = ops_[0];
+    const auto plain = [&] {
+      with_fetchers([&](const std::string& fetchers) { dot_products(op, fetchers); });
+    };
+    if (!may_pack(op)) return plain();
+    const Index columns = size(op, op.as<Contract>()->tile.value_or(RegisterTile{}).column_axis);
+    out_.block(text("if (", out_.index(columns), " < ", tl::shapes::fewest_packed(target.vector_bytes), ")"),
+               plain);
+    out_.block("else", [&] { few_columns(op); });
   }
 
  private:
+  void few_columns(const Op& op) {
+    const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
+    const Element result = destination(op);
+    const Element& streamed = *op.operands[0].elements()[0];
+    const std::string routine =
+        out_.routine(text("tl::multiply_few_columns<", type_name(streamed.value->dtype), ", ",
+                          type_name(op.operands[0].dtype()), ">"));
+    loops(op, {tile.row_axis, tile.column_axis, op.lane}, [&] {
+      out_.line("tl::few_columns(", routine, ", ", start(result, op, {tile.row_axis, tile.column_axis}), ", ",
+                out_.index(stride(result, op, tile.column_axis)), ", ", out_.index(size(op, tile.row_axis)),
+                ", ", out_.index(size(op, tile.column_axis)), ", ", out_.index(size(op, op.lane)), ", ",
+                start(streamed, op, {tile.row_axis, op.lane}), ", ",
+                out_.index(stride(streamed, op, tile.row_axis)), ", ",
+                rows(*op.operands[1].as_element(), op, tile.column_axis, op.lane), ", scratch + ",
+                out_.index(task_.work), ");");
+    });
+  }
+
   void dot_products(const Op& op, const std::string& fetchers) {
     const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
     const Element result = destination(op);
@@ -117,13 +155,31 @@ class DotProducts : public Product {
     const double steps = std::ceil(depth / line) * line * item_size(wide) / target.vector_bytes;
     const double groups = std::ceil(columns / tl::shapes::dot_columns(target.vector_registers));
     const double widening = narrow == wide ? 0.5 : is_float(narrow) && item_size(narrow) == 1 ? 1.5 : 0.7;
-    const double each = std::fmod(depth, line) == 0 ? 60 : 300;
-    const double blocks =
-        sizes.points(op) / std::max(rows * columns * depth, 1.0) * std::ceil(rows / tile.rows);
-    return {kStartCycles +
-                blocks * (groups * each +
-                          steps * std::max(4 * groups, tile.rows * (0.5 * columns + widening * groups))),
-            blocks * steps * columns * target.vector_bytes, steps * columns * target.vector_bytes};
+    const double repeats = sizes.points(op) / std::max(rows * columns * depth, 1.0);
+    const double column_bytes = steps * columns * target.vector_bytes;
+    if (may_pack(op) && columns >= tl::shapes::fewest_packed(target.vector_bytes)) {
+      constexpr double kWidth = tl::shapes::kPackedColumns;
+      const double each_row = 40 + steps * (0.65 * kWidth + (narrow == wide ? 0 : 2));
+      return {repeats * (kStartCycles + steps * kWidth * 2 * transpose_cycles(target) + rows * each_row),
+              repeats * rows / 12 * column_bytes, column_bytes};
+    }
+    const double each = (std::fmod(depth, line) == 0 ? 60 : 300) + (groups > 1 ? 60 : 0);
+    const double tile_bytes = column_bytes + tile.rows * depth * item_size(narrow);
+    // Several groups of columns that do not fit in L1 come from L2 for each tile of rows.
+    const double fetch = groups > 1 && tile_bytes > static_cast<double>(target.l1_bytes)
+                             ? columns * target.vector_bytes / kL2Rate
+                             : 0;
+    const double blocks = repeats * std::ceil(rows / tile.rows);
+    const double step = fetch + std::max(4 * groups, tile.rows * (0.5 * columns + widening * groups));
+    return {kStartCycles + blocks * (groups * each + steps * step), blocks * column_bytes, column_bytes};
+  }
+
+  [[nodiscard]] Index work_bytes(const Op& op) const override {
+    if (!may_pack(op)) return 0;
+    const Expr& rows = op.operands[0];
+    const int widened = rows.as_element() == nullptr ? tl::shapes::kMostWidenedRows : 0;
+    return (ceil_div(longest(op.axes[op.lane]) * item_size(rows.dtype()), 64) + 1) * 64 *
+           (tl::shapes::kPackedColumns + widened);
   }
 
   [[nodiscard]] bool takes_epilogue() const override { return false; }
@@ -134,7 +190,7 @@ class DotProducts : public Product {
   }
 
   void emit(Source& out, std::span<const Op> chain, const Task& task, const Target& target) const override {
-    DotEmitter(out, chain, task, target).run();
+    DotEmitter(out, chain, task, target).run(target);
   }
 };
 
