@@ -5,6 +5,8 @@ namespace tl::shapes {
 
 inline constexpr int kWidestVector = 64;  // bytes
 
+inline constexpr int kLongSort = 1 << 16;  // the fewest items that workers may sort together
+
 // A tile of dot products.
 inline constexpr int kDotRows = 4;
 constexpr int dot_columns(int registers) { return registers >= 32 ? 4 : 3; }

@@ -25,6 +25,9 @@ struct Target {
 
   int64_t l1_bytes = 32 << 10;  // per core
   int64_t l2_bytes = 1 << 20;   // per core
+  int64_t l3_bytes = 32 << 20;  // of one such cache
+  int l3_cores = 4;             // that share it
+  int memory_nodes = 1;
   // How many cores to plan for. A fact of the machine, never of the thread count: plans decide the order of
   // sums, and results must not depend on how many threads run.
   int cores = 4;

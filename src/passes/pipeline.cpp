@@ -17,6 +17,7 @@
 #include "passes/sort_in_passes.h"
 #include "passes/split_concats.h"
 #include "passes/split_loops.h"
+#include "passes/split_scans.h"
 #include "passes/tile_and_fuse.h"
 #include "passes/update_in_place.h"
 #include "support/float_mode.h"
@@ -60,6 +61,9 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
 
   // Before inlining, which tidies what this writes.
   if (backend.traits.sorts_in_passes && sort_in_passes(function)) done("sort_in_passes");
+
+  // After the last simplification, which would merge its two scans.
+  if (backend.traits.has_dynamic_tiles && split_scans(function, target)) done("split_scans");
 
   // Leaves few operations, each worth a tile of its own, which keeps the search below small.
   inline_maps(function, backend.traits.stores_float64);

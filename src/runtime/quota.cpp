@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -46,8 +47,8 @@ int64_t cpus_in_affinity_mask() {
 
 }  // namespace
 
-int usable_cpus(const fs::path& root) {
-  int64_t cpus = cpus_in_affinity_mask();
+int cpu_quota(const fs::path& root) {
+  int64_t cpus = std::numeric_limits<int>::max();
   auto limit = [&](int64_t quota, int64_t period) {
     if (quota > 0 && period > 0) cpus = std::min(cpus, (quota + period - 1) / period);
   };
@@ -55,7 +56,21 @@ int usable_cpus(const fs::path& root) {
     limit(read_number(group / "cpu.max"), read_number(group / "cpu.max", 1));
     limit(read_number(group / "cpu.cfs_quota_us"), read_number(group / "cpu.cfs_period_us"));
   }
-  return static_cast<int>(std::max<int64_t>(cpus, 1));
+  return static_cast<int>(cpus);
+}
+
+int usable_cpus(const fs::path& root) {
+  return static_cast<int>(std::clamp<int64_t>(cpus_in_affinity_mask(), 1, cpu_quota(root)));
+}
+
+std::string container_cpus(const fs::path& root) {
+  std::string innermost;
+  for (const fs::path& group : groups(root, "cpuset")) {
+    for (const char* file : {"cpuset.cpus.effective", "cpuset.effective_cpus"}) {
+      if (std::string list; std::ifstream(group / file) >> list) innermost = list;
+    }
+  }
+  return innermost;
 }
 
 size_t usable_memory(const fs::path& root) {

@@ -17,7 +17,7 @@ from tilewright.agent.state import State
 # What Python, the C++ compiler and the libraries' threads need.
 _INHERITED = (
     *("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "CXX", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
-    *("TILEWRIGHT_TARGET", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+    *("TILEWRIGHT_TARGET", "TILEWRIGHT_CORES", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
 )
 QUICK, SLOW = 180.0, 900.0  # seconds for a job that only runs references, and for one that compiles
 

@@ -327,10 +327,14 @@ class Emitter {
     unflatten(out_, "task", launch.axes);
     if (launch.as<Launch>()->nests) return region(launch.regions[0]);
     task_ = {.work = launch.as<Launch>()->work,
+             .siblings = product(launch.result_shape()),
+             .stage = launch.as<Launch>()->stage,
              .traffic = plan_traffic(launch, context_.unread),
              .lookahead = plan_lookahead(launch)};
     std::vector<std::string> conditions;
     walk(launch.regions[0], [&](const Op& op) {
+      for (const Value& array : arrays_read(op)) task_.read.insert(array);
+      for (const Region& inner : op.regions) task_.read.insert(inner.yields.begin(), inner.yields.end());
       const auto streamed = task_.traffic.streamed.find(&op);
       if (streamed == task_.traffic.streamed.end()) return;
       const std::string& name = conditions.emplace_back(task_.far[&op] = out_.names.fresh("far"));
@@ -364,7 +368,9 @@ class Emitter {
     for (const Axis& axis : op.axes) count = count * axis.extent;
     const std::string sizes =
         join(std::array{count, kind.scratch, kind.cycles}, ", ", [&](const Index& x) { return once(x); });
-    out_.line("graph.launch", kind.nests ? "<true>" : "", "(", out_.stage(kind.stage), ", ", sizes, ", ",
+    bool nests = kind.nests;
+    walk(op.regions[0], [&](const Op& inner) { nests = nests || may_share_sort(inner); });
+    out_.line("graph.launch", nests ? "<true>" : "", "(", out_.stage(kind.stage), ", ", sizes, ", ",
               outline(op, &Emitter::task).arguments(out_), ");");
     for (const Wait& wait : kind.waits) {
       out_.line("graph.after(", position - wait.launch,

@@ -21,7 +21,7 @@ using passes::access_cost;
 // Bytes for one core in one cycle.
 constexpr double kL3Rate = 16;
 constexpr double kMemoryRate = 6;
-constexpr double kL3Bytes = 16 << 20;
+constexpr double kNodeRate = 64;   // for all the cores of a memory node together
 constexpr double kRunBytes = 256;  // what starting a contiguous run costs, before the prefetcher catches on
 constexpr double kDecodedRunBytes = 4096;  // more for a decoded product, which prefetches best in one stream
 
@@ -41,7 +41,10 @@ struct Time {
 class Estimator {
  public:
   Estimator(std::vector<int64_t> values, const Target& target)
-      : values_(std::move(values)), target_(target), l2_(0.6 * static_cast<double>(target.l2_bytes)) {}
+      : values_(std::move(values)),
+        target_(target),
+        l2_(0.6 * static_cast<double>(target.l2_bytes)),
+        l3_(0.5 * static_cast<double>(target.l3_bytes)) {}
 
   double run(std::span<const Op> ops) {
     for (const Op& op : ops) {
@@ -61,7 +64,9 @@ class Estimator {
     const double alone = tasks * task + tasks / splits_ * ending;
     // The last task to finish leaves the other cores idle.
     const auto turns = [&](double count) { return count <= 1 ? 1 : std::max(count / cores, 1.0) + 0.5; };
-    const double together = target_.start_cycles + task * turns(tasks) + ending * turns(tasks / splits_);
+    const double ceiling = tasks * memory_bytes_ / (kNodeRate * target_.memory_nodes);
+    const double together =
+        target_.start_cycles + std::max(task * turns(tasks), ceiling) + ending * turns(tasks / splits_);
     // Scratch that is reserved but seldom touched still counts a little.
     return (kLaunchCycles + std::min(alone, together)) * (1 + reserved_ / (256 << 20));
   }
@@ -336,12 +341,14 @@ class Estimator {
     const double footprint = working_set();
     for (const auto& [buffer, traffic] : traffic_) {
       const double size = bytes(buffer);
-      const double far = 1 / (2 * size <= l2_ ? kL2Rate : size <= kL3Bytes ? kL3Rate : kMemoryRate);
+      const double far = 1 / (2 * size <= l2_ ? kL2Rate : size <= l3_ ? kL3Rate : kMemoryRate);
       const double again = 1 / kL2Rate + misses(traffic.distinct + footprint) * far;
       double unseen = traffic.distinct;
       for (const int phase : {0, 1}) {
         const double first = std::min(unseen, traffic.total[phase]);
         unseen -= first;
+        if (phase == 0 && size > l3_)
+          memory_bytes_ += first + (traffic.total[phase] - first) * misses(traffic.distinct + footprint);
         // A matmul hides its own traffic, but not that of the copies before it.
         Time& time = phases_[phase];
         (traffic.is_copied && packed_traffic_ > 0 ? time.compute : time.memory) +=
@@ -349,7 +356,7 @@ class Estimator {
       }
     }
     const auto spill = [&](double size) {
-      return misses(size) / (size <= kL3Bytes / 4 ? kL3Rate : kMemoryRate);
+      return misses(size) / (size <= l3_ / target_.l3_cores ? kL3Rate : kMemoryRate);
     };
     for (const int phase : {0, 1})
       phases_[phase].memory += scratch_traffic_[phase] * (1 / kL2Rate + spill(footprint));
@@ -358,7 +365,9 @@ class Estimator {
 
   std::vector<int64_t> values_;
   const Target& target_;
-  double l2_;  // what a task can count on keeping there
+  double l2_;                // what a task can count on keeping there
+  double l3_;                // and a launch there
+  double memory_bytes_ = 0;  // that a task moves beyond the caches
   std::vector<Open> loops_;
   std::vector<Definition> definitions_;
   bool is_split_ = false;

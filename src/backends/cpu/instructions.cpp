@@ -3,6 +3,7 @@
 #include "backends/cpu/nest.h"
 #include "backends/cpu/product.h"
 #include "ir/access.h"
+#include "tilelib/shapes.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -225,21 +226,32 @@ class ChainEmitter : Nest {
       const std::string results =
           row({op.results[0], op.result_vars()}) + row({op.results[1], op.result_vars()});
       const std::string items = text(row(*op.operands[0].as_element()), row(*op.operands[1].as_element()),
-                                     out_.index(size(op, op.lane)), ", scratch + ", out_.index(work), ");");
+                                     out_.index(size(op, op.lane)), ", scratch + ", out_.index(work));
       const std::string type = type_name(op.results[0]->dtype);
       if (const auto* top = op.as<TopK>()) {
         out_.line(out_.routine(text(top->enough != 0 ? "tl::shortlist<" : "tl::top_k<", type, ">")), "(",
-                  results, top->k, ", ", top->enough != 0 ? text(top->enough, ", ") : "", items);
-      } else {
-        out_.line(
-            out_.routine(text("tl::sort<", op.as<Sort>()->descending ? "true, " : "false, ", type, ">")), "(",
-            results, items);
+                  results, top->k, ", ", top->enough != 0 ? text(top->enough, ", ") : "", items, ");");
+        return;
       }
+      const char* wanted = !task_.read.contains(op.results[1])   ? "kValues"
+                           : !task_.read.contains(op.results[0]) ? "kIndices"
+                                                                 : "kBoth";
+      const std::string helpers =
+          may_share_sort(op) ? text("tl::helpers_for(runtime, ", out_.stage(task_.stage), ", ",
+                                    out_.index(task_.siblings), ", ", out_.index(size(op, op.lane)), ")")
+                             : "{}";
+      out_.line("if (!",
+                out_.routine(text("tl::sort<", op.as<Sort>()->descending ? "true, " : "false, ", type, ">")),
+                "(", results, items, ", tl::Wanted::", wanted, ", ", helpers, ")) return false;");
     });
   }
 };
 
 }  // namespace
+
+bool may_share_sort(const Op& op) {
+  return op.is<Sort>() && !provably_at_most(op.axes[op.lane].extent, tl::shapes::kLongSort - 1);
+}
 
 void unflatten(Source& out, const std::string& counter, std::span<const Axis> axes) {
   for (size_t a = 0; a < axes.size(); ++a) {

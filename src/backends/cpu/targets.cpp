@@ -1,13 +1,13 @@
 #include "backends/cpu/targets.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <bit>
+#include <charconv>
 #include <cstdlib>
 
 #include "backends/cpu/backend.h"
+#include "backends/cpu/topology.h"
 #include "runtime/processor.h"
+#include "runtime/threads.h"
 #include "support/support.h"
 
 namespace tilewright::cpu {
@@ -18,10 +18,7 @@ Target portable_target() {
 #ifdef __aarch64__
   target.vector_registers = 32;
 #endif
-  if (const long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
-  if (const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;
-  const auto online = static_cast<unsigned>(std::max(sysconf(_SC_NPROCESSORS_ONLN), 4L));
-  target.cores = static_cast<int>(std::bit_ceil(online));
+  read_topology(target);
   return target;
 }
 
@@ -62,15 +59,26 @@ std::vector<Target> describe_targets() {
 
 // For tests: the plans and the library code of the widest target, the same on any processor.
 Target emulated_target() {
-  Target target = portable_target();
-  target.name = "_emulated";
+  Target target{.name = "_emulated", .backend = &backend()};
   target.flags = {"-DTL_EMULATE_WIDE", "-Wno-psabi"};
   target.vector_bytes = 64;
   target.vector_registers = 32;
   target.dot_bfloat16 = target.dot_int16 = target.dot_int8 = true;
   target.l1_bytes = 48 << 10;
-  target.l2_bytes = 1 << 20;
-  target.cores = 4;
+  return target;
+}
+
+Target with_chosen_cores(Target target) {
+  const char* variable = std::getenv("TILEWRIGHT_CORES");
+  const std::string_view setting = variable != nullptr ? variable : "";
+  if (setting.empty()) return target;
+  int cores = 0;
+  const char* end = std::from_chars(setting.begin(), setting.end(), cores).ptr;
+  if (end != setting.end() || cores < 1 || cores > runtime::kMaxThreads) {
+    throw ValueError(text("TILEWRIGHT_CORES is '", setting, "', but it must be a whole number from 1 to ",
+                          runtime::kMaxThreads));
+  }
+  target.cores = planned_cores(cores);
   return target;
 }
 
@@ -85,8 +93,9 @@ Target host_target() {
   const std::vector<std::string> usable = usable_targets();
   const char* variable = std::getenv("TILEWRIGHT_TARGET");
   const std::string wanted = variable && *variable ? variable : usable.front();
-  if (wanted == "_emulated") return emulated_target();
-  if (contains(usable, wanted)) return *std::ranges::find(all_targets(), wanted, &Target::name);
+  if (wanted == "_emulated") return with_chosen_cores(emulated_target());
+  if (contains(usable, wanted))
+    return with_chosen_cores(*std::ranges::find(all_targets(), wanted, &Target::name));
   throw ValueError(text("TILEWRIGHT_TARGET is '", wanted,
                         "', which is not a target that this processor can run; choose from ", join(usable)));
 }

@@ -11,8 +11,9 @@ namespace tilewright::cpu {
 // All of them, each after those that it extends. Caches and cores are this machine's.
 const std::vector<Target>& all_targets();
 
-// The best that this processor can run, or the one that TILEWRIGHT_TARGET names at the time of the call.
-// Throws ValueError if it cannot run that.
+// The best that this processor can run, or the one that TILEWRIGHT_TARGET names at the time of the call. It
+// has this machine's cores, unless TILEWRIGHT_CORES gives another number. Throws ValueError if it cannot run
+// that.
 Target host_target();
 
 // The names of those that it can run, best first.

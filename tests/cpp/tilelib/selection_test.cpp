@@ -1,4 +1,6 @@
 // Top-k and sort against std::sort.
+#include <cstring>
+
 #include <algorithm>
 
 #include "support.h"
@@ -134,8 +136,12 @@ void check_sort() {
         std::vector<Item> all;
         in.generate(pattern, percent_absent, all);
         sort<Descending>(out.values.data(), out.indices.data(), in.values.data(), in.indices.data(), n,
-                         work_area<T>(n).data());
+                         work_area<T>(n).data(), Wanted::kBoth, {});
         if (!out.hold(ordered(all, Descending), pattern)) return;
+        const Arrays<T> alone{n};
+        sort<Descending>(alone.values.data(), alone.indices.data(), in.values.data(), in.indices.data(), n,
+                         work_area<T>(n).data(), Wanted::kValues, {});
+        ASSERT_TRUE(n == 0 || std::memcmp(alone.values.data(), out.values.data(), n * sizeof(T)) == 0);
       }
     }
   }
@@ -176,7 +182,7 @@ TEST(Sort, FixedLength) {
   std::vector<Item> all;
   in.generate(kSpecial, 10, all);
   sort<true>(out.values.data(), out.indices.data(), in.values.data(), in.indices.data(), fixed<100>,
-             work_area<f32>(100).data());
+             work_area<f32>(100).data(), Wanted::kBoth, {});
   out.hold(ordered(all, true), kSpecial);
 }
 TEST(Sort, Descending) {
