@@ -58,6 +58,8 @@ def measure(name: str, program: Program) -> float:
 
 @torch.no_grad()
 def main(pattern: str = "") -> None:
+    if not any(pattern in name for name in PROGRAMS):
+        sys.exit(f"no program matches {pattern!r}; the programs are {', '.join(PROGRAMS)}")
     tw.set_num_threads(torch.get_num_threads())
     torch.manual_seed(0)
     print(f"{machine.describe()}, PyTorch {torch.__version__}\n")

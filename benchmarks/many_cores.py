@@ -5,25 +5,31 @@ then laid out on idle workers as soon as what they wait for has ended. It leaves
 memory bandwidth, and the clock rate.
 """
 
+import argparse
 import heapq
 import itertools
 import os
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 # PyTorch's OpenMP then gives a call one thread, however many it asks for.
 os.environ["OMP_THREAD_LIMIT"] = "1"
 
 import torch
+import transformers
 
 from tilewright import _core
-from tilewright.tools import recording
+from tilewright.bench.cases import Case, Method, select
+from tilewright.tools import recording, units
+from tilewright.torch import accelerate
 
 HAND_OVER = 1000  # nanoseconds from the end of a task until another core starts one that waited for it
-RUNS = 3
+RUNS = 5
 LEFT_OUT = ("user-", "variant-", "paged-", "linear-int8", "linear-fp8", "matmul-float32")
 
 
@@ -43,23 +49,34 @@ class Node:
         return self
 
 
-class Tasks:
-    """The tasks of a traced call, as nodes from `first` on."""
+Place = tuple[int, int, int] | None  # a graph, a launch and a task; or the calling thread
 
-    def __init__(self, call: _core.TracedCall) -> None:
-        self._graphs = call.graphs
-        self._children: dict[object, list[int]] = defaultdict(list)
+
+def own_times(call: _core.TracedCall) -> dict[Place, int]:
+    """Of each task, without the graphs that it ran."""
+    times: dict[Place, int] = {None: call.end - call.start}
+    for number, graph in enumerate(call.graphs):
+        times[graph.parent] -= graph.end - graph.start
+        for position, launch in enumerate(graph.launches):
+            times |= {(number, position, i): task.end - task.start for i, task in enumerate(launch.tasks)}
+    return times
+
+
+class Tasks:
+    """The tasks of repeats of one call, as nodes from `first` on. Each has its least time, to leave out noise."""
+
+    def __init__(self, repeats: Sequence[_core.TracedCall]) -> None:
+        self._graphs, self._times = repeats[0].graphs, list(map(own_times, repeats))
+        self._children: dict[Place, list[int]] = defaultdict(list)
         for number, graph in enumerate(self._graphs):
             self._children[graph.parent].append(number)
         self.first = Node()
-        self._span(self.first, None, call.end - call.start, 0)
+        self._span(self.first, None, 0)
 
-    def _span(self, start: Node, place: object, time: int, stage: int) -> Node:
-        """A task's own time, and then the graphs that it runs. Gives its end."""
-        inner = self._children.get(place, [])
-        time -= sum(self._graphs[number].end - self._graphs[number].start for number in inner)
-        last = Node(max(time, 1), stage).after(start)
-        for number in inner:
+    def _span(self, start: Node, place: Place, stage: int) -> Node:
+        """A task, and then the graphs that it runs. Gives its end."""
+        last = Node(max(min(times[place] for times in self._times if place in times), 1), stage).after(start)
+        for number in self._children.get(place, ()):
             last = self._graph(number, last)
         return last
 
@@ -76,10 +93,7 @@ class Tasks:
                     if need not in ranges:
                         ranges[need] = Node().after(*ends[need[0]][need[1] : need[2]])
                 begin = Node().after(ready, *(ranges[need] for need in task.needs))
-                place = (number, position, index)
-                own.append(
-                    self._span(begin, place, task.end - task.start, launch.stage)
-                )
+                own.append(self._span(begin, (number, position, index), launch.stage))
             ends.append(own)
             wholes.append(Node().after(ready, *own, *(wholes[earlier] for earlier in fed_by)))
         return Node().after(start, *wholes)
@@ -92,7 +106,7 @@ class Outcome:
     idle: dict[int, float] = field(default_factory=lambda: defaultdict(float))  # by the stage that ran then
 
 
-def simulate(call: _core.TracedCall, cores: int) -> Outcome:
+def simulate(repeats: Sequence[_core.TracedCall], cores: int) -> Outcome:
     outcome, order = Outcome(), itertools.count()
     ready: list[tuple[int, int, Node]] = []
     running: list[tuple[int, int, Node]] = []
@@ -107,7 +121,7 @@ def simulate(call: _core.TracedCall, cores: int) -> Outcome:
                 elif node.waits == 0:
                     heapq.heappush(ready, (now + HAND_OVER, next(order), node))
 
-    release(Tasks(call).first, -HAND_OVER)
+    release(Tasks(repeats).first, -HAND_OVER)
     while ready or running:
         while ready and len(running) < cores:
             earliest, _, node = heapq.heappop(ready)
@@ -118,6 +132,11 @@ def simulate(call: _core.TracedCall, cores: int) -> Outcome:
         outcome.time = end
         release(node, end)
     return outcome
+
+
+def operator_call(case: Case) -> Callable[[], object]:
+    workload = case.workload()
+    return partial(workload.kernel, *workload.arguments)
 
 
 def model_step(config: Any, old: int, new: int) -> Callable[[], object]:
@@ -135,29 +154,37 @@ def model_step(config: Any, old: int, new: int) -> Callable[[], object]:
 def calls() -> Iterator[tuple[str, Callable[[], Callable[[], object]]]]:
     for case in select(""):
         if case.method == Method.SPEED and not case.name.startswith(LEFT_OUT):
-            yield case.name, lambda make=case.workload: (workload := make()).bind(workload.kernel)  # type: ignore[misc]
+            yield case.name, partial(operator_call, case)
     shared = {"num_hidden_layers": 2, "vocab_size": 8192, "pad_token_id": 0, "eos_token_id": 1}
     llama = transformers.LlamaConfig(intermediate_size=14336, num_key_value_heads=8, **shared)
-    ling = transformers.BailingHybridConfig(layer_group_size=2, num_experts=32, first_k_dense_replace=0, **shared)
-    yield "llama-decode", partial(model_step, llama, 1024, 1)
-    yield "llama-prefill", partial(model_step, llama, 0, 512)
-    yield "ling-decode", partial(model_step, ling, 1024, 1)
+    ling = transformers.BailingHybridConfig(
+        layer_group_size=2, num_experts=32, first_k_dense_replace=0, **shared
+    )
+    yield "llama-decode", partial(model_step, llama, 500, 1)
+    yield "llama-prefill", partial(model_step, llama, 0, 256)
+    yield "ling-decode", partial(model_step, ling, 500, 1)
 
 
-def measure(run: Callable[[], object], cores: int) -> tuple[int, int, str]:
-    """The work and the time of the quickest of a few runs, and where the cores idle most."""
+def record(run: Callable[[], object]) -> list[list[_core.TracedCall]]:
+    """The repeats of each call that it makes."""
     run()
-    results = []
-    for _ in range(RUNS):
-        with recording.record() as recorded:
+    with recording.record() as recorded:
+        for _ in range(RUNS):
             run()
-        outcomes = [(call.plan, simulate(call, cores)) for call in recorded.calls or ()]
-        idle, name = max(
-            (time, plan.stages[stage].name) for plan, each in outcomes for stage, time in each.idle.items()
-        )
-        time = sum(each.time for _, each in outcomes)
-        results.append((sum(each.work for _, each in outcomes), time, f"{name}, {idle / time:.0%}"))
-    return min(results, key=lambda result: result[1])
+    made = recorded.calls or []
+    each = len(made) // RUNS
+    return [made[first::each] for first in range(each)]
+
+
+def report(name: str, run: Callable[[], object], cores: int, serial: int) -> None:
+    outcomes = [(repeats[0].plan, simulate(repeats, cores)) for repeats in record(run)]
+    work, time = (sum(each.work for _, each in outcomes), sum(each.time for _, each in outcomes))
+    idle, stage = max(
+        (time, plan.stages[at].name) for plan, each in outcomes for at, time in each.idle.items()
+    )
+    times = (units.duration(nanoseconds / 1e9) for nanoseconds in (serial, time))
+    cells = name, *times, f"{serial / time:.0f}x", f"{work / time / cores:.0%}", f"{stage}: {idle / time:.0%}"
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 @torch.no_grad()
@@ -173,16 +200,13 @@ def main() -> None:
     os.environ["TILEWRIGHT_CORES"] = str(options.cores)
     torch.set_num_threads(options.cores)
     if options.bare:
-        return print(*(measure(make(), 1)[0] for _, make in chosen))
+        return print(*(sum(simulate(repeats, 1).work for repeats in record(make())) for _, make in chosen))
     # A process keeps its compiled kernels, so those for one core come from another.
     alone = subprocess.check_output([sys.executable, __file__, options.pattern, "--cores", "1", "--bare"])
     print(f"| Case | One core | {options.cores} cores | Speed-up | Busy | Most idle during |")
     print("|---|--:|--:|--:|--:|---|")
     for (name, make), serial in zip(chosen, map(int, alone.split()), strict=True):
-        work, time, worst = measure(make(), options.cores)
-        times = (units.duration(nanoseconds / 1e9) for nanoseconds in (serial, time))
-        cells = name, *times, f"{serial / time:.0f}x", f"{work / time / options.cores:.0%}", worst
-        print("|", " | ".join(cells), "|", flush=True)
+        report(name, make(), options.cores, serial)
 
 
 if __name__ == "__main__":

@@ -65,8 +65,10 @@ class Estimator {
     // The last task to finish leaves the other cores idle.
     const auto turns = [&](double count) { return count <= 1 ? 1 : std::max(count / cores, 1.0) + 0.5; };
     const double ceiling = tasks * memory_bytes_ / (kNodeRate * target_.memory_nodes);
-    const double together =
-        target_.start_cycles + std::max(task * turns(tasks), ceiling) + ending * turns(tasks / splits_);
+    // Even when the cores wait for memory, their own work still counts for half.
+    const double tasks_alone = task * turns(tasks);
+    const double together = target_.start_cycles + std::max(tasks_alone, ceiling + tasks_alone / 2) +
+                            ending * turns(tasks / splits_);
     // Scratch that is reserved but seldom touched still counts a little.
     return (kLaunchCycles + std::min(alone, together)) * (1 + reserved_ / (256 << 20));
   }
@@ -119,7 +121,7 @@ class Estimator {
         region(op.regions[value(branch->condition) > 0 ? 0 : 1], times);
       } else if (const auto* join = op.as<Join>()) {
         phases_[0].compute += kJoinCycles;
-        splits_ = value(join->count);
+        if (phase_ == 0) splits_ = value(join->count);
         phase_ = 1;
       } else if (op.is_primitive()) {
         primitive(body, i, times);

@@ -1,8 +1,8 @@
 #include "backends/cpu/targets.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
+#include <sstream>
 
 #include "backends/cpu/backend.h"
 #include "backends/cpu/topology.h"
@@ -70,11 +70,11 @@ Target emulated_target() {
 
 Target with_chosen_cores(Target target) {
   const char* variable = std::getenv("TILEWRIGHT_CORES");
-  const std::string_view setting = variable != nullptr ? variable : "";
+  const std::string setting = variable != nullptr ? variable : "";
   if (setting.empty()) return target;
   int cores = 0;
-  const char* end = std::from_chars(setting.begin(), setting.end(), cores).ptr;
-  if (end != setting.end() || cores < 1 || cores > runtime::kMaxThreads) {
+  std::istringstream in(setting);
+  if (!(in >> cores) || !(in >> std::ws).eof() || cores < 1 || cores > runtime::kMaxThreads) {
     throw ValueError(text("TILEWRIGHT_CORES is '", setting, "', but it must be a whole number from 1 to ",
                           runtime::kMaxThreads));
   }

@@ -12,6 +12,8 @@ using namespace ir;
 constexpr double kBandBytes = 32 << 20;
 constexpr double kTolerance = 1.02;
 constexpr double kMostSlower = 1.25;  // the limit if no number of rows meets kTolerance
+// Beyond kBandBytes, this much workspace weighs as much as all of the time does.
+constexpr double kDearBytes = 512 << 20;
 constexpr std::array<int64_t, 13> kBandRows{96,   128,  192,  256,  384,  512, 768,
                                             1024, 1536, 2048, 3072, 4096, 6144};
 // Workspace with fewer bytes in a row is not worth banding.
@@ -246,7 +248,10 @@ class BandPlanner {
     Band& band = loop.band;
     band.first = function_.new_symbol("first_row", kNonNegative);
     const double whole = price(loop, nullptr, false).value_or(0);
-    double least = kMostSlower;
+    const auto burden = [&](double rows) {
+      return std::max(rows * row_bytes - kBandBytes, 0.0) / kDearBytes;
+    };
+    double least = kMostSlower + burden(all_rows);
     int64_t best = 0;
     for (size_t i = 0; i < kBandRows.size() && least > kTolerance; ++i) {
       if (i + 1 < kBandRows.size() && static_cast<double>(kBandRows[i + 1]) * row_bytes <= kBandBytes)
@@ -255,11 +260,13 @@ class BandPlanner {
       if (provably_at_most(loop.extent, 2 * band.rows - 1)) break;
       const double slower =
           price(loop, &band, false).value_or(kImpossible) * all_rows / static_cast<double>(band.rows) / whole;
-      if (slower < least) std::tie(least, best) = std::pair(slower, band.rows);
+      const double worse = slower + burden(static_cast<double>(band.rows));
+      if (worse < least) std::tie(least, best) = std::pair(worse, band.rows);
     }
     // With a static size that is not much above the largest band, banding saves too little to accept a
     // slowdown.
-    if (best == 0 || (loop.extent.constant() && least > kTolerance && all_rows < 2.0 * kBandRows.back()))
+    if (best == 0 || (loop.extent.constant() && least > kTolerance + burden(all_rows) &&
+                      all_rows < 2.0 * kBandRows.back()))
       return false;
     band.count = band.rows = best;
     if (!loop.extent.constant() || offset(loop.extent) % best != 0)

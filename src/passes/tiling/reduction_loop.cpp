@@ -182,8 +182,8 @@ State ReductionLoop::absorb(Part part, int loops) {
 
 // Each task stores its partial result in workspace. The last to finish combines them in order, and continues
 // alone. This needs no barrier or second launch, and gives the same bits whichever task is last.
-State ReductionLoop::combine_splits(const State& own) {
-  const Index split_tiles = tiles_ * min(splits_ - 1, 1);
+State ReductionLoop::combine(const State& own, const Parties& parties) {
+  const Index split_tiles = parties.sets * min(parties.most - 1, 1);
   const auto allocate = [&](const std::string& name, DType dtype, Shape shape) {
     Value buffer = task_.function.new_buffer(name, dtype, std::move(shape));
     task_.before_launch({.kind = Alloc{}, .results = {buffer}});
@@ -192,7 +192,7 @@ State ReductionLoop::combine_splits(const State& own) {
   std::vector<Value> buffers;
   for (const Value& tile : own) {
     Shape shape = tile->capacity;
-    shape.insert(shape.begin(), split_tiles * splits_);
+    shape.insert(shape.begin(), split_tiles * parties.most);
     const Value& buffer = buffers.emplace_back(allocate("partial_" + tile->name, tile->dtype, shape));
     std::ranges::copy(tile->strides, buffer->strides.begin() + 1);
   }
@@ -205,18 +205,18 @@ State ReductionLoop::combine_splits(const State& own) {
 
   const auto slot = [&](size_t i, const Index& split, const Op& op) {
     Element element{buffers[i], op.result_vars()};
-    element.at.insert(element.at.begin(), tile_ * splits_ + split);
+    element.at.insert(element.at.begin(), parties.set * parties.most + split);
     return element;
   };
-  task_.open_if(splits_ - 1, buffers);
+  task_.open_if(parties.count - 1, buffers);
   for (size_t i = 0; i < own.size(); ++i) {
     Op store = nest_over(task_, producer_, *own[i], Map{});
     store.operands = {read({own[i], store.result_vars()})};
-    store.kind = Store{slot(i, split_, store)};
+    store.kind = Store{slot(i, parties.own, store)};
     task_.place(std::move(store));
   }
-  task_.place({.kind = Join{{arrivals, {tile_}}, splits_}});
-  const Index other = task_.open_loop("other", splits_);
+  task_.place({.kind = Join{{arrivals, {parties.set}}, parties.count}});
+  const Index other = task_.open_loop("other", parties.count);
   Part part = producer_.is<TopK>() ? items_of(task_, producer_, own) : part_from(task_, producer_, own);
   size_t next = 0;
   for (Op& reader : part) {
@@ -226,6 +226,18 @@ State ReductionLoop::combine_splits(const State& own) {
     }
   }
   return task_.close_if(absorb(std::move(part), 1), own);
+}
+
+// With many cores, one task would take too long over all the splits, so they are combined in sets first.
+State ReductionLoop::combine_splits(const State& own) {
+  constexpr int kSet = 12;
+  if (task_.target.cores <= 8) return combine(own, {tiles_, tile_, splits_, splits_, split_});
+  const Index sets = task_.let_before_launch("sets", ceil_div(splits_, kSet), {.low = 1});
+  const Index set = task_.let("set", floor_div(split_, kSet), kNonNegative);
+  const Index count = task_.let("members", min(splits_ - set * kSet, kSet), {1, kSet});
+  const State first =
+      combine(own, {tiles_ * sets, tile_ * sets + set, min(splits_, kSet), count, split_ - set * kSet});
+  return combine(first, {tiles_, tile_, sets, sets, set});
 }
 
 State ReductionLoop::carry(const Op& op, int innermost) {

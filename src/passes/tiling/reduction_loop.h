@@ -39,6 +39,16 @@ class ReductionLoop {
   State absorb(Part part, int loops);
   State finish(State state);
   State merge_exponentials(Part part, const State& state);
+  // The tasks whose partial results are combined: set `set` of `sets`, which has `count` of at most `most`.
+  struct Parties {
+    Index sets;
+    Index set;
+    Index most;
+    Index count;
+    Index own;  // this task's place among them
+  };
+
+  State combine(const State& own, const Parties& parties);
   State combine_splits(const State& own);
 
   TaskBuilder& task_;

@@ -1,5 +1,6 @@
 """A large tensor that can be computed where it is read is not stored."""
 
+import itertools
 import re
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support import assert_close, logsumexp, random, softmax, wide
+from support import assert_close, fenced, logsumexp, random, softmax, wide
 from tilewright import Tensor
 
 Rows, Labels = Annotated[Tensor, "t d"], Annotated[Tensor, "t"]
@@ -43,6 +44,16 @@ def test_cross_entropy_holds_a_band_of_logits_and_is_never_negative(loss):
     assert (
         workspace(kernel, np.zeros((tokens, 200), np.float32), w, np.zeros(tokens, int)) < tokens * 5000 / 2
     )
+
+
+def test_the_band_of_a_real_vocabulary_is_a_small_part_of_its_logits():
+    @tw.jit(dynamic="t")
+    def kernel(x: Rows, w, y: Labels):
+        z = x @ w.T
+        return tw.logsumexp(z, axis=-1) - tw.take_along_axis(z, y[:, None])[:, 0]
+
+    x, w = np.empty((2048, 4096), tw.bfloat16), np.empty((128256, 4096), tw.bfloat16)
+    assert workspace(kernel, x, w, np.zeros(2048, int)) < 2048 * 128256 * 4 / 7
 
 
 def joined_last(m, z, sink, v, soft):
@@ -83,6 +94,24 @@ def test_attention_with_more_logits_stays_one_pass(spelling):
         )
     long = np.zeros((3, 8192, 8), np.float32)
     assert workspace(kernel, long, long, long, sink) < 4 * long.nbytes
+
+
+def test_short_bags_check_their_indices_and_read_none_past_the_end():
+    @tw.jit(dynamic="n b")
+    def bags(table, items: Annotated[Tensor, "n"], offsets: Annotated[Tensor, "b"]):
+        out = tw.empty((len(offsets) - 1, table.shape[1]))
+        for b in tw.parallel(len(out)):
+            out[b] = table[items[offsets[b] : offsets[b + 1]]].sum(axis=0)
+        return out
+
+    table, offsets = random(50, 64), np.cumsum([0, *np.arange(200) % 7])
+    items = np.arange(offsets[-1] + 3) * 7 % 50
+    items[-3:] = -(2**62), 2**62, 50  # in no bag, but prefetched
+    expected = [wide(table)[items[a:b]].sum(axis=0) for a, b in itertools.pairwise(offsets)]
+    assert_close(bags(table, fenced(items, "end"), offsets), np.array(expected))
+    items[100] = 50
+    with pytest.raises(IndexError, match="index 50"):
+        bags(table, items, offsets)
 
 
 def test_a_recurrence_stores_no_history_of_its_inputs():

@@ -112,3 +112,15 @@ def test_explain_points_out_a_mixed_product():
         assert "mixed product" in mixed
         assert "mixed product" not in rounded
         assert ("online softmax" in rounded) == ("online softmax" in mixed) == (weights is tw.softmax)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16, np.int8])
+def test_each_small_count_of_tokens(dtype):
+    @tw.jit(dynamic="t")
+    def linear(x: Annotated[Tensor, "t k"], w: Tensor):
+        return x @ w.T
+
+    w = (20 * random(301, 1100, seed=1)).astype(dtype)[:, :1030]
+    for tokens in 1, 8, 9, 12, 15, 16, 17:
+        x = (20 * random(tokens, 1030)).astype(dtype)
+        assert_close(linear(x, w).astype(np.float32), wide(x) @ wide(w).T)
