@@ -81,6 +81,7 @@ void Content::add(const Expr& expr) {
 
 void Content::add(const Op& op) {
   hash.add(static_cast<int64_t>(op.kind.index())).add(length(op.axes)).add(length(op.operands));
+  if (op.is<Scan>()) hash.add(op.lane);
   for (const Axis& axis : op.axes) {
     add(axis.var);
     add(axis.extent);

@@ -59,7 +59,8 @@ Expr Copier::operator()(const Expr& expr) const {
 }
 
 Op Copier::operator()(const Op& op) {
-  Op copy{.kind = op.kind, .location = op.location, .label = op.label, .inlined = op.inlined};
+  Op copy{
+      .kind = op.kind, .lane = op.lane, .location = op.location, .label = op.label, .inlined = op.inlined};
   for (const Axis& axis : op.axes) {
     Index extent = (*this)(axis.extent);
     copy.axes.push_back({define(axis.var), std::move(extent), axis.role});

@@ -12,6 +12,7 @@
 #include "passes/make_dense.h"
 #include "passes/online_softmax.h"
 #include "passes/read_tables.h"
+#include "passes/separate_picks.h"
 #include "passes/separate_short_iterations.h"
 #include "passes/simplify.h"
 #include "passes/sort_in_passes.h"
@@ -82,6 +83,9 @@ ir::Function lower(ir::Function function, const Target& target, const Options& o
     inline_maps(function, backend.traits.stores_float64);
     done("join_paddings");
   }
+
+  // After the last inlining, which has put the picks into their reductions.
+  if (backend.traits.avoids_large_workspace && separate_picks(function)) done("separate_picks");
 
   // After inlining, products read the arguments themselves.
   if (backend.traits.merges_axes && make_dense(function)) done("make_dense");

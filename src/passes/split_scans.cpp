@@ -108,6 +108,8 @@ class ScanSplitter {
     const int item = builder.element(at(items, op, {op.axes[along_].var * block_ + step.var}));
     op.operands = {builder.finish(builder.convert(item, wide_))};
     op.axes.insert(op.axes.begin() + along_ + 1, step);
+    // The lanes decide the order of a sum, so both scans must have the same.
+    op.lane = provably_at_most(8, op.axes.back().extent) ? length(op.axes) - 1 : along_ + 1;
     return add(std::move(op), scan_.results[0]->name);
   }
 

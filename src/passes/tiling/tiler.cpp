@@ -248,6 +248,7 @@ class Tiler {
     }
     if (!looped_axes(producer).empty()) return make_reduction(producer, spans);
     Op op = on_box(producer, spans);
+    if (op.is<Scan>()) op.lane = producer.lane;
     if (op.is<Scan>() && backend().traits.scans_rows) make_rows_contiguous(op);
     if (!op.is<Sort>()) return place_nest(task_, std::move(op), producer.results[0]->name);
     make_rows_contiguous(op);

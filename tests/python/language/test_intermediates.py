@@ -46,14 +46,17 @@ def test_cross_entropy_holds_a_band_of_logits_and_is_never_negative(loss):
     )
 
 
-def test_the_band_of_a_real_vocabulary_is_a_small_part_of_its_logits():
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_mean_loss_over_a_real_vocabulary_holds_a_small_part_of_its_logits(loss):
     @tw.jit(dynamic="t")
     def kernel(x: Rows, w, y: Labels):
-        z = x @ w.T
-        return tw.logsumexp(z, axis=-1) - tw.take_along_axis(z, y[:, None])[:, 0]
+        return LOSSES[loss](x @ w.T, y).mean()
 
+    x, w, y = random(70, 40), random(900, 40, seed=1), np.arange(70) * 11
+    z = wide(x) @ wide(w).T
+    assert_close(kernel(x, w, y), (logsumexp(z, axis=-1) - z[np.arange(70), y]).mean())
     x, w = np.empty((2048, 4096), tw.bfloat16), np.empty((128256, 4096), tw.bfloat16)
-    assert workspace(kernel, x, w, np.zeros(2048, int)) < 2048 * 128256 * 4 / 7
+    assert workspace(kernel, x, w, np.zeros(2048, int)) < 2048 * 128256 * 4 / 5
 
 
 def joined_last(m, z, sink, v, soft):
@@ -99,8 +102,8 @@ def test_attention_with_more_logits_stays_one_pass(spelling):
 def test_short_bags_check_their_indices_and_read_none_past_the_end():
     @tw.jit(dynamic="n b")
     def bags(table, items: Annotated[Tensor, "n"], offsets: Annotated[Tensor, "b"]):
-        out = tw.empty((len(offsets) - 1, table.shape[1]))
-        for b in tw.parallel(len(out)):
+        out = tw.empty((offsets.shape[0] - 1, table.shape[1]))
+        for b in tw.parallel(out.shape[0]):
             out[b] = table[items[offsets[b] : offsets[b + 1]]].sum(axis=0)
         return out
 

@@ -27,11 +27,13 @@ def test_a_long_scan_is_cut_into_blocks(function):
     assert max(tasks_by_stage(running, x)) >= 16
 
 
-def test_a_long_sum_neither_falls_nor_moves_at_a_zero():
-    x = np.exp(8 * random(300_000, dtype=np.float64))
+@pytest.mark.parametrize("target", ["", "portable"])
+def test_a_long_sum_neither_falls_nor_moves_at_a_zero(monkeypatch, target):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", target)
+    x = np.exp(random(1_000_003, dtype=np.float64))
     x[:: 4096 // 8] = 0
     sums = tw.jit(lambda x: x.cumsum())(x)
-    assert_close(sums, np.cumsum(x), np.float64)
+    assert_close(sums, np.cumsum(x, dtype=np.longdouble).astype(np.float64), np.float64)
     assert (np.diff(sums) >= 0).all()
     assert (np.diff(sums)[x[1:] == 0] == 0).all()
 

@@ -144,6 +144,15 @@ def test_images_between_convolutions_have_their_channels_last():
     assert all(re.fullmatch(r" strides \[\d+, 1, \d+, 48\]", strides) for strides in stored)
 
 
+def test_two_convolutions_in_one_task():
+    def formula(m, x, first, second):
+        return convolved(m, convolved(m, x, first, 0), second, 0)
+
+    arguments = random(1, 3, 10, 10), random(32, 3, 3, 3, seed=1), random(32, 32, 3, 3, seed=2)
+    kernel = tw.jit(lambda x, a, b: formula(tw, x, a, b))
+    assert_close(kernel(*arguments), formula(np, *map(wide, arguments)))
+
+
 def test_padding_along_three_axes_is_one_copy():
     widths, fills = [(1, 2), (0, 3), (2, 1)], [(1, 2), (3, 4), (5, 6)]
     kernel = tw.jit(lambda x: tw.pad(x * 2, widths, constant_values=fills))

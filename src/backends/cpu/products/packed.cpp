@@ -166,8 +166,12 @@ class PackedEmitter : Nest {
   using Nest::Nest;
 
   void run() {
+    const Op& op = ops_[0];
     with_fetchers([&](const std::string& fetchers) {
-      ops_[0].is<Contract>() ? matmul(ops_[0], fetchers) : pack(ops_[0], fetchers);
+      if (!op.is<Contract>()) return pack(op, fetchers);
+      const bool has_table = is_shifted(op) || has_offsets(*op.elements()[0], depth_axis(op));
+      if (!has_table || !fetchers.empty()) return matmul(op, fetchers);
+      out_.block("", [&] { matmul(op, fetchers); });  // which scopes the table's name
     });
   }
 
