@@ -1,4 +1,4 @@
-"""Simulates the task graphs of our operators on a larger machine: `python benchmarks/many_cores.py [PATTERN]`.
+"""Simulates our task graphs on a larger machine: `python benchmarks/many_cores.py [PATTERN]`.
 
 Each call is planned for that many cores, and run here on one thread, which times every task. The tasks are
 then laid out on idle workers as soon as what they wait for has ended. It leaves out what cores share: caches,
@@ -63,7 +63,7 @@ def own_times(call: _core.TracedCall) -> dict[Place, int]:
 
 
 class Tasks:
-    """The tasks of repeats of one call, as nodes from `first` on. Each has its least time, to leave out noise."""
+    """The tasks of a call, as nodes from `first` on. Each has its least time among the repeats."""
 
     def __init__(self, repeats: Sequence[_core.TracedCall]) -> None:
         self._graphs, self._times = repeats[0].graphs, list(map(own_times, repeats))
@@ -155,10 +155,10 @@ def calls() -> Iterator[tuple[str, Callable[[], Callable[[], object]]]]:
     for case in select(""):
         if case.method == Method.SPEED and not case.name.startswith(LEFT_OUT):
             yield case.name, partial(operator_call, case)
-    shared = {"num_hidden_layers": 2, "vocab_size": 8192, "pad_token_id": 0, "eos_token_id": 1}
+    shared: Any = {"num_hidden_layers": 2, "vocab_size": 8192, "pad_token_id": 0, "eos_token_id": 1}
     llama = transformers.LlamaConfig(intermediate_size=14336, num_key_value_heads=8, **shared)
     ling = transformers.BailingHybridConfig(
-        layer_group_size=2, num_experts=32, first_k_dense_replace=0, **shared
+        layer_group_size=2, num_local_experts=32, first_k_dense_replace=0, **shared
     )
     yield "llama-decode", partial(model_step, llama, 500, 1)
     yield "llama-prefill", partial(model_step, llama, 0, 256)

@@ -1,7 +1,7 @@
 // Sorts integers: a quicksort that partitions a vector at a time, down to parts for a sorting network.
 #pragma once
 
-#include "launch.h"
+#include "abi.h"
 #include "order.h"
 #include "sort_network.h"
 
@@ -16,12 +16,11 @@ struct Helpers {
   template <class Step>
   [[nodiscard]] bool run(index count, index cycles, Step step) const {
     const Task task = [](const void* closure, Runtime*, index i, char*) {
-      (*take<Step*>(closure, 0))(i);
+      (*static_cast<const Step*>(closure))(i);
       return true;
     };
-    GraphOf<1, 0, 1> graph;
-    graph.launch(stage, count, 0, cycles, task, &step);
-    return graph.run(runtime);
+    const Launch launch{task, &step, count, 0, static_cast<double>(cycles), false, nullptr, 0, stage};
+    return runtime->run(runtime, &launch, 1);
   }
 };
 

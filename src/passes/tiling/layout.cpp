@@ -18,8 +18,9 @@ double nominal_size(const Axis& axis) {
   return static_cast<double>(capacity(axis).constant().value_or(4096));
 }
 
-// How many points of `op` read each item of `element`, counting only the axes that are known to be long.
-double reuse(const Op& op, const Element& element) {
+// How many points of `op` a copy of each item of `element` would serve, counting only axes of fixed size.
+double reuse(const Op& op, const Element& element, const Target& target) {
+  if (!traits_of(target).transposes_gathers) return 1;
   const Expr item = read(element);
   double times = 1;
   for (const Axis& axis : op.axes)
@@ -28,24 +29,24 @@ double reuse(const Op& op, const Element& element) {
 }
 
 // Whether to transpose `element` into a tile rather than gather it along `lane`.
-bool worth_transposing(const Op& op, const Element& element, int lane, int lanes) {
+bool worth_transposing(const Op& op, const Element& element, int lane, int lanes, const Target& target) {
   if (op.is<Store>() && element.value == op.as<Store>()->target.value) return false;  // a copy would go stale
   if (op.is<Concat>() || !guards(element).empty() || nominal_size(op.axes[lane]) * 2 < lanes) return false;
   if (access_cost(element, op.axes[lane].var, lanes) <= kTransposeCost) return false;
-  return reuse(op, element) >= lanes || std::ranges::any_of(op.axes, [&](const Axis& axis) {
+  return reuse(op, element, target) >= lanes || std::ranges::any_of(op.axes, [&](const Axis& axis) {
            return nominal_size(axis) * 2 >= lanes && stride_along(element, axis.var) == Index(1);
          });
 }
 
 // The cycles for one point of `op` with this axis in the lanes.
-double lane_cost(const Op& op, int lane, int lanes) {
+double lane_cost(const Op& op, int lane, int lanes, const Target& target) {
   const Axis& axis = op.axes[lane];
   double vector = 0.5;
   for (const Expr& operand : op.operands) vector += arithmetic_cost(operand);
   for (const Element* element : op.elements()) {
     const double gathered = access_cost(*element, axis.var, lanes);
-    vector += worth_transposing(op, *element, lane, lanes)
-                  ? std::min(kTransposeCost, 0.5 + gathered / reuse(op, *element))
+    vector += worth_transposing(op, *element, lane, lanes, target)
+                  ? std::min(kTransposeCost, 0.5 + gathered / reuse(op, *element, target))
                   : gathered;
   }
   if (const auto* store = op.as<Store>()) vector += access_cost(store->target, axis.var, lanes);
@@ -67,7 +68,7 @@ Element copy_to_tile(TaskBuilder& task, const Op& reader, const Expr& expr, int 
 void transpose_gathers(TaskBuilder& task, Op& op) {
   const int lanes = lane_count(op, task.target);
   const auto transposes = [&](const Element* element) {
-    return worth_transposing(op, *element, op.lane, lanes);
+    return worth_transposing(op, *element, op.lane, lanes, task.target);
   };
   if (std::ranges::none_of(op.elements(), transposes)) return;
   // A plain copy needs no extra tile, because it is itself emitted as a transposition.
@@ -145,7 +146,7 @@ int best_lane(const Op& op, const Target& target, std::vector<int> candidates) {
   double least = 0;
   // A run-time axis may fall far short of its capacity, so it must be clearly better to displace a later one.
   for (auto a = candidates.rbegin(); a != candidates.rend(); ++a) {
-    const double cost = lane_cost(op, *a, lanes);
+    const double cost = lane_cost(op, *a, lanes, target);
     if (best < 0 || cost < (op.axes[*a].extent.constant() ? 0.98 : 0.8) * least)
       std::tie(best, least) = std::pair(*a, cost);
   }

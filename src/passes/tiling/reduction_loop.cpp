@@ -229,9 +229,11 @@ State ReductionLoop::combine(const State& own, const Parties& parties) {
 }
 
 // With many cores, one task would take too long over all the splits, so they are combined in sets first.
+// Not on an accelerator, which has no registers to spare for a second stage.
 State ReductionLoop::combine_splits(const State& own) {
   constexpr int kSet = 12;
-  if (task_.target.cores <= 8) return combine(own, {tiles_, tile_, splits_, splits_, split_});
+  if (task_.target.cores <= 8 || !traits_of(task_.target).nests_launches)
+    return combine(own, {tiles_, tile_, splits_, splits_, split_});
   const Index sets = task_.let_before_launch("sets", ceil_div(splits_, kSet), {.low = 1});
   const Index set = task_.let("set", floor_div(split_, kSet), kNonNegative);
   const Index count = task_.let("members", min(splits_ - set * kSet, kSet), {1, kSet});

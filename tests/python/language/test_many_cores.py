@@ -87,5 +87,5 @@ def test_many_splits_are_combined_in_sets(monkeypatch):
 @pytest.mark.parametrize("setting", ["0", "many", "8.5", "99999999999"])
 def test_a_bad_count_of_cores_is_named(monkeypatch, setting):
     monkeypatch.setenv("TILEWRIGHT_CORES", setting)
-    with pytest.raises(ValueError, match="TILEWRIGHT_CORES is .* whole number from 1"):
+    with pytest.raises(ValueError, match=r"TILEWRIGHT_CORES is .* whole number from 1"):
         tw.jit(lambda x: x + 1)(random(3))
