@@ -139,16 +139,16 @@ def operator_call(case: Case) -> Callable[[], object]:
     return partial(workload.kernel, *workload.arguments)
 
 
-def model_step(config: Any, old: int, new: int) -> Callable[[], object]:
-    """Of `new` tokens, after a prompt of `old`."""
+def model_step(config: Any) -> Callable[[], object]:
+    """Of one token, after a prompt."""
     models: Any = transformers.AutoModelForCausalLM
     with torch.device("meta"):
         model = models.from_config(config, dtype=torch.bfloat16)
     for tensor in (*model.to_empty(device="cpu").parameters(), *model.buffers()):
         tensor.fill_(0.01)
-    model, ids = accelerate(model.eval()), torch.zeros(1, max(old, new), dtype=torch.int64)
-    cache = model(ids[:, :old], logits_to_keep=1).past_key_values if old else None
-    return lambda: model(ids[:, :new], past_key_values=cache, logits_to_keep=1)
+    model, ids = accelerate(model.eval()), torch.zeros(1, 500, dtype=torch.int64)
+    cache = model(ids, logits_to_keep=1).past_key_values
+    return lambda: model(ids[:, :1], past_key_values=cache, logits_to_keep=1)
 
 
 def calls() -> Iterator[tuple[str, Callable[[], Callable[[], object]]]]:
@@ -160,9 +160,8 @@ def calls() -> Iterator[tuple[str, Callable[[], Callable[[], object]]]]:
     ling = transformers.BailingHybridConfig(
         layer_group_size=2, num_local_experts=32, first_k_dense_replace=0, **shared
     )
-    yield "llama-decode", partial(model_step, llama, 500, 1)
-    yield "llama-prefill", partial(model_step, llama, 0, 256)
-    yield "ling-decode", partial(model_step, ling, 500, 1)
+    yield "llama-decode", partial(model_step, llama)
+    yield "ling-decode", partial(model_step, ling)
 
 
 def record(run: Callable[[], object]) -> list[list[_core.TracedCall]]:
