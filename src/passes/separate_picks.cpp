@@ -29,7 +29,7 @@ bool picks_from_rows(const Op& reduce, const Element& element) {
   });
 }
 
-void store_terms(Function& function, Op& reduce, std::vector<Op>& ops) {
+void store_terms(Function& function, Op& reduce, size_t operand, std::vector<Op>& ops) {
   Op store{.location = reduce.location, .label = reduce.label, .inlined = std::exchange(reduce.inlined, {})};
   Substitution renamed;
   std::vector<Index> point;
@@ -38,10 +38,10 @@ void store_terms(Function& function, Op& reduce, std::vector<Op>& ops) {
                 store.axes.emplace_back(function.new_axis(as_symbol(axis.var)->name, axis.extent)).var);
     point.push_back(axis.var);
   }
-  const Value terms = function.new_buffer("terms", reduce.operands[0].dtype(), store.result_shape());
+  const Value terms = function.new_buffer("terms", reduce.operands[operand].dtype(), store.result_shape());
   store.kind = Store{{terms, store.result_vars()}};
-  store.operands = substitute(reduce, renamed).operands;
-  reduce.operands = {read({terms, point})};
+  store.operands = {substitute(reduce, renamed).operands[operand]};
+  reduce.operands[operand] = read({terms, point});
   ops.push_back({.kind = Alloc{}, .results = {terms}});
   ops.push_back(std::move(store));
 }
@@ -52,8 +52,10 @@ bool separate_picks(Function& function) {
   bool changed = false;
   for (Op& op : std::exchange(function.body.ops, {})) {
     const auto picks = [&](const Element* element) { return picks_from_rows(op, *element); };
-    if (op.is<Reduce>() && std::ranges::any_of(op.elements(), picks)) {
-      store_terms(function, op, function.body.ops);
+    const bool reduces = op.is<Reduce>() || (op.is<Contract>() && !decodes(op));
+    for (size_t i = 0; reduces && i < op.operands.size(); ++i) {
+      if (std::ranges::none_of(op.operands[i].elements(), picks)) continue;
+      store_terms(function, op, i, function.body.ops);
       changed = true;
     }
     function.body.ops.push_back(std::move(op));

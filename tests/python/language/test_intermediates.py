@@ -59,6 +59,19 @@ def test_a_mean_loss_over_a_real_vocabulary_holds_a_small_part_of_its_logits(los
     assert workspace(kernel, x, w, np.zeros(2048, int)) < 2048 * 128256 * 4 / 5
 
 
+def test_a_weighted_loss_as_a_product_holds_a_small_part_of_its_logits():
+    @tw.jit(dynamic="t")
+    def kernel(x: Rows, w, y: Labels, weights: Labels):
+        z = x @ w.T
+        return weights @ (tw.logsumexp(z, axis=-1) - z[tw.arange(x.shape[0]), y])
+
+    x, w, y, weights = random(70, 40), random(900, 40, seed=1), np.arange(70) * 11, random(70) ** 2
+    z = wide(x) @ wide(w).T
+    assert_close(kernel(x, w, y, weights), wide(weights) @ (logsumexp(z, axis=-1) - z[np.arange(70), y]))
+    x, w = np.empty((2048, 4096), tw.bfloat16), np.empty((128256, 4096), tw.bfloat16)
+    assert workspace(kernel, x, w, np.zeros(2048, int), random(2048)) < 2048 * 128256 * 4 / 5
+
+
 def joined_last(m, z, sink, v, soft):
     return soft(m.concatenate([z, m.broadcast_to(sink, (*z.shape[:2], 1))], axis=-1))[..., :-1] @ v
 
