@@ -43,6 +43,12 @@ def check_counts(**counts: object) -> None:
             raise ValueError(f"{name} must be a positive integer, not {count!r}")
 
 
+def check_groups(heads: int | tw.Int, groups: int | tw.Int, name: str, shared: str) -> None:
+    if (heads == groups) is not True:
+        message = f"{name} has {heads} heads, which {groups} heads of {shared} do not divide"
+        require(groups > 0 and heads % groups == 0, message)
+
+
 def check_items(x: Tensor, bad: Tensor, name: str, rule: str, good: int = -1) -> None:
     """One reduction, in the items' own type. Those below `good`, a value that is never bad, move up by one,
     which leaves the least value to mean that there is none."""

@@ -4,7 +4,14 @@ from typing import Annotated, NamedTuple
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._checks import check_integer, check_offsets, check_same, check_scaled, require
+from tilewright.ops._checks import (
+    check_counts,
+    check_integer,
+    check_offsets,
+    check_same,
+    check_scaled,
+    require,
+)
 from tilewright.ops._quantization import quantize
 
 Option = Tensor | None
@@ -124,9 +131,36 @@ def check_batch(
 
 def rows_of(request: tw.Int, cache: Tensor, batch: Batch | Requests) -> Tensor:
     """A request's rows of a cache, or of its scales, in order."""
-    length, page = batch.seqlens_k[request], cache.shape[1]
+    return entries_of(request, cache, 1, batch)
+
+
+def entries_of(request: tw.Int, cache: Tensor, ratio: int, batch: Batch | Requests) -> Tensor:
+    """The same, of a cache that has a row for each `ratio` tokens."""
+    tokens, page = batch.seqlens_k[request], cache.shape[1]
+    length = tokens if ratio == 1 else tokens // ratio
     pages = cache[batch.block_table[request, : -(-length // page)]]
     return pages.reshape(-1, *cache.shape[2:])[:length]
+
+
+def describe_entries(
+    tokens: tw.Int,
+    cache: Tensor,
+    name: str,
+    ratio: int,
+    cu_seqlens_q: Option,
+    seqlens_k: Option,
+    table: Option,
+) -> Requests:
+    """Checks a batch whose cache has a row for each `ratio` tokens. `seqlens_k` counts tokens."""
+    assert cu_seqlens_q is not None and seqlens_k is not None and table is not None
+    check_counts(ratio=ratio)
+    check_integer(seqlens_k=seqlens_k)
+    require(cache.ndim == 3, f"{name} must be [pages, page, D] if paged, else [T // ratio, D]")
+    describe_batch(tokens, cache, name, (cu_seqlens_q, seqlens_k // ratio, table), causal=False)
+    for b in range(table.shape[0]):
+        queries, length = cu_seqlens_q[b + 1] - cu_seqlens_q[b], seqlens_k[b]
+        assert queries == 0 or length >= queries, f"seqlens_k holds {length}, too few for the queries"
+    return Requests(cu_seqlens_q, seqlens_k, table)
 
 
 def place_tokens(

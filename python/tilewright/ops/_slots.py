@@ -14,6 +14,7 @@ class Slots(NamedTuple):
     slots: Tensor  # [B], or [B, S] with drafts
     cu_seqlens: Tensor | None
     accepted: Tensor | None
+    has_drafts: bool | Tensor  # whether the state after each token has a slot of its own
 
     @staticmethod
     def checked(
@@ -31,7 +32,8 @@ class Slots(NamedTuple):
         require(
             accepted is None or slots.ndim == 2, "accepted needs slots of [B, S], one for each draft token"
         )
-        self, requests, size = Slots(slots, cu_seqlens, accepted), slots.shape[0], pool.shape[0]
+        self = Slots(slots, cu_seqlens, accepted, slots.ndim == 2)
+        requests, size = slots.shape[0], pool.shape[0]
         if cu_seqlens is None:
             needed = requests * self.width
             assert tokens == needed, f"without cu_seqlens, slots is for {needed} tokens, not {tokens}"
@@ -63,6 +65,16 @@ class Slots(NamedTuple):
             for t in range(lo, hi):
                 out[t] = step(t, self.before(b, t - lo), self.after(b, t - lo))
         return out
+
+    def update(self, b: tw.Int, pool: Tensor, run: Callable[[Tensor, Tensor, Tensor], None]) -> None:
+        """Calls run(state, first token, stop) for all of request b's tokens at once, or for each draft."""
+        lo, hi = self.tokens(b)
+        each = tw.where(self.has_drafts, 1, max(hi - lo, 1))
+        for j in range((hi - lo) // each):
+            before, after = self.before(b, j), self.after(b, j)
+            if before != after:
+                pool[after] = pool[before]
+            run(pool[after], lo + j * each, lo + (j + 1) * each)
 
     @property
     def width(self) -> int:

@@ -42,8 +42,10 @@ def register_library() -> None:
         "mla_prolog": "kv_cache kv_scale",
         "indexer_prolog": "k_cache k_scale",
         "indexer_attention": "kv_cache kv_scale k_cache k_scale",
-        "kda_step": "states",
-        "causal_conv_step": "states",
+        "compress": "tails",
+        "store_entries": "cache",
+        "compressed_attention": "recent",
+        **{name: "states" for name in ops.__all__ if name.endswith("_step")},
     }
     for name in ops.__all__:
         kernel = getattr(ops, name)

@@ -1,4 +1,4 @@
-"""A KDA layer's parts in float64, each for one sequence, and the meaning of a pool of states."""
+"""Recurrent layers in float64, each for one sequence, and the meaning of a pool of states."""
 
 import numpy as np
 
@@ -59,3 +59,28 @@ def step(advance, shape, pool, slots, cu_seqlens=None, accepted=None):
                 out[t : t + 1], state = advance(slice(t, t + 1), state)
                 pool[own[j] if slots.ndim == 2 else own] = state
     return out, pool
+
+
+def gated_delta(q, k, v, g, beta, state=0):
+    q, k = (np.repeat(x, v.shape[1] // x.shape[1], axis=1) for x in (q, k))
+    return kda(q, k, v, np.broadcast_to(g[..., None], k.shape), beta, state)
+
+
+def mamba2(x, dt, a, b, c, d, state=0):
+    x, dt, a, b, c, d = map(wide, (x, dt, a, b, c, d))
+    (_, heads, width), (_, groups, size) = x.shape, b.shape
+    state, y = np.zeros((heads, size, width)) + state, np.empty_like(x)
+    for t, h in np.ndindex(dt.shape):
+        group = h * groups // heads
+        state[h] = np.exp(dt[t, h] * a[h]) * state[h] + dt[t, h] * np.outer(b[t, group], x[t, h])
+        y[t, h] = c[t, group] @ state[h] + d[h] * x[t, h]
+    return y, state
+
+
+def selective_scan(x, dt, a, b, c, d, state=0):
+    x, dt, a, b, c, d = map(wide, (x, dt, a, b, c, d))
+    state, y = np.zeros(a.shape[::-1]) + state, np.empty_like(x)
+    for t in range(len(x)):
+        state = np.exp(dt[t] * a.T) * state + np.outer(b[t], dt[t] * x[t])
+        y[t] = c[t] @ state + d * x[t]
+    return y, state

@@ -42,7 +42,42 @@ def library_samples():
     q = normal(t, heads, size)
     delta = {"q": q, "k": q + 1, "v": q - 1, "g": -q.abs(), "beta": normal(t, heads).sigmoid()}
     slots = ints(0, 2, 4, 1, 5)
+    gated = {**delta, "g": -normal(t, heads).abs()}
+    mamba2 = {"x": q, "dt": normal(t, heads).abs(), "a": -normal(heads).abs(), "b": q, "c": -q, "d": None}
+    scan = {"x": x, "dt": x.abs(), "a": -normal(hidden, size).abs(), "b": q[:, 0], "c": q[:, 1], "d": None}
+    requests = {"cu_seqlens_q": ints(0, 2, t), "seqlens_k": ints(4, 3)}
     return {
+        "compress": {
+            "kv": x,
+            "gate": -x,
+            "bias": normal(2, hidden),
+            "tails": normal(3, 2, 2 * hidden),
+            "slots": ints(2, 0),
+            **requests,
+        },
+        "compressed_attention": {
+            "q": q,
+            "kv": normal(t, size),
+            "window": 3,
+            "recent": normal(3, 3, size),
+            "slots": ints(2, 0),
+            **requests,
+        },
+        "compressed_indexer": {"q": q, "k": normal(2, size), "weights": q[..., 0], "ratio": 2, "topk": 1},
+        "store_entries": {
+            "entries": x,
+            "cache": normal(2, 4, hidden),
+            "ratio": 2,
+            "block_table": ints(1, 0)[:, None],
+            **requests,
+        },
+        "hyper_connection": {"streams": q, "weight": normal(8, 16), "base": normal(8), "scale": normal(3)},
+        "gated_delta": gated,
+        "gated_delta_step": {**gated, "states": normal(6, heads, size, size), "slots": slots},
+        "mamba2": mamba2,
+        "mamba2_step": {**mamba2, "states": normal(6, heads, size, size), "slots": slots},
+        "selective_scan": scan,
+        "selective_scan_step": {**scan, "states": normal(6, size, hidden), "slots": slots},
         "attention": {"q": q, "k": normal(9, 1, size), "v": normal(9, 1, 4)},
         "causal_conv": {"x": x, "weight": normal(hidden, 4), "cu_seqlens": ints(0, 2, t)},
         "causal_conv_step": {
@@ -84,7 +119,9 @@ def library_samples():
     }
 
 
-@pytest.mark.parametrize("name", sorted(set(tw.ops.__all__) - {"rope_frequencies", "yarn_softmax_scale"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(tw.ops.__all__) - {"Recurrence", "rope_frequencies", "yarn_softmax_scale"})
+)
 def test_a_library_operator_passes_opcheck_and_gives_the_kernels_result(name, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CHECK", "1")  # for the interpreter: the operators' own tests compile them
     operator = getattr(torch.ops.tilewright, name).default
