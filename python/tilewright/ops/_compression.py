@@ -128,10 +128,6 @@ def store_entries(
     """
     check_float(entries=entries, cache=cache)
     batch = describe_entries(entries.shape[0], cache, "cache", ratio, cu_seqlens_q, seqlens_k, block_table)
-    write_entries(entries, cache, ratio, batch)
-
-
-def write_entries(entries: Tensor, cache: Tensor, ratio: int, batch: Requests) -> None:
     page = cache.shape[1]
     for b in tw.parallel(batch.block_table.shape[0]):
         lo, hi, length = batch.cu_seqlens_q[b], batch.cu_seqlens_q[b + 1], batch.seqlens_k[b]

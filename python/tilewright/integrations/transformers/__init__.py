@@ -8,8 +8,9 @@ from torch import nn
 from torch.distributed import ProcessGroup
 
 from tilewright.integrations.transformers._extend import extend_transformers, has_transformers
+from tilewright.integrations.transformers.replacing import replaces
 
-__all__ = ["accelerate", "load_gguf", "load_gguf_tokenizer", "parallelize"]
+__all__ = ["accelerate", "load_gguf", "load_gguf_tokenizer", "parallelize", "replaces"]
 
 Model = TypeVar("Model", bound=nn.Module)
 

@@ -139,7 +139,9 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
 
 
 def _requests_in(layer: Any) -> int:
-    return len(layer.conv_states[0] if hasattr(layer, "conv_states") else layer.keys)
+    parts = getattr(layer, "conv_states", {}), getattr(layer, "recurrent_states", {})
+    held = getattr(layer, "keys", None), *(x for part in parts for x in part.values())
+    return next(len(x) for x in held if x is not None)
 
 
 def cached_columns(cache: Cache, requests: int) -> Tensor:

@@ -14,6 +14,19 @@ CACHE = "cache" if "cache" in BaseModelOutputWithPast.__dataclass_fields__ else 
 # What stands in a cache for a layer that keeps nothing, if the release has that.
 EMPTY_LAYERS: tuple[type, ...] = (cache_utils.DummyLayer,) if hasattr(cache_utils, "DummyLayer") else ()
 
+_RELEASE = tuple(map(int, __version__.split(".")[:2]))
+
+# Layers of a cache with more than keys and values, from the release on whose code our replacements stand for.
+STATEFUL_LAYERS: tuple[type, ...] = ()
+if _RELEASE >= (5, 27):
+    STATEFUL_LAYERS = (
+        cache_utils.LinearAttentionLayer,
+        cache_utils.LinearAttentionAndFullAttentionLayer,
+        cache_utils.LinearAttentionAndSlidingWindowAttentionLayer,
+        cache_utils.DynamicCompressedLayer,
+        cache_utils.DynamicSlidingWindowCompressedLayer,
+    )
+
 
 def check_ling() -> None:
     if "bailing_hybrid" not in CONFIG_MAPPING:
@@ -23,7 +36,7 @@ def check_ling() -> None:
 def check_gguf() -> None:
     if importlib.util.find_spec("gguf") is None:
         raise ValueError("reading a GGUF file needs the gguf package: pip install -U 'tilewright[torch]'")
-    if tuple(map(int, __version__.split(".")[:2])) < (5, 27):
+    if _RELEASE < (5, 27):
         raise _too_old("Reading a GGUF file", "5.27")
 
 

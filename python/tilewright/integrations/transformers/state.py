@@ -24,6 +24,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.utils import output_capturing
 
 from tilewright import _core
+from tilewright.integrations.transformers import replacing
 from tilewright.models.packed import PackedTensor
 
 _LIBRARIES = (
@@ -92,14 +93,14 @@ def _package(module: str | None) -> str:
     return (module or "").partition(".")[0]
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
+def codes(code: CodeType) -> Iterator[CodeType]:
     yield code
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _codes(inner)
+            yield from codes(inner)
 
 
-def _constants(code: CodeType) -> list[object]:
+def constants(code: CodeType) -> list[object]:
     others = (x for x in code.co_consts if not isinstance(x, CodeType))
     return [sorted(map(repr, x)) if isinstance(x, frozenset) else x for x in others]
 
@@ -124,6 +125,8 @@ class _Walk:
         self.words += [
             getattr(sys.modules.get(name), "__version__", None) for name in ("transformers", "peft")
         ]
+        self.holders.append(replacing.OTHERS)
+        self.words += replacing.OTHERS
         everywhere = torch.nn.modules.module
         self._hooks("every module", everywhere._global_forward_hooks, everywhere._global_forward_pre_hooks)
         try:
@@ -249,13 +252,13 @@ class _Walk:
         if self._is_modelling(module):
             self.holders.append(function)
             self._each((function.__defaults__, function.__kwdefaults__, function.__closure__), path)
-            for code in _codes(function.__code__):
-                self.words += code.co_code, code.co_names, _constants(code)
+            for code in codes(function.__code__):
+                self.words += code.co_code, code.co_names, constants(code)
                 self._globals(function.__globals__, code.co_names)
             return
         held = gc.get_referents(*function.__closure__ or ())  # it may be a wrapper of modelling code
         self._each((inner for inner in held if isinstance(inner, FunctionType)), path)
-        for code in _codes(function.__code__) if module.startswith(_LAYERS) else ():
+        for code in codes(function.__code__) if module.startswith(_LAYERS) else ():
             self._globals(function.__globals__, code.co_names, only_functions=True)
 
     def _globals(

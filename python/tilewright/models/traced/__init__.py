@@ -2,6 +2,7 @@
 
 tracing.py    runs the code on fake tensors, and translates the operators that it calls
 plug_ins.py   operators that the code may call for what ATen lacks: a paged cache, attention and experts
+calls.py      one more, which calls a function of the language
 attention.py  finds the code's attention to its cache, and makes it paged
 keys.py       finds what its keys and values are made from
 columns.py    gives each token its own position, where the code counts from the length of its cache

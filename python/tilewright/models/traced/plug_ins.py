@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from tilewright.models.sequences import PAGE
 from tilewright.torch.aten.context import Context, Value
@@ -20,20 +19,22 @@ _BATCH = "cu_seqlens_q", "seqlens_k", "block_table"
 _library = torch.library.Library("tilewright_traced", "DEF")  # type: ignore[no-untyped-call]
 
 
-def _declare(name: str, schema: str, result: Callable[..., Tensor]) -> Any:
+def _declare(name: str, schema: str, result: Callable[..., Any], returns: str = "Tensor") -> Any:
     """`result` gives a fake tensor like the operator's result."""
-    _library.define(f"{name}({schema}) -> Tensor")  # type: ignore[no-untyped-call]
+    _library.define(f"{name}({schema}) -> {returns}")  # type: ignore[no-untyped-call]
     torch.library.register_fake(f"{_library.ns}::{name}", result, lib=_library)
     return getattr(getattr(torch.ops, _library.ns), name).default
 
 
-def _operator(schema: str, result: Callable[..., Tensor]) -> Callable[[Callable[..., Any]], Any]:
+def operator(
+    schema: str, result: Callable[..., Any], returns: str = "Tensor"
+) -> Callable[[Callable[..., Any]], Any]:
     """Makes an operator of its rule."""
 
     def define(rule: Callable[..., Any]) -> Any:
-        operator = _declare(rule.__name__, schema, result)
-        RULES[operator] = rule
-        return operator
+        declared = _declare(rule.__name__, schema, result, returns)
+        RULES[declared] = rule
+        return declared
 
     return define
 
@@ -59,7 +60,7 @@ attend = _declare(
 )
 
 
-@_operator("Tensor x, Tensor page, Tensor row, str name", lambda x, *_: x.new_empty(1, PAGE, *x.shape[1:]))
+@operator("Tensor x, Tensor page, Tensor row, str name", lambda x, *_: x.new_empty(1, PAGE, *x.shape[1:]))
 def store(cx: Context, x: Value, page: Value, row: Value, name: str) -> Value:
     """Puts [T, ...] in the pool of pages that is the input `name`, and gives that pool."""
     need(all(isinstance(size, int) for size in cx.shape), "the size of a cache's rows is dynamic")
@@ -68,7 +69,7 @@ def store(cx: Context, x: Value, page: Value, row: Value, name: str) -> Value:
     return Value(pool, cx.shape, cx.dtype)
 
 
-@_operator(
+@operator(
     "Tensor q, Tensor keys, Tensor values, Tensor cu_seqlens, Tensor seqlens, Tensor block_table, "
     "float? scale, int? window, float? soft_cap, Tensor? sinks, Tensor? slopes",
     lambda q, _keys, values, *_: q.new_empty(*q.shape[:2], values.shape[-1]),
@@ -82,7 +83,7 @@ def attention(cx: Context, q: Value, keys: Value, values: Value, *options: Any) 
     return Value(Node(Kind.LIBRARY, "steps.paged_attention", q, keys, values, **given), cx.shape, cx.dtype)
 
 
-@_operator(
+@operator(
     "Tensor q, Tensor rows, Tensor up, Tensor cu_seqlens, Tensor seqlens, Tensor block_table, float? scale",
     lambda q, rows, up, *_: q.new_empty(
         *q.shape[:2], up.shape[0] // q.shape[1] - (q.shape[2] + up.shape[1] - rows.shape[2])
@@ -94,7 +95,7 @@ def latent_attention(cx: Context, q: Value, rows: Value, up: Value, *options: An
     return Value(out, cx.shape, cx.dtype)
 
 
-@_operator(
+@operator(
     "Tensor x, Tensor gate_up, Tensor down, Tensor ids, Tensor weights", lambda x, *_: x.new_empty(x.shape)
 )
 def moe(cx: Context, x: Value, gate_up: Value, down: Value, ids: Value, weights: Value) -> Value:
@@ -102,6 +103,6 @@ def moe(cx: Context, x: Value, gate_up: Value, down: Value, ids: Value, weights:
     return Value(out, cx.shape, cx.dtype)
 
 
-@_operator("Tensor x, Tensor w, Tensor ids", lambda x, w, ids: x.new_empty(*ids.shape, w.shape[1]))
+@operator("Tensor x, Tensor w, Tensor ids", lambda x, w, ids: x.new_empty(*ids.shape, w.shape[1]))
 def expert_linear(cx: Context, x: Value, w: Value, ids: Value) -> Node:
     return Node(Kind.LIBRARY, "steps.expert_linear", x.rounded(), w.matrix(), ids)

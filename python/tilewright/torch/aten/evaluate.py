@@ -6,6 +6,7 @@ import operator
 from typing import Annotated, Any
 
 import tilewright as tw
+import tilewright.ops.pooled
 import tilewright.ops.steps
 from tilewright import ops
 from tilewright.formats import Weight
@@ -25,7 +26,7 @@ def _call(node: Node, args: Any, kwargs: Any) -> Any:
         case Kind.ATTRIBUTE, attribute:
             return getattr(args[0], attribute)
         case Kind.LIBRARY, path:
-            return operator.attrgetter(path)(ops)(*args, **kwargs)
+            return callee(operator.attrgetter(path)(ops))(*args, **kwargs)
         case Kind.KEYWORD, "assert":
             return assert_(truth(args[0]), lambda: [args[1]])
     return callee(getattr(_MODULES[node.kind], node.target))(*args, **kwargs)

@@ -49,7 +49,7 @@ def test_these_models_are_one_kernel(model_type):
 
 
 @pytest.mark.parametrize(
-    ("model_type", "reason"), [("gpt_neo", "depends on its weights"), ("qwen3_next", "LinearAttentionLayer")]
+    ("model_type", "reason"), [("gpt_neo", "depends on its weights"), ("minimax", "MiniMaxCache")]
 )
 def test_others_run_with_our_linear_layers(model_type, reason):
     result = zoo.check(model_type)

@@ -73,6 +73,7 @@ _SPECIAL = {
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     "mamba2": {"num_heads": 8},
     "nemotron_h": {"layers_block_type": ["mamba", "attention", "moe"]},
+    **{name: {"partial_rotary_factor": 0.5} for name in ("qwen3_5_text", "qwen3_5_moe_text")},
     "qwen4_exp_text": {
         "indexer_n_heads": 2,
         "indexer_kv_heads": 1,

@@ -6,10 +6,15 @@ encoder.py    a call with no cache, on padded tokens
 eager.py      the model's own code, with our linear layers
 steps.py      finds the step for a call, in memory, in the cache or by a trace
 twin.py       a copy of the model to trace
-plug_ins.py   our functions for transformers' interfaces, and a cache for them
+cache.py      the cache that the twin gets
+plug_ins.py   our functions for transformers' interfaces
+mixers/       replacements for the code that has no such interface: recurrent layers and compressed attention
+rebinding.py  puts those into the twin
+mixing.py     what they call the language with
 positions.py  finds which positions a model uses when it is given none
 rope.py       fixes the frequencies of RoPE that changes with the length
-pages.py      moves keys and values between transformers' cache and ours
+kept.py       the kinds of pool that a step keeps its past in
+pages.py      moves that past between transformers' cache and ours
 """
 
 from functools import partial

@@ -17,18 +17,23 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from tilewright.integrations.transformers import replacing
 from tilewright.integrations.transformers.inference import inferred
 from tilewright.integrations.transformers.padded import PaddedCall
 from tilewright.integrations.transformers.paged_cache import PagedLayers
-from tilewright.integrations.transformers.traced import plug_ins
+from tilewright.integrations.transformers.releases import STATEFUL_LAYERS
+from tilewright.integrations.transformers.traced import mixers, plug_ins  # noqa: F401
+from tilewright.integrations.transformers.traced.cache import KNOWN_LAYERS, TracedCache, current_cache
+from tilewright.integrations.transformers.traced.kept import Kept
+from tilewright.integrations.transformers.traced.mixing import Mixing
 from tilewright.integrations.transformers.traced.pages import copy_to_pages
-from tilewright.integrations.transformers.traced.plug_ins import CachedLayer, TracedCache
 from tilewright.integrations.transformers.traced.positions import (
     Counting,
     counts_padding,
     find_counting,
     positions_of,
 )
+from tilewright.integrations.transformers.traced.rebinding import rebind
 from tilewright.integrations.transformers.traced.rope import fix_frequencies
 from tilewright.integrations.transformers.traced.steps import Sizes, Steps
 from tilewright.integrations.transformers.traced.twin import by_name, make_twin, unchanged
@@ -47,7 +52,7 @@ _LEAST_BOUND = 16  # a step that serves no more columns than this is not worth h
 
 @dataclass
 class Facts:
-    layers: list[CachedLayer]
+    layers: list[Kept]
     counting: Counting | None
     output: type[Any]
     fields: list[str]  # of the output, for the step's results
@@ -117,6 +122,7 @@ def _trace_once(
         "cu_seqlens": tracing.empty(tracing.size("offsets", 3)),
         "seqlens": tracing.empty(requests),
         "block_table": tracing.empty(requests, tracing.size("width", 2)),
+        "slots": tracing.empty(requests, tracing.size("drafts", 2)),
         "page": tracing.empty(count),
         "row": tracing.empty(count),
         "columns": tracing.empty(count, 1),
@@ -128,8 +134,11 @@ def _trace_once(
     twin = make_twin(
         model, dict(zip(map(id, weights), fakes, strict=True)), attn=plug_ins.NAME, experts=plug_ins.NAME
     )
+    mixing = Mixing(paging)
     with failures():
         rope_limit = None if is_long is None else fix_frequencies(twin, is_long)
+        if replacements := [*(replacing.BUILT_IN if _has_state(cache) else ()), *replacing.OTHERS.values()]:
+            rebind(twin, replacements, mixing)
     output: Any = None
 
     def choose(_head: object, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -152,14 +161,14 @@ def _trace_once(
 
     if (head := twin.get_output_embeddings()) is not None:
         head.register_forward_pre_hook(choose)
-    token = plug_ins.current_cache.set(cache)
+    token = current_cache.set(cache)
     try:
         with unchanged(twin):
             graph = tracing.graph(run, {**given, **paging, "kept": kept, "past": past, **by_name(fakes)})
     finally:
-        plug_ins.current_cache.reset(token)
+        current_cache.reset(token)
     cache_fields = [name for name, x in output.items() if x is cache]
-    need(cache.cached and cache_fields, "it does not use transformers' cache")
+    need((cache.cached or mixing.kept) and cache_fields, "it does not use transformers' cache")
     [columns] = (node for node in graph.graph.nodes if node.meta.get("input") == "columns")
     paged = Paging(tracing, graph, size_of(count), size_of(past), longest)
     with failures():
@@ -168,10 +177,11 @@ def _trace_once(
         count_for_each_token(tracing, graph, size_of(past), columns)
     check_rows_apart(graph)
     need(paged.uses.keys() == cache.cached.keys(), "it caches what its attention does not read")
-    layers = [
+    layers: list[Kept] = [
         replace(layer, window=paged.uses[index].window, is_latent=paged.uses[index].is_latent)
         for index, layer in cache.cached.items()
     ]
+    layers += mixing.kept
     _check_kept(layers, cache)
     fields = [name for name in output if name not in cache_fields]
     has_slopes = any(use.has_slopes for use in paged.uses.values())
@@ -179,9 +189,12 @@ def _trace_once(
         layers, "columns", type(output), fields, cache_fields[0], paged.longest, has_slopes, rope_limit
     )
     program = tracing.program(graph, facts)
-    need(not re.search("requests|offsets|width|kept", program.guard), "it branches on the rows of its head")
+    need(
+        not re.search("requests|offsets|width|drafts|kept", program.guard),
+        "it branches on the rows of its head",
+    )
     used = {node.name for node in program.graph.parameters}
-    stored = {name for name in used if re.fullmatch(r"(keys|values)\d+_", name)}
+    stored = {node.name for node in program.graph.parameters if node.args[:1] in (("pages",), ("slots",))}
     need(stored == {name for layer in layers for name in layer.names}, "its cache has an unusual layout")
     if "position_ids" in used:
         facts.counting = _ask(model, weights, find_counting)
@@ -190,7 +203,11 @@ def _trace_once(
     return program
 
 
-def _check_kept(layers: Sequence[CachedLayer], cache: DynamicCache) -> None:
+def _has_state(cache: DynamicCache) -> bool:
+    return any(isinstance(layer, STATEFUL_LAYERS) for layer in cache.layers)
+
+
+def _check_kept(layers: Sequence[Kept], cache: DynamicCache) -> None:
     for layer in layers:
         if layer.index < len(cache.layers):
             layer.check_kept_by(cache.layers[layer.index])
@@ -216,7 +233,7 @@ class DecoderCall(PaddedCall):
     def __init__(self, model: Any, steps: Steps, arguments: dict[str, Any]) -> None:
         super().__init__(model, arguments)
         for kind in set(map(type, self.cache.layers)):
-            need(kind in (PagedLayers, *plug_ins.PLAIN_LAYERS), f"its cache has a {kind.__name__}")
+            need(kind in (PagedLayers, *KNOWN_LAYERS), f"its cache has a {kind.__name__}")
         self.read_mask()
         self._state = steps.state
         self._weights, given = steps.state.tensors, self.given
@@ -310,7 +327,7 @@ def _inputs_of(
     inputs: dict[str, object] = {name: x[:, None] for name, x in tokens.items()}
     inputs.setdefault("columns", inputs["position_ids"])
     inputs |= {"cu_seqlens": batch.cu_seqlens, "seqlens": batch.seqlens, "block_table": batch.block_table}
-    inputs |= {"page": batch.places[0], "row": batch.places[1], "kept": kept}
+    inputs |= {"page": batch.places[0], "row": batch.places[1], "slots": batch.slots, "kept": kept}
     for layer, pools in zip(step.facts.layers, caches, strict=True):
         inputs.update(zip(layer.names, pools, strict=True))
     return inputs

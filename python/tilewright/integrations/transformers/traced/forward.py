@@ -25,7 +25,7 @@ class Forward(StandIn):
 
     def _leave(self, *arguments: object) -> None:
         for argument in arguments:
-            leave_pages(argument)
+            leave_pages(argument, self._model.config)
 
     def _prepare(self, arguments: dict[str, Any]) -> DecoderCall | EncoderCall:
         need(self._is_encoder or not self._model.config.is_encoder_decoder, "it has an encoder and a decoder")

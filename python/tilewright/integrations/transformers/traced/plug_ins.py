@@ -4,89 +4,23 @@ There a batch has one token in each row, and the cache says which request each i
 """
 
 from collections.abc import Callable
-from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import SymInt, Tensor, nn
+from torch import Tensor, nn
 from torch.utils._python_dispatch import _disable_current_modes
-from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache
+from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.activations import SiLUActivation
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from transformers.integrations import moe
 
-from tilewright.integrations.transformers.releases import EMPTY_LAYERS
+from tilewright.integrations.transformers.traced.cache import current_cache
 from tilewright.models.traced import plug_ins
 from tilewright.torch.aten.tensors import need
 
 NAME = "tilewright"
-PLAIN_LAYERS = (DynamicLayer, DynamicSlidingWindowLayer, *EMPTY_LAYERS)
 
 # They reach the attention function, and mean nothing to it. The mask has the window.
 _IGNORED = ("position_ids", "token_type_ids", "use_cache", "sliding_window", "return_dict", "logits_to_keep")
-
-current_cache: ContextVar["TracedCache"] = ContextVar("cache")
-
-
-@dataclass(frozen=True)
-class CachedLayer:
-    """What one of transformers' layers keeps for each token."""
-
-    index: int
-    keys: tuple[int, ...]
-    values: tuple[int, ...]
-    dtypes: tuple[torch.dtype, torch.dtype]
-    window: int | None = None  # how far back its attention sees
-    is_latent: bool = False  # then one pool has the keys and values side by side, with no axis for heads
-    recurrent = False
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (f"keys{self.index}_", f"values{self.index}_")[: 2 - self.is_latent]
-
-    def empty_caches(self, page: int, dtype: torch.dtype) -> list[Tensor]:
-        shapes = [(self.keys[1] + self.values[1],)] if self.is_latent else [self.keys, self.values]
-        pairs = zip(shapes, self.dtypes, strict=False)
-        return [torch.empty(0, page, *shape, dtype=own, device="cpu") for shape, own in pairs]
-
-    def check_kept_by(self, layer: object) -> None:
-        """transformers' attention sees a whole prompt, but then only what its layer of the cache has kept."""
-        if isinstance(layer, DynamicSlidingWindowLayer):
-            is_enough = self.window is not None and self.window <= layer.sliding_window
-            need(is_enough, "its cache lets go of keys that its mask does not hide")
-
-
-class TracedCache(DynamicCache):
-    """Its length is unknown, and what it returns is good only for attention."""
-
-    def __init__(self, config: Any, past: SymInt, like: Tensor) -> None:
-        super().__init__(config=config)
-        for layer in self.layers:
-            need(type(layer) in PLAIN_LAYERS, f"its cache has a {type(layer).__name__}")
-        self.past, self.like = past, like
-        self.is_eager = config.get_text_config()._attn_implementation == "eager"
-        self.cached: dict[int, CachedLayer] = {}
-
-    def get_seq_length(self, layer_idx: int = 0) -> Any:
-        return self.past
-
-    def get_mask_sizes(self, query_length: int, layer_idx: int) -> tuple[Any, int]:
-        return self.past + query_length, 0
-
-    def update(
-        self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
-    ) -> tuple[Tensor, Tensor]:
-        need(layer_idx not in self.cached, "it writes to a layer of its cache twice")
-        for x in (key_states, value_states):
-            need(x.ndim == 4 and x.shape[2] == 1, "its cache is not [batch, heads, tokens, size]")
-        keys, values = ((int(x.shape[1]), int(x.shape[3])) for x in (key_states, value_states))
-        layer = CachedLayer(layer_idx, keys, values, (key_states.dtype, value_states.dtype))
-        self.cached[layer_idx] = layer
-        return (
-            plug_ins.cached(key_states[:, :, 0], self.past + 1, layer_idx, layer.names[0]),
-            plug_ins.cached(value_states[:, :, 0], self.past + 1, layer_idx, layer.names[1]),
-        )
 
 
 def _mask(mask_function: Callable[..., Tensor], local_size: int | None = None, **options: Any) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import compress
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -28,8 +29,15 @@ class _Enough(Exception):
 
 
 class _Stopping(DynamicCache):
+    seen: set[tuple[int, ...]]
+
     def update(self, *_: Any, **__: Any) -> Any:
         raise _Enough
+
+    def get_conv_state(self, *args: Any, **kwargs: Any) -> Any:
+        if len(self.seen) > 1:  # the tokens, and some positions
+            raise _Enough
+        return super().get_conv_state(*args, **kwargs)
 
 
 class _Recording(TorchDispatchMode):
@@ -43,21 +51,25 @@ class _Recording(TorchDispatchMode):
         result = operator(*args, **kwargs or {})
         if isinstance(result, Tensor) and result.is_floating_point():
             for x in tree_leaves(args):
-                if (
-                    isinstance(x, Tensor)
-                    and x.dtype in (torch.int32, torch.int64)
-                    and x.numel() == len(_MASK)
-                ):
-                    self.seen.add(
-                        tuple(n for n, real in zip(x.flatten().tolist(), _MASK, strict=True) if real)
-                    )
+                if isinstance(x, Tensor) and x.dtype in (torch.int32, torch.int64):
+                    self.seen.update(tuple(compress(row, _MASK)) for row in _rows(x))
         return result
+
+
+def _rows(x: Tensor) -> list[list[int]]:
+    """Those with an item for each column. M-RoPE has several, for the axes of an image."""
+    if x.numel() == len(_MASK):
+        return [x.flatten().tolist()]
+    x = x.squeeze()
+    return x.tolist() if x.shape[1:] == (len(_MASK),) else []
 
 
 def _integers(run: Callable[..., object], config: Any, **arguments: Tensor) -> object:
     """`run` is a forward that takes a cache first. It runs only as far as its first attention."""
-    with torch.no_grad(), _Recording() as recording, suppress(_Enough):
-        run(_Stopping(config=config), input_ids=torch.full((1, len(_MASK)), 2), **arguments)
+    cache, recording = _Stopping(config=config), _Recording()
+    cache.seen = recording.seen
+    with torch.no_grad(), recording, suppress(_Enough):
+        run(cache, input_ids=torch.full((1, len(_MASK)), 2), **arguments)
     return recording.seen
 
 
