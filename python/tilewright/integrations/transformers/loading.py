@@ -17,6 +17,8 @@ from tilewright.models.settings import ARCHITECTURES, LING, check_settings, unkn
 from tilewright.tools import units
 
 _ELSEWHERE = "on_another_rank"
+# Types whose only class with a head takes images too, and its attribute for their encoder.
+_TOWERS = {"glm5_next": "visual"}
 
 
 def read_config(name: str, **options: Any) -> Any:
@@ -31,7 +33,7 @@ def read_config(name: str, **options: Any) -> Any:
         check_ling()
     if kind in ARCHITECTURES:
         check_settings(kind, settings)
-    elif kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+    elif kind not in {*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, *_TOWERS}:
         raise ValueError(
             f"{name} has the model_type {kind!r}, for which transformers has no causal language model"
         )
@@ -39,11 +41,9 @@ def read_config(name: str, **options: Any) -> Any:
 
 
 def load(name: str, quantize: str | None = None, **options: Any) -> Any:
-    """With `quantize`, each matrix is quantised as it is read."""
-    models: Any = transformers.AutoModelForCausalLM
-    options = {"trust_remote_code": False} | options
+    """A model for text alone. With `quantize`, each matrix is quantised as it is read."""
     with quantizing(quantize):
-        model, report = models.from_pretrained(name, output_loading_info=True, **options)
+        model, report = _read_model(name, {"trust_remote_code": False} | options)
     # transformers has filled both kinds with random numbers.
     if missing := report["missing_keys"]:
         raise ValueError(f"{name} lacks {units.count(len(missing), 'tensor')}, such as {min(missing)}")
@@ -55,6 +55,25 @@ def load(name: str, quantize: str | None = None, **options: Any) -> Any:
         raise ValueError(f"{name} has {min(scales)}, but its config has no quantization_config for that")
     accelerate_in_place(model, quantize)
     return model
+
+
+def _read_model(name: str, options: dict[str, Any]) -> Any:
+    if config := options.get("config"):
+        kind = config.model_type
+    else:
+        kind = transformers.PreTrainedConfig.get_config_dict(name, **options)[0].get("model_type")
+    tower = _TOWERS.get(kind)
+    models: Any = transformers.AutoModelForImageTextToText if tower else transformers.AutoModelForCausalLM
+
+    def leave_out(parent: nn.Module, attribute: str, module: Any) -> nn.Module | None:
+        if attribute != tower:
+            return None
+        empty = nn.Identity()
+        vars(empty)["_keys_to_ignore_on_load_unexpected"] = {rf"(^|\.){tower}\."}  # its parent gathers these
+        return empty
+
+    with register_module_module_registration_hook(leave_out):
+        return models.from_pretrained(name, output_loading_info=True, **options)
 
 
 def load_share(name: str, group: Group, **options: Any) -> Any:
