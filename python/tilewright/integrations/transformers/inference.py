@@ -37,11 +37,16 @@ def inferred(result: Tensor, sources: Iterable[Tensor]) -> Tensor:
     return cast(Tensor, _Inferred.apply(result, *sources))
 
 
+def text_positions(positions: Tensor) -> Tensor:
+    """M-RoPE's are [axes, batch, tokens]. Without images the axes agree, and one stands for all."""
+    has_axes = positions.ndim == 3 and positions.numel() > 0
+    return positions[0] if has_axes and bool((positions == positions[0]).all()) else positions
+
+
 def generation_positions(model: Any, inputs: Tensor, arguments: dict[str, Any]) -> Tensor | None:
     """`generate` counts on from the last column, so padding there must have the last token's position."""
     positions: Tensor | None = type(model)._prepare_position_ids_for_generation(model, inputs, arguments)
     mask = arguments.get("attention_mask")
-    # Some models have none, and images' have more axes.
-    if mask is None or positions is None or mask.shape != positions.shape:
+    if mask is None or positions is None or mask.shape != text_positions(positions).shape:
         return positions
     return torch.where(mask.bool(), positions, positions.cummax(dim=-1).values)

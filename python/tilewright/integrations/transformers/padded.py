@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from tilewright.integrations.transformers.decoding import Decoding
+from tilewright.integrations.transformers.inference import text_positions
 from tilewright.integrations.transformers.paged_cache import PagedLayers, cached_columns
 from tilewright.models.batch import Batch
 from tilewright.torch.aten.tensors import Unsupported, need
@@ -28,6 +29,11 @@ class PaddedCall:
 
     def __init__(self, model: Any, arguments: dict[str, Any]) -> None:
         self.given = given = {name: arguments.pop(name) for name in _FOR_EACH_TOKEN if name in arguments}
+        self._offsets = None  # of the positions after an image, which the model adds if it is given none
+        if "position_ids" not in given:
+            self._offsets = vars(model.base_model).get("rope_deltas", vars(model).get("rope_deltas"))
+        elif type(positions := given["position_ids"]) is Tensor and positions.is_cpu:
+            given["position_ids"] = text_positions(positions)
         mask, keep = arguments.pop("attention_mask", None), arguments.pop("logits_to_keep", 0)
         cache = (
             arguments.pop("cache", None) if "cache" in arguments else arguments.pop("past_key_values", None)
@@ -58,6 +64,9 @@ class PaddedCall:
             self.cached, self.real = real[:, :past], real[:, past:]
         else:
             raise Unsupported("its attention_mask is not [batch, cached and new tokens]")
+        if self._offsets is not None and (past or "inputs_embeds" in self.given):
+            is_idle = mask is None and not self._offsets.any()
+            need(is_idle, "the call has no position_ids, and the model's own follow from its rope_deltas")
 
     def holds(self) -> bool:
         """Whether the model is still as the call found it."""

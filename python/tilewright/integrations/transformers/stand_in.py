@@ -72,6 +72,8 @@ class StandIn:
     def _is_default(self, name: str, value: object) -> bool:
         if type(value) is dict:  # such as the outputs of no image encoders
             return not value
+        if name == "mm_token_type_ids":  # a processor gives them for plain text too
+            return type(value) is torch.Tensor and value.is_cpu and not value.any()
         return value is False and name.startswith("output_") and not getattr(self._model.config, name, False)
 
     def _prepare(self, arguments: dict[str, Any]) -> Call:
