@@ -50,7 +50,8 @@ def load(name: str, quantize: str | None = None, **options: Any) -> Any:
     if misfits := report["mismatched_keys"]:
         key, found, wanted = min(misfits)
         raise ValueError(f"{key} is {list(found)} in {name}, but the model needs {list(wanted)}")
-    scales = [key for key in report["unexpected_keys"] if key.endswith(("weight_scale", "weight_scale_inv"))]
+    endings = "weight_scale", "weight_scale_inv", "_proj.scale"
+    scales = [key for key in report["unexpected_keys"] if key.endswith(endings)]
     if scales and not settings_of(model.config):
         raise ValueError(f"{name} has {min(scales)}, but its config has no quantization_config for that")
     accelerate_in_place(model, quantize)

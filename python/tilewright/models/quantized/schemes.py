@@ -87,13 +87,20 @@ def _compressed_tensors(settings: Settings) -> Scheme:
 
 
 def _modelopt(settings: Settings) -> Scheme:
-    _require(settings.get("quantization", settings), "quant_algo", "nvfp4", "w4a16_nvfp4", "fp8")
+    settings, algorithms = settings.get("quantization", settings), ("nvfp4", "w4a16_nvfp4", "fp8")
+    if _require(settings, "quant_algo", *algorithms, "mixed_precision") == "mixed_precision":
+        for layer in (settings.get("quantized_layers") or {}).values():
+            _require(layer, "quant_algo", *algorithms)
     return Scheme("modelopt")
 
 
 def _gptq(settings: Settings) -> Scheme:
     _require(settings, "bits", 4)
-    _require(settings, "dynamic", {})
+    # A pattern with "-:" only leaves layers in floats. Any other may give them settings of their own.
+    for pattern, own in (settings.get("dynamic") or {}).items():
+        if isinstance(own, Mapping) and not pattern.startswith("-:"):
+            for name, value in own.items():
+                require(f"dynamic[{pattern!r}].{name}", value, settings.get(name))
     _require(settings, "is_marlin_format", False)
     kind = _require(
         settings, "checkpoint_format" if "checkpoint_format" in settings else "format", "gptq", "gptq_v2"

@@ -154,3 +154,73 @@ def write(path, architecture, tensors, keys=None, vocabulary=None, **options):
     out.write_tensors_to_file()
     out.close()
     return path
+
+
+QWEN_KEYS = KEYS | EXPERTS | {"embedding_length": 32, "attention.key_length": 8, "full_attention_interval": 2}
+QWEN_KEYS |= {"ssm.conv_kernel": 4, "ssm.state_size": 12, "ssm.group_count": 2, "ssm.time_step_rank": 6}
+QWEN_KEYS |= {"ssm.inner_size": 96, "rope.dimension_count": 6, "rope.dimension_sections": [1, 1, 1, 0]}
+QWEN_KEYS |= {
+    "rope.freq_base": 1e4,
+    "expert_feed_forward_length": 32,
+    "expert_shared_feed_forward_length": 32,
+}
+QWEN = SIZES | {"hidden_size": 32, "head_dim": 8, "full_attention_interval": 2, "partial_rotary_factor": 0.75}
+QWEN |= {"linear_key_head_dim": 12, "linear_num_key_heads": 2}
+QWEN |= {"linear_value_head_dim": 16, "linear_num_value_heads": 6}
+QWEN |= {"num_experts": 4, "num_experts_per_tok": 2}
+QWEN |= {"moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
+QWEN_NAMES = {
+    r"post_attention_layernorm": "post_attention_norm",
+    r"self_attn.([qk])_norm": r"attn_\1_norm",
+    r"linear_attn.in_proj_qkv": "attn_qkv",
+    r"linear_attn.in_proj_z": "attn_gate",
+    r"linear_attn.in_proj_a": "ssm_alpha",
+    r"linear_attn.in_proj_b": "ssm_beta",
+    r"linear_attn.A_log": "ssm_a",
+    r"linear_attn.dt_bias": "ssm_dt.bias",
+    r"linear_attn.(conv1d|norm|out)(_proj)?": r"ssm_\1",
+    r"mlp.shared_expert_gate": "ffn_gate_inp_shexp",
+    r"mlp.shared_expert.(gate|up|down)_proj": r"ffn_\1_shexp",
+}
+
+
+def _in_turns(x, axis=0, start=0):
+    """From three value heads for each of two key heads, to one for each key head three times over."""
+    before, values = x.tensor_split([start], axis)
+    heads = values.chunk(6, axis)
+    return torch.cat([before, *(heads[i] for i in (0, 3, 1, 4, 2, 5))], axis)
+
+
+def qwen35(architecture):
+    """A model, rounded to what its tensors in Q8_0 hold, and those."""
+    torch.manual_seed(0)
+    kind = "qwen3_5_moe_text" if architecture == "qwen35moe" else "qwen3_5_text"
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(kind, **QWEN)
+    ).eval()
+    tensors = {}
+    for key, x in model.state_dict().items():
+        x += torch.randn_like(x) / 10
+        layer, rest = re.fullmatch(r"(?:\w+\.\w+\.(\d+)\.)?(.*)", key).groups()
+        rules = (*QWEN_NAMES.items(), *NAMES.items())
+        name = next(re.sub(old, new, rest) for old, new in rules if re.match(old, rest))
+        kind = Type.Q8_0 if x.ndim > 1 and not re.search("conv1d|gate_inp", name) else Type.F32
+        x.copy_(torch.from_numpy(gguf.dequantize(gguf.quantize(x.numpy(), kind), kind)))
+        if name.startswith(("attn_qkv", "ssm_conv1d")):
+            x = _in_turns(x.squeeze(), start=48)
+        elif name.startswith(("attn_gate", "ssm_a", "ssm_beta", "ssm_dt")):
+            x = _in_turns(-x.exp() if name == "ssm_a" else x)
+        elif name == "ssm_out.weight":  # the columns' blocks differ from the model's, so it is rounded again
+            rounded = torch.from_numpy(gguf.dequantize(gguf.quantize(_in_turns(x, 1).numpy(), kind), kind))
+            x[:, _in_turns(torch.arange(96))], x = rounded, rounded
+        elif name.endswith("norm.weight") and name != "ssm_norm.weight":
+            x = x + 1
+        pieces = {name: x[0] if "gate_inp_shexp" in name else x}
+        if name == "ffn_gate_up_exps.weight":
+            pieces = dict(zip(["ffn_gate_exps.weight", "ffn_up_exps.weight"], x.chunk(2, 1), strict=True))
+        for own, piece in pieces.items():
+            tensors[f"blk.{layer}.{own}" if layer else own] = (
+                gguf.quantize(piece.contiguous().numpy(), kind),
+                kind,
+            )
+    return model, tensors

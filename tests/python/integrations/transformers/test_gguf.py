@@ -9,12 +9,20 @@ import torch
 
 gguf = pytest.importorskip("gguf")
 
-from integrations.transformers.gguf_files import MODELS, Type, converted, random_model, write  # noqa: E402
+from integrations.transformers.gguf_files import (  # noqa: E402
+    MODELS,
+    QWEN_KEYS,
+    Type,
+    converted,
+    qwen35,
+    random_model,
+    write,
+)
 from tilewright.cli.errors import CommandError  # noqa: E402
 from tilewright.cli.generate import run_generate  # noqa: E402
 from tilewright.integrations.transformers.gguf.loading import open_file, read_model  # noqa: E402
 from tilewright.models.packed import PackedTensor  # noqa: E402
-from tilewright.torch import load_gguf, load_gguf_tokenizer  # noqa: E402
+from tilewright.torch import coverage, load_gguf, load_gguf_tokenizer  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
@@ -91,6 +99,17 @@ def test_the_accelerated_model_gives_the_same_logits(tmp_path, monkeypatch, arch
     exact, logits = reference(IDS).logits, model(IDS).logits
     # The activations are rounded to int8, which may also change one token's experts.
     assert ((logits - exact).norm(dim=-1) / exact.norm(dim=-1)).median() < 0.05
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("architecture", ["qwen35", "qwen35moe"])
+def test_qwen35_runs_as_one_kernel(tmp_path, architecture):
+    reference, tensors = qwen35(architecture)
+    model = load_gguf(write(tmp_path / "m.gguf", architecture, tensors, QWEN_KEYS), dtype=torch.float32)
+    assert_same_weights(model, reference)
+    assert isinstance(model.model.layers[0].linear_attn.in_proj_qkv.weight, PackedTensor)
+    assert not coverage(torch.compiler.disable(model.generate), IDS[:, :3], max_new_tokens=2).reasons
+    assert error_of(model, reference) < 0.05
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,20 @@ no say in how the files are read.
 """
 
 import functools
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
 
 import torch
+from safetensors import safe_open
 from torch import Tensor
 from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 from transformers.quantizers.base import HfQuantizer
+from transformers.utils.hub import cached_file
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from tilewright.integrations.transformers.quantized.reading import Checkpoint
@@ -44,6 +48,10 @@ def install(modeling: ModuleType) -> None:
         is_readable = state_dict is None and bool(files) and files[0].endswith(".safetensors")
         if getattr(model, "_hf_peft_config_loaded", False):  # an adapter's files come after the model's
             return stock_load(model, state_dict, files, load_config, *args, **options)
+        if quantizer is None and is_readable and (settings := _settings_apart(files, load_config)):
+            quantizer = model.hf_quantizer = Quantizer(settings)
+            model.config.quantization_config = quantizer.quantization_config
+            quantizer.preprocess_model(model)
         if isinstance(quantizer, Quantizer):
             if not is_readable:
                 raise ValueError("Tilewright reads quantised weights only from safetensors files")
@@ -130,6 +138,20 @@ class Quantizer(HfQuantizer):
     @property
     def is_trainable(self) -> bool:
         return False
+
+
+def _settings_apart(files: list[str], load_config: Any) -> dict[str, Any]:
+    """ModelOpt may keep them in a file of its own. Only a checkpoint with scales is asked for it."""
+    names = (name for file in files for name in safe_open(file, "pt").keys())  # noqa: SIM118
+    if not _is_on_cpu(load_config.device_map or {}) or not any(x.endswith(".weight_scale") for x in names):
+        return {}
+    path = cached_file(
+        load_config.pretrained_model_name_or_path,
+        "hf_quant_config.json",
+        _raise_exceptions_for_missing_entries=False,
+        **load_config.download_kwargs,
+    )
+    return {"quant_method": "modelopt", **json.loads(Path(path).read_bytes())} if path else {}
 
 
 def _widens(request: Any) -> bool:
