@@ -5,9 +5,14 @@ import functools
 import numpy as np
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    CONFIG_MAPPING,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedTokenizerFast,
+)
 
-from integrations.transformers.zoo import small_model
+from integrations.transformers.zoo import randomised, small_model, small_settings
 from models import formulas, published
 from models.quantizers import SCHEMES, quantized
 from tilewright.torch import accelerate
@@ -67,18 +72,45 @@ def make_checkpoint(directory, name):
     return Checkpoint(directory, CONFIGS[name]) if name in CONFIGS else TracedCheckpoint(directory, name)
 
 
+def with_images(model_type):
+    """As Qwen3.5 is published: with a vision tower, and M-RoPE."""
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [1, 1, 1], "mrope_interleaved": True}
+    text = small_settings(CONFIG_MAPPING[f"{model_type}_text"]) | {"rope_parameters": rope}
+    vision = {"depth": 1, "hidden_size": 16, "num_heads": 2, "intermediate_size": 8, "out_hidden_size": 48}
+    config = CONFIG_MAPPING[model_type](text_config=text, vision_config=vision)
+    torch.manual_seed(0)
+    return randomised(AutoModelForImageTextToText.from_config(config, dtype=torch.float32))
+
+
+def traced_model(model_type):
+    """Its window, if it has one, is a little more than a page."""
+    if model_type in ("qwen3_5", "qwen3_5_moe"):
+        return with_images(model_type)
+    if model_type in ("deepseek_v4", "glm5_next"):
+        from integrations.transformers import (
+            test_mixers,
+        )  # which needs more packages than `make test-vllm` has
+
+        return getattr(test_mixers, model_type)()
+    sizes = {"max_position_embeddings": 768, "sliding_window": 70}
+    if model_type not in ("gemma2", "gemma4_text", "gpt_oss", "mistral", "qwen2_moe"):
+        del sizes["sliding_window"]  # their caches would obey a window that their attention ignores
+    return small_model(model_type, **sizes, tie_word_embeddings=False)
+
+
 class TracedCheckpoint:
-    """One of transformers' own architectures. Its window, if it has one, is a little more than a page."""
+    """One of transformers' own architectures."""
 
     def __init__(self, directory, name):
         model_type, _, kind = name.partition("-")
-        self.directory, sizes = directory, {"max_position_embeddings": 768, "sliding_window": 70}
-        if model_type == "llama":  # whose cache would obey a window that its attention ignores
-            del sizes["sliding_window"]
-        self.model = small_model(model_type, **sizes, tie_word_embeddings=False)
+        self.directory, self.model = directory, traced_model(model_type)
+        config = self.model.config.get_text_config()
+        config.max_position_embeddings = 768
+        self.model.get_output_embeddings().weight.data[END] = 0  # so that no greedy reply ends early
         self.model.save_pretrained(directory)
-        write_tokenizer(directory, self.model.config.vocab_size)
-        self._exact = AutoModelForCausalLM.from_pretrained(
+        for place in directory, directory / "tokenizer":
+            write_tokenizer(place, config.vocab_size)
+        self._exact = type(self.model).from_pretrained(
             directory, dtype=torch.float64, attn_implementation="eager", experts_implementation="eager"
         )
         if kind:

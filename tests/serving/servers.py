@@ -72,6 +72,7 @@ class Server:
         self.url = f"http://{HOST}:{port}"
         self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0, timeout=120)
         command = [program(engine, engine), "serve", checkpoint.directory, "--host", HOST, "--port", port]
+        options = options.format(checkpoint=checkpoint.directory)
         with log.open("w") as output:
             self.process = subprocess.Popen(
                 [*map(str, command), "--served-model-name", "model", *options.split()],

@@ -3,6 +3,7 @@
 The default ones show every feature. `--long` starts the others, which combine them in other ways.
 """
 
+import os
 from dataclasses import dataclass, field
 
 DRAFTS = 2
@@ -37,6 +38,14 @@ VLLM_SMALL = "--enable-prompt-tokens-details --kv-cache-memory-bytes 100M"
 SGLANG_SMALL = f"{SGLANG} --max-total-tokens 4096 --max-running-requests 16"
 ALL_THREADS = {"OMP_NUM_THREADS": None}
 
+STATES = {"float32", "states"}
+# Beside Qwen3.5's config, transformers would take any tokenizer for Qwen's.
+FEW_SLOTS = f"{VLLM} 14 --max-num-seqs 5 --tokenizer {{checkpoint}}/tokenizer"
+HYBRIDS = ["qwen3_5_moe", "qwen3_next", "granitemoehybrid", "nemotron_h", "mamba", "deepseek_v4", "glm5_next"]
+NO_HARMONY = {
+    "TIKTOKEN_ENCODINGS_BASE": os.devnull
+}  # or else vLLM would download gpt-oss's vocabulary for chats
+
 SETUPS = {
     "vllm": [
         Setup("ling", f"{VLLM} 24 {VLLM_MTP}", EXACT | {"drafts"}),
@@ -47,6 +56,9 @@ SETUPS = {
             ALL_THREADS | {"VLLM_TARGET_DEVICE": "cpu"},
         ),
         Setup("gemma2", f"{VLLM} 14 --enable-scale-out", EXACT | {"scoring"}),
+        Setup("qwen3_5", FEW_SLOTS, STATES),
+        *(Setup(name, FEW_SLOTS, STATES, is_long=True) for name in HYBRIDS),
+        Setup("gpt_oss", f"{VLLM} 14", EXACT, NO_HARMONY, is_long=True),
         Setup("qwen2_moe", f"{VLLM} 14 --model-impl tilewright", EXACT, is_long=True),
         Setup("gemma4_text", f"{VLLM} 14", EXACT, is_long=True),  # whose layers' pages differ in size
         Setup("deepseek", f"{VLLM} 28 --block-size 32", EXACT, is_long=True),

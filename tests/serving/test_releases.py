@@ -1,4 +1,4 @@
-"""`accelerate` under the engines' releases of transformers, which are older than the other tests'."""
+"""`accelerate` under the engines' older releases of PyTorch, and SGLang's of transformers."""
 
 import os
 import tomllib

@@ -47,6 +47,8 @@ def test_greedy_tokens_are_those_of_generate(server):
 
 
 def test_a_chat_streams(server):
+    if server.setup.checkpoint == "gpt_oss":
+        pytest.skip("vLLM renders its chats in the published vocabulary")
     messages = [{"role": "user", "content": text(prompt(20))}]
     chat = partial(server.client.chat.completions.create, model="model", messages=messages, temperature=0)
     chat = partial(chat, max_completion_tokens=40, extra_body={"ignore_eos": True})

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from serving.checkpoints import prompt
-from serving.replies import ask, expected_for
+from serving.replies import ask, check, expected_for
 from serving.servers import HOST, assert_answers, distribution, free_port, run
 from tilewright.integrations.sampling import draw
 
@@ -171,6 +171,26 @@ def test_the_cache_has_the_memory_of_every_numa_node(tmp_path, monkeypatch):
     assert budget() == 80 * GB
     resources.get_cgroup_memory_limit = lambda: 120 * GB
     assert budget() == 40 * GB
+    assert memory.without_slots(budget(), 30, GB) == 10 * GB
+    with pytest.raises(ValueError, match=r"take 1\S* GB, so --max-num-seqs=40 leaves nothing"):
+        memory.without_slots(budget(), 40, GB)
+
+
+@pytest.mark.needs("states")
+def test_a_model_with_states_computes_a_repeated_prompt_again(server):
+    for _ in range(2):
+        reply = ask(server, prompt(140, seed=2), 3)
+        assert reply.cached == 0
+        check(server, reply, 3)
+    assert "Prefix caching is off" in server.log.read_text()
+
+
+@pytest.mark.needs("states")
+def test_an_image_is_refused(server):
+    url = "data:image/x-portable-bitmap;base64," + base64.b64encode(b"P1 1 1 0").decode()
+    messages = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+    with pytest.raises(openai.BadRequestError, match="not a multimodal model"):
+        server.client.chat.completions.create(model="model", messages=messages, max_completion_tokens=1)
 
 
 @pytest.mark.needs("float32")

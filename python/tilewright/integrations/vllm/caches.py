@@ -12,6 +12,7 @@ from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.kv_cache_interface import MLAAttentionSpec
 
 from tilewright.models.batch import Batch
+from tilewright.models.sequences import PAGE
 from tilewright.models.step import Step, in_blocks
 
 
@@ -45,12 +46,17 @@ class Pages(AttentionLayerBase):
     def __init__(self, examples: list[Tensor]) -> None:
         self._examples = examples
 
+    @property
+    def width(self) -> int:
+        """The items that a token takes."""
+        return sum(x.shape[2:].numel() for x in self._examples)
+
     def get_attn_backend(self) -> type:
         return _Backend
 
     def get_kv_cache_config(self, vllm_config: Any) -> Any:
-        rows, width = vllm_config.cache_config.block_size, sum(x.shape[2:].numel() for x in self._examples)
-        spec = MLAAttentionSpec(rows, num_kv_heads=1, head_size=width, dtype=self._examples[0].dtype)
+        rows = vllm_config.cache_config.block_size
+        spec = MLAAttentionSpec(rows, num_kv_heads=1, head_size=self.width, dtype=self._examples[0].dtype)
         return FullAttentionManager.layer_config(spec)
 
     def bind_kv_cache(self, kv_cache: Tensor) -> None:
@@ -64,6 +70,23 @@ class Pages(AttentionLayerBase):
 
     def accept(self, step: Step, table: Tensor, accepted: list[int]) -> None:
         pass
+
+
+class Pool(Pages):
+    """One pool of a traced model. A page of compressed entries has fewer rows than it stands for tokens."""
+
+    def __init__(self, example: Tensor) -> None:
+        super().__init__([example])
+        self._page = example.shape[1:]
+        self.block_bytes = PAGE * self.width * example.itemsize
+
+    @property
+    def width(self) -> int:
+        return -(-self._page.numel() // PAGE)
+
+    def bind_kv_cache(self, kv_cache: Tensor) -> None:
+        pages = kv_cache.view(len(kv_cache), -1)[:, : self._page.numel()]
+        self.kv_cache, self.caches = kv_cache, [pages.unflatten(1, self._page)]
 
 
 class States(MambaBase):

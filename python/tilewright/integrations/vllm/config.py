@@ -10,9 +10,11 @@ from transformers.models.bailing_hybrid import configuration_bailing_hybrid
 from vllm import ModelRegistry
 from vllm.config import CompilationMode
 from vllm.exceptions import VLLMValidationError
+from vllm.logger import init_logger
 from vllm.platforms import current_platform
 
 from tilewright.integrations.transformers import ling
+from tilewright.integrations.transformers.traced.served import has_states
 from tilewright.models.layers import check_config
 from tilewright.models.quantized.schemes import scheme_of, settings_of
 from tilewright.models.sequences import PAGE
@@ -20,6 +22,9 @@ from tilewright.models.settings import ARCHITECTURES, DEEPSEEK, LING_AS_PUBLISHE
 
 TRACED = "TilewrightForCausalLM"  # to vLLM, the architecture of every traced model
 _MODELS = {DEEPSEEK: "model:Sparse", LING_AS_PUBLISHED: "model:Hybrid", TRACED: "traced:Traced"}
+# These take images too, and we serve their language models.
+_WITH_IMAGES = [f"{name}ForConditionalGeneration" for name in ("Qwen3_5", "Qwen3_5Moe", "Glm5Next")]
+_LOG = init_logger("vllm.tilewright")
 
 
 def install() -> None:
@@ -55,7 +60,7 @@ def _is_traced(model: Any) -> bool:
         getattr(config, "auto_map", {}).get("AutoModelForCausalLM", "") if model.trust_remote_code else ""
     )
     loaded = remote.rpartition(".")[2] or MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type)
-    is_causal = loaded is not None and loaded == architecture
+    is_causal = (loaded is not None and loaded == architecture) or architecture in _WITH_IMAGES
     if model.model_impl != "tilewright":
         return is_causal and model.model_impl == "auto" and "empty" in importlib.metadata.version("vllm")
     if not is_causal:
@@ -73,7 +78,6 @@ def _check_traced(config: Any) -> None:
         scheme_of(quantization)
     require("--speculative-config", config.speculative_config and config.speculative_config.method, None)
     require("--load-format", config.load_config.load_format, "auto", "hf")
-    require("M-RoPE", model.uses_mrope, False)
     if cache.user_specified_block_size:
         require("--block-size", cache.block_size, PAGE)
 
@@ -136,11 +140,20 @@ def _check_request(prompt: Any, params: Any) -> None:
             raise VLLMValidationError(f"{name} has {count} tokens, but may have only {limit}", parameter=name)
 
 
+def _update_traced(model: Any, cache: Any) -> None:
+    cache.block_size, cache.user_specified_block_size = PAGE, True
+    if cache.enable_prefix_caching and has_states(model.hf_config):
+        _LOG.info("Prefix caching is off, since Tilewright keeps only each request's latest state.")
+        cache.enable_prefix_caching = False
+    if model.hf_config.model_type == "deepseek_v4" and model.tokenizer_mode == "auto":
+        model.tokenizer_mode = "deepseek_v4"  # its chat format, which vLLM picks by the architecture's name
+
+
 def _update(config: Any) -> None:
     if config.parallel_config.worker_cls == "auto":
         config.parallel_config.worker_cls = f"{__package__}.worker.Worker"
     if config.model_config.architecture == TRACED:
-        config.cache_config.block_size, config.cache_config.user_specified_block_size = PAGE, True
+        _update_traced(config.model_config, config.cache_config)
     config.scheduler_config.async_scheduling = False
     config.compilation_config.mode = CompilationMode.NONE
     config.compilation_config.cudagraph_capture_sizes = []

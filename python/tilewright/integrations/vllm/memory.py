@@ -30,6 +30,16 @@ def cache_bytes(cache_config: Any) -> int:
     return wanted
 
 
+def without_slots(cache: int, count: int, size: int) -> int:
+    """What is left of the cache after the states of so many requests."""
+    if count * size >= cache:
+        raise ValueError(
+            f"a request's states take {units.size(size)}, so --max-num-seqs={count} leaves nothing of a "
+            f"cache of {units.size(cache)}: lower that, or give a larger --kv-cache-memory-bytes"
+        )
+    return cache - count * size
+
+
 def _memory() -> tuple[int, int]:
     """In all and available, on the nodes that this process may use, and within its control group's limit."""
     nodes, machine = [resources.get_memory_node_info(node) for node in _nodes()], psutil.virtual_memory()

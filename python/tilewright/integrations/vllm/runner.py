@@ -32,6 +32,7 @@ class TracedRunner(Runner):
     def load_model(self, *args: Any, **kwargs: Any) -> None:
         """transformers reads the checkpoint, since only it knows how its tensors fit the model."""
         super().load_model(*args, model=Traced(vllm_config=self.vllm_config), **kwargs)
+        self.model_state.rope_state = None  # M-RoPE's positions, which the model makes itself
 
     def prepare_inputs(self, scheduler_output: Any, batch_req_state: Any) -> Any:
         batch, scorer = super().prepare_inputs(scheduler_output, batch_req_state), self.prompt_logprobs_worker
@@ -39,6 +40,7 @@ class TracedRunner(Runner):
         is_scored |= [id in scorer.token_id_scores for id in batch.req_ids]
         is_whole = (is_scored & batch.is_prefilling_np).any()  # vLLM then reads every token's logits
         self.model.kept = torch.arange(batch.num_tokens) if is_whole else batch.logits_indices
+        self.model.slots = batch.idx_mapping.long()[:, None]  # a request's row in the runner's own tables
         return batch
 
 

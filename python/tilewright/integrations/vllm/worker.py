@@ -15,6 +15,7 @@ from tilewright.integrations import threads
 from tilewright.integrations.vllm import bookkeeping, memory
 from tilewright.integrations.vllm.config import TRACED
 from tilewright.integrations.vllm.runner import DraftingRunner, Runner, TracedRunner
+from tilewright.integrations.vllm.traced import Traced
 
 _LOG = init_logger("vllm.tilewright")
 
@@ -42,7 +43,8 @@ class Worker(CPUWorker):
         return CompilationTimes(language_model=time.perf_counter() - start, encoder=0)
 
     def determine_available_memory(self) -> int:
-        return memory.cache_bytes(self.cache_config)
+        cache, model = memory.cache_bytes(self.cache_config), self.model_runner.model
+        return model.bytes_for_pages(cache) if isinstance(model, Traced) else cache
 
     def _runner_class(self) -> type[Runner]:
         if self.model_config.architecture == TRACED:
