@@ -12,13 +12,13 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from models import CASES, generate, peer_seconds, timed
+from models import cases_of, generate, peer_seconds, timed
 from tilewright.torch import load_gguf
 
 
-def report(path: str, peers: list[tuple[str, str]], rounds: int) -> None:
+def report(path: str, peers: list[tuple[str, str]], prompt: int, rounds: int) -> None:
     model = load_gguf(path)
-    for case, (rows, old, new) in CASES.items():
+    for case, (rows, old, new) in cases_of(prompt).items():
         if rows > 1:
             continue
         ours = timed(partial(generate, model, rows, old, new))
@@ -43,13 +43,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+")
     parser.add_argument("--peer", nargs=2, action="append", required=True, metavar=("NAME", "COMMAND"))
+    parser.add_argument("--prompt", type=int, default=512)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     names = list(dict(options.peer))
     print("| File | Case | Tokens a second |", " | ".join(names), "| Against the faster |")
     print("|---|---|" + "--:|" * (len(names) + 2))
     for path in options.files:
-        report(path, options.peer, options.rounds)
+        report(path, options.peer, options.prompt, options.rounds)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 python benchmarks/models.py [NAME...] [--llama-bench PROGRAM --gguf FILE...]
 
-A name is one on the Hub, or one in checkpoints.py.
+A name is one on the Hub, or one in checkpoints.py or architectures.py.
 """
 
 import argparse
@@ -16,12 +16,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import transformers
 
 import tilewright as tw
+from architectures import SHAPES, random_model
 from checkpoints import CONFIGS, write_checkpoint
 from tilewright.bench import products
 from tilewright.tools import allocator, machine
@@ -29,16 +30,20 @@ from tilewright.tools.timing import time_calls
 from tilewright.torch import accelerate
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct", "ling"]
-CASES = {"Prompt of 512": (1, 512, 1), "Generation": (1, 1, 32), "Batch of 8": (8, 1, 16)}  # rows, old, new
+Cases: TypeAlias = dict[str, tuple[int, int, int]]  # rows, old and new tokens
+
+
+def cases_of(prompt: int) -> Cases:
+    return {f"Prompt of {prompt:,}": (1, prompt, 1), "Generation": (1, 1, 32), "Batch of 8": (8, 1, 16)}
 
 
 def load(name: str) -> Any:
     models: Any = transformers.AutoModelForCausalLM
-    return models.from_pretrained(name, dtype=torch.bfloat16)
+    return random_model(name) if name in SHAPES else models.from_pretrained(name, dtype=torch.bfloat16)
 
 
 def generate(model: Any, rows: int, old: int, new: int) -> None:
-    ids = torch.randint(5, model.config.vocab_size, (rows, old))
+    ids = torch.randint(5, model.config.get_text_config().vocab_size, (rows, old))
     options = {"max_new_tokens": new, "eos_token_id": None, "do_sample": False, "pad_token_id": 0}
     model.generate(ids, attention_mask=torch.ones_like(ids), **options)
 
@@ -49,7 +54,7 @@ def work(model: Any, rows: int, old: int, new: int) -> dict[machine.Resource, fl
     for name, weight in model.base_model.named_parameters():
         if weight.ndim > 1 and weight is not model.get_input_embeddings().weight:
             share = (
-                model.config.num_experts_per_tok / len(weight)
+                model.config.get_text_config().num_experts_per_tok / len(weight)
                 if weight.ndim == 3 and "conv" not in name
                 else 1
             )
@@ -78,12 +83,17 @@ def first_replies(name: str) -> list[float]:
 
 
 def report(
-    name: str, path: str, rounds: int, peer: Callable[[int, int], float] | None, with_stock: bool
+    name: str,
+    path: str,
+    cases: Cases,
+    rounds: int,
+    peer: Callable[[int, int], float] | None,
+    with_stock: bool,
 ) -> None:
     ours, stock = accelerate(load(path)), with_stock and load(path)
     limits = {resource: machine.limit(resource) for resource in work(ours, 1, 1, 1)}
     generate(ours, 1, 1, 2)
-    for case, (rows, old, new) in CASES.items():
+    for case, (rows, old, new) in cases.items():
         contenders = {str(resource): timed(limit.run, 9) for resource, limit in limits.items()}
         contenders["ours"] = timed(partial(generate, ours, rows, old, new))
         if stock:
@@ -113,6 +123,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=MODELS)
     parser.add_argument("--llama-bench", help="ik_llama.cpp's")
     parser.add_argument("--gguf", nargs="*", default=[], help="for each model, a file of its shape")
+    parser.add_argument("--prompt", type=int, default=512)
+    parser.add_argument("--no-batch", action="store_true")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-transformers", action="store_true")
     parser.add_argument("--no-first-replies", action="store_true")
@@ -130,16 +142,19 @@ def main() -> None:
         allocator.reuse_freed_memory()
     print("| Model | Case | Tokens a second | Of limit | Against transformers | Against llama.cpp |")
     print("|---|---|--:|--:|--:|--:|")
+    cases = {
+        name: case for name, case in cases_of(options.prompt).items() if case[0] == 1 or not options.no_batch
+    }
     for number, name in enumerate(options.names):
         command = [options.llama_bench, "-rtr", "1", "-mmp", "0"]
         peer = partial(peer_seconds, command, options.gguf[number]) if options.gguf else None
         with tempfile.TemporaryDirectory() as folder:
             if name in CONFIGS:
                 write_checkpoint(Path(folder), CONFIGS[name])
-            report(
-                name, folder if name in CONFIGS else name, options.rounds, peer, not options.no_transformers
-            )
-    for name in [] if options.no_first_replies else [name for name in options.names if name not in CONFIGS]:
+            path = folder if name in CONFIGS else name
+            report(name, path, cases, options.rounds, peer, not options.no_transformers)
+    published = [name for name in options.names if name not in {*CONFIGS, *SHAPES}]
+    for name in [] if options.no_first_replies else published:
         cold, warm = first_replies(name)
         print(f"\nThe first token of {name}: {cold:.1f} s from an empty cache, {warm:.1f} s from a warm one.")
 

@@ -65,6 +65,20 @@ int64_t longest_axis(const Function& function) {
   return most <= 3 ? Interval{}.high : most == 4 ? 384 : 48;
 }
 
+// The rows that a product takes through a large matrix of a fixed size. They count as a batch even if no
+// store has them, as in a model with no cache that returns only its last tokens.
+std::optional<Index> rows_through_weights(const Op& op) {
+  constexpr int64_t kWeights = 1 << 18;
+  std::vector<const Axis*> varying;
+  double fixed = 1;
+  for (const Axis& axis : op.axes) {
+    if (!axis.extent.constant()) varying.push_back(&axis);
+    fixed *= static_cast<double>(axis.extent.constant().value_or(1));
+  }
+  const bool is_first = varying.size() == 1 && varying[0] == op.axes.data() && varying[0]->role == Role::Free;
+  return op.is<Contract>() && is_first && fixed >= kWeights ? std::optional(op.axes[0].extent) : std::nullopt;
+}
+
 }  // namespace
 
 Index rough_cycles(const Op& op, const Target& target) {
@@ -93,7 +107,7 @@ CostModel::CostModel(const Function& function, const Target& target) : target_(t
   std::vector<Index> unknowns = function.integers;
   walk(function.body, [&](const Op& op) {
     if (const auto* let = op.as<Let>()) unknowns.push_back(let->symbol);
-    for_each_symbol(batch_size(op).value_or(0),
+    for_each_symbol(batch_size(op).value_or(rows_through_weights(op).value_or(0)),
                     [&](const Atom& symbol) { guesses.batches.insert(symbol.id); });
   });
   const int64_t longest = longest_axis(function);

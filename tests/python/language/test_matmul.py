@@ -104,6 +104,15 @@ def test_a_last_block_of_one():
     assert_close(kernel(a, v), softmax(wide(a) @ wide(a).T) @ wide(v), tolerance=1e-5)
 
 
+def test_rows_that_no_result_has_still_get_a_plan_for_a_few():
+    @tw.jit(dynamic="t kept")
+    def last(x: Annotated[Tensor, "t d"], w, kept: Annotated[Tensor, "kept"]):
+        return tw.cumsum(x @ w.T, axis=0)[kept]
+
+    x, w, kept = np.zeros((1, 1024), np.float32), np.zeros((2048, 1024), np.float32), np.zeros(1, int)
+    assert "dot products" in str(last.explain(x, w, kept))
+
+
 def test_explain_points_out_a_mixed_product():
     z, v = random(64, 64), random(64, 64, dtype=bfloat16)
     for weights in (lambda z: z), tw.softmax:

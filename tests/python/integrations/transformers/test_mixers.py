@@ -2,7 +2,10 @@
 
 import copy
 import functools
+import re
 import sys
+from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import peft
@@ -191,12 +194,41 @@ def test_a_function_of_the_same_name_with_other_code_is_not_replaced(monkeypatch
     assert coverage(ours, IDS).reasons
 
 
-def retention(q, k, v, decay):
-    def advance(state, v, q, k):
-        state[...] = decay[:, None, None] * state + k[:, :, None] * v[:, None, :]
-        return (q[:, :, None] * state).sum(axis=1)
+@pytest.fixture
+def guide(monkeypatch):
+    """Runs the page's code as a module, after an edit."""
+    page = (Path(__file__).parents[4] / "docs" / "new-architecture.md").read_text()
+    code, module = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), ModuleType("guide")
+    monkeypatch.setitem(sys.modules, "guide", module)
+    yield lambda old="", new="": exec(code.replace(old, new), vars(module)) or module
+    replacing.OTHERS.clear()
 
-    return ops.Recurrence((v, q, k), (*k.shape[1:], v.shape[2]), lambda *rows: rows, advance)
+
+def test_the_guides_replacement_takes_the_place_of_ours(guide):
+    assert not coverage((module := guide()).model, module.ids).reasons
+    with pytest.raises(AssertionError, match="not close"):
+        guide("+ d[:, None] * x", "- d[:, None] * x")
+
+
+def test_a_rule_that_cannot_be_kept_leaves_the_model_to_its_own_code(guide):
+    with pytest.raises(AssertionError):
+        guide("step.recur(mamba2,", "step.recur(lambda *x: mamba2(*x),")
+    module = sys.modules["guide"]
+    assert "pickle" in coverage(module.model, module.ids).reasons[0]
+
+
+def test_a_class_is_replaced_by_a_call_of_a_kernel(guide):
+    ours, stock = pair("llama")
+    ours(IDS)
+
+    @replaces(type(stock.model.norm))
+    def doubled(step, module, x):
+        return 2 * step.call(ops.rms_norm, x, module.weight, eps=module.variance_epsilon, like=x)
+
+    changed = copy.deepcopy(stock)
+    for name, weight in changed.named_parameters():
+        weight *= 2 if "norm" in name else 1
+    same(ours(IDS).logits, changed(IDS).logits)
 
 
 def test_replaces_refuses_what_it_cannot_find():

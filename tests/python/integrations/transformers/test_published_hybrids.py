@@ -157,6 +157,17 @@ FORMS = {
 }
 
 
+def as_deepseek_has_it(name):
+    """transformers does not restore these when it saves."""
+    for saved, own in {
+        "embed_tokens": "embed",
+        "hc_head.hc_": "hc_head_",
+        "attn.norm": "attn.kv_norm",
+    }.items():
+        name = name.replace(saved, own)
+    return name.removeprefix("model.")
+
+
 def write(directory, form, sizes=NARROW):
     """The checkpoint is in `directory / "published"`. Gives the reference."""
     model = random_model(form.model_type, sizes)
@@ -166,7 +177,7 @@ def write(directory, form, sizes=NARROW):
     tensors = load_file(directory / "floats" / "model.safetensors")
     for name, x in (tensors | ({f"{form.extra}.weight": torch.randn(8, 32)} if form.extra else {})).items():
         if form.model_type == "deepseek_v4":
-            name = name.removeprefix("model.")
+            name = as_deepseek_has_it(name)
         found = (f for key, f in form.encoders.items() if re.search(rf"({key})\.weight$", name))
         if "visual" not in name and (encode := next(found, None)):
             own, wide[name] = encode(x)

@@ -55,9 +55,5 @@ def _hyper_connection(step: Mixing, module: Any, hidden_streams: Tensor) -> tupl
     rows, _, n, _ = hidden_streams.shape
     like = [hidden_streams[:, :, 0], torch.empty(rows, 1, n), torch.empty(rows, 1, n, n)]
     weights = module.fn, module.base, module.scale
-    x, post, mix = step.call(_connect, hidden_streams[:, 0], *weights, like=like, **options)
+    x, post, mix = step.call(ops.hyper_connection, hidden_streams[:, 0], *weights, like=like, **options)
     return post, mix, x
-
-
-def _connect(*args: Any, **options: Any) -> Any:
-    return ops.hyper_connection(*args, **options)
