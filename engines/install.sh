@@ -1,10 +1,10 @@
 #!/bin/sh
-# environment.sh ENGINE engine   makes .venv/ENGINE anew, from the pins in ENGINE.txt
-# environment.sh ENGINE plugin   installs the checkout there, with the extension that `make build` has built
+# install.sh ENGINE engine   makes .venv/ENGINE anew, from the pins in ENGINE.txt
+# install.sh ENGINE plugin   installs the checkout there, with the extension that `make build` has built
 set -eu
-cd "$(dirname "$0")/../.."
+cd "$(dirname "$0")/.."
 home=.venv/$1
-pins=tests/serving/$1.txt
+pins=engines/$1.txt
 
 # uv, since pip takes minutes over the CUDA libraries that PyPI's PyTorch does not load without.
 install() { "$home/bin/uv" pip install --quiet --python "$home/bin/python" --no-deps "$@"; }
