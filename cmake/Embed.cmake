@@ -30,6 +30,8 @@ ${contents}};
 
 std::span<const EmbeddedFile> embedded_files() { return kFiles; }
 
+std::string_view version() { return \"${VERSION}\"; }
+
 std::string_view source_digest() { return \"${digest}\"; }
 
 std::string_view tilelib_digest() { return \"${tilelib}\"; }

@@ -12,7 +12,7 @@ set(embedded ${PROJECT_BINARY_DIR}/embedded.cpp)
 add_custom_command(
   OUTPUT ${embedded}
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${digested}" -DOUTPUT=${embedded}
-          -P ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
+          -DVERSION=${PROJECT_VERSION} -P ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
   DEPENDS ${digested} ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
   COMMENT "Embedding tilelib and the runtime"
   VERBATIM)

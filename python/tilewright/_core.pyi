@@ -282,6 +282,9 @@ class Code:
 def compiler() -> list[str]:
     """The command. Raises CompileError if there is none."""
 
+def set_bundled_compiler(zig: bytes, /) -> None:
+    """Call it before any kernel is compiled."""
+
 def memory_limit() -> int:
     """The bytes that the machine, or the container, has."""
 

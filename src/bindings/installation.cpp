@@ -19,6 +19,7 @@ void bind_installation(nb::module_& m) {
   m.def("usable_targets", cpu::usable_targets);
   m.def("cache_sizes", [] { return std::pair(cpu::host_target().l1_bytes, cpu::host_target().l2_bytes); });
   m.def("compiler", [] { return jit::Toolchain(Target{}).command(); });
+  m.def("set_bundled_compiler", [](const nb::bytes& zig) { jit::set_bundled_compiler(zig.c_str()); });
   m.def("cache_location", [] { return checked(PyUnicode_DecodeFSDefault(jit::cache_location().c_str())); });
   m.def("memory_limit", runtime::memory_limit);
   m.def("cache_usage", [] {

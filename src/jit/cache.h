@@ -3,33 +3,23 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <string_view>
 
 #include "backends/cpu/module.h"
 #include "ir/target.h"
-#include "jit/library.h"
-#include "runtime/call.h"
+#include "jit/linker.h"
 #include "support/memo.h"
 
 namespace tilewright::jit {
 
-// A kernel in this process.
-struct Executable {
-  std::map<std::string, Library> libraries;  // by name
-  std::vector<void*> pieces;                 // the entry point, and then the others
+using Generate = std::function<std::vector<cpu::Piece>(Memo& searches)>;
 
-  [[nodiscard]] runtime::Callable callable() const {
-    return {reinterpret_cast<tl::Entry>(pieces[0]), static_cast<const void*>(pieces.data())};
-  }
-};
-
-// `recipe` and `target` must determine what `generate` returns, which is called only when the cache has no
-// sound entry for them from this build of Tilewright and this compiler. It is given the searches of earlier
-// compilations. Safe from many threads and processes at once. Throws CompileError if the compiler or the
+// `recipe` and `target` must determine what `generate` returns, which is called only when neither the saved
+// kernels nor the cache have a sound entry for them. It is given the searches of earlier compilations. `name`
+// is for the user. Safe from many threads and processes at once. Throws CompileError if the compiler or the
 // cache is unusable, and InternalError if a piece does not compile.
-Executable load_or_build(std::string_view recipe, const Target& target,
-                         const std::function<std::vector<cpu::Piece>(Memo& searches)>& generate);
+Executable load_or_build(std::string_view name, std::string_view recipe, const Target& target,
+                         const Generate& generate);
 
 // The same for a source that was written by hand, and defines `tilewright_kernel`.
 Executable load_or_build(const std::string& source, const Target& target);

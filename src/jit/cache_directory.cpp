@@ -23,25 +23,11 @@ namespace fs = std::filesystem;
 constexpr const char* kBuildPrefix = ".tilewright-build-";
 constexpr std::chrono::hours kLongestBuild(1);
 
-fs::path path_from(const char* variable) {
-  const char* value = std::getenv(variable);
-  return expand_home(value ? value : "");
-}
-
 bool is_entry(const std::string& name) {
   if (name.find_first_not_of("0123456789abcdef") != Hash::kDigits) return false;
   const std::string suffix = name.substr(Hash::kDigits);
   return suffix == kKernelSuffix || suffix == kLibrarySuffix || suffix == kLogSuffix ||
          suffix == kTraceSuffix;
-}
-
-void create_private(const fs::path& directory) {
-  if (fs::is_directory(directory)) return;
-  create_private(directory.parent_path());
-  if (mkdir(directory.c_str(), S_IRWXU) == 0) return;
-  const int error = errno == EEXIST ? ENOTDIR : errno;
-  // Another process may just have made it.
-  if (!fs::is_directory(directory)) throw std::system_error(error, std::generic_category());
 }
 
 }  // namespace
@@ -55,7 +41,7 @@ fs::path cache_location() {
 }
 
 void open_cache(const fs::path& directory) {
-  create_private(directory);
+  create_folders(directory, fs::perms::owner_all);
   struct stat status = {};
   if (stat(directory.c_str(), &status) != 0) throw std::system_error(errno, std::generic_category());
   const bool foreign = status.st_uid != geteuid() && status.st_uid != 0;

@@ -31,25 +31,22 @@ runtime::Callable Code::entry() const {
   }
   const auto release = [](std::atomic<uint64_t>* lock) { *lock = 0; };
   const std::unique_ptr<std::atomic<uint64_t>, decltype(release)> turn(&compiling_);
-  if (holder != 0 && !is_ready_) {  // it may have left these half written
-    std::construct_at(&target_);
-    std::construct_at(&executable_);
-  }
+  if (holder != 0 && !is_ready_) std::construct_at(&executable_);  // it may have left this half written
   if (!is_ready_) {
-    target_ = cpu::host_target();
-    executable_ =
-        load_or_build(ir::print(function).text + passes::print(settings), target_, [&](Memo& searches) {
-          const ir::Function lowered =
-              passes::lower(function, target_, {.settings = settings, .searches = &searches});
-          return cpu::as_pieces(cpu::emit(lowered, target_));
-        });
+    const Target target = cpu::host_target();
+    const std::string recipe = ir::print(function).text + passes::print(settings);
+    executable_ = load_or_build(function.name, recipe, target, [&](Memo& searches) {
+      const ir::Function lowered =
+          passes::lower(function, target, {.settings = settings, .searches = &searches});
+      return cpu::as_pieces(cpu::emit(lowered, target));
+    });
     is_ready_.store(true, std::memory_order_release);
   }
   return executable_.callable();
 }
 
 Target Code::target() const {
-  return is_ready_.load(std::memory_order_acquire) ? target_ : cpu::host_target();
+  return is_ready_.load(std::memory_order_acquire) ? executable_.target : cpu::host_target();
 }
 
 std::string Code::source(const Target& target) const {

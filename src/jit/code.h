@@ -31,7 +31,6 @@ class Code {
  private:
   // A lock whose waiters can be interrupted: the process and the thread that hold it, or 0.
   mutable std::atomic<uint64_t> compiling_ = 0;
-  mutable Target target_;
   mutable Executable executable_;
   mutable std::atomic<bool> is_ready_ = false;  // set last
 };

@@ -22,6 +22,8 @@ struct EmbeddedFile {
 // tilelib, and the sources of the runtime, which exported kernels take with them.
 std::span<const EmbeddedFile> embedded_files();
 
+// The package's, such as "0.1.0".
+std::string_view version();
 // Changes whenever Tilewright's own sources do, and with them the code that it would generate.
 std::string_view source_digest();
 // The same for tilelib alone.

@@ -1,6 +1,7 @@
 #include "jit/files.h"
 
 #include <pwd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -27,6 +28,20 @@ std::string expand_home(const std::string& path) {
     getpwnam_r(user.c_str(), &entry, strings.data(), strings.size(), &found);
   }
   return found ? found->pw_dir + path.substr(end) : path;
+}
+
+std::filesystem::path path_from(const char* variable) {
+  const char* value = std::getenv(variable);
+  return expand_home(value ? value : "");
+}
+
+void create_folders(const std::filesystem::path& directory, std::filesystem::perms permissions) {
+  if (std::filesystem::is_directory(directory)) return;
+  create_folders(directory.parent_path(), permissions);
+  if (mkdir(directory.c_str(), static_cast<mode_t>(permissions)) == 0) return;
+  const int error = errno == EEXIST ? ENOTDIR : errno;
+  // Another process may just have made it.
+  if (!std::filesystem::is_directory(directory)) throw std::system_error(error, std::generic_category());
 }
 
 std::string read_file(const std::filesystem::path& path) {

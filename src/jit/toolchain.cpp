@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
-#include <iterator>
 #include <sstream>
 #include <system_error>
 
@@ -16,28 +14,6 @@ namespace tilewright::jit {
 namespace {
 
 namespace fs = std::filesystem;
-using Words = std::vector<std::string>;
-
-// Contraction is off so that only the multiply-adds that tilelib asks for are fused, under every compiler.
-// The code is vectorised already, and GCC 12's own vectoriser crashes on some of it.
-// Before 12.3 it also miscompiles a branch that it turns into several conditional moves (its bug 106590).
-constexpr const char* kFlags[] = {
-    "-std=c++20",
-    "-O2",
-    "-ffp-contract=off",
-    "-fno-math-errno",
-    "-fno-strict-aliasing",
-    "-fno-tree-vectorize",
-    "-fno-exceptions",
-    "-fno-rtti",
-    "--param=max-rtl-if-conversion-insns=1",
-};
-constexpr const char* kSharedLibrary[] = {"-fPIC", "-shared", "-fvisibility=hidden", "-pipe"};
-// Not linking the C++ library, which is never used, saves most of the link time.
-constexpr const char* kLibraries[] = {"-nostdlib", "-lm", "-lc", "-lgcc"};
-
-constexpr const char* kInstallAdvice =
-    "install GCC 12+ or Clang 16+ (for example `apt install g++`), or set CXX to the path of one";
 
 // A test source that distinguishes a broken compiler from a fault in generated code.
 constexpr std::string_view kSoundSource = R"(
@@ -47,27 +23,6 @@ constexpr std::string_view kSoundSource = R"(
 template <class T> concept Sized = sizeof(T) > 0;
 static_assert(Sized<int>);
 )";
-
-Words find_compiler() {
-  const char* variable = std::getenv("CXX");
-  const std::string setting = variable ? variable : "";
-  std::istringstream stream(setting);
-  Words words(std::istream_iterator<std::string>(stream), {});
-  if (words.empty()) {
-    for (const char* name : {"c++", "g++", "clang++"}) {
-      if (auto path = find_program(name)) return {*path};
-    }
-    throw CompileError(std::string("no C++ compiler found on PATH: ") + kInstallAdvice);
-  }
-  if (auto path = find_program(expand_home(setting))) return {*path};  // its path may have spaces in it
-  std::ranges::transform(words, words.begin(), expand_home);
-  auto path = find_program(words[0]);
-  if (!path)
-    throw CompileError("the C++ compiler that CXX names, '" + words[0] +
-                       "', was not found: " + kInstallAdvice);
-  words[0] = *path;
-  return words;
-}
 
 bool mentions(const std::string& text, std::string_view phrase) {
   return text.find(phrase) != std::string::npos;
@@ -104,7 +59,7 @@ Attempt judge(const Outcome& outcome, const std::string& compiler, const fs::pat
   return {.output = outcome.output};
 }
 
-std::vector<Attempt> attempt(const Words& compile, std::span<const SourceFile> sources,
+std::vector<Attempt> attempt(const Compiler& compiler, std::span<const SourceFile> sources,
                              const fs::path& directory, const std::string& name) {
   const auto path = [&](size_t i, const char* suffix) {
     return directory / (name + (i == 0 ? "" : std::to_string(i)) + suffix);
@@ -112,35 +67,29 @@ std::vector<Attempt> attempt(const Words& compile, std::span<const SourceFile> s
   std::vector<Words> commands;
   for (size_t i = 0; i < sources.size(); ++i) {
     write_file(path(i, ".cpp"), sources[i].text);
-    Words& command = commands.emplace_back(compile);
+    Words& command = commands.emplace_back(compiler.command);
+    command.insert(command.end(), compiler.flags.begin(), compiler.flags.end());
     if (!sources[i].optimised) command.emplace_back("-O0");
     command.insert(command.end(), {"-I", directory, path(i, ".cpp"), "-o", path(i, ".so")});
-    command.insert(command.end(), std::begin(kLibraries), std::end(kLibraries));
+    command.insert(command.end(), compiler.libraries.begin(), compiler.libraries.end());
   }
   // Messages in English, since we read them; and no temporary files where we would not remove them.
+  Words settings = {"LC_ALL=C"};
+  for (const char* variable : {"TMPDIR=", "ZIG_GLOBAL_CACHE_DIR=", "ZIG_LOCAL_CACHE_DIR="})
+    settings.push_back(variable + directory.string());
   std::vector<Attempt> attempts;
-  for (const Outcome& outcome : run_programs(commands, {"LC_ALL=C", "TMPDIR=" + directory.string()}))
-    attempts.push_back(judge(outcome, compile[0], path(attempts.size(), ".so")));
+  for (const Outcome& outcome : run_programs(commands, settings))
+    attempts.push_back(judge(outcome, compiler.command[0], path(attempts.size(), ".so")));
   return attempts;
 }
 
 }  // namespace
 
-std::vector<std::string> code_flags(const Target& target) {
-  Words flags(std::begin(kFlags), std::end(kFlags));
-  flags.insert(flags.end(), target.flags.begin(), target.flags.end());
-  return flags;
-}
-
-Toolchain::Toolchain(const Target& target) : compiler_(find_compiler()), flags_(code_flags(target)) {
-  flags_.insert(flags_.end(), std::begin(kSharedLibrary), std::end(kSharedLibrary));
-}
-
 void Toolchain::identify(Hash& hash) const {
   hash.add(tilelib_digest());
-  for (const std::string& flag : flags_) hash.add(flag);
+  for (const std::string& flag : compilers_[0].flags) hash.add(flag);
   // Any word may be the compiler proper, as in "ccache g++".
-  for (const std::string& word : compiler_) {
+  for (const std::string& word : command()) {
     const auto program = find_program(word);
     if (!program) {
       hash.add(word);
@@ -160,25 +109,27 @@ std::vector<std::string> Toolchain::compile(std::span<const SourceFile> sources,
   for (const EmbeddedFile& file : embedded_files()) {
     if (file.path.starts_with("tilelib/")) write_file(directory / file.path, file.for_any_directory());
   }
-  Words command = compiler_;
-  command.insert(command.end(), flags_.begin(), flags_.end());
+  std::string complaint;
+  for (const Compiler& compiler : compilers_) {
+    std::vector<Attempt> attempts = attempt(compiler, sources, directory, "kernel");
+    const auto failed = std::ranges::find(attempts, "", &Attempt::library);
+    if (failed == attempts.end()) {
+      std::vector<std::string> libraries;
+      libraries.reserve(attempts.size());
+      for (Attempt& each : attempts) libraries.push_back(std::move(each.library));
+      return libraries;
+    }
 
-  std::vector<Attempt> attempts = attempt(command, sources, directory, "kernel");
-  const auto failed = std::ranges::find(attempts, "", &Attempt::library);
-  if (failed == attempts.end()) {
-    std::vector<std::string> libraries;
-    libraries.reserve(attempts.size());
-    for (Attempt& each : attempts) libraries.push_back(std::move(each.library));
-    return libraries;
+    const SourceFile sound{std::string(kSoundSource)};
+    const Attempt check = attempt(compiler, {&sound, 1}, directory, "check")[0];
+    if (!check.library.empty()) {
+      throw InternalError("the C++ compiler rejected generated code, which is a bug in Tilewright:\n" +
+                          first_diagnostics(failed->output, directory, 20));
+    }
+    complaint = "the C++ compiler " + compiler.command[0] + " cannot build C++20 for this processor (" +
+                first_diagnostics(check.output, directory, 1) + "): ";
   }
-
-  const SourceFile sound{std::string(kSoundSource)};
-  if (const Attempt check = attempt(command, {&sound, 1}, directory, "check")[0]; check.library.empty()) {
-    throw CompileError("the C++ compiler " + compiler_[0] + " cannot build C++20 for this processor (" +
-                       first_diagnostics(check.output, directory, 1) + "): " + kInstallAdvice);
-  }
-  throw InternalError("the C++ compiler rejected generated code, which is a bug in Tilewright:\n" +
-                      first_diagnostics(failed->output, directory, 20));
+  throw CompileError(complaint + kInstallAdvice);
 }
 
 }  // namespace tilewright::jit

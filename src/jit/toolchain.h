@@ -1,19 +1,17 @@
-// The system's C++ compiler, as we use it on generated code.
+// Running the C++ compiler on generated code.
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <span>
 #include "ir/target.h"
+#include "jit/compiler.h"
 #include "support/hash.h"
 
 namespace tilewright::jit {
-
-// What generated code must be compiled with, wherever that is done.
-std::vector<std::string> code_flags(const Target& target);
 
 struct SourceFile {
   std::string text;
@@ -22,11 +20,10 @@ struct SourceFile {
 
 class Toolchain {
  public:
-  // CXX, which may hold arguments, or else the first of c++, g++ and clang++ on PATH. Starts no process.
-  // Throws CompileError if there is none.
-  explicit Toolchain(const Target& target);
+  // Starts no process. Throws CompileError if there is no compiler.
+  explicit Toolchain(const Target& target) : compilers_(find_compilers(target)) {}
 
-  [[nodiscard]] const std::vector<std::string>& command() const { return compiler_; }
+  [[nodiscard]] const Words& command() const { return compilers_[0].command; }
 
   // Adds what decides the machine code besides the source: tilelib, the flags, and which build of which
   // compiler.
@@ -39,8 +36,7 @@ class Toolchain {
                                    const std::filesystem::path& directory) const;
 
  private:
-  std::vector<std::string> compiler_;
-  std::vector<std::string> flags_;
+  std::vector<Compiler> compilers_;  // a later one is tried if those before it are too old or broken
 };
 
 }  // namespace tilewright::jit

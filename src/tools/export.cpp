@@ -4,7 +4,7 @@
 
 #include "backends/cpu/targets.h"
 #include "jit/embedded.h"
-#include "jit/toolchain.h"
+#include "jit/compiler.h"
 #include "support/support.h"
 #include "tools/c_interface.h"
 

@@ -189,6 +189,10 @@ def generate(
     quantize: Annotated[
         str | None, typer.Option(metavar="int8|int4", help="Quantise the weights while they are loaded.")
     ] = None,
+    save_kernels: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Save the compiled kernels here, for TILEWRIGHT_KERNELS."),
+    ] = None,
     threads: Threads = None,
 ) -> None:
     """Stream text from a causal language model, and report TTFT and TPOT."""
@@ -197,6 +201,8 @@ def generate(
     from tilewright.cli.generate import run_generate
 
     _use(threads)
+    if save_kernels:
+        os.environ["TILEWRIGHT_SAVE_KERNELS"] = str(absolute(save_kernels))
     run_generate(
         model, prompt, tokens=max_new_tokens, chat=chat, temperature=temperature, seed=seed, quantize=quantize
     )

@@ -1,5 +1,6 @@
 """`tilewright generate`: transformers' own generation, on an accelerated model."""
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -63,6 +64,10 @@ def run_generate(
 
     # Compiling is no part of the times. The first 256 tokens take the same kernels as any longer prompt.
     generate(inputs[:, :256], min_new_tokens=2, max_new_tokens=2, do_sample=False)
+    if os.environ.get("TILEWRIGHT_SAVE_KERNELS"):  # which are to serve other prompts and options too
+        positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 258
+        for length, samples in (1, True), (2, False), (min(positions - 2, 256), False):
+            generate(inputs[:, :1].repeat(1, length), min_new_tokens=2, max_new_tokens=2, do_sample=samples)
     torch.manual_seed(seed)
     streamer, sampling = _TimedStreamer(tokenizer), {"temperature": temperature} if temperature else {}
     generate(inputs, max_new_tokens=tokens, streamer=streamer, do_sample=bool(sampling), **sampling)

@@ -2,3 +2,7 @@
 
 Private. The public names are those of `tilewright` itself.
 """
+
+from tilewright.language.compiler import offer_bundled_compiler
+
+offer_bundled_compiler()

@@ -32,7 +32,7 @@ class Cache : public ::testing::Test {
  protected:
   // The sum of some C++ expressions, by way of a kernel with a piece for each.
   int add_up(const std::vector<std::string>& expressions) {
-    const Executable code = load_or_build(join(expressions), target, [&](Memo& /*searches*/) {
+    const Executable code = load_or_build("test", join(expressions), target, [&](Memo& /*searches*/) {
       ++builds;
       std::vector<cpu::Piece> pieces;
       for (const std::string& expression : expressions) {

@@ -89,7 +89,8 @@ def test_an_edited_helper_takes_effect(python):
 
 def test_a_missing_compiler(python):
     assert "no-such-compiler" in python(FAILING, CXX="no-such-compiler")
-    message = python(FAILING, CXX="", PATH=str(python.directory))
+    without_ziglang = '    tw._core.set_bundled_compiler(b"")' + FAILING
+    message = python(without_ziglang, CXX="", PATH=str(python.directory))
     assert "no C++ compiler" in message and "install" in message and "\n" not in message
 
 
