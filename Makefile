@@ -12,7 +12,9 @@
 # make test-vllm, make test-sglang   serve small models from it
 # make lint    clang-format, clang-tidy, ruff, mypy, and the direction of imports and includes
 # make format  write the Python that comes from include/tilewright/*.def, and apply the formatters
+# make wheel   a manylinux wheel and an sdist, in dist/
 # make test-install   install outside the checkout, as a user would, and run from there
+# make test-oldest   build the sdist, and test it with the oldest release of each dependency
 
 PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
@@ -31,7 +33,7 @@ CTEST := "$(BIN)/ctest" --output-on-failure --no-tests=error --parallel $(JOBS)
 PY := "$(BIN)/python"
 PYTEST := $(PY) -m pytest -n $(JOBS) --dist worksteal
 PLAIN_TESTS := --ignore tests/python/portability --ignore tests/python/accelerators
-TEST_EXTRAS := $(addprefix .venv/.extra-,test torch chart agent test-models)
+TEST_EXTRAS := $(addprefix .venv/.extra-,test torch chart agent test-models compiler)
 # Two builds in one directory corrupt it.
 LOCK := $(if $(shell command -v flock),flock .venv/build.lock)
 CXX_FILES = $(shell find include src tilelib tests examples/cpp python -name '*.h' -o -name '*.cpp')
@@ -45,7 +47,7 @@ test_release = $(LOCK) $(CMAKE) -B build/release -DTILEWRIGHT_TESTS=ON \
 	&& $(LOCK) $(CMAKE) --build build/release --target $(1) && $(CTEST) --test-dir build/release $(2)
 
 .PHONY: demo build test test-cpp test-sanitized test-threads test-python test-long
-.PHONY: test-portability test-accelerators gpu-bundle test-install lint format clean
+.PHONY: test-portability test-accelerators gpu-bundle wheel test-install test-oldest lint format clean
 .NOTPARALLEL:
 
 demo: build
@@ -74,7 +76,7 @@ test-sanitized: .venv/.base
 test-python: build $(TEST_EXTRAS)
 	$(PYTEST) $(PLAIN_TESTS)
 
-test-long: build test-environments .venv/.extra-test-agent install-vllm install-sglang
+test-long: build test-oldest test-environments .venv/.extra-test-agent install-vllm install-sglang
 	$(call test_release,all tilelib_long,--label-regex long --no-tests=ignore)
 	$(PYTEST) --dist loadgroup --long
 	for engine in vllm sglang; do PYTHONPATH=tests $(PY) -m pytest tests/serving --engine $$engine --long || exit; done
@@ -84,7 +86,7 @@ test_tilelib = $(CMAKE) -B build/$(1) -G Ninja -Wno-deprecated -DCMAKE_BUILD_TYP
 	&& $(CMAKE) --build build/$(1) --target tilelib_$(2) && $(CTEST) --test-dir build/$(1) -R '^tilelib_$(2)$$'
 AARCH64 := --toolchain "$(CURDIR)/cmake/aarch64-qemu.cmake" -DFETCHCONTENT_SOURCE_DIR_GOOGLETEST=/usr/src/googletest
 
-test-portability: build .venv/.extra-test
+test-portability: build .venv/.extra-test .venv/.extra-compiler
 	$(call test_tilelib,aarch64,neon_bf16,$(AARCH64))
 	$(call test_tilelib,clang,$(if $(filter x86_64,$(shell uname -m)),avx2,portable),-DCMAKE_CXX_COMPILER=clang++-16)
 	$(PYTEST) tests/python/portability
@@ -98,26 +100,35 @@ test-accelerators: build .venv/.extra-test .venv/.extra-torch .venv/.extra-test-
 gpu-bundle: build .venv/.extra-test .venv/.extra-torch .venv/.extra-test-accelerators
 	PYTHONPATH=tests/python:. $(PY) -m accelerators.bundle build/gpu-bundle $(BUNDLE_OPTIONS)
 
-# This tests packaging, so its build goes without the optimiser, which would double its time.
-test-install: build
-	CMAKE_ARGS=-DCMAKE_CXX_FLAGS_RELEASE=-O0 tests/install.sh
+# The wheel needs a C library as new as this machine's. A release is built in an older system, by cibuildwheel.
+wheel: build .venv/.extra-dist
+	rm -rf build/wheel dist/tilewright-*
+	"$(BIN)/pyproject-build" --quiet --no-isolation --sdist --outdir dist
+	$(LOCK) "$(BIN)/pyproject-build" --quiet --no-isolation --wheel --outdir build/wheel -Cbuild-dir=build/release
+	"$(BIN)/auditwheel" repair --wheel-dir dist build/wheel/*.whl
+
+test-install: wheel .venv/.extra-torch
+	tests/install.sh
+
+test-oldest: wheel
+	tests/oldest.sh
 
 .PHONY: install-vllm install-sglang test-vllm test-sglang
 install-vllm install-sglang: install-%: build .venv/%/.installed
-	tests/serving/environment.sh $* plugin
+	engines/install.sh $* plugin
 
 # The tests run in .venv, as the servers' clients.
 test-vllm test-sglang: test-%: install-% .venv/.extra-test .venv/.extra-torch .venv/.extra-agent
 	PYTHONPATH=tests $(PY) -m pytest tests/serving --engine $*
 
 .PRECIOUS: .venv/%/.installed
-.venv/%/.installed: tests/serving/%.txt | .venv/.base
-	tests/serving/environment.sh $* engine
+.venv/%/.installed: engines/%.txt | .venv/.base
+	engines/install.sh $* engine
 	touch $@
 
 # All that the tests and linters install, so that CI can do it during the build.
 .PHONY: test-environments
-test-environments: $(TEST_EXTRAS) .venv/.extra-lint .venv/.extra-test-accelerators .venv/vllm/.installed .venv/sglang/.installed
+test-environments: $(TEST_EXTRAS) .venv/.extra-lint .venv/.extra-dist .venv/.extra-test-accelerators .venv/vllm/.installed .venv/sglang/.installed
 	$(ASCEND_ENVIRONMENT)
 
 lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch .venv/.extra-chart .venv/.extra-agent

@@ -1,18 +1,36 @@
 #!/bin/sh
 # Installs Tilewright outside the checkout in each way that a user can, and runs it there. The git URL sees
-# only what is committed. Run by `make test-install`, which builds build/release and puts .venv on PATH.
+# only what is committed. Run by `make test-install`, which builds dist and build/release, and
+# puts .venv on PATH.
 set -eu
 
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
+export TILEWRIGHT_CACHE_DIR="$work/cache"
+without_compiler() { env -u CXX PATH="$work/venv/bin" "$@"; }
 
-echo "== tilewright demo, from a wheel that is built from the git URL"
-python -m pip wheel --quiet --no-deps --wheel-dir wheels "git+file://$checkout"
-python -m venv venv
-venv/bin/python -m pip install --quiet --no-compile wheels/tilewright-*.whl
-TILEWRIGHT_CACHE_DIR="$work/cache" venv/bin/tilewright demo
+echo "== tilewright demo, from the wheel, with the oldest dependencies and no system compiler"
+python -m venv --without-pip venv
+uv pip install --quiet --python venv --resolution lowest-direct --requirements "$checkout/pyproject.toml" --extra compiler
+uv pip install --quiet --python venv --no-deps "$checkout"/dist/*manylinux*.whl
+without_compiler tilewright demo
+
+echo "== a real model, whose kernels are then shipped to where there is no compiler at all"
+# PyTorch and transformers are borrowed from .venv, with the releases of these that they need.
+uv pip uninstall --quiet --python venv numpy ml_dtypes typer click rich
+python -c 'import sysconfig; print(sysconfig.get_path("platlib"))' >"$(echo venv/lib/*/site-packages)/torch.pth"
+generate() { without_compiler tilewright generate HuggingFaceTB/SmolLM2-135M-Instruct --max-new-tokens 8 "$@"; }
+generate --chat --prompt "What is the capital of France?" --save-kernels kernels | grep Paris
+bare() (export TILEWRIGHT_KERNELS=kernels TILEWRIGHT_CACHE_DIR=/proc/nowhere && generate "$@")
+bare --prompt "$(yes 'The capital of Italy is Rome.' | head -n 90) The capital of Italy is" | grep Rome
+
+# This tests packaging, so its build goes without the optimiser, which would double its time.
+echo "== tilewright demo, from the git URL"
+python -m venv from-git
+CMAKE_ARGS=-DCMAKE_CXX_FLAGS_RELEASE=-O0 from-git/bin/python -m pip install --quiet --no-compile "git+file://$checkout"
+from-git/bin/tilewright demo
 
 echo "== examples/cpp, through find_package"
 cmake --install "$checkout/build/release" --component cpp --prefix "$work/prefix"
@@ -22,4 +40,4 @@ done
 cp -R "$checkout/examples/cpp" example
 cmake -S example -B example/build -G Ninja -DCMAKE_PREFIX_PATH="$work/prefix"
 cmake --build example/build
-TILEWRIGHT_CACHE_DIR="$work/cache" example/build/softmax
+example/build/softmax
