@@ -1,0 +1,167 @@
+"""What the manual's code needs before it runs, and checks of the kernels that a page only defines.
+
+A checkpoint is tiny and random. It is written under the working directory, at the path or the name on the Hub
+that the page gives, where `from_pretrained` looks first.
+"""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+
+import tilewright as tw
+
+SMOL, LING = "HuggingFaceTB/SmolLM2-135M-Instruct", "inclusionAI/Ling-3.0-tiny"
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def llama():
+    import transformers
+
+    sizes = {"vocab_size": 40, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(num_attention_heads=2, eos_token_id=None, **sizes)
+    transformers.set_seed(0)
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def smol():
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    llama().save_pretrained(SMOL)
+    tokenizer = Tokenizer(models.WordLevel({f"w{i}": i for i in range(40)}, unk_token="w1"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(SMOL)
+
+
+def ling_with_an_adapter():
+    import peft
+    import transformers
+
+    import tilewright.torch  # noqa: F401
+    from models import published
+
+    Path(LING).mkdir(parents=True)
+    published.write(Path(LING), published.CONFIGS["flash"])
+    model = transformers.AutoModelForCausalLM.from_pretrained(LING)
+    peft.get_peft_model(model, peft.LoraConfig(r=2, target_modules=["o_proj"])).save_pretrained("my-adapter")
+
+
+def quantised_checkpoint():
+    from tilewright.torch import accelerate
+
+    accelerate(llama(), quantize="int8").save_pretrained("path/to/checkpoint")
+
+
+def gguf_file():
+    from integrations.transformers.gguf_files import converted, random_model, write
+
+    tokens = ["</s>", *"Ġacehimnoptu", "O", "on"]
+    vocabulary = {"ggml.model": "gpt2", "ggml.pre": "smollm", "ggml.merges": ["o n"], "ggml.eos_token_id": 0}
+    vocabulary["ggml.tokens"] = tokens + [f"w{i}" for i in range(len(tokens), 96)]
+    vocabulary["ggml.token_type"] = [3] + [1] * 95
+    tensors = converted("llama", random_model("llama"), lambda _: "Q4_0")
+    write(Path("model-Q4_K_M.gguf"), "llama", tensors, vocabulary=vocabulary)
+
+
+def imports():
+    return {"tw": tw, "Tensor": tw.Tensor, "Annotated": Annotated}
+
+
+def mamba2_inputs():
+    names = {"a": -np.ones(2, np.float32), "d": normal(2), "cu_seqlens": np.array([0, 3, 5])}
+    for suffix, t in ("", 5), ("1", 2):
+        tokens = {"x": normal(t, 2, 4), "dt": abs(normal(t, 2)), "b": normal(t, 1, 3), "c": normal(t, 1, 3)}
+        names |= {name + suffix: x for name, x in tokens.items()}
+    return names | {"states": np.zeros((4, 2, 3, 4), np.float32), "slots": np.array([2, 0])}
+
+
+def compressed_attention_inputs():
+    names = {"q": normal(9, 2, 4), "kv": normal(9, 4), "sinks": normal(2)}
+    names |= {"index_q": normal(9, 2, 4), "weights": normal(9, 2)}
+    for prefix in "", "index_":
+        names |= {
+            f"{prefix}pooled": normal(9, 8),
+            f"{prefix}gate": normal(9, 8),
+            f"{prefix}bias": normal(4, 8),
+        }
+    return names
+
+
+def compressed_batch_inputs():
+    names = {"pooled": normal(9, 4), "gate": normal(9, 4), "bias": normal(128, 4), "slots": np.array([0])}
+    names |= {"cu_seqlens_q": np.array([0, 9]), "seqlens_k": np.array([9]), "block_table": np.array([[0]])}
+    return names | {"tails": normal(1, 128, 8), "recent": normal(1, 128, 4), "cache": normal(1, 2, 4)}
+
+
+# A page, some text that is in a block, and what to call before that block. It may return names for the block.
+BEFORE = [
+    ("docs/architecture.md", "def normalise", imports),
+    ("docs/compressed-attention.md", "overlap=True", imports),
+    ("docs/compressed-attention.md", "overlap=True", compressed_attention_inputs),
+    ("docs/compressed-attention.md", "tails=tails", compressed_batch_inputs),
+    ("docs/getting-started.md", SMOL, smol),
+    ("docs/gguf.md", "load_gguf", gguf_file),
+    ("docs/models.md", SMOL, smol),
+    ("docs/models.md", "my-adapter", ling_with_an_adapter),
+    ("docs/quantised-models.md", "path/to/checkpoint", quantised_checkpoint),
+    ("docs/quantised-models.md", SMOL, smol),
+    ("docs/recurrences.md", "mamba2_step", imports),
+    ("docs/recurrences.md", "mamba2_step", mamba2_inputs),
+]
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+def check_the_readme(page):
+    q, k, w = normal(2, 3, 4), normal(5, 4), normal(2, 3)
+    score = (np.maximum(q.astype(float) @ k.T, 0) * w[:, :, None]).sum(axis=1)
+    np.testing.assert_array_equal(page.indexer(q, k, w)[:, :5], np.argsort(-score, kind="stable"))
+
+
+def check_the_language(page):
+    """The page only defines these, since the agent is shown them as examples of a kernel's file."""
+    x, weight = normal(5, 4), normal(4)
+    exact = x.astype(float)
+    assert_close(page.rms_norm(x, weight), exact / np.sqrt((exact**2).mean(-1, keepdims=True)) * weight)
+
+    centred = [part - part.mean(axis=0) for part in np.split(exact, [2])]
+    assert_close(page.centre(x, np.array([0, 2, 2, 5])), np.concatenate(centred))
+
+    z, v = normal(3, 5), x.astype(tw.bfloat16)
+    p = np.exp(z.astype(float))
+    np.testing.assert_allclose(page.attend(z, v), p / p.sum(-1, keepdims=True) @ v.astype(float), atol=0.02)
+
+    assert_close(page.with_history(x), np.pad(exact, ((2, 0), (0, 0)), "edge"))
+    p = np.tril(np.exp(normal(4, 4).astype(float)))
+    assert_close(page.causal_softmax(normal(4, 4)), p / p.sum(-1, keepdims=True))
+
+    images, filters = normal(1, 2, 4, 4), normal(3, 2, 3, 3)
+    padded = np.pad(images.astype(float), ((0, 0), (0, 0), (1, 1), (1, 1)))
+    y = np.einsum(
+        "nchwpq,ocpq->nohw", np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3)), filters
+    )
+    assert_close(page.block(images, filters), np.maximum(y, 0).reshape(1, 3, 2, 2, 2, 2).max(axis=(3, 5)))
+
+    assert_close(page.smooth(np.full(3, 0.5, np.float32), np.ones(3, np.float32)), [1, 1.5, 1.75])
+
+    dropped = page.dropout(x, 7, p=0.5)
+    assert 0 < np.count_nonzero(dropped) < x.size
+    assert_close(dropped, np.where(dropped == 0, 0, 2 * exact))
+
+
+def check_the_agents_reference(page):
+    gate, up = page.example_inputs(tokens=2)
+    assert_close(page.swiglu(gate, up), gate.double() / (1 + (-gate.double()).exp()) * up)
+
+
+AFTER = {
+    "README.md": check_the_readme,
+    "docs/agent.md": check_the_agents_reference,
+    "docs/language.md": check_the_language,
+}
