@@ -11,6 +11,10 @@ inline constexpr int kLongSort = 1 << 16;  // the fewest items that workers may 
 inline constexpr int kDotRows = 4;
 constexpr int dot_columns(int registers) { return registers >= 32 ? 4 : 3; }
 
+// A pass over scaled rows adds this many of them to this many sums.
+inline constexpr int kScaledRows = 8;
+inline constexpr int kScaledSums = 4;
+
 // From `fewest_packed` columns up to kPackedColumns, a matmul is faster than dot products.
 inline constexpr int kPackedColumns = 16;
 constexpr int fewest_packed(int vector_bytes) { return vector_bytes == kWidestVector ? 9 : 12; }

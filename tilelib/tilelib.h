@@ -16,6 +16,7 @@
 #include "pack.h"
 #include "reduce.h"
 #include "scalar.h"
+#include "scaled_rows.h"
 #include "scan.h"
 #include "shifted.h"
 #include "sort.h"

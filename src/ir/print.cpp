@@ -104,6 +104,7 @@ class Printer {
             [&](const Contract& x) {
               if (x.decoding) return text(" decoding ", x.decoding->summary());
               const auto var = [&](int a) { return index(op.axes[a].var); };
+              if (x.tile && x.tile->row_axis < 0) return std::string(" of one row");
               return x.tile ? text(" ", x.tile->rows, " rows of ", join(x.tile->row_axes(), " and ", var),
                                    x.tile->column_axis == op.lane ? text(" by ", x.tile->vectors, " vectors")
                                                                   : "")

@@ -117,8 +117,8 @@ class Cpu : public Backend {
  private:
   PlainForm plain_;
   std::vector<const Form*> forms_{
-      &packed_product(1), &packed_product(0), &dot_products(),    &plain_,
-      &decoded_product(), &merged_product(1), &merged_product(0), &shifted_product()};
+      &packed_product(1), &packed_product(0), &dot_products(),    &plain_,       &decoded_product(),
+      &merged_product(1), &merged_product(0), &shifted_product(), &scaled_rows()};
 };
 
 }  // namespace

@@ -58,6 +58,7 @@ const passes::Form& merged_product(int packed);
 // The same, with sliding windows as the columns, which are read where they lie.
 const passes::Form& shifted_product();
 const Product& dot_products();
+const Product& scaled_rows();
 const Product& decoded_product();
 
 // ---- What the forms share.

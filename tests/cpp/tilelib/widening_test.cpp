@@ -34,6 +34,7 @@ struct Problem : Shape {
   Guarded<S> rows{max(0, (m - 1) * pitch + depth)};
   Guarded<T> columns{n * depth};
   Guarded<Sums> out{m * n};
+  std::vector<f32> values = std::vector<f32>(m * depth);  // of the rows
   std::vector<i64> product = std::vector<i64>(m * n);
 
   [[gnu::noinline]] Problem(Shape shape, index gap) : Shape(shape), pitch(shape.depth + gap) {
@@ -44,7 +45,7 @@ struct Problem : Shape {
         const i64 value = std::is_same_v<S, f8>   ? draw(-15, 15)
                           : std::is_same_v<S, u8> ? draw(0, 127) * 2
                                                   : draw(-128, 127);
-        rows[i * pitch + k] = element<S>(f32(value));
+        rows[i * pitch + k] = element<S>(values[i * depth + k] = f32(value));
         for (index j = 0; j < n; ++j) product[j * m + i] += value * column[j];
       }
     }
@@ -94,6 +95,32 @@ void check_widened_matmul() {
                         });
     p.check_out("widened");
   }
+}
+
+// The problem's rows are the terms here, so the sums are of other items than it has.
+template <class S>
+void check_scaled_rows() {
+  for (const Shape shape : kShapes) {
+    const Problem<S, f32> p(shape, 5);
+    const Guarded<f32> factors(p.n * p.m);
+    const Guarded<f32> out(p.n * p.depth);
+    for (f32& factor : factors) factor = f32(draw(-9, 9));
+    scaled_rows(
+        out.data(), p.depth, p.n, p.depth, p.m, [&](index i) { return factors.data() + i * p.m; },
+        p.row_at());
+    for (index at = 0; at < p.n * p.depth; ++at) {
+      f32 sum = 0;
+      for (index k = 0; k < p.m; ++k)
+        sum += factors[at / p.depth * p.m + k] * p.values[k * p.depth + at % p.depth];
+      if (!check(out[at], sum, "scaled_rows", p.n, p.m)) return;
+    }
+  }
+}
+
+TEST(ScaledRows, EachType) {
+  check_scaled_rows<f32>();
+  check_scaled_rows<bf16>();
+  check_scaled_rows<i8>();
 }
 
 TEST(DotProducts, Float32) { check_dot_products<f32, f32>(); }

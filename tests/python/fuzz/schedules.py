@@ -4,7 +4,7 @@ import random
 
 from tilewright import _core
 
-FORMS = ["pack_right", "pack_left", "dot_products", "plain"]
+FORMS = ["pack_right", "pack_left", "dot_products", "plain", "scaled_rows"]
 BLOCKS = [1, 2, 3, 4, 6, 8, 16, 24, 64, 4096]
 
 

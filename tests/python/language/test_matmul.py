@@ -113,6 +113,26 @@ def test_rows_that_no_result_has_still_get_a_plan_for_a_few():
     assert "dot products" in str(last.explain(x, w, kept))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16, np.int8], ids=type_name)
+def test_a_few_rows_read_a_wide_matrix_as_it_lies(dtype):
+    @tw.jit(dynamic="t")
+    def kernel(x: Annotated[Tensor, "t d"], w):
+        return x @ w.astype(x.dtype)
+
+    w = random(1003, 2051, dtype=dtype)
+    for rows in 0, 1, 3, 6, 40:
+        x = random(rows, 1003)
+        assert_close(kernel(x, w), wide(x) @ wide(w))
+    assert "scaled rows" in str(kernel.explain(x[:1], w))
+
+
+def test_one_row_reads_a_gathered_matrix_as_it_lies():
+    kernel = tw.jit(lambda x, w, rows: x @ w[rows])
+    x, w, rows = random(1, 517, dtype=bfloat16), random(900, 2051, dtype=bfloat16), np.arange(517) * 7 % 900
+    assert_close(kernel(x, w, rows), wide(x) @ wide(w)[rows])
+    assert "scaled rows" in str(kernel.explain(x, w, rows))
+
+
 def test_explain_points_out_a_mixed_product():
     z, v = random(64, 64), random(64, 64, dtype=bfloat16)
     for weights in (lambda z: z), tw.softmax:
