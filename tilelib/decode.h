@@ -234,7 +234,8 @@ template <class Format, index Depth>
 class Stage {
   using Sizes = Chunks<Format>;
   static constexpr int kStreams = Sizes::kStreams;
-  static constexpr index kStreamAhead = 3072;  // bytes past a turn, whose words are read in any order
+  // Bytes past a turn, whose words are read in any order. Older cores lose bandwidth to a longer lead.
+  static constexpr index kStreamAhead = target::kVectorBytes == kCacheLine ? 3072 : 768;
 
   static constexpr index start(int stream) {
     if (stream == 0) return 0;
@@ -261,6 +262,7 @@ class Stage {
         const index lead = vectors == 1 ? kStreamAhead + run.bytes * kRowsInLanes : next_ * bytes;
         const char* next = goes_on ? rows[0] + lead : rows[next_];
         ahead_[s] = is_dense && are_side_by_side(rows) ? next : nullptr;
+        has_sequel_[s] = depth >= Format::kPeriod && rows[kRowsInLanes] == rows[0] + bytes * kRowsInLanes;
       } else {
         ahead_[s] =
             run.apart == 0 && rows_[s][1] == rows_[s][0] + bytes ? rows_[s][0] + next_ * bytes : nullptr;
@@ -279,8 +281,9 @@ class Stage {
       Words* to = words_ + start(s);
       words[s] = {reinterpret_cast<const char*>(to)};
       const index bytes = run.bytes * (run.moves ? turns : 1);
-      // A period that sticks out would read past the storage.
-      if (run.is_interleaved() && ahead_[s] != nullptr && (!run.moves || count % Format::kPeriod == 0)) {
+      // A period that sticks out reads into the next rows, so there must be some.
+      if (run.is_interleaved() && ahead_[s] != nullptr &&
+          (!run.moves || count % Format::kPeriod == 0 || has_sequel_[s])) {
         words[s] = {rows_[s][0] + turn * streams[s].pitch};
         if (s == Sizes::main()) continue;
         TL_ROLLED for (index line = 0; line < bytes * kRowsInLanes; line += kCacheLine)
@@ -318,6 +321,7 @@ class Stage {
   Words words_[start(kStreams)];
   const char* const* rows_[kStreams];
   const char* ahead_[kStreams];
+  bool has_sequel_[kStreams];  // whether more interleaved rows follow these in memory
   index next_;
   index depth_;
 };

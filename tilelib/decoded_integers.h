@@ -151,7 +151,8 @@ struct RowMultiplier {
   using Dot = CodeDot<Format>;
   static constexpr index kDepth = Chunks<Format>::kDepth;
 
-  Recoder<Format> recode;
+  // A copy would keep all of this in memory, since its tables are indexed at run time.
+  const Recoder<Format>& recode;
   const PackedRow<Format>* chunks = nullptr;
   Register<f32> sum = {};
   Lookahead<Format> ahead = {};
@@ -241,7 +242,8 @@ TL_OUTLINE void multiply_one_row(f32* out, index n, index depth, const PackedRow
   constexpr index kDepth = shapes::kChunksOfOneRow * Chunks<Format>::kDepth;
   static_assert(sizeof(Stage<Format, kDepth>) <= Format::kRoom);
   auto& stage = *reinterpret_cast<Stage<Format, kDepth>*>(work);
-  RowMultiplier<Format> multiplier{Recoder<Format>(streams)};
+  const Recoder<Format> recode(streams);
+  RowMultiplier<Format> multiplier{recode};
   TL_ROLLED for (index j = 0; j < n; j += kRowsInLanes) {
     stage.select(streams, j, depth, 1);
     multiplier.sum = Register<f32>{};

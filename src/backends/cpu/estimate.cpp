@@ -24,6 +24,7 @@ constexpr double kMemoryRate = 6;
 constexpr double kNodeRate = 64;   // for all the cores of a memory node together
 constexpr double kRunBytes = 256;  // what starting a contiguous run costs, before the prefetcher catches on
 constexpr double kDecodedRunBytes = 4096;  // more for a decoded product, which prefetches best in one stream
+constexpr double kStreamRunBytes = 1536;   // and for parts of long rows, which dot products wait for
 
 constexpr double kNestCycles = 10;
 constexpr double kGuardCycles = 10;
@@ -298,7 +299,8 @@ class Estimator {
 
   void touch(const Op& op, const Element& element, Runs touched, double times) {
     const auto [run, runs, pitch] = touched;
-    const double once = runs * (std::max(run, 64.0) + kRunBytes);
+    const bool breaks_stream = op.form == &dot_products() && pitch > 0 && run >= kStreamRunBytes;
+    const double once = runs * (std::max(run, 64.0) + (breaks_stream ? kStreamRunBytes : kRunBytes));
     // Runs that lie a large power of two apart map to few sets of L2, and evict prefetched lines.
     constexpr int64_t kPage = 4096;
     if (const auto step = static_cast<double>(std::gcd(static_cast<int64_t>(std::min(pitch, 1e15)), kPage));

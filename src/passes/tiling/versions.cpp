@@ -60,8 +60,9 @@ Plans search_plans(const Function& function, const Group& group, const CostModel
 
 Crossover find_crossover(const Function& function, const Group& group, const Plans& plans,
                          const CostModel& model) {
-  // A second version doubles the time to compile.
-  constexpr double kWorthwhile = 1.1;
+  // A second version doubles the time to compile, unless both call the routine of one format.
+  const bool shares_code = std::ranges::any_of(group.producers, [](const Op* op) { return decodes(*op); });
+  const double worthwhile = shares_code ? 1.03 : 1.1;
   const std::optional<Index> rows = row_count(group);
   if (!rows || !plans.few) return kNeverFew;
 
@@ -71,7 +72,7 @@ Crossover find_crossover(const Function& function, const Group& group, const Pla
   const CostModel large = model.only_batches(true);
   const double loss_of_many = many.rank(small) / few.rank(small);
   const double loss_of_few = few.rank(large) / many.rank(large);
-  if (std::min(loss_of_many, loss_of_few) <= kWorthwhile)
+  if (std::min(loss_of_many, loss_of_few) <= worthwhile)
     return loss_of_many <= loss_of_few ? kNeverFew : kAlwaysFew;
 
   const auto few_wins = [&](int64_t size) {

@@ -18,6 +18,7 @@ from integrations.transformers.gguf_files import (  # noqa: E402
     random_model,
     write,
 )
+from tilewright import formats  # noqa: E402
 from tilewright.cli.errors import CommandError  # noqa: E402
 from tilewright.cli.generate import run_generate  # noqa: E402
 from tilewright.integrations.transformers.gguf.loading import open_file, read_model  # noqa: E402
@@ -122,6 +123,15 @@ def test_the_default_type_follows_the_file(tmp_path, kind, dtype):
     )
     assert {x.dtype for x in model.parameters()} == {dtype}
     assert_same_weights(model, reference)
+
+
+def test_mxfp4_whose_rows_are_not_whole_words_is_interleaved_too(tmp_path):
+    reference = random_model("granitemoe")
+    tensors = converted("granitemoe", reference, lambda name: "MXFP4" if "exps" in name else "Q8_0")
+    model = read_model(open_file(write(tmp_path / "m.gguf", "granitemoe", tensors)), torch.float32)
+    assert_same_weights(model, reference)
+    stacks = [x.weight for x in model.parameters() if x.ndim == 3]
+    assert stacks and all(isinstance(x.parts[0], formats.Interleaved) for x in stacks)
 
 
 def test_a_vocabulary_of_an_odd_size_is_interleaved_too(tmp_path, llama):

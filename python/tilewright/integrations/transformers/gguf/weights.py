@@ -4,11 +4,12 @@ import math
 import re
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 
+import tilewright as tw
 from tilewright import formats
 from tilewright.integrations.transformers.gguf.file import FLOATS, File, Stored
 from tilewright.integrations.transformers.gguf.sources import Source, Sources
@@ -53,6 +54,8 @@ def _check_all_used(file: File, sources: dict[str, Source], layers: int) -> None
 
 def _interleaved(parts: list[Stored], source: Source, shape: Sequence[int], arena: Arena) -> formats.Weight:
     *stack, rows, columns = shape
+    if parts[0].type == "MXFP4" and parts[0].row_bytes % 4:
+        return _with_scales_apart(parts, source, shape, arena)
     spare = formats.spare_rows(shape)
     data = arena.empty((*stack, rows + spare, parts[0].row_bytes), torch.uint8)
     data[..., rows:, :] = 0
@@ -63,6 +66,30 @@ def _interleaved(parts: list[Stored], source: Source, shape: Sequence[int], aren
     stored, *options = weight.parts
     stored = stored._replace(spare=spare) if isinstance(stored, formats.Interleaved) else data[..., :rows, :]
     return formats.Weight(weight.decode, stored, *options)
+
+
+def _with_scales_apart(
+    parts: list[Stored], source: Source, shape: Sequence[int], arena: Arena
+) -> formats.Weight:
+    """MXFP4 whose rows are not whole words, as gpt-oss's are. Without the scales they can be interleaved."""
+    *rows, columns = shape
+    blocks = torch.empty(*rows, columns // 32, 17, dtype=torch.uint8)
+    _copy_rows(parts, source.order, blocks.flatten(-2))
+    codes, scales = (arena.empty((*rows, columns // each), torch.uint8) for each in (2, 32))
+    _split_blocks(blocks.view(-1, 17), codes.view(-1, 16), scales.view(-1))
+    return formats.interleave(formats.mxfp4(codes, scales), shape, in_place=True)
+
+
+@tw.jit(dynamic="n")
+def _split_blocks(
+    blocks: Annotated[tw.Tensor, "n 17"],
+    codes: Annotated[tw.Tensor, "n 16"],
+    scales: Annotated[tw.Tensor, "n"],
+) -> None:
+    """A block has its first 16 codes in the low nibbles. `formats.mxfp4` has neighbours in one byte."""
+    even, odd = blocks[:, 1::2], blocks[:, 2::2]
+    codes[:, :8], codes[:, 8:] = even & 15 | odd << 4, even >> 4 | odd & 240
+    scales[...] = blocks[:, 0]
 
 
 def _read(file: File, source: Source, shape: Sequence[int], dtype: torch.dtype, arena: Arena) -> Tensor:
