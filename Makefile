@@ -11,6 +11,7 @@
 # make gpu-bundle   build/gpu-bundle, which checks and times the CUDA code on a machine with a GPU
 # make test-vllm, make test-sglang   serve small models from it
 # make lint    clang-format, clang-tidy, ruff, mypy, and the direction of imports and includes
+# make docs    the manual as a site, in build/site
 # make format  write the Python that comes from include/tilewright/*.def, and apply the formatters
 # make wheel   a manylinux wheel and an sdist, in dist/
 # make test-install   install outside the checkout, as a user would, and run from there
@@ -47,7 +48,7 @@ test_release = $(LOCK) $(CMAKE) -B build/release -DTILEWRIGHT_TESTS=ON \
 	&& $(LOCK) $(CMAKE) --build build/release --target $(1) && $(CTEST) --test-dir build/release $(2)
 
 .PHONY: demo build test test-cpp test-sanitized test-threads test-python test-long
-.PHONY: test-portability test-accelerators gpu-bundle wheel test-install test-oldest lint format clean
+.PHONY: test-portability test-accelerators gpu-bundle wheel test-install test-oldest docs lint format clean
 .NOTPARALLEL:
 
 demo: build
@@ -128,7 +129,7 @@ test-vllm test-sglang: test-%: install-% .venv/.extra-test .venv/.extra-torch .v
 
 # All that the tests and linters install, so that CI can do it during the build.
 .PHONY: test-environments
-test-environments: $(TEST_EXTRAS) .venv/.extra-lint .venv/.extra-dist .venv/.extra-test-accelerators .venv/vllm/.installed .venv/sglang/.installed
+test-environments: $(TEST_EXTRAS) .venv/.extra-lint .venv/.extra-docs .venv/.extra-dist .venv/.extra-test-accelerators .venv/vllm/.installed .venv/sglang/.installed
 	$(ASCEND_ENVIRONMENT)
 
 lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch .venv/.extra-chart .venv/.extra-agent
@@ -144,6 +145,9 @@ lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch .venv/.extra-chart 
 	@printf '%s\n' build/lint/CMakeFiles/*/Unity/*.cxx $(shell find tests examples/cpp -name '*.cpp') src/backends/cpu/routine_table.cpp \
 		| xargs -n 1 -P $(JOBS) "$(BIN)/clang-tidy" --quiet --config-file=.clang-tidy -p build/lint \
 		--extra-arg=-Wno-unused-command-line-argument
+
+docs: .venv/.extra-docs
+	NO_MKDOCS_2_WARNING=1 "$(BIN)/mkdocs" build --strict
 
 format: .venv/.extra-lint
 	cd tests/python && $(PY) -m language_tables

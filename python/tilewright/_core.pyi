@@ -19,11 +19,18 @@ _Array: TypeAlias = np.ndarray[Any, Any]
 _Axes: TypeAlias = Sequence[int] | None
 _Subscripts: TypeAlias = Sequence[Index | IndexTensor | Slice | NewAxis | Ellipsis]
 
-class CompileError(Exception): ...
-class InternalError(Exception): ...
+class CompileError(Exception):
+    """The kernel breaks a rule of the language, or the C++ compiler or cache is unusable."""
 
-def set_num_threads(count: int | None) -> None: ...
-def get_num_threads() -> int: ...
+class InternalError(Exception):
+    """A bug in Tilewright."""
+
+def set_num_threads(count: int | None) -> None:
+    """Sets how many threads a call uses, in the whole process. None restores the default."""
+
+def get_num_threads() -> int:
+    """How many threads a call uses."""
+
 def chosen_num_threads() -> int | None: ...
 def process_cpus() -> list[int]: ...
 
