@@ -25,7 +25,7 @@ SHAPES: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "Nemotron-3-Nano": (
         "nemotron_h",
-        {"layers_block_type": ["mamba", "moe", "mamba", "attention", "moe"], "hidden_size": 2688}
+        {"layers_block_type": ["mamba", "moe", "mamba", "moe", "attention"], "hidden_size": 2688}
         | {"mamba_num_heads": 64, "num_key_value_heads": 2, "n_routed_experts": 32, "num_experts_per_tok": 6}
         | {"moe_intermediate_size": 1856, "moe_shared_expert_intermediate_size": 3712},
     ),

@@ -22,11 +22,11 @@ CASES = [(4, 2**17, 1), (128, 2**17, 1), (4, 2**17, 64), (4, 2**20, 64), (128, 2
 
 
 class Compressor(NamedTuple):
-    kv: Annotated[Tensor, "t _"]
-    gate: Annotated[Tensor, "t _"]
+    kv: Annotated[Tensor, "t ..."]
+    gate: Annotated[Tensor, "t ..."]
     bias: Tensor
     tails: Tensor
-    cache: Annotated[Tensor, "pages _ _"]
+    cache: Annotated[Tensor, "pages ..."]
 
 
 @tw.jit(dynamic="t pages width")

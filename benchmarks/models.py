@@ -8,6 +8,7 @@ A name is one on the Hub, or one in checkpoints.py or architectures.py.
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,7 @@ from tilewright.tools.timing import time_calls
 from tilewright.torch import accelerate
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct", "ling"]
+OWN_FAMILIES = {config["model_type"] for config in CONFIGS.values()}
 Cases: TypeAlias = dict[str, tuple[int, int, int]]  # rows, old and new tokens
 
 
@@ -49,15 +51,17 @@ def generate(model: Any, rows: int, old: int, new: int) -> None:
 
 
 def work(model: Any, rows: int, old: int, new: int) -> dict[machine.Resource, float]:
-    """Of the products with weights alone. Experts are taken to be chosen evenly."""
-    head, tokens, operations, read = model.get_output_embeddings().weight, rows * old, 0.0, 0.0
+    """Of the products with weights alone. Experts are taken to be chosen evenly.
+
+    After its last mixer, a traced model works only on the last token of each row.
+    """
+    head, config = model.get_output_embeddings().weight, model.config.get_text_config()
+    tail = rf"layers\.{config.num_hidden_layers - 1}\..*(mlp|moe|ffn|o_proj|o_[ab]_proj|out_proj)"
+    is_traced, operations, read = config.model_type not in OWN_FAMILIES, 0.0, 0.0
     for name, weight in model.base_model.named_parameters():
         if weight.ndim > 1 and weight is not model.get_input_embeddings().weight:
-            share = (
-                model.config.get_text_config().num_experts_per_tok / len(weight)
-                if weight.ndim == 3 and "conv" not in name
-                else 1
-            )
+            tokens = rows if is_traced and re.search(tail, name) else rows * old
+            share = config.num_experts_per_tok / len(weight) if weight.ndim == 3 and "conv" not in name else 1
             operations += 2 * tokens * share * weight.numel()
             read += (1 - (1 - share) ** tokens) * weight.nbytes
     return {"bfloat16": new * (operations + 2 * rows * head.numel()), "memory": new * (read + head.nbytes)}
@@ -73,6 +77,21 @@ def peer_seconds(command: list[str], gguf: str, old: int, new: int) -> float:
 
 def timed(run: Callable[[], object], tries: int = 1) -> Callable[[], float]:
     return lambda: median(time_calls(run)[0] for _ in range(tries))
+
+
+def fastest_form(model: Any, rows: int, old: int, new: int) -> tuple[str, Callable[[], object]]:
+    """Of transformers' code, judged on a short call. Packed weights need its plain loop over the experts."""
+    usual = model.config._experts_implementation
+
+    def run(experts: str, old: int, new: int) -> None:
+        model.set_experts_implementation(experts)
+        generate(model, rows, old, new)
+
+    forms = {"": partial(run, usual), products.PACKED: products.packed(partial(run, "eager"), torch)}
+    trial = min(old, 256), min(new, 8)
+    forms[products.PACKED](old, new)  # which packs the weights
+    best = min(forms, key=lambda form: time_calls(partial(forms[form], *trial))[0])
+    return best, partial(forms[best], old, new)
 
 
 def first_replies(name: str) -> list[float]:
@@ -97,10 +116,8 @@ def report(
         contenders = {str(resource): timed(limit.run, 9) for resource, limit in limits.items()}
         contenders["ours"] = timed(partial(generate, ours, rows, old, new))
         if stock:
-            contenders["transformers"] = timed(partial(generate, stock, rows, old, new))
-            packed = products.packed(partial(generate, stock, rows, old), torch)
-            packed(1)  # which packs the weights
-            contenders[products.PACKED] = timed(partial(packed, new))
+            form, run = fastest_form(stock, rows, old, new)
+            contenders["transformers"] = timed(run)
         if peer and rows == 1:
             contenders["llama.cpp"] = partial(peer, old, new)
         times = [{who: run() for who, run in contenders.items()} for _ in range(rounds)]
@@ -111,8 +128,8 @@ def report(
         tightest = max(shares, key=shares.__getitem__)
         speedups = {who: median(each[who] / each["ours"] for each in times) for who in contenders}
         ratios = [f"{speedups[who]:.2f}x" if who in speedups else "" for who in ("transformers", "llama.cpp")]
-        if stock and speedups[products.PACKED] < speedups["transformers"]:
-            ratios[0] = f"{speedups[products.PACKED]:.2f}x ({products.PACKED})"
+        if stock and form:
+            ratios[0] += f" ({form})"
         rate = rows * max(old, new) / median(each["ours"] for each in times)
         cells = name.rpartition("/")[2], case, f"{rate:,.0f}", f"{shares[tightest]:.0%} {tightest}", *ratios
         print("|", " | ".join(cells), "|", flush=True)

@@ -3,7 +3,7 @@
 import bisect
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -74,6 +74,10 @@ class Tracing:
         if below is not None:
             torch._check(count < below)
         return count
+
+    def without_guards(self) -> AbstractContextManager[None]:
+        """For repeating operators at another size, which must add no condition on that size."""
+        return self._sizes.suppress_guards()
 
     def empty(self, *shape: int | SymInt, dtype: torch.dtype = torch.int64) -> Tensor:
         with self._mode:

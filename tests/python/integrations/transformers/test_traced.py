@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import re
 import weakref
 from pathlib import Path
 
@@ -46,6 +47,21 @@ def reasons(model, **arguments):
 @pytest.mark.parametrize("model_type", ["gemma2", "gemma3n_text", "gpt_oss", "opt", "phi3", "qwen3_moe"])
 def test_these_models_are_one_kernel(model_type):
     assert zoo.check(model_type) == zoo.Result("whole")
+
+
+@pytest.mark.parametrize("model_type", ["llama", "gpt_oss"])
+def test_only_the_kept_tokens_go_past_the_last_attention(model_type, monkeypatch, tmp_path):
+    graphs, program = [], Tracing.program
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(Tracing, "program", lambda *args: graphs.append(args[1].graph) or program(*args))
+    ours, stock = pair(model_type)
+    kept = torch.tensor([2, 0, 2])
+    same(ours(IDS, logits_to_keep=kept).logits, stock(IDS).logits[:, kept])
+    names = [str(node.target) for node in graphs[-1].nodes]
+    products = [at for at, name in enumerate(names) if re.search(r"mm\.|linear", name)]
+    last_attention = max(at for at, name in enumerate(names) if "traced.attention" in name)
+    chosen = names.index("aten.index_select.default", last_attention)
+    assert not [at for at in products if last_attention < at < chosen] and products[-3] > chosen
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,7 @@ from tilewright.models.traced.attention import Paging
 from tilewright.models.traced.columns import count_for_each_token
 from tilewright.models.traced.pairs import make_real
 from tilewright.models.traced.program import Program, Step
+from tilewright.models.traced.tail import keep_rows_early
 from tilewright.models.traced.tracing import Tracing, check_rows_apart, deciding_bound, failures
 from tilewright.torch.aten.tensors import Unsupported, need, size_of
 
@@ -169,13 +170,14 @@ def _trace_once(
         current_cache.reset(token)
     cache_fields = [name for name, x in output.items() if x is cache]
     need((cache.cached or mixing.kept) and cache_fields, "it does not use transformers' cache")
-    [columns] = (node for node in graph.graph.nodes if node.meta.get("input") == "columns")
+    inputs = {node.meta["input"]: node for node in graph.graph.find_nodes(op="placeholder")}
     paged = Paging(tracing, graph, size_of(count), size_of(past), longest)
     with failures():
         make_real(tracing, graph)
         paged.run()
-        count_for_each_token(tracing, graph, size_of(past), columns)
+        count_for_each_token(tracing, graph, size_of(past), inputs["columns"])
     check_rows_apart(graph)
+    keep_rows_early(tracing, graph, size_of(count), inputs["kept"])
     need(paged.uses.keys() == cache.cached.keys(), "it caches what its attention does not read")
     layers: list[Kept] = [
         replace(layer, window=paged.uses[index].window, is_latent=paged.uses[index].is_latent)
@@ -211,6 +213,8 @@ def _check_kept(layers: Sequence[Kept], cache: DynamicCache) -> None:
     for layer in layers:
         if layer.index < len(cache.layers):
             layer.check_kept_by(cache.layers[layer.index])
+        else:
+            need(not layer.recurrent, f"its cache has no layer {layer.index} to keep a state in")
 
 
 def _ask(
