@@ -71,46 +71,15 @@ def imports():
     return {"tw": tw, "Tensor": tw.Tensor, "Annotated": Annotated}
 
 
-def mamba2_inputs():
-    names = {"a": -np.ones(2, np.float32), "d": normal(2), "cu_seqlens": np.array([0, 3, 5])}
-    for suffix, t in ("", 5), ("1", 2):
-        tokens = {"x": normal(t, 2, 4), "dt": abs(normal(t, 2)), "b": normal(t, 1, 3), "c": normal(t, 1, 3)}
-        names |= {name + suffix: x for name, x in tokens.items()}
-    return names | {"states": np.zeros((4, 2, 3, 4), np.float32), "slots": np.array([2, 0])}
-
-
-def compressed_attention_inputs():
-    names = {"q": normal(9, 2, 4), "kv": normal(9, 4), "sinks": normal(2)}
-    names |= {"index_q": normal(9, 2, 4), "weights": normal(9, 2)}
-    for prefix in "", "index_":
-        names |= {
-            f"{prefix}pooled": normal(9, 8),
-            f"{prefix}gate": normal(9, 8),
-            f"{prefix}bias": normal(4, 8),
-        }
-    return names
-
-
-def compressed_batch_inputs():
-    names = {"pooled": normal(9, 4), "gate": normal(9, 4), "bias": normal(128, 4), "slots": np.array([0])}
-    names |= {"cu_seqlens_q": np.array([0, 9]), "seqlens_k": np.array([9]), "block_table": np.array([[0]])}
-    return names | {"tails": normal(1, 128, 8), "recent": normal(1, 128, 4), "cache": normal(1, 2, 4)}
-
-
 # A page, some text that is in a block, and what to call before that block. It may return names for the block.
 BEFORE = [
     ("docs/architecture.md", "def normalise", imports),
-    ("docs/compressed-attention.md", "overlap=True", imports),
-    ("docs/compressed-attention.md", "overlap=True", compressed_attention_inputs),
-    ("docs/compressed-attention.md", "tails=tails", compressed_batch_inputs),
     ("docs/getting-started.md", SMOL, smol),
     ("docs/gguf.md", "load_gguf", gguf_file),
     ("docs/models.md", SMOL, smol),
     ("docs/models.md", "my-adapter", ling_with_an_adapter),
     ("docs/quantised-models.md", "path/to/checkpoint", quantised_checkpoint),
     ("docs/quantised-models.md", SMOL, smol),
-    ("docs/recurrences.md", "mamba2_step", imports),
-    ("docs/recurrences.md", "mamba2_step", mamba2_inputs),
 ]
 
 

@@ -73,3 +73,9 @@ def check_offsets(offsets: Tensor, tokens: tw.Int, name: str) -> tw.Int:
 def check_same(shape: tuple[int | tw.Int, ...], other: tuple[int | tw.Int, ...], message: str) -> None:
     for size, other_size in zip((len(shape), *shape), (len(other), *other), strict=True):
         require(size == other_size, message)
+
+
+def check_unused(missing: str, **options: object) -> None:
+    for name, option in options.items():
+        if option is not None:
+            raise TypeError(f"{name} needs {missing}")

@@ -5,7 +5,14 @@ from typing import Annotated, NamedTuple
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._checks import check_counts, check_float, check_integer, check_items, require
+from tilewright.ops._checks import (
+    check_counts,
+    check_float,
+    check_integer,
+    check_items,
+    check_unused,
+    require,
+)
 from tilewright.ops._compression import checked_rings, is_complete, whole_entries
 from tilewright.ops._paging import Requests, describe_entries, entries_of, is_paged
 from tilewright.ops._precision import rounding_for
@@ -25,7 +32,7 @@ def compressed_attention(
     entries: Annotated[Tensor, "n ... d"] | None = None,
     *,
     window: int,
-    ratio: int = 1,
+    ratio: int | None = None,
     indices: Annotated[Tensor, "t topk"] | None = None,
     sinks: Annotated[Tensor, "h"] | None = None,
     scale: tw.Float | None = None,
@@ -45,12 +52,13 @@ def compressed_attention(
         q, kv: [T, H, D] and [T, D]. By default they are one whole sequence.
         entries: its entries [T // ratio, D], or a paged cache that `store_entries` has written. Without
             them, this is attention to the window alone.
+        ratio: the number of tokens that an entry pools.
         indices: [T, K], the entries that each query sees, as `compressed_indexer` gives them. -1 names none.
             By default, position p sees the first (p + 1) // ratio.
         scale: by default, 1 / sqrt(D).
         recent: [slots, window, D]: the pool in which each request keeps its last rows of kv. This call adds
             the new ones. A new request's slot may hold anything.
-        slots, accepted: as for `kda_step`.
+        slots, accepted: as for `compress`.
         cu_seqlens_q, seqlens_k, block_table: as for `store_entries`. Only entries need block_table.
 
     Returns:
@@ -58,12 +66,17 @@ def compressed_attention(
     """
     floats = {"entries": entries, "sinks": sinks}
     check_float(q=q, kv=kv, **{name: x for name, x in floats.items() if x is not None})
+    if entries is None:
+        check_unused("entries", indices=indices, block_table=block_table)
+    elif ratio is None:
+        raise TypeError("entries needs ratio, the number of tokens that each one pools")
+    ratio = 1 if ratio is None else ratio
     check_counts(window=window, ratio=ratio)
-    require(indices is None or entries is not None, "indices needs entries")
     tokens, factor = q.shape[0], max(q.shape[2], 1) ** -0.5 if scale is None else scale
     table = {} if entries is None else {"block_table": block_table}
     is_paged(recent=recent, slots=slots, cu_seqlens_q=cu_seqlens_q, seqlens_k=seqlens_k, **table)
     if recent is None or slots is None or cu_seqlens_q is None or seqlens_k is None:
+        check_unused("slots", accepted=accepted)
         older = None
         if entries is not None:
             older = Entries(whole_entries(entries, "entries", tokens, ratio), ratio, indices)

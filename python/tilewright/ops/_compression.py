@@ -4,8 +4,9 @@ from typing import Annotated
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._checks import check_counts, check_float, check_integer, require
+from tilewright.ops._checks import check_counts, check_float, check_integer, check_unused, require
 from tilewright.ops._paging import Requests, describe_entries, entries_of, is_paged
+from tilewright.ops._precision import working_type
 from tilewright.ops._rings import Rings
 from tilewright.ops._slots import Slots
 
@@ -35,7 +36,7 @@ def compress(
         bias: [R, C].
         tails: [slots, R, 2 C], or with 2 R rows for `overlap`: the pool in which each request keeps its last
             rows of kv and gate. A new request's slot may hold anything.
-        slots, accepted: as for `kda_step`.
+        slots, accepted: as for `kda_step`, but only a request with no new tokens may have no slot.
         cu_seqlens_q: [B + 1], each request's new tokens.
         seqlens_k: [B], each request's number of tokens, with the new ones.
 
@@ -49,6 +50,7 @@ def compress(
     require(not overlap or channels % 2 == 0, f"overlap needs an even number of channels, not {channels}")
     is_paged(tails=tails, slots=slots, cu_seqlens_q=cu_seqlens_q, seqlens_k=seqlens_k)
     if tails is None or slots is None or seqlens_k is None:
+        check_unused("slots", accepted=accepted)
         stop, lead = kv.shape[0] // ratio * ratio, ((ratio * overlap, 0), (0, 0))
         out = tw.zeros((kv.shape[0], channels // (1 + overlap)), kv.dtype)
         out[ratio - 1 :: ratio] = _pool(tw.pad(kv[:stop], lead), tw.pad(gate[:stop], lead), bias, overlap, 0)
@@ -83,6 +85,7 @@ def checked_rings(
 def compress_in_pool(kv: Tensor, gate: Tensor, bias: Tensor, overlap: bool, tails: Rings) -> Tensor:
     ratio, channels = bias.shape
     out = tw.zeros((kv.shape[0], channels // (1 + overlap)), kv.dtype)
+    both = kv.dtype if kv.dtype == gate.dtype else working_type(kv, gate)
     for b in tw.parallel(tails.lengths.shape[0]):
         lo, hi = tails.requests.tokens(b)
         length = tails.lengths[b]
@@ -90,7 +93,7 @@ def compress_in_pool(kv: Tensor, gate: Tensor, bias: Tensor, overlap: bool, tail
         first, groups = past // ratio, length // ratio - past // ratio
         if groups > 0:
             start, stop = (first - overlap) * ratio, hi - length % ratio
-            rows = tw.empty(((groups + overlap) * ratio, 2 * channels), kv.dtype)
+            rows = tw.empty(((groups + overlap) * ratio, 2 * channels), both)
             tails.recall(b, start, rows[: past - start])
             rows[past - start :, :channels], rows[past - start :, channels:] = kv[lo:stop], gate[lo:stop]
             closing = lo + ratio - 1 - past % ratio

@@ -98,9 +98,14 @@ def describe(
 
 
 def describe_batch(
-    tokens: tw.Int, cache: Tensor, name: str, paging: tuple[Option, Option, Option], causal: bool
+    tokens: tw.Int,
+    cache: Tensor,
+    name: str,
+    paging: tuple[Option, Option, Option],
+    causal: bool,
+    ratio: int = 1,
 ) -> Batch | None:
-    """As `describe`, for keys whose rank is known to suit the paging."""
+    """As `describe`, for keys whose rank is known to suit the paging. A row stands for `ratio` tokens."""
     (rows, page), (cu_seqlens_q, seqlens_k, table) = cache.shape[:2], paging
     if cu_seqlens_q is None or seqlens_k is None or table is None:
         assert not causal or tokens <= rows, f"{name} has {rows} rows, too few for {tokens} causal queries"
@@ -111,8 +116,9 @@ def describe_batch(
         queries, keys = cu_seqlens_q[b + 1] - cu_seqlens_q[b], seqlens_k[b]
         if queries > 0:
             assert keys >= (queries if causal else 0), f"seqlens_k holds {keys}, too few for the queries"
-            assert keys <= table.shape[1] * page, f"seqlens_k holds {keys}, too many for block_table"
-            for i in range(-(-keys // page)):
+            used = keys if ratio == 1 else keys // ratio
+            assert used <= table.shape[1] * page, f"seqlens_k holds {keys}, too many for block_table"
+            for i in range(-(-used // page)):
                 assert 0 <= table[b, i] < rows, f"block_table holds {table[b, i]}, but {NO_PAGE}"
     return Batch(cu_seqlens_q, seqlens_k, table, request)
 
@@ -154,12 +160,8 @@ def describe_entries(
     """Checks a batch whose cache has a row for each `ratio` tokens. `seqlens_k` counts tokens."""
     assert cu_seqlens_q is not None and seqlens_k is not None and table is not None
     check_counts(ratio=ratio)
-    check_integer(seqlens_k=seqlens_k)
     require(cache.ndim == 3, f"{name} must be [pages, page, D] if paged, else [T // ratio, D]")
-    describe_batch(tokens, cache, name, (cu_seqlens_q, seqlens_k // ratio, table), causal=False)
-    for b in range(table.shape[0]):
-        queries, length = cu_seqlens_q[b + 1] - cu_seqlens_q[b], seqlens_k[b]
-        assert queries == 0 or length >= queries, f"seqlens_k holds {length}, too few for the queries"
+    describe_batch(tokens, cache, name, (cu_seqlens_q, seqlens_k, table), causal=True, ratio=ratio)
     return Requests(cu_seqlens_q, seqlens_k, table)
 
 

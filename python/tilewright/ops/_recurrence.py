@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tilewright as tw
 from tilewright import Tensor
-from tilewright.ops._checks import check_float, check_offsets
+from tilewright.ops._checks import check_float, check_offsets, check_same
 from tilewright.ops._precision import working_type
 from tilewright.ops._slots import Slots
 
@@ -33,6 +33,7 @@ class Recurrence(NamedTuple):
         self, initial_state: Tensor | None = None, cu_seqlens: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """The outputs, and the state after each sequence. The arguments are as for `kda`."""
+        self._check("initial_state", initial_state)
         tokens = self.inputs[0].shape[0]
         sequences = 1 if cu_seqlens is None else check_offsets(cu_seqlens, tokens, "cu_seqlens")
         if initial_state is not None:
@@ -71,7 +72,15 @@ class Recurrence(NamedTuple):
             requests.update(b, states, lambda state, lo, hi: self._run(state, lo, hi, out))
         return out
 
+    def _check(self, name: str, states: Tensor | None) -> None:
+        tokens = self.inputs[0].shape[0]
+        for number, x in enumerate(self.inputs):
+            assert x.shape[0] == tokens, f"input {number} has {x.shape[0]} rows, but the first has {tokens}"
+        if states is not None:
+            check_same(states.shape[1:], tuple(self.state_shape), f"{name} must be [N, *state_shape]")
+
     def _check_pool(self, states: Tensor) -> None:
+        self._check("states", states)
         wide = working_type(*self.inputs, states)
         if states.dtype != wide:
             raise TypeError(f"states must be {wide}, not {states.dtype}")

@@ -128,6 +128,8 @@ def test_a_request_carries_on_from_the_drafts_that_stand(run):
         (3, {"indices": np.full((9, 2), 3)}, "the sequence has no such entry"),
         (3, {"window": 0}, "window"),
         (3, {"slots": i32(0)}, "recent"),
+        (3, {"ratio": None}, "entries needs ratio"),
+        (3, {"accepted": i32(1)}, "accepted needs slots"),
     ],
 )
 def test_bad_arguments_are_named(entries, options, message):
@@ -152,3 +154,16 @@ def test_a_hyper_connection(run, streams, dtype):
     assert_close(results[0], np.einsum("tn,tnd->td", sigmoid(a) + eps, wide(x)), dtype)
     assert_close(results[1], 2 * sigmoid(b))
     assert_close(results[2], mix)
+
+
+def test_a_short_table_is_reported_in_tokens():
+    batch = {"cu_seqlens_q": i32(0, 8), "seqlens_k": i32(8), "block_table": i32(0)[None]}
+    with pytest.raises(ValueError, match="seqlens_k holds 8, too many"):
+        ops.store_entries.interpret(random(8, SIZE), random(2, 3, SIZE), ratio=2, **batch)
+
+
+def test_a_gate_keeps_its_precision_beside_narrow_rows():
+    kv, gate, bias = random(9, 6, dtype=bfloat16), random(9, 6, seed=1) + 40, random(RATIO, 6)
+    batch = {"tails": random(1, RATIO, 12), "slots": i32(0), "cu_seqlens_q": i32(0, 9), "seqlens_k": i32(9)}
+    found = ops.compress.interpret(kv, gate, bias, **batch)[RATIO - 1 :: RATIO]
+    assert_close(found, entries_of(kv, gate, bias, False), bfloat16)

@@ -103,6 +103,18 @@ def test_a_users_own_recurrence(run):
     assert_close(run(retention, q, k, v, offsets(4, 5)), (q.astype(float) @ k.T * decay) @ v)
 
 
+def test_a_users_own_recurrence_checks_its_shapes():
+    @tw.jit
+    def total(x, y, state):
+        return ops.Recurrence((x, y), (5, 7), lambda *rows: rows, lambda state, x, y: x).over_sequences(state)
+
+    x, y, state = normals(np.float32, (9, 7), (10, 7), (1, 1, 7))
+    with pytest.raises(AssertionError, match="input 1 has 10 rows, but the first has 9"):
+        total.interpret(x, y, None)
+    with pytest.raises(ValueError, match="initial_state must be"):
+        total.interpret(x, x, state)
+
+
 def test_a_convolution_with_a_bias(run):
     x, weight, bias = normals(np.float32, (9, 21), (21, 4), (21,))
     expected, _ = recurrent.conv(x, weight, activation=lambda y: recurrent.silu(y + bias))

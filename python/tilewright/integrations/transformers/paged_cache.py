@@ -15,6 +15,8 @@ Copy: TypeAlias = Callable[[list[Any], Tensor, Sequences], None]
 
 # Activations take about 1 MB a token at DeepSeek's widths, so a long prompt goes through in pieces.
 TOKENS_AT_ONCE = 4096  # on each rank
+# transformers can crop any recorded tokens from a window, so its layers that have only those take no count.
+_UNCOUNTED_DRAFTS = 63
 
 
 class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
@@ -88,7 +90,8 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
         assert self.sequences is not None
         requests, columns = real.shape
         recording = self.record_past and self.sequences.recurrent
-        firm = max(columns - self.recurrent_states_to_keep - 1, 0) if recording else columns
+        kept = self.recurrent_states_to_keep or (_UNCOUNTED_DRAFTS if self._has_only_windows() else 0)
+        firm = max(columns - kept - 1, 0) if recording else columns
         step = columns if whole else max(TOKENS_AT_ONCE * ranks // requests, 1)
         self.unfinished = True
         for first in range(0, firm, step):
@@ -96,6 +99,9 @@ class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]
         if firm < columns:
             yield slice(firm, columns), True
         self.real, self.unfinished = torch.cat([self.real, real], dim=1), False
+
+    def _has_only_windows(self) -> bool:
+        return bool(self.traced) and not any(layer.is_summary for layer in self.traced)
 
     def reset(self) -> None:
         self.sequences, self.real, self.unfinished = None, torch.empty(0, 0, dtype=torch.bool), False

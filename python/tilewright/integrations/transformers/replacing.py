@@ -1,6 +1,7 @@
 """The parts of modelling code that a trace replaces with calls of the language."""
 
 import inspect
+import pkgutil
 import uuid
 from collections.abc import Callable
 from types import FunctionType
@@ -34,11 +35,12 @@ def replaces(*targets: str | Callable[..., Any]) -> Callable[[_Function], _Funct
         raise TypeError("replaces needs a function or a module's class to replace")
 
     def register(function: _Function) -> _Function:
-        made = [Replacement(target, function) for target in checked]
-        if function.__module__.startswith(f"{__package__}."):
-            BUILT_IN.extend(made)
-        else:
-            OTHERS.update({uuid.uuid4().hex: each for each in made})
+        if function.__module__.startswith(f"{__package__}."):  # whose targets some releases lack
+            BUILT_IN.extend(Replacement(target, function) for target in checked)
+            return function
+        for target in checked:
+            _check_exists(target)
+        OTHERS.update({uuid.uuid4().hex: Replacement(target, function) for target in checked})
         return function
 
     return register
@@ -58,3 +60,11 @@ def _checked(target: object) -> str | FunctionType | type[nn.Module]:
     if isinstance(target, type) and issubclass(target, nn.Module):
         return target
     raise TypeError(f"replaces takes a function, a module's class or a dotted path, not {target!r}")
+
+
+def _check_exists(target: object) -> None:
+    try:
+        if isinstance(target, str):
+            pkgutil.resolve_name(target)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"replaces cannot find {target}: {error}") from error

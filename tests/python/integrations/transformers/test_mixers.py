@@ -177,6 +177,21 @@ def test_drafts_are_cropped(name, monkeypatch):
     same(ours(IDS[:, 61:], cache=cache).logits, expected[:, 61:])
 
 
+@families("deepseek_v4", "nemotron_h")
+def test_prompt_lookup(name):
+    ids, options = IDS[:, :20].repeat(1, 3), {"prompt_lookup_num_tokens": 3, "max_new_tokens": 8}
+    assert torch.equal(*(model.generate(ids, **options) for model in pair(name)))
+
+
+def test_windows_are_cropped_with_no_count():
+    ours, stock = pair("deepseek_v4")
+    cache = DynamicCache(config=stock.config)
+    cache.activate_past_recording()
+    ours(torch.cat([IDS[:, :61], IDS[:, :7]], dim=1), cache=cache)
+    cache.crop(-7)
+    same(ours(IDS[:, 61:], cache=cache).logits, stock(IDS).logits[:, 61:])
+
+
 def test_an_adapter_on_a_matrix_that_a_replacement_reads_is_left_to_the_models_code():
     config = peft.LoraConfig(target_modules=["kv_b_proj"], init_lora_weights=False)
     stock = peft.get_peft_model(copy.deepcopy(_stock("glm5_next")), config).eval()
@@ -235,3 +250,5 @@ def test_replaces_refuses_what_it_cannot_find():
     for targets in (), (3,), ("forward",):
         with pytest.raises(TypeError, match="replaces"):
             replaces(*targets)
+    with pytest.raises(ValueError, match=r"cannot find .*LlamaMlp"):
+        replaces("transformers.models.llama.modeling_llama.LlamaMlp")(same)

@@ -33,6 +33,7 @@ class Where(NamedTuple):
 class Kept:
     index: int  # of the layer
     recurrent: ClassVar[bool] = False  # whether it has a slot for each request, or else pages
+    is_summary: ClassVar[bool] = False  # whether that stands for all its tokens, and not just the last few
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -123,7 +124,7 @@ class Convolved(_OnePool):
 @dataclass(frozen=True)
 class Recurrent(_OnePool):
     is_transposed: bool = False  # in transformers
-    recurrent = True
+    recurrent = is_summary = True
 
     def check_kept_by(self, layer: object) -> None:
         need(hasattr(layer, "recurrent_states"), f"layer {self.index} of its cache keeps no recurrent state")
