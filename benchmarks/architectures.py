@@ -46,11 +46,12 @@ SHAPES: dict[str, tuple[str, dict[str, Any]]] = {
 @torch.no_grad()
 def random_model(name: str) -> Any:
     kind, settings = SHAPES[name]
-    config = transformers.CONFIG_MAPPING[kind](**settings, vocab_size=8192, pad_token_id=0)
+    configs: Any = transformers.CONFIG_MAPPING
+    config = configs[kind](**settings, vocab_size=8192, pad_token_id=0)
     models: Any = transformers.AutoModelForCausalLM
     if kind == "glm5_next_text":  # its only class has a vision tower
         models = transformers.AutoModelForImageTextToText
-        config = transformers.CONFIG_MAPPING["glm5_next"](text_config=config, vision_config={"depth": 0})
+        config = configs["glm5_next"](text_config=config, vision_config={"depth": 0})
     with no_init_weights():
         model = models.from_config(config, dtype=torch.bfloat16)
     if kind == "glm5_next_text":

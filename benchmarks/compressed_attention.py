@@ -68,7 +68,12 @@ def report(ratio: int, length: int, new: int) -> None:
         return Compressor(*inputs, *pools)  # type: ignore[arg-type]
 
     indexer = (compressor(KEY), random((new, HEADS, KEY)), random((new, HEADS))) if is_sparse else None
-    fixed = random((new, HEADS, SIZE)), random((new, SIZE)), random((HEADS,)), random((1, WINDOW, SIZE))
+    fixed: tuple[Any, ...] = (
+        random((new, HEADS, SIZE)),
+        random((new, SIZE)),
+        random((HEADS,)),
+        random((1, WINDOW, SIZE)),
+    )
     fixed = *fixed, compressor(SIZE), indexer, np.array([0]), np.array([0, new])
     tables = np.random.default_rng(0).permutation(requests * pages).reshape(requests, 1, pages)
     calls: list[Any] = [(*fixed, np.array([length - i % ratio]), table) for i, table in enumerate(tables)]

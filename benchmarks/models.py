@@ -56,7 +56,8 @@ def work(model: Any, rows: int, old: int, new: int) -> dict[machine.Resource, fl
     After its last mixer, a traced model works only on the last token of each row.
     """
     head, config = model.get_output_embeddings().weight, model.config.get_text_config()
-    tail = rf"layers\.{config.num_hidden_layers - 1}\..*(mlp|moe|ffn|o_proj|o_[ab]_proj|out_proj)"
+    parts = "mlp" if hasattr(config, "hc_mult") else "mlp|moe|o_proj"  # a hyper-connection counts as a mixer
+    tail = rf"layers\.{config.num_hidden_layers - 1}\..*({parts})"
     is_traced, operations, read = config.model_type not in OWN_FAMILIES, 0.0, 0.0
     for name, weight in model.base_model.named_parameters():
         if weight.ndim > 1 and weight is not model.get_input_embeddings().weight:
@@ -79,7 +80,7 @@ def timed(run: Callable[[], object], tries: int = 1) -> Callable[[], float]:
     return lambda: median(time_calls(run)[0] for _ in range(tries))
 
 
-def fastest_form(model: Any, rows: int, old: int, new: int) -> tuple[str, Callable[[], object]]:
+def fastest_form(model: Any, rows: int, old: int, new: int) -> tuple[str, Callable[[], float]]:
     """Of transformers' code, judged on a short call. Packed weights need its plain loop over the experts."""
     usual = model.config._experts_implementation
 
@@ -87,11 +88,13 @@ def fastest_form(model: Any, rows: int, old: int, new: int) -> tuple[str, Callab
         model.set_experts_implementation(experts)
         generate(model, rows, old, new)
 
-    forms = {"": partial(run, usual), products.PACKED: products.packed(partial(run, "eager"), torch)}
-    trial = min(old, 256), min(new, 8)
+    forms: dict[str, products.Function] = {"": partial(run, usual)}
+    forms[products.PACKED] = products.packed(partial(run, "eager"), torch)
+    forms["widened"] = products.routed(partial(run, "eager"), products.Route(widens=True), torch)
+    trial = min(old, 128), min(new, 4)
     forms[products.PACKED](old, new)  # which packs the weights
     best = min(forms, key=lambda form: time_calls(partial(forms[form], *trial))[0])
-    return best, partial(forms[best], old, new)
+    return best, timed(partial(forms[best], old, new))
 
 
 def first_replies(name: str) -> list[float]:
@@ -116,8 +119,7 @@ def report(
         contenders = {str(resource): timed(limit.run, 9) for resource, limit in limits.items()}
         contenders["ours"] = timed(partial(generate, ours, rows, old, new))
         if stock:
-            form, run = fastest_form(stock, rows, old, new)
-            contenders["transformers"] = timed(run)
+            form, contenders["transformers"] = fastest_form(stock, rows, old, new)
         if peer and rows == 1:
             contenders["llama.cpp"] = partial(peer, old, new)
         times = [{who: run() for who, run in contenders.items()} for _ in range(rounds)]

@@ -103,7 +103,7 @@ def main() -> None:
     parser.add_argument("file")
     parser.add_argument("--type", default="BF16", choices=["BF16", "Q8_0", "Q4_0"])
     options = parser.parse_args()
-    file = Writer(options.file, options.architecture, Type[options.type])
+    file = Writer(options.file, options.architecture, getattr(Type, options.type))
     models[options.architecture](file)
     file.out.write_header_to_file()
     file.out.write_kv_data_to_file()

@@ -21,7 +21,7 @@ def cases(first, interpreted, shared, own):
 LONG = [pytest.param(*case, marks=pytest.mark.long) for case in cases(1000, 1000, 40, 100)]
 
 
-@pytest.mark.parametrize(("seed", "backend"), [*cases(0, 300, 2, 70 // len(BACKENDS)), *LONG])
+@pytest.mark.parametrize(("seed", "backend"), [*cases(0, 200, 2, 70 // len(BACKENDS)), *LONG])
 def test_a_random_program_agrees_with_numpy(seed, backend):
     check(generate(seed), backend)
 

@@ -14,7 +14,7 @@ from tilewright import _core
 ONEDNN, PACKED = "oneDNN", "oneDNN packed"
 
 _MATMULS = ("matmul", "__matmul__", "mm", "linear")
-_PRODUCTS = (*_MATMULS, "bmm", "scaled_dot_product_attention")
+_PRODUCTS = (*_MATMULS, "bmm", "conv1d", "scaled_dot_product_attention")
 
 Function = Callable[..., Any]
 

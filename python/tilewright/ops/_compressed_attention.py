@@ -1,7 +1,7 @@
 """DeepSeek-V4's attention: to a window of recent tokens, to entries that pool older ones, and to a sink."""
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import tilewright as tw
 from tilewright import Tensor
@@ -112,7 +112,7 @@ def attend_in_pool(
         lo, hi = recent.requests.tokens(b)
         if lo < hi:
             past = recent.lengths[b] - (hi - lo)
-            kept = min(past, window - 1)
+            kept: Any = min(past, window - 1)
             rows = tw.empty((kept + hi - lo, kv.shape[1]), kv.dtype)
             recent.recall(b, past - kept, rows[:kept])
             rows[kept:] = kv[lo:hi]

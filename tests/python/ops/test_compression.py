@@ -167,3 +167,28 @@ def test_a_gate_keeps_its_precision_beside_narrow_rows():
     batch = {"tails": random(1, RATIO, 12), "slots": i32(0), "cu_seqlens_q": i32(0, 9), "seqlens_k": i32(9)}
     found = ops.compress.interpret(kv, gate, bias, **batch)[RATIO - 1 :: RATIO]
     assert_close(found, entries_of(kv, gate, bias, False), bfloat16)
+
+
+def test_a_million_tokens_take_little_workspace(python):
+    """The scores of either form would take over 250 MB."""
+    script = """
+        import resource
+        t, length, ratio = 64, 2**20, 4
+        q, kv = np.ones((t, 4, 16), np.float32), np.ones((t, 16), np.float32)
+        cache, weights = np.ones((length // ratio // 16, 16, 16), np.float32), np.ones((t, 4), np.float32)
+        cache[1000, 3] = 1.5
+        paging = {"cu_seqlens_q": np.array([0, t]), "block_table": np.arange(len(cache))[None], "ratio": 4}
+        own = {"window": 8, "recent": np.ones((1, 8, 16), np.float32), "slots": np.array([0])}
+
+        def run(length):
+            batch = paging | {"seqlens_k": np.array([length])}
+            best = tw.ops.compressed_indexer(q, cache, weights, topk=1, **batch)
+            return best, tw.ops.compressed_attention(q, kv, cache, **own, **batch)
+
+        run(t)
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        best, out = run(length)
+        print(best.min(), best.max(), np.allclose(out, 1, atol=1e-3))
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 50_000)
+    """
+    assert python(script).split() == ["16003", "16003", "True", "True"]

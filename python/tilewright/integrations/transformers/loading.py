@@ -66,7 +66,7 @@ def _read_model(name: str, options: dict[str, Any]) -> Any:
     tower = _TOWERS.get(kind)
     models: Any = transformers.AutoModelForImageTextToText if tower else transformers.AutoModelForCausalLM
 
-    def leave_out(parent: nn.Module, attribute: str, module: Any) -> nn.Module | None:
+    def leave_out(parent: nn.Module, attribute: str, module: Any) -> Any:
         if attribute != tower:
             return None
         empty = nn.Identity()

@@ -86,7 +86,7 @@ class Pool(Pages):
 
     def bind_kv_cache(self, kv_cache: Tensor) -> None:
         pages = kv_cache.view(len(kv_cache), -1)[:, : self._page.numel()]
-        self.kv_cache, self.caches = kv_cache, [pages.unflatten(1, self._page)]
+        self.kv_cache, self.caches = kv_cache, [torch.unflatten(pages, 1, self._page)]
 
 
 class States(MambaBase):

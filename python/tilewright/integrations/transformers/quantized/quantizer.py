@@ -142,7 +142,8 @@ class Quantizer(HfQuantizer):
 
 def _settings_apart(files: list[str], load_config: Any) -> dict[str, Any]:
     """ModelOpt may keep them in a file of its own. Only a checkpoint with scales is asked for it."""
-    names = (name for file in files for name in safe_open(file, "pt").keys())  # noqa: SIM118
+    opened: Iterator[Any] = (safe_open(file, "pt") for file in files)
+    names = (name for file in opened for name in file.keys())  # noqa: SIM118
     if not _is_on_cpu(load_config.device_map or {}) or not any(x.endswith(".weight_scale") for x in names):
         return {}
     path = cached_file(

@@ -59,7 +59,7 @@ class Mixing:
             pooled.recur, Recurrent(layer, tuple(state), wide, part, transposed), rule, *args, like=like
         )
 
-    def mix(self, function: Callable[..., Tensor], /, *args: Any, like: Tensor) -> Tensor:
+    def mix(self, function: Callable[..., Any], /, *args: Any, like: Tensor) -> Tensor:
         """Calls one of `ops.pooled` on the batch. Each `Kept` among the arguments becomes its pool."""
         return self.call(function, self._batch, *tree_map(self._pool, args), like=like)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from tilewright.integrations.transformers.replacing import replaces
@@ -58,5 +59,5 @@ def _attention(
     recent = Window(module.layer_idx, (module.config.sliding_window, module.head_dim), kv.dtype)
     inputs = q[:, 0], kv[:, 0, 0], module.sinks, module.scaling, compressed
     out = _rotated(step.mix(pooled.attend_to_window, recent, *inputs, like=q), cos, -sin)
-    grouped = module.o_a_proj(out.flatten(2).unflatten(2, (module.config.o_groups, -1)))
+    grouped = module.o_a_proj(torch.unflatten(out.flatten(2), 2, (module.config.o_groups, -1)))
     return module.o_b_proj(grouped.flatten(2)), None

@@ -24,7 +24,7 @@ def _indexer(step: Mixing, module: Any, hidden_states: Tensor, q_resid: Tensor, 
     weights = module.weights_proj(x.to(module.weights_proj.weight.dtype)).float()
     weights = weights * (module.n_heads**-0.5 * module.softmax_scale)
     groups = select(step, layer, keys, ratio, q, weights, module.index_topk // ratio)
-    indices = (groups[..., None] * ratio + torch.arange(ratio)).flatten(1).clamp_min(-1)
+    indices: Tensor = (groups[..., None] * ratio + torch.arange(ratio)).flatten(1).clamp_min(-1)
     if module.index_kpool_always_select_tail and ratio > 1:
         tail = (step.places + 1) // ratio * ratio + torch.arange(ratio - 1)
         indices = torch.cat([torch.where(tail <= step.places, tail, -1), indices], dim=1)

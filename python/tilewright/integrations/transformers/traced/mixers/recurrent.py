@@ -73,8 +73,8 @@ def _mamba2(
 ) -> Tensor:
     need(cache is not None, "its scan has no cache")
     heads, size = module.num_heads, module.ssm_state_size
-    x = hidden_states[:, 0].unflatten(1, (heads, -1))
-    b, c = (each[:, 0].unflatten(1, (-1, size)) for each in (B, C))
+    x = torch.unflatten(hidden_states[:, 0], 1, (heads, -1))
+    b, c = (torch.unflatten(each[:, 0], 1, (-1, size)) for each in (B, C))
     dt = softplus(dt[:, 0].float() + module.dt_bias).clamp(*module.time_step_limit)
     inputs = x, dt, -torch.exp(module.A_log.float()), b, c, module.D
     state = heads, size, module.head_dim
