@@ -88,7 +88,7 @@ class Slots(NamedTuple):
     def is_padding(self, b: int | tw.Int) -> Tensor:
         return self.after(b, 0) == -1
 
-    def before(self, b: int | tw.Int, j: tw.Int) -> Tensor:
+    def before(self, b: int | tw.Int, j: int | tw.Int) -> Tensor:
         """The slot of the state that token j of request b starts from."""
         first = 0 if self.accepted is None else self.accepted[b] - 1
         return self.after(b, tw.where(j == 0, first, j - 1))
