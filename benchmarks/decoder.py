@@ -79,7 +79,11 @@ def seconds(work: Callable[[], object]) -> float:
 def first_call(layers: int, as_kernel: bool, dynamic: str) -> float:
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, __file__, "--once", str(layers), str(int(as_kernel)), dynamic]
-        return float(subprocess.check_output(command, env={**os.environ, "TILEWRIGHT_CACHE_DIR": cache}))
+        return float(
+            subprocess.check_output(
+                command, env={**os.environ, "TILEWRIGHT_CACHE_DIR": cache, "TILEWRIGHT_KERNELS": ""}
+            )
+        )
 
 
 def main(rounds: int) -> None:

@@ -100,7 +100,10 @@ def fastest_form(model: Any, rows: int, old: int, new: int) -> tuple[str, Callab
 def first_replies(name: str) -> list[float]:
     """From an empty cache, and then from the warm one."""
     with tempfile.TemporaryDirectory() as cache:
-        command, environment = [sys.executable, __file__, name, "--once"], {"TILEWRIGHT_CACHE_DIR": cache}
+        command, environment = (
+            [sys.executable, __file__, name, "--once"],
+            {"TILEWRIGHT_CACHE_DIR": cache, "TILEWRIGHT_KERNELS": ""},
+        )
         return [float(subprocess.check_output(command, env=os.environ | environment)) for _ in range(2)]
 
 

@@ -119,9 +119,10 @@ Executable load_or_build(std::string_view name, std::string_view recipe, const T
   try {
     if (!kernel) kernel = cached_kernel(name, recipe, target, generate);
   } catch (const CompileError& error) {
-    const std::string remark = not_saved_remark(name);
-    if (remark.empty()) throw;
-    throw CompileError(remark + error.what());
+    const fs::path saved = saved_location();
+    if (saved.empty()) throw;
+    throw CompileError(
+        text(name, " is not among the usable kernels in ", saved.string(), ", and ", error.what()));
   }
   save_kernel(recipe, *kernel);
   return std::move(*kernel);
@@ -135,7 +136,13 @@ Executable load_or_build(const std::string& source, const Target& target) {
 
 std::string load_or_trace(std::string_view recipe, const std::function<std::string()>& trace) {
   std::optional<std::string> traced = saved_trace(recipe);
-  if (!traced) traced = cached_trace(recipe, trace);
+  try {
+    if (!traced) traced = cached_trace(recipe, [&] { return traced.emplace(trace()); });
+  } catch (const CompileError&) {
+    // The saved kernels may well serve the new trace, and they need no cache.
+    if (saved_location().empty()) throw;
+    if (!traced) traced = trace();
+  }
   save_trace(recipe, *traced);
   return std::move(*traced);
 }

@@ -102,10 +102,7 @@ std::vector<Compiler> find_compilers(const Target& target) {
   if (Words chosen = command_in_cxx(); !chosen.empty()) return {described(std::move(chosen), target)};
   std::vector<Compiler> found;
   for (const char* name : {"c++", "g++", "clang++"}) {
-    if (auto path = find_program(name)) {
-      found.push_back(described({*path}, target));
-      break;
-    }
+    if (auto path = find_program(name)) found.push_back(described({*path}, target));
   }
   if (!bundled_compiler().empty()) found.push_back(described({bundled_compiler(), "c++"}, target));
   if (found.empty()) throw CompileError(std::string("no C++ compiler found on PATH: ") + kInstallAdvice);

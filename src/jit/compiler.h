@@ -27,9 +27,8 @@ struct Compiler {
 // The path of the `zig` that came with Tilewright, for a machine with no compiler of its own.
 void set_bundled_compiler(const std::string& zig);
 
-// The best first. CXX, which may hold arguments, is the only one if it is set. Otherwise there are the first
-// of c++, g++ and clang++ on PATH, and the bundled one. Starts no process. Throws CompileError if there is
-// none.
+// The best first. CXX, which may hold arguments, is the only one if it is set. Otherwise there are c++, g++
+// and clang++ on PATH, and the bundled one. Starts no process. Throws CompileError if there is none.
 std::vector<Compiler> find_compilers(const Target& target);
 
 }  // namespace tilewright::jit

@@ -16,6 +16,12 @@ std::string checksum(const fs::path& file, std::string_view contents) {
   return Hash().add(file.filename().string()).add(contents).hex();
 }
 
+// Saved kernels are never evicted, and they alone are for others to read.
+bool is_cached(const fs::path& file) {
+  std::error_code gone;
+  return (fs::status(file, gone).permissions() & fs::perms::others_read) == fs::perms::none;
+}
+
 }  // namespace
 
 std::optional<std::string> read_entry(const fs::path& file) {
@@ -23,8 +29,8 @@ std::optional<std::string> read_entry(const fs::path& file) {
   if (bytes.size() <= Hash::kDigits) return std::nullopt;
   std::string contents = bytes.substr(0, bytes.size() - Hash::kDigits);
   if (!bytes.ends_with(checksum(file, contents))) return std::nullopt;
-  std::error_code read_only;
-  fs::last_write_time(file, fs::file_time_type::clock::now(), read_only);
+  std::error_code ignored;
+  if (is_cached(file)) fs::last_write_time(file, fs::file_time_type::clock::now(), ignored);
   return contents;
 }
 

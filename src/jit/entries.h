@@ -9,7 +9,7 @@
 
 namespace tilewright::jit {
 
-// The contents, if the checksum matches. Marks the file as recently used.
+// The contents, if the checksum matches. Marks a file of the cache as recently used.
 std::optional<std::string> read_entry(const std::filesystem::path& file);
 
 // Racing writers write equivalent files, and a reader sees a whole file or none. Throws std::system_error.

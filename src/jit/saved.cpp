@@ -63,18 +63,32 @@ std::string why_none_fits(const fs::path& directory, const Target& target) {
               ", and this version and processor need ", fit(target));
 }
 
+bool is_open(const fs::path& path) {
+  std::error_code gone;
+  const fs::perms permissions = fs::status(path, gone).permissions();
+  return !gone && (permissions & fs::perms::others_write) != fs::perms::none;
+}
+
+bool has_open_file(const fs::path& folder) {
+  std::error_code unreadable;
+  return std::ranges::any_of(fs::directory_iterator(folder, unreadable), is_open);
+}
+
+bool is_being_filled(const fs::path& directory) {
+  const auto whole = [](const fs::path& path) { return (fs::absolute(path) / "").lexically_normal(); };
+  const fs::path filled = path_from(kSaveVariable);
+  return !filled.empty() && whole(directory) == whole(filled);
+}
+
 std::optional<fs::path> fitting_folder(const Target& target) {
   const fs::path directory = path_from(kLoadVariable);
   if (directory.empty()) return std::nullopt;
   const fs::path folder = folder_in(directory, target);
-  const auto is_open = [](const fs::path& path) {
-    return (fs::status(path).permissions() & fs::perms::others_write) != fs::perms::none;
-  };
   std::string reason;
   if (std::error_code absent; !fs::is_directory(folder, absent)) {
-    if (directory == path_from(kSaveVariable)) return std::nullopt;  // it is about to be filled
+    if (is_being_filled(directory)) return std::nullopt;
     reason = why_none_fits(directory, target);
-  } else if (is_open(directory) || is_open(folder)) {
+  } else if (is_open(directory) || is_open(folder) || has_open_file(folder)) {
     reason = "any user can write there; run chmod -R o-w on it";
   } else {
     return folder;
@@ -100,7 +114,10 @@ void save(const Target& target, const std::string& name, const std::string& cont
   const fs::path file = folder_in(directory, target) / name;
   try {
     if (read_entry(file) == contents) return;
-    create_folders(file.parent_path(), fs::perms{0755});
+    if (!fs::is_directory(file.parent_path())) {
+      create_folders(file.parent_path(), fs::perms{0755});
+      fs::permissions(file.parent_path(), fs::perms{0755});  // whatever the umask
+    }
     publish(file, contents, BuildDirectory(file.parent_path()), fs::perms{0644});
   } catch (const std::system_error& error) {
     throw CompileError(text("cannot save kernels in ", directory.string(), ": ", error.code().message()));
@@ -117,9 +134,13 @@ std::optional<Executable> saved_kernel(std::string_view recipe, const Target& ta
   std::istringstream lines(*entry);
   Target planned = target;
   std::apply([&](auto&... facts) { (lines >> ... >> facts) >> std::ws; }, topology_of(planned));
-  std::optional<Executable> kernel = Linker(*folder, planned).link(parse_places(lines));
-  if (!kernel) ignore_damaged(*folder);
-  return kernel;
+  if (planned.cores != target.cores && !path_from(kSaveVariable).empty()) return std::nullopt;
+  try {
+    if (std::optional<Executable> kernel = Linker(*folder, planned).link(parse_places(lines))) return kernel;
+  } catch (const InternalError&) {  // NOLINT(bugprone-empty-catch): it needs another C library
+  }
+  ignore_damaged(*folder);
+  return std::nullopt;
 }
 
 std::optional<std::string> saved_trace(std::string_view recipe) {
@@ -145,10 +166,6 @@ void save_trace(std::string_view recipe, const std::string& trace) {
   if (!path_from(kSaveVariable).empty()) save(cpu::host_target(), entry_name(recipe, kTraceSuffix), trace);
 }
 
-std::string not_saved_remark(std::string_view name) {
-  const fs::path directory = path_from(kLoadVariable);
-  if (directory.empty()) return "";
-  return text(name, " is not among the usable kernels in ", directory.string(), ", and ");
-}
+fs::path saved_location() { return path_from(kLoadVariable); }
 
 }  // namespace tilewright::jit

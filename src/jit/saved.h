@@ -21,7 +21,7 @@ std::optional<std::string> saved_trace(std::string_view recipe);
 void save_kernel(std::string_view recipe, const Executable& kernel);
 void save_trace(std::string_view recipe, const std::string& trace);
 
-// For the message about a kernel that then could not be compiled. Empty unless TILEWRIGHT_KERNELS is set.
-std::string not_saved_remark(std::string_view name);
+// TILEWRIGHT_KERNELS, or an empty path.
+std::filesystem::path saved_location();
 
 }  // namespace tilewright::jit

@@ -126,6 +126,7 @@ std::vector<std::string> Toolchain::compile(std::span<const SourceFile> sources,
       throw InternalError("the C++ compiler rejected generated code, which is a bug in Tilewright:\n" +
                           first_diagnostics(failed->output, directory, 20));
     }
+    if (!complaint.empty()) continue;
     complaint = "the C++ compiler " + compiler.command[0] + " cannot build C++20 for this processor (" +
                 first_diagnostics(check.output, directory, 1) + "): ";
   }

@@ -20,6 +20,7 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(scratch))
     os.environ["TILEWRIGHT_CACHE_DIR"] = os.environ.get("TILEWRIGHT_TEST_CACHE", scratch)
     os.environ["TILEWRIGHT_TUNING_DIR"] = os.path.join(scratch, "tuning")
+    os.environ.update(TILEWRIGHT_KERNELS="", TILEWRIGHT_SAVE_KERNELS="")
     os.environ.setdefault("TILELANG_CACHE_DIR", os.path.join(scratch, "tilelang"))
 
 

@@ -142,7 +142,12 @@ def peak_memory(case: str) -> Result:
 def _in_new_process(case: str, who: str, cache: str, calls: int = 1) -> Result:
     child = subprocess.run(
         [sys.executable, "-m", "tilewright.bench.child", case, who, str(tw.get_num_threads()), str(calls)],
-        env={**os.environ, "TILEWRIGHT_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache},
+        env={
+            **os.environ,
+            "TILEWRIGHT_CACHE_DIR": cache,
+            "TORCHINDUCTOR_CACHE_DIR": cache,
+            "TILEWRIGHT_KERNELS": "",
+        },
         capture_output=True,
         text=True,
         check=False,

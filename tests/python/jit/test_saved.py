@@ -54,9 +54,10 @@ def test_what_does_not_fit_is_ignored_with_one_line(python, saved):
     (folder,) = saved.iterdir()
     assert "-portable" in complaint(TILEWRIGHT_TARGET="portable").partition(" need ")[2]
     assert "No such file or directory" in complaint(saved / "missing")
-    saved.chmod(0o777)
-    assert "any user can write there" in complaint()
-    saved.chmod(0o755)
+    for path in saved, next(folder.glob("*.so")):
+        path.chmod(0o777)
+        assert "any user can write there" in complaint()
+        path.chmod(0o755)
     for library in folder.glob("*.so"):
         library.write_bytes(library.read_bytes()[:999])
     assert "damaged" in complaint()
@@ -72,3 +73,8 @@ def test_a_directory_that_cannot_be_written_is_an_error(python, tmp_path):
     assert (
         python(KERNEL, TILEWRIGHT_SAVE_KERNELS="file/x") == "cannot save kernels in file/x: Not a directory"
     )
+
+
+def test_a_trace_that_was_not_saved_needs_no_cache(python, saved):
+    script = "print(tw._core.load_or_trace('new', lambda: b'traced').decode())"
+    assert python(script, TILEWRIGHT_KERNELS=str(saved), **BARE) == "traced"

@@ -16,7 +16,7 @@ Copy: TypeAlias = Callable[[list[Any], Tensor, Sequences], None]
 # Activations take about 1 MB a token at DeepSeek's widths, so a long prompt goes through in pieces.
 TOKENS_AT_ONCE = 4096  # on each rank
 # transformers can crop any recorded tokens from a window, so its layers that have only those take no count.
-_UNCOUNTED_DRAFTS = 63
+_UNCOUNTED_DRAFTS = 31
 
 
 class PagedLayers(CacheLayerMixin):  # type: ignore[no-untyped-call]

@@ -55,6 +55,7 @@ _LAYERS = (
 
 HOOKS = frozenset(name for name in vars(nn.Module()) if "hook" in name)
 _UNREAD = HOOKS | {"name_or_path", "_name_or_path", "generation_config", "_output_capturing_hooks_installed"}
+_UNREAD |= {"transformers_version"}  # which saved the checkpoint
 _UNREAD |= {"rope_deltas"}  # `generate` sets it, and only a call without positions reads it: see padded.py
 # A model's own hooks and forward are around the code that is traced.
 AROUND = ("forward", "_prepare_position_ids_for_generation")

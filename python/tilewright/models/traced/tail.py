@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.fx.node import map_arg
 
 from tilewright.models.traced import calls, plug_ins
-from tilewright.models.traced.tracing import Tracing, failures, is_number
+from tilewright.models.traced.tracing import Tracing, failures, is_number, name_of
 from tilewright.torch.aten.tensors import Size, Unsupported, fake, shape_of, size_of
 
 _MIXERS = plug_ins.store, plug_ins.attention, plug_ins.latent_attention, calls.language_call
@@ -38,16 +38,30 @@ def keep_rows_early(tracing: Tracing, module: fx.GraphModule, rows: Size, kept: 
 def _tail(graph: fx.Graph, rows: Size, choices: list[fx.Node]) -> list[fx.Node]:
     """The operators whose results reach only the choices, and whose other operands can be chosen from."""
     fixed = {node for node in graph.nodes if node.op != "call_function" or node.target in _MIXERS}
+    numbers = _row_numbers(graph, rows)
     while True:
         tail = set[fx.Node]()
         for node in reversed(graph.nodes):
             is_only_chosen = all(user in tail or user in choices or is_number(user) for user in node.users)
             if node not in fixed and not is_number(node) and _has(node, rows) and is_only_chosen:
                 tail.add(node)
-        awkward = [x for x in _inputs(list(tail)) if _has(x, rows) and not _has_rows_first(x, rows)]
+        awkward = [
+            x for x in _inputs(list(tail)) if x in numbers or (_has(x, rows) and not _has_rows_first(x, rows))
+        ]
         if not awkward:
             return sorted(tail)
         fixed.update(user for x in awkward for user in x.users)
+
+
+def _row_numbers(graph: fx.Graph, rows: Size) -> set[fx.Node]:
+    """Integers that may index the rows. Chosen from, they would still index all of them."""
+    found = set[fx.Node]()
+    for node in graph.nodes:
+        counts = name_of(node) == "arange" and _has(node, rows)
+        is_float = isinstance(x := node.meta.get("val"), Tensor) and x.is_floating_point()
+        if not is_float and (counts or found.intersection(node.all_input_nodes)):
+            found.add(node)
+    return found
 
 
 def _inputs(tail: list[fx.Node]) -> list[fx.Node]:

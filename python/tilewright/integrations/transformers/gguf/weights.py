@@ -72,11 +72,12 @@ def _with_scales_apart(
     parts: list[Stored], source: Source, shape: Sequence[int], arena: Arena
 ) -> formats.Weight:
     """MXFP4 whose rows are not whole words, as gpt-oss's are. Without the scales they can be interleaved."""
-    *rows, columns = shape
-    blocks = torch.empty(*rows, columns // 32, 17, dtype=torch.uint8)
-    _copy_rows(parts, source.order, blocks.flatten(-2))
-    codes, scales = (arena.empty((*rows, columns // each), torch.uint8) for each in (2, 32))
-    _split_blocks(blocks.view(-1, 17), codes.view(-1, 16), scales.view(-1))
+    *stack, rows, columns = shape
+    codes, scales = (arena.empty((*stack, rows, columns // each), torch.uint8) for each in (2, 32))
+    blocks, count = torch.empty(rows, parts[0].row_bytes, dtype=torch.uint8), math.prod(stack)
+    for number, matrix in enumerate(zip(codes.view(count, -1, 16), scales.view(count, -1), strict=True)):
+        _copy_rows(parts, source.order, blocks, skipped=number)
+        _split_blocks(blocks.view(-1, 17), *matrix)
     return formats.interleave(formats.mxfp4(codes, scales), shape, in_place=True)
 
 
@@ -118,13 +119,14 @@ def _read(file: File, source: Source, shape: Sequence[int], dtype: torch.dtype, 
     return weight
 
 
-def _copy_rows(parts: list[Stored], order: Tensor | None, out: Tensor) -> None:
-    """As they are stored if `out` is bytes, and else decoded."""
+def _copy_rows(parts: list[Stored], order: Tensor | None, out: Tensor, skipped: int = 0) -> None:
+    """As they are stored if `out` is bytes, and else decoded. The first `skipped` matrices are left out."""
     places, start = None if order is None else order.argsort(), 0
     matrices = out if out.ndim > 2 else out[None]
     for part in parts:
         step, end = math.ceil(_STEP / part.shape[-1]), start + part.shape[-2]
-        first, is_as_stored = 0, out.is_contiguous() and out.dtype in (torch.uint8, FLOATS.get(part.type))
+        first = skipped * part.shape[-2]
+        is_as_stored = out.is_contiguous() and out.dtype in (torch.uint8, FLOATS.get(part.type))
         for matrix in matrices:
             for row in range(start, end, step):
                 rows = torch.arange(row, min(row + step, end))
