@@ -3,8 +3,8 @@
 #include <ranges>
 
 #include "backends/cpu/targets.h"
-#include "jit/embedded.h"
 #include "jit/compiler.h"
+#include "jit/embedded.h"
 #include "support/support.h"
 #include "tools/c_interface.h"
 
