@@ -227,7 +227,7 @@ def test_the_guides_replacement_takes_the_place_of_ours(guide):
 
 def test_a_rule_that_cannot_be_kept_leaves_the_model_to_its_own_code(guide):
     with pytest.raises(AssertionError):
-        guide("step.recur(mamba2,", "step.recur(lambda *x: mamba2(*x),")
+        guide("mamba2, *inputs,", "lambda *x: mamba2(*x), *inputs,")
     module = sys.modules["guide"]
     assert "pickle" in coverage(module.model, module.ids).reasons[0]
 

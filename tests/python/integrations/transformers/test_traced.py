@@ -65,7 +65,7 @@ def test_only_the_kept_tokens_go_past_the_last_attention(model_type, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("model_type", "reason"), [("gpt_neo", "depends on its weights"), ("minimax", "MiniMaxCache")]
+    ("model_type", "reason"), [("gpt_neo", "depends on its weights"), ("minimax", "cache of its own")]
 )
 def test_others_run_with_our_linear_layers(model_type, reason):
     result = zoo.check(model_type)
@@ -382,7 +382,9 @@ def test_positions_are_changed_only_at_padding():
     mask = {"attention_mask": torch.tensor([[1, 1, 1, 0]])}
     assert generation_positions(Model(), given, mask).tolist() == [[0, 5, 2, 5]]
     assert generation_positions(Model(), None, mask) is None
-    assert torch.equal(generation_positions(Model(), given.expand(3, 1, 4), mask)[1], given)
+    assert generation_positions(Model(), given.expand(3, 1, 4), mask)[1].tolist() == [[0, 5, 2, 5]]
+    with_images = given * torch.arange(3)[:, None, None]
+    assert torch.equal(generation_positions(Model(), with_images, mask), with_images)
 
 
 def test_other_tools_still_work_or_say_why_not():
