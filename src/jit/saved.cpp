@@ -83,7 +83,7 @@ bool is_being_filled(const fs::path& directory) {
 std::optional<fs::path> fitting_folder(const Target& target) {
   const fs::path directory = path_from(kLoadVariable);
   if (directory.empty()) return std::nullopt;
-  const fs::path folder = folder_in(directory, target);
+  fs::path folder = folder_in(directory, target);
   std::string reason;
   if (std::error_code absent; !fs::is_directory(folder, absent)) {
     if (is_being_filled(directory)) return std::nullopt;

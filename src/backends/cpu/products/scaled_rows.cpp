@@ -80,10 +80,10 @@ class ScaledRows : public Product {
   }
 
   [[nodiscard]] std::vector<int64_t> first_blocks(const Op& producer) const override {
-    std::vector<int64_t> blocks;
+    std::vector<int64_t> blocks(producer.axes.size());
     const int lane = wide_matrix(producer, 1).value_or(WideMatrix{}).lane;
     for (int a = 0; a < length(producer.axes); ++a)
-      blocks.push_back(a == lane ? 2048 : producer.axes[a].role == Role::Reduced ? 256 : 8);
+      blocks[a] = a == lane ? 2048 : producer.axes[a].role == Role::Reduced ? 256 : 8;
     return blocks;
   }
 
