@@ -40,10 +40,11 @@ def test_a_difference_in_floats_points_to_the_tolerance(command, tmp_path):
 def test_from_a_function_to_an_operator(command, spawn, out, tmp_path):
     (source := tmp_path / "source").mkdir()
     (source / "op.py").write_bytes(b"\xef\xbb\xbf" + OPERATOR.replace("\n", "\r\n").encode())
-    (source / "helpers.py").write_text("def gate(x):\n    return x.nonzero()\n")
+    (source / "helpers.py").write_text("import time\ntime.sleep(60)\n")
     arguments = ["--reference", f"{source / 'op.py'}:gated", "--tune-seconds", 0.5]
     misspelt = ["--reference", f"{source / 'op.py'}:gate_d"]
     assert "its 0.5 s are spent; raise --max-seconds" in command(*misspelt, "--max-seconds", 0.5)
+    (source / "helpers.py").write_text("def gate(x):\n    return x.nonzero()\n")
     failure = command(*arguments, "--resume", "--max-seconds", 3600)
     assert "failed at stage 1 (plan): gated cannot be captured" in failure and "nonzero" in failure
 
