@@ -60,6 +60,14 @@ void Nest::loops(const Op& op, const std::vector<int>& inner, const std::functio
   out_.block(out_.loop_head(axis), [&] { loops(op, inner, body, first + 1); });
 }
 
+int Nest::depth_of(const Op& op) {
+  int depth = -1;
+  for (int a = 0; a < length(op.axes); ++a) {
+    if (op.axes[a].role == Role::Reduced && has_points(op, a)) depth = a;
+  }
+  return depth;
+}
+
 std::string Nest::parameter(const Op& op, int axis) {
   return has_points(op, axis) ? "tl::index " + out_.index(op.axes[axis].var) : "tl::index";
 }

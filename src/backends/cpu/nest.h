@@ -15,6 +15,7 @@ class Nest {
   using Body = std::function<void(VectorBody&)>;
 
   static bool has_points(const ir::Op& op, int axis);
+  static int depth_of(const ir::Op& op);  // the reduced axis of a tile's product, or -1 if it has one term
   static Index size(const ir::Op& op, int axis);
   static Index size(const ir::Op& op, const std::vector<int>& axes);
   static Index stride(const ir::Element& element, const ir::Op& op, int axis);

@@ -178,10 +178,7 @@ class PackedEmitter : Nest {
  private:
   void matmul(const Op& op, const std::string& fetchers) {
     const RegisterTile tile = op.as<Contract>()->tile.value_or(RegisterTile{});
-    int depth = -1;
-    for (int a = 0; a < length(op.axes); ++a) {
-      if (op.axes[a].role == Role::Reduced && has_points(op, a)) depth = a;
-    }
+    const int depth = depth_of(op);
     const Element& streamed = *op.elements()[0];
     const Op& last = ops_.back();
     const std::string shape =

@@ -50,10 +50,7 @@ class ScaledRowsEmitter : Nest {
   void run() {
     const Op& op = ops_[0];
     const int sums = op.as<Contract>()->tile.value_or(RegisterTile{}).row_axis;
-    int depth = -1;
-    for (int a = 0; a < length(op.axes); ++a) {
-      if (op.axes[a].role == Role::Reduced && has_points(op, a)) depth = a;
-    }
+    const int depth = depth_of(op);
     const Element result = destination(op);
     loops(op, {sums, op.lane, depth}, [&] {
       out_.line("tl::scaled_rows(", start(result, op, {sums, op.lane}), ", ",
