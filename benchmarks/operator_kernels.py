@@ -12,6 +12,11 @@ def softmax(x: Annotated[Tensor, "t n"]) -> Tensor:
 
 
 @tw.jit(dynamic="t")
+def swiglu(gate: Annotated[Tensor, "t n"], up: Annotated[Tensor, "t n"]) -> Tensor:
+    return (tw.silu(gate) * up).astype(gate.dtype)
+
+
+@tw.jit(dynamic="t")
 def matmul(x: Annotated[Tensor, "t k"], w: Annotated[Tensor, "n k"]) -> Tensor:
     return (x @ w.T).astype(x.dtype)
 
@@ -21,7 +26,7 @@ def dense(x: Annotated[Tensor, "t k"], w: Annotated[Tensor, "n k"], bias: Annota
     return tw.gelu(x @ w.T + bias).astype(x.dtype)
 
 
-KERNELS: dict[str, Any] = {"softmax": softmax, "matmul": matmul, "dense": dense}
+KERNELS: dict[str, Any] = {"softmax": softmax, "swiglu": swiglu, "matmul": matmul, "dense": dense}
 KERNELS["indexer"] = tw.ops.lightning_indexer
 KERNELS |= {
     name: getattr(tw.ops, name)

@@ -17,6 +17,10 @@ def softmax(x: Tensor) -> Tensor:
     return x.softmax(-1)
 
 
+def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    return functional.silu(gate) * up
+
+
 def matmul(x: Tensor, w: Tensor) -> Tensor:
     return x @ w.T
 

@@ -14,7 +14,7 @@ from typing import Any
 from .checking import check_case
 
 _STARTS, _WRONG, _ENDS = "case starts: ", "case fails: ", "case ends\n"
-_CLEAN = re.compile(r"=+ (ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards).*")
+_SUMMARY = re.compile(r"=+ (ERROR|RACECHECK) SUMMARY: .*")  # of all the cases in a process
 
 
 def sanitize(root: Path, tool: str, cases: Sequence[str], deadline: float) -> dict[str, dict[str, Any]]:
@@ -41,7 +41,7 @@ def sanitize(root: Path, tool: str, cases: Sequence[str], deadline: float) -> di
         before, *parts = process.communicate()[0].split(_STARTS)
         for name, _, rest in (part.partition("\n") for part in parts):
             # A finding may be printed after its case has ended.
-            report, has_ended = _CLEAN.sub("", rest.replace(_ENDS, "")), _ENDS in rest
+            report, has_ended = _SUMMARY.sub("", rest.replace(_ENDS, "")), _ENDS in rest
             if "=====" in report or _WRONG in report or not (has_ended or is_late):
                 outcomes[name] = {"error": report[:1500]}
             elif has_ended:

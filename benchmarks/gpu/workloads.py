@@ -46,6 +46,12 @@ def _norms() -> Iterator[Workload]:
 
     for kernel, vectors in ("rms_norm", ["weight"]), ("layer_norm", ["weight", "bias"]), ("softmax", []):
         yield _plain(f"{kernel}, 16,384 rows", kernel, partial(arguments, *vectors), moved=4 * 16384 * 7168)
+    yield _plain(
+        "SwiGLU, 16,384 rows",
+        "swiglu",
+        lambda: {name: _random(16384, 7168) for name in ("gate", "up")},
+        moved=6 * 16384 * 7168,
+    )
 
 
 def _products() -> Iterator[Workload]:

@@ -36,7 +36,6 @@ struct Traits {
   // ---- What is fast there.
   bool sums_blocks_in_float64;
   bool transposes_gathers;     // a strided read is transposed into a tile first
-  bool keeps_shortlists;       // a top-k of short blocks gathers candidates, and selects only occasionally
   bool orders_apart;           // a task orders one row at a time, so it would multiply only one too
   bool relaxes_softmax;        // see Op::relaxed
   bool shortens_masked_loops;  // a mask ends a loop early, in place of skipping iterations
@@ -74,6 +73,8 @@ class Backend {
   [[nodiscard]] virtual std::span<const Form* const> forms() const = 0;
   // For an axis of at most `longest` points, ascending.
   [[nodiscard]] virtual std::vector<int64_t> block_sizes(int64_t longest) const = 0;
+  // How many candidates a top-k gathers from blocks of this size before it selects; 0 to select from each.
+  [[nodiscard]] virtual int64_t shortlist_size(int64_t k, int64_t block) const = 0;
   // Where a search from scratch begins.
   [[nodiscard]] virtual std::vector<Choice> starts(const ScheduleSpace& space) const = 0;
   // The cycles from start to finish of what tile_group gave. `values` holds the function's integers by their

@@ -67,27 +67,31 @@ Ranges::Ranges(const Function& function) {
 }
 
 Interval Ranges::of(const Expr& expr) const {
-  std::vector<Interval> all;
+  return ranges_of(expr, tensors_).back().value_or(range_of(expr.dtype()));
+}
+
+std::vector<std::optional<Interval>> ranges_of(const Expr& expr, const std::map<Value, Interval>& known) {
+  using Range = std::optional<Interval>;
+  std::vector<Range> all;
   for (const Node& node : expr.nodes) {
-    const Interval any = range_of(node.dtype);
     // An absent lookup makes either of the first two 0.
     const Match range{
         [&](const Iota& x) {
-          return fits(bounds(x.index), node.dtype) && !has_lookup(x.index) ? bounds(x.index) : any;
+          return fits(bounds(x.index), node.dtype) && !has_lookup(x.index) ? bounds(x.index) : Range{};
         },
         [&](const Element& x) {
-          return tensors_.contains(x.value) && guards(x).empty() ? tensors_.at(x.value) : any;
+          return known.contains(x.value) && guards(x).empty() ? known.at(x.value) : Range{};
         },
-        [&](const Scalar& x) { return Interval{to_integer(x), to_integer(x)}; },
+        [&](const Scalar& x) { return Range{{to_integer(x), to_integer(x)}}; },
         [&](const Apply& x) {
           std::vector<Interval> operands;
-          for (const int operand : x.used()) operands.push_back(all[operand]);
-          return range_of(x.fn, node.dtype, operands).value_or(any);
+          for (const int at : x.used()) operands.push_back(all[at].value_or(range_of(expr.nodes[at].dtype)));
+          return range_of(x.fn, node.dtype, operands);
         },
     };
-    all.push_back(is_float(node.dtype) ? any : std::visit(range, node.what));
+    all.push_back(is_float(node.dtype) ? Range{} : std::visit(range, node.what));
   }
-  return all.back();
+  return all;
 }
 
 }  // namespace tilewright::passes

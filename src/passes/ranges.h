@@ -12,6 +12,10 @@ bool fits(ir::Interval range, DType dtype);
 // nothing is known.
 std::optional<ir::Interval> range_of(ir::Fn fn, DType dtype, std::span<const ir::Interval> operands);
 
+// Of each node, as above. `known` has those of some tensors.
+std::vector<std::optional<ir::Interval>> ranges_of(const ir::Expr& expr,
+                                                   const std::map<ir::Value, ir::Interval>& known = {});
+
 // Of the integers in a function of Tensor IR.
 class Ranges {
  public:

@@ -28,7 +28,6 @@ constexpr Traits kTraits{.stores_float64 = true,
                          .scans_rows = false,
                          .sums_blocks_in_float64 = true,
                          .transposes_gathers = true,
-                         .keeps_shortlists = true,
                          .orders_apart = false,
                          .relaxes_softmax = false,
                          .shortens_masked_loops = false,
@@ -51,6 +50,12 @@ class Cpu : public Backend {
   Cpu() : Backend(kTraits) {}
 
   [[nodiscard]] std::span<const Form* const> forms() const override { return forms_; }
+
+  // Selecting takes time in proportion to k, so it pays only where the blocks are short beside that.
+  [[nodiscard]] int64_t shortlist_size(int64_t k, int64_t block) const override {
+    constexpr int64_t kFewest = 128;
+    return k < kFewest || block > 2 * k ? 0 : round_up(2 * k + block + 64, 16);
+  }
 
   // Powers of two and 1.5 times those, which suit both vectors and register tiles; and then the whole axis.
   [[nodiscard]] std::vector<int64_t> block_sizes(int64_t longest) const override {

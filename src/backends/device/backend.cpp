@@ -1,5 +1,7 @@
 #include "backends/device/backend.h"
 
+#include <bit>
+
 #include "backends/device/distribute.h"
 #include "backends/device/estimate.h"
 #include "backends/device/offload_scalars.h"
@@ -34,7 +36,6 @@ Traits describe(const Device& device) {
       .scans_rows = true,
       .sums_blocks_in_float64 = false,
       .transposes_gathers = false,
-      .keeps_shortlists = false,
       .orders_apart = device.has_threads,
       .relaxes_softmax = true,
       .shortens_masked_loops = true,
@@ -74,6 +75,14 @@ std::vector<int64_t> Accelerator::block_sizes(int64_t longest) const {
   for (int64_t size = 1; size < largest; size *= 2) sizes.push_back(size);
   sizes.push_back(largest);
   return sizes;
+}
+
+// Threads select slowly for any k. The list needs two places for itself, and should gain k / 2 items at least
+// between selections.
+int64_t Accelerator::shortlist_size(int64_t k, int64_t block) const {
+  constexpr uint64_t kLongest = 8192;
+  const uint64_t size = std::bit_ceil(static_cast<uint64_t>(k + k / 2 + 2) + std::bit_ceil(static_cast<uint64_t>(block)));
+  return device.has_threads && size <= kLongest ? static_cast<int64_t>(size) : 0;
 }
 
 // Its products and sorts take few axes, so most tiles of many axes cannot be built at all.

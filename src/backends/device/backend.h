@@ -14,6 +14,7 @@ class Accelerator : public passes::Backend {
 
   [[nodiscard]] std::span<const passes::Form* const> forms() const override;
   [[nodiscard]] std::vector<int64_t> block_sizes(int64_t longest) const override;
+  [[nodiscard]] int64_t shortlist_size(int64_t k, int64_t block) const override;
   [[nodiscard]] std::vector<passes::Choice> starts(const passes::ScheduleSpace& space) const override;
   [[nodiscard]] double estimate(std::span<const ir::Op> ops, std::vector<int64_t> values,
                                 const Target& target) const override;

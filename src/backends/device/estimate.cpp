@@ -77,7 +77,9 @@ class Estimator {
     const auto phase = [&](const Time& time, double tasks) {
       const double each = std::max(tasks / cores, 1.0) + (tasks > cores ? 0.5 : 0);
       const double busy = each * time.busy();
-      const double waiting = std::max(each / placement_.resident(), 1.0) * time.alone;
+      // The last wave of tasks takes as long as any, however few it has.
+      const double waves = std::max(each / placement_.resident(), 1.0);
+      const double waiting = (waves + std::max(std::ceil(tasks / cores / placement_.resident()), 1.0)) / 2 * time.alone;
       // Even on cores that would be idle, work is not quite free.
       return std::max(busy, waiting) + 0.2 * std::min(busy, waiting) + 0.05 * tasks / cores * time.busy();
     };
@@ -220,9 +222,14 @@ class Estimator {
       steps += allocation != nullptr ? 1 : 0;
       if (allocation != nullptr && nest.serial < 0) each += 1;
     }
+    for (const Element* element : op.elements()) each += bank_conflicts(*element, op, nest);
     if (const auto* top = op.as<TopK>()) {
-      count += static_cast<double>(top->k);
-      std::tie(each, steps) = std::pair(60, 60);
+      // A shortlist selects after about one block in eight.
+      const double selections = top->enough != 0 ? 0.125 : 1;
+      const double filtered = top->enough != 0 ? 25 * count : 0;
+      count = static_cast<double>(placement_.selected_from(op));
+      each = 90 * selections + filtered / count;
+      steps = 100 * selections + (top->enough != 0 ? 15 : 0);
     } else if (op.is<Sort>() || op.is<Scan>()) {
       steps = op.is<Sort>() ? std::pow(std::log2(count), 2) / 2 : 2 * std::log2(count);
       each = 10 * steps;
@@ -245,6 +252,17 @@ class Estimator {
     const double cycles = std::max(count, threads) * each / device_.lanes;
     return {.arithmetic = cycles,
             .alone = cycles * std::max(2 * device_.lanes / threads, 1.0) + steps * device_.operation_cycles};
+  }
+
+  // In issue slots for each point. The threads of a warp wait for each other if they read down a column.
+  [[nodiscard]] double bank_conflicts(const Element& element, const Op& op, const Nest& nest) const {
+    constexpr int64_t kBanks = 32;
+    const Allocation* tile = placement_.find(element.value);
+    if (tile == nullptr || tile->memory != Memory::Shared || tile->shape.size() != 2 || nest.axes.empty() ||
+        !depends_on(element.at[tile->dimensions[0]], op.axes[nest.axes.back()].var) || nest.axes.size() < 2)
+      return 0;
+    const int64_t ways = std::min({tile->shape[1] * item_size(element.value->dtype) / 4, nest.sizes.back(), kBanks});
+    return static_cast<double>(ways) * device_.lanes / kBanks;
   }
 
   // On a device without threads. What moves to and from the task's own tensors is counted apart.

@@ -24,7 +24,7 @@ int axis_at(const Op& op, const Index& index) {
 int64_t working_bytes(const Op& op, const Placement& placement) {
   if (!op.is_primitive()) return 0;
   const Nest nest = placement.nest(op);
-  if (op.is<TopK>()) return 12 * (nest.points() + op.as<TopK>()->k);
+  if (op.is<TopK>()) return 12 * placement.selected_from(op);
   if (op.is<Sort>() || op.is<Scan>()) return 8 * nest.points();
   // Threads reduce together only what they hold.
   if (op.is<Reduce>() && placement.device.has_threads && nest.serial < 0)
@@ -36,7 +36,7 @@ int64_t working_bytes(const Op& op, const Placement& placement) {
 int64_t meeting_bytes(const Op& op, const Placement& placement) {
   const int64_t word_each = int64_t{4} * placement.threads;
   if (op.is<Sort>()) return 8 * placement.nest(op).points();
-  if (op.is<TopK>()) return 4 * word_each + 4096;
+  if (op.is<TopK>()) return word_each + 2048;
   if (op.is<Join>() || op.is<Validate>()) return 4;
   if (!op.is<Reduce>() || placement.is_within_warps(op)) return 0;
   const bool looks_for_nan = op.as<Reduce>()->combine != Fn::Add && !op.relaxed;
@@ -54,8 +54,10 @@ Placement::Placement(const Op& launch, const Device& device) : device(device), t
   });
   for (const Value& buffer : launch.as<Launch>()->residents) add(buffer);
   walk(task, [&](const Op& op) {
-    for (const Region& region : op.regions)
+    for (const Region& region : op.regions) {
       std::ranges::for_each(region.parameters, [&](const Value& x) { add(x); });
+      carried_.insert(region.parameters.begin(), region.parameters.end());
+    }
     std::ranges::for_each(op.results, [&](const Value& x) { add(x); });
   });
   for (const Op* op : products) {
@@ -214,6 +216,15 @@ void Placement::count(const std::map<Value, Life>& owned) {
     }
     bytes[Memory::Registers] = std::max(bytes[Memory::Registers], live);
   }
+}
+
+int64_t Placement::held_by(const Op& top) const {
+  return carried_.contains(top.inputs[0]) ? top.as<TopK>()->k : 0;
+}
+
+int64_t Placement::selected_from(const Op& top) const {
+  const auto& [k, enough] = *top.as<TopK>();
+  return enough != 0 ? k : std::max(k, held_by(top) + nest(top).points());
 }
 
 bool Placement::is_fetch(const Op& op) const {

@@ -56,6 +56,9 @@ class Placement {
   [[nodiscard]] std::optional<std::vector<int>> loops_of(const ir::Element& element, const ir::Op& op,
                                                          const Nest& nest) const;
   [[nodiscard]] int64_t padded(const Index& capacity) const;
+  // How many items a TopK brings from earlier blocks to a selection, and how many that has in all.
+  [[nodiscard]] int64_t held_by(const ir::Op& top) const;
+  [[nodiscard]] int64_t selected_from(const ir::Op& top) const;
   // How many such tasks a core holds at once.
   [[nodiscard]] int resident() const;
   // Whether `op` only copies from global memory to where a product reads, as a pipeline can do ahead of time.
@@ -71,6 +74,8 @@ class Placement {
   void add(const ir::Value& array);
   std::map<ir::Value, Life> share();
   void count(const std::map<ir::Value, Life>& owned);
+
+  ir::Values carried_;  // by loops
 };
 
 // For a device with threads: sets their number, and moves to registers the tiles that each thread can keep a

@@ -36,15 +36,12 @@ State start(TaskBuilder& task, const Op& producer, Part& part, DType dtype) {
   return initial;
 }
 
-// Selecting takes time in proportion to k, so a top-k of short blocks only gathers candidates in its loop.
-bool make_shortlist(Op& op) {
-  constexpr int64_t kFewest = 128;
+// A top-k then only gathers candidates in its loop.
+bool make_shortlist(Op& op, const Backend& backend) {
   auto* top = std::get_if<TopK>(&op.kind);
-  if (top == nullptr || top->k < kFewest) return false;
-  const int64_t block = offset(capacity(op.axes[op.lane]));
-  if (block > 2 * top->k) return false;
-  *top = {.k = round_up(2 * top->k + block + 64, 16), .enough = top->k};
-  return true;
+  const int64_t size = top == nullptr ? 0 : backend.shortlist_size(top->k, offset(capacity(op.axes[op.lane])));
+  if (size > 0) *top = {.k = size, .enough = top->k};
+  return size > 0;
 }
 
 // The producer's TopK over the items in two tiles.
@@ -108,8 +105,10 @@ Index ReductionLoop::open(const std::string& name, std::optional<int> tasks_per_
   const bool exact = producer_.is<TopK>() || !rounds || !is_float(carried_);
   const Index workers = exact ? task_.function.workers.value_or(1) : task_.target.cores;
   const Index wanted = max(floor_div(workers * *tasks_per_worker, max(tiles_, 1)), 1);
+  // Where one row takes a whole task to order, merging a split costs as much as a block does.
+  const int fewest = producer_.is<TopK>() && traits_of(task_.target).orders_apart ? 4 : 1;
   const Index each =
-      task_.let_before_launch("blocks_per_split", max(ceil_div(blocks_, wanted), 1), {.low = 1});
+      task_.let_before_launch("blocks_per_split", max(ceil_div(blocks_, wanted), fewest), {.low = 1});
   splits_ = task_.let_before_launch("splits", max(ceil_div(blocks_, each), 1), {.low = 1});
   split_ = task_.add_grid_axis("split", splits_);
   const auto limit = traits_of(task_.target).bounds_block_numbers ? std::optional(blocks_) : std::nullopt;
@@ -158,7 +157,7 @@ State ReductionLoop::merge_exponentials(Part part, const State& state) {
 }
 
 State ReductionLoop::absorb(Part part, int loops) {
-  const bool shortlists = traits_of(task_.target).keeps_shortlists && make_shortlist(part[0]);
+  const bool shortlists = make_shortlist(part[0], *task_.target.backend);
   State state;
   for (const Value& initial : start(task_, producer_, part, carried_))
     state.push_back(task_.carry(initial, loops));

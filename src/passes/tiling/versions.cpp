@@ -1,5 +1,6 @@
 #include "passes/tiling/versions.h"
 
+#include "passes/backend.h"
 #include "passes/tiling/side_by_side.h"
 #include "passes/tiling/tiler.h"
 #include "support/support.h"
@@ -12,10 +13,14 @@ namespace {
 
 std::optional<Index> row_count(const Group& group) {
   const std::optional<Index> batch = batch_size(*group.stores[0]);
-  const auto multiplies = [](const Op* op) { return op->is<Contract>() || op->is<ExpContract>(); };
-  return batch && as_symbol(*batch) != nullptr && std::ranges::any_of(group.producers, multiplies)
-             ? batch
-             : std::nullopt;
+  return batch && as_symbol(*batch) != nullptr ? batch : std::nullopt;
+}
+
+// Where a task orders one row, a few rows leave most cores idle unless the top-k is split.
+bool may_need_versions(const Group& group, const Target& target) {
+  return row_count(group) && std::ranges::any_of(group.producers, [&](const Op* op) {
+           return op->is<Contract>() || op->is<ExpContract>() || (op->is<TopK>() && traits_of(target).orders_apart);
+         });
 }
 
 // A group under one schedule, ready to be priced.
@@ -43,7 +48,7 @@ Plans search_plans(const Function& function, const Group& group, const CostModel
     if (start != nullptr) starts.push_back(few ? start->few.value_or(start->many) : start->many);
     return search_schedule(function, group, by, model.target(), starts, afresh);
   };
-  if (!row_count(group)) {
+  if (!may_need_versions(group, model.target())) {
     Plan only = search(model, false);
     return {.many = std::move(only.schedule), .cycles = only.cycles, .obstacle = std::string(only.obstacle)};
   }

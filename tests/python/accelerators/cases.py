@@ -280,6 +280,48 @@ def the_least_int32(run):
     assert_equal(run(against_the_least, x), i32(41, 51, 49 - 2**31, 50 - 2**31, 55 - 2**31))
 
 
+def wrapping(x, byte):
+    wide_x = x.astype(np.int64) * 0x123456789ABCDEF
+    tests = x + 1 > x, abs(x) < 0, -x < 0, (x & 255) << 24 < 0, byte.astype(np.int8) < 0, byte + byte < byte
+    return (*tests, x * 37 % 5, wide_x * 37 % 5, (wide_x & 0xFFFFFFFF).astype(np.int32) // 3)
+
+
+@case
+def integers_wrap(run):
+    x = np.resize(i32(-(2**31), 2**31 - 1, 200, -1, 0, 123456789, -987654321), 4096)
+    kernel = tw.jit(lambda x, byte: wrapping(x, byte))
+    for actual, expected in zip(run(kernel, x, x.astype(np.uint8)), wrapping(x, x.astype(np.uint8)), strict=True):
+        assert_equal(actual, expected)
+
+
+def without_algebra(x, y):
+    return (x + y) - y, x - x, x * 0.0, 0.0 / x, 1.0 / (x + 0.0), x * y - (x * y).max(axis=1, keepdims=True)
+
+
+@case
+def floats_follow_ieee(run):
+    x, y = 1e6 * random(2, 4, 1024)
+    x[0, :5] = np.inf, np.nan, 0.0, -0.0, 1e-3
+    with np.errstate(all="ignore"):
+        expected = without_algebra(x, y)
+    for actual, each in zip(run(tw.jit(without_algebra), x, y), expected, strict=True):
+        assert_equal(actual, each)
+
+
+@tw.jit
+def masks(x, given):
+    return x > 0, given & (x < 1), tw.where(given, x, -x), tw.pad(given, [(1, 2), (0, 9)], "reflect")
+
+
+@case
+def large_masks(run):
+    x = random(12, 2048, dtype=bfloat16)
+    given = random(12, 2048) > 0.5
+    expected = x > 0, given & (x < 1), np.where(given, x, -x), np.pad(given, [(1, 2), (0, 9)], "reflect")
+    for actual, each in zip(run(masks, x, given), expected, strict=True):
+        assert_equal(actual, each)
+
+
 @tw.jit(dynamic="t")
 def relay(state, rows: Annotated[Tensor, "t n"], spread: tw.Float):
     for iteration in range(rows.shape[0]):
@@ -330,7 +372,7 @@ def random_numbers(run):
     def kernel(x, seed: tw.Int):
         return x + tw.random.uniform(seed, x.shape)
 
-    assert_equal(run(kernel, np.zeros((3, 50), "f"), -5), wide(stream(-5, 0, 3, 50) >> 40) / 2**24)
+    assert_equal(run(kernel, np.zeros((30, 512), "f"), -5), wide(stream(-5, 0, 30, 512) >> 40) / 2**24)
 
 
 ONLY_ON_CUDA = [moe, sort_of_any_length]

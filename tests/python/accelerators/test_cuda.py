@@ -62,6 +62,15 @@ def on_one_thread(kernel, *args, **kwargs):
         )
         return T.Kernel(count, threads=threads)
 
+    @T.macro
+    def count_before(counts):
+        total = T.alloc_local((1,), "int32")
+        total[0] = 0
+        for thread in T.serial(counts.shape[0]):
+            total[0] += counts[thread]
+            counts[thread] = total[0] - counts[thread]
+        return total[0]
+
     def matrix(tile):
         """That target multiplies only whole tiles."""
         if not hasattr(tile, "region"):
@@ -76,6 +85,7 @@ def on_one_thread(kernel, *args, **kwargs):
             "alloc_shared": T.alloc_local,
             "alloc_fragment": T.alloc_local,
             "Parallel": lambda *sizes, **hints: T.grid(*sizes) if sizes[1:] else T.serial(*sizes),
+            "fmul": lambda a, b: module._opaque(a, (a + b).dtype) * module._opaque(b, (a + b).dtype),
             "abs": lambda x: T.if_then_else(x < 0, -x, x),
             "sync_threads": lambda: None,
             "ptx_commit_group": lambda: None,
@@ -90,6 +100,11 @@ def on_one_thread(kernel, *args, **kwargs):
     )
     vars(module).update(
         _weight=T.exp,
+        _alone=lambda condition: condition,
+        _opaque=lambda x, dtype: T.alloc_var(dtype, T.cast(x, dtype))[0],
+        _one_for_each_thread=lambda threads: T.alloc_local((threads,), "int32"),
+        _count_before=count_before,
+        _keep_rows_within_warps=lambda *layout: None,
         _hidden=lambda x, divisor: x,
         _wait_for_copies=lambda but: None,
         _own_turns=lambda count, threads: count,

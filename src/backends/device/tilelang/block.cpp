@@ -59,6 +59,11 @@ void BlockWriter::kernel(const std::string& count, const std::string& task,
   const char* prelude = is_relaxed ? ", prelude=_PRELUDE" : "";
   block(text("with T.Kernel(", count, ", threads=", placement_.threads, prelude, ") as ", task), [&] {
     if (placement_.has_copy_warps) out_.line("_take_registers_from_copy_warps()");
+    // nvcc moves a read of a __restrict__ array ahead of a barrier, and so ahead of another thread's write.
+    std::vector<Value> written = buffers_;
+    std::erase_if(written, [writes = effects_of(launch_).writes](const Value& x) { return !writes.contains(x); });
+    if (!written.empty())
+      out_.line("_shared_among_threads(", join(written, ", ", [&](const Value& x) { return name(x); }), ")");
     for (const Value& array : placement_.arrays) {
       const Allocation& own = allocation(array);
       if (own.owner != array) continue;
@@ -173,6 +178,7 @@ void BlockWriter::counted_loop(const Op& loop, const std::string& count, const s
   }
   if (device::only_checks(loop) && module_.ranges.fits(var) && ends(launch_.regions[0], loop)) {
     const std::string turn = names_.fresh("turn");
+    diverges_ = true;
     return block(text("for ", turn, " in T.serial(_own_turns(", count, ", ", placement_.threads, "))"), [&] {
       hold(name(var), text("_own_iteration(", turn, ", ", placement_.threads, ")"), DType::Int32);
       body();
@@ -214,6 +220,19 @@ bool BlockWriter::writes_shared_memory(const Op& loop) const {
     found = found || (own != nullptr && own->memory == Memory::Shared);
   });
   return found;
+}
+
+void BlockWriter::note_accesses(const Op& op) {
+  std::vector<Value> arrays = arrays_read(op);
+  arrays.push_back(destination(op).value);
+  const auto is_shared = [&](const Value& x) { return placement_.find(x) != nullptr && !is_private(x); };
+  uses_shared_memory_ = uses_shared_memory_ || std::ranges::any_of(arrays, is_shared);
+}
+
+// TileLang counts on a barrier within a branch or a loop, though that may not run.
+void BlockWriter::before_branch() {
+  const bool may_follow_use = uses_shared_memory_ || (loops_ > 0 && placement_.bytes[Memory::Shared] > 0);
+  if (may_follow_use && !placement_.has_copy_warps && !diverges_) wait();
 }
 
 // If only a few threads work in a loop, TileLang would put all of it under that condition, where it can
@@ -283,7 +302,11 @@ void BlockWriter::meet(const Op& op) {
 
 void BlockWriter::copy(const Value& from, const Value& to) {
   if (allocation(to).shape.empty()) return out_.line(name(to), "[0] = ", name(from), "[0]");
-  out_.line("T.copy(", name(from), ", ", name(to), ")");
+  copy_tile(name(from), to);
+}
+
+void BlockWriter::copy_tile(const std::string& from, const Value& to) {
+  out_.line(to->dtype == DType::Bool ? "_copy_bools(" : "T.copy(", from, ", ", name(to), ")");
 }
 
 std::string BlockWriter::item(const Element& element) {

@@ -19,9 +19,11 @@ class BlockWriter : public TaskWriter {
   void hold(const std::string& name, const std::string& value, DType dtype) override;
   void report(int failure, const std::vector<std::string>& values) override;
   void copy(const ir::Value& from, const ir::Value& to) override;
+  void copy_tile(const std::string& from, const ir::Value& to);
   std::string item(const ir::Element& element) override;
   [[nodiscard]] bool is_private(const ir::Value& array) const;
   void wait();
+  void note_accesses(const ir::Op& op);
   [[nodiscard]] bool cooperates(const ir::Op& reduce) const;
 
   std::map<ir::Value, int> slots_;  // how many copies there are of each tile that is fetched ahead
@@ -46,11 +48,15 @@ class BlockWriter : public TaskWriter {
   static bool ends(const ir::Region& region, const ir::Op& last);
   [[nodiscard]] bool is_worth_unrolling(const ir::Op& loop) const;
   [[nodiscard]] bool writes_shared_memory(const ir::Op& loop) const;
+  void before_branch() override;
   void end_iteration(const ir::Op& loop) override;
   void after_loop(const ir::Op& loop) override;
   size_t write_some(std::span<const ir::Op> ops) override;
   void leave_if(const std::string& condition, const std::function<void()>& then) override;
   void meet(const ir::Op& op) override;
+
+  bool uses_shared_memory_ = false;  // in what has been written so far
+  bool diverges_ = false;            // from here on, each thread goes its own way
 };
 
 }  // namespace tilewright::tilelang

@@ -82,7 +82,7 @@ std::string emit(const ir::Function& function, const runtime::Signature& signatu
               ", written by Tilewright. The launcher is at the end.\"\"\"\n\n",
               "import functools\n\nimport tilelang\nimport tilelang.language as T\nimport torch\n\n",
               "__all__ = [", string_literal(launcher.name), "]\n\n", settings(target), "\n\n",
-              device_of(target).has_threads ? helpers({"launcher", "arithmetic", "cuda"}, own)
+              device_of(target).has_threads ? helpers({"launcher", "arithmetic", "cuda", "ordering"}, own)
                                             : helpers({"launcher", "ascend"}, own),
               own);
 }
@@ -93,13 +93,9 @@ CudaSources emit_for_export(const ir::Function& function, const runtime::Signatu
   const Module module = module_of(function, signature, target);
   const Launcher launcher = write_cuda_launcher(module, signature);
   const Launcher wrapper = write_wrapper(module, signature, library);
-  const std::string digest = Hash()
-                                 .add(join(launcher.stages))
-                                 .add(launcher.source)
-                                 .add(wrapper.source)
-                                 .add(library_file("cuda"))
-                                 .hex();
-  return {.module = emit(function, signature, target),
+  const std::string source = emit(function, signature, target);
+  const std::string digest = Hash().add(source).add(launcher.source).add(wrapper.source).hex();
+  return {.module = source,
           .stages = length(launcher.stages),
           .launcher = launcher.source,
           .wrapper =

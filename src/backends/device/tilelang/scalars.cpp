@@ -44,6 +44,33 @@ Code choice(const Code& condition, const Code& a, const Code& b, Syntax syntax) 
           Binds::Choice};
 }
 
+// TileLang's simplifier takes it that no signed integer wraps, and that no float is NaN or infinite. It
+// cannot see into this.
+Code opaque(const Code& value, DType dtype, Syntax syntax) {
+  return {syntax == Syntax::TileLang ? text("_opaque(", value.text, ", ", type_name(dtype), ")")
+                                     : text("T.call_extern(", type_name(dtype), R"(, "", )", value.text, ")")};
+}
+
+// Whether that simplifier could find a float to be zero, and so drop what it is added to or multiplied by.
+bool may_fold_to_zero(const Expr& expr, int at) {
+  const Match may{[](const Scalar& x) { return to_double(x) == 0; }, [](const Iota&) { return true; },
+                  [](const Element&) { return false; },
+                  [&](const Apply& x) {
+                    const auto folds = [&](int operand) { return may_fold_to_zero(expr, operand); };
+                    if (x.fn == Fn::Where) return std::ranges::any_of(x.used().subspan(1), folds);
+                    if (x.fn != Fn::Convert) return false;
+                    return std::holds_alternative<Apply>(expr.nodes[x.operands[0]].what)
+                               ? !is_float(expr.nodes[x.operands[0]].dtype)
+                               : folds(x.operands[0]);
+                  }};
+  return std::visit(may, expr.nodes[at].what);
+}
+
+Code wrapped(const Code& value, DType dtype, Syntax syntax) {
+  return syntax == Syntax::TileLang ? Code{text("_wrapped(", value.text, ", ", type_name(dtype), ")")}
+                                    : opaque(cast(value, dtype), dtype, syntax);
+}
+
 Code converted(const Code& value, DType from, DType to) {
   if (to == DType::Bool) return {text(value.within(Binds::Bits), " != 0"), Binds::Comparison};
   if (is_float(from) && is_integer(to)) {
@@ -84,9 +111,15 @@ Code only_where(const std::vector<std::string>& conditions, const Code& value, S
   return choice({join(conditions, " and "), Binds::Logic}, value, {literal(otherwise)}, syntax);
 }
 
-Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, bool relaxed, Syntax syntax) {
+Code alone(const Code& condition, Syntax syntax) {
+  return syntax == Syntax::TileLang ? Code{text("_alone(", condition.text, ")")} : condition;
+}
+
+Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, Latitude latitude,
+             bool is_bounded, Syntax syntax) {
   const Apply& apply = std::get<Apply>(node.what);
   const Fn fn = apply.fn;
+  const bool relaxed = latitude.relaxed;
   const DType dtype = expr.nodes[apply.used().back()].dtype;
   // C++ would widen a narrow integer, and not wrap the result.
   const bool widens = is_integer(dtype) && item_size(dtype) < 4 && info(fn).domain <= Domain::Bits;
@@ -95,13 +128,24 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
     const auto* constant = std::get_if<Scalar>(&expr.nodes[at].what);
     return constant != nullptr && *constant == lowest(DType::Int32);
   };
+  const bool meets_least = info(fn).arity == 2 && std::ranges::any_of(apply.used(), is_least);
+  const bool is_arithmetic = contains(std::array{Fn::Add, Fn::Sub, Fn::Mul, Fn::Divide, Fn::Neg}, fn);
+  const bool may_wrap = is_integer(dtype) && is_arithmetic && (!is_bounded || meets_least);
+  const bool is_unsigned = may_wrap && !widens && syntax == Syntax::TileLang;  // since C++ takes it so too
+  const bool rounds_product = fn == Fn::Mul && is_float(dtype) && !latitude.contracts && syntax == Syntax::TileLang;
   const auto operand = [&](size_t i, bool typed = false) {
     const auto* constant = std::get_if<Scalar>(&expr.nodes[apply.operands[i]].what);
-    const Code own =
-        constant != nullptr && typed ? Code{literal(*constant, true)} : earlier[apply.operands[i]];
-    return widens ? cast(own, DType::Int32) : own;
+    const bool hides =
+        is_float(dtype) && is_arithmetic && !rounds_product && may_fold_to_zero(expr, apply.operands[i]);
+    const Code own = constant != nullptr && (typed || hides || is_unsigned) ? Code{literal(*constant, true)}
+                                                                            : earlier[apply.operands[i]];
+    if (is_unsigned) return Code{text("_unsigned(", own.text, ")")};
+    return hides ? opaque(own, dtype, syntax) : widens ? cast(own, DType::Int32) : own;
   };
-  const auto done = [&](const Code& result) { return widens ? cast(result, dtype) : result; };
+  const auto done = [&](const Code& result) {
+    if (may_wrap || (widens && !is_bounded)) return wrapped(result, dtype, syntax);
+    return widens ? cast(result, dtype) : result;
+  };
   const auto infix = [&](const char* op, Binds binds) {
     const auto tighter = static_cast<Binds>(static_cast<int>(binds) + 1);
     const bool associates = binds == Binds::Sum || binds == Binds::Product;
@@ -114,8 +158,7 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
     return done({text(function, "(", operand(0, typed).text,
                       info(fn).arity == 2 ? ", " + operand(1, typed).text : "", ")")});
   };
-  const bool meets_least = info(fn).arity == 2 && std::ranges::any_of(apply.used(), is_least);
-  if (meets_least && (fn == Fn::Add || fn == Fn::Sub)) {
+  if (meets_least && (fn == Fn::Add || fn == Fn::Sub) && !is_unsigned) {
     const Code flipped = infix("^", Binds::Bits);
     return fn == Fn::Sub && is_least(apply.operands[0]) ? Code{"-(" + flipped.text + ")", Binds::Sign}
                                                         : flipped;
@@ -129,13 +172,18 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
   const bool is_bool = dtype == DType::Bool;
   switch (fn) {
     case Fn::Add: return infix("+", Binds::Sum);
-    case Fn::Sub: return infix("-", Binds::Sum);
-    case Fn::Mul: return infix("*", Binds::Product);
+    case Fn::Sub:
+      if (!is_float(dtype)) return infix("-", Binds::Sum);
+      // TileLang would cancel the terms of (x + y) - y.
+      return {text(operand(0).within(Binds::Sum), " + -", operand(1).within(Binds::Atom)), Binds::Sum};
+    case Fn::Mul:
+      if (rounds_product) return {text("T.fmul(", operand(0).text, ", ", operand(1).text, ")")};
+      return infix("*", Binds::Product);
     case Fn::Divide: return infix("/", Binds::Product);
     case Fn::FloorDivide: return call(is_float(dtype) ? "_float_floor_divide" : "_floor_divide");
     case Fn::Remainder: return call(is_float(dtype) ? "_float_remainder" : "_remainder");
     case Fn::Power: return call(is_float(dtype) ? "T.pow" : "_power");
-    case Fn::Neg: return done({"-" + operand(0).within(Binds::Atom), Binds::Sign});
+    case Fn::Neg: return done({(is_unsigned ? "0 - " : "-") + operand(0).within(Binds::Atom), Binds::Sign});
     case Fn::Minimum: return call(is_float(dtype) ? "_minimum" : "T.min");
     case Fn::Maximum: return call(is_float(dtype) && !relaxed ? "_maximum" : "T.max");
     case Fn::BitAnd: return is_bool ? infix("and", Binds::Logic) : infix("&", Binds::Bits);
@@ -158,12 +206,16 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
     case Fn::Exp: return call(relaxed ? "_weight" : "T.exp");
     case Fn::Round: return call("T.nearbyint");
     case Fn::Where: return choice(operand(0), operand(1), operand(2), syntax);
-    case Fn::Convert: return converted(operand(0), dtype, node.dtype);
+    case Fn::Convert:
+      if (is_integer(dtype) && is_integer(node.dtype) && !is_bounded)
+        return wrapped(operand(0), node.dtype, syntax);
+      return converted(is_bool ? alone(operand(0), syntax) : operand(0), dtype, node.dtype);
     case Fn::Bitcast:
       if (syntax == Syntax::TileLangAscend)
         return {text("T.reinterpret(", type_name(node.dtype), ", ", operand(0).text, ")")};
       return {text("T.reinterpret(", operand(0).text, ", ", type_name(node.dtype), ")")};
     case Fn::Abs:
+      return call(is_integer(dtype) && !widens && syntax == Syntax::TileLang ? "_integer_abs" : "T.abs");
     case Fn::Log:
     case Fn::Log1p:
     case Fn::Sqrt:

@@ -28,8 +28,18 @@ struct Code {
 Code only_where(const std::vector<std::string>& conditions, const Code& value, ir::Scalar otherwise,
                 ir::Syntax syntax = ir::Syntax::TileLang);
 
-// A node of `expr` that applies a function, given the code of the nodes before it.
-Code applied(const ir::Expr& expr, const ir::Node& node, std::span<const Code> earlier, bool relaxed,
-             ir::Syntax syntax);
+// A bool that is to be stored or converted.
+Code alone(const Code& condition, ir::Syntax syntax = ir::Syntax::TileLang);
+
+// The ways in which an expression may depart from NumPy's bits.
+struct Latitude {
+  bool relaxed = false;    // see Op::relaxed
+  bool contracts = false;  // a * b + c may be one instruction
+};
+
+// A node of `expr` that applies a function, given the code of the nodes before it. `is_bounded`: it is an
+// integer that is known not to wrap.
+Code applied(const ir::Expr& expr, const ir::Node& node, std::span<const Code> earlier, Latitude latitude,
+             bool is_bounded, ir::Syntax syntax);
 
 }  // namespace tilewright::tilelang

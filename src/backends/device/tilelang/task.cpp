@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/access.h"
+#include "passes/ranges.h"
 
 namespace tilewright::tilelang {
 
@@ -86,7 +87,12 @@ TaskWriter::Conditions TaskWriter::presences(const std::vector<Index>& at) {
   return all;
 }
 
-Code TaskWriter::value(const Expr& expr, bool relaxed) {
+Code TaskWriter::load(const Element& element) {
+  return only_where(read_conditions(element), {item(element)}, from_integer(element.value->dtype, 0), syntax_);
+}
+
+Code TaskWriter::value(const Expr& expr, Latitude latitude) {
+  const std::vector<std::optional<Interval>> ranges = passes::ranges_of(expr);
   const std::vector<int> uses = expr.use_counts();
   std::vector<Code> codes;
   std::vector<int> expansions;  // of each node: how many it has, if the shared ones are written out
@@ -99,37 +105,41 @@ Code TaskWriter::value(const Expr& expr, bool relaxed) {
                 const std::string own = number(x.index, node.dtype == DType::Int32);
                 const bool is_plain =
                     module_.ranges(fixed_(x.index)).constant() && node.dtype == DType::Int32;
-                return only_where(presences({x.index}),
+                return only_where(read_conditions(x),
                                   is_plain ? Code{"T.int32(" + own + ")"} : Code{own, Code::Binds::Sum}, zero,
                                   syntax_);
               },
-              [&](const Element& x) { return only_where(read_conditions(x), {item(x)}, zero, syntax_); },
-              [&](const Apply&) { return applied(expr, node, codes, relaxed, syntax_); }},
+              [&](const Element& x) { return load(x); },
+              [&](const Apply&) {
+                return applied(expr, node, codes, latitude, ranges[codes.size()].has_value(), syntax_);
+              }},
         node.what);
     // Python's parser has a limit to nesting, and so has a reader.
     constexpr size_t kLongest = 70;
     const bool is_shared = uses[codes.size()] > 1 &&
                            (std::holds_alternative<Apply>(node.what) || code.binds == Code::Binds::Choice);
     // TileLang's simplifier writes out integer variables wherever they are used, which in a hash takes
-    // exponential time. It cannot see into a call that may have effects, even of a function with no name.
+    // exponential time. It leaves alone one that can be assigned to.
     constexpr int kLargestExpansion = 200;
     int expansion = 1;
     if (const auto* apply = std::get_if<Apply>(&node.what); apply != nullptr && is_integer(node.dtype)) {
       for (const int operand : apply->used()) expansion += expansions[operand];
     }
     if (is_shared && expansion > kLargestExpansion) {
-      code = {text("T.call_extern(", type_name(node.dtype), R"(, "", )", code.text, ")")};
+      const std::string part = names_.fresh("part");
+      hold(part, code.text, node.dtype);
+      code = {part};
       expansion = 1;
-    }
-    expansions.push_back(expansion);
-    if (is_shared || (&node != &expr.nodes.back() && code.text.size() > kLongest)) {
+    } else if (is_shared || (&node != &expr.nodes.back() && code.text.size() > kLongest)) {
       const std::string part = names_.fresh("part");
       out_.line(part, " = ", code.text);
       code = {part};
     }
+    expansions.push_back(expansion);
     codes.push_back(std::move(code));
   }
-  return codes.back();
+  const bool is_constant = std::holds_alternative<Scalar>(expr.nodes.back().what);
+  return expr.dtype() == DType::Bool && !is_constant ? alone(codes.back(), syntax_) : codes.back();
 }
 
 void TaskWriter::copy_all(const std::vector<Value>& from, const std::vector<Value>& to) {
@@ -147,6 +157,7 @@ void TaskWriter::region(const Region& body, const std::vector<Value>& yield_to) 
 void TaskWriter::loop(const Op& op) {
   const Region& body = op.regions[0];
   copy_all(op.inputs, body.parameters);
+  if (op.axes.empty() || !provably_at_most(1, op.axes[0].extent)) before_branch();
   const Names::Scope scope(names_);
   const std::string count =
       op.axes.empty() ? "" : number(op.axes[0].extent, module_.ranges.fits(op.axes[0].var));
@@ -200,6 +211,7 @@ void TaskWriter::operation(const Op& op) {
       });
     }
   } else if (const auto* branch = op.as<If>()) {
+    before_branch();
     block("if " + branch_condition(branch->condition), [&] { region(op.regions[0], op.results); });
     const auto coincide = [&](const Value& a, const Value& b) { return name(a) == name(b); };
     if (!op.regions[1].ops.empty() || !std::ranges::equal(op.regions[1].yields, op.results, coincide))

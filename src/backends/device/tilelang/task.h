@@ -70,6 +70,7 @@ class TaskWriter {
   virtual std::string item(const ir::Element& element) = 0;
   // When a read may happen.
   virtual Conditions read_conditions(const ir::Element& element) = 0;
+  virtual Conditions read_conditions(const ir::Iota& position) { return presences({position.index}); }
 
   // Whether the code in hand has anything to do with `op`.
   virtual bool concerns(const ir::Op& /*unused*/) { return true; }
@@ -82,6 +83,8 @@ class TaskWriter {
   virtual void counted_loop(const ir::Op& loop, const std::string& count, const std::function<void()>& body) {
     block(text("for ", name(loop.axes[0].var), " in T.serial(", count, ")"), body);
   }
+  virtual Code load(const ir::Element& element);
+  virtual void before_branch() {}  // or before a loop, which may not run either
   virtual void end_iteration(const ir::Op& /*unused*/) {}
   virtual std::string branch_condition(const Index& x) { return condition(x); }
   virtual void after_loop(const ir::Op& /*unused*/) {}
@@ -98,7 +101,7 @@ class TaskWriter {
   // That each optional lookup in it is present.
   Conditions presences(const std::vector<Index>& at);
   // This writes a statement for each part that is used twice.
-  Code value(const ir::Expr& expr, bool relaxed = false);
+  Code value(const ir::Expr& expr, Latitude latitude = {});
   void operation(const ir::Op& op);
   void region(const ir::Region& body, const std::vector<ir::Value>& yield_to = {});
   void block(const std::string& head, const std::function<void()>& body) { out_.block(head, body); }

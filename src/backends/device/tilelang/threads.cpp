@@ -2,6 +2,7 @@
 // and reductions see to it that what lies past the valid extent does no harm.
 #include "backends/device/boxes.h"
 #include "backends/device/tilelang/block.h"
+#include "backends/device/tilelang/wide_accesses.h"
 #include "ir/access.h"
 #include "passes/loops/independent_axis.h"
 
@@ -65,10 +66,51 @@ class ThreadWriter : public BlockWriter {
     for (size_t i = 0; op_ != nullptr && i < nest_.axes.size(); ++i) {
       const Axis& axis = op_->axes[nest_.axes[i]];
       const bool is_whole = contains(whole_extents_, axis.extent) && capacity(axis) == nest_.sizes[i];
-      if (axis.extent != nest_.sizes[i] && !is_whole && matters(axis))
-        all.push_back(text(name(axis.var), " < ", index(axis.extent)));
+      if (axis.extent == nest_.sizes[i] || is_whole || !matters(axis)) continue;
+      // TileLang can then see that the items of a vector are all valid, or none.
+      const bool is_along_vectors = i + 1 == nest_.axes.size() && !axis.extent.constant();
+      const int64_t run = is_along_vectors ? known_factor(axis.extent, placement_.task, kWidestAccess) : 1;
+      all.push_back(run == 1 ? text(name(axis.var), " < ", index(axis.extent))
+                             : text(name(axis.var), " // ", run, " * ", run, " < ", index(axis.extent)));
     }
     return all;
+  }
+
+  // ---- Narrow items, which take the whole bandwidth only if a thread moves several at once.
+
+  [[nodiscard]] bool is_better_apart(const Element& element) const {
+    return placement_.products.empty() && item_size(element.value->dtype) <= 2 &&
+           nest_.points() > placement_.threads && run_length(element, *op_, nest_, placement_) > 1 &&
+           is_done_item_by_item(op_->operands[0], op_->relaxed);
+  }
+
+  // A tile of the open loops' shape, in registers. Gives its item at the point in hand.
+  std::string in_registers(const std::string& hint, DType dtype, const std::function<Code()>& compute) {
+    const std::string tile = names_.fresh(hint);
+    allocate(tile, "fragment", nest_.sizes, dtype);
+    const std::string own = tile + point();
+    parallel([&] {
+      const Code code = compute();
+      out_.line(own, " = ", code.text);
+    });
+    return own;
+  }
+
+  std::string point() { return text("[", join(nest_.axes, ", ", [&](int a) { return name(op_->axes[a].var); }), "]"); }
+
+  void load_apart() {
+    for (const Element* element : op_->operands[0].elements()) {
+      if (!is_better_apart(*element)) continue;
+      const std::string own = in_registers(name(element->value) + "_items", element->value->dtype,
+                                           [&] { return BlockWriter::value(read(*element)); });
+      loaded_.emplace_back(*element, own);
+    }
+  }
+
+  Code load(const Element& element) override {
+    const auto is_same = [&](const auto& x) { return x.first.value == element.value && x.first.at == element.at; };
+    const auto found = std::ranges::find_if(loaded_, is_same);
+    return found != loaded_.end() ? Code{found->second} : BlockWriter::load(element);
   }
 
   Conditions read_conditions(const Element& element) override {
@@ -78,6 +120,29 @@ class ThreadWriter : public BlockWriter {
       all = valid([&](const Axis& axis) { return read(element).depends_on(axis.var); });
     std::ranges::move(presences(element.at), std::back_inserter(all));
     return all;
+  }
+
+  Conditions read_conditions(const Iota& position) override {
+    const auto is_looked_up = [&](const Axis& axis) {
+      bool found = false;
+      for_each_lookup(position.index, [&](const Atom& atom) {
+        found = found || read(looked_up(atom)).depends_on(axis.var);
+      });
+      return found;
+    };
+    Conditions all = is_guarded_ ? Conditions{} : valid(is_looked_up);
+    std::ranges::move(presences({position.index}), std::back_inserter(all));
+    return all;
+  }
+
+  // As on a CPU, a product and a sum are one instruction only in a sum or an update in place.
+  Code value(const Expr& expr) {
+    const auto* reduce = op_->as<Reduce>();
+    const auto is_updated = [&](const Element* x) { return name(x->value) == name(destination(*op_).value); };
+    const auto* root = std::get_if<Apply>(&expr.nodes.back().what);
+    const bool updates = root != nullptr && root->fn == Fn::Add && std::ranges::any_of(expr.elements(), is_updated);
+    return BlockWriter::value(expr, {.relaxed = op_->relaxed && op_->is<Map>(),
+                                     .contracts = reduce != nullptr ? reduce->combine == Fn::Add : updates});
   }
 
   // `is_private`: the body writes only what each thread has its own copy of.
@@ -122,6 +187,8 @@ class ThreadWriter : public BlockWriter {
     if (feeds && !is_private(op.results[0]) && phase_ != Phase::Fetch && !is_by_engine(op))
       out_.line("T.fence_proxy_async()");
     op_ = nullptr;
+    loaded_.clear();
+    note_accesses(op);
   }
 
   // A product's operand is zero past its depth.
@@ -165,7 +232,8 @@ class ThreadWriter : public BlockWriter {
     if (const auto* constant = std::get_if<Scalar>(&operand.nodes.back().what);
         constant && !nest_.axes.empty() && allocation(result).depths.empty())
       return out_.line("T.fill(", name(result), ", ", literal(*constant), ")");
-    parallel([&] { assign(op, value(operand, op.relaxed)); }, is_private(result));
+    load_apart();
+    parallel([&] { assign(op, value(operand)); }, is_private(result));
   }
 
   void emit(const Op& op, const Concat& concat) {
@@ -245,19 +313,6 @@ class ThreadWriter : public BlockWriter {
            std::ranges::any_of(store.elements(), is_of_product);
   }
 
-  // Into registers. Gives the item at the point in hand.
-  std::string compute_apart(const Op& op) {
-    const std::string tile = names_.fresh("finished");
-    allocate(tile, "fragment", nest_.sizes, op.operands[0].dtype());
-    const std::string own =
-        text(tile, "[", join(nest_.axes, ", ", [&](int a) { return name(op.axes[a].var); }), "]");
-    parallel([&] {
-      const Code code = value(op.operands[0]);
-      out_.line(own, " = ", code.text);
-    });
-    return own;
-  }
-
   // The points of a scatter take effect in order.
   void scatter(const Op& op, int first) {
     for (int a = first; a < length(op.axes); ++a) {
@@ -271,7 +326,11 @@ class ThreadWriter : public BlockWriter {
     }
     const Element& target = op.as<Store>()->target;
     const bool is_whole = is_private(target.value) && !nest_.axes.empty();
-    const std::string computed = is_epilogue(op) ? compute_apart(op) : "";
+    load_apart();
+    const std::string computed =
+        is_epilogue(op) || is_better_apart(target)
+            ? in_registers("finished", target.value->dtype, [&] { return value(op.operands[0]); })
+            : "";
     parallel(
         [&] {
           Conditions all = is_whole ? Conditions{} : valid([](const Axis&) { return true; });
@@ -300,21 +359,27 @@ class ThreadWriter : public BlockWriter {
     const bool is_ready =
         source != nullptr && is_private(source->value) && allocation(source->value).shape == nest_.sizes;
     std::string items = is_ready ? name(source->value) : "";
-    const std::string at = "[" + join(nest_.axes, ", ", [&](int a) { return name(op.axes[a].var); }) + "]";
+    const std::string at = point();
     if (!is_ready || meets_nan || !valid(is_reduced).empty()) {
       items = names_.fresh("items");
       allocate(items, "fragment", nest_.sizes, result->dtype);
+      deal_by_rows(items);
+      load_apart();
       parallel([&] {
         const Code code = only_where(valid(is_reduced), value(op.operands[0]), nothing);
         out_.line(items, at, " = ", code.text);
       });
     }
-    const std::string rest = text(", ", name(result), ", dim=", is_reduced(op.axes[nest_.axes[0]]) ? 0 : 1);
+    const bool is_copied = result->dtype == DType::Bool && !is_private(result) && !allocation(result).shape.empty();
+    const std::string into = is_copied ? names_.fresh("reduced") : name(result);
+    if (is_copied) allocate(into, "fragment", allocation(result).shape, result->dtype);
+    const std::string rest = text(", ", into, ", dim=", is_reduced(op.axes[nest_.axes[0]]) ? 0 : 1);
     out_.line("T.reduce_",
               reduce.combine == Fn::Add       ? "sum"
               : reduce.combine == Fn::Maximum ? "max"
                                               : "min",
               "(", items, rest, ")");
+    if (is_copied) copy_tile(into, result);
     if (!meets_nan) return;
     out_.comment("That passed over any NaN.");
     parallel([&] {
@@ -322,6 +387,29 @@ class ThreadWriter : public BlockWriter {
                 literal(from_integer(result->dtype, 0)));
     });
     out_.line("T.reduce_sum(", items, rest, ", clear=False)");
+  }
+
+  // TileLang would spread each row over all the threads, which would then meet at a barrier for each.
+  void deal_by_rows(const std::string& items) {
+    constexpr int64_t kWarp = 32;
+    constexpr int64_t kLineBytes = 128;
+    const auto is_dealt = [&](const Element* x) { return is_private(x->value) && allocation(x->value).shape.size() == 2; };
+    if (!placement_.products.empty() || nest_.axes.size() != 2 || op_->axes[nest_.axes[0]].role == Role::Reduced ||
+        std::ranges::any_of(op_->elements(), is_dealt))
+      return;
+    const int64_t fewest = ceil_div(int64_t{placement_.threads}, nest_.sizes[0]);
+    if (fewest > std::min(kWarp, nest_.sizes[1])) return;
+    int64_t run = 1;
+    int64_t lanes = fewest;
+    for (const Element* element : op_->elements()) {
+      if (!read(*element).depends_on(op_->axes[nest_.axes[0]].var)) continue;
+      const int64_t own = run_length(*element, *op_, nest_, placement_);
+      run = std::max(run, std::min(own, nest_.sizes[1] / fewest));
+      if (read(*element).depends_on(op_->axes[nest_.axes[1]].var))
+        lanes = std::max(lanes, kLineBytes / (own * item_size(element->value->dtype)));
+    }
+    out_.line("_keep_rows_within_warps(", items, ", ", placement_.threads, ", ",
+              std::min({lanes, kWarp, nest_.sizes[1] / run}), ", ", run, ")");
   }
 
   void reduce_serially(const Op& op, Fn combine, Scalar nothing) {
@@ -382,7 +470,8 @@ class ThreadWriter : public BlockWriter {
     for (const int i : {0, 1}) {
       if (name(op.inputs[i]) != name(op.results[i])) copy(op.inputs[i], op.results[i]);
     }
-    out_.line("_keep_largest(", name(op.results[0]), ", ", name(op.results[1]), ", ", top.k, ", ", row(op),
+    out_.line(top.enough != 0 ? "_shortlist(" : "_keep_largest(", name(op.results[0]), ", ", name(op.results[1]),
+              ", ", top.enough != 0 ? text(top.enough) : text(top.k, ", ", placement_.held_by(op)), ", ", row(op),
               ", ", placement_.threads, ")");
   }
 
@@ -393,6 +482,7 @@ class ThreadWriter : public BlockWriter {
 
   const Op* op_ = nullptr;
   Nest nest_;
+  std::vector<std::pair<Element, std::string>> loaded_;  // for the operation in hand, into registers
   int held_ = 0;             // symbols of this writer's own
   bool is_guarded_ = false;  // the point in hand is known to be valid
 };

@@ -8,6 +8,30 @@ def _negated(condition: T.PrimExpr) -> T.PrimExpr:
     return T.cast(condition, "int32") == 0
 
 
+def _alone(condition: T.PrimExpr) -> T.PrimExpr:
+    """The same, but never in a vector, since TileLang has none of more than four bools."""
+    return T.call_pure_extern("bool", "", condition)
+
+
+def _unsigned(x: T.PrimExpr) -> T.PrimExpr:
+    dtype = f"uint{x.dtype.bits}"
+    return T.dtype(dtype)(x.value % 2**x.dtype.bits) if type(x).__name__ == "IntImm" else T.reinterpret(x, dtype)
+
+
+def _wrapped(x: T.PrimExpr, dtype: str) -> T.PrimExpr:
+    """Its low bits. Of a plain cast, TileLang would take it that the value fits."""
+    return T.reinterpret(T.cast(x, dtype[1:] if dtype.startswith("u") else f"u{dtype}"), dtype)
+
+
+def _opaque(x: T.PrimExpr, dtype: str) -> T.PrimExpr:
+    """The same float. If TileLang found it to be zero, it would take 0 * inf for 0."""
+    return T.reinterpret(_unsigned(T.cast(x, dtype)), dtype)
+
+
+def _integer_abs(x: T.PrimExpr) -> T.PrimExpr:
+    return T.Select(x < 0, _wrapped(0 - _unsigned(x), str(x.dtype)), x)
+
+
 def _minimum(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
     return T.Select(T.Or(a < b, T.isnan(a)), a, b)
 
@@ -67,7 +91,7 @@ def _power(base: T.PrimExpr, exponent: T.PrimExpr) -> T.PrimExpr:
 
 def _shift_left(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
     last = 63 if a.dtype == "int64" else 31
-    return T.if_then_else(T.Or(b < 0, b > last), 0, a << (b & last))
+    return T.if_then_else(T.Or(b < 0, b > last), 0, _wrapped(_unsigned(a) << _unsigned(b & last), str(a.dtype)))
 
 
 def _shift_right(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
