@@ -81,7 +81,8 @@ std::vector<int64_t> Accelerator::block_sizes(int64_t longest) const {
 // between selections.
 int64_t Accelerator::shortlist_size(int64_t k, int64_t block) const {
   constexpr uint64_t kLongest = 8192;
-  const uint64_t size = std::bit_ceil(static_cast<uint64_t>(k + k / 2 + 2) + std::bit_ceil(static_cast<uint64_t>(block)));
+  const uint64_t size =
+      std::bit_ceil(static_cast<uint64_t>(k + k / 2 + 2) + std::bit_ceil(static_cast<uint64_t>(block)));
   return device.has_threads && size <= kLongest ? static_cast<int64_t>(size) : 0;
 }
 

@@ -79,7 +79,8 @@ class Estimator {
       const double busy = each * time.busy();
       // The last wave of tasks takes as long as any, however few it has.
       const double waves = std::max(each / placement_.resident(), 1.0);
-      const double waiting = (waves + std::max(std::ceil(tasks / cores / placement_.resident()), 1.0)) / 2 * time.alone;
+      const double waiting =
+          (waves + std::max(std::ceil(tasks / cores / placement_.resident()), 1.0)) / 2 * time.alone;
       // Even on cores that would be idle, work is not quite free.
       return std::max(busy, waiting) + 0.2 * std::min(busy, waiting) + 0.05 * tasks / cores * time.busy();
     };
@@ -261,7 +262,8 @@ class Estimator {
     if (tile == nullptr || tile->memory != Memory::Shared || tile->shape.size() != 2 || nest.axes.empty() ||
         !depends_on(element.at[tile->dimensions[0]], op.axes[nest.axes.back()].var) || nest.axes.size() < 2)
       return 0;
-    const int64_t ways = std::min({tile->shape[1] * item_size(element.value->dtype) / 4, nest.sizes.back(), kBanks});
+    const int64_t ways =
+        std::min({tile->shape[1] * item_size(element.value->dtype) / 4, nest.sizes.back(), kBanks});
     return static_cast<double>(ways) * device_.lanes / kBanks;
   }
 

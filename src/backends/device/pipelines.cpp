@@ -1,5 +1,6 @@
 // Which loops fetch their products' operands ahead of time, how far ahead, and who does the fetching.
 #include "backends/device/boxes.h"
+#include "backends/device/whole_blocks.h"
 #include "ir/effects.h"
 #include "support/support.h"
 
@@ -50,6 +51,25 @@ bool suits_copy_warps(const Op& loop, const Placement& placement) {
          std::ranges::all_of(loop.regions[0].ops, suits) && leads_simply_to(loop, placement.task, placement);
 }
 
+// Left alone, two warp groups fall into step, and the tensor cores idle while both compute. But a group that
+// has the turn must never wait for the other.
+bool suits_turns(const Op& loop, const Placement& placement) {
+  const std::vector<Op>& ops = loop.regions[0].ops;
+  const auto is_product = [](const Op& op) { return op.is<Contract>(); };
+  const auto is_shared = [&](const Value& x) {
+    return placement.find(x) != nullptr && placement.find(x)->memory == Memory::Shared;
+  };
+  const auto keeps_to_warps = [&](const Op& op) {
+    if (op.is<Contract>()) return !is_shared(op.results[0]);
+    return placement.is_fetch(op) || ((op.is<Let>() || has_whole_version(op, placement)) &&
+                                      std::ranges::none_of(arrays_read(op), is_shared));
+  };
+  const auto first = std::ranges::find_if(ops, is_product);
+  return placement.products.size() == 2 && std::ranges::count_if(ops, is_product) == 2 && placement.warps_own_rows() &&
+         std::any_of(first, ops.end(), [](const Op& op) { return op.is<Reduce>(); }) &&
+         std::ranges::all_of(ops, keeps_to_warps);
+}
+
 }  // namespace
 
 void choose_pipelines(Placement& placement) {
@@ -66,6 +86,7 @@ void choose_pipelines(Placement& placement) {
     shared += fetched;
     if (loops.size() == 1 && shared + kBarrierBytes <= room && suits_copy_warps(*loop, placement)) {
       placement.has_copy_warps = true;
+      placement.takes_turns = suits_turns(*loop, placement);
       shared += kBarrierBytes;
     }
     // Further stages may take only memory that no other task could use.

@@ -46,6 +46,7 @@ class Placement {
       pipelines;  // loops that fetch ahead, and how many iterations they have in hand
   int threads = 1;
   bool has_copy_warps = false;  // further threads, which only drive the copy engine for the one pipeline
+  bool takes_turns = false;  // its two warp groups, at the arithmetic between the products of that pipeline
   std::set<const ir::Array*> along_rows;  // tiles in registers that are dealt out as the products' sums are
   ByMemory<int64_t> bytes;                // the most in use at once
 

@@ -31,7 +31,8 @@ int count_threads(const Region& task, const Placement& placement) {
     int64_t points = 1;
     walk(task, [&](const Op& op) {
       if (op.is_primitive())
-        points = std::max(points, op.is<TopK>() ? 2 * placement.selected_from(op) : placement.nest(op).points());
+        points =
+            std::max(points, op.is<TopK>() ? 2 * placement.selected_from(op) : placement.nest(op).points());
     });
     points = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(points)));
     threads = std::max(points / 32, std::clamp(points / 4, kWarp, threads));

@@ -39,7 +39,8 @@ State start(TaskBuilder& task, const Op& producer, Part& part, DType dtype) {
 // A top-k then only gathers candidates in its loop.
 bool make_shortlist(Op& op, const Backend& backend) {
   auto* top = std::get_if<TopK>(&op.kind);
-  const int64_t size = top == nullptr ? 0 : backend.shortlist_size(top->k, offset(capacity(op.axes[op.lane])));
+  const int64_t size =
+      top == nullptr ? 0 : backend.shortlist_size(top->k, offset(capacity(op.axes[op.lane])));
   if (size > 0) *top = {.k = size, .enough = top->k};
   return size > 0;
 }

@@ -19,7 +19,8 @@ std::optional<Index> row_count(const Group& group) {
 // Where a task orders one row, a few rows leave most cores idle unless the top-k is split.
 bool may_need_versions(const Group& group, const Target& target) {
   return row_count(group) && std::ranges::any_of(group.producers, [&](const Op* op) {
-           return op->is<Contract>() || op->is<ExpContract>() || (op->is<TopK>() && traits_of(target).orders_apart);
+           return op->is<Contract>() || op->is<ExpContract>() ||
+                  (op->is<TopK>() && traits_of(target).orders_apart);
          });
 }
 

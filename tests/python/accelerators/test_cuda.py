@@ -104,12 +104,13 @@ def on_one_thread(kernel, *args, **kwargs):
         _opaque=lambda x, dtype: T.alloc_var(dtype, T.cast(x, dtype))[0],
         _one_for_each_thread=lambda threads: T.alloc_local((threads,), "int32"),
         _count_before=count_before,
-        _keep_rows_within_warps=lambda *layout: None,
         _hidden=lambda x, divisor: x,
         _wait_for_copies=lambda but: None,
         _own_turns=lambda count, threads: count,
         _own_iteration=lambda turn, threads: turn,
-        _keep_columns_within_warps=lambda tile, threads: None,
+        _by_rows=lambda shape, **layout: T.grid(*shape),
+        _by_columns=lambda shape, **layout: T.grid(*shape),
+        _turns=lambda step: None,
         _take_registers_from_copy_warps=lambda: None,
     )
     launcher = getattr(module, module.__all__[0])

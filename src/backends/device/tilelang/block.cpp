@@ -56,12 +56,13 @@ void BlockWriter::kernel(const std::string& count, const std::string& task,
       if (placement_.is_fetch(op) && !placement_.has_copy_warps) slots_[op.results[0]] = stages;
     }
   }
-  const char* prelude = is_relaxed ? ", prelude=_PRELUDE" : "";
+  const char* prelude = is_relaxed || placement_.takes_turns ? ", prelude=_PRELUDE" : "";
   block(text("with T.Kernel(", count, ", threads=", placement_.threads, prelude, ") as ", task), [&] {
     if (placement_.has_copy_warps) out_.line("_take_registers_from_copy_warps()");
     // nvcc moves a read of a __restrict__ array ahead of a barrier, and so ahead of another thread's write.
     std::vector<Value> written = buffers_;
-    std::erase_if(written, [writes = effects_of(launch_).writes](const Value& x) { return !writes.contains(x); });
+    std::erase_if(written,
+                  [writes = effects_of(launch_).writes](const Value& x) { return !writes.contains(x); });
     if (!written.empty())
       out_.line("_shared_among_threads(", join(written, ", ", [&](const Value& x) { return name(x); }), ")");
     for (const Value& array : placement_.arrays) {
@@ -73,8 +74,6 @@ void BlockWriter::kernel(const std::string& count, const std::string& task,
       std::vector<int64_t> shape = own.shape;
       if (slots_.contains(array)) shape.insert(shape.begin(), slots_[array]);
       allocate(name(array), kind, shape, array->dtype);
-      if (is_summed_by_columns(array))
-        out_.line("_keep_columns_within_warps(", name(array), ", ", placement_.threads, ")");
     }
     if (notes_bad_indices_) {
       allocate(met_bad_index_ = names_.fresh("met_bad_index"), "shared", {}, DType::Int32);
@@ -83,22 +82,6 @@ void BlockWriter::kernel(const std::string& count, const std::string& task,
     }
     body();
   });
-}
-
-// Whether it is a recurrence's state, in registers, and only its first axis is ever reduced.
-bool BlockWriter::is_summed_by_columns(const Value& array) {
-  const Allocation& own = allocation(array);
-  if (!placement_.products.empty() || !placement_.local.contains(array) || !is_private(array) ||
-      own.shape.size() != 2 || own.items() < 16 * placement_.threads ||
-      own.shape[1] * 16 < placement_.threads)
-    return false;
-  std::set<bool> along_first;
-  for (const Op* op : touched_by_[array]) {
-    if (op->is<Reduce>() && cooperates(*op))
-      along_first.insert(op->axes[placement_.nest(*op).axes[0]].role == Role::Reduced);
-  }
-  const auto is_matrix = [&](const Value& x) { return is_private(x) && allocation(x).shape.size() == 2; };
-  return along_first == std::set{true} && std::ranges::count_if(placement_.local, is_matrix) == 1;
 }
 
 // Tasks that run at the same time should read the same operands, which then come from L2. So the last two
@@ -174,7 +157,10 @@ void BlockWriter::counted_loop(const Op& loop, const std::string& count, const s
   if (is_pipelined()) {
     const int stages = placement_.pipelines.at(&loop);
     if (!placement_.has_copy_warps) return fetch_ahead(loop, count, stages, body);
-    return block(text("for ", name(var), " in T.Pipelined(", count, ", num_stages=", stages, ")"), body);
+    if (placement_.takes_turns) out_.line("_turns(\"start_turns\")");
+    block(text("for ", name(var), " in T.Pipelined(", count, ", num_stages=", stages, ")"), body);
+    if (placement_.takes_turns) out_.line("_turns(\"end_turns\")");
+    return;
   }
   if (device::only_checks(loop) && module_.ranges.fits(var) && ends(launch_.regions[0], loop)) {
     const std::string turn = names_.fresh("turn");
@@ -222,27 +208,63 @@ bool BlockWriter::writes_shared_memory(const Op& loop) const {
   return found;
 }
 
-void BlockWriter::note_accesses(const Op& op) {
-  std::vector<Value> arrays = arrays_read(op);
-  arrays.push_back(destination(op).value);
-  const auto is_shared = [&](const Value& x) { return placement_.find(x) != nullptr && !is_private(x); };
-  uses_shared_memory_ = uses_shared_memory_ || std::ranges::any_of(arrays, is_shared);
+// ---- Barriers for shared memory. TileLang adds any that it misses, but it counts on one in a branch or a loop
+// that may not run, and it may put one in each iteration of a parallel loop.
+
+void BlockWriter::access(const std::vector<Value>& read, const std::vector<Value>& written) {
+  if (placement_.has_copy_warps || phase_ == Phase::Fetch) return;
+  const auto owners = [&](const std::vector<Value>& arrays) {
+    Values all;
+    for (const Value& x : arrays) {
+      if (placement_.find(x) != nullptr && !is_private(x)) all.insert(allocation(x).owner);
+    }
+    return all;
+  };
+  Effects own{owners(read), owners(written)};
+  if (intersect(own.reads, unordered_.writes) || intersect(own.writes, unordered_.writes) ||
+      intersect(own.writes, unordered_.reads))
+    wait();
+  unordered_.reads.merge(own.reads);
+  unordered_.writes.merge(own.writes);
 }
 
-// TileLang counts on a barrier within a branch or a loop, though that may not run.
-void BlockWriter::before_branch() {
-  const bool may_follow_use = uses_shared_memory_ || (loops_ > 0 && placement_.bytes[Memory::Shared] > 0);
-  if (may_follow_use && !placement_.has_copy_warps && !diverges_) wait();
+void BlockWriter::settle() {
+  if (!diverges_ && !(unordered_.reads.empty() && unordered_.writes.empty())) wait();
 }
+
+void BlockWriter::choose(const std::string& condition, const Body& then, const Body& otherwise) {
+  settle();
+  block("if " + condition, then);
+  Effects after_first = std::exchange(unordered_, {});
+  if (otherwise) block("else", otherwise);
+  unordered_.reads.merge(after_first.reads);
+  unordered_.writes.merge(after_first.writes);
+}
+
+void BlockWriter::before_loop() { settle(); }
 
 // If only a few threads work in a loop, TileLang would put all of it under that condition, where it can
 // have no barrier.
 void BlockWriter::end_iteration(const Op& loop) {
-  if (!is_pipelined() && placement_.products.empty() && writes_shared_memory(loop)) wait();
+  if (!is_pipelined() && !placement_.has_copy_warps && writes_shared_memory(loop)) wait();
 }
 
 void BlockWriter::after_loop(const Op& /*unused*/) {
   if (std::exchange(owes_wait_, false) && loops_ > 0) wait();
+}
+
+void BlockWriter::write_one(const Op& op) {
+  std::vector<Value> written = op.results;
+  if (op.is<Store>()) written.push_back(destination(op).value);
+  if (op.regions.empty() && !op.is<Alloc>()) access(arrays_read(op), written);
+  if (op.is<Break>()) settle();
+  const Effects own = unordered_;
+  const bool takes_turns = is_pipelined() && placement_.takes_turns;
+  if (takes_turns && &op == placement_.products.back()) out_.line("_turns(\"pass_turn\")");
+  operation(op);
+  if (takes_turns && &op == placement_.products.front()) out_.line("_turns(\"take_turn\")");
+  // Its accesses may follow a barrier of its own.
+  if (op.is_primitive()) unordered_ = own;
 }
 
 size_t BlockWriter::write_some(std::span<const Op> ops) {
@@ -250,16 +272,22 @@ size_t BlockWriter::write_some(std::span<const Op> ops) {
     return 1;
   const auto other = std::ranges::find_if_not(
       ops, [&](const Op& op) { return is_pipelined() && device::has_whole_version(op, placement_); });
-  if (other == ops.begin()) return TaskWriter::write_some(ops);
+  if (other == ops.begin()) {
+    write_one(ops[0]);
+    return 1;
+  }
   const std::span<const Op> run(ops.begin(), other);
   const auto write_all = [&](std::span<const Op> all) {
-    for (const Op& op : all) operation(op);
+    for (const Op& op : all) write_one(op);
   };
   if (const std::optional<device::WholeBlock> whole = device::whole_block(run, placement_)) {
-    block("if " + condition(whole->is_cut), [&] { write_all(run); });
-    whole_extents_ = whole->extents;
-    block("else", [&] { write_all(whole->ops); });
-    whole_extents_.clear();
+    choose(
+        condition(whole->is_cut), [&] { write_all(run); },
+        [&] {
+          whole_extents_ = whole->extents;
+          write_all(whole->ops);
+          whole_extents_.clear();
+        });
   } else {
     write_all(run);
   }
@@ -301,6 +329,7 @@ void BlockWriter::meet(const Op& op) {
 }
 
 void BlockWriter::copy(const Value& from, const Value& to) {
+  access({from}, {to});
   if (allocation(to).shape.empty()) return out_.line(name(to), "[0] = ", name(from), "[0]");
   copy_tile(name(from), to);
 }
@@ -325,6 +354,7 @@ bool BlockWriter::is_private(const Value& array) const {
 }
 
 void BlockWriter::wait() {
+  unordered_ = {};
   if (!out_.source().ends_with(text("\n", std::string(4 * out_.depth(), ' '), "T.sync_threads()\n")))
     out_.line("T.sync_threads()");
 }

@@ -23,7 +23,6 @@ class BlockWriter : public TaskWriter {
   std::string item(const ir::Element& element) override;
   [[nodiscard]] bool is_private(const ir::Value& array) const;
   void wait();
-  void note_accesses(const ir::Op& op);
   [[nodiscard]] bool cooperates(const ir::Op& reduce) const;
 
   std::map<ir::Value, int> slots_;  // how many copies there are of each tile that is fetched ahead
@@ -38,7 +37,6 @@ class BlockWriter : public TaskWriter {
  private:
   std::vector<std::string> tensors(Python& sizes) override;
   void kernel(const std::string& count, const std::string& task, const std::function<void()>& body) override;
-  [[nodiscard]] bool is_summed_by_columns(const ir::Value& array);
   void place_in_grid(const std::string& task, const std::vector<std::string>& extents) override;
   [[nodiscard]] bool bounds_a_loop(const ir::Let& let) const;
   std::string branch_condition(const Index& x) override;
@@ -48,14 +46,18 @@ class BlockWriter : public TaskWriter {
   static bool ends(const ir::Region& region, const ir::Op& last);
   [[nodiscard]] bool is_worth_unrolling(const ir::Op& loop) const;
   [[nodiscard]] bool writes_shared_memory(const ir::Op& loop) const;
-  void before_branch() override;
+  void access(const std::vector<ir::Value>& read, const std::vector<ir::Value>& written);
+  void settle();
+  void choose(const std::string& condition, const Body& then, const Body& otherwise) override;
+  void before_loop() override;
   void end_iteration(const ir::Op& loop) override;
   void after_loop(const ir::Op& loop) override;
+  void write_one(const ir::Op& op);
   size_t write_some(std::span<const ir::Op> ops) override;
   void leave_if(const std::string& condition, const std::function<void()>& then) override;
   void meet(const ir::Op& op) override;
 
-  bool uses_shared_memory_ = false;  // in what has been written so far
+  ir::Effects unordered_;  // on shared memory, since the last barrier
   bool diverges_ = false;            // from here on, each thread goes its own way
 };
 

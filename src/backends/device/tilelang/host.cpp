@@ -42,8 +42,12 @@ bool HostWriter::has_status() const { return std::ranges::any_of(function_.body.
 
 void HostWriter::write_body() {
   copy_to_host(function_.body, false);
-  for (const Op& op : function_.body.ops) operation(op);
+  // Once no launch is left that can fail, the host looks for failures, and need not wait for the rest.
+  const std::vector<Op>& ops = function_.body.ops;
+  const auto safe = std::find_if(ops.rbegin(), ops.rend(), can_fail).base();
+  std::for_each(ops.begin(), safe, [&](const Op& op) { operation(op); });
   check_status();
+  std::for_each(safe, ops.end(), [&](const Op& op) { operation(op); });
 }
 
 // Each read of the device's memory waits for it, so a vector that a loop reads comes over whole.

@@ -47,8 +47,9 @@ Code choice(const Code& condition, const Code& a, const Code& b, Syntax syntax) 
 // TileLang's simplifier takes it that no signed integer wraps, and that no float is NaN or infinite. It
 // cannot see into this.
 Code opaque(const Code& value, DType dtype, Syntax syntax) {
-  return {syntax == Syntax::TileLang ? text("_opaque(", value.text, ", ", type_name(dtype), ")")
-                                     : text("T.call_extern(", type_name(dtype), R"(, "", )", value.text, ")")};
+  return {syntax == Syntax::TileLang
+              ? text("_opaque(", value.text, ", ", type_name(dtype), ")")
+              : text("T.call_extern(", type_name(dtype), R"(, "", )", value.text, ")")};
 }
 
 // Whether that simplifier could find a float to be zero, and so drop what it is added to or multiplied by.
@@ -132,7 +133,8 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
   const bool is_arithmetic = contains(std::array{Fn::Add, Fn::Sub, Fn::Mul, Fn::Divide, Fn::Neg}, fn);
   const bool may_wrap = is_integer(dtype) && is_arithmetic && (!is_bounded || meets_least);
   const bool is_unsigned = may_wrap && !widens && syntax == Syntax::TileLang;  // since C++ takes it so too
-  const bool rounds_product = fn == Fn::Mul && is_float(dtype) && !latitude.contracts && syntax == Syntax::TileLang;
+  const bool rounds_product =
+      fn == Fn::Mul && is_float(dtype) && !latitude.contracts && syntax == Syntax::TileLang;
   const auto operand = [&](size_t i, bool typed = false) {
     const auto* constant = std::get_if<Scalar>(&expr.nodes[apply.operands[i]].what);
     const bool hides =

@@ -88,7 +88,8 @@ TaskWriter::Conditions TaskWriter::presences(const std::vector<Index>& at) {
 }
 
 Code TaskWriter::load(const Element& element) {
-  return only_where(read_conditions(element), {item(element)}, from_integer(element.value->dtype, 0), syntax_);
+  return only_where(read_conditions(element), {item(element)}, from_integer(element.value->dtype, 0),
+                    syntax_);
 }
 
 Code TaskWriter::value(const Expr& expr, Latitude latitude) {
@@ -157,7 +158,7 @@ void TaskWriter::region(const Region& body, const std::vector<Value>& yield_to) 
 void TaskWriter::loop(const Op& op) {
   const Region& body = op.regions[0];
   copy_all(op.inputs, body.parameters);
-  if (op.axes.empty() || !provably_at_most(1, op.axes[0].extent)) before_branch();
+  before_loop();
   const Names::Scope scope(names_);
   const std::string count =
       op.axes.empty() ? "" : number(op.axes[0].extent, module_.ranges.fits(op.axes[0].var));
@@ -211,11 +212,10 @@ void TaskWriter::operation(const Op& op) {
       });
     }
   } else if (const auto* branch = op.as<If>()) {
-    before_branch();
-    block("if " + branch_condition(branch->condition), [&] { region(op.regions[0], op.results); });
     const auto coincide = [&](const Value& a, const Value& b) { return name(a) == name(b); };
-    if (!op.regions[1].ops.empty() || !std::ranges::equal(op.regions[1].yields, op.results, coincide))
-      block("else", [&] { region(op.regions[1], op.results); });
+    const auto side = [&](int which) -> Body { return [&, which] { region(op.regions[which], op.results); }; };
+    const bool has_else = !op.regions[1].ops.empty() || !std::ranges::equal(op.regions[1].yields, op.results, coincide);
+    choose(branch_condition(branch->condition), side(0), has_else ? side(1) : nullptr);
   } else if (const auto* exit = op.as<Break>()) {
     block("if " + condition(exit->condition), [&] { out_.line("T.loop_break()"); });
   } else if (op.is<Loop>()) {

@@ -50,6 +50,7 @@ class TaskWriter {
 
  protected:
   using Conditions = std::vector<std::string>;
+  using Body = std::function<void()>;
 
   // ---- What a device decides.
   // Adds to `stage_` the tensors that the body has used, and gives their parameters.
@@ -84,7 +85,11 @@ class TaskWriter {
     block(text("for ", name(loop.axes[0].var), " in T.serial(", count, ")"), body);
   }
   virtual Code load(const ir::Element& element);
-  virtual void before_branch() {}  // or before a loop, which may not run either
+  virtual void choose(const std::string& condition, const Body& then, const Body& otherwise) {  // maybe null
+    block("if " + condition, then);
+    if (otherwise) block("else", otherwise);
+  }
+  virtual void before_loop() {}
   virtual void end_iteration(const ir::Op& /*unused*/) {}
   virtual std::string branch_condition(const Index& x) { return condition(x); }
   virtual void after_loop(const ir::Op& /*unused*/) {}

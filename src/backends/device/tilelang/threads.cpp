@@ -1,8 +1,7 @@
 // Tile operations for a block of threads. Each runs over the whole padded tile: reads of memory, writes to it
 // and reductions see to it that what lies past the valid extent does no harm.
 #include "backends/device/boxes.h"
-#include "backends/device/tilelang/block.h"
-#include "backends/device/tilelang/wide_accesses.h"
+#include "backends/device/tilelang/points.h"
 #include "ir/access.h"
 #include "passes/loops/independent_axis.h"
 
@@ -10,12 +9,10 @@ namespace tilewright::tilelang {
 namespace {
 
 using namespace ir;
-using device::Allocation;
-using device::Nest;
 
-class ThreadWriter : public BlockWriter {
+class ThreadWriter : public PointWriter {
  public:
-  using BlockWriter::BlockWriter;
+  using PointWriter::PointWriter;
 
  private:
   // The copy is asynchronous if each thread can take at least four bytes. It then works out an address even
@@ -60,100 +57,6 @@ class ThreadWriter : public BlockWriter {
     });
   }
 
-  // That the point in hand is valid along those open loops that `matters` picks.
-  Conditions valid(const std::function<bool(const Axis&)>& matters) {
-    Conditions all;
-    for (size_t i = 0; op_ != nullptr && i < nest_.axes.size(); ++i) {
-      const Axis& axis = op_->axes[nest_.axes[i]];
-      const bool is_whole = contains(whole_extents_, axis.extent) && capacity(axis) == nest_.sizes[i];
-      if (axis.extent == nest_.sizes[i] || is_whole || !matters(axis)) continue;
-      // TileLang can then see that the items of a vector are all valid, or none.
-      const bool is_along_vectors = i + 1 == nest_.axes.size() && !axis.extent.constant();
-      const int64_t run = is_along_vectors ? known_factor(axis.extent, placement_.task, kWidestAccess) : 1;
-      all.push_back(run == 1 ? text(name(axis.var), " < ", index(axis.extent))
-                             : text(name(axis.var), " // ", run, " * ", run, " < ", index(axis.extent)));
-    }
-    return all;
-  }
-
-  // ---- Narrow items, which take the whole bandwidth only if a thread moves several at once.
-
-  [[nodiscard]] bool is_better_apart(const Element& element) const {
-    return placement_.products.empty() && item_size(element.value->dtype) <= 2 &&
-           nest_.points() > placement_.threads && run_length(element, *op_, nest_, placement_) > 1 &&
-           is_done_item_by_item(op_->operands[0], op_->relaxed);
-  }
-
-  // A tile of the open loops' shape, in registers. Gives its item at the point in hand.
-  std::string in_registers(const std::string& hint, DType dtype, const std::function<Code()>& compute) {
-    const std::string tile = names_.fresh(hint);
-    allocate(tile, "fragment", nest_.sizes, dtype);
-    const std::string own = tile + point();
-    parallel([&] {
-      const Code code = compute();
-      out_.line(own, " = ", code.text);
-    });
-    return own;
-  }
-
-  std::string point() { return text("[", join(nest_.axes, ", ", [&](int a) { return name(op_->axes[a].var); }), "]"); }
-
-  void load_apart() {
-    for (const Element* element : op_->operands[0].elements()) {
-      if (!is_better_apart(*element)) continue;
-      const std::string own = in_registers(name(element->value) + "_items", element->value->dtype,
-                                           [&] { return BlockWriter::value(read(*element)); });
-      loaded_.emplace_back(*element, own);
-    }
-  }
-
-  Code load(const Element& element) override {
-    const auto is_same = [&](const auto& x) { return x.first.value == element.value && x.first.at == element.at; };
-    const auto found = std::ranges::find_if(loaded_, is_same);
-    return found != loaded_.end() ? Code{found->second} : BlockWriter::load(element);
-  }
-
-  Conditions read_conditions(const Element& element) override {
-    const Allocation* own = placement_.find(element.value);
-    Conditions all;
-    if (!is_guarded_ && (own == nullptr || !placement_.loops_of(element, *op_, nest_)))
-      all = valid([&](const Axis& axis) { return read(element).depends_on(axis.var); });
-    std::ranges::move(presences(element.at), std::back_inserter(all));
-    return all;
-  }
-
-  Conditions read_conditions(const Iota& position) override {
-    const auto is_looked_up = [&](const Axis& axis) {
-      bool found = false;
-      for_each_lookup(position.index, [&](const Atom& atom) {
-        found = found || read(looked_up(atom)).depends_on(axis.var);
-      });
-      return found;
-    };
-    Conditions all = is_guarded_ ? Conditions{} : valid(is_looked_up);
-    std::ranges::move(presences({position.index}), std::back_inserter(all));
-    return all;
-  }
-
-  // As on a CPU, a product and a sum are one instruction only in a sum or an update in place.
-  Code value(const Expr& expr) {
-    const auto* reduce = op_->as<Reduce>();
-    const auto is_updated = [&](const Element* x) { return name(x->value) == name(destination(*op_).value); };
-    const auto* root = std::get_if<Apply>(&expr.nodes.back().what);
-    const bool updates = root != nullptr && root->fn == Fn::Add && std::ranges::any_of(expr.elements(), is_updated);
-    return BlockWriter::value(expr, {.relaxed = op_->relaxed && op_->is<Map>(),
-                                     .contracts = reduce != nullptr ? reduce->combine == Fn::Add : updates});
-  }
-
-  // `is_private`: the body writes only what each thread has its own copy of.
-  void parallel(const std::function<void()>& body, bool is_private = false) {
-    if (nest_.axes.empty() && is_private) return body();
-    const std::string vars = join(nest_.axes, ", ", [&](int a) { return name(op_->axes[a].var); });
-    block(vars.empty() ? "for _ in T.Parallel(1)"
-                       : text("for ", vars, " in T.Parallel(", join(nest_.sizes), ")"),
-          body);
-  }
-
   // Works out once, and not at each point, the clamps that are the same for the whole tile.
   Op with_held_clamps(Op op) {
     for (Expr& operand : op.operands) {
@@ -188,7 +91,6 @@ class ThreadWriter : public BlockWriter {
       out_.line("T.fence_proxy_async()");
     op_ = nullptr;
     loaded_.clear();
-    note_accesses(op);
   }
 
   // A product's operand is zero past its depth.
@@ -328,7 +230,7 @@ class ThreadWriter : public BlockWriter {
     const bool is_whole = is_private(target.value) && !nest_.axes.empty();
     load_apart();
     const std::string computed =
-        is_epilogue(op) || is_better_apart(target)
+        is_epilogue(op) || is_narrow(target)
             ? in_registers("finished", target.value->dtype, [&] { return value(op.operands[0]); })
             : "";
     parallel(
@@ -363,14 +265,14 @@ class ThreadWriter : public BlockWriter {
     if (!is_ready || meets_nan || !valid(is_reduced).empty()) {
       items = names_.fresh("items");
       allocate(items, "fragment", nest_.sizes, result->dtype);
-      deal_by_rows(items);
       load_apart();
       parallel([&] {
         const Code code = only_where(valid(is_reduced), value(op.operands[0]), nothing);
         out_.line(items, at, " = ", code.text);
       });
     }
-    const bool is_copied = result->dtype == DType::Bool && !is_private(result) && !allocation(result).shape.empty();
+    const bool is_copied =
+        result->dtype == DType::Bool && !is_private(result) && !allocation(result).shape.empty();
     const std::string into = is_copied ? names_.fresh("reduced") : name(result);
     if (is_copied) allocate(into, "fragment", allocation(result).shape, result->dtype);
     const std::string rest = text(", ", into, ", dim=", is_reduced(op.axes[nest_.axes[0]]) ? 0 : 1);
@@ -387,29 +289,6 @@ class ThreadWriter : public BlockWriter {
                 literal(from_integer(result->dtype, 0)));
     });
     out_.line("T.reduce_sum(", items, rest, ", clear=False)");
-  }
-
-  // TileLang would spread each row over all the threads, which would then meet at a barrier for each.
-  void deal_by_rows(const std::string& items) {
-    constexpr int64_t kWarp = 32;
-    constexpr int64_t kLineBytes = 128;
-    const auto is_dealt = [&](const Element* x) { return is_private(x->value) && allocation(x->value).shape.size() == 2; };
-    if (!placement_.products.empty() || nest_.axes.size() != 2 || op_->axes[nest_.axes[0]].role == Role::Reduced ||
-        std::ranges::any_of(op_->elements(), is_dealt))
-      return;
-    const int64_t fewest = ceil_div(int64_t{placement_.threads}, nest_.sizes[0]);
-    if (fewest > std::min(kWarp, nest_.sizes[1])) return;
-    int64_t run = 1;
-    int64_t lanes = fewest;
-    for (const Element* element : op_->elements()) {
-      if (!read(*element).depends_on(op_->axes[nest_.axes[0]].var)) continue;
-      const int64_t own = run_length(*element, *op_, nest_, placement_);
-      run = std::max(run, std::min(own, nest_.sizes[1] / fewest));
-      if (read(*element).depends_on(op_->axes[nest_.axes[1]].var))
-        lanes = std::max(lanes, kLineBytes / (own * item_size(element->value->dtype)));
-    }
-    out_.line("_keep_rows_within_warps(", items, ", ", placement_.threads, ", ",
-              std::min({lanes, kWarp, nest_.sizes[1] / run}), ", ", run, ")");
   }
 
   void reduce_serially(const Op& op, Fn combine, Scalar nothing) {
@@ -470,8 +349,9 @@ class ThreadWriter : public BlockWriter {
     for (const int i : {0, 1}) {
       if (name(op.inputs[i]) != name(op.results[i])) copy(op.inputs[i], op.results[i]);
     }
-    out_.line(top.enough != 0 ? "_shortlist(" : "_keep_largest(", name(op.results[0]), ", ", name(op.results[1]),
-              ", ", top.enough != 0 ? text(top.enough) : text(top.k, ", ", placement_.held_by(op)), ", ", row(op),
+    out_.line(top.enough != 0 ? "_shortlist(" : "_keep_largest(", name(op.results[0]), ", ",
+              name(op.results[1]), ", ",
+              top.enough != 0 ? text(top.enough) : text(top.k, ", ", placement_.held_by(op)), ", ", row(op),
               ", ", placement_.threads, ")");
   }
 
@@ -480,11 +360,7 @@ class ThreadWriter : public BlockWriter {
     internal_error("a task holds a ", ir::name(op.kind));
   }
 
-  const Op* op_ = nullptr;
-  Nest nest_;
-  std::vector<std::pair<Element, std::string>> loaded_;  // for the operation in hand, into registers
-  int held_ = 0;             // symbols of this writer's own
-  bool is_guarded_ = false;  // the point in hand is known to be valid
+  int held_ = 0;                                         // symbols of this writer's own
 };
 
 }  // namespace

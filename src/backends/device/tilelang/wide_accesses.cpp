@@ -45,9 +45,11 @@ int64_t run_length(const Element& element, const Op& op, const device::Nest& nes
     return 1;
   const Axis& axis = op.axes[nest.axes.back()];
   const auto moves = [&](const Index& at) { return depends_on(at, axis.var); };
-  if (slope(element.at.back(), axis.var) != Index(1) || std::ranges::count_if(element.at, moves) > 1) return 1;
+  if (slope(element.at.back(), axis.var) != Index(1) || std::ranges::count_if(element.at, moves) > 1)
+    return 1;
   int64_t run = std::gcd(nest.sizes.back(), kWidestAccess / item_size(element.value->dtype));
-  for (const Index& x : {axis.extent, element.at.back() - axis.var}) run = known_factor(x, placement.task, run);
+  for (const Index& x : {axis.extent, element.at.back() - axis.var})
+    run = known_factor(x, placement.task, run);
   return element.at.size() == 1 ? run : known_factor(element.value->shape.back(), placement.task, run);
 }
 

@@ -70,21 +70,29 @@ def _wait_for_copies(but: int) -> None:
     T.sync_threads()
 
 
-def _dealt_by_columns(width: int, threads: int) -> object:
-    columns = max(width // threads, 2)  # for each thread
-    lanes = threads * columns // width
-    return lambda i, j: (
-        j // columns * lanes + i // 4 % lanes,
-        (i // (4 * lanes) * 4 + i % 4) * columns + j % columns,
-    )
-
-
-def _dealt_by_rows(width: int, threads: int, lanes: int, run: int) -> object:
+def _by_rows(shape: tuple[int, ...], threads: int, lanes: int, run: int) -> object:
+    """A parallel loop in which `lanes` threads share each row, in runs of that many items."""
     rows = threads // lanes  # at a time
-    return lambda i, j: (
-        i % rows * lanes + j // run % lanes,
-        i // rows * (width // lanes) + j // (run * lanes) * run + j % run,
-    )
+
+    def owner(*point: T.PrimExpr) -> tuple[T.PrimExpr, T.PrimExpr]:
+        row, column = point[0], point[-1]
+        for at, size in zip(point[1:-1], shape[1:-1], strict=True):
+            row = row * size + at
+        place = row // rows * (shape[-1] // lanes) + column // (run * lanes) * run + column % run
+        return row % rows * lanes + column // run % lanes, place
+
+    return T.Parallel(*shape, loop_layout=T.Fragment(shape, forward_fn=owner))
+
+
+def _by_columns(shape: tuple[int, int], threads: int) -> object:
+    """One in which a sum along a column takes a few shuffles and no barrier. A thread has runs of four rows."""
+    columns = max(shape[1] // threads, 2)  # for each thread
+    lanes = threads * columns // shape[1]
+
+    def owner(i: T.PrimExpr, j: T.PrimExpr) -> tuple[T.PrimExpr, T.PrimExpr]:
+        return j // columns * lanes + i // 4 % lanes, (i // (4 * lanes) * 4 + i % 4) * columns + j % columns
+
+    return T.Parallel(*shape, loop_layout=T.Fragment(shape, forward_fn=owner))
 
 
 def _own_turns(count: T.PrimExpr, threads: int) -> T.PrimExpr:
@@ -94,22 +102,6 @@ def _own_turns(count: T.PrimExpr, threads: int) -> T.PrimExpr:
 
 def _own_iteration(turn: T.PrimExpr, threads: int) -> T.PrimExpr:
     return turn * threads + T.get_thread_binding()
-
-
-@T.macro
-def _keep_columns_within_warps(tile: T.Buffer, threads: int) -> None:
-    """So that a sum along a column takes a few shuffles and no barrier. A thread has runs of four rows."""
-    T.annotate_layout(
-        {tile: T.Fragment(tile.shape, forward_fn=_dealt_by_columns(int(tile.shape[1]), threads))}
-    )
-
-
-@T.macro
-def _keep_rows_within_warps(tile: T.Buffer, threads: int, lanes: int, run: int) -> None:
-    """Likewise for a sum along a row, which `lanes` threads share, in runs of that many items."""
-    T.annotate_layout(
-        {tile: T.Fragment(tile.shape, forward_fn=_dealt_by_rows(int(tile.shape[1]), threads, lanes, run))}
-    )
 
 
 @T.macro
@@ -145,8 +137,26 @@ __device__ __forceinline__ float tw_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+// The two warp groups that multiply are threads 128 to 383. Each has a barrier at which it waits for its turn.
+__device__ __forceinline__ void tw_take_turn() {
+  asm volatile("bar.sync %0, 256;" ::"r"(14 + (threadIdx.x >> 7 & 1)) : "memory");
+}
+__device__ __forceinline__ void tw_pass_turn() {
+  asm volatile("bar.arrive %0, 256;" ::"r"(15 - (threadIdx.x >> 7 & 1)) : "memory");
+}
+__device__ __forceinline__ void tw_start_turns() {
+  if (threadIdx.x >> 7 == 2) tw_pass_turn();
+}
+__device__ __forceinline__ void tw_end_turns() {
+  if (threadIdx.x >> 7 == 1) tw_take_turn();
+}
 #endif
 """
+
+
+@T.macro
+def _turns(step: str) -> None:
+    T.call_extern("handle", f"tw_{step}")
 
 
 def _weight(x: T.PrimExpr) -> T.PrimExpr:

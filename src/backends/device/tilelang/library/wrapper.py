@@ -21,13 +21,15 @@ def _dltensor() -> type[ctypes.Structure]:
 _DLTENSOR = _dltensor()
 
 
+@functools.lru_cache(1024)
+def _describe(address: int, device: int, code: int, item_bytes: int, shape: tuple[int, ...]) -> object:
+    on_cuda, sizes = 2, (ctypes.c_int64 * len(shape))(*shape)
+    return ctypes.byref(_DLTENSOR(address, on_cuda, device, len(shape), code, 8 * item_bytes, 1, sizes))
+
+
 def _pointer(tensor: torch.Tensor, code: int) -> object:
     """`code` is DLPack's for its kind of element."""
-    on_cuda, shape = 2, (ctypes.c_int64 * tensor.ndim)(*tensor.shape)
-    element = code, 8 * tensor.element_size(), 1
-    return ctypes.byref(
-        _DLTENSOR(tensor.data_ptr(), on_cuda, tensor.get_device(), tensor.ndim, *element, shape)
-    )
+    return _describe(tensor.data_ptr(), tensor.get_device(), code, tensor.element_size(), tensor.shape)
 
 
 @functools.cache
