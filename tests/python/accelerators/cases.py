@@ -290,7 +290,9 @@ def wrapping(x, byte):
 def integers_wrap(run):
     x = np.resize(i32(-(2**31), 2**31 - 1, 200, -1, 0, 123456789, -987654321), 4096)
     kernel = tw.jit(lambda x, byte: wrapping(x, byte))
-    for actual, expected in zip(run(kernel, x, x.astype(np.uint8)), wrapping(x, x.astype(np.uint8)), strict=True):
+    for actual, expected in zip(
+        run(kernel, x, x.astype(np.uint8)), wrapping(x, x.astype(np.uint8)), strict=True
+    ):
         assert_equal(actual, expected)
 
 

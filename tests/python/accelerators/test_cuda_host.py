@@ -110,7 +110,8 @@ class Fake:
 @pytest.fixture
 def fake(built, monkeypatch):
     monkeypatch.setattr(torch.cpu, "device", contextlib.nullcontext, raising=False)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda: types.SimpleNamespace(cuda_stream=0))
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: types.SimpleNamespace(cuda_stream=0))
     yield (own := Fake(built))
     assert own.allocations.value == 0
 

@@ -58,7 +58,7 @@ class BlockWriter : public TaskWriter {
   void meet(const ir::Op& op) override;
 
   ir::Effects unordered_;  // on shared memory, since the last barrier
-  bool diverges_ = false;            // from here on, each thread goes its own way
+  bool diverges_ = false;  // from here on, each thread goes its own way
 };
 
 }  // namespace tilewright::tilelang

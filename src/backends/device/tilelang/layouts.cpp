@@ -15,7 +15,8 @@ Layouts::Layouts(const device::Placement& placement) : threads_(placement.thread
   walk(placement.task, [&](const Op& op) {
     if (!op.is_primitive()) return;
     const device::Nest nest = placement.nest(op);
-    if (nest.axes.size() < 2 || nest.points() < threads_ || !std::has_single_bit(static_cast<uint64_t>(nest.points())))
+    if (nest.axes.size() < 2 || nest.points() < threads_ ||
+        !std::has_single_bit(static_cast<uint64_t>(nest.points())))
       return;
     Uses& uses = uses_[nest.sizes];
     const Axis& first = op.axes[nest.axes.front()];
@@ -25,11 +26,14 @@ Layouts::Layouts(const device::Placement& placement) : threads_(placement.thread
     if (op.is<Store>()) elements.push_back(&op.as<Store>()->target);
     for (const Element* element : elements) {
       if (const device::Allocation* tile = placement.find(element->value)) {
-        const bool is_state = placement.local.contains(element->value) && tile->memory == device::Memory::Registers;
-        if (is_state && tile->shape.size() == 2 && first.role == Role::Reduced) uses.sums_columns_of_state = true;
+        const bool is_state =
+            placement.local.contains(element->value) && tile->memory == device::Memory::Registers;
+        if (is_state && tile->shape.size() == 2 && first.role == Role::Reduced)
+          uses.sums_columns_of_state = true;
       } else if (!element->at.empty() && depends_on(element->at.back(), last.var)) {
         const int64_t run = run_length(*element, op, nest, placement);
-        if (run > uses.run) std::tie(uses.run, uses.item_bytes) = std::pair(run, item_size(element->value->dtype));
+        if (run > uses.run)
+          std::tie(uses.run, uses.item_bytes) = std::pair(run, item_size(element->value->dtype));
       }
     }
   });

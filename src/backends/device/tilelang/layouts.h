@@ -1,5 +1,5 @@
-// How the points of a loop nest are dealt out among the threads, in a task that has no product. TileLang would
-// choose whatever takes the fewest registers, even if threads then repeat work or read far apart.
+// How the points of a loop nest are dealt out among the threads, in a task that has no product. TileLang
+// would choose whatever takes the fewest registers, even if threads then repeat work or read far apart.
 #pragma once
 
 #include "backends/device/placement.h"
@@ -16,7 +16,7 @@ class Layouts {
 
  private:
   struct Uses {
-    int64_t run = 0;  // the most items that a thread can move at once; 0 if no row is in global memory
+    int64_t run = 0;         // the most items that a thread can move at once; 0 if no row is in global memory
     int64_t item_bytes = 4;  // of those
     bool sums_rows = false;
     bool sums_columns_of_state = false;  // of a recurrence, in registers

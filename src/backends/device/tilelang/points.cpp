@@ -46,7 +46,8 @@ Code PointWriter::value(const Expr& expr) {
                                    .contracts = reduce != nullptr ? reduce->combine == Fn::Add : updates});
 }
 
-std::string PointWriter::in_registers(const std::string& hint, DType dtype, const std::function<Code()>& compute) {
+std::string PointWriter::in_registers(const std::string& hint, DType dtype,
+                                      const std::function<Code()>& compute) {
   const std::string tile = names_.fresh(hint);
   allocate(tile, nest_.axes.empty() ? "local" : "fragment", nest_.sizes, dtype);
   std::string own = tile + (nest_.axes.empty() ? "[0]" : point());
@@ -92,14 +93,17 @@ void PointWriter::load_apart() {
 }
 
 Code PointWriter::load(const Element& element) {
-  const auto is_same = [&](const auto& x) { return x.first.value == element.value && x.first.at == element.at; };
+  const auto is_same = [&](const auto& x) {
+    return x.first.value == element.value && x.first.at == element.at;
+  };
   const auto found = std::ranges::find_if(loaded_, is_same);
   return found != loaded_.end() ? Code{found->second} : BlockWriter::load(element);
 }
 
 PointWriter::Conditions PointWriter::read_conditions(const Element& element) {
   Conditions all;
-  if (!is_guarded_ && (placement_.find(element.value) == nullptr || !placement_.loops_of(element, *op_, nest_)))
+  if (!is_guarded_ &&
+      (placement_.find(element.value) == nullptr || !placement_.loops_of(element, *op_, nest_)))
     all = valid([&](const Axis& axis) { return read(element).depends_on(axis.var); });
   std::ranges::move(presences(element.at), std::back_inserter(all));
   return all;

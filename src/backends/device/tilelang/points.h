@@ -26,7 +26,7 @@ class PointWriter : public BlockWriter {
 
   const ir::Op* op_ = nullptr;
   device::Nest nest_;
-  bool is_guarded_ = false;                                   // the point in hand is known to be valid
+  bool is_guarded_ = false;                                  // the point in hand is known to be valid
   std::vector<std::pair<ir::Element, std::string>> loaded_;  // by load_apart
 
  private:

@@ -213,8 +213,11 @@ void TaskWriter::operation(const Op& op) {
     }
   } else if (const auto* branch = op.as<If>()) {
     const auto coincide = [&](const Value& a, const Value& b) { return name(a) == name(b); };
-    const auto side = [&](int which) -> Body { return [&, which] { region(op.regions[which], op.results); }; };
-    const bool has_else = !op.regions[1].ops.empty() || !std::ranges::equal(op.regions[1].yields, op.results, coincide);
+    const auto side = [&](int which) -> Body {
+      return [&, which] { region(op.regions[which], op.results); };
+    };
+    const bool has_else =
+        !op.regions[1].ops.empty() || !std::ranges::equal(op.regions[1].yields, op.results, coincide);
     choose(branch_condition(branch->condition), side(0), has_else ? side(1) : nullptr);
   } else if (const auto* exit = op.as<Break>()) {
     block("if " + condition(exit->condition), [&] { out_.line("T.loop_break()"); });

@@ -360,7 +360,7 @@ class ThreadWriter : public PointWriter {
     internal_error("a task holds a ", ir::name(op.kind));
   }
 
-  int held_ = 0;                                         // symbols of this writer's own
+  int held_ = 0;  // symbols of this writer's own
 };
 
 }  // namespace

@@ -15,7 +15,9 @@ def _alone(condition: T.PrimExpr) -> T.PrimExpr:
 
 def _unsigned(x: T.PrimExpr) -> T.PrimExpr:
     dtype = f"uint{x.dtype.bits}"
-    return T.dtype(dtype)(x.value % 2**x.dtype.bits) if type(x).__name__ == "IntImm" else T.reinterpret(x, dtype)
+    return (
+        T.dtype(dtype)(x.value % 2**x.dtype.bits) if type(x).__name__ == "IntImm" else T.reinterpret(x, dtype)
+    )
 
 
 def _wrapped(x: T.PrimExpr, dtype: str) -> T.PrimExpr:
@@ -91,7 +93,9 @@ def _power(base: T.PrimExpr, exponent: T.PrimExpr) -> T.PrimExpr:
 
 def _shift_left(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:
     last = 63 if a.dtype == "int64" else 31
-    return T.if_then_else(T.Or(b < 0, b > last), 0, _wrapped(_unsigned(a) << _unsigned(b & last), str(a.dtype)))
+    return T.if_then_else(
+        T.Or(b < 0, b > last), 0, _wrapped(_unsigned(a) << _unsigned(b & last), str(a.dtype))
+    )
 
 
 def _shift_right(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:

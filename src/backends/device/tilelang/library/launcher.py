@@ -6,8 +6,10 @@ import torch
 
 
 def _span(tensor: torch.Tensor) -> tuple[int, int]:
+    if tensor.is_contiguous():
+        return tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size() * (tensor.numel() > 0)
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
 
 
 def _dense(name: str, tensor: object, kind: str) -> torch.Tensor:
@@ -36,14 +38,15 @@ def _launcher(kind: str, tensors: tuple[str, ...], written: tuple[str, ...] = ()
                 raise TypeError(f"{function.__name__}() takes the arguments {', '.join(names)}")
             dense = {name: _dense(name, given[name], kind) for name in tensors}
             device = dense[tensors[0]].device if tensors else None
+            spans = {name: _span(given[name]) for name in tensors if written}
             for name in tensors:
                 if dense[name].device != device:
                     raise ValueError(f"argument '{name}' is on {dense[name].device}, and another on {device}")
                 for other in written:
-                    (first, last), (start, end) = _span(given[name]), _span(given[other])
+                    (first, last), (start, end) = spans[name], spans[other]
                     if other != name and max(first, start) < min(last, end):
                         raise ValueError(f"argument '{other}' is written, and may overlap '{name}'")
-            with torch.get_device_module(kind).device(device):
+            with torch.get_device_module(kind).device(device and device.index):
                 results = function(**given | dense)
             for name in written:
                 if dense[name].data_ptr() != given[name].data_ptr():

@@ -130,7 +130,9 @@ def _keep_largest(
         counts[thread] = 0
         for i in T.unroll(each):
             at = thread * each + i - held
-            items[thread, i] = values[at + held] if at < 0 else more[at] if at < count else _lowest(more.dtype)
+            items[thread, i] = (
+                values[at + held] if at < 0 else more[at] if at < count else _lowest(more.dtype)
+            )
             places[thread, i] = indices[at + held] if at < 0 else more_indices[at] if at < count else -1
             keys[thread, i] = _key(items[thread, i]) if places[thread, i] >= 0 else T.uint32(0)
     wanted[0] = k
@@ -180,7 +182,11 @@ def _shortlist(
     places = T.alloc_fragment((threads, each), "int32")
     slots = T.alloc_fragment((threads, each), "int32")
     counts = _one_for_each_thread(threads)
-    used, mark, least = T.alloc_local((1,), "int32"), T.alloc_local((1,), "int32"), T.alloc_local((1,), "uint32")
+    used, mark, least = (
+        T.alloc_local((1,), "int32"),
+        T.alloc_local((1,), "int32"),
+        T.alloc_local((1,), "uint32"),
+    )
     T.sync_threads()
     used[0] = -1 - indices[last]
     mark[0] = indices[last - 1]

@@ -63,7 +63,7 @@ def _call(
     for shape, (dtype, code, _) in zip(shapes, kinds, strict=True):
         results.append(torch.empty(shape[:], dtype=dtype, device=DEVICE))
         outputs.append(_pointer(results[-1], code))
-    stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+    stream = ctypes.c_void_p(torch.cuda.current_stream(torch.cuda.current_device()).cuda_stream)
     _succeed(name, getattr(library, name)(*arguments, *outputs, stream))
     return results[0] if len(results) == 1 else tuple(results) or None
 
