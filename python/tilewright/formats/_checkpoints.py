@@ -118,8 +118,11 @@ def _int8(values: Tensor, scales: Tensor) -> Tensor:
 
 
 def int8(values: Any, scales: Any) -> Weight:
-    """int8 [N, K], times scales [N, groups]."""
+    """int8 [N, K], times scales [N, groups], or [N] as `ops.quantize` gives them."""
     *rows, columns = check_matrix("values", values, "int8")
+    check_type("scales", scales, *FLOATS)
+    if list(scales.shape) == rows:
+        scales = scales[..., None]
     check_groups("scales", scales, rows, columns)
     return Weight(_int8, values, scales)
 

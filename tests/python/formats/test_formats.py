@@ -152,6 +152,16 @@ def test_take_assumes_nothing_of_a_format_of_your_own():
         assert_close(w.take(rows), meant[rows], tolerance=2e-7)
 
 
+@pytest.mark.parametrize("shape", [(8, 32), (3, 8, 32), (8, 8, 32)])
+@pytest.mark.parametrize(("make", "dtype"), [(formats.int8, tw.int8), (formats.fp8, float8)])
+def test_a_constructor_takes_what_quantize_gives(make, dtype, shape):
+    floats = random(*shape)
+    values, scales = ops.quantize.interpret(floats, dtype)
+    meant = wide(values) * scales[..., None]
+    assert_close(tw.jit(lambda w: w.dequantize()).interpret(make(values, scales)), meant)
+    assert_close(tw.jit(lambda x: make(*ops.quantize(x, dtype)).dequantize()).interpret(floats), meant)
+
+
 BYTES, FLOATS = np.zeros((8, 32), np.uint8), np.ones((8, 2), np.float32)
 
 
