@@ -95,13 +95,18 @@ def _attentions() -> Iterator[Workload]:
             4 * 128 * (32 * tokens + 8 * keys),
             reference=formulas.attention_by_groups,
         )
-    yield _plain(
-        "paged attention, 64 requests of 4,096 keys",
-        "attention",
-        lambda: arguments(64, 4096, 64) | _requests(64, 4096, 64),
-        moved=4 * 128 * 8 * 64 * 4096,
-        formula=formulas.paged_attention,
-    )
+
+    def paged(requests: int, keys: int) -> Arguments:
+        return arguments(requests, requests * keys // 64, 64) | _requests(requests, keys, 64)
+
+    for requests, keys in (64, 4096), (1, 131072):
+        yield _plain(
+            f"paged attention, {_count(requests, 'request')} of {keys:,} keys",
+            "attention",
+            partial(paged, requests, keys),
+            moved=4 * 128 * 8 * requests * keys,
+            formula=formulas.paged_attention,
+        )
 
 
 def _indexers() -> Iterator[Workload]:

@@ -206,6 +206,7 @@ struct Run {};
 struct Join {
   Element counter;
   Index count;
+  Index share;  // how many blocks of a split reduction each takes; for a pass that wants fewer tasks
 };
 
 // ---- Calls. Tensor IR only; see calls.h.

@@ -99,7 +99,8 @@ class Backend {
   // For a back end without nested launches: rewrites the nested launch of a parallel loop as flat ones, or
   // returns nothing if it cannot.
   virtual std::optional<std::vector<ir::Op>> flatten(ir::Function& /*function*/, const ir::Op& /*loop*/,
-                                                     const ir::Op& /*launch*/) const {
+                                                     const ir::Op& /*launch*/,
+                                                     const Target& /*target*/) const {
     return std::nullopt;
   }
   // Its own passes over the Tile IR. It calls `done` with the name of each.

@@ -146,12 +146,17 @@ class Lowering {
   // Where tasks cannot launch others, the iterations of a parallel loop become an axis of each launch in it
   // or, failing that, run one after another.
   std::vector<Op> lower_without_nesting(Op loop, const CostModel& model) {
-    Op trial = loop;
-    const bool could_split = std::exchange(may_split_, false);
-    lower_control(trial, model, false);
-    may_split_ = could_split;
-    if (!trial.as<Launch>()->nests) return {std::move(trial)};
-    if (auto launches = backend_.flatten(function_, loop, trial)) return std::move(*launches);
+    // Reductions are split only if the iterations may be too few to keep the cores busy.
+    for (const bool splits : {true, false}) {
+      if (splits && (!may_split_ || shares_grid_ || loop.axes[0].extent.constant())) continue;
+      Op trial = loop;
+      const bool could_split = std::exchange(may_split_, splits);
+      const bool shared_grid = std::exchange(shares_grid_, true);
+      lower_control(trial, model, false);
+      std::tie(may_split_, shares_grid_) = std::pair(could_split, shared_grid);
+      if (!trial.as<Launch>()->nests) return {std::move(trial)};
+      if (auto launches = backend_.flatten(function_, loop, trial, target_)) return std::move(*launches);
+    }
     loop.kind = Loop{};
     lower(loop.regions[0], model, false);
     return {std::move(loop)};
@@ -168,6 +173,7 @@ class Lowering {
     const Group common{.workspaces = &workspaces_,
                        .serial = serial,
                        .may_split = may_split_,
+                       .shares_grid = shares_grid_,
                        .local = serial ? &local_ : nullptr};
     Fuser fuser(function_, ops, common, model, given_, planner_);
     std::vector<const Candidate*> groups(ops.size());  // indexed by the position at which each runs
@@ -298,6 +304,7 @@ class Lowering {
   Given given_;
   Planner planner_;
   bool may_split_ = backend_.traits.splits_reductions;
+  bool shares_grid_ = false;
   std::map<std::string, int> occurrences_;  // of each signature
   Values local_;
   std::map<Value, Value> workspaces_;  // the workspace that each tensor would take, if anything reads it

@@ -160,9 +160,9 @@ void Accelerator::guard(Function& /*function*/, std::vector<Op>& ops, const Vers
   ops = {std::move(branch)};
 }
 
-std::optional<std::vector<Op>> Accelerator::flatten(Function& function, const Op& loop,
-                                                    const Op& launch) const {
-  return distribute(function, launch, device.has_threads ? find_own_rows(loop) : std::nullopt);
+std::optional<std::vector<Op>> Accelerator::flatten(Function& function, const Op& loop, const Op& launch,
+                                                    const Target& target) const {
+  return distribute(function, launch, device.has_threads ? find_own_rows(loop) : std::nullopt, target.cores);
 }
 
 // TileLang lays out its memories, and its launches run in order.

@@ -24,8 +24,8 @@ class Accelerator : public passes::Backend {
   void finish_task(ir::Function& function, ir::Op& launch, const passes::Group& group,
                    const passes::Schedule& schedule, const Target& target) const override;
   void guard(ir::Function& function, std::vector<ir::Op>& ops, const passes::Version& version) const override;
-  std::optional<std::vector<ir::Op>> flatten(ir::Function& function, const ir::Op& loop,
-                                             const ir::Op& launch) const override;
+  std::optional<std::vector<ir::Op>> flatten(ir::Function& function, const ir::Op& loop, const ir::Op& launch,
+                                             const Target& target) const override;
   void finish(ir::Function& function, const Target& target,
               const std::function<void(std::string_view)>& done) const override;
 

@@ -1,5 +1,6 @@
 #include "backends/device/distribute.h"
 
+#include "backends/device/shared_splits.h"
 #include "ir/access.h"
 #include "passes/loops/independent_axis.h"
 #include "support/support.h"
@@ -301,9 +302,18 @@ class Distributor {
 
 }  // namespace
 
-std::optional<std::vector<Op>> distribute(Function& function, const Op& launch,
-                                          const std::optional<OwnRows>& rows) {
-  return Distributor(function, launch, rows).run();
+std::optional<std::vector<Op>> distribute(Function& function, Op launch, const std::optional<OwnRows>& rows,
+                                          int cores) {
+  SharedSplits splits(function);
+  if (!splits.bound(launch.regions[0])) return std::nullopt;
+  std::optional<std::vector<Op>> flat = Distributor(function, std::move(launch), rows).run();
+  if (!flat) return std::nullopt;
+  std::vector<Op> ops;
+  for (Op& op : *flat) {
+    if (op.is<Launch>()) splits.place(op, ops, cores);
+    ops.push_back(std::move(op));
+  }
+  return ops;
 }
 
 }  // namespace tilewright::device

@@ -77,17 +77,17 @@ class Estimator {
     const auto phase = [&](const Time& time, double tasks) {
       const double each = std::max(tasks / cores, 1.0) + (tasks > cores ? 0.5 : 0);
       const double busy = each * time.busy();
-      // The last wave of tasks takes as long as any, however few it has.
+      // A GPU's last wave of tasks takes as long as any, however few it has.
       const double waves = std::max(each / placement_.resident(), 1.0);
-      const double waiting =
-          (waves + std::max(std::ceil(tasks / cores / placement_.resident()), 1.0)) / 2 * time.alone;
+      const double whole_waves = std::max(std::ceil(tasks / cores / placement_.resident()), 1.0);
+      const double waiting = (device_.has_threads ? (waves + whole_waves) / 2 : waves) * time.alone;
       // Even on cores that would be idle, work is not quite free.
       return std::max(busy, waiting) + 0.2 * std::min(busy, waiting) + 0.05 * tasks / cores * time.busy();
     };
     const double work = phase(phases_[0], tasks_) + phase(phases_[1], tasks_ / splits_);
     const double memory = memory_cycles();
     return (launches * device_.launch_cycles + std::max(work, memory) + 0.2 * std::min(work, memory)) *
-           penalty();
+           penalty() * (is_open_ended(ops.back()) ? pettiness() : 1);
   }
 
  private:
@@ -116,6 +116,22 @@ class Estimator {
       if (used > room) factor *= 1000 * used / room;
     }
     return factor;
+  }
+
+  [[nodiscard]] bool is_open_ended(const Op& launch) const {
+    return device_.has_threads &&
+           std::ranges::any_of(launch.axes, [](const Axis& x) { return !x.extent.constant(); });
+  }
+
+  // Sizes are only guessed. If they prove large, a GPU cannot start tiny tasks fast enough to keep memory
+  // busy.
+  [[nodiscard]] double pettiness() const {
+    constexpr double kEnoughPoints = 1024;
+    double most = 1;
+    walk(placement_.task, [&](const Op& op) {
+      if (op.is_primitive()) most = std::max(most, static_cast<double>(placement_.nest(op).points()));
+    });
+    return 1 + 0.05 * std::max(std::log2(kEnoughPoints / most), 0.0);
   }
 
   // Loops are priced by their first iteration, in which every variable is 0.
@@ -259,8 +275,8 @@ class Estimator {
   [[nodiscard]] double bank_conflicts(const Element& element, const Op& op, const Nest& nest) const {
     constexpr int64_t kBanks = 32;
     const Allocation* tile = placement_.find(element.value);
-    if (tile == nullptr || tile->memory != Memory::Shared || tile->shape.size() != 2 || nest.axes.empty() ||
-        !depends_on(element.at[tile->dimensions[0]], op.axes[nest.axes.back()].var) || nest.axes.size() < 2)
+    if (tile == nullptr || tile->memory != Memory::Shared || tile->shape.size() != 2 ||
+        nest.axes.size() < 2 || !depends_on(element.at[tile->dimensions[0]], op.axes[nest.axes.back()].var))
       return 0;
     const int64_t ways =
         std::min({tile->shape[1] * item_size(element.value->dtype) / 4, nest.sizes.back(), kBanks});

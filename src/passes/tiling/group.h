@@ -27,6 +27,7 @@ struct Group {
   // Whether it is part of a task, and so cannot have tasks of its own.
   bool serial = false;
   bool may_split = true;              // whether a reduction may be split among tasks
+  bool shares_grid = false;           // with other iterations of a loop; it is then split only for few rows
   const ir::Values* local = nullptr;  // if it is serial: the buffers that lie in the task
   const Band* band = nullptr;         // set if it computes only one band of rows
 

@@ -76,7 +76,7 @@ Plans take_schedules(std::string_view& in, const Group& group, const Backend& ba
 
 Content describe(const Function& function, const Group& group, const CostModel& model) {
   Content content(group.members());
-  content.hash.add(length(group.stores)).add(group.serial).add(group.may_split);
+  content.hash.add(length(group.stores)).add(group.serial).add(group.may_split).add(group.shares_grid);
   content.add(function.workers.value_or(0));
   for (const Value& array : std::vector(content.arrays)) {
     const auto workspace = group.workspaces->find(array);

@@ -108,7 +108,7 @@ Index ReductionLoop::open(const std::string& name, std::optional<int> tasks_per_
   const Index wanted = max(floor_div(workers * *tasks_per_worker, max(tiles_, 1)), 1);
   // Where one row takes a whole task to order, merging a split costs as much as a block does.
   const int fewest = producer_.is<TopK>() && traits_of(task_.target).orders_apart ? 4 : 1;
-  const Index each =
+  const Index& each = share_ =
       task_.let_before_launch("blocks_per_split", max(ceil_div(blocks_, wanted), fewest), {.low = 1});
   splits_ = task_.let_before_launch("splits", max(ceil_div(blocks_, each), 1), {.low = 1});
   split_ = task_.add_grid_axis("split", splits_);
@@ -215,7 +215,7 @@ State ReductionLoop::combine(const State& own, const Parties& parties) {
     store.kind = Store{slot(i, parties.own, store)};
     task_.place(std::move(store));
   }
-  task_.place({.kind = Join{{arrivals, {parties.set}}, parties.count}});
+  task_.place({.kind = Join{{arrivals, {parties.set}}, parties.count, share_}});
   const Index other = task_.open_loop("other", parties.count);
   Part part = producer_.is<TopK>() ? items_of(task_, producer_, own) : part_from(task_, producer_, own);
   size_t next = 0;

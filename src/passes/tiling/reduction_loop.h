@@ -57,6 +57,7 @@ class ReductionLoop {
   DType carried_;
   int loops_ = 1;
   Index splits_ = 1;  // how many tasks the loop is split among
+  Index share_;       // how many blocks each takes
   Index split_;       // which of them this is
   Index tiles_;       // how many output tiles there are, each with its own splits
   Index tile_;        // which of them this is

@@ -47,7 +47,9 @@ Plans search_plans(const Function& function, const Group& group, const CostModel
   const auto search = [&](const CostModel& by, bool few) {
     std::vector<Schedule> starts;
     if (start != nullptr) starts.push_back(few ? start->few.value_or(start->many) : start->many);
-    return search_schedule(function, group, by, model.target(), starts, afresh);
+    Group own = group;
+    own.may_split = group.may_split && (few || !group.shares_grid);
+    return search_schedule(function, own, by, model.target(), starts, afresh);
   };
   if (!may_need_versions(group, model.target())) {
     Plan only = search(model, false);

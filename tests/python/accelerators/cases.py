@@ -134,7 +134,7 @@ def attention_to_no_keys(run):
 
 @case
 def paged_attention(run):
-    requests = Requests([1, 0, 37, 3], [250, 20, 37, 16], page=16)
+    requests = Requests([1, 0, 37, 3], [900, 20, 37, 16], page=16)  # the first has keys for several tasks
     k, v = (requests.poisoned(2, size, dtype=bfloat16) for size in (64, 48))
     for b, length in enumerate(requests.lengths):
         for cache in (k, v):

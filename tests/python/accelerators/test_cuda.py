@@ -101,6 +101,7 @@ def on_one_thread(kernel, *args, **kwargs):
     vars(module).update(
         _weight=T.exp,
         _alone=lambda condition: condition,
+        _copy_bools=T.copy,
         _opaque=lambda x, dtype: T.alloc_var(dtype, T.cast(x, dtype))[0],
         _one_for_each_thread=lambda threads: T.alloc_local((threads,), "int32"),
         _count_before=count_before,

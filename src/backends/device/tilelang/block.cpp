@@ -165,10 +165,12 @@ void BlockWriter::counted_loop(const Op& loop, const std::string& count, const s
   if (device::only_checks(loop) && module_.ranges.fits(var) && ends(launch_.regions[0], loop)) {
     const std::string turn = names_.fresh("turn");
     diverges_ = true;
-    return block(text("for ", turn, " in T.serial(_own_turns(", count, ", ", placement_.threads, "))"), [&] {
+    block(text("for ", turn, " in T.serial(_own_turns(", count, ", ", placement_.threads, "))"), [&] {
       hold(name(var), text("_own_iteration(", turn, ", ", placement_.threads, ")"), DType::Int32);
       body();
     });
+    diverges_ = false;
+    return;
   }
   if (!is_worth_unrolling(loop)) return TaskWriter::counted_loop(loop, count, body);
   block(text("for ", name(var), " in T.unroll(", count, ", unroll_factor=4)"), body);
@@ -303,10 +305,12 @@ bool BlockWriter::is_pipelined() const { return placement_.pipelines.contains(in
 
 // The copy warps are at another iteration than the others, so each needs the formula.
 void BlockWriter::hold(const std::string& name, const std::string& value, DType dtype) {
-  out_.line(name, " = ",
-            placement_.has_copy_warps && is_pipelined()
-                ? value
-                : text("T.alloc_var(", type_name(dtype), ", ", value, ")"));
+  if (placement_.has_copy_warps && is_pipelined()) return out_.line(name, " = ", value);
+  assignable(name, value, dtype);
+}
+
+void BlockWriter::assignable(const std::string& name, const std::string& value, DType dtype) {
+  out_.line(name, " = T.alloc_var(", type_name(dtype), ", ", value, ")");
 }
 
 void BlockWriter::leave_if(const std::string& condition, const std::function<void()>& then) {
@@ -321,7 +325,7 @@ void BlockWriter::report(int failure, const std::vector<std::string>& values) {
 }
 
 void BlockWriter::meet(const Op& op) {
-  const auto& [counter, count] = *op.as<Join>();
+  const auto& [counter, count, share] = *op.as<Join>();
   const std::string arrived = names_.fresh("arrived");
   allocate(arrived, "shared", {}, DType::Int32);
   out_.line("_arrive(", name(counter.value), ", ", index(counter.at[0]), ", ", arrived, ")");

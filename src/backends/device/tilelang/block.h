@@ -17,12 +17,14 @@ class BlockWriter : public TaskWriter {
   void allocate(const std::string& tile, const char* kind, const std::vector<int64_t>& shape, DType dtype);
   [[nodiscard]] bool is_pipelined() const;
   void hold(const std::string& name, const std::string& value, DType dtype) override;
+  void assignable(const std::string& name, const std::string& value, DType dtype) override;
   void report(int failure, const std::vector<std::string>& values) override;
   void copy(const ir::Value& from, const ir::Value& to) override;
   void copy_tile(const std::string& from, const ir::Value& to);
   std::string item(const ir::Element& element) override;
   [[nodiscard]] bool is_private(const ir::Value& array) const;
   void wait();
+  void leave_if(const std::string& condition, const std::function<void()>& then) override;
   [[nodiscard]] bool cooperates(const ir::Op& reduce) const;
 
   std::map<ir::Value, int> slots_;  // how many copies there are of each tile that is fetched ahead
@@ -54,11 +56,10 @@ class BlockWriter : public TaskWriter {
   void after_loop(const ir::Op& loop) override;
   void write_one(const ir::Op& op);
   size_t write_some(std::span<const ir::Op> ops) override;
-  void leave_if(const std::string& condition, const std::function<void()>& then) override;
   void meet(const ir::Op& op) override;
 
   ir::Effects unordered_;  // on shared memory, since the last barrier
-  bool diverges_ = false;  // from here on, each thread goes its own way
+  bool diverges_ = false;  // in the loop in hand, each thread goes its own way
 };
 
 }  // namespace tilewright::tilelang

@@ -128,7 +128,7 @@ Code TaskWriter::value(const Expr& expr, Latitude latitude) {
     }
     if (is_shared && expansion > kLargestExpansion) {
       const std::string part = names_.fresh("part");
-      hold(part, code.text, node.dtype);
+      assignable(part, code.text, node.dtype);
       code = {part};
       expansion = 1;
     } else if (is_shared || (&node != &expr.nodes.back() && code.text.size() > kLongest)) {

@@ -62,6 +62,10 @@ class TaskWriter {
   virtual void place_in_grid(const std::string& task, const std::vector<std::string>& extents);
   // Gives an integer a name that stays one. TileLang would put the formula in every use of a plain name.
   virtual void hold(const std::string& name, const std::string& value, DType dtype) = 0;
+  // Likewise, even where `hold` has to give the formula.
+  virtual void assignable(const std::string& name, const std::string& value, DType dtype) {
+    hold(name, value, dtype);
+  }
   virtual void primitive(const ir::Op& op) = 0;
   virtual void copy(const ir::Value& from, const ir::Value& to) = 0;
   // The rest of the task, or at least of this region, is skipped if `condition` holds. `then` comes first.

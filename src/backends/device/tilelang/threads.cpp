@@ -152,7 +152,7 @@ class ThreadWriter : public PointWriter {
         is_private(op.results[0]));
   }
 
-  // A bad index becomes 0, so that the rest of the task does no harm.
+  // A bad index becomes absent or 0, so that the rest of the task does no harm. With no item 0, it ends.
   void emit(const Op& op, const Validate& validate) {
     parallel(
         [&] {
@@ -168,11 +168,15 @@ class ThreadWriter : public PointWriter {
             report(validate.failure, {found, size});
             if (notes_bad_indices_) out_.line("T.atomic_max(", met_bad_index_, "[0], 1)");
           });
-          out_.line(item(destination(op)), " = ", literal(from_integer(op.results[0]->dtype, 0)), " if ",
-                    is_bad, " else ", found);
+          out_.line(item(destination(op)), " = ",
+                    literal(from_integer(op.results[0]->dtype, validate.optional ? -1 : 0)), " if ", is_bad,
+                    " else ", found);
         },
         is_private(op.results[0]));
     if (notes_bad_indices_) wait();
+    Index is_hopeless = 1 - validate.size;
+    for (const Axis& axis : op.axes) is_hopeless = min(is_hopeless, axis.extent);
+    if (!validate.optional && condition(is_hopeless) != "False") leave_if(condition(is_hopeless), [] {});
   }
 
   // TileLang orders the threads' accesses to shared memory, but not those to global memory.

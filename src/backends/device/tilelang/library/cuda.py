@@ -85,7 +85,7 @@ def _by_rows(shape: tuple[int, ...], threads: int, lanes: int, run: int) -> obje
 
 
 def _by_columns(shape: tuple[int, int], threads: int) -> object:
-    """One in which a sum along a column takes a few shuffles and no barrier. A thread has runs of four rows."""
+    """One in which a column's sum takes a few shuffles and no barrier. A thread has runs of four rows."""
     columns = max(shape[1] // threads, 2)  # for each thread
     lanes = threads * columns // shape[1]
 
@@ -107,7 +107,7 @@ def _own_iteration(turn: T.PrimExpr, threads: int) -> T.PrimExpr:
 @T.macro
 def _copy_bools(source: T.Buffer, target: T.Buffer) -> None:
     for at in T.Parallel(*source.shape):
-        target[at] = _alone(source[at])
+        target[at] = T.call_pure_extern("bool", "", source[at])  # see _alone
 
 
 _BAND = 16  # rows of tasks
@@ -137,12 +137,13 @@ __device__ __forceinline__ float tw_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
-// The two warp groups that multiply are threads 128 to 383. Each has a barrier at which it waits for its turn.
+// The two warp groups that multiply are threads 128 to 383, unless TileLang declined to add the copy warps.
+// Each waits for its turn at its own barrier.
 __device__ __forceinline__ void tw_take_turn() {
-  asm volatile("bar.sync %0, 256;" ::"r"(14 + (threadIdx.x >> 7 & 1)) : "memory");
+  if (blockDim.x == 384) asm volatile("bar.sync %0, 256;" ::"r"(14 + (threadIdx.x >> 7 & 1)) : "memory");
 }
 __device__ __forceinline__ void tw_pass_turn() {
-  asm volatile("bar.arrive %0, 256;" ::"r"(15 - (threadIdx.x >> 7 & 1)) : "memory");
+  if (blockDim.x == 384) asm volatile("bar.arrive %0, 256;" ::"r"(15 - (threadIdx.x >> 7 & 1)) : "memory");
 }
 __device__ __forceinline__ void tw_start_turns() {
   if (threadIdx.x >> 7 == 2) tw_pass_turn();
