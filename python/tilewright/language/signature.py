@@ -21,6 +21,7 @@ Scope: TypeAlias = dict[str, Any]
 ELLIPSIS = "..."
 STATIC = object()  # in `Annotated`: the tensors within have no dynamic axes, even with dynamic="..."
 
+_MOST_DIGITS = 18  # so that a size fits in 64 bits
 _KINDS: dict[type, Kind] = {Tensor: "Tensor", Int: "Int", Float: "Float"}
 _SEQUENCES = (list, tuple, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
 
@@ -132,6 +133,8 @@ def _parse_dims(text: str, parameter: str) -> tuple[str, ...]:
                 f"the shape of '{parameter}' is \"{text}\", but it must be names and numbers, "
                 f"separated by spaces, with at most one {ELLIPSIS}"
             )
+        if dim.isdecimal() and len(dim) > _MOST_DIGITS:
+            raise CompileError(f"the shape of '{parameter}' has a size of more than {_MOST_DIGITS} digits")
     return dims
 
 
@@ -270,7 +273,10 @@ def read_parameters(
     for name, declared in inspect.signature(function).parameters.items():
         if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
             raise CompileError(f"a kernel cannot take {declared}: give each parameter a name")
-        annotated = reader.read(declared.annotation, name, scope)
+        try:
+            annotated = reader.read(declared.annotation, name, scope)
+        except RecursionError:
+            raise CompileError(f"the annotation of '{name}' stands for itself, or nests too deeply") from None
         parameters.append(
             replace(
                 annotated,

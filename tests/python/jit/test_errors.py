@@ -97,6 +97,8 @@ def annotated(annotation):
         (annotated(Annotated[Tensor, "... t ..."]), {}, r"at most one \.\.\."),
         (annotated(Annotated[Tensor, "t"] | int), {}, "union only with None"),
         (annotated("Annotated[Missing, 't']"), {}, "cannot be evaluated.*Missing"),
+        (annotated(Annotated[Tensor, f"t {2**64}"]), {}, "a size of more than 18 digits"),
+        (annotated("(s := '(s := %r) %% s') % s"), {}, "stands for itself"),
         (lambda *xs: xs, {}, r"cannot take \*xs"),
     ],
 )
