@@ -45,9 +45,9 @@ def _earlier_digests(root: Path, identity: Mapping[str, str]) -> dict[str, str]:
             return {
                 name: digest
                 for name, digest in content["files"].items()
-                if (root / name).parent.resolve().is_relative_to(inside)
+                if Path(os.path.realpath((root / name).parent)).is_relative_to(inside)
             }
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         pass
     raise FileExistsError(
         f"{manifest} is not from an export that this release knows; choose another directory"
@@ -65,7 +65,9 @@ def _changes(root: Path, wanted: Mapping[str, bytes], earlier: Mapping[str, str]
         if name in present and name not in ours:
             origin = "has been edited since it was exported" if name in earlier else "is not from an export"
             raise FileExistsError(f"{root / name} {origin}; move it away, or choose another directory")
-    return {**changed, **dict.fromkeys(ours - wanted.keys())}
+    # A name such as "./a.cpp", or one that goes through a link, may be that of a file which is wanted.
+    unused = [x for x in ours - wanted.keys() if os.path.realpath(root / x) == f"{root.resolve()}/{x}"]
+    return {**changed, **dict.fromkeys(unused)}
 
 
 def _write(

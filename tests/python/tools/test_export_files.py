@@ -181,6 +181,24 @@ def test_a_manifest_that_is_not_known_is_kept(tmp_path, text):
     assert_refused(tmp_path / "out", "tilewright.json is not from an export that this release knows")
 
 
+def test_a_manifest_that_nests_too_deeply_is_not_known(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "tilewright.json").write_text("[" * 100_000)
+    assert_refused(tmp_path / "out", "tilewright.json is not from an export that this release knows")
+
+
+@pytest.mark.parametrize("way", [".", "include/..", "here", "loop"])
+def test_a_second_name_in_the_manifest_does_not_remove_a_file(tmp_path, way):
+    root = scaled.export(tmp_path / "out", f32(1))
+    (root / "here").symlink_to(".")
+    (root / "loop").symlink_to("loop")
+    manifest = json.loads((root / "tilewright.json").read_text())
+    manifest["files"][f"{way}/symbols.map"] = manifest["files"]["symbols.map"]
+    (root / "tilewright.json").write_text(json.dumps(manifest))
+    scaled.export(root, f32(1))
+    assert (root / "symbols.map").exists()
+
+
 def test_nothing_outside_the_directory_is_removed(tmp_path):
     root = scaled.export(tmp_path / "out", f32(1))
     outside = Path(shutil.copy(root / "symbols.map", tmp_path))
