@@ -32,7 +32,10 @@ def normalised(expression: str | int) -> str | int:
         raise ValueError(f"{text!r} is not an expression") from None
     if not all(map(_is_allowed, ast.walk(tree))):
         raise ValueError(f"{text!r} may hold only sizes, integers, + - * // %, comparisons, min and max")
-    text = ast.unparse(tree)
+    if len(text := ast.unparse(tree)) > _LONGEST:  # it is checked again whenever it is read back
+        raise ValueError(
+            f"an expression may have at most {_LONGEST} characters, with spaces around operators"
+        )
     return int(text) if text.removeprefix("-").isdecimal() else text
 
 
@@ -53,6 +56,8 @@ def evaluate(expression: Expression, sizes: Mapping[str, int]) -> int:
         return int(eval(str(expression), {"__builtins__": _FUNCTIONS}, dict(sizes)))
     except ZeroDivisionError:
         raise ValueError(f"{expression!r} divides by zero at {spell(sizes)}") from None
+    except TypeError:
+        raise ValueError(f"{expression!r} calls min or max, so no size may have that name") from None
 
 
 def spell(sizes: Mapping[str, int]) -> str:

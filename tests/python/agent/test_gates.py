@@ -35,6 +35,7 @@ def tensor(name, dtype, shape, **domain):
         ("inputs.0.shape", ["t", "print(d)"], "may hold only sizes"),
         ("requires", ["9 ** 9 ** 9"], "may hold only sizes"),
         ("inputs.0.shape", ["t", "d // 0"], "divides by zero"),
+        ("requires", ["1" + "*1" * 90], "at most 200 characters, with spaces"),
         ("outputs.0.name", "x", "two of the inputs and outputs are named 'x'"),
         ("outputs", [], "must have an output"),
     ],
@@ -42,6 +43,11 @@ def tensor(name, dtype, shape, **domain):
 def test_an_invalid_specification(path, value, message):
     with pytest.raises(ValidationError, match=message):
         Specification.model_validate(changed(SHIFT, path, value))
+
+
+def test_a_size_cannot_hide_a_function():
+    with pytest.raises(ValidationError, match="no size may have that name"):
+        Specification.model_validate(changed(SHIFT, "sizes.min", {"value": 2}) | {"requires": ["min(t, d)"]})
 
 
 @pytest.mark.parametrize(
