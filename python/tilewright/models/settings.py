@@ -1,6 +1,8 @@
 """The architectures that we know, and the settings of theirs that we implement."""
 
-from collections.abc import Mapping
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 DEEPSEEK, GLM, KIMI = "DeepseekV32ForCausalLM", "GlmMoeDsaForCausalLM", "KimiLinearForCausalLM"
@@ -57,6 +59,23 @@ def require(name: str, value: object, *implemented: object) -> None:
     if value not in implemented:
         only = " or ".join(map(repr, implemented))
         raise ValueError(f"{name}={value!r} is not implemented: Tilewright takes only {only}")
+
+
+@contextmanager
+def interpreting(subject: str) -> Iterator[None]:
+    """For code that trusts a file's values: whatever it trips over is a ValueError about `subject`."""
+    try:
+        yield
+    except (OSError, ImportError, MemoryError):
+        raise
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":  # Rust's
+            raise
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if type(error) is ValueError and frame.f_globals.get("__name__", "").startswith("tilewright."):
+            raise  # our own refusal
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:300]
+        raise ValueError(f"{subject} has a value that is missing or wrong: {cause}") from error
 
 
 def check_settings(model_type: str, settings: Mapping[str, Any]) -> None:

@@ -13,19 +13,29 @@ from tilewright.integrations.transformers.releases import check_ling
 from tilewright.models.group import Group
 from tilewright.models.parallel import expert_bounds, keep_experts
 from tilewright.models.quantized.schemes import scheme_of, settings_of
-from tilewright.models.settings import ARCHITECTURES, LING, check_settings, unknown_architecture
+from tilewright.models.settings import ARCHITECTURES, LING, check_settings, interpreting, unknown_architecture
 from tilewright.tools import units
 
 _ELSEWHERE = "on_another_rank"
+_MOST_LAYERS = 10_000
 # Types whose only class with a head takes images too, and its attribute for their encoder.
 _TOWERS = {"glm5_next": "visual"}
 
 
 def read_config(name: str, **options: Any) -> Any:
     """Refuses a model that we cannot run, before any weights are fetched."""
-    settings, _ = transformers.PreTrainedConfig.get_config_dict(name, **options)
+    with interpreting(f"the config.json of {name}"):
+        return _config_from(name, transformers.PreTrainedConfig.get_config_dict(name, **options)[0])
+
+
+def _config_from(name: str, settings: dict[str, Any]) -> Any:
     if not settings:
         raise ValueError(f"{name} has no config.json")
+    for key, count in settings.items():  # transformers makes lists of these lengths
+        if key.endswith(("layers", "dense_replace")) and isinstance(count, int) and abs(count) > _MOST_LAYERS:
+            raise ValueError(
+                f"{name} has {key}={count}, but a model may have at most {_MOST_LAYERS:,} layers"
+            )
     if quantization := settings_of(settings):
         scheme_of(quantization)
     kind = settings.get("model_type", "")
@@ -43,7 +53,9 @@ def read_config(name: str, **options: Any) -> Any:
 def load(name: str, quantize: str | None = None, **options: Any) -> Any:
     """A model for text alone. With `quantize`, each matrix is quantised as it is read."""
     with quantizing(quantize):
-        model, report = _read_model(name, {"trust_remote_code": False} | options)
+        model, report = _read_model(
+            name, {"trust_remote_code": False, "ignore_mismatched_sizes": True} | options
+        )
     # transformers has filled both kinds with random numbers.
     if missing := report["missing_keys"]:
         raise ValueError(f"{name} lacks {units.count(len(missing), 'tensor')}, such as {min(missing)}")
@@ -74,7 +86,12 @@ def _read_model(name: str, options: dict[str, Any]) -> Any:
         return empty
 
     with register_module_module_registration_hook(leave_out):
-        return models.from_pretrained(name, output_loading_info=True, **options)
+        try:
+            return models.from_pretrained(name, output_loading_info=True, **options)
+        except NotImplementedError as error:  # it compares tied weights, even one that it has left unread
+            if "aten::equal" not in str(error):
+                raise
+            raise ValueError(f"{name} has a tied weight whose shape does not fit its config") from error
 
 
 def load_share(name: str, group: Group, **options: Any) -> Any:

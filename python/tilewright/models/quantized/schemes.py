@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.models.settings import require
+from tilewright.models.settings import interpreting, require
 
 Settings = Mapping[str, Any]
 
@@ -34,7 +34,8 @@ def method_of(settings: Settings) -> Any:
 def scheme_of(settings: Settings) -> Scheme:
     """Refuses, by name, what we would not honour."""
     require("quant_method", method_of(settings), *METHODS)
-    return METHODS[method_of(settings)](settings)
+    with interpreting("quantization_config"):
+        return METHODS[method_of(settings)](settings)
 
 
 def _require(settings: Settings, name: str, *implemented: object) -> Any:

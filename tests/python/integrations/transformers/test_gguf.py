@@ -248,6 +248,40 @@ def test_a_damaged_or_foreign_file_is_refused(tmp_path, llama):
             load_gguf(path)
 
 
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (
+            {"block_count": 2**31},
+            r"llama\.block_count=2147483648, but it must be a whole number from 0 to 29",
+        ),
+        ({"attention.key_length": 2**31}, r"llama\.attention\.key_length=2147483648, but it must be"),
+        ({"embedding_length": "wide"}, r"llama\.embedding_length='wide', but it must be"),
+        ({"rope.freq_base": "high"}, r"the metadata of .*m\.gguf has a value that is missing or wrong"),
+    ],
+)
+def test_a_damaged_setting_is_refused_before_a_model_is_built(tmp_path, llama, changes, message):
+    with pytest.raises(ValueError, match=message):
+        load_gguf(write(tmp_path / "m.gguf", "llama", llama[1], MODELS["llama"][1] | changes))
+
+
+def test_a_tensor_without_rows_is_refused(tmp_path, llama):
+    tensors = llama[1] | {"token_embd.weight": (np.ones((0, 64), np.float32), Type.F32)}
+    with pytest.raises(ValueError, match=r"token_embd\.weight in .* has the shape \[0, 64\]"):
+        load_gguf(write(tmp_path / "m.gguf", "llama", tensors))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"ggml.merges": ["a z"]}, {"ggml.tokens": 3}, {"ggml.tokens": ["a", "b"], "ggml.merges": ["a b"]}],
+    ids=["an Exception", "a TypeError", "a panic in Rust"],
+)
+def test_a_damaged_vocabulary_is_refused(tmp_path, llama, changes):
+    vocabulary = VOCABULARY | {"ggml.eos_token_id": 1, "ggml.token_type": [1, 1]} | changes
+    with pytest.raises(ValueError, match=r"the vocabulary of .*m\.gguf has a value that is missing or wrong"):
+        load_gguf_tokenizer(write(tmp_path / "m.gguf", "llama", llama[1], vocabulary=vocabulary))
+
+
 def test_the_tokenizer_splits_text_in_the_way_that_the_file_names(tmp_path, llama):
     def tokenizer(**changes):
         vocabulary = VOCABULARY | {f"ggml.{key}": value for key, value in changes.items()}

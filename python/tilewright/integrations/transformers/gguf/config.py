@@ -5,6 +5,7 @@ head or of an expert and the scaling of positions, so the rest is filled in here
 """
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from tilewright.integrations.transformers.gguf.file import File
 from tilewright.models.settings import require
 
 Settings = dict[str, Any]
+_SPARE_SIZE = 1 << 14  # a size that the model does not use may exceed the axes of a small file's tensors
 
 # transformers' model_type, by GGUF's architecture.
 MODEL_TYPES = {
@@ -44,6 +46,7 @@ def config_of(file: File) -> Any:
         )
     if "token_embd.weight" not in file.tensors:
         raise ValueError(f"{file.name} lacks the tensor token_embd.weight")
+    _check_sizes(file)
     require(f"{file.architecture}.attention.causal", file.get("attention.causal", True), True)
     kind = MODEL_TYPES[file.architecture]
     settings = _mapped(file, kind) | {
@@ -57,6 +60,18 @@ def config_of(file: File) -> Any:
     if complete := _OWN.get(file.architecture):
         settings |= complete(file)
     return transformers.CONFIG_MAPPING[kind].from_dict(settings)
+
+
+def _check_sizes(file: File) -> None:
+    """A model is built before it is compared with the tensors, so a damaged size could fill the memory."""
+    longest = max(_SPARE_SIZE, *(max(stored.shape) for stored in file.tensors.values()))
+    for key, value in file.metadata.items():
+        if key.startswith(f"{file.architecture}.") and re.search("_(count|length|size|rank|dim|kernel)", key):
+            is_free = (
+                key.endswith(("context_length", "vocab_size")) and "position_embd.weight" not in file.tensors
+            )
+            most = len(file.tensors) if key.endswith(".block_count") else 2**32 if is_free else longest
+            file.check_range(key, value if isinstance(value, list) else [value], most)
 
 
 def _mapped(file: File, kind: str) -> Settings:

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 
 from tilewright.formats import GGUF_TYPES
+from tilewright.models.settings import interpreting
 
 FLOATS = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
+_MOST_PARTS = 99_999  # their names have five digits
 _LONG = 1024  # an array with more items is part of the vocabulary
 
 # Matrices that recent files of Qwen3.5 hold as one, and the setting that has the second one's rows.
@@ -59,14 +61,25 @@ class File:
     def __init__(self, name: str, locate: Callable[[str], str] = str) -> None:
         self.name, self.path = name, locate(name)
         self.metadata, self.tensors = _read_header(self.path)
-        if (count := self.metadata.get("split.count", 0)) > 1:
-            for other in _other_parts(name, self.metadata.get("split.no", 0), count):
+        number, count = (self.metadata.get(f"split.{key}", 0) for key in ("no", "count"))
+        self.check_range("split.no", [number], _MOST_PARTS)
+        self.check_range("split.count", [count], _MOST_PARTS)
+        if count > 1:
+            for other in _other_parts(name, number, count):
                 self.tensors |= _read_header(locate(other))[1]
-        if "general.architecture" not in self.metadata:
+        if not isinstance(self.metadata.get("general.architecture"), str):
             raise ValueError(f"{name} does not say what model it holds: it has no general.architecture")
         self.architecture: str = self.metadata["general.architecture"]
         if self.architecture in ("qwen35", "qwen35moe"):
-            self._split_fused()
+            with interpreting(f"the metadata of {name}"):
+                self._split_fused()
+
+    def check_range(self, key: str, values: list[Any], most: int) -> None:
+        for value in values:
+            if not (isinstance(value, int) and 0 <= value <= most):
+                raise ValueError(
+                    f"{self.name} has {key}={value!r:.80}, but it must be a whole number from 0 to {most:,}"
+                )
 
     def get(self, key: str, default: Any = None) -> Any:
         """A setting of the architecture."""
@@ -110,7 +123,7 @@ def _read_header(path: str) -> tuple[dict[str, Any], dict[str, Stored]]:
     try:
         reader = _Reader(path)
         metadata = {key: field.contents() for key, field in reader.fields.items()}
-    except (ValueError, IndexError, KeyError, OverflowError, struct.error) as error:
+    except (ValueError, IndexError, KeyError, OverflowError, RecursionError, struct.error) as error:
         if unknown := re.search(r"(\d+)\)? is not a valid GGMLQuantizationType", str(error)):
             raise _unknown_type(f"{path} has a tensor", f"number {unknown[1]}") from error
         raise ValueError(f"{path} is truncated or damaged: {error}") from error
@@ -118,6 +131,8 @@ def _read_header(path: str) -> tuple[dict[str, Any], dict[str, Stored]]:
     for x in reader.tensors:
         if x.tensor_type.name not in FLOATS and x.tensor_type.name not in GGUF_TYPES:
             raise _unknown_type(f"{x.name} in {path} is", x.tensor_type.name)
+        if not (x.shape.size and x.shape.all()):
+            raise ValueError(f"{x.name} in {path} has the shape {x.shape.tolist()[::-1]}, and so no rows")
         tensors[x.name] = Stored(path, x.data_offset, x.tensor_type.name, tuple(x.shape.tolist()[::-1]))
     return metadata, tensors
 

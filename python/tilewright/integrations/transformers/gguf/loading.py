@@ -15,6 +15,7 @@ from tilewright.integrations.transformers.gguf.config import config_of
 from tilewright.integrations.transformers.gguf.file import FLOATS, File
 from tilewright.integrations.transformers.gguf.vocabulary import end_tokens
 from tilewright.integrations.transformers.gguf.weights import read_weights
+from tilewright.models.settings import interpreting
 
 
 def open_file(name: str | os.PathLike[str], gguf_file: str | None = None) -> File:
@@ -34,13 +35,14 @@ def read_model(file: File, dtype: torch.dtype | None = None) -> Any:
     """transformers' own modules, with packed weights."""
     if dtype not in (None, *FLOATS.values()):
         raise ValueError(f"dtype must be torch.bfloat16, torch.float16 or torch.float32, not {dtype!r}")
-    config = config_of(file)
     models: Any = transformers.AutoModelForCausalLM
     hook: Any = _without_storage  # PyTorch's annotation forgets that a hook may return a parameter
-    with no_init_weights(), register_module_parameter_registration_hook(hook):
-        model = models.from_config(config, dtype=dtype or _natural_dtype(file))
+    with interpreting(f"the metadata of {file.name}"):
+        config = config_of(file)
+        with no_init_weights(), register_module_parameter_registration_hook(hook):
+            model = models.from_config(config, dtype=dtype or _natural_dtype(file))
+        model.generation_config.eos_token_id = end_tokens(file) or None
     read_weights(model, file)
-    model.generation_config.eos_token_id = end_tokens(file) or None
     return model.eval()
 
 

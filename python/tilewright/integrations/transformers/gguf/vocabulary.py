@@ -9,6 +9,7 @@ from transformers.integrations.gguf import convert_gguf_tokenizer, get_gguf_toke
 from transformers.integrations.gguf.gguf_tokenizer_mapping import GGUF_PRE_TOKENIZER_SPLITS
 
 from tilewright.integrations.transformers.gguf.file import File
+from tilewright.models.settings import interpreting
 
 _LIKE_GPT2 = (None, "default", "gpt-2", "phi-2", "mpt", "olmo")
 _SINGLE_DIGITS = ("smollm", "refact", "starcoder", "codeshell", "command-r", "exaone", "minerva-7b")
@@ -29,6 +30,11 @@ _GPT_OSS_ENDS = {"<|return|>", "<|call|>", "<|endoftext|>"}  # its <|end|> close
 def tokenizer_of(file: File) -> Any:
     if "tokenizer.ggml.tokens" not in file.metadata:
         raise ValueError(f"{file.name} has no vocabulary")
+    with interpreting(f"the vocabulary of {file.name}"):
+        return _tokenizer(file)
+
+
+def _tokenizer(file: File) -> Any:
     architecture, vocabulary, options = get_gguf_tokenizer(file.path)
     backend, _ = convert_gguf_tokenizer(architecture, vocabulary)
     if vocabulary["tokenizer_type"] == "gpt2":

@@ -25,6 +25,7 @@ from tilewright.integrations.transformers.quantized.reading import Checkpoint
 from tilewright.models.packed import PackedTensor
 from tilewright.models.quantized.rounding import check_kind
 from tilewright.models.quantized.schemes import METHODS, method_of, scheme_of, settings_of
+from tilewright.models.settings import interpreting
 
 _kind: ContextVar[str | None] = ContextVar("quantize", default=None)
 
@@ -152,7 +153,8 @@ def _settings_apart(files: list[str], load_config: Any) -> dict[str, Any]:
         _raise_exceptions_for_missing_entries=False,
         **load_config.download_kwargs,
     )
-    return {"quant_method": "modelopt", **json.loads(Path(path).read_bytes())} if path else {}
+    with interpreting("hf_quant_config.json"):
+        return {"quant_method": "modelopt", **json.loads(Path(path).read_bytes())} if path else {}
 
 
 def _widens(request: Any) -> bool:
