@@ -75,6 +75,7 @@ def _decode(entry: dict[str, Any]) -> Entry:
         key: _core.Setting(*(setting[field] for field in _SETTING_FIELDS))
         for key, setting in entry["settings"].items()
     }
+    "".join([*sizes, *settings]).encode()  # raises for a name that the core cannot take
     return Entry(sizes, entry["threads"], entry["default_seconds"], entry["tuned_seconds"], settings)
 
 

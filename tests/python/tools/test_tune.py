@@ -230,6 +230,7 @@ def test_a_record_that_was_saved_on_windows_is_the_same(record):
         (lambda text: text.replace('"version": 1', '"version": 2'), "version 2 .* upgrade"),
         (lambda text: text.replace('"blocks"', '"bricks"'), "lacks 'blocks'"),
         (lambda text: text.replace('"t": 40', '"t": "many"'), "wrong type"),
+        (lambda text: text.replace('"t": 40', '"\\ud800": 40'), "surrogates not allowed"),
     ],
 )
 def test_an_unreadable_record_is_named_and_kept(record, damage, message):
