@@ -1,0 +1,19 @@
+"""The first few seeds of each reader's fuzzing."""
+
+import pytest
+
+from fuzz_readers import attempt, reader_of
+
+COUNTS = {"shapes": 1500, "records": 60, "manifests": 300, "plans": 400, "checkpoints": 150}
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_a_mutated_input_is_accepted_or_clearly_refused(name, tmp_path, monkeypatch):
+    if name == "plans":
+        pytest.importorskip("pydantic")
+    if name == "checkpoints":
+        pytest.importorskip("gguf")
+        pytest.importorskip("transformers", minversion="5.27")
+    monkeypatch.setenv("TILEWRIGHT_TUNING_DIR", str(tmp_path / "tuning"))
+    reader = reader_of(name, tmp_path)
+    assert {attempt(reader, seed) for seed in range(COUNTS[name])} == {True, False}
