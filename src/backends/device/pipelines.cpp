@@ -1,6 +1,4 @@
 // Which loops fetch their products' operands ahead of time, how far ahead, and who does the fetching.
-#include <bit>
-
 #include "backends/device/boxes.h"
 #include "backends/device/whole_blocks.h"
 #include "ir/effects.h"
@@ -73,29 +71,6 @@ bool suits_turns(const Op& loop, const Placement& placement) {
          std::ranges::all_of(ops, keeps_to_warps);
 }
 
-// Where registers are to spare, a product keeps there a left operand that is fetched before its loop.
-void keep_operand_at_hand(const Op& loop, const Op& product, Placement& placement) {
-  constexpr int64_t kMostThreadBytes = 200 * 4;
-  const Value& left = product.elements()[0]->value;
-  Allocation& tile = placement.allocations.at(left);
-  const auto fetches_it = [&](const Op& op) { return placement.is_fetch(op) && op.results[0] == left; };
-  bool is_fetched = false;
-  int64_t reads = 0;
-  walk(placement.task, [&](const Op& op) {
-    is_fetched = is_fetched || fetches_it(op);
-    reads += std::ranges::count(op.elements(), left, &Element::value);
-  });
-  const int64_t bytes = tile.items() * item_size(left->dtype);
-  if (!is_fetched || reads > 1 || std::ranges::any_of(loop.regions[0].ops, fetches_it) ||
-      item_size(left->dtype) != 2 || tile.depths[0] != tile.dimensions[1] ||
-      !std::has_single_bit(static_cast<uint64_t>(bytes)) ||
-      placement.bytes[Memory::Registers] + bytes > kMostThreadBytes * placement.threads)
-    return;
-  tile.memory = Memory::Registers;
-  placement.bytes[Memory::Registers] += bytes;
-  placement.bytes[Memory::Shared] -= bytes;
-}
-
 }  // namespace
 
 void choose_pipelines(Placement& placement) {
@@ -113,7 +88,6 @@ void choose_pipelines(Placement& placement) {
     if (loops.size() == 1 && shared + kBarrierBytes <= room && suits_copy_warps(*loop, placement)) {
       placement.has_copy_warps = true;
       placement.takes_turns = suits_turns(*loop, placement);
-      if (placement.takes_turns) keep_operand_at_hand(*loop, *placement.products[0], placement);
       shared += kBarrierBytes;
     }
     // Further stages may take only memory that no other task could use.

@@ -37,7 +37,7 @@ int64_t meeting_bytes(const Op& op, const Placement& placement) {
   const int64_t word_each = int64_t{4} * placement.threads;
   if (op.is<Sort>()) return 8 * placement.nest(op).points();
   if (op.is<TopK>()) return word_each + 2048;
-  if (op.is<Join>() || op.is<Validate>()) return 4;
+  if (op.is<Validate>()) return 4;
   if (!op.is<Reduce>() || placement.is_within_warps(op)) return 0;
   const bool looks_for_nan = op.as<Reduce>()->combine != Fn::Add && !op.relaxed;
   return placement.threads * item_size(op.results[0]->dtype) * (looks_for_nan ? 2 : 1);

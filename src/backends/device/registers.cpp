@@ -104,11 +104,22 @@ class Chooser {
     return all;
   }
 
+  // nvcc 13.0 reuses the registers of a product's operand, though the next iteration needs them again.
+  void exclude_invariant_operands(const Op& loop) {
+    Values made;
+    walk(loop.regions[0], [&](const Op& op) {
+      made.insert(op.results.begin(), op.results.end());
+      if (op.is<Contract>() && !made.contains(op.elements()[0]->value)) exclude(op.elements()[0]->value);
+    });
+  }
+
   void exclude_irregular(const Op& op) {
     for_each_index(op, [&](const Index& index) {
       for_each_lookup(index, [&](const Atom& atom) { exclude(atom.array); });
     });
-    if (op.is<TopK>() || op.is<Sort>() || op.is<Scan>()) {
+    if (op.is<Loop>()) {
+      exclude_invariant_operands(op);
+    } else if (op.is<TopK>() || op.is<Sort>() || op.is<Scan>()) {
       for (const std::vector<Value>& arrays : {arrays_read(op), op.results}) {
         for (const Value& array : arrays) allocation(array).memory = Memory::Shared;
       }

@@ -283,7 +283,14 @@ def the_least_int32(run):
 def wrapping(x, byte):
     wide_x = x.astype(np.int64) * 0x123456789ABCDEF
     tests = x + 1 > x, abs(x) < 0, -x < 0, (x & 255) << 24 < 0, byte.astype(np.int8) < 0, byte + byte < byte
-    return (*tests, x * 37 % 5, wide_x * 37 % 5, (wide_x & 0xFFFFFFFF).astype(np.int32) // 3)
+    counted = (x > 0).astype(np.int64)
+    return (
+        *tests,
+        (wide_x + counted) * counted,
+        x * 37 % 5,
+        wide_x * 37 % 5,
+        (wide_x & 0xFFFFFFFF).astype(np.int32) // 3,
+    )
 
 
 @case
@@ -377,8 +384,37 @@ def random_numbers(run):
     assert_equal(run(kernel, np.zeros((30, 512), "f"), -5), wide(stream(-5, 0, 30, 512) >> 40) / 2**24)
 
 
+@tw.jit
+def two_layers(x, first, second):
+    return tw.relu(x @ first.T).astype(x.dtype) @ second.T
+
+
+@case
+def chained_products(run):
+    x, first, second = (random(rows, 64, dtype=bfloat16, seed=rows) for rows in (384, 64, 520))
+    hidden = wide(np.maximum(wide(x) @ wide(first).T, 0).astype(bfloat16))
+    assert_close(run(two_layers, x, first, second), hidden @ wide(second).T, tolerance=2**-8)
+
+
+@tw.jit(dynamic="n")
+def look_up(out, table: Annotated[Tensor, "n d"], rows):
+    for b in tw.parallel(rows.shape[0]):
+        out[b] = table[rows[b]] * 2
+
+
+@case
+def gather_from_an_empty_table(run):
+    out, table = random(3, 8, 250), random(40, 250)
+    rows = np.random.default_rng(0).integers(0, 40, (3, 8), np.int32)
+    run(look_up, out, table, rows)
+    assert_equal(out, 2 * table[rows])
+    with pytest.raises(IndexError):
+        run(look_up, out, table[:0], 0 * rows)
+
+
 ONLY_ON_CUDA = [moe, sort_of_any_length]
 # Lowering takes up to a minute a case. Only the long run does it for the others.
 SAMPLE = [layer_norm, matmul_with_an_epilogue, paged_attention, kda_step]
 SAMPLE += [top_k_with_ties_and_nan, scan_and_scatter, the_least_int32, loop_of_launches]
+SAMPLE += [integers_wrap, floats_follow_ieee, large_masks, gather_from_an_empty_table]
 LOWERED = [pytest.param(each, marks=[pytest.mark.long] * (each not in SAMPLE)) for each in CASES]

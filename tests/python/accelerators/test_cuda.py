@@ -71,6 +71,11 @@ def on_one_thread(kernel, *args, **kwargs):
             counts[thread] = total[0] - counts[thread]
         return total[0]
 
+    @T.macro
+    def is_last(counters, place, count, threads):
+        counters[place] += 1
+        return T.cast(counters[place] == count, "int32")
+
     def matrix(tile):
         """That target multiplies only whole tiles."""
         if not hasattr(tile, "region"):
@@ -105,7 +110,8 @@ def on_one_thread(kernel, *args, **kwargs):
         _opaque=lambda x, dtype: T.alloc_var(dtype, T.cast(x, dtype))[0],
         _one_for_each_thread=lambda threads: T.alloc_local((threads,), "int32"),
         _count_before=count_before,
-        _hidden=lambda x, divisor: x,
+        _is_last=is_last,
+        _hidden=lambda x, divisor=None: x,
         _wait_for_copies=lambda but: None,
         _own_turns=lambda count, threads: count,
         _own_iteration=lambda turn, threads: turn,

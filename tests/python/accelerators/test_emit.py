@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import tilewright as tw
+from accelerators import cases
 from accelerators.cases import CASES, dense, rows_softmax
 from accelerators.runners import emitted
 from support import bfloat16, float8, random
@@ -41,6 +42,46 @@ def test_dynamic_sizes_stay_dynamic_and_only_types_and_shapes_matter(target):
 def test_no_tile_is_larger_than_a_cores_registers(case):
     for shape in re.findall(r"T\.alloc_fragment\((\([\d, ]+\))", emitted(case, "cuda")):
         assert math.prod(ast.literal_eval(shape)) <= 1 << 16
+
+
+def stages(source):
+    return re.findall(r"^def _stage.*?return program", source, re.S | re.M)
+
+
+def test_no_tensor_that_a_launch_writes_is_restricted():
+    """nvcc would move a read of one ahead of the barrier that follows another thread's write."""
+    for stage in stages(emitted(cases.kda_step, "cuda")):
+        tensors = set(re.findall(r"(\w+): T.Tensor", stage))
+        written = tensors & set(re.findall(r"^ +(\w+)\[.*\] = ", stage, re.M))
+        assert written and written == set(re.search(r"_shared_among_threads\((.*)\)", stage)[1].split(", "))
+
+
+def test_a_barrier_stands_between_a_fill_and_a_loop_that_may_not_run():
+    lines = [line.strip() for line in emitted(cases.top_k_with_ties_and_nan, "cuda").splitlines()]
+    after_fill = lines[next(i for i, line in enumerate(lines) if line.startswith("T.fill(top_indices")) + 1 :]
+    assert after_fill[0] == "T.sync_threads()" and after_fill[1].startswith("for n_block in")
+
+
+def test_an_index_that_is_looked_up_is_not_read_past_its_tail():
+    reads = re.findall(r"= .*order\[start.*", emitted(cases.moe, "cuda"))
+    assert reads and all(read.endswith("< length_size else 0") for read in reads)
+
+
+def test_no_product_keeps_an_operand_in_registers_from_one_iteration_to_the_next():
+    """nvcc 13.0 gives wrong results for that."""
+    x, first, second = (torch.empty(rows, 128, dtype=torch.bfloat16) for rows in (16896, 128, 1024))
+    (stage,) = stages(cases.two_layers.emit("cuda", x, first, second))
+    left = re.search(r"T.gemm\((\w+), second_tile\[slot", stage)[1]
+    assert f"{left} = T.alloc_shared" in stage
+
+
+def test_the_keys_of_a_paged_request_are_split_among_tasks():
+    assert any("most_splits" in x and "_is_last" in x for x in stages(emitted(cases.paged_attention, "cuda")))
+
+
+def test_the_host_waits_only_for_the_launches_that_can_fail():
+    launcher = emitted(cases.sparse_attention, "cuda").partition("@_launcher(DEVICE")[2]
+    assert "_launch(" in launcher.partition("_raise_reported(")[2]
 
 
 def test_inverse_trigonometric_functions_have_their_c_names_on_cuda():

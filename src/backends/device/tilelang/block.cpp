@@ -44,19 +44,19 @@ std::vector<std::string> BlockWriter::tensors(Python& sizes) {
 void BlockWriter::kernel(const std::string& count, const std::string& task,
                          const std::function<void()>& body) {
   Values reduced;
-  bool is_relaxed = false;
+  bool has_prelude = placement_.takes_turns;
   walk(launch_.regions[0], [&](const Op& op) {
     if (op.is<Reduce>() && cooperates(op)) reduced.insert(allocation(op.results[0]).owner);
     for (const Value& array : arrays_read(op)) touched_by_[array].insert(&op);
     if (op.is<Store>()) touched_by_[destination(op).value].insert(&op);
-    is_relaxed = is_relaxed || op.relaxed;
+    has_prelude = has_prelude || op.relaxed || op.is<Join>();
   });
   for (const auto& [loop, stages] : placement_.pipelines) {
     for (const Op& op : loop->regions[0].ops) {
       if (placement_.is_fetch(op) && !placement_.has_copy_warps) slots_[op.results[0]] = stages;
     }
   }
-  const char* prelude = is_relaxed || placement_.takes_turns ? ", prelude=_PRELUDE" : "";
+  const char* prelude = has_prelude ? ", prelude=_PRELUDE" : "";
   block(text("with T.Kernel(", count, ", threads=", placement_.threads, prelude, ") as ", task), [&] {
     if (placement_.has_copy_warps) out_.line("_take_registers_from_copy_warps()");
     // nvcc moves a read of a __restrict__ array ahead of a barrier, and so ahead of another thread's write.
@@ -326,10 +326,12 @@ void BlockWriter::report(int failure, const std::vector<std::string>& values) {
 
 void BlockWriter::meet(const Op& op) {
   const auto& [counter, count, share] = *op.as<Join>();
-  const std::string arrived = names_.fresh("arrived");
-  allocate(arrived, "shared", {}, DType::Int32);
-  out_.line("_arrive(", name(counter.value), ", ", index(counter.at[0]), ", ", arrived, ")");
-  leave_if(text(arrived, "[0] != ", index(count - 1)), [] {});
+  const std::string is_last = names_.fresh("is_last");
+  assignable(is_last,
+             text("_is_last(", name(counter.value), ", ", index(counter.at[0]), ", ", number(count, true),
+                  ", ", placement_.threads, ")"),
+             DType::Int32);
+  leave_if(is_last + " == 0", [] {});
 }
 
 void BlockWriter::copy(const Value& from, const Value& to) {

@@ -215,7 +215,9 @@ Code applied(const Expr& expr, const Node& node, std::span<const Code> earlier, 
     case Fn::Bitcast:
       if (syntax == Syntax::TileLangAscend)
         return {text("T.reinterpret(", type_name(node.dtype), ", ", operand(0).text, ")")};
-      return {text("T.reinterpret(", operand(0).text, ", ", type_name(node.dtype), ")")};
+      return {text("T.reinterpret(",
+                   dtype == DType::Int64 ? text("_unsigned(", operand(0).text, ")") : operand(0).text, ", ",
+                   type_name(node.dtype), ")")};
     case Fn::Abs:
       return call(is_integer(dtype) && !widens && syntax == Syntax::TileLang ? "_integer_abs" : "T.abs");
     case Fn::Log:

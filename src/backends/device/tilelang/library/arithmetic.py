@@ -13,16 +13,22 @@ def _alone(condition: T.PrimExpr) -> T.PrimExpr:
     return T.call_pure_extern("bool", "", condition)
 
 
+def _hidden(x: T.PrimExpr, divisor: T.PrimExpr = None) -> T.PrimExpr:
+    """The same, in brackets that TileLang's prover cannot see into. A division by an unknown can hang it."""
+    return x if type(divisor).__name__ in ("int", "IntImm") else T.call_pure_extern(x.dtype, "", x)
+
+
 def _unsigned(x: T.PrimExpr) -> T.PrimExpr:
+    """The same bits. TileLang casts no negative constant to unsigned, and may keep an int64 in 32 bits."""
     dtype = f"uint{x.dtype.bits}"
-    return (
-        T.dtype(dtype)(x.value % 2**x.dtype.bits) if type(x).__name__ == "IntImm" else T.reinterpret(x, dtype)
-    )
+    if type(x).__name__ == "IntImm":
+        return T.dtype(dtype)(x.value % 2**x.dtype.bits)
+    return T.cast(_hidden(x), dtype) if x.dtype == "int64" else T.reinterpret(x, dtype)
 
 
 def _wrapped(x: T.PrimExpr, dtype: str) -> T.PrimExpr:
     """Its low bits. Of a plain cast, TileLang would take it that the value fits."""
-    return T.reinterpret(T.cast(x, dtype[1:] if dtype.startswith("u") else f"u{dtype}"), dtype)
+    return T.reinterpret(T.cast(_unsigned(x), dtype[1:] if dtype.startswith("u") else f"u{dtype}"), dtype)
 
 
 def _opaque(x: T.PrimExpr, dtype: str) -> T.PrimExpr:
@@ -50,11 +56,6 @@ def _saturate(x: T.PrimExpr, least: T.PrimExpr, most: T.PrimExpr) -> T.PrimExpr:
     inside = T.if_then_else(T.isnan(x), T.cast(0, most.dtype), T.cast(x, most.dtype))
     above = T.if_then_else(x >= T.cast(most, x.dtype), most, inside)
     return T.if_then_else(x <= T.cast(least, x.dtype), least, above)
-
-
-def _hidden(x: T.PrimExpr, divisor: T.PrimExpr) -> T.PrimExpr:
-    """The same, in brackets that TileLang's prover cannot see into. A division by an unknown can hang it."""
-    return x if type(divisor).__name__ in ("int", "IntImm") else T.call_pure_extern(x.dtype, "", x)
 
 
 def _floor_divide(a: T.PrimExpr, b: T.PrimExpr) -> T.PrimExpr:

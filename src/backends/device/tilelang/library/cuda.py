@@ -151,6 +151,17 @@ __device__ __forceinline__ void tw_start_turns() {
 __device__ __forceinline__ void tw_end_turns() {
   if (threadIdx.x >> 7 == 1) tw_take_turn();
 }
+// The block's last `threads` threads call this. Any before those are the copy warps.
+__device__ __forceinline__ int tw_is_last(int* counter, int count, int threads) {
+  asm volatile("bar.sync 13, %0;" ::"r"(threads) : "memory");
+  int earlier = -1, is_last;
+  if (threadIdx.x == blockDim.x - 1)
+    asm volatile("atom.acq_rel.gpu.add.s32 %0, [%1], 1;" : "=r"(earlier) : "l"(counter) : "memory");
+  __syncwarp();
+  asm volatile("{ .reg .pred p; setp.eq.s32 p, %1, %2; bar.red.or.pred p, 13, %3, p; selp.s32 %0, 1, 0, p; }"
+               : "=r"(is_last) : "r"(earlier), "r"(count - 1), "r"(threads) : "memory");
+  return is_last;
+}
 #endif
 """
 
@@ -179,10 +190,6 @@ def _report(status: T.Buffer, launch: T.PrimExpr, failure: int, values: tuple[T.
             status[3 + place] = T.cast(values[place], "int64")
 
 
-@T.macro
-def _arrive(counters: T.Buffer, place: T.PrimExpr, earlier: T.Buffer) -> None:
-    """Counts this task in. It then sees what the `earlier` ones stored."""
-    T.sync_threads()
-    for _ in T.Parallel(1):
-        earlier[0] = T.atomic_add(counters[place], 1, memory_order="acq_rel", return_prev=True)
-    T.sync_threads()
+def _is_last(counters: T.Buffer, place: T.PrimExpr, count: T.PrimExpr, threads: int) -> T.PrimExpr:
+    """Counts this task in. The last of `count` then sees what the others stored."""
+    return T.call_extern("int32", "tw_is_last", T.access_ptr(counters[place], "rw"), count, threads)
