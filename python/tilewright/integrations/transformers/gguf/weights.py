@@ -15,6 +15,7 @@ from tilewright.integrations.transformers.gguf.file import FLOATS, File, Stored
 from tilewright.integrations.transformers.gguf.sources import Source, Sources
 from tilewright.models.arena import Arena
 from tilewright.models.packed import packed
+from tilewright.models.settings import interpreting
 from tilewright.tools import units
 
 _STEP = 1 << 18  # weights read at a time
@@ -24,7 +25,8 @@ def read_weights(model: Any, file: File) -> None:
     """Replaces all that is in its state_dict. Each must be in the file, and the file must have no more."""
     tied, places = model.all_tied_weights_keys, model.state_dict(keep_vars=True)
     find = Sources(file, model.config)
-    sources = {name: find[name] for name in places if name not in tied}
+    with interpreting(f"the metadata of {file.name}"):
+        sources = {name: find[name] for name in places if name not in tied}
     _check_all_used(file, sources, model.config.num_hidden_layers)
     arena, wide = Arena(), model._get_dtype_plan(model.config.dtype)
     for name, source in sources.items():

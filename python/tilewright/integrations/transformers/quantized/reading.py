@@ -21,6 +21,7 @@ from tilewright.models.quantized.layouts import UNUSED, find_matrices, name_of, 
 from tilewright.models.quantized.matrices import Matrix, join
 from tilewright.models.quantized.rounding import quantize
 from tilewright.models.quantized.schemes import Scheme
+from tilewright.models.settings import interpreting
 
 _BYTES = ("F8", "U8", "I8", "F4")
 # Those of transformers' conversions that only put one matrix's rows after another's, with their axes.
@@ -56,7 +57,8 @@ class Checkpoint:
         self._tensors = {name: _Unread(file, name) for file in opened for name in file.keys()}  # noqa: SIM118
         self._roles: dict[str, list[str]] = {}  # of each matrix that is ours to read
         self._sources: dict[str, list[str]] = {}  # the matrices of each parameter, in order
-        self._plan(conversions or [])
+        with interpreting("the checkpoint's list of tensors"):
+            self._plan(conversions or [])
 
     def _plan(self, conversions: list[Any]) -> None:
         tensors, how = self._tensors, self._how
