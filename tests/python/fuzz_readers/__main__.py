@@ -14,7 +14,7 @@ from . import NAMES, SECONDS, attempt, reader_of
 
 parser = argparse.ArgumentParser(description="Give a reader mutated inputs, one for each seed.")
 parser.add_argument("name", choices=NAMES)
-parser.add_argument("--minutes", type=float, default=10, help="of processor time")
+parser.add_argument("--minutes", type=float, default=10)
 parser.add_argument("--start", type=int, default=0, help="the first seed")
 parser.add_argument("--count", type=int, default=sys.maxsize, help="the most seeds to try")
 parser.add_argument("--gib", type=int, default=2, help="the address space that it may add once it is set up")
@@ -35,12 +35,12 @@ with tempfile.TemporaryDirectory() as directory:
     reader = reader_of(options.name, Path(directory))
     pages = int(Path("/proc/self/statm").read_text().split()[0])
     limit(resource.RLIMIT_AS, pages * resource.getpagesize() + (options.gib << 30))
-    start = time.process_time()
+    start = time.monotonic()
     for seed in range(options.start, options.start + options.count):
-        if (now := time.process_time()) - start > 60 * options.minutes:
+        if time.monotonic() - start > 60 * options.minutes:
             break
         os.pwrite(note, b"%20d\n" % seed, 0)
-        limit(resource.RLIMIT_CPU, int(now) + 4 * SECONDS)  # for a loop in C++, which no handler interrupts
+        limit(resource.RLIMIT_CPU, int(time.process_time()) + 4 * SECONDS)  # for a loop in C++
         try:
             counts["accepted" if attempt(reader, seed) else "refused"] += 1
         except KeyboardInterrupt:
@@ -56,7 +56,7 @@ with tempfile.TemporaryDirectory() as directory:
             findings[place] += 1
 print(
     f"{options.name}: {counts.total() + findings.total():,} inputs in "
-    f"{(time.process_time() - start) / 60:.1f} minutes: {counts['accepted']:,} accepted, "
+    f"{(time.monotonic() - start) / 60:.1f} minutes: {counts['accepted']:,} accepted, "
     f"{counts['refused']:,} refused, {findings.total():,} findings"
 )
 sys.exit(bool(findings))
