@@ -90,7 +90,8 @@ def _rounds(calls: Mapping[str, Call], count: int, device: str) -> list[dict[str
 
 def _kernel_seconds(call: Call, repeats: int = 3) -> dict[str, float]:
     """On the GPU's clock, for each kernel. Once the profiler has run, this process may launch more slowly."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    activities = [torch.profiler.ProfilerActivity.CUDA]
+    with torch.profiler.profile(activities=activities, acc_events=True) as profile:
         for _ in range(repeats):
             call()
         torch.cuda.synchronize()

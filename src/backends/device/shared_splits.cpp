@@ -10,7 +10,7 @@ namespace {
 
 using namespace ir;
 
-constexpr int64_t kMostSplits = 32;  // which one task merges
+constexpr int64_t kMostSplits = 64;  // which one task merges
 // About half of a ragged batch's slots are empty.
 constexpr int64_t kSlotsPerCore = 4;
 

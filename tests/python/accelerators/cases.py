@@ -412,6 +412,17 @@ def gather_from_an_empty_table(run):
         run(look_up, out, table[:0], 0 * rows)
 
 
+@tw.jit(dynamic="t")
+def floored_norm(x: Annotated[Tensor, "t n"], floors: Annotated[Tensor, "t"]):
+    return x * tw.rsqrt((x * x).sum(axis=1) + floors)[:, None]
+
+
+@case
+def sum_beside_an_item_in_memory(run):
+    x, floors = random(3, 4096), 4096 * abs(random(3))
+    assert_close(run(floored_norm, x, floors), x / np.sqrt((wide(x) ** 2).sum(axis=1) + floors)[:, None])
+
+
 ONLY_ON_CUDA = [moe, sort_of_any_length]
 # Lowering takes up to a minute a case. Only the long run does it for the others.
 SAMPLE = [layer_norm, matmul_with_an_epilogue, paged_attention, kda_step]

@@ -49,6 +49,8 @@ def sources(directory, case, generator):
 @pytest.mark.parametrize("generator", ["ascendc", "pto"])
 @pytest.mark.parametrize("case", LOWERED)
 def test_tilelang_lowers_a_module_to_well_formed_source(lowered, case, generator):
+    if (case, generator) == (cases.integers_wrap, "pto"):
+        pytest.skip("that generator has no tiles of int64")
     for source in sources(lowered, case, generator):
         assert "__global__" in source
         assert not re.search(r"[(=,] +\w+ condval\w*;", source), "a statement is inside another"

@@ -140,7 +140,7 @@ def test_wrong_arguments_are_named(fake):
     with pytest.raises(ValueError, match=r"at: axis 0.* must have size 4, not 3"):
         kernel(x, at[:3], *scalars)
     with pytest.raises(TypeError, match="x: it is not on a CUDA device"):
-        fake.wrapper("rows", ("on_cuda, shape = 2", "on_cuda, shape = 1"))(x, at, *scalars)
+        fake.wrapper("rows", ("on_cuda, sizes = 2", "on_cuda, sizes = 1"))(x, at, *scalars)
     with pytest.raises(ValueError, match="x: on a GPU it must be aligned to 16 bytes"):
         fake.wrapper("rows", ("% 32 == 0", "% 4 == 0"))(x[1:], at, *scalars)
 

@@ -62,6 +62,14 @@ def test_a_barrier_stands_between_a_fill_and_a_loop_that_may_not_run():
     assert after_fill[0] == "T.sync_threads()" and after_fill[1].startswith("for n_block in")
 
 
+def test_every_thread_has_its_own_copy_of_a_sum():
+    """TileLang has one thread alone run a statement that reads both a fragment and memory."""
+    source = emitted(cases.sum_beside_an_item_in_memory, "cuda")
+    (fragment,) = re.findall(r"(\w+) = T.alloc_fragment\(\(1,\)", source)
+    (use,) = re.findall(rf".*\b{fragment}\[.*", source)
+    assert re.fullmatch(rf" +\w+\[0\] = {fragment}\[0\]", use)
+
+
 def test_an_index_that_is_looked_up_is_not_read_past_its_tail():
     reads = re.findall(r"= .*order\[start.*", emitted(cases.moe, "cuda"))
     assert reads and all(read.endswith("< length_size else 0") for read in reads)

@@ -43,10 +43,8 @@ std::vector<std::string> BlockWriter::tensors(Python& sizes) {
 
 void BlockWriter::kernel(const std::string& count, const std::string& task,
                          const std::function<void()>& body) {
-  Values reduced;
   bool has_prelude = placement_.takes_turns;
   walk(launch_.regions[0], [&](const Op& op) {
-    if (op.is<Reduce>() && cooperates(op)) reduced.insert(allocation(op.results[0]).owner);
     for (const Value& array : arrays_read(op)) touched_by_[array].insert(&op);
     if (op.is<Store>()) touched_by_[destination(op).value].insert(&op);
     has_prelude = has_prelude || op.relaxed || op.is<Join>();
@@ -68,9 +66,7 @@ void BlockWriter::kernel(const std::string& count, const std::string& task,
     for (const Value& array : placement_.arrays) {
       const Allocation& own = allocation(array);
       if (own.owner != array) continue;
-      const char* kind = own.memory == Memory::Shared                    ? "shared"
-                         : own.shape.empty() && !reduced.contains(array) ? "local"
-                                                                         : "fragment";
+      const char* kind = own.memory == Memory::Shared ? "shared" : own.shape.empty() ? "local" : "fragment";
       std::vector<int64_t> shape = own.shape;
       if (slots_.contains(array)) shape.insert(shape.begin(), slots_[array]);
       allocate(name(array), kind, shape, array->dtype);
@@ -336,11 +332,11 @@ void BlockWriter::meet(const Op& op) {
 
 void BlockWriter::copy(const Value& from, const Value& to) {
   access({from}, {to});
-  if (allocation(to).shape.empty()) return out_.line(name(to), "[0] = ", name(from), "[0]");
   copy_tile(name(from), to);
 }
 
 void BlockWriter::copy_tile(const std::string& from, const Value& to) {
+  if (allocation(to).shape.empty()) return out_.line(name(to), "[0] = ", from, "[0]");
   out_.line(to->dtype == DType::Bool ? "_copy_bools(" : "T.copy(", from, ", ", name(to), ")");
 }
 

@@ -275,8 +275,11 @@ class ThreadWriter : public PointWriter {
         out_.line(items, at, " = ", code.text);
       });
     }
-    const bool is_copied =
-        result->dtype == DType::Bool && !is_private(result) && !allocation(result).shape.empty();
+    // A single item must be in every thread. TileLang has only one thread run a statement that reads both a
+    // fragment and memory.
+    const bool is_copied = allocation(result).shape.empty()
+                               ? is_private(result)
+                               : result->dtype == DType::Bool && !is_private(result);
     const std::string into = is_copied ? names_.fresh("reduced") : name(result);
     if (is_copied) allocate(into, "fragment", allocation(result).shape, result->dtype);
     const std::string rest = text(", ", into, ", dim=", is_reduced(op.axes[nest_.axes[0]]) ? 0 : 1);
@@ -285,12 +288,16 @@ class ThreadWriter : public PointWriter {
               : reduce.combine == Fn::Maximum ? "max"
                                               : "min",
               "(", items, rest, ")");
+    if (meets_nan) add_nan(items, rest);
     if (is_copied) copy_tile(into, result);
-    if (!meets_nan) return;
+  }
+
+  void add_nan(const std::string& items, const std::string& rest) {
+    const std::string at = point();
     out_.comment("That passed over any NaN.");
     parallel([&] {
       out_.line(items, at, " = ", items, at, " if T.isnan(", items, at, ") else ",
-                literal(from_integer(result->dtype, 0)));
+                literal(from_integer(op_->results[0]->dtype, 0)));
     });
     out_.line("T.reduce_sum(", items, rest, ", clear=False)");
   }
