@@ -5,7 +5,10 @@ import pytest
 from fuzz_readers import attempt, reader_of
 
 COUNTS = {"shapes": 1500, "records": 60, "manifests": 300, "plans": 400, "checkpoints": 150}
-FOUND = {"checkpoints": [20779, 26254]}  # a name with 5,000 digits, and a Qwen3.5 with no key heads
+FOUND = {
+    "checkpoints": [20779, 26254],  # a name with 5,000 digits, and a Qwen3.5 with no key heads
+    "plans": [176969],  # a comparison for an axis
+}
 
 
 @pytest.mark.parametrize("name", COUNTS)

@@ -59,6 +59,11 @@ def test_a_size_cannot_hide_a_function():
         ("inputs.0.domain", {"kind": "normal", "other_stds": [1e300]}, "float32 cannot hold"),
         ("inputs.1", tensor("b", "int8", ["d"], kind="integers", high=200), "cannot hold the range 0 to 200"),
         ("inputs.1", tensor("b", "int32", ["d"], kind="integers", high="t - 1"), "can be drawn at t = 0"),
+        (
+            "inputs.1",
+            tensor("b", "int64", ["d"], kind="integers", high=2**50, distinct="in each row"),
+            "can be drawn",
+        ),
         ("requires", ["t == 40"], "hardly any other value of t"),
         ("requires", ["t < d"], "break the condition t < d"),
         ("inputs.0.shape", ["t + 1", "d"], "must be, by itself, an axis"),

@@ -119,7 +119,7 @@ def _check_draws(state: State) -> None:
     for dynamic, seed in sizes.rehearsal(specification):
         try:
             values = inputs(**dynamic, seed=seed)
-        except (ValueError, OverflowError, ZeroDivisionError) as error:
+        except (ValueError, TypeError, ArithmeticError, MemoryError) as error:
             raise Refused(f"no inputs can be drawn at {spell(dynamic)}: {error}. {advice}") from None
         for each, x in zip(specification.inputs, values, strict=True):
             if not isinstance(each, TensorInput):
