@@ -76,6 +76,12 @@ def on_one_thread(kernel, *args, **kwargs):
         counters[place] += 1
         return T.cast(counters[place] == count, "int32")
 
+    def opaque(x, dtype):
+        """That target prints only seven digits of a float, so a constant goes as its bits."""
+        if isinstance(x, float) and dtype == "float32":
+            return T.reinterpret(T.alloc_var("int32", int(np.float32(x).view(np.int32)))[0], dtype)
+        return T.alloc_var(dtype, T.cast(x, dtype))[0]
+
     def matrix(tile):
         """That target multiplies only whole tiles."""
         if not hasattr(tile, "region"):
@@ -107,7 +113,7 @@ def on_one_thread(kernel, *args, **kwargs):
         _weight=T.exp,
         _alone=lambda condition: condition,
         _copy_bools=T.copy,
-        _opaque=lambda x, dtype: T.alloc_var(dtype, T.cast(x, dtype))[0],
+        _opaque=opaque,
         _one_for_each_thread=lambda threads: T.alloc_local((threads,), "int32"),
         _count_before=count_before,
         _is_last=is_last,
