@@ -206,8 +206,8 @@ bool BlockWriter::writes_shared_memory(const Op& loop) const {
   return found;
 }
 
-// ---- Barriers for shared memory. TileLang adds any that it misses, but it counts on one in a branch or a
-// loop that may not run, and it may put one in each iteration of a parallel loop.
+// ---- Barriers for shared memory. TileLang would place its own, but it counts on one in a branch or a loop
+// that may not run, and it may put one in each iteration of a parallel loop.
 
 void BlockWriter::access(const std::vector<Value>& read, const std::vector<Value>& written) {
   if (placement_.has_copy_warps || phase_ == Phase::Fetch) return;

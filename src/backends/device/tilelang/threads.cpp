@@ -152,7 +152,8 @@ class ThreadWriter : public PointWriter {
         is_private(op.results[0]));
   }
 
-  // A bad index becomes absent or 0, so that the rest of the task does no harm. With no item 0, it ends.
+  // A bad index becomes absent or 0, so that the rest of the task does no harm. An empty axis has no item 0,
+  // so there the task ends.
   void emit(const Op& op, const Validate& validate) {
     parallel(
         [&] {
@@ -179,7 +180,7 @@ class ThreadWriter : public PointWriter {
     if (!validate.optional && condition(is_hopeless) != "False") leave_if(condition(is_hopeless), [] {});
   }
 
-  // TileLang orders the threads' accesses to shared memory, but not those to global memory.
+  // BlockWriter orders the threads' accesses to shared memory. This orders those to global memory.
   void emit(const Op& op, const Store& store) {
     const Value& buffer = store.target.value;
     const bool is_global = placement_.find(buffer) == nullptr;
