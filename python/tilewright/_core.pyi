@@ -136,6 +136,8 @@ class PreparedCall:
         self, results: Sequence[_Array], after: str | None = None, device: str | None = None
     ) -> None:
         """Runs the IR as it was traced, or as it is after one of `passes()`."""
+    def interpret_plan(self, results: Sequence[_Array], plan: Plan) -> None:
+        """Runs the Tile IR of a plan, which must be of this call's program."""
     def passes(self, device: str | None = None) -> list[tuple[str, str]]:
         """The name of each pass, and the IR after it: for this processor, or for an accelerator."""
     def plan(self, code: Code | None = None) -> Plan: ...

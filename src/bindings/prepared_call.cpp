@@ -83,6 +83,13 @@ class PreparedCall {
     if (!found) throw ValueError(text("there is no pass '", *after, "'"));
   }
 
+  void interpret_plan(const Arrays& results, const tools::Plan& plan) const {
+    jit::Call call(*program_.inner, arguments_);
+    attach(call, results);
+    const Unlocked unlocked;
+    tilewright::interpret(plan.lowered, call.data(), call.integers());
+  }
+
   [[nodiscard]] std::vector<std::pair<std::string, std::string>> passes(const DeviceName& device) const {
     std::vector<std::pair<std::string, std::string>> steps;
     lower(device, [&](std::string_view pass, const ir::Function& function) {
@@ -189,6 +196,7 @@ void bind_prepared_call(nb::module_& m) {
       .def("run", &PreparedCall::run, "results"_a, "code"_a = nb::none(), "poison"_a = false)
       .def("interpret", &PreparedCall::interpret, "results"_a, "after"_a = nb::none(),
            "device"_a = nb::none())
+      .def("interpret_plan", &PreparedCall::interpret_plan, "results"_a, "plan"_a)
       .def("passes", &PreparedCall::passes, "device"_a = nb::none())
       .def("plan", &PreparedCall::plan, "code"_a = nb::none())
       .def("estimate", &PreparedCall::estimate, "plan"_a)

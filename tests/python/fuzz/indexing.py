@@ -9,7 +9,7 @@ from support import FLOATS, INTEGERS, bfloat16
 
 from . import reference as ref
 from .operations import NUMBERS, factor, one_of, weight
-from .program import CALLS, MAX_ELEMENTS, ONE, elements, spell
+from .program import CALLS, ONE, elements, spell
 from .reference import require
 
 
@@ -43,9 +43,9 @@ def with_axis(p, dtypes=support.DTYPES, **options):
     return x, axis, ":, " * axis
 
 
-def indexed_shape(x, axis, i):
+def indexed_shape(p, x, axis, i):
     shape = (*x.shape[:axis], *i.shape, *x.shape[axis + 1 :])
-    require(len(shape) <= 6 and elements(shape) <= MAX_ELEMENTS)
+    require(len(shape) <= 6 and elements(shape) <= p.most_elements)
     return shape
 
 
@@ -54,7 +54,7 @@ def gather(p):
     x, axis, skip = with_axis(p)
     padded = p.chance(0.4)
     i = positions(p, x.shape[axis], padded=padded)
-    indexed_shape(x, axis, i)
+    indexed_shape(p, x, axis, i)
 
     def take(x, i):
         edge = [(0, axis == other) for other in range(x.data.ndim)]
@@ -96,7 +96,7 @@ def scatter(p):
     x, axis, skip = with_axis(p, dtypes, accept=lambda node: node.writable)
     require(elements(x.shape) > 1)  # or else it may be a view of a scalar, which cannot be scattered into
     i = positions(p, x.shape[axis], (p.rng.choice(p.dims),), padded=form == "put")
-    y = p.partner(indexed_shape(x, axis, i), [x.dtype])
+    y = p.partner(indexed_shape(p, x, axis, i), [x.dtype])
     updates = []
     for old, at, new in zip(x.values, i.values, y.values, strict=True):
         data, error = old.data.copy(), old.error.copy()
@@ -184,7 +184,7 @@ def attention(p):
     batch = [ONE if p.chance(0.3) else dim for dim in q.shape[:-2]]
     k = factor(p, q, [*batch, keys, q.shape[-1]])
     v = p.partner((*batch, keys, p.rng.choice(p.dims)), [np.float32, bfloat16], broadcast=False)
-    require(elements((*q.shape, keys)) <= 50 * MAX_ELEMENTS)
+    require(elements((*q.shape, keys)) <= 50 * p.most_elements)
     z = p.emit(f"{q} @ {k}.mT", functools.partial(ref.contract, lambda a, b: a @ b.mT), q, k)
     keep = []
     if p.chance(0.8):

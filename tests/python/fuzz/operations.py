@@ -11,7 +11,7 @@ from language_tables import FUNCTIONS
 from support import DTYPES, FLOATS, INTEGERS, bfloat16, erf, float8, is_float
 
 from . import reference as ref
-from .program import CALLS, MAX_ELEMENTS, ONE, Node, Program, elements, is_dynamic, spell
+from .program import CALLS, ONE, Node, Program, elements, is_dynamic, spell
 from .reference import require
 
 NUMBERS = FLOATS + INTEGERS
@@ -38,10 +38,10 @@ def grow(p, lines):
 
 
 @functools.lru_cache(maxsize=4)
-def generate(seed):
-    p = Program(seed)
+def generate(seed, small=False):
+    p = Program(seed, small)
     p.argument(p.new_shape())
-    grow(p, p.rng.randint(3, 18))
+    grow(p, p.rng.randint(2, 6) if small else p.rng.randint(3, 18))
     p.finish()
     return p
 
@@ -56,7 +56,7 @@ def pair(p, dtypes):
         b = Node(f"({number})", [ref.make(dtype, number)] * CALLS)
     else:
         shape = tuple(p.rng.choice(p.dims) if dim == ONE and p.chance(0.5) else dim for dim in a.shape)
-        require(elements(shape) <= MAX_ELEMENTS)
+        require(elements(shape) <= p.most_elements)
         b = p.partner(shape, dtypes, other_than=a if p.chance(0.8) else None)
     return (a, b) if p.chance(0.5) else (b, a)
 
@@ -288,7 +288,7 @@ def factor(p, a, shape):
 @weight(8)
 def matmul(p):
     a, n = p.pick(FACTORS, rank=1), p.rng.choice(p.dims)
-    require(elements((*a.shape, n)) <= 50 * MAX_ELEMENTS)
+    require(elements((*a.shape, n)) <= 50 * p.most_elements)
     batch = [ONE if p.chance(0.2) else dim for dim in a.shape[:-2]] if p.chance(0.5) else []
     form, shape, function = p.rng.choices(
         [
@@ -307,7 +307,7 @@ def matmul(p):
 def einsum(p):
     a = p.pick(FACTORS, rank=1)
     dims = dict(zip("abcdef", a.shape, strict=False)) | {"z": p.rng.choice(p.dims)}
-    require(elements(dims.values()) <= 50 * MAX_ELEMENTS)
+    require(elements(dims.values()) <= 50 * p.most_elements)
     left = "abcdef"[: a.rank]
     right = p.rng.sample(list(dims), p.rng.randint(1, min(len(dims), 3)))
     kept = [c for c in dict.fromkeys([*left, *right]) if (c in left) != (c in right) or p.chance(0.25)]
@@ -385,7 +385,7 @@ def reshape(p):
 def broadcast_to(p):
     x = p.pick()
     shape = (p.rng.choice(p.dims), *(p.rng.choice(p.dims) if dim == ONE else dim for dim in x.shape))
-    require(elements(shape) <= MAX_ELEMENTS)
+    require(elements(shape) <= p.most_elements)
     reshaped(p, x, f"tw.broadcast_to({x}, {p.sizes(shape)})", np.broadcast_to, shape)
 
 

@@ -17,7 +17,6 @@ from .reference import require
 
 CALLS = 3
 ONE = (1,) * CALLS
-MAX_ELEMENTS = 60_000
 LAYOUTS = ["dense"] * 6 + ["padded", "stepped", "reversed", "permuted", "repeated"]
 
 
@@ -86,8 +85,9 @@ class Argument:
 
 
 class Program:
-    def __init__(self, seed):
-        self.seed = seed
+    def __init__(self, seed, small):
+        self.seed, self.small = seed, small
+        self.most_elements, self.long = (800, (41, 70, 200)) if small else (60_000, (100, 300, 2500))
         self.rng = random.Random(seed)
         self.arguments, self.nodes, self.lines, self.results = [], [], [], []
         self.steps = []  # for each statement of the present block, what evaluates it again for a call
@@ -102,7 +102,7 @@ class Program:
         rng = self.rng
         odd, large = (
             rng.choice([2, 3, 4, 5, 7, 8, 13, 16, 17, 33, 64]),
-            rng.randint(100, rng.choice([300, 2500])),
+            rng.randint(self.long[0], rng.choice(self.long[1:])),
         )
         if self.chance(0.4):
             return (rng.choice([0, 1, 1, 2, 3]), odd, large if self.chance(0.5) else rng.randint(18, 40))
@@ -111,7 +111,7 @@ class Program:
     def new_shape(self):
         rank = self.rng.choices(range(7), [1, 5, 12, 8, 3, 1, 1])[0]
         shape = [self.rng.choice(self.dims) for _ in range(rank)]
-        while elements(shape) > MAX_ELEMENTS:
+        while elements(shape) > self.most_elements:
             shape[self.rng.randrange(rank)] = (self.rng.randint(1, 3),) * CALLS
         return tuple(shape)
 
@@ -135,7 +135,7 @@ class Program:
             yield np.asarray(data).astype(dtype)
 
     def argument(self, shape, dtypes=DTYPES):
-        require(elements(shape) <= MAX_ELEMENTS and len(shape) <= 6 and len(self.arguments) < 8)
+        require(elements(shape) <= self.most_elements and len(shape) <= 6 and len(self.arguments) < 8)
         dtype = np.float32 if np.float32 in dtypes and self.chance(0.4) else self.rng.choice(dtypes)
         layout = self.rng.choice(LAYOUTS) if shape else "dense"
         count = len(shape) if layout == "permuted" else self.rng.randint(bool(shape), min(len(shape), 2))
@@ -187,7 +187,7 @@ class Program:
         self.names += 1
         node = Node(f"v{self.names}", values, operands[0] if view else None, writable)
         node.writable &= not view or node.base.writable
-        require(node.rank <= 6 and elements(node.shape) <= 4 * MAX_ELEMENTS)
+        require(node.rank <= 6 and elements(node.shape) <= 4 * self.most_elements)
         self.add(f"{node} = {expression}", *operands)
         self.nodes.append(node)
 
@@ -270,7 +270,7 @@ class Program:
             f'@tw.jit(dynamic="{dynamic}", tiles={self.tiles})\ndef kernel(\n{parameters}):\n{body}'
             f"    return ({''.join(f'{x}, ' for x in self.results).rstrip()})\n\n\n"
             'if __name__ == "__main__":\n    from fuzz import generate\n\n'
-            f"    print(kernel(*generate({self.seed}).inputs(call={CALLS - 1})))\n"
+            f"    print(kernel(*generate({self.seed}, small={self.small}).inputs(call={CALLS - 1})))\n"
         )
 
     def inputs(self, call):
