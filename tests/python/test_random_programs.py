@@ -1,9 +1,15 @@
+import os
+
 import numpy as np
 import pytest
 
-from fuzz import BACKENDS, check, generate
+import tilewright as tw
+from fuzz import BACKENDS, check, generate, sweep
 from fuzz.growth import check_growth
 from fuzz.program import CALLS
+from fuzz.trials import DEVICES, attempt, trial_of
+from support import assert_close, bfloat16, random, wide
+from tilewright import _core
 
 
 def cases(first, interpreted, shared, own):
@@ -30,6 +36,36 @@ def test_a_random_program_agrees_with_numpy(seed, backend):
 @pytest.mark.parametrize("seeds", [range(7), pytest.param(range(7, 100), marks=pytest.mark.long)])
 def test_random_schedules_give_the_same_answers(backend, seeds):
     assert sum(check(generate(seed), backend, random_schedules=True) for seed in seeds) > len(seeds)
+
+
+def test_a_packed_product_may_take_its_depth_one_item_at_a_time():
+    x, w = random(5, 3, dtype=bfloat16), random(3, 20, dtype=bfloat16, seed=1)
+    kernel = tw.jit(lambda x, w: tw.exp(x) @ w.astype(tw.float32))
+    bound = kernel._prepare(x, w)
+    setting = _core.Setting([8, 1, 24], [0], [], ["pack_right"], -1, 1)
+    bound.program.set_tunings([({}, {proposal.key: setting for proposal in bound.propose({})})])
+    assert any(group.tuned for group in bound.plan().groups)
+    assert_close(kernel(x, w), np.exp(wide(x)) @ wide(w))
+
+
+@pytest.mark.parametrize("seed", range(20_000, 20_040))
+def test_a_sweeps_program_is_right_at_the_tile_ir(seed):
+    trial = trial_of(seed, compiled=False)
+    assert attempt(trial) or trial.target in DEVICES
+
+
+def test_a_sweep_blames_a_dead_process_on_its_seed_and_goes_on(monkeypatch):
+    def fragile(trial):
+        return os._exit(3) if trial.seed == 1 else 1 / (trial.seed - 2)
+
+    monkeypatch.setattr(sweep, "attempt", fragile)
+    found = sweep.outcomes([trial_of(seed, compiled=False) for seed in range(4)], seconds=60, jobs=1)
+    assert [(trial.seed, outcome, detail[:17]) for trial, outcome, detail in found] == [
+        (0, "right", ""),
+        (1, "fault", "the process ended"),
+        (2, "fault", "ZeroDivisionError"),
+        (3, "right", ""),
+    ]
 
 
 @pytest.mark.parametrize("seeds", [range(150), pytest.param(range(150, 2000), marks=pytest.mark.long)])

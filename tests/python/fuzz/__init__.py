@@ -7,6 +7,7 @@ indexing.py    those that index by run-time values
 control.py     those that hold other statements
 nesting.py     regroups half of the programs' arguments and results in containers, and binds some
 check.py       runs a program and compares
+sweep.py       checks thousands, each as trials.py says
 """
 
 from . import control, indexing

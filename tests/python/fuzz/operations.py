@@ -177,7 +177,10 @@ def function_of_the_table(p):
         "Exact": functools.partial(ref.exact, on_data, ref.computed_as(*(x.dtype for x in operands))),
         "Bool": functools.partial(ref.predicate, on_data),
     }[function.result]
-    p.emit(f"tw.{function.name}({', '.join(map(function.folded, operands))})", evaluate, *operands)
+    # The reference folds each operand into the function's domain in the result's type, so the kernel must.
+    widens = function.folded("x") != "x" and any(x.dtype == np.float64 for x in operands)
+    sources = [f"{x}.astype(tw.float64)" if widens and x in p.nodes else x for x in operands]
+    p.emit(f"tw.{function.name}({', '.join(map(function.folded, sources))})", evaluate, *operands)
 
 
 @weight(5)

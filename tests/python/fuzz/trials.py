@@ -28,8 +28,11 @@ class Trial(NamedTuple):
 
 def trial_of(seed, *, compiled):
     rng = random.Random(f"trial {seed}")
-    target = rng.choice(DEVICES if not compiled and rng.random() < 0.1 else BACKENDS[1:])
-    is_small = rng.random() < (0.9 if compiled else 0.99)  # a large one takes ten times as long
+    if compiled:  # the emulated target takes twice as long to compile
+        target = rng.choice([*BACKENDS[1:], *BACKENDS[1:-1]])
+    else:
+        target = rng.choice(DEVICES if rng.random() < 0.1 else BACKENDS[1:])
+    is_small = rng.random() < (0.95 if compiled else 0.99)  # a large one takes ten times as long
     is_random = target not in DEVICES and rng.random() < 0.5
     return Trial(seed, compiled, target, rng.choice([4, 4, 64]), is_small, is_random)
 

@@ -169,7 +169,8 @@ class PackedEmitter : Nest {
     const Op& op = ops_[0];
     with_fetchers([&](const std::string& fetchers) {
       if (!op.is<Contract>()) return pack(op, fetchers);
-      const bool has_table = is_shifted(op) || has_offsets(*op.elements()[0], depth_axis(op));
+      const int depth = depth_of(op);
+      const bool has_table = is_shifted(op) || (depth >= 0 && has_offsets(*op.elements()[0], op.axes[depth]));
       if (!has_table || !fetchers.empty()) return matmul(op, fetchers);
       out_.block("", [&] { matmul(op, fetchers); });  // which scopes the table's name
     });
