@@ -75,6 +75,9 @@ struct RegisterTile {
   // With one vector, a broadcast is used once, and is better as an operand of that instruction.
   static constexpr bool kFoldsBroadcast = Vectors == 1 && is<T, bf16>;
 
+  // GCC would keep a constant of the epilogue in the spare register, and then spill sums.
+  static constexpr bool kSparesOneRegister = is<T, f32> && (Rows + 1) * Vectors + 2 == target::kRegisters;
+
   // Adds the group that starts `at` bytes into each row, of which `count` elements exist.
   TL_INLINE void add_group(const T* const* rows, index at, index count, Panel panel) {
     Groups<T> columns[Vectors];
@@ -90,6 +93,9 @@ struct RegisterTile {
       }
       Groups<T> a = broadcast<Groups<T>>(read_group(p, count));
       if constexpr (kCorrected<T>) a ^= kByteSigns;
+      if constexpr (kSparesOneRegister) {
+        if (r == Rows - 1) target::claim_register(a, columns[0], columns[Vectors - 1]);
+      }
       TL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = multiply_add<T>(sums[r][v], a, columns[v]);
     }
   }

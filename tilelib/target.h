@@ -25,6 +25,7 @@
 //   load_as_halves(p)           a register of 16-bit lanes, from bytes
 //   load_high_halves(p)         a register of 32-bit lanes, with a bf16 in the top of each
 //   keep_in_register(v)         stops the compiler from loading v again for each use
+//   claim_register(a, b, c)     takes one more register for an instant, while those three are live
 //   keep_order()                stops it from starting later loads early, if it is apt to
 //   tied(p, v)                  p, but not before v is computed, if it is apt to bunch prefetches
 //   from_i64(v)                 to f32, with one rounding

@@ -5,6 +5,12 @@
 
 namespace tl::target {
 
+template <class V>
+TL_INLINE void claim_register(V a, V b, V c) {
+  V claimed;
+  asm volatile("" : "=&v"(claimed) : "v"(a), "v"(b), "v"(c));
+}
+
 using generic::gather;
 using generic::round_pairs;
 using generic::scale;

@@ -5,6 +5,8 @@
 
 namespace tl::target {
 
+using generic::claim_register;
+
 template <int N>
 TL_INLINE u16 live_bits(Part<N> lanes) {
   return u16((1U << lanes.count) - 1);

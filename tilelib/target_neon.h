@@ -26,6 +26,7 @@ inline constexpr bool kHasByteDot = true;
 inline constexpr bool kHasByteDot = false;
 #endif
 
+using generic::claim_register;
 using generic::gather;
 using generic::larger;  // FMAX and FMAXNM treat NaN and -0 otherwise.
 using generic::round_pairs;

@@ -19,6 +19,7 @@ inline constexpr bool kDotIsUnsigned = true;
 inline constexpr bool kHasByteDot = true;
 inline constexpr bool kHasPairDot = false;
 
+using generic::claim_register;
 using generic::compress;
 using generic::from_i64;
 using generic::gather;

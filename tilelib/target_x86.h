@@ -83,7 +83,9 @@ TL_INLINE V fma(V a, V b, V c) {
 // The compiler's own instruction, where it has one, leaves it free to choose the operands' places.
 template <class V>
 TL_INLINE V add_product(V c, V a, V b) {
-#if __has_builtin(__builtin_ia32_vfmaddps256)
+#if __has_builtin(__builtin_elementwise_fma)
+  if constexpr (sizeof(V) == kVectorBytes) return __builtin_elementwise_fma(a, b, c);
+#elif __has_builtin(__builtin_ia32_vfmaddps256)
   if constexpr (is<V, Raw<f32, 8>>) return __builtin_ia32_vfmaddps256(a, b, c);
 #endif
 #if defined(__AVX512F__) && __has_builtin(__builtin_ia32_vfmaddps512_mask)
@@ -173,7 +175,7 @@ TL_INLINE V multiply_pairs(V a, V b) {
 template <class V>
 TL_INLINE V dot_i16(V sum, V a, V b) {
   V products;
-  asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
+  asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=v"(products) : "v"(a), "v"(b));
   return sum;
 }
 
