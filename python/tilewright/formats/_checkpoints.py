@@ -119,6 +119,11 @@ def _int8(values: Tensor, scales: Tensor) -> Tensor:
 
 def int8(values: Any, scales: Any) -> Weight:
     """int8 [N, K], times scales [N, groups], or [N] as `ops.quantize` gives them."""
+    if type_of(values) in FLOATS:
+        raise TypeError(
+            f"values must be int8, not {type_of(values)}: to quantise them, call "
+            "tw.formats.int8(*tw.ops.quantize(values, tw.int8))"
+        )
     *rows, columns = check_matrix("values", values, "int8")
     check_type("scales", scales, *FLOATS)
     if list(scales.shape) == rows:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
 import tilewright as tw
 from tilewright import Tensor
@@ -31,6 +31,7 @@ class Weight:
     decode: Callable[..., Tensor]
     parts: Annotated[Any, STATIC]
     int8_activations: bool
+    _use_as_tensor: ClassVar = "multiply by it with tw.ops.linear(x, w), or make a tensor with w.dequantize()"
 
     def __init__(self, decode: Callable[..., Tensor], *parts: object, int8_activations: bool = True) -> None:
         if not callable(decode):
@@ -38,6 +39,12 @@ class Weight:
                 f"a Weight starts with the function that decodes it, not a {type(decode).__name__}"
             )
         vars(self).update(decode=decode, parts=parts, int8_activations=int8_activations)
+
+    if not TYPE_CHECKING:  # which would then accept any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            advice = f", since it is not a tensor: {self._use_as_tensor}" if hasattr(Tensor, name) else ""
+            raise AttributeError(f"a Weight has no attribute '{name}'{advice}", name=name, obj=self)
 
     def dequantize(self, dtype: object = tw.float32) -> Any:
         """Its values, within a kernel or outside."""

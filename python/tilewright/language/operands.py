@@ -29,6 +29,11 @@ def describe(x: object) -> str:
     return repr(x) if isinstance(x, Traced | numbers.Number | str | None) else f"a {type(x).__name__}"
 
 
+def advice(x: object) -> str:
+    """The end of a message about `x`, if its type says how to use it where a tensor is wanted."""
+    return f": {text}" if (text := getattr(type(x), "_use_as_tensor", "")) else ""
+
+
 def integer(x: object, what: str, bits: int = 64) -> int:
     """A compile-time integer."""
     if not isinstance(x, numbers.Integral) or isinstance(x, bool):
@@ -87,7 +92,7 @@ def value(x: object) -> _core.Value:
         return builder.scalar(_core.Value(integer(x, "an integer")))
     if hasattr(x, "__array__") and not isinstance(x, np.generic):
         raise CompileError(f"a kernel cannot capture an array ({describe(x)}): pass it as an argument")
-    raise CompileError(f"an operand must be a tensor, an int or a float, not {describe(x)}")
+    raise CompileError(f"an operand must be a tensor, an int or a float, not {describe(x)}{advice(x)}")
 
 
 def optional_value(x: object) -> _core.Value | None:

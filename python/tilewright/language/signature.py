@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, TypeAlias
 
 from tilewright._core import CompileError
+from tilewright.language.operands import advice
 from tilewright.language.tensor import Float, Int, Tensor
 from tilewright.language.trees import Node
 
@@ -87,7 +88,9 @@ class Parameter:
     def check_constant(self, value: object) -> None:
         if self.kind == "Tensor" and not (self.optional and value is None) and not self._contents_of(value):
             kinds = " or a ".join(["tensor", *(kind.__name__ for kind in self.containers)])
-            raise TypeError(f"argument '{self.name}' must be a {kinds}, not {type(value).__name__}")
+            raise TypeError(
+                f"argument '{self.name}' must be a {kinds}, not {type(value).__name__}{advice(value)}"
+            )
 
     def check_container(self, value: Any) -> None:
         """Annotations of constants alone are not enforced."""

@@ -178,6 +178,7 @@ BYTES, FLOATS = np.zeros((8, 32), np.uint8), np.ones((8, 2), np.float32)
         (lambda: formats.int4(BYTES.view(np.int32), FLOATS[:4]), "scales must be .*equal groups"),
         (lambda: formats.int4(BYTES.view(np.int32), FLOATS, BYTES[:, :2]), "zero_points must be int8"),
         (lambda: formats.fp8(BYTES.view(float8), np.ones((5, 2), np.float32)), "scales must be"),
+        (lambda: formats.int8(FLOATS, FLOATS), r"not float32: to quantise them, call .*ops\.quantize"),
         (lambda: formats.Weight(BYTES), "starts with the function"),
         (
             lambda: ops.linear(random(1, 32), formats.mxfp4(BYTES, BYTES[:, :2])),
@@ -193,3 +194,13 @@ BYTES, FLOATS = np.zeros((8, 32), np.uint8), np.ones((8, 2), np.float32)
 def test_bad_weights_are_named(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def wants_a_tensor(x, w: tw.Tensor):
+    return x @ w.T
+
+
+@pytest.mark.parametrize("function", [lambda x, w: x @ w.T, lambda x, w: x @ w, wants_a_tensor])
+def test_a_weight_in_place_of_a_tensor_says_how_to_use_it(function):
+    with pytest.raises((AttributeError, TypeError, tw.CompileError), match=r"linear\(x, w\).*dequantize"):
+        tw.jit(function)(random(1, 64), formats.mxfp4(BYTES, BYTES[:, :2]))
