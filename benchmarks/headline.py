@@ -41,7 +41,7 @@ def over_llama(page: str) -> dict[str, float]:
     for section, suffix in ("Models", ", bfloat16"), ("GGUF files", ""):
         for name, case, _, _, ratio, *_ in rows(page, section):
             model = name + suffix if name else model
-            if ratio and re.search("(SmolLM2|Granite).*(bfloat16|Q4_K_M)", model):
+            if ratio and re.search("(?i)(SmolLM2|Granite).*(bfloat16|Q4_K_M)", model):
                 found[f"{model}: {case.split()[0].lower()}"] = ratios(ratio)[0]
     return found
 
@@ -61,7 +61,8 @@ def main() -> None:
     page = (DOCS / "performance.md").read_text(encoding="utf-8")
     with matplotlib.rc_context({"font.size": 9, "svg.hashsalt": "tilewright"}):
         figure = Figure(figsize=(10, 2.9), layout="constrained")
-        figure.suptitle("Two cores of an AMD EPYC (Zen 5). The line is the peer's speed.", color="#555555")
+        ((processor, threads),) = re.findall(r"^(.*), target \w+, (\d+ threads?), .*Limits:", page, re.M)
+        figure.suptitle(f"{processor}, {threads}. The line is the peer's speed.", color="#555555")
         left, right = figure.subplots(1, 2)
         draw(left, "Over the best of PyTorch", over_pytorch(page))
         draw(right, "Over ik_llama.cpp", over_llama(page))

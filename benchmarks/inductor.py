@@ -66,8 +66,8 @@ def main(pattern: str = "") -> None:
     allocator.reuse_freed_memory()
     print(f"| Program | {' | '.join(functions.HEADINGS)} |\n|---|{'--:|' * len(functions.HEADINGS)}")
     ratios = [measure(name, program) for name, program in PROGRAMS.items() if pattern in name]
-    print(f"\nGeometric mean against the best: {geometric_mean(ratios):.2f}x; the least: {min(ratios):.2f}x")
-    print(f"Alternating with PyTorch takes {alternation():.2f} of the sum of the parts")
+    print(f"\nGeometric mean against the best: {geometric_mean(ratios):.2f}x; the least: {min(ratios):.2f}x.")
+    print(f"Calls that alternate with PyTorch's take {alternation():.2f} times the sum of their parts.")
 
 
 if __name__ == "__main__":

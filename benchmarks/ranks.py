@@ -60,7 +60,7 @@ def main(tokens: str = str(TOKENS), rounds: str = "5") -> None:
         one, many = (units.duration(median(column)) for column in zip(*times, strict=True))
         gain = units.speedup(median(single / together for single, together in times))
         print(machine.describe())
-        print(f"{tokens} tokens: one rank {one}, {dist.get_world_size()} ranks {many}, {gain}")
+        print(f"One rank takes {one}, and {dist.get_world_size()} take {many}: a speed-up of {gain}.")
     dist.barrier()
     dist.destroy_process_group()
 

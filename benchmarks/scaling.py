@@ -7,7 +7,7 @@ scales by what it is told of a node. docs/scaling.md has the assumptions.
 import argparse
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -207,22 +207,42 @@ def measure(full: Any, **small: Any) -> Model:
     )
 
 
-def report(name: str, model: Model, node: Node) -> None:
-    def step(cost: Step) -> str:
-        return f"a step {units.duration(cost.seconds)}, reading {cost.read / 1e6:.1f} MB"
+def print_table(head: str, rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n| {head} |\n|---|{'--:|' * head.count('|')}")
+    for row in rows:
+        print("|", " | ".join(map(str, row)), "|")
 
-    print(f"\n{name}\n\n| Nodes | TTFT | TPOT |\n|--:|--:|--:|")
-    for ranks in NODES:
-        times = (units.duration(sum(time(node, ranks))) for time in (model.ttft, model.tpot))
-        print(f"| {ranks} | {' | '.join(times)} |")
-    for what, time, target in (("TTFT", model.ttft, TARGET_TTFT), ("TPOT", model.tpot, TARGET_TPOT)):
-        work, exchanges, wanted = map(units.duration, [*time(node, NODES[-1]), target])
-        print(f"{what} on {NODES[-1]}: {work} of work and {exchanges} of exchanges, against {wanted}")
+
+def layer_rows(name: str, model: Model) -> Iterator[Sequence[object]]:
+    def step(cost: Step) -> tuple[str, str]:
+        return units.duration(cost.seconds), f"{cost.read / 1e6:.0f} MB"
+
     for kind in model.attention:
-        each = ", ".join(f"{units.duration(seconds)} at {seen}" for seen, seconds in kind.prefill.items())
-        print(f"{kind.layers} attention layers: a prompt's token {each}; {step(kind.decode)}")
-    print(f"An expert: a prompt's token {units.duration(model.expert_prefill)}; {step(model.expert_decode)}")
-    print(f"On {NODES[-1]}, a token's experts take {model.routing(NODES[-1])[0] / 1e3:.0f} kB a layer")
+        each = ", ".join(f"{units.duration(seconds)} at {seen:,}" for seen, seconds in kind.prefill.items())
+        yield f"{name}: one of {kind.layers} attention layers", each, *step(kind.decode)
+    yield f"{name}: an expert", units.duration(model.expert_prefill), *step(model.expert_decode)
+
+
+def report(models: dict[str, Model], node: Node) -> None:
+    times = {
+        f"{name}: {what}": (time, target)
+        for name, model in models.items()
+        for what, time, target in (("TTFT", model.ttft, TARGET_TTFT), ("TPOT", model.tpot, TARGET_TPOT))
+    }
+    print_table(
+        f"Nodes | {' | '.join(times)}",
+        ([ranks, *(units.duration(sum(time(node, ranks))) for time, _ in times.values())] for ranks in NODES),
+    )
+    print_table(
+        f"On {NODES[-1]} nodes | Work | Exchanges | Target",
+        ([what, *map(units.duration, [*time(node, NODES[-1]), aim])] for what, (time, aim) in times.items()),
+    )
+    print_table(
+        f"Measured layer | Prompt token, by context length | Decode step at {LENGTH:,} | Bytes read",
+        (row for name, model in models.items() for row in layer_rows(name, model)),
+    )
+    routed = (f"{model.routing(NODES[-1])[0] / 1e3:.0f} kB for {name}" for name, model in models.items())
+    print(f"\nOn {NODES[-1]} nodes, a token's trip to a layer's experts takes {' and '.join(routed)}.")
 
 
 def check(deepseek: Model, node: Node) -> None:
@@ -231,7 +251,7 @@ def check(deepseek: Model, node: Node) -> None:
     config.update(LAYER)
     layer = replace(deepseek, config=config, attention=[replace(deepseek.attention[0], layers=1)])
     times = (units.duration(sum(layer.ttft(replace(node, cores=1), ranks, TOKENS))) for ranks in (1, 2))
-    print(f"For ranks.py, on one and two ranks, it predicts {' and '.join(times)}")
+    print(f"For `ranks.py`, on one and two ranks, the projection is {' and '.join(times)}.")
 
 
 @torch.no_grad()
@@ -253,12 +273,11 @@ def main() -> None:
     )
 
     deepseek = measure(transformers.DeepseekV32Config(), num_hidden_layers=1, n_routed_experts=EXPERTS)
-    report("DeepSeek-V3.2", deepseek, node)
-    check(deepseek, node)
     ling = measure(
         transformers.BailingHybridConfig(), num_hidden_layers=2, layer_group_size=2, num_experts=EXPERTS
     )
-    report("Ling-3.0-flash", ling, node)
+    report({"DeepSeek-V3.2": deepseek, "Ling-3.0-flash": ling}, node)
+    check(deepseek, node)
 
 
 if __name__ == "__main__":
