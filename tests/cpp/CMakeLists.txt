@@ -34,6 +34,17 @@ endfunction()
 
 add_library_tests(tilewright ${tests})
 
+# manual_test.cpp includes the statements in the blocks of the C++ page.
+set(page ${PROJECT_SOURCE_DIR}/docs/cpp.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+file(READ ${page} manual)
+string(REGEX MATCH "```cpp\n#include[^\n]*\n([^`]*)```.*```cpp\n([^`]*)```" found "${manual}")
+set(indexer "${CMAKE_MATCH_1}")
+set(loop "${CMAKE_MATCH_2}")
+file(CONFIGURE OUTPUT manual/indexer.inc CONTENT "@indexer@" @ONLY)
+file(CONFIGURE OUTPUT manual/loop.inc CONTENT "@loop@" @ONLY)
+target_include_directories(tilewright_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
 # ThreadSanitizer gets the tests that share work among threads, and sees into their kernels too. Only the code
 # that threads share is built again for it; those objects take the place of the library's own.
 if(NOT TILEWRIGHT_SANITIZE)

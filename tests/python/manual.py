@@ -5,7 +5,6 @@ that the page gives, where `from_pretrained` looks first.
 """
 
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
 
@@ -67,13 +66,8 @@ def gguf_file():
     write(Path("model-Q4_K_M.gguf"), "llama", tensors, vocabulary=vocabulary)
 
 
-def imports():
-    return {"tw": tw, "Tensor": tw.Tensor, "Annotated": Annotated}
-
-
 # A page, some text that is in a block, and what to call before that block. It may return names for the block.
 BEFORE = [
-    ("docs/architecture.md", "def normalise", imports),
     ("docs/getting-started.md", SMOL, smol),
     ("docs/gguf.md", "load_gguf", gguf_file),
     ("docs/models.md", SMOL, smol),

@@ -1,7 +1,9 @@
-"""The manual's Python blocks run, page by page and in order, and its `tilewright` commands parse."""
+"""The manual's Python and C run, page by page and in order, and its `tilewright` commands parse."""
 
+import os
 import re
 import shlex
+import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -88,6 +90,17 @@ def test_a_block_that_cannot_run_compiles(page, mark):
     assert found, "no block has that text any more"
     for line, code in found:
         compile("\n" * line + code, page, "exec")
+
+
+def test_the_exported_kernel_is_called_from_c(tmp_path):
+    (_, program), *_ = blocks(PAGES["docs/export.md"], "c")
+    (_, steps), *_ = blocks(PAGES["docs/export.md"], "sh")
+    (_, kernel), (_, inputs), *_ = runnable("docs/getting-started.md")
+    (tmp_path / "main.c").write_text(program)
+    (tmp_path / "norm.py").write_text(kernel + inputs)
+    path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    printed = subprocess.check_output(["sh", "-ec", steps], cwd=tmp_path, env=os.environ | path, text=True)
+    assert float(printed.split()[-1]) == round(2 / (4 / 512 + 1e-6) ** 0.5, 1) == 22.6
 
 
 def commands(text):
