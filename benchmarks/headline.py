@@ -41,6 +41,7 @@ def over_llama(page: str) -> dict[str, float]:
     for section, suffix in ("Models", ", bfloat16"), ("GGUF files", ""):
         for name, case, _, _, ratio, *_ in rows(page, section):
             model = name + suffix if name else model
+            model = re.sub(r"(?i)-instruct-?(?=Q|,)", lambda x: ", " * x[0].endswith("-"), model)
             if ratio and re.search("(?i)(SmolLM2|Granite).*(bfloat16|Q4_K_M)", model):
                 found[f"{model}: {case.split()[0].lower()}"] = ratios(ratio)[0]
     return found

@@ -162,7 +162,7 @@ def main() -> None:
         return print(time.perf_counter() - start)
     if not options.no_transformers:  # otherwise it would help us alone
         allocator.reuse_freed_memory()
-    print("| Model | Case | Tokens a second | Of limit | Against transformers | Against llama.cpp |")
+    print("| Model | Case | Tokens a second | Of limit | Against transformers | Against ik_llama.cpp |")
     print("|---|---|--:|--:|--:|--:|")
     cases = {
         name: case for name, case in cases_of(options.prompt).items() if case[0] == 1 or not options.no_batch

@@ -68,11 +68,11 @@ def score(tasks: list[Task], out: Path, is_timed: bool) -> None:
                 cells[1:] = race.cells()
                 speedups.append(race.speedup)
         print(f"| {' | '.join([task.name, *cells])} |", flush=True)
-    print(f"\nCorrect: {correct} of {len(tasks)} ({correct / len(tasks):.0%})")
+    print(f"\nCorrect: {correct} of {len(tasks)} ({correct / len(tasks):.0%}).")
     if speedups:
         wins = sum(speedup > 1 for speedup in speedups)
-        print(f"Correct, and faster than the best: {wins} of {len(tasks)} ({wins / len(tasks):.0%})")
-        print(f"Geometric mean against the best, of the correct: {geometric_mean(speedups):.2f}x")
+        print(f"Correct, and faster than the best: {wins} of {len(tasks)} ({wins / len(tasks):.0%}).")
+        print(f"Geometric mean against the best, of the correct: {geometric_mean(speedups):.2f}x.")
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from tilewright.tools import machine
 
 from . import pages
-from .bench import ROOT, Bench, MissingInputError
+from .bench import ROOT, Bench
 from .jobs import JOBS
 
 
@@ -40,9 +40,12 @@ def main() -> None:
     for name in options.names or JOBS:
         try:
             pages.fill(blocks[name], name, captioned(JOBS[name](bench), options.processor))
-        except (MissingInputError, subprocess.CalledProcessError) as error:
-            failures.append(f"{name} was left as it was: {error}")
-    bench.script("headline")
+        except Exception as error:  # hours of other jobs are still worth having
+            failures.append(f"{name} was left as it was: {type(error).__name__}: {error}")
+    try:
+        bench.script("headline")
+    except subprocess.CalledProcessError as error:
+        failures.append(f"the README's chart was left as it was: {error}")
     sys.exit("\n".join(failures) or None)
 
 

@@ -92,8 +92,14 @@ def _coverage(bench: Bench) -> str:
     start = "import os, runpy; os.environ['TILEWRIGHT_CHECK'] = '1'"
     rows = bench.python("-c", f"{start}; runpy.run_module('integrations.transformers.zoo', {{}}, '__main__')")
     counts = collections.Counter(row[1].capitalize() for row in pages.cells(rows))
-    outcomes = "Whole", "In part", "Not built", "Refused", "Wrong"
-    shares = [[name, str(counts[name]), f"{counts[name] / counts.total():.1%}"] for name in outcomes]
+    meanings = {
+        "Whole": ": one call a step, with nothing left to PyTorch",
+        "In part": ": the model's own code, with our linear layers",
+        "Not built": ", so not checked",
+        "Refused": "",
+        "Wrong": "",
+    }
+    shares = [[x + meanings[x], str(counts[x]), f"{counts[x] / counts.total():.1%}"] for x in meanings]
     return pages.table([["Outcome", "Types", "Share"], ["---", "--:", "--:"], *shares])
 
 

@@ -50,7 +50,7 @@ def test_a_packed_product_may_take_its_depth_one_item_at_a_time():
 
 @pytest.mark.parametrize("seed", range(20_000, 20_040))
 def test_a_sweeps_program_is_right_at_the_tile_ir(seed):
-    trial = trial_of(seed, compiled=False)
+    trial = trial_of(seed, compiled=False, targets=["portable", "_emulated"])
     assert attempt(trial) or trial.target in DEVICES
 
 

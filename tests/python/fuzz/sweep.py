@@ -3,6 +3,7 @@
 import argparse
 import collections
 import faulthandler
+import functools
 import gc
 import multiprocessing
 import os
@@ -14,7 +15,7 @@ from multiprocessing.connection import wait
 
 import tilewright as tw
 
-from .trials import attempt, trial_of
+from .trials import TARGETS, attempt, trial_of
 
 SEEDS_PER_PROCESS = 250  # since a process never unloads a kernel
 
@@ -80,12 +81,15 @@ def main():
     parser.add_argument("--compiled", action="store_true", help="in place of interpreting the Tile IR")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seconds", type=float, default=60, help="give a program up after so long")
+    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=TARGETS, help="default: all")
     options = parser.parse_args()
+    make = functools.partial(trial_of, compiled=options.compiled, targets=options.targets)
+    print("--targets", *options.targets, flush=True)
     if options.stop is None:
-        print(trial := trial_of(options.start, compiled=options.compiled), flush=True)
+        print(trial := make(options.start), flush=True)
         print("right" if attempt(trial) else "refused")
         return
-    trials = [trial_of(seed, compiled=options.compiled) for seed in range(options.start, options.stop)]
+    trials = list(map(make, range(options.start, options.stop)))
     counts, kinds = collections.Counter(), collections.Counter()
     gc.freeze()
     for trial, outcome, detail in outcomes(trials, options.seconds, options.jobs):
@@ -94,9 +98,11 @@ def main():
             print(f"{outcome} {trial.seed} {trial.target}: {detail}", flush=True)
         elif outcome == "right":
             kinds.update([trial.target])
-            kinds.update({"large": not trial.is_small, "randomly scheduled": trial.has_random_schedules})
+            kinds.update(
+                {"large": not trial.is_small, "offered random schedules": trial.has_random_schedules}
+            )
     print(f"seeds {options.start} to {options.stop}: {dict(counts)}; of the right ones: {dict(kinds)}")
-    sys.exit(bool(counts["fault"]))
+    sys.exit(bool(counts["fault"] + counts["slow"]))
 
 
 if __name__ == "__main__":

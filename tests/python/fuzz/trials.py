@@ -1,4 +1,4 @@
-"""What a sweep does with each seed. The seed alone picks the program, the target and the schedules."""
+"""What a sweep does with each seed. The seed picks the program, one of the targets, and the schedules."""
 
 import functools
 import os
@@ -14,6 +14,7 @@ import tilewright as tw
 from .check import BACKENDS, check
 from .operations import generate
 
+TARGETS = BACKENDS[1:]
 DEVICES = ["cuda", "ascend-a3"]
 
 
@@ -26,12 +27,12 @@ class Trial(NamedTuple):
     has_random_schedules: bool
 
 
-def trial_of(seed, *, compiled):
+def trial_of(seed, *, compiled, targets=TARGETS):
     rng = random.Random(f"trial {seed}")
     if compiled:  # the emulated target takes twice as long to compile
-        target = rng.choice([*BACKENDS[1:], *BACKENDS[1:-1]])
+        target = rng.choice([*targets, *(x for x in targets if x != "_emulated")])
     else:
-        target = rng.choice(DEVICES if rng.random() < 0.1 else BACKENDS[1:])
+        target = rng.choice(DEVICES if rng.random() < 0.1 else targets)
     is_small = rng.random() < (0.95 if compiled else 0.99)  # a large one takes ten times as long
     is_random = target not in DEVICES and rng.random() < 0.5
     return Trial(seed, compiled, target, rng.choice([4, 4, 64]), is_small, is_random)
