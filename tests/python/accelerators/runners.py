@@ -1,13 +1,13 @@
 """The ways to call a kernel for an accelerator. Each takes and gives NumPy arrays."""
 
 import contextlib
-import re
 
 import numpy as np
 import pytest
 
 import fuzz
 import tilewright as tw
+from fuzz.trials import interpret_for_device, is_refusal
 
 
 def packed(results):
@@ -16,20 +16,7 @@ def packed(results):
 
 def interpreted(target):
     """Runs the Tile IR that is planned for the target."""
-
-    def run(kernel, *args, **kwargs):
-        dense = [x.copy() if isinstance(x, np.ndarray) else x for x in args]
-        bound = kernel._prepare(*dense, **kwargs)
-        results = [np.empty(shape, dtype.name) for dtype, shape in bound.results]
-        try:
-            bound.interpret(results, "offload_scalars", target)
-        finally:
-            for x, copy in zip(args, dense, strict=True):
-                if isinstance(x, np.ndarray) and x.flags.writeable:
-                    x[...] = copy
-        return packed(results)
-
-    return run
+    return lambda kernel, *args, **kwargs: packed(interpret_for_device(target, kernel, *args, **kwargs))
 
 
 def check_random_program(seed, run):
@@ -39,7 +26,7 @@ def check_random_program(seed, run):
         try:
             results = run(kernel, *args)
         except tw.CompileError as error:
-            if not re.match(r"\S+ (has no|cannot) ", str(error)):
+            if not is_refusal(error):
                 raise
             pytest.skip(str(error))
         return results if isinstance(results, tuple) else (results,)

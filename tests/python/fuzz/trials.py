@@ -54,15 +54,22 @@ def interpret_plan(plans, kernel, *args):
     return results
 
 
-def interpret_for_device(target, kernel, *args):
-    dense = [x.copy() for x in args]
-    bound = kernel._prepare(*dense)
+def interpret_for_device(target, kernel, *args, **kwargs):
+    dense = [x.copy() if isinstance(x, np.ndarray) else x for x in args]
+    bound = kernel._prepare(*dense, **kwargs)
     results = unwritten(bound)
-    bound.interpret(results, "offload_scalars", target)
-    for x, copy in zip(args, dense, strict=True):
-        if x.flags.writeable:
-            x[...] = copy
+    try:
+        bound.interpret(results, "offload_scalars", target)
+    finally:
+        for x, copy in zip(args, dense, strict=True):
+            if isinstance(x, np.ndarray) and x.flags.writeable:
+                x[...] = copy
     return results
+
+
+def is_refusal(error):
+    """Whether a CompileError says that the accelerator lacks something."""
+    return re.match(r"\S+ (has no|cannot) ", str(error))
 
 
 def attempt(trial):
@@ -72,7 +79,7 @@ def attempt(trial):
         try:
             check(program, "interpret", run=functools.partial(interpret_for_device, trial.target))
         except tw.CompileError as error:
-            if not re.match(r"\S+ (has no|cannot) ", str(error)):
+            if not is_refusal(error):
                 raise
             return False
         return True
