@@ -135,10 +135,11 @@ TL_INLINE Vec<T, N> reduce_to_vector(index i, index repeats, Extent n, Fn& fn) {
     TL_UNROLL for (int u = 0; u < kTotals; ++u) totals[u] = identity<Op, T, N>();
     return all;
   };
+  // It comes before the step's addition: after it, Clang keeps the running sum on the stack.
   const auto count_step = [&]() TL_INLINE_LAMBDA {
     if constexpr (is<Op, Sum> && is_float<T>) {
-      if (++steps < kRun) return;
-      steps = 0;
+      if (steps++ < kRun) return;
+      steps = 1;
       push_pairwise(levels, runs, take_totals());
     }
   };
@@ -146,16 +147,16 @@ TL_INLINE Vec<T, N> reduce_to_vector(index i, index repeats, Extent n, Fn& fn) {
     index first = 0;
     if constexpr (kUnrolled) {
       TL_ROLLED for (; first + N * Unroll <= n; first += N * Unroll) {
+        count_step();
         TL_UNROLL for (int u = 0; u < Unroll; ++u) {
           totals[u] = Op::combine(totals[u], fn(i, r, first + u * N, Full<N>{}));
         }
-        count_step();
       }
     }
     if constexpr (!kUnrolled || !is_multiple<Extent, N * Unroll>) {
       for_vectors_in<N, Extent>(first, n, [&](index j, auto lanes) TL_INLINE_LAMBDA {
-        accumulate<Op>(totals[0], fn(i, r, j, lanes), lanes);
         count_step();
+        accumulate<Op>(totals[0], fn(i, r, j, lanes), lanes);
       });
     }
   }

@@ -110,10 +110,11 @@ TL_INLINE auto round_pairs(V a, V b) {
   return as<i32>(rounded(a) >> 16 | (rounded(b) & 0xffff0000));
 }
 
-// In two steps, so that both factors are normal and only the last product rounds.
+// In two steps, so that both factors are normal and only the last product rounds. The shifts drop all but
+// the low nine bits, which hold the exponents.
 template <class V>
 TL_INLINE V scale(V v, V n) {
-  const auto biased = as<u32>(n + (kRoundingShift + 2 * 127)) & 0x1ff;
+  const auto biased = as<u32>(n + (kRoundingShift + 2 * 127));
   const auto half = biased >> 1;
   return v * as<f32>(half << 23) * as<f32>((biased - half) << 23);
 }
