@@ -13,6 +13,11 @@ namespace {
 
 // Bounds the search, and the size of a generated function.
 constexpr size_t kLargestGroup = 24;
+// Each product adds block sizes and forms to try, and makes each trial dearer.
+constexpr int kMostProducts = 12;
+// With more, a search that starts from scratch finds what one from the parts' schedules does, at five times
+// the cost.
+constexpr int kMostProductsAfresh = 3;
 // The estimated slowdown up to which fusing is still chosen, if the alternative is workspace that grows with,
 // say, queries times keys.
 constexpr double kToleranceForHuge = 3;
@@ -42,6 +47,8 @@ std::vector<Op> spill(Function& function, const Op& producer, const std::map<Val
 // Fusing such a producer changes which forms of a product suit, and not fusing it widens a copy of the
 // weights.
 bool dequantises(const Op& producer) { return producer.is<Map>() && scaled_element(producer.operands[0]); }
+
+bool is_product(const Op& op) { return op.is<Contract>() || op.is<ExpContract>(); }
 
 // Whether `producer` computes the scores of an online softmax, whose purpose is to avoid storing them.
 bool makes_scores(const Op& producer, const Op& reader) {
@@ -154,14 +161,16 @@ const Candidate* Fuser::combine(const Groups& readers, const Candidate& alone) {
   const auto known =
       std::ranges::find_if(planned_, [&](const Candidate* other) { return other->same_as(result); });
   if (known != planned_.end()) return *known;
-  if (result.members().size() > kLargestGroup) {
+  const std::vector<int> members = result.members();
+  const auto products = std::ranges::count_if(members, [&](int member) { return is_product(ops_[member]); });
+  if (members.size() > kLargestGroup || products > kMostProducts) {
     result.plans.obstacle = "its reader's group is as large as a group may be";
   } else if (!keeps_order(result)) {
     result.plans.obstacle = "a write or a branch comes between it and its reader";
   } else {
     const Op& producer = ops_[alone.time()];
-    const bool afresh =
-        producer.is<Contract>() || producer.is<ExpContract>() || dequantises(producer) || readers.size() > 1;
+    const bool afresh = products <= kMostProductsAfresh &&
+                        (is_product(producer) || dequantises(producer) || readers.size() > 1);
     result.plans = planner_.search(group(result), model_, &start, afresh);
   }
   return planned_.emplace_back(&candidates_.emplace_back(std::move(result)));

@@ -99,3 +99,11 @@ def test_gathered_values_of_any_width_may_be_absent():
 def test_a_long_vector_is_split_among_tasks(target, function):
     bound = tw.jit(lambda x: function(x), dynamic="...")._prepare(untouched([10_000_000], np.float32))
     assert sum(stage.tasks for stage in bound.estimate(bound.plan()).stages) >= 4
+
+
+@pytest.mark.parametrize(("terms", "is_cut"), [(9, False), (14, True)])
+def test_the_search_is_bounded_by_the_products_in_a_group(terms, is_cut):
+    kernel = tw.jit(lambda x, w: sum([x[:, i:] @ w[i:] for i in range(terms)]))
+    x, w = random(512, 16), random(16, 256, seed=1)
+    assert ("as large as a group may be" in str(kernel.explain(x, w))) == is_cut
+    assert_close(kernel(x, w), sum(wide(x)[:, i:] @ wide(w)[i:] for i in range(terms)))
