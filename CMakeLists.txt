@@ -34,13 +34,14 @@ function(tilewright_configure target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
   # The interpreter is the oracle, so it must round the same way on every processor.
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
-  # So the private names of the files in one directory of src must differ.
+  # So the private names of the files in one directory must differ.
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${TILEWRIGHT_UNITY} UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE path)
-    if(path MATCHES "^src/(.*)/[^/]*$")
-      string(MAKE_C_IDENTIFIER ${CMAKE_MATCH_1} group)
+    # tilelib's tests share little, and only some are built for each target.
+    if(NOT path MATCHES "^tests/cpp/tilelib/" AND path MATCHES "^(src|tests)/(.*)/[^/]*$")
+      string(MAKE_C_IDENTIFIER ${CMAKE_MATCH_2} group)
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
     endif()
   endforeach()

@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-namespace tilewright::testing {
+namespace tilewright::test {
 
 // Sets an environment variable, or unsets it if `value` is null, until the end of the scope.
 class ScopedVariable {
@@ -59,4 +59,4 @@ inline bool child_passed(pid_t child) {
   return waitpid(child, &status, 0) == child && status == 0;
 }
 
-}  // namespace tilewright::testing
+}  // namespace tilewright::test

@@ -12,9 +12,9 @@
 namespace tilewright::cpu {
 namespace {
 
+using test::ScopedVariable;
 using ::testing::AllOf;
 using ::testing::HasSubstr;
-using testing::ScopedVariable;
 
 TEST(Targets, DefaultsToTheBestTarget) {
   const ScopedVariable unset("TILEWRIGHT_TARGET", nullptr);
@@ -44,7 +44,7 @@ extern "C" [[gnu::visibility("default")]] bool tilewright_kernel(void*, int** da
 #endif
   return found != nullptr;
 })";
-  const testing::TemporaryDirectory cache;
+  const test::TemporaryDirectory cache;
   const ScopedVariable location("TILEWRIGHT_CACHE_DIR", cache.path().c_str());
   for (const std::string& name : usable_targets()) {
     const ScopedVariable choice("TILEWRIGHT_TARGET", name.c_str());

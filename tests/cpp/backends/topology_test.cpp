@@ -50,7 +50,7 @@ class Topology : public ::testing::Test {
     return target;
   }
 
-  testing::TemporaryDirectory root;
+  test::TemporaryDirectory root;
 };
 
 TEST_F(Topology, CountsCoresAndReadsTheirCaches) {

@@ -5,8 +5,6 @@
 namespace tilewright::test {
 namespace {
 
-constexpr DType kInt = DType::Int32;
-
 TEST(Control, CarriesValuesThroughABranch) {
   const auto fibonacci = [](int64_t count) {
     Sketch b;

@@ -3,8 +3,6 @@
 namespace tilewright::test {
 namespace {
 
-constexpr DType kInt = DType::Int32;
-
 TEST(Gather, PlacesTheIndexAxesAsNumPyDoes) {
   Sketch b;
   const Tensor x = b.input({2, 3, 2}, counting(12));

@@ -12,6 +12,7 @@
 namespace tilewright::test {
 
 using Numbers = std::vector<double>;
+inline constexpr DType kInt = DType::Int32;
 inline constexpr double kInf = std::numeric_limits<double>::infinity();
 inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 

@@ -33,7 +33,7 @@ TEST(Manual, TheLoopAddsPositiveItemsUpToANaN) {
   const Index n = x.shape()[0];
 #include "manual/loop.inc"
   const Kernel kernel = b.finish({v.at("total")});
-  const Array items = make_array({5}, {1, -2, 4, NAN, 8});
+  const auto items = make_array({5}, {1, -2, 4, NAN, 8});
   EXPECT_EQ(numbers(kernel({ArrayRef{items.data(), DType::Float32, {5}}}).at(0)), Numbers{5});
 }
 

@@ -22,10 +22,10 @@ namespace tilewright::jit {
 namespace {
 
 namespace fs = std::filesystem;
+using test::ScopedVariable;
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::Not;
-using testing::ScopedVariable;
 using ::testing::ThrowsMessage;
 
 class Cache : public ::testing::Test {
@@ -74,7 +74,7 @@ class Cache : public ::testing::Test {
     return path;
   }
 
-  testing::TemporaryDirectory root;
+  test::TemporaryDirectory root;
   fs::path cache = root.path() / "it's $(a) \"cache\"\n\\ in $LIB/kernels";
   ScopedVariable location{"TILEWRIGHT_CACHE_DIR", cache.c_str()};
   Target target = cpu::host_target();
@@ -131,7 +131,7 @@ TEST_F(Cache, CompilesPiecesSideBySide) {
   const std::string meet =
       R"sh(echo >> "$0.log"; for i in $(seq 600); do [ $(wc -l < "$0.log") = 2 ] && exec c++ "$@"; sleep 0.1; done)sh";
   const ScopedVariable choice("CXX", script("cxx", meet).c_str());
-  EXPECT_TRUE(testing::child_passed(testing::start_child([&] {
+  EXPECT_TRUE(test::child_passed(test::start_child([&] {
     set_num_threads(2);
     return add_up({"1", "2", "4"}) == 7;
   })));
@@ -174,8 +174,8 @@ TEST_F(Cache, ALogKeepsItsSoundLines) {
 
 TEST_F(Cache, EightProcessesRaceForOneEntry) {
   std::vector<pid_t> children(8);
-  for (pid_t& child : children) child = testing::start_child([&] { return evaluate("9") == 9; });
-  for (pid_t child : children) EXPECT_TRUE(testing::child_passed(child));
+  for (pid_t& child : children) child = test::start_child([&] { return evaluate("9") == 9; });
+  for (pid_t child : children) EXPECT_TRUE(test::child_passed(child));
   EXPECT_EQ(files(kKernelSuffix).size(), 1U);
   EXPECT_EQ(files(kLibrarySuffix).size(), 1U);
   EXPECT_EQ(evaluate("9"), 9);
@@ -183,7 +183,7 @@ TEST_F(Cache, EightProcessesRaceForOneEntry) {
 }
 
 TEST_F(Cache, BuildsWhenTheApplicationIgnoresItsChildren) {
-  EXPECT_TRUE(testing::child_passed(testing::start_child([&] {
+  EXPECT_TRUE(test::child_passed(test::start_child([&] {
     std::signal(SIGCHLD, SIG_IGN);
     return evaluate("9") == 9;
   })));

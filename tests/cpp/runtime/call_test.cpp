@@ -21,10 +21,10 @@
 namespace tilewright::runtime {
 namespace {
 
+using test::child_passed;
+using test::start_child;
 using ::testing::AllOf;
-using testing::child_passed;
 using ::testing::HasSubstr;
-using testing::start_child;
 using ::testing::ThrowsMessage;
 
 // Runs a kernel that is one launch of `body(task, scratch)`.

@@ -72,7 +72,7 @@ TEST(Memory, IsSafeAcrossThreadsAndForks) {
   std::thread second(churn, 2);
   while (started < 2) std::this_thread::yield();
   for (int i = 0; i < 10; ++i) {
-    EXPECT_TRUE(testing::child_passed(testing::start_child([&] { return holds_its_mark(3); })));
+    EXPECT_TRUE(test::child_passed(test::start_child([&] { return holds_its_mark(3); })));
   }
   stop = true;
   first.join();

@@ -14,12 +14,12 @@ class Quota : public ::testing::Test {
  protected:
   void write(const char* file, const char* text) const { jit::write_file(root.path() / file, text); }
 
-  testing::TemporaryDirectory root;
+  test::TemporaryDirectory root;
   int all_cpus = usable_cpus(root.path());
 };
 
 TEST_F(Quota, FollowsTheAffinityMask) {
-  EXPECT_TRUE(testing::child_passed(testing::start_child([] {
+  EXPECT_TRUE(test::child_passed(test::start_child([] {
     cpu_set_t one = {};
     CPU_SET(sched_getcpu(), &one);
     return sched_setaffinity(0, sizeof one, &one) == 0 && usable_cpus() == 1;
