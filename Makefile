@@ -14,7 +14,8 @@
 # make docs    the manual as a site, in build/site
 # make format  write the Python that comes from include/tilewright/*.def, and apply the formatters
 # make wheel   a manylinux wheel and an sdist, in dist/
-# make test-install   install outside the checkout, as a user would, and run from there
+# make test-wheel   install the wheel and the C++ library outside the checkout, as a user would, and run from there
+# make test-install   that, and an install from the git URL, which builds everything again
 # make test-oldest   build the sdist, and test it with the oldest release of each dependency
 
 PYTHON ?= python3
@@ -48,7 +49,7 @@ test_release = $(LOCK) $(CMAKE) -B build/release -DTILEWRIGHT_TESTS=ON \
 	&& $(LOCK) $(CMAKE) --build build/release --target $(1) && $(CTEST) --test-dir build/release $(2)
 
 .PHONY: demo build test test-cpp test-sanitized test-threads test-python test-long
-.PHONY: test-portability test-accelerators gpu-bundle wheel test-install test-oldest docs lint format clean
+.PHONY: test-portability test-accelerators gpu-bundle wheel test-wheel test-install test-oldest docs lint format clean
 .NOTPARALLEL:
 
 demo: build
@@ -77,7 +78,7 @@ test-sanitized: .venv/.base
 test-python: build $(TEST_EXTRAS)
 	$(PYTEST) $(PLAIN_TESTS)
 
-test-long: build test-oldest test-environments .venv/.extra-test-agent install-vllm install-sglang
+test-long: build test-install test-oldest test-environments .venv/.extra-test-agent install-vllm install-sglang
 	$(call test_release,all tilelib_long,--label-regex long --no-tests=ignore)
 	$(PYTEST) --dist loadgroup --long
 	for engine in vllm sglang; do PYTHONPATH=tests $(PY) -m pytest tests/serving --engine $$engine --long || exit; done
@@ -108,8 +109,14 @@ wheel: build .venv/.extra-dist
 	$(LOCK) "$(BIN)/pyproject-build" --quiet --no-isolation --wheel --outdir build/wheel -Cbuild-dir=build/release
 	"$(BIN)/auditwheel" repair --wheel-dir dist build/wheel/*.whl
 
-test-install: wheel .venv/.extra-torch
+test-wheel: wheel .venv/.extra-torch
 	tests/install.sh
+
+# The git URL sees only what is committed. This tests packaging, so its build goes without the optimiser.
+test-install: test-wheel
+	work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT && cd "$$work" && $(PY) -m venv venv \
+		&& CMAKE_ARGS=-DCMAKE_CXX_FLAGS_RELEASE=-O0 venv/bin/pip install --quiet --no-compile "git+file://$(CURDIR)" \
+		&& TILEWRIGHT_CACHE_DIR="$$work/cache" venv/bin/tilewright demo
 
 test-oldest: wheel
 	tests/oldest.sh
@@ -142,7 +149,8 @@ lint: .venv/.extra-lint .venv/.extra-test .venv/.extra-torch .venv/.extra-chart 
 	@"$(BIN)/clang-format" --dry-run --Werror $(CXX_FILES)
 	$(CMAKE) -B build/lint -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON  \
 		-DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_PYTHON=ON -DPython_EXECUTABLE=$(PY)
-	@printf '%s\n' build/lint/CMakeFiles/*/Unity/*.cxx $(shell find tests examples/cpp -name '*.cpp') src/backends/cpu/routine_table.cpp \
+	@printf '%s\n' build/lint/CMakeFiles/*/Unity/*.cxx build/lint/tests/cpp/CMakeFiles/tilewright_tests.dir/Unity/*.cxx \
+		tests/cpp/tilelib/*.cpp examples/cpp/*.cpp src/backends/cpu/routine_table.cpp \
 		| xargs -n 1 -P $(JOBS) "$(BIN)/clang-tidy" --quiet --config-file=.clang-tidy -p build/lint \
 		--extra-arg=-Wno-unused-command-line-argument
 

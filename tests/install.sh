@@ -1,7 +1,6 @@
 #!/bin/sh
-# Installs Tilewright outside the checkout in each way that a user can, and runs it there. The git URL sees
-# only what is committed. Run by `make test-install`, which builds dist and build/release, and
-# puts .venv on PATH.
+# Installs the wheel and the C++ library outside the checkout, and runs them there. Run by `make test-wheel`,
+# which builds dist and build/release, and puts .venv on PATH.
 set -eu
 
 checkout=$(cd "$(dirname "$0")/.." && pwd)
@@ -25,12 +24,6 @@ generate() { without_compiler tilewright generate HuggingFaceTB/SmolLM2-135M-Ins
 generate --chat --prompt "What is the capital of France?" --save-kernels kernels | grep Paris
 bare() (export TILEWRIGHT_KERNELS=kernels TILEWRIGHT_CACHE_DIR=/proc/nowhere && generate "$@")
 bare --prompt "$(yes 'The capital of Italy is Rome.' | head -n 90) The capital of Italy is" | grep Rome
-
-# This tests packaging, so its build goes without the optimiser, which would double its time.
-echo "== tilewright demo, from the git URL"
-python -m venv from-git
-CMAKE_ARGS=-DCMAKE_CXX_FLAGS_RELEASE=-O0 from-git/bin/python -m pip install --quiet --no-compile "git+file://$checkout"
-from-git/bin/tilewright demo
 
 echo "== examples/cpp, through find_package"
 cmake --install "$checkout/build/release" --component cpp --prefix "$work/prefix"

@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ pytest.register_assert_rewrite("support")
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000)  # with PyTorch and transformers loaded, collecting takes a sixth of the time
     if hasattr(config, "workerinput"):  # xdist's workers inherit the directories
         return
     scratch = tempfile.mkdtemp(prefix="tilewright-tests-")
@@ -21,6 +23,7 @@ def pytest_configure(config):
     os.environ["TILEWRIGHT_CACHE_DIR"] = os.environ.get("TILEWRIGHT_TEST_CACHE", scratch)
     os.environ["TILEWRIGHT_TUNING_DIR"] = os.path.join(scratch, "tuning")
     os.environ.update(TILEWRIGHT_KERNELS="", TILEWRIGHT_SAVE_KERNELS="")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on the other workers' cores
     os.environ.setdefault("TILELANG_CACHE_DIR", os.path.join(scratch, "tilelang"))
 
 

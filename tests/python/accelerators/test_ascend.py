@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 
 from accelerators import cases
-from accelerators.cases import ONLY_ON_CUDA, SAMPLE
+from accelerators.cases import ONLY_ON_CUDA
 from accelerators.runners import emitted
 
 CASES = [case for case in cases.CASES if case not in ONLY_ON_CUDA]
-LOWERED = [each for each in cases.LOWERED if each.values[0] in CASES]
+SAMPLE = set(cases.SAMPLE) - {cases.paged_attention, cases.floats_follow_ieee}  # which take minutes here
+LOWERED = [pytest.param(case, marks=[pytest.mark.long] * (case not in SAMPLE)) for case in CASES]
 HERE = Path(__file__).parent
 PYTHON = HERE.parents[2] / ".venv" / "ascend" / "bin" / "python"
 KIBIBYTES = {"ub": 184, "l1": 512, "l0c": 128}

@@ -27,7 +27,7 @@ needs_cuda_tools = pytest.mark.skipif(
     reason="there is no nvcc or no TileLang",
 )
 WITH_PRODUCTS = "matmul, 4|attention, 8|^indexer, 1,024|sparse attention, 1,024"
-SAMPLE = f"{WITH_PRODUCTS}|KDA, 4|moe, 1,024|layer_norm, |^scan_and|^loop_of|^the_least"
+SAMPLE = "attention, 8|sparse attention, 1,024|matmul, 4|KDA, 4|layer_norm, |^scan_and|^the_least"
 
 
 @needs_cuda_tools
