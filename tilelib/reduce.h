@@ -135,7 +135,7 @@ TL_INLINE Vec<T, N> reduce_to_vector(index i, index repeats, Extent n, Fn& fn) {
     TL_UNROLL for (int u = 0; u < kTotals; ++u) totals[u] = identity<Op, T, N>();
     return all;
   };
-  // It comes before the step's addition: after it, Clang keeps the running sum on the stack.
+  // Call this before each addition. If it comes after, Clang keeps the running sum on the stack.
   const auto count_step = [&]() TL_INLINE_LAMBDA {
     if constexpr (is<Op, Sum> && is_float<T>) {
       if (steps++ < kRun) return;

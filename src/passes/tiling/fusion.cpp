@@ -15,8 +15,8 @@ namespace {
 constexpr size_t kLargestGroup = 24;
 // Each product adds block sizes and forms to try, and makes each trial dearer.
 constexpr int kMostProducts = 12;
-// With more, a search that starts from scratch finds what one from the parts' schedules does, at five times
-// the cost.
+// A group with more products is searched only from the schedules of its parts. Starting from scratch as well
+// takes five times as long, and rarely finds a better one.
 constexpr int kMostProductsAfresh = 3;
 // The estimated slowdown up to which fusing is still chosen, if the alternative is workspace that grows with,
 // say, queries times keys.

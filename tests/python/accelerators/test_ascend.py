@@ -15,7 +15,7 @@ from accelerators.cases import ONLY_ON_CUDA
 from accelerators.runners import emitted
 
 CASES = [case for case in cases.CASES if case not in ONLY_ON_CUDA]
-SAMPLE = set(cases.SAMPLE) - {cases.paged_attention, cases.floats_follow_ieee}  # which take minutes here
+SAMPLE = set(cases.SAMPLE) - {cases.paged_attention, cases.floats_follow_ieee}  # slow to lower for Ascend
 LOWERED = [pytest.param(case, marks=[pytest.mark.long] * (case not in SAMPLE)) for case in CASES]
 HERE = Path(__file__).parent
 PYTHON = HERE.parents[2] / ".venv" / "ascend" / "bin" / "python"
