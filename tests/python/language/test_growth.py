@@ -102,7 +102,7 @@ def test_a_long_vector_is_split_among_tasks(target, function):
 
 
 @pytest.mark.parametrize(("terms", "is_cut"), [(9, False), (14, True)])
-def test_the_search_is_bounded_by_the_products_in_a_group(terms, is_cut):
+def test_the_search_is_bounded_by_the_products_in_a_group(target, terms, is_cut):
     kernel = tw.jit(lambda x, w: sum([x[:, i:] @ w[i:] for i in range(terms)]))
     x, w = random(512, 16), random(16, 256, seed=1)
     assert ("as large as a group may be" in str(kernel.explain(x, w))) == is_cut
