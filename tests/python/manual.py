@@ -1,9 +1,11 @@
-"""What the manual's code needs before it runs, and checks of the kernels that a page only defines.
+"""The manual's blocks of code, what they need before they run, and checks of the kernels that they define.
 
 A checkpoint is tiny and random. It is written under the working directory, at the path or the name on the Hub
 that the page gives, where `from_pretrained` looks first.
 """
 
+import re
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,19 @@ import numpy as np
 import tilewright as tw
 
 SMOL, LING = "HuggingFaceTB/SmolLM2-135M-Instruct", "inclusionAI/Ling-3.0-tiny"
+CHAT = "{% for message in messages %}{{ message.content }}{% endfor %}"
+
+ROOT = Path(__file__).parents[2]
+PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in sorted(ROOT.glob("docs/**/*.md"))}
+PAGES["README.md"] = (ROOT / "README.md").read_text()
+FENCE = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
+
+
+def blocks(text, *languages):
+    """Each block in those languages, with the number of lines before it."""
+    for match in FENCE.finditer(text):
+        if match[2] in languages:
+            yield text.count("\n", 0, match.start(3)), textwrap.dedent(match[3])
 
 
 def normal(*shape):
@@ -26,14 +41,14 @@ def llama():
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
-def smol():
+def smol(name=SMOL):
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 
-    llama().save_pretrained(SMOL)
+    llama().save_pretrained(name)
     tokenizer = Tokenizer(models.WordLevel({f"w{i}": i for i in range(40)}, unk_token="w1"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(SMOL)
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=CHAT).save_pretrained(name)
 
 
 def ling_with_an_adapter():
@@ -62,6 +77,7 @@ def gguf_file():
     vocabulary = {"ggml.model": "gpt2", "ggml.pre": "smollm", "ggml.merges": ["o n"], "ggml.eos_token_id": 0}
     vocabulary["ggml.tokens"] = tokens + [f"w{i}" for i in range(len(tokens), 96)]
     vocabulary["ggml.token_type"] = [3] + [1] * 95
+    vocabulary["chat_template"] = CHAT
     tensors = converted("llama", random_model("llama"), lambda _: "Q4_0")
     write(Path("model-Q4_K_M.gguf"), "llama", tensors, vocabulary=vocabulary)
 
