@@ -121,8 +121,8 @@ Executable load_or_build(std::string_view name, std::string_view recipe, const T
   } catch (const CompileError& error) {
     const fs::path saved = saved_location();
     if (saved.empty()) throw;
-    throw CompileError(
-        text(name, " is not among the usable kernels in ", saved.string(), ", and ", error.what()));
+    throw CompileError(text("the kernel ", name, " is not among the usable kernels in ", saved.string(),
+                            ". Save them again from this program, or let it compile here: ", error.what()));
   }
   save_kernel(recipe, *kernel);
   return std::move(*kernel);

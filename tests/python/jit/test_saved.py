@@ -65,7 +65,8 @@ def test_what_does_not_fit_is_ignored_with_one_line(python, saved):
     assert "they are for 0.0.9+0123456789ab-avx2, and this version" in complaint()
 
     out, _ = run(python, saved, **BARE)
-    assert out.startswith(f"norm is not among the usable kernels in {saved}, and the C++ compiler")
+    assert out.startswith(f"the kernel norm is not among the usable kernels in {saved}. Save them again")
+    assert "let it compile here: the C++ compiler" in out
 
 
 def test_a_directory_that_cannot_be_written_is_an_error(python, tmp_path):
