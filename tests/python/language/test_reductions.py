@@ -91,6 +91,13 @@ def test_an_excluded_item_is_absent_whatever_it_holds(jit):
     assert_close(weights, softmax(np.where(keep, x, -np.inf)))
 
 
+def test_an_infinite_score_follows_the_formula(jit):
+    x = f32(1, 2, np.inf, 3)
+    with np.errstate(invalid="ignore"):
+        expected = np.exp(wide(x)) / np.exp(wide(x)).sum()
+    np.testing.assert_array_equal(jit(lambda x: tw.softmax(x))(x), expected)
+
+
 def test_everything_excluded(jit):
     @jit
     def kernel(x, keep):
