@@ -12,6 +12,7 @@ permissions:
 jobs:
   wheels:
     strategy:
+      fail-fast: false  # the other wheels are still there to download
       matrix:
         runner: [ubuntu-24.04, ubuntu-24.04-arm]
         python: [cp311, cp312, cp313, cp314]
@@ -36,6 +37,9 @@ jobs:
           persist-credentials: false
       # This also builds a wheel from the sdist, which shows that it is whole.
       - run: pipx run build
+      - name: The tag is the version
+        if: github.ref_type == 'tag'
+        run: test -f "dist/tilewright-${GITHUB_REF_NAME#v}.tar.gz"
       - uses: actions/upload-artifact@v4
         with:
           name: sdist
