@@ -178,6 +178,7 @@ struct RowMultiplier {
       if constexpr (Dot::kBytes) {
         dot.total = target::dot_broadcast(
             dot.total, reinterpret_cast<const Choose<Dot::kBytes, i8, Format>*>(x), recoded);
+        target::finish(dot.total);
       } else {
         dot.add(step, Dot::part(recoded, part), broadcast<Register<i32>>(*x));
       }
@@ -188,6 +189,7 @@ struct RowMultiplier {
     if (done * Format::kBlock < Chunks<Format>::kTurn || done < live)
       sum = row->add_block(sum, first + done, dot.total, scale.raw, offset.raw);
     ahead.far = target::tied(ahead.far, dot.total);
+    if constexpr (Dot::kBytes) target::finish(sum);
     ahead.after_block();
     ++done;
     step = 0;

@@ -27,6 +27,7 @@
 //   keep_in_register(v)         stops the compiler from loading v again for each use
 //   claim_register(a, b, c)     takes one more register for an instant, while those three are live
 //   keep_order()                stops it from starting later loads early, if it is apt to
+//   finish(v)                   stops it from putting off the work on v, if it is apt to
 //   tied(p, v)                  p, but not before v is computed, if it is apt to bunch prefetches
 //   from_i64(v)                 to f32, with one rounding
 //   from_half(v), to_half(v)    if kHasHalf, with an f16 in each 32-bit lane

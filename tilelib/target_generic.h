@@ -87,6 +87,9 @@ TL_INLINE auto from_i64(V v) {
 TL_INLINE void keep_order() {}
 
 template <class V>
+TL_INLINE void finish(V&) {}
+
+template <class V>
 TL_INLINE void claim_register(V, V, V) {}
 
 template <class V>

@@ -150,6 +150,7 @@ TL_INLINE auto from_i64(V v) {
 template <class V>
 TL_INLINE void keep_in_register(V&) {}
 
+using generic::finish;
 using generic::tied;
 
 // GCC schedules before it allocates registers here, and would hoist a tile's loads until its sums spill.

@@ -21,6 +21,7 @@ inline constexpr bool kHasPairDot = false;
 
 using generic::claim_register;
 using generic::compress;
+using generic::finish;
 using generic::from_i64;
 using generic::gather;
 using generic::keep_order;

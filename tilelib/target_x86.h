@@ -152,6 +152,14 @@ TL_INLINE void keep_in_register(V& v) {
   asm("" : "+v"(v));
 }
 
+// In a long unrolled chain, Clang holds on to each load for later steps, and leaves the floats to the end.
+template <class V>
+TL_INLINE void finish([[maybe_unused]] V& v) {
+#ifdef __clang__
+  asm volatile("" : "+v"(v));
+#endif
+}
+
 template <class V>
 TL_INLINE const char* tied(const char* p, V v) {
   asm("" : "+r"(p) : "v"(v));
