@@ -97,7 +97,7 @@ def report(ratio: int, length: int, new: int) -> None:
     tightest = max(shares, key=shares.__getitem__)
     seconds = median(each["ours"] for each in rounds) / requests
     cells = "Sparse" if is_sparse else "Dense", f"{length:,}", str(new), f"{seconds * 1e3:.2f} ms"
-    (workspace,) = re.findall(r"^ *workspace +(.*)", str(attention.explain(*calls[0])), re.MULTILINE)
+    (workspace,) = re.findall(r"^ *workspace +([^;\n]*)", str(attention.explain(*calls[0])), re.MULTILINE)
     print("|", " | ".join([*cells, f"{shares[tightest]:.0%} {tightest}", workspace]), "|", flush=True)
 
 
