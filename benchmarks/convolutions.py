@@ -7,6 +7,8 @@ The peers get their images with the channels last, which suits oneDNN. We get Py
 
 import argparse
 import copy
+import os
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -76,7 +78,7 @@ def report(name: str, rounds: int) -> None:
     runs: list[Callable[[], Any]] = [ours, *_peers(model, x)]
     times = [[time_calls(run)[0] for run in runs] for _ in range(rounds)]
     ratios = [median(each[peer] / each[0] for each in times) for peer in (1, 2, 3)]
-    cells = [name, f"{median(t[0] for t in times) * 1e3:.1f} ms", f"{first_call:.0f} s"]
+    cells = [name, f"{median(t[0] for t in times) * 1e3:.1f} ms", f"{first_call:.1f} s"]
     print("|", " | ".join([*cells, *(f"{ratio:.2f}x" for ratio in ratios)]), "|", flush=True)
 
 
@@ -89,8 +91,10 @@ def main() -> None:
     allocator.reuse_freed_memory()
     print("| Case | Time | First call | Against eager | Channels last | Inductor with freezing |")
     print("|---|--:|--:|--:|--:|--:|")
-    for name in options.names:
-        report(name, options.rounds)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.update(TILEWRIGHT_CACHE_DIR=cache, TILEWRIGHT_KERNELS="")  # so that first calls compile
+        for name in options.names:
+            report(name, options.rounds)
 
 
 if __name__ == "__main__":
