@@ -93,6 +93,7 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(TILEWRIGHT_CACHE_DIR=cache, TILEWRIGHT_KERNELS="")  # so that first calls compile
+        torch.compile(lambda x: x + 1, backend="tilewright")(torch.ones(1))  # imports what they need
         for name in options.names:
             report(name, options.rounds)
 

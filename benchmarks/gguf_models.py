@@ -47,7 +47,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     names = list(dict(options.peer))
-    print("| File | Case | Tokens a second |", " | ".join(names), "| Against the faster |")
+    best = "it" if len(names) == 1 else "the fastest"
+    print("| File | Case | Tokens a second |", " | ".join(names), f"| Against {best} |")
     print("|---|---|" + "--:|" * (len(names) + 2))
     for path in options.files:
         report(path, options.peer, options.prompt, options.rounds)

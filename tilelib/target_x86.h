@@ -152,7 +152,7 @@ TL_INLINE void keep_in_register(V& v) {
   asm("" : "+v"(v));
 }
 
-// In a long unrolled chain, Clang holds on to each load for later steps, and leaves the floats to the end.
+// In a long unrolled chain, Clang holds on to each load for later steps, and leaves the scaling to the end.
 template <class V>
 TL_INLINE void finish([[maybe_unused]] V& v) {
 #ifdef __clang__
