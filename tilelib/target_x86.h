@@ -152,7 +152,7 @@ TL_INLINE void keep_in_register(V& v) {
   asm("" : "+v"(v));
 }
 
-// In a long unrolled chain, Clang holds on to each load for later steps, and leaves the scaling to the end.
+// In a long unrolled loop, Clang puts off work and keeps loaded values for later, until registers spill.
 template <class V>
 TL_INLINE void finish([[maybe_unused]] V& v) {
 #ifdef __clang__
